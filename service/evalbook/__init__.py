@@ -1,0 +1,17 @@
+"""evalbook keeps regression evaluations. This is the client; it loads on first use."""
+
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["Client", "EvalbookError", "Refused", "Unreachable", "log", "open_run"]
+
+if TYPE_CHECKING:
+    from evalbook.client import Client, EvalbookError, Refused, Unreachable, log, open_run
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'evalbook' has no attribute {name!r}")
+    from evalbook import client
+
+    return getattr(client, name)

@@ -1,0 +1,87 @@
+"""The errors that evalbook reports. Each has a stable code and a detail with the cause and the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class Problem(Exception):
+    status = 500
+
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(code, detail)
+        self.code = code
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+class Unreadable(Problem):
+    status = 400
+
+
+class Unauthorized(Problem):
+    status = 401
+
+
+class Forbidden(Problem):
+    status = 403
+
+
+class NotFound(Problem):
+    status = 404
+
+
+class Conflict(Problem):
+    status = 409
+
+
+class LengthRequired(Problem):
+    status = 411
+
+
+class TooLarge(Problem):
+    status = 413
+
+
+class UnsupportedType(Problem):
+    status = 415
+
+
+class Invalid(Problem):
+    status = 422
+
+
+class Unavailable(Problem):
+    status = 503
+
+
+class Damaged(Problem):
+    """Stored bytes no longer match their hash. Retrying cannot help, so this is not a 503."""
+
+    status = 500
+
+
+def quoted(value: object) -> str:
+    """A user's value, short and escaped, for use in a message."""
+    text = str(value)
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def listed(values: Iterable[object], most: int = 12) -> str:
+    names = [quoted(value) for value in values]
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def unknown(kind: str, name: str, known: Iterable[str], most: int = 12) -> Invalid:
+    """The error for a misspelled name, with the nearest known one."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    close = get_close_matches(name[:200].casefold(), by_folded, n=1)
+    if close:
+        fix = f"Did you mean {quoted(by_folded[close[0]])}?"
+    elif by_folded:
+        fix = f"Use one of {listed(by_folded.values(), most)}."
+    else:
+        fix = "Leave it out."
+    return Invalid(f"unknown_{kind}", f"Unknown {kind} {quoted(name)}. {fix}")

@@ -1,0 +1,186 @@
+"""Intervals for one run's metrics, and tests of the difference between two runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evalbook.scoring.influence import Influence, influence, standard_errors
+from evalbook.scoring.metrics import Metric
+from evalbook.scoring.pairs import Floats
+from evalbook.scoring.scorer import Score, Scorer
+from evalbook.scoring.variance import Estimator
+
+_ROUNDING = 1e-9  # A standard error below this share of the difference is rounding noise.
+
+
+@dataclass(frozen=True)
+class Difference:
+    """b - a on every slice. Whatever cannot be known is NaN."""
+
+    a: Score
+    b: Score
+    delta: Floats
+    worsening: Floats  # Positive where b is worse.
+    p_value: Floats
+    null_error: Floats  # The standard error if the runs are equally good; the test uses it.
+    error: Floats  # The standard error at the observed values.
+    freedom: Floats
+
+    def adjusted(self, tests: int) -> Floats:
+        """Bonferroni's p-value for one of several tests."""
+        return np.minimum(self.p_value * tests, 1)
+
+    def interval(self, alpha: float) -> tuple[Floats, Floats]:
+        """Excludes 0 exactly where the p-value is below `alpha`.
+
+        As in Wilson's interval, the standard error depends on the difference that is tried: it moves
+        from `error` at the observed difference to `null_error` at 0.
+        """
+        with np.errstate(all="ignore"):
+            critical = _critical(self.freedom, alpha)
+            size, significant = np.abs(self.delta), self.p_value < alpha
+            null_reach, reach = critical * self.null_error, critical * self.error
+            inward = np.where(
+                significant,
+                reach / (1 - (null_reach - reach) / size),
+                np.maximum(null_reach, size),
+            )
+            outward = np.where(significant, reach, np.maximum(null_reach, reach))
+            unknown = np.isnan(self.p_value) | ((null_reach == 0) & (size > 0) & ~significant)
+            sign = np.where(unknown, np.nan, np.where(self.delta < 0, -1, 1))
+            near, far = self.delta - sign * inward, self.delta + sign * outward
+            return np.minimum(near, far), np.maximum(near, far)
+
+
+def intervals(
+    scorer: Scorer,
+    metrics: Sequence[Metric],
+    scores: dict[str, Score],
+    estimator: Estimator,
+    alpha: float,
+    *,
+    cells_are_sampled: bool = False,
+) -> dict[str, tuple[Floats, Floats]]:
+    with np.errstate(all="ignore"):
+        usable = [m for m in metrics if _has_error(m, cells_are_sampled, scores[m.name])]
+        influences = [influence(scorer, m, cells_are_sampled=cells_are_sampled) for m in usable]
+        errors = standard_errors([scorer], influences, estimator)
+        return {
+            metric.name: _within_bounds(metric, scores[metric.name].values, _critical(freedom, alpha) * error)
+            for metric, (error, freedom) in zip(usable, errors, strict=True)
+        }
+
+
+def differences(
+    a: Scorer,
+    b: Scorer,
+    metrics: Sequence[Metric],
+    estimator: Estimator,
+    *,
+    cells_are_sampled: bool = False,
+) -> dict[str, Difference]:
+    """Both scorers must hold the same actuals and share one partition."""
+    scores_a = a.score(metrics, with_spread=True)
+    b.learn_from(a)
+    scores_b = b.score(metrics, with_spread=True)
+    with np.errstate(all="ignore"):
+        wanted = {
+            (metric.name, kind): each
+            for metric in metrics
+            if _has_error(metric, cells_are_sampled, scores_a[metric.name], scores_b[metric.name])
+            for kind, each in _contrasts(a, b, metric, cells_are_sampled).items()
+        }
+        found = dict(zip(wanted, standard_errors([a, b], list(wanted.values()), estimator), strict=True))
+        return {
+            metric.name: _difference(
+                metric,
+                scores_a[metric.name],
+                scores_b[metric.name],
+                {kind: errors for (name, kind), errors in found.items() if name == metric.name},
+                a.pairs.levels,
+            )
+            for metric in metrics
+        }
+
+
+def null_contrast(a: Scorer, b: Scorer, metric: Metric, cells_are_sampled: bool = False) -> Influence:
+    """The influence on b - a if both are equally good, so that RMSE and R² are tested as MSE is."""
+    of_a = influence(a, metric, 0, midway_to=b, cells_are_sampled=cells_are_sampled)
+    of_b = influence(b, metric, 1, midway_to=a, cells_are_sampled=cells_are_sampled)
+    return of_b.minus(of_a)
+
+
+def _contrasts(a: Scorer, b: Scorer, metric: Metric, cells_are_sampled: bool) -> dict[str, Influence]:
+    contrasts = {"null": null_contrast(a, b, metric, cells_are_sampled)}
+    target = metric.target(a.pairs.levels)
+    if metric.combine or target is not None:
+        of_a = influence(a, metric, 0, cells_are_sampled=cells_are_sampled)
+        of_b = influence(b, metric, 1, cells_are_sampled=cells_are_sampled)
+        if target is None:
+            contrasts["observed"] = of_b.minus(of_a)
+        else:
+            contrasts["sum"] = of_b.minus(of_a.scaled(np.array(-1.0)))
+    return contrasts
+
+
+def _difference(
+    metric: Metric, a: Score, b: Score, errors: dict[str, tuple[Floats, Floats]], levels: Sequence[float]
+) -> Difference:
+    delta: Floats = b.values - a.values
+    worsening: Floats = metric.loss(b.values, levels) - metric.loss(a.values, levels)
+    unknown: Floats = np.full(len(delta), np.nan)
+    raw_error, freedom = errors.get("null", (unknown, unknown))
+    size: Floats = np.maximum(np.abs(a.values), np.abs(b.values))
+    null_error: Floats = np.where(
+        raw_error <= np.maximum(_ROUNDING * np.abs(delta), 1e-16 * size), 0, raw_error
+    )
+    error: Floats = errors["observed"][0] if "observed" in errors else null_error
+    p_value: Floats = _p_value(delta, null_error, freedom)
+    if "sum" in errors:
+        # On opposite sides of the ideal value, two runs can differ and be equally far from it.
+        target = metric.target(levels) or 0
+        opposite = (a.values - target) * (b.values - target) < 0
+        p_value = np.where(opposite, np.maximum(p_value, _p_value(worsening, *errors["sum"])), p_value)
+    error = np.where(np.isfinite(error), error, null_error)
+    return Difference(a, b, delta, worsening, p_value, null_error, error, freedom)
+
+
+def _p_value(delta: Floats, error: Floats, freedom: Floats) -> Floats:
+    from scipy.special import stdtr
+
+    tail = 2 * stdtr(freedom, -np.abs(delta) / error)
+    # With the same difference on every unit t is infinite, and only the signs are evidence.
+    p_value = np.where(error == 0, np.where(delta == 0, 1, 0.5**freedom), tail)
+    return np.where(np.isfinite(delta), p_value, np.nan)
+
+
+def _critical(freedom: Floats, alpha: float) -> Floats:
+    from scipy.special import stdtrit
+
+    distinct, back = np.unique(freedom, return_inverse=True)
+    critical: Floats = -stdtrit(distinct, alpha / 2)
+    return critical[back]
+
+
+def _has_error(metric: Metric, cells_are_sampled: bool, *scores: Score) -> bool:
+    """A maximum has no standard error, though the mean of many series' maxima has."""
+    if metric.quantile == 1 and not cells_are_sampled:
+        return False
+    return all(len(score.reasons) < len(score.values) for score in scores)
+
+
+def _within_bounds(metric: Metric, value: Floats, reach: Floats) -> tuple[Floats, Floats]:
+    """Symmetric on a log or logit scale: such metrics are skewed, and must stay in their range."""
+    low, high = metric.bounds
+    if low is not None and high is not None:
+        odds = (value - low) / (high - value)
+        factor = np.exp(reach * (high - low) / ((value - low) * (high - value)))
+        ends = [high - (high - low) / (1 + end) for end in (odds / factor, odds * factor)]
+    elif (edge := high if low is None else low) is not None:
+        factor = np.exp(reach / (value - edge))
+        ends = [edge + (value - edge) / factor, edge + (value - edge) * factor]
+    else:
+        ends = [value - reach, value + reach]
+    exact = (reach == 0) | ((value == low) | (value == high)) & np.isfinite(reach)
+    return np.where(exact, value, ends[0]), np.where(exact, value, ends[1])

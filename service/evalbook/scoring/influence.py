@@ -1,0 +1,123 @@
+"""The delta method: each row's influence on a metric, and the standard error of their sum."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evalbook.scoring import terms as t
+from evalbook.scoring.metrics import Metric
+from evalbook.scoring.pairs import Floats
+from evalbook.scoring.scorer import Block, Scorer
+from evalbook.scoring.terms import Term
+from evalbook.scoring.variance import Estimator
+
+_TOTALS_PER_PASS = 1 << 23  # Bounds memory when there are nearly as many groups as rows.
+
+
+@dataclass(frozen=True)
+class Influence:
+    """A row's influence is its share of the slice times (offset + the sum of slope * term).
+
+    Slopes are keyed by which scorer's term they apply to. Slopes and the offset are per cell.
+    """
+
+    slopes: dict[tuple[int, Term], Floats]
+    offset: Floats
+
+    def minus(self, other: "Influence") -> "Influence":
+        slopes = dict(self.slopes)
+        for key, slope in other.slopes.items():
+            slopes[key] = slopes[key] - slope if key in slopes else -slope
+        kept = {key: slope for key, slope in slopes.items() if slope.any()}
+        return Influence(kept or slopes, self.offset - other.offset)
+
+    def scaled(self, factor: Floats) -> "Influence":
+        slopes = {key: slope * factor for key, slope in self.slopes.items()}
+        return Influence(slopes, self.offset * factor)
+
+    def on(self, blocks: Sequence[Block]) -> Floats:
+        spread = blocks[0].span.spread
+        total: Any = None
+        for (side, term), slope in self.slopes.items():
+            part = blocks[side](term) * spread(slope)
+            total = part if total is None else np.add(total, part, out=total)
+        total += spread(self.offset)
+        return total  # type: ignore[no-any-return]
+
+
+def influence(
+    scorer: Scorer,
+    metric: Metric,
+    side: int = 0,
+    *,
+    midway_to: Scorer | None = None,
+    cells_are_sampled: bool = False,
+) -> Influence:
+    """`midway_to` takes the gradient between two scorers' means, where it is the same for both.
+
+    `cells_are_sampled` counts how much the averaged cells differ, as series do and outputs do not.
+    """
+    terms: Sequence[Term] = metric.terms
+    if metric.quantile and cells_are_sampled:
+        slopes = [np.zeros(scorer.partition.cells)]
+    elif metric.quantile:
+        slopes = [-scorer.spread(terms[0], metric.quantile)]
+        terms = [t.at_most_quantile(terms[0], metric.quantile)]
+    elif midway_to and metric.combine:
+        slopes = _secant(metric, scorer.means(terms), midway_to.means(terms))
+    else:
+        slopes = _gradient(metric, scorer.means(terms))
+    offset = -sum(slope * mean for slope, mean in zip(slopes, scorer.means(terms), strict=True))
+    if cells_are_sampled:
+        cells = scorer.cell_values(metric)
+        offset = offset + cells - scorer.partition.slice_means(cells)[scorer.partition.owner]
+    keys = [(0 if term in t.OF_TEST_SET else side, term) for term in terms]
+    return Influence(dict(zip(keys, slopes, strict=True)), np.asarray(offset))
+
+
+def _gradient(metric: Metric, means: Sequence[Floats]) -> list[Floats]:
+    """By a complex step, which is exact to rounding and needs no second formula."""
+    if metric.combine is None:
+        return [np.ones(len(means[0]))]
+    slopes = []
+    for index, mean in enumerate(means):
+        step = 2.0**-40 * np.where(mean == 0, 1, np.abs(mean))
+        moved = [*means[:index], mean + 1j * step, *means[index + 1 :]]
+        slopes.append(metric.combine(*moved).imag / step)
+    return slopes
+
+
+def _secant(metric: Metric, first: Sequence[Floats], second: Sequence[Floats]) -> list[Floats]:
+    """For one term, the slope that turns its change into the metric's, so both get the same test."""
+    slopes = _gradient(metric, [x / 2 + y / 2 for x, y in zip(first, second, strict=True)])
+    if len(slopes) > 1 or metric.combine is None:
+        return slopes
+    rise, run = metric.combine(*second) - metric.combine(*first), second[0] - first[0]
+    return [np.where(np.abs(run) > 1e-6 * np.abs(first[0] + second[0]), rise / run, slopes[0])]
+
+
+def standard_errors(
+    scorers: Sequence[Scorer], influences: Sequence[Influence], estimator: Estimator
+) -> list[tuple[Floats, Floats]]:
+    """Per influence, the standard error and its degrees of freedom on every slice."""
+    partition = scorers[0].partition
+    per_pass = max(1, _TOTALS_PER_PASS // max(1, estimator.width))
+    results = []
+    for start in range(0, len(influences), per_pass):
+        batch = [each.scaled(partition.unit_shares) for each in influences[start : start + per_pass]]
+        totals = np.zeros((len(batch), estimator.width))
+        for first in scorers[0].blocks():
+            blocks = [first, *(Block(scorer, first.span, first) for scorer in scorers[1:])]
+            weights = partition.weights(first.span)
+            for each, total in zip(batch, totals, strict=True):
+                values = each.on(blocks)
+                if weights is not None:
+                    values *= weights
+                estimator.add(total, first.span, values)
+        for total in totals:
+            variance, freedom = estimator.finish(total)
+            known = np.isfinite(variance) & (freedom > 0)
+            results.append((np.where(known, np.sqrt(variance), np.nan), freedom))
+    return results

@@ -1,0 +1,199 @@
+"""The registry. One definition of a metric serves runs, slices, comparisons and the catalogue."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any, Literal
+
+import numpy as np
+
+from evalbook.errors import unknown
+from evalbook.scoring import terms as t
+from evalbook.scoring.pairs import Pairs
+from evalbook.scoring.terms import Term
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A way for a metric to be undefined: on any row, or on every row, `term` is 1."""
+
+    reason: str
+    term: Term
+    rows: Literal["any", "every"] = "any"
+
+
+@dataclass(frozen=True)
+class Need:
+    """Columns that a metric cannot do without."""
+
+    reason: str
+    met: Callable[[Pairs], bool]
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    name: str
+    label: str
+    formula: str
+    terms: tuple[Term, ...]
+    # Must accept complex arrays, which is how its gradient is taken. The default is the plain mean.
+    combine: Callable[..., Any] | None = None
+    # Makes it an order statistic of its one term; 1 is the maximum.
+    quantile: float | None = None
+    unit: Literal["target", "target squared", "none"] = "none"
+    better: Literal["lower", "higher", "nearer zero", "nearer nominal"] = "lower"
+    bounds: tuple[float | None, float | None] = (0, None)
+    gaps: tuple[Gap, ...] = ()
+    need: Need | None = None
+    stored: bool = False  # Computed when a run is logged, so it can be searched and sorted.
+    of_quantiles: bool = False
+    version: int = 1  # Raise it when the definition changes; cached values are then recomputed.
+
+    def target(self, levels: Sequence[float]) -> float | None:
+        """The ideal value, if it lies between the extremes."""
+        if self.better == "nearer nominal" and levels:
+            return levels[-1] - levels[0]
+        return 0.0 if self.better == "nearer zero" else None
+
+    def loss(self, value: Any, levels: Sequence[float] = ()) -> Any:
+        """The value on a scale where lower is better."""
+        target = self.target(levels)
+        if target is not None:
+            return abs(value - target)
+        return -value if self.better == "higher" else value
+
+
+def _constant(name: str, term: Term) -> Gap:
+    same = t.flag(lambda block: block(term) == block.first(term))
+    return Gap(f"the {name} are all the same", same, "every")
+
+
+def _one_minus_ratio(part: Any, whole: Any) -> Any:
+    return 1 - part / whole
+
+
+def _correlation(first: Term, second: Term) -> dict[str, Any]:
+    x, y = t.centred(first), t.centred(second)
+    return {
+        "terms": (t.product(x, y), t.square(x), t.square(y)),
+        "combine": lambda xy, xx, yy: xy / (np.sqrt(xx) * np.sqrt(yy)),
+        "better": "higher",
+        "bounds": (-1, 1),
+        "gaps": (_FLAT_ACTUALS, _constant("predictions", t.predicted)),
+    }
+
+
+def _skill(part: Term, whole: Term) -> dict[str, Any]:
+    return {
+        "terms": (part, whole),
+        "combine": _one_minus_ratio,
+        "better": "higher",
+        "bounds": (None, 1),
+        "gaps": (_FLAT_ACTUALS,),
+    }
+
+
+def _error_quantile(level: float) -> dict[str, Any]:
+    return {"terms": (t.abs_error,), "quantile": level, "unit": "target"}
+
+
+_IS_ZERO = t.flag(lambda block: block(t.actual) == 0)
+_FLAT_ACTUALS = _constant("actuals", t.actual)
+_ALL_ZERO = Gap("every actual is 0", _IS_ZERO, "every")
+_NO_LOG = Gap(
+    "an actual or a prediction is -1 or less",
+    t.flag(lambda block: (block(t.actual) <= -1) | (block(t.predicted) <= -1)),
+)
+_NOT_POSITIVE = Gap("a prediction is 0 or less", t.flag(lambda block: block(t.predicted) <= 0))
+_INTERVAL = Need("an interval needs two quantiles", lambda pairs: len(pairs.quantiles) > 1)
+_VARIANCE = t.square(t.centred(t.actual))
+
+# fmt: off
+_ALL = (
+    Metric("mae", "MAE", "mean(|error|)", (t.abs_error,), unit="target", stored=True),
+    Metric("mse", "MSE", "mean(error²)", (t.squared_error,), unit="target squared", stored=True),
+    Metric("rmse", "RMSE", "√mse", (t.squared_error,), np.sqrt, unit="target", stored=True),
+    Metric("r2", "R²", "1 - mse / var(actual)", **_skill(t.squared_error, _VARIANCE), stored=True),
+    Metric("mean_error", "mean error", "mean(error)", (t.error,),
+           unit="target", better="nearer zero", bounds=(None, None), stored=True),
+    Metric("median_ae", "median AE", "median(|error|)", **_error_quantile(0.5), stored=True),
+    Metric("max_ae", "max AE", "max(|error|)", **_error_quantile(1), stored=True),
+    Metric("mape", "MAPE", "mean(|error| / |actual|)", (t.relative_error,),
+           gaps=(Gap("an actual is 0", _IS_ZERO),), stored=True),
+    Metric("smape", "sMAPE", "mean(2 |error| / (|actual| + |predicted|)), where 0 / 0 is 0",
+           (t.symmetric_error,), lambda mean: 2 * mean, bounds=(0, 2), stored=True),
+    Metric("wape", "WAPE", "sum(|error|) / sum(|actual|)", (t.abs_error, t.abs_actual), np.divide,
+           gaps=(_ALL_ZERO,), stored=True),
+    Metric("rmsle", "RMSLE", "√msle", (t.squared_log_error,), np.sqrt, gaps=(_NO_LOG,), stored=True),
+    Metric("explained_variance", "explained variance", "1 - var(error) / var(actual)",
+           **_skill(t.square(t.centred(t.error)), _VARIANCE), stored=True),
+    Metric("pearson_r", "Pearson r", "corr(actual, predicted)",
+           **_correlation(t.actual, t.predicted), stored=True),
+    Metric("mase", "MASE", "mean(|error| / scale)", (t.scaled_error,),
+           gaps=(Gap("a scale is 0 or missing", t.flag(lambda block: ~(block(t.scale) > 0))),),
+           need=Need("the run has no scale column", lambda pairs: pairs.scale is not None),
+           stored=True),
+    Metric("msle", "MSLE", "mean((ln(1 + predicted) - ln(1 + actual))²)", (t.squared_log_error,),
+           gaps=(_NO_LOG,)),
+    Metric("p90_ae", "p90 AE", "90th percentile of |error|", **_error_quantile(0.9)),
+    Metric("p99_ae", "p99 AE", "99th percentile of |error|", **_error_quantile(0.99)),
+    Metric("spearman_r", "Spearman r", "corr(rank(actual), rank(predicted))",
+           **_correlation(t.rank(t.actual), t.rank(t.predicted))),
+    Metric("d2_absolute", "D² (absolute)", "1 - mae / mean(|actual - median(actual)|)",
+           **_skill(t.abs_error, t.from_median(t.actual))),
+    Metric("poisson_deviance", "Poisson deviance", "mean(2 (actual ln(actual / predicted) + error))",
+           (t.poisson_deviance,), unit="target",
+           gaps=(_NOT_POSITIVE,
+                 Gap("an actual is negative", t.flag(lambda block: block(t.actual) < 0)))),
+    Metric("gamma_deviance", "gamma deviance",
+           "mean(2 (ln(predicted / actual) + actual / predicted - 1))", (t.gamma_deviance,),
+           gaps=(_NOT_POSITIVE,
+                 Gap("an actual is 0 or less", t.flag(lambda block: block(t.actual) <= 0)))),
+    Metric("pinball", "pinball loss",
+           "mean over levels q of mean(max(q (actual - forecast), (q - 1) (actual - forecast)))",
+           (t.mean_pinball,), unit="target", stored=True, of_quantiles=True),
+    Metric("coverage", "coverage", "share of rows with lowest ≤ actual ≤ highest quantile",
+           (t.covered,), better="nearer nominal", bounds=(0, 1),
+           need=_INTERVAL, stored=True, of_quantiles=True),
+    Metric("interval_width", "interval width", "mean(highest - lowest quantile)", (t.width,),
+           unit="target", bounds=(None, None), need=_INTERVAL, stored=True, of_quantiles=True),
+    Metric("wql", "weighted quantile loss", "2 pinball / mean(|actual|)",
+           (t.mean_pinball, t.abs_actual), lambda loss, size: 2 * loss / size,
+           gaps=(_ALL_ZERO,), of_quantiles=True),
+    Metric("interval_score", "interval score",
+           "mean(width + shortfall below the interval / lowest level + excess above / (1 - highest))",
+           (t.interval_score,), unit="target", need=_INTERVAL, of_quantiles=True),
+    Metric("crossing_rate", "crossing rate", "share of rows whose quantiles are out of order",
+           (t.crossed,), bounds=(0, 1), need=_INTERVAL, of_quantiles=True),
+)
+# fmt: on
+
+REGISTRY: dict[str, Metric] = {metric.name: metric for metric in _ALL}
+
+
+def find(name: str) -> Metric:
+    if name not in REGISTRY:
+        raise unknown("metric", name, REGISTRY, most=len(REGISTRY))
+    return REGISTRY[name]
+
+
+def available(*, quantiles: bool, stored_only: bool = False) -> list[Metric]:
+    return [
+        metric
+        for metric in REGISTRY.values()
+        if (quantiles or not metric.of_quantiles) and (metric.stored or not stored_only)
+    ]
+
+
+def of_level(level: float) -> tuple[Metric, Metric]:
+    """One quantile level's pinball loss and hit rate."""
+    return (
+        Metric(f"pinball@{level}", "pinball loss", "", (t.pinball(level),)),
+        Metric(f"hit_rate@{level}", "hit rate", "", (t.hit(level),), bounds=(0, 1)),
+    )
+
+
+def signature() -> str:
+    """Names the current definitions. Anything cached under another signature is out of date."""
+    listing = " ".join([f"{m.name}:{m.version}:{m.stored}" for m in REGISTRY.values()])
+    return blake2b(listing.encode(), digest_size=6).hexdigest()

@@ -1,0 +1,81 @@
+"""The arrays that metrics are computed from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.integer[Any]]
+Keys = NDArray[np.uint64]
+
+
+@dataclass(frozen=True)
+class Pairs:
+    actual: Floats
+    predicted: Floats
+    weight: Floats | None = None
+    scale: Floats | None = None
+    quantiles: Mapping[float, Floats] = field(default_factory=dict)
+
+    @property
+    def levels(self) -> tuple[float, ...]:
+        return tuple(sorted(self.quantiles))
+
+    def __len__(self) -> int:
+        return len(self.actual)
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A code from 0 to count - 1 for each row."""
+
+    codes: Codes
+    count: int
+
+    def take(self, rows: Codes | None) -> "Grouping":
+        return self if rows is None else Grouping(self.codes[rows], self.count)
+
+    def counts(self) -> Codes:
+        """In steps, because bincount widens all its input to 64 bits."""
+        step = max(1 << 18, self.count)
+        found = np.zeros(self.count, dtype=np.int64)
+        for low in range(0, len(self.codes), step):
+            found += np.bincount(self.codes[low : low + step], minlength=self.count)
+        return found
+
+    def cross(self, inner: "Grouping") -> tuple["Grouping", Codes, Codes]:
+        """The combinations that occur, in order, with the outer and the inner code of each."""
+        size = self.count * inner.count
+        if self.count == 1:
+            combined = inner.codes
+        else:
+            combined = self.codes.astype(code_type(size))
+            combined *= inner.count
+            np.add(combined, inner.codes, out=combined, casting="unsafe")
+        crossed, present = Grouping(combined, size).compact()
+        return crossed, present // inner.count, present % inner.count
+
+    def compact(self) -> tuple["Grouping", Codes]:
+        """The same grouping without unused codes, and the old code of each new one."""
+        if self.count > max(4 * len(self.codes), 1 << 16):
+            present, codes = np.unique(self.codes, return_inverse=True)
+            return Grouping(codes, len(present)), present.astype(np.int64)
+        used = np.zeros(self.count, dtype=bool)
+        used[self.codes] = True
+        present = np.flatnonzero(used)
+        if len(present) == self.count:
+            return self, present
+        renumbered = (np.cumsum(used) - 1).astype(code_type(len(present)))
+        return Grouping(renumbered[self.codes], len(present)), present
+
+
+def code_type(count: int) -> type[np.integer[Any]]:
+    """Narrow codes save memory, and NumPy sorts those of 16 bits or fewer by radix."""
+    if count < 1 << 8:
+        return np.uint8
+    if count < 1 << 16:
+        return np.uint16
+    return np.int32 if count < 1 << 31 else np.int64

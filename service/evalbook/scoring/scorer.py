@@ -1,0 +1,233 @@
+"""Computes metrics for every slice of a partition, in passes over cache-sized blocks."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evalbook.scoring import terms as t
+from evalbook.scoring.metrics import Metric
+from evalbook.scoring.order import Distribution, mid_ranks
+from evalbook.scoring.pairs import Floats, Pairs
+from evalbook.scoring.partition import SPAN_ROWS, Partition, Span
+from evalbook.scoring.terms import Term
+
+_OVERFLOW = "the values are too large or too small for 64-bit floats"
+_SMALLEST_NORMAL = 2.3e-308
+
+
+@dataclass(frozen=True)
+class Score:
+    """One metric on every slice. A value is NaN where `reasons` says why it is undefined."""
+
+    values: Floats
+    reasons: dict[int, str]
+
+
+class Block:
+    """The rows of one span, with each term computed at most once."""
+
+    def __init__(self, scorer: "Scorer", span: Span, twin: "Block | None" = None) -> None:
+        self.pairs = scorer.pairs
+        self.span = span
+        self._scorer = scorer
+        self._twin = twin
+        self._known: dict[Term, Floats] = {}
+
+    def __call__(self, term: Term) -> Floats:
+        values = self._known.get(term)
+        if values is None:
+            shared = self._twin is not None and term in t.OF_TEST_SET
+            values = self._known[term] = self._twin(term) if self._twin and shared else term(self)
+        return values
+
+    def take(self, column: Floats) -> Floats:
+        return column[self.span.rows]
+
+    def first(self, term: Term) -> Any:
+        return self.span.spread(self._scorer.first(term))
+
+    def mean(self, term: Term) -> Any:
+        return self.span.spread(self._scorer.means([term])[0])
+
+    def quantile(self, term: Term, level: float) -> Any:
+        return self.span.spread(self._scorer.quantile(term, level))
+
+    def ranks(self, term: Term) -> Floats:
+        return self._scorer.ranks(term)[self.span.positions]
+
+
+class Scorer:
+    def __init__(self, pairs: Pairs, partition: Partition, averaged_over: str = "outputs") -> None:
+        self.pairs = pairs
+        self.partition = partition
+        self._averaged_over = averaged_over
+        self._means: dict[Term, Floats] = {}
+        self._firsts: dict[Term, Floats] = {}
+        self._quantiles: dict[tuple[Term, float], Floats] = {}
+        self._ranks: dict[Term, Floats] = {}
+        self._spreads: dict[tuple[Term, float], Floats] = {}
+        self._only_block = Block(self, next(partition.spans())) if 0 < partition.size <= SPAN_ROWS else None
+
+    def learn_from(self, twin: "Scorer") -> None:
+        """Take over what a scorer of the same rows and actuals has found out about them."""
+        self._means |= {term: mean for term, mean in twin._means.items() if term in t.OF_TEST_SET}
+
+    def blocks(self) -> Iterator[Block]:
+        if self._only_block:
+            return iter([self._only_block])
+        return (Block(self, span) for span in self.partition.spans())
+
+    def score(self, metrics: Sequence[Metric], *, with_spread: bool = False) -> dict[str, Score]:
+        """`with_spread` also finds what the intervals of order statistics will need."""
+        with np.errstate(all="ignore"):
+            computable = [metric for metric in metrics if not self.lacks(metric)]
+            self._order_statistics([m for m in computable if m.quantile], with_spread)
+            self.means([term for m in computable if not m.quantile for term in m.terms])
+            return {metric.name: self._score(metric) for metric in metrics}
+
+    def lacks(self, metric: Metric) -> str | None:
+        if metric.of_quantiles and not self.pairs.quantiles:
+            return "the run has no quantiles"
+        if metric.need and not metric.need.met(self.pairs):
+            return metric.need.reason
+        return None if self.partition.size else "there are no rows with a weight above 0"
+
+    def cell_values(self, metric: Metric) -> Floats:
+        if metric.quantile:
+            return self.quantile(metric.terms[0], metric.quantile)
+        means = self.means(metric.terms)
+        if metric.combine is None:
+            return means[0]
+        values: Floats = metric.combine(*means)
+        for mean in means[1:]:
+            values = values + 0 * mean  # An overflowed divisor must give NaN, not 0.
+        return values
+
+    def means(self, terms: Iterable[Term]) -> list[Floats]:
+        """The weighted mean of each term in each cell."""
+        terms = list(terms)
+        totals = {term: np.zeros(self.partition.cells) for term in terms if term not in self._means}
+        if totals:
+            live = list(totals.items())
+            for block in self.blocks():
+                weights = self.partition.weights(block.span)
+                for term, total in live:
+                    block.span.add_sums(total, block(term), weights)
+                if self.partition.cells == 1:
+                    live = [(term, total) for term, total in live if math.isfinite(total[0])]
+            for term, total in totals.items():
+                self._means[term] = total / self.partition.cell_weights
+            if t.squared_error in totals:
+                self._distrust_underflow()
+        return [self._means[term] for term in terms]
+
+    def first(self, term: Term) -> Floats:
+        """The term on the first row of each cell."""
+        if term not in self._firsts:
+            partition = self.partition
+            positions = partition.bounds[:-1]
+            rows = positions if partition.rows is None else partition.rows[positions]
+            each = np.arange(partition.cells)
+            span = Span(positions, rows, slice(0, partition.cells), each, np.ones_like(each))
+            self._firsts[term] = Block(self, span)(term)
+        return self._firsts[term]
+
+    def quantile(self, term: Term, level: float) -> Floats:
+        if (term, level) not in self._quantiles:
+            self._find_quantiles(term, [level], with_spread=False)
+        return self._quantiles[term, level]
+
+    def spread(self, term: Term, level: float) -> Floats:
+        """The slope of the quantile function, after Woodruff. NaN if too few rows lie beyond it."""
+        if (term, level) not in self._spreads:
+            self._find_quantiles(term, [level], with_spread=True)
+        return self._spreads[term, level]
+
+    def ranks(self, term: Term) -> Floats:
+        if term not in self._ranks:
+            self._ranks[term] = mid_ranks(self._whole(term), self.partition)
+        return self._ranks[term]
+
+    def _whole(self, term: Term) -> Floats:
+        if term in (t.actual, t.predicted):
+            return self.partition.arrange(self.pairs.actual if term is t.actual else self.pairs.predicted)
+        values = np.empty(self.partition.size)
+        for block in self.blocks():
+            values[block.span.positions] = block(term)
+        return values
+
+    def _order_statistics(self, metrics: list[Metric], with_spread: bool) -> None:
+        for term in {metric.terms[0] for metric in metrics}:
+            levels = [m.quantile for m in metrics if m.terms[0] is term and m.quantile]
+            self._find_quantiles(term, levels, with_spread=with_spread)
+
+    def _find_quantiles(self, term: Term, levels: list[float], *, with_spread: bool) -> None:
+        distribution = Distribution(self._whole(term), self.partition)
+        if 1 in levels:
+            self._quantiles[term, 1] = distribution.maximum()
+        levels = [level for level in levels if level < 1]
+        if not levels:
+            return
+        rows = self.partition.lengths
+        wanted = [np.full(len(rows), level) for level in levels]
+        for level in levels if with_spread else ():
+            step = 1.96 * np.sqrt(level * (1 - level) / rows)
+            wanted += [np.maximum(level - step, 0), np.minimum(level + step, 1)]
+        found = distribution.quantiles(wanted)
+        for index, level in enumerate(levels):
+            self._quantiles[term, level] = found[index]
+            if with_spread:
+                low = len(levels) + 2 * index
+                slope = (found[low + 1] - found[low]) / (wanted[low + 1] - wanted[low])
+                enough = rows * min(level, 1 - level) > 4.99
+                self._spreads[term, level] = np.where(enough & (slope > 0), slope, np.nan)
+
+    def _distrust_underflow(self) -> None:
+        """Squares of tiny errors round to 0, which would read as a perfect fit."""
+        squares = self._means[t.squared_error]
+        if (tiny := squares < _SMALLEST_NORMAL).any():
+            squares[tiny & (self.means([t.abs_error])[0] > 0)] = np.nan
+
+    def _score(self, metric: Metric) -> Score:
+        partition = self.partition
+        if reason := self.lacks(metric):
+            return Score(np.full(partition.count, np.nan), dict.fromkeys(range(partition.count), reason))
+        cells = self.cell_values(metric)
+        values = partition.slice_means(cells)
+        if all(map(math.isfinite, values.tolist())):
+            low, high = metric.bounds
+            # Rounding can carry a correlation just past 1.
+            return Score(values if low is None or high is None else values.clip(low, high), {})
+        defined = np.isfinite(values)
+        reasons = dict.fromkeys(np.flatnonzero(~defined).tolist(), _OVERFLOW)
+        for index in np.flatnonzero(partition.cells_per_slice == 0).tolist():
+            reasons[index] = "there are no rows with a weight above 0"
+        reasons |= self._gaps(metric, ~np.isfinite(cells))
+        return Score(np.where(defined, values, np.nan), reasons)
+
+    def _gaps(self, metric: Metric, undefined: Any) -> dict[int, str]:
+        partition = self.partition
+        reasons: dict[int, str] = {}
+        for gap in metric.gaps:
+            if not undefined.any():
+                break
+            hit = self._rows_where(gap.term, stop_at_first=gap.rows == "any")
+            applies = undefined & (hit > 0 if gap.rows == "any" else hit == partition.lengths)
+            undefined = undefined & ~applies
+            counts = np.bincount(partition.owner[applies], minlength=partition.count)
+            for index in np.flatnonzero(counts).tolist():
+                cells = partition.cells_per_slice[index]
+                among = f" in {counts[index]} of {cells} {self._averaged_over}" if cells > 1 else ""
+                reasons.setdefault(index, gap.reason + among)
+        return reasons
+
+    def _rows_where(self, flag: Term, *, stop_at_first: bool) -> Floats:
+        counts = np.zeros(self.partition.cells)
+        for block in self.blocks():
+            block.span.add_sums(counts, block(flag))
+            if stop_at_first and len(counts) == 1 and counts[0]:
+                break
+        return counts

@@ -1,0 +1,222 @@
+"""The variance of a sum of row influences, for independent rows, groups, time order or both.
+
+Each estimator gathers totals block by block, then gives a variance and its degrees of freedom for
+every slice. The variance is NaN where a slice has too few independent units.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, Protocol
+
+import numpy as np
+
+from evalbook.scoring.pairs import Codes, Floats, Grouping
+from evalbook.scoring.partition import Partition, Span
+
+# The cosines use only slow swings, so pooling a longer series into this many periods loses little.
+_MOST_PERIODS = 1024
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """Which rows go together. Time codes are in time order."""
+
+    group: Grouping | None = None
+    time: Grouping | None = None
+    horizon: int | None = None
+    kernel: Literal["acf", "bartlett"] = "acf"
+
+
+class Estimator(Protocol):
+    width: int
+    method: str
+
+    def add(self, totals: Floats, span: Span, influence: Floats) -> None: ...
+    def finish(self, totals: Floats) -> tuple[Floats, Floats]: ...
+
+
+def estimator(partition: Partition, dependence: Dependence) -> Estimator:
+    group = dependence.group and dependence.group.take(partition.rows)
+    time = dependence.time and dependence.time.take(partition.rows)
+    if dependence.horizon:
+        order = time or Grouping(np.arange(partition.size), partition.size)
+        return _DieboldMariano(partition, order, dependence.horizon, dependence.kernel)
+    if group and time:
+        return _Panel(partition, group, time)
+    if time:
+        return _Cosines(partition, time)
+    return _Clusters(partition, group) if group else _Rows(partition)
+
+
+def _inflation(share: Floats, squares: Floats) -> Floats:
+    """Undoes the shrinking of a unit's deviation by centring: n / (n - 1) for equal units."""
+    return 1 / (1 - 2 * share + squares)
+
+
+def _freedom(squares: Floats, fourths: Floats, units: Floats) -> Floats:
+    """One less than the effective number of units: n - 1 for equal ones."""
+    return np.where(units > 1, np.maximum(squares**2 / fourths - 1, 1), np.nan)
+
+
+class _Rows:
+    method = "t test on independent rows"
+
+    def __init__(self, partition: Partition) -> None:
+        self._partition = partition
+        self.width = partition.cells
+        if partition.weight is None:
+            squares, fourths = (partition.lengths * partition.unit_shares**power for power in (2, 4))
+        else:
+            squares, fourths = np.zeros(self.width), np.zeros(self.width)
+            for span in partition.spans():
+                squared = partition.shares(span) ** 2
+                span.add_sums(squares, squared)
+                span.add_sums(fourths, squared, squared)
+        total = partition.slice_sums(squares)
+        self._squares = total[partition.owner]
+        rows = partition.slice_sums(partition.lengths.astype(np.float64))
+        self._freedom = _freedom(total, partition.slice_sums(fourths), rows)
+        self._factors: tuple[Span, Floats] | None = None
+
+    def add(self, totals: Floats, span: Span, influence: Floats) -> None:
+        if self._partition.weight is None:
+            span.add_sums(totals, influence, influence)
+            return
+        if self._factors is None or self._factors[0] is not span:
+            self._factors = span, _inflation(self._partition.shares(span), span.spread(self._squares))
+        span.add_sums(totals, influence, influence * self._factors[1])
+
+    def finish(self, totals: Floats) -> tuple[Floats, Floats]:
+        if self._partition.weight is None:
+            totals = totals * _inflation(self._partition.unit_shares, self._squares)
+        return self._partition.slice_sums(totals), self._freedom
+
+
+class _Units:
+    """Sums of influence over the units of a grouping, slice by slice and in the grouping's order."""
+
+    def __init__(self, partition: Partition, grouping: Grouping) -> None:
+        units, self.owner, _ = partition.slice_codes().cross(grouping)
+        self.codes = units.codes
+        self.width = units.count
+        self.counts: Codes = np.bincount(self.owner, minlength=partition.count)
+
+    def add(self, totals: Floats, span: Span, influence: Floats) -> None:
+        np.add.at(totals, self.codes[span.positions], influence)
+
+    def by_slice(self, values: Floats) -> Floats:
+        return np.bincount(self.owner, values, len(self.counts)).astype(np.float64, copy=False)
+
+    def places(self) -> Codes:
+        """Each unit's place within its slice."""
+        return np.arange(self.width) - (np.cumsum(self.counts) - self.counts)[self.owner]
+
+
+class _Clusters(_Units):
+    def __init__(self, partition: Partition, group: Grouping) -> None:
+        super().__init__(partition, group)
+        self.method = f"t test on the sums of {group.compact()[0].count:,} groups"
+        shares = np.zeros(self.width)
+        for span in partition.spans():
+            self.add(shares, span, partition.shares(span))
+        squares = self.by_slice(shares**2)
+        self._factors = _inflation(shares, squares[self.owner])
+        self._freedom = _freedom(squares, self.by_slice(shares**4), self.counts.astype(np.float64))
+
+    def finish(self, totals: Floats) -> tuple[Floats, Floats]:
+        return self.by_slice(totals**2 * self._factors), self._freedom
+
+
+class _Cosines(_Units):
+    """Equal-weighted cosine estimate of the long-run variance (Lazarus, Lewis, Stock and Watson)."""
+
+    def __init__(self, partition: Partition, time: Grouping, fewest_terms: int = 1) -> None:
+        super().__init__(partition, time)
+        if self.counts.max() > _MOST_PERIODS:
+            super().__init__(partition, self.pooled(np.minimum(self.counts, _MOST_PERIODS)))
+        wanted = np.maximum(0.4 * self.counts ** (2 / 3) + 1e-9, fewest_terms).astype(np.intp)
+        self.terms = np.minimum(wanted, self.counts - 1)
+        self.method = "t test on sums by period, with the equal-weighted cosine long-run variance"
+
+    def pooled(self, parts: Codes) -> Grouping:
+        """Each position's part, if the periods of each slice are cut into that many equal parts."""
+        part = self.places() * parts[self.owner] // self.counts[self.owner]
+        return Grouping(part.astype(np.uint16)[self.codes], _MOST_PERIODS)
+
+    def finish(self, totals: Floats) -> tuple[Floats, Floats]:
+        variance = np.full(len(self.counts), np.nan)
+        starts = np.cumsum(self.counts) - self.counts
+        for periods in np.unique(self.counts[self.counts > 1]).tolist():
+            alike = np.flatnonzero(self.counts == periods)
+            series = totals[starts[alike, None] + np.arange(periods)]
+            swings = series @ _cosines(periods, int(self.terms[alike[0]]))
+            variance[alike] = 2 * (swings**2).mean(axis=1)
+        return variance, np.where(self.terms > 0, self.terms, np.nan)
+
+
+@lru_cache(maxsize=64)
+def _cosines(periods: int, terms: int) -> Floats:
+    return np.cos(np.pi * np.outer(np.arange(periods) + 0.5, np.arange(1, terms + 1)) / periods)
+
+
+class _Panel:
+    """The variance between series, plus whatever their movement together over time adds to it."""
+
+    def __init__(self, partition: Partition, group: Grouping, time: Grouping) -> None:
+        self._series = _Clusters(partition, group)
+        self._periods = _Cosines(partition, time, fewest_terms=3)
+        stretches = self._periods.pooled(self._periods.terms + 1).compact()[0]
+        self._overlap = _Units(partition, group.cross(stretches)[0])
+        self._cuts = np.cumsum([self._series.width, self._periods.width]).tolist()
+        self.width = self._cuts[-1] + self._overlap.width
+        self.method = self._series.method + ", widened by the long-run variance of shocks common to them"
+
+    def _split(self, totals: Floats) -> tuple[Floats, Floats, Floats]:
+        first, second = self._cuts
+        return totals[:first], totals[first:second], totals[second:]
+
+    def add(self, totals: Floats, span: Span, influence: Floats) -> None:
+        parts = (self._series, self._periods, self._overlap)
+        for units, part in zip(parts, self._split(totals), strict=True):
+            units.add(part, span, influence)
+
+    def finish(self, totals: Floats) -> tuple[Floats, Floats]:
+        by_series, by_period, by_both = self._split(totals)
+        between, series_freedom = self._series.finish(by_series)
+        over_time, time_freedom = self._periods.finish(by_period)
+        common = np.fmax(over_time - self._overlap.by_slice(by_both**2), 0)
+        variance = between + common
+        # Linear in the shares, which is more cautious than Satterthwaite's squares when one part
+        # rests on very few terms.
+        share = np.where(common > 0, common / variance, 0)
+        freedom = 1 / ((1 - share) / series_freedom + np.where(common > 0, share / time_freedom, 0))
+        alone = self._series.counts == 1
+        return np.where(alone, over_time, variance), np.where(alone, time_freedom, freedom)
+
+
+class _DieboldMariano(_Units):
+    """As R's forecast::dm.test, with the correction of Harvey, Leybourne and Newbold."""
+
+    def __init__(self, partition: Partition, time: Grouping, horizon: int, kernel: str) -> None:
+        super().__init__(partition, time)
+        self._horizon = horizon
+        self._kernel = kernel
+        self.method = f"Diebold-Mariano test at horizon {horizon} with the {kernel} variance"
+        if horizon > 1 and kernel == "acf":
+            self.method += " (at horizon 1 where that is negative)"
+
+    def finish(self, totals: Floats) -> tuple[Floats, Floats]:
+        plain = self.by_slice(totals**2)
+        variance = plain.copy()
+        for lag in range(1, min(self._horizon, self.width)):
+            taper = 1 - lag / self._horizon if self._kernel == "bartlett" else 1
+            if len(self.counts) == 1:
+                variance += 2 * taper * (totals[lag:] @ totals[:-lag])
+            else:
+                products = totals[lag:] * totals[:-lag] * (self.owner[lag:] == self.owner[:-lag])
+                variance += 2 * taper * np.bincount(self.owner[lag:], products, len(self.counts))
+        periods = self.counts
+        horizon = np.where(variance > 0, self._horizon, 1)
+        correction = (periods + 1 - 2 * horizon + horizon * (horizon - 1) / periods) / periods
+        variance = np.where(variance > 0, variance, plain) / correction
+        return variance, np.where(periods > self._horizon, periods - 1.0, np.nan)

@@ -1,0 +1,229 @@
+"""The `where` language, parsed into a small tree that runs as SQL on runs and in Polars on pairs."""
+
+import math
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import Any, Literal
+
+from evalbook import limits
+from evalbook.errors import Invalid, quoted
+
+Value = bool | int | float | str
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+_GRAMMAR = r"""
+?either: both (_OR both)*
+?both: term (_AND term)*
+?term: _NOT term -> negation
+     | "(" either ")"
+     | field OPERATOR value -> comparison
+     | field [NOT] _IN "(" value ("," value)* ")" -> membership
+     | field [NOT] LIKE STRING -> pattern
+     | field _IS [NOT] _NULL -> absence
+field: FIELD
+value: NUMBER | STRING | DATE | BOOLEAN
+_OR.2: /or\b/i
+_AND.2: /and\b/i
+_NOT.2: /not\b(?![.])/i
+NOT.2: /not\b/i
+_IN.2: /in\b/i
+_IS.2: /is\b/i
+_NULL.2: /null\b/i
+LIKE.2: /i?like\b/i
+BOOLEAN: /(true|false)\b/i
+OPERATOR: /<=|>=|!=|<>|==|=|<|>/
+FIELD: /([^\W\d]\w*|`([^`]|``)+`|"([^"]|"")+")(\.(\w+|`([^`]|``)+`|"([^"]|"")+"))*/
+DATE.2: /\d{4}-\d\d-\d\d(T[\d:.]+(Z|[+-]\d\d:\d\d)?)?/
+NUMBER: /[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
+STRING: /'([^']|'')*'/ | /"([^"]|"")*"/
+%ignore /\s+/
+"""
+_QUOTED = re.compile(r"""`(?:[^`]|``)+`|"(?:[^"]|"")*"|'(?:[^']|'')*'""")
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One test of one field. As in SQL, a missing value passes none but `null`, negated or not."""
+
+    field: str
+    test: str  # an ordering, "in", "like", "ilike" or "null"
+    values: tuple[Value, ...] = ()
+    negated: bool = False
+
+
+@dataclass(frozen=True)
+class Junction:
+    kind: Literal["and", "or"]
+    parts: tuple["Condition | Junction", ...]
+
+
+Filter = Condition | Junction
+
+
+def parse(text: str) -> Filter:
+    from lark import UnexpectedInput, UnexpectedToken
+
+    limits.enforce("WHERE_CHARS", len(text), "characters in `where`", "Shorten it.")
+    if "\0" in text:
+        raise Invalid("invalid_where", "`where` holds a NUL character. Remove it.")
+    _check_nesting(text)
+    try:
+        tree: Filter = _parser().parse(text)
+    except UnexpectedInput as error:
+        at_end = isinstance(error, UnexpectedToken) and error.token.type == "$END"
+        position = error.pos_in_stream or 0
+        place = "ends too early"
+        if not at_end:
+            place = f"cannot be read from character {position + 1}, {quoted(text[position:])}"
+        raise Invalid(
+            "invalid_where",
+            f"`where` {place}. Write tests such as rmse < 5, name = 'ridge', params.depth in (3, 9)"
+            " or step is null, joined by and, or, not. Text takes single quotes, and a field with"
+            " spaces takes backticks.",
+        ) from None
+    limits.enforce("WHERE_TESTS", len(conditions(tree)), "tests in `where`", "Use `in (...)`.")
+    return tree
+
+
+def parse_sort(text: str) -> list[tuple[str, bool]]:
+    """Fields set off by commas, and whether each is descending: `-r2,name`."""
+    entries = [entry.strip() for entry in re.findall(rf"(?:{_QUOTED.pattern}|[^,])+", text)]
+    if not 0 < len(entries) <= limits.SORT_FIELDS:
+        raise Invalid(
+            "invalid_sort",
+            f"`sort` takes 1 to {limits.SORT_FIELDS} fields (SORT_FIELDS), such as -r2 or name,-version.",
+        )
+    return [
+        (field_name(entry.removeprefix("-").removeprefix("+")), entry.startswith("-")) for entry in entries
+    ]
+
+
+def conditions(tree: Filter) -> list[Condition]:
+    if isinstance(tree, Condition):
+        return [tree]
+    return [condition for part in tree.parts for condition in conditions(part)]
+
+
+def field_name(text: str) -> str:
+    """A field with its quotes removed: params.`max depth` is params.max depth."""
+    return _QUOTED.sub(lambda match: _unquote(match[0]), text)
+
+
+def write_field(name: str) -> str:
+    plain = re.fullmatch(r"[^\W\d]\w*", name) and name.lower() != "not"
+    return name if plain else "`" + name.replace("`", "``") + "`"
+
+
+def write_value(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        return repr(value).removesuffix(".0")
+    text = value.isoformat() if isinstance(value, datetime) else str(value)
+    return "'" + text.replace("'", "''") + "'"
+
+
+def moment(field: str, value: Value) -> datetime:
+    """A literal as a moment in UTC. A bare date is its midnight."""
+    try:
+        parsed = datetime.fromisoformat(value if isinstance(value, str) else "")
+        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise mismatch(field, "dates such as '2026-01-31' or '2026-01-31T12:00Z'", value) from None
+
+
+def microseconds(moment: datetime) -> int:
+    return (moment - EPOCH) // timedelta(microseconds=1)
+
+
+def mismatch(field: str, holds: str, value: object) -> Invalid:
+    return Invalid(
+        "invalid_where",
+        f"{quoted(field)} holds {holds}, so it cannot be tested against {write_value(value)[:80]}.",
+    )
+
+
+def _check_nesting(text: str) -> None:
+    depth = 0
+    for bracket in re.findall(r"[()]", _QUOTED.sub("", text)):
+        depth += 1 if bracket == "(" else -1
+        limits.enforce("NESTING", depth, "levels of brackets in `where`", "Flatten it.")
+
+
+def _unquote(text: str) -> str:
+    return text[1:-1].replace(text[0] * 2, text[0])
+
+
+def _negate(tree: Filter) -> Filter:
+    if isinstance(tree, Condition):
+        return replace(tree, negated=not tree.negated)
+    return Junction("or" if tree.kind == "and" else "and", tuple(map(_negate, tree.parts)))
+
+
+def _literal(token: Any) -> Value:
+    if token.type == "STRING":
+        return _unquote(str(token))
+    if token.type == "BOOLEAN":
+        return str(token).lower() == "true"
+    if token.type == "DATE":
+        return str(token)
+    if not math.isfinite(float(token)):
+        raise Invalid("invalid_where", f"{quoted(token)} is too large. Use a smaller number.")
+    whole = token.lstrip("+-").isdigit() and abs(int(token)) < 2**63
+    return int(token) if whole else float(token)
+
+
+class _Builder:
+    """One method for each rule of the grammar."""
+
+    def either(self, parts: list[Filter]) -> Filter:
+        return Junction("or", tuple(parts))
+
+    def both(self, parts: list[Filter]) -> Filter:
+        return Junction("and", tuple(parts))
+
+    def negation(self, parts: list[Filter]) -> Filter:
+        return _negate(parts[0])
+
+    def field(self, tokens: list[str]) -> str:
+        return field_name(str(tokens[0]))
+
+    def value(self, tokens: list[Any]) -> Value:
+        return _literal(tokens[0])
+
+    def comparison(self, parts: list[Any]) -> Filter:
+        field, sign, value = parts
+        if sign in ORDERINGS:
+            return Condition(field, str(sign), (value,))
+        return Condition(field, "in", (value,), negated=sign in ("!=", "<>"))
+
+    def membership(self, parts: list[Any]) -> Filter:
+        return Condition(parts[0], "in", tuple(parts[2:]), negated=bool(parts[1]))
+
+    def pattern(self, parts: list[Any]) -> Filter:
+        field, negated, keyword, token = parts
+        text = _unquote(str(token))
+        if (len(text) - len(text.rstrip("\\"))) % 2:
+            raise Invalid("invalid_where", "A pattern ends in a lone backslash. Double it.")
+        return Condition(field, keyword.lower(), (text,), negated=bool(negated))
+
+    def absence(self, parts: list[Any]) -> Filter:
+        return Condition(parts[0], "null", negated=bool(parts[1]))
+
+
+@cache
+def _parser() -> Any:
+    from lark import Lark
+
+    return Lark(_GRAMMAR, start="either", parser="lalr", transformer=_Builder())

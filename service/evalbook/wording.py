@@ -1,0 +1,38 @@
+"""Numbers as people read them, for sentences, tables and pages alike."""
+
+import math
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """At least `digits` significant digits, so that 2e-7 never reads as 0.00."""
+    if value is None:
+        return "undefined"
+    if 1000 <= abs(value) < 1e12 and digits <= 1 + math.log10(abs(value)):
+        return f"{value:,.0f}"
+    return f"{value + 0.0:,.{digits}g}".replace("e-0", "e-").replace("e+", "e")
+
+
+def apart(first: float | None, second: float | None, digits: int = 3) -> tuple[str, str]:
+    """Two numbers, with as many digits as it takes to tell them apart."""
+    while digits < 17 and first != second and number(first, digits) == number(second, digits):
+        digits += 1
+    return number(first, digits), number(second, digits)
+
+
+def percent(fraction: float, digits: int = 2) -> str:
+    """A share that reads as 100% only if it is."""
+    return apart(100 * fraction, 100, digits + (abs(fraction) >= 0.995))[0] + "%"
+
+
+def interval(ends: list[float] | None) -> str:
+    return " to ".join(apart(ends[0], ends[1])) if ends else "none"
+
+
+def p_value(value: float | None) -> str:
+    if value is None:
+        return "none"
+    return "<0.0001" if value < 1e-4 else number(value, 2)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
