@@ -1,0 +1,1 @@
+"""From bytes to a checked table of pairs, and back."""

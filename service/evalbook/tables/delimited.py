@@ -1,0 +1,152 @@
+"""CSV and TSV. Polars reads a file whose shape is provably plain; the csv module reads any other."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+import chardet
+import numpy as np
+import polars as pl
+
+from evalbook import limits
+from evalbook.errors import Invalid, Unreadable
+from evalbook.tables import grid
+from evalbook.tables.grid import Row
+from evalbook.tables.sheet import Options, Sheet, check_size
+
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
+
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1251", "gb18030", "cp932", "cp949", "big5hkscs"),
+)
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)")
+
+
+def read(data: bytes, options: Options) -> Sheet:
+    data, encoding = _as_utf8(data, options.encoding)
+    data = _without_dress(data)
+    separators = [SEPARATORS[options.separator]] if options.separator else SEPARATORS.values()
+    heads = {separator: _head(data, separator) for separator in separators}
+    found = {separator: grid.find_header(head, options) for separator, head in heads.items()}
+    # Spaces split titles and names too, so they count only if they reveal more of the roles.
+    separator = max(found, key=lambda each: found[each][0][: 1 if each == " " else None])
+    head, (score, header) = heads[separator], found[separator]
+    if not score:
+        list(islice(_rows(data, separator), grid.HEAD_ROWS))
+        raise Invalid("empty", "The file is empty. Send a header row and at least one pair.")
+    names = grid.column_names(head, header, "line")
+    sheet = _read_plain(data, separator, names, head[header][0])
+    padded = sheet is None or not data.isascii() or any(c in data for c in b' \t\0"' if c != ord(separator))
+    if sheet is None:
+        sheet = grid.collect(islice(_rows(data, separator), header + 1, None), names, "line")
+    sheet.separator = separator
+    if not encoding.lower().startswith(("utf", "ascii")) and not options.encoding:
+        sheet.notes.append(f"Read as {encoding}. If text looks wrong, set the option `encoding`.")
+    grid.tidy(sheet, head, header, options, padded=padded)
+    return sheet
+
+
+def _as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
+    if encoding is None:
+        guess = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+        encoding = guess["encoding"] or "utf-8"
+    try:
+        return data.decode(encoding).encode(), encoding
+    except (UnicodeError, LookupError) as error:
+        raise Unreadable(
+            "unreadable_text",
+            f"The file is not text in {encoding} ({error}). Name its encoding with the option"
+            " `encoding`, such as cp1252, or save it as UTF-8.",
+        ) from None
+
+
+def _without_dress(data: bytes) -> bytes:
+    """Drops a byte-order mark and what may follow the last row: blank lines or a code fence."""
+    tail = data[-4096:]
+    bare = tail.rstrip(b"\r\n\x1a").removesuffix(b"\n```").rstrip(b"\r\n")
+    if tail[len(bare) :] not in (b"", b"\n", b"\r\n"):
+        data = data[: len(data) - len(tail) + len(bare)]
+    return data.removeprefix(b"\xef\xbb\xbf")
+
+
+def _rows(data: bytes, separator: str) -> Iterator[Row]:
+    text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if "field limit" in str(error):
+            what = f"or more characters in a cell on line {line}"
+            limits.enforce("CELL_CHARS", csv.field_size_limit(), what, "Shorten it, or close its quote.")
+        raise Invalid(
+            "invalid_table",
+            f"The quotes on line {line} do not match up ({error}). Close the quoted cell, and double"
+            " any quote inside it.",
+        ) from None
+
+
+def _head(data: bytes, separator: str) -> list[Row]:
+    """The first rows, as far as they can be read with this separator."""
+    head: list[Row] = []
+    start = data[: 1 << 20].decode(errors="ignore").encode() if len(data) > 1 << 20 else data
+    with suppress(Invalid):
+        for line, cells in islice(_rows(start, separator), grid.HEAD_ROWS):
+            head.append((line, cells[: limits.COLUMNS + 1]))
+    return head
+
+
+def _read_plain(data: bytes, separator: str, names: list[str], header_line: int) -> Sheet | None:
+    """None unless each line is one whole row. Polars would pad a short row without a word."""
+    top = [line[0] for line in islice(_LINE.finditer(data[: 1 << 20]), header_line)]
+    if len(top) < header_line or separator == " " or any(not line.endswith(b"\n") for line in top):
+        return None
+    rows = _count(data, "\n") + (not data.endswith(b"\n")) - header_line
+    if rows * len(names) > len(data) or (b"\r" in data and _count(data, "\r") != data.count(b"\r\n")):
+        return None
+    check_size(rows, len(names))
+    try:
+        frame = pl.read_csv(
+            data,
+            has_header=False,
+            skip_lines=header_line,
+            separator=separator,
+            infer_schema=False,
+            truncate_ragged_lines=False,
+        )
+    except pl.exceptions.PolarsError:
+        return None
+    if frame.shape != (rows, len(names)):
+        return None
+    marks = _count(data, separator) - sum(line.count(separator.encode()) for line in top)
+    if b'"' in data:
+        # Every quote must have been one of a pair around a plain cell.
+        if frame.select(pl.any_horizontal(pl.all().str.contains('"', literal=True).any())).item():
+            return None
+        if _STRAY_QUOTE[separator].search(data):
+            return None
+        marks -= sum(frame.select(pl.all().str.count_matches(separator, literal=True).sum()).row(0))
+    if marks != rows * (len(names) - 1):
+        return None
+    frame.columns = names
+    return Sheet(frame, "anything", place_name="line", first_place=header_line + 1)
+
+
+_STRAY_QUOTE = {
+    mark: re.compile(rb'"(?<=[^\n%s]")(?=[^\r\n%s])' % (mark.encode(), mark.encode()))
+    for mark in SEPARATORS.values()
+}
+
+
+def _count(data: bytes, character: str) -> int:
+    """Ten times as fast as bytes.count, and without the GIL."""
+    view, step = np.frombuffer(data, np.uint8), 1 << 18
+    return sum(
+        int(np.count_nonzero(view[low : low + step] == ord(character))) for low in range(0, len(view), step)
+    )

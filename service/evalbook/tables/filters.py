@@ -1,0 +1,68 @@
+"""Runs a parsed `where` on columns of pairs."""
+
+import operator
+import re
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import polars as pl
+
+from evalbook import where
+from evalbook.tables import kinds
+from evalbook.where import Condition, Filter, Value
+
+
+def passing(tree: Filter, column: Callable[[str], pl.Series]) -> pl.Series:
+    if isinstance(tree, Condition):
+        passed = _test(tree, column(tree.field))
+        return (~passed if tree.negated else passed).fill_null(False)
+    join = operator.and_ if tree.kind == "and" else operator.or_
+    return reduce(join, (passing(part, column) for part in tree.parts))
+
+
+def _test(condition: Condition, column: pl.Series) -> pl.Series:
+    kind = kinds.kind_of(column)
+    if condition.test == "null":
+        return column.is_null()
+    if kind == "empty":
+        return column.cast(pl.Boolean)
+    if condition.test in ("like", "ilike"):
+        if kind != "text":
+            raise where.mismatch(condition.field, "no text", condition.values[0])
+        return column.str.contains(_regex(str(condition.values[0]), condition.test == "ilike"))
+    values = [_literal(condition.field, kind, value) for value in condition.values]
+    if kind in kinds.MOMENTS:
+        column = column.dt.epoch("us")
+    elif kind == "int" and float in map(type, values):
+        column = column.cast(pl.Float64)
+    if condition.test == "in":
+        return column.is_in(pl.Series(values, dtype=column.dtype, strict=False).implode())
+    passed: pl.Series = where.ORDERINGS[condition.test](column, values[0])
+    return passed
+
+
+def _literal(field: str, kind: str, value: Value) -> Any:
+    if kind in kinds.MOMENTS:
+        return where.microseconds(where.moment(field, value))
+    wanted, holds = {
+        "text": ((str,), "text, which takes single quotes"),
+        "bool": ((bool,), "true and false"),
+    }.get(kind, ((int, float), "numbers"))
+    if type(value) not in wanted:
+        raise where.mismatch(field, holds, value)
+    return float(value) if kind == "float" else value
+
+
+def _regex(pattern: str, any_case: bool) -> str:
+    """As in SQL: % is any text, _ one character, and a backslash makes either literal."""
+
+    def translate(match: re.Match[str]) -> str:
+        if match[0] in ("%", "_"):
+            return ".*" if match[0] == "%" else "."
+        letter = match[0][-1]
+        if any_case and letter.isascii() and letter.isalpha():
+            return f"[{letter.lower()}{letter.upper()}]"
+        return f"\\x{{{ord(letter):x}}}"
+
+    return "(?s)^" + re.sub(r"\\.|.", translate, pattern, flags=re.DOTALL) + "$"

@@ -1,0 +1,103 @@
+"""Reads an uploaded file of any accepted format into a sheet."""
+
+import gzip
+import io
+import re
+import zlib
+
+import polars as pl
+
+from evalbook import limits
+from evalbook.errors import Unreadable, UnsupportedType
+from evalbook.tables import expansion, records
+from evalbook.tables.sheet import Options, Sheet, check_names, check_size
+
+# None: tell by the first bytes.
+MEDIA_TYPES = {
+    "text/csv": None,
+    "text/tab-separated-values": None,
+    "application/vnd.apache.parquet": "Parquet",
+    "application/vnd.apache.arrow.file": "Arrow",
+    "application/vnd.apache.arrow.stream": "Arrow",
+    "application/x-ndjson": "JSON",
+    "application/jsonl": "JSON",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
+    "application/gzip": None,
+    "application/octet-stream": None,
+}
+_MAGIC = {b"PAR1": "Parquet", b"ARROW1": "Arrow", b"\xff\xff\xff\xff": "Arrow", b"PK\x03\x04": "xlsx"}
+_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
+_JSON_COLUMNS = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"[^"]*"\s*:\s*\[[^\]]*,')
+
+
+def read(data: bytes, media_type: str | None, options: Options) -> Sheet:
+    data = decompress(data)
+    kind = next((kind for magic, kind in _MAGIC.items() if data.startswith(magic)), None)
+    kind = kind or MEDIA_TYPES.get(media_type or "") or ("JSON" if _JSON_START.match(data) else None)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise UnsupportedType(
+            "unsupported_media_type", "This is an xls or a locked workbook. Save it as xlsx or CSV."
+        )
+    if kind in ("Parquet", "Arrow"):
+        return _read_columnar(data, kind)
+    if kind == "JSON":
+        return _read_json(data, options)
+    if kind == "xlsx":
+        from evalbook.tables import workbook
+
+        return workbook.read(data, options)
+    from evalbook.tables import delimited
+
+    return delimited.read(data, options)
+
+
+def decompress(data: bytes) -> bytes:
+    if not data.startswith(b"\x1f\x8b"):
+        return data
+    expanded = io.BytesIO()
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
+            while piece := stream.read(limits.MIB):
+                expanded.write(piece)
+                _check_expanded(expanded.tell())
+    except (OSError, EOFError, zlib.error) as error:
+        raise Unreadable(
+            "unreadable_file", f"The gzip data is damaged or cut short ({error}). Send it again."
+        ) from None
+    return expanded.getvalue()
+
+
+def _check_expanded(size: int) -> None:
+    limits.enforce("EXPANDED_BYTES", size, "or more bytes after decompression", "Send the run in batches.")
+
+
+def _read_json(data: bytes, options: Options) -> Sheet:
+    start = _JSON_START.match(data)
+    if (start and start[1]) or (_JSON_COLUMNS.match(data) and data.count(b"{") == 1):
+        return records.from_table(records.load_json(data, "The file"), options)
+    return records.from_lines(data, options)
+
+
+def _read_columnar(data: bytes, kind: str) -> Sheet:
+    try:
+        size, values = expansion.of_parquet(data) if kind == "Parquet" else expansion.of_arrow(data)
+        _check_expanded(size)
+        limits.enforce("REQUEST_CELLS", values, "cells in one request", "Send the run in batches.")
+        if kind == "Parquet":
+            frame = pl.read_parquet(data)
+        else:
+            frame = pl.read_ipc(data) if data.startswith(b"ARROW1") else pl.read_ipc_stream(data)
+    except (*expansion.MALFORMED, OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise Unreadable(
+            "unreadable_file",
+            f"The file is not whole {kind} ({str(error).partition(chr(10))[0][:200]}). Check its type;"
+            " with curl, send it with --data-binary.",
+        ) from None
+    check_size(*frame.shape)
+    check_names(frame.columns)
+    # A dictionary can repeat one long text a million times.
+    texts = [
+        column.cast(pl.String) for column in frame if column.dtype in (pl.String, pl.Categorical, pl.Enum)
+    ]
+    _check_expanded(sum(int(column.str.len_bytes().cast(pl.Int64).sum()) for column in texts))
+    return Sheet(frame)

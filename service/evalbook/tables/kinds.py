@@ -1,0 +1,108 @@
+"""The few kinds of column that evalbook keeps, and their bytes in storage."""
+
+import io
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from evalbook.errors import Invalid, quoted
+
+DTYPES: dict[str, pl.DataType] = {
+    "float": pl.Float64(),
+    "int": pl.Int64(),
+    "bool": pl.Boolean(),
+    "text": pl.String(),
+    "date": pl.Date(),
+    "datetime": pl.Datetime("us"),
+    "datetime_utc": pl.Datetime("us", "UTC"),
+    "nanotime": pl.Datetime("ns"),
+    "nanotime_utc": pl.Datetime("ns", "UTC"),
+    "empty": pl.Null(),
+}
+NUMBERS = ("int", "float")
+MOMENTS = ("date", "datetime", "datetime_utc", "nanotime", "nanotime_utc")
+
+_RAW = {"float": "<f8", "int": "<i8"}
+_DAYS_OF_YEARS_2_TO_9998 = (-718_797, 2_932_531)
+
+
+def kind_of(column: pl.Series) -> str:
+    dtype = column.dtype
+    return next(kind for kind, known in DTYPES.items() if known == dtype)
+
+
+def normalise(column: pl.Series) -> pl.Series:
+    """A column of any Arrow type as one of ours, with the same values."""
+    dtype = column.dtype
+    if dtype in (pl.Float64, pl.Int64, pl.Boolean, pl.String, pl.Null):
+        return column
+    if isinstance(dtype, pl.List | pl.Array):
+        lists = column.arr.to_list() if isinstance(dtype, pl.Array) else column
+        if (lists.list.len() <= 1).all():
+            return normalise(lists.list.first())
+    if dtype.is_integer():
+        narrow = column.cast(pl.Int64, strict=False)
+        return narrow if narrow.null_count() == column.null_count() else column.cast(pl.String)
+    if isinstance(dtype, pl.Decimal) and dtype.scale == 0:
+        return normalise(column.cast(pl.Int128))
+    if dtype.is_numeric():
+        return column.cast(pl.Float64)
+    if isinstance(dtype, pl.Date | pl.Datetime):
+        return _moments(column)
+    if isinstance(dtype, pl.Duration):
+        return column.dt.total_seconds(fractional=True)
+    if isinstance(dtype, pl.Categorical | pl.Enum | pl.Time):
+        return column.cast(pl.String)
+    raise nested(column.name)
+
+
+def nested(name: str) -> Invalid:
+    return Invalid(
+        "invalid_column",
+        f"Column {quoted(name)} holds lists, objects or bytes, and a cell must be one number, text,"
+        " boolean or date. Flatten it, or leave it out with the option `ignore`.",
+    )
+
+
+def _moments(column: pl.Series) -> pl.Series:
+    dtype = column.dtype
+    per_day = 1
+    if isinstance(dtype, pl.Datetime):
+        per_day = 86_400 * {"ms": 10**3, "us": 10**6, "ns": 10**9}[dtype.time_unit]
+    if not (column.to_physical() // per_day).is_between(*_DAYS_OF_YEARS_2_TO_9998).all():
+        raise Invalid(
+            "invalid_column",
+            f"Column {quoted(column.name)} has a date outside the years 2 to 9998. Check its unit.",
+        )
+    if not isinstance(dtype, pl.Datetime):
+        return column
+    finer = dtype.time_unit == "ns" and (column.to_physical() % 1000 != 0).any()
+    column = column.dt.convert_time_zone("UTC") if dtype.time_zone else column
+    return column if finer else column.dt.cast_time_unit("us")
+
+
+def widest(kinds: Iterable[str]) -> str:
+    """The kind that can hold a column whose batches were read as these kinds."""
+    found = set(kinds) - {"empty"}
+    if len(found) <= 1:
+        return found.pop() if found else "empty"
+    if found <= set(NUMBERS):
+        return "float"
+    return max(found, key=MOMENTS.index) if found <= set(MOMENTS) else "text"
+
+
+def encode(column: pl.Series) -> tuple[str, memoryview]:
+    """One chunk's encoding and bytes. Equal values give equal bytes, so chunks can be shared."""
+    kind = kind_of(column)
+    if kind == "float" or (kind == "int" and not column.null_count()):
+        return "raw", column.to_numpy().astype(_RAW[kind], copy=False).view(np.uint8).data
+    buffer = io.BytesIO()
+    column.rechunk().to_frame("value").write_parquet(buffer, compression="lz4", statistics=False)
+    return "parquet", buffer.getbuffer()
+
+
+def decode(name: str, kind: str, encoding: str, data: bytes) -> pl.Series:
+    if encoding == "raw":
+        return pl.Series(name, np.frombuffer(data, _RAW[kind]), nan_to_null=True)
+    return pl.read_parquet(data).to_series().alias(name)

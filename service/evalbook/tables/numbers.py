@@ -1,0 +1,171 @@
+"""Numbers as people and programs print them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from evalbook.errors import Invalid, quoted
+from evalbook.tables.sheet import Options, Sheet, first_true
+
+MISSING = [
+    *("", "na", "n/a", "n.a.", "nan", "null", "none", "nil", "missing", "<na>", "nat", "\\n"),
+    *("-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", ".", "#n/a", "#na", "#div/0!", "#value!"),
+    *("#num!", "#ref!", "#name?", "#null!"),
+]
+
+_WRAPPED = (
+    r"^(?:[\w.]+\()?\[+\s*([^\[\],]*?)\s*\]+(?:,\s*\w+=.*)?\)?$|^[\w.]+\(([^,()\[\]]*)(?:,\s*\w+=.*)?\)$"
+)
+_CURRENCY = r"(?:US|[ACR])?\p{Sc}|\b(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr|zł)\b"
+_SPACED = r"^[+-]?[0-9]{1,3}(?:[ '\u2019][0-9]{3})+(?:[.,][0-9]*)?$"
+_WORDS = r"(?i)^[+-]?(?:nan|inf|infinity)$"
+
+
+def _pattern(thousands: str, decimal: str) -> str:
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{thousands}[0-9]{{2,3}})*{thousands}[0-9]{{3}})"
+    return rf"^[+-]?(?:{whole}(?:{decimal}[0-9]*)?|{decimal}[0-9]+)(?:[eE][+-]?[0-9]+)?$"
+
+
+_FORMS = {"point": _pattern(",", r"\."), "comma": _pattern(r"\.", ",")}
+
+
+@dataclass
+class _Reading:
+    """A column's cells without their dress, and which decimal mark each cell allows."""
+
+    original: pl.Series
+    bare: pl.Series
+    allows: dict[str, pl.Series]
+
+    @classmethod
+    def of(cls, column: pl.Series) -> "_Reading":
+        bare = _undress(column)
+        word = bare.str.contains(_WORDS)
+        return cls(column, bare, {mark: word | bare.str.contains(form) for mark, form in _FORMS.items()})
+
+    def first_non_number(self) -> int | None:
+        return first_true(~(self.allows["point"] | self.allows["comma"]))
+
+    def marks(self) -> set[str]:
+        """The decimal marks under which every cell is a number."""
+        return {mark for mark, allowed in self.allows.items() if allowed.all()}
+
+    def under(self, mark: str) -> pl.Series:
+        text = self.bare.str.replace_all("," if mark == "point" else ".", "", literal=True)
+        return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+
+
+def read_numbers(
+    sheet: Sheet, required: Sequence[str], optional: Sequence[str], options: Options
+) -> dict[str, pl.Series]:
+    """The text columns that hold numbers. A required one that does not is an error."""
+    found: dict[str, pl.Series] = {}
+    dressed: dict[str, _Reading] = {}
+    # Semicolons are the sign of a locale in which 1.200 may be twelve hundred.
+    point_is_usual = options.decimal == "point" or (not options.decimal and sheet.separator != ";")
+    candidates = [*required, *(name for name in optional if _looks_numeric(sheet.frame[name]))]
+    for name, plain in zip(candidates, _cast_all(sheet.frame, candidates), strict=True):
+        column = sheet.frame[name]
+        if plain.null_count() == column.null_count() and (point_is_usual or not _has_point(column)):
+            found[name] = plain
+            continue
+        reading = _Reading.of(column)
+        if (row := reading.first_non_number()) is None:
+            dressed[name] = reading
+        elif name in required:
+            raise _not_a_number(sheet, column, row)
+    settled = {marks.pop() for reading in dressed.values() if len(marks := reading.marks()) == 1}
+    if settled == {"comma"} and point_is_usual and not options.decimal:
+        # The file has decimal commas after all, so a point in another column may mark thousands.
+        dressed |= {n: _Reading.of(sheet.frame[n]) for n in found if _has_point(sheet.frame[n])}
+    elif dressed and any(_Reading.of(sheet.frame[n].head(1000)).marks() == {"point"} for n in found):
+        settled.add("point")
+    for name, reading in dressed.items():
+        try:
+            found[name] = _settle(sheet, reading, settled, options)
+        except Invalid:
+            if name in required:
+                raise
+            found.pop(name, None)
+    return found
+
+
+def _cast_all(frame: pl.DataFrame, names: Sequence[str]) -> list[pl.Series]:
+    """In one query, so that the columns are parsed side by side."""
+    wanted = pl.nth([frame.get_column_index(name) for name in names])
+    return frame.select(wanted.cast(pl.Float64, strict=False)).get_columns() if names else []
+
+
+def _has_point(column: pl.Series) -> bool:
+    return bool(column.str.contains(".", literal=True).any())
+
+
+def _looks_numeric(column: pl.Series) -> bool:
+    """A quick look at the first cells. Leading zeros make a code, which must keep its form."""
+    head = (column.drop_nulls() if column.null_count() else column).head(50)
+    if head.cast(pl.Float64, strict=False).null_count():
+        reading = _Reading.of(head)
+        if reading.first_non_number() is not None or reading.bare.null_count() == len(head) < 50:
+            return False
+    return len(head) > 0 and not column.str.contains(r"^[+-]?0[0-9]|^-?[0-9]{16,}$").any()
+
+
+def _undress(column: pl.Series) -> pl.Series:
+    text = pl.first().str.normalize("NFKC").str.replace(_WRAPPED, "${1}${2}")
+    text = text.str.replace_all(_CURRENCY, "").str.replace("\N{MINUS SIGN}", "-", literal=True)
+    text = text.str.strip_chars().str.replace(r"^\(\s*([0-9.,' ]+?)\s*\)$|^-\s+(.+)$", "-${1}${2}")
+    cell = pl.first()
+    bare = (
+        pl.when(cell.str.to_lowercase().is_in(MISSING))
+        .then(None)
+        .when(cell.str.contains(_SPACED))
+        .then(cell.str.replace_all("[ '\u2019]", ""))
+        .otherwise(cell)
+    )
+    return column.to_frame("cell").select(text).select(bare).to_series().alias(column.name)
+
+
+def _settle(sheet: Sheet, reading: _Reading, in_file: set[str], options: Options) -> pl.Series:
+    """Reads a column by the sender's word, its own cells, the rest of the file, or else not at all."""
+    name, marks = reading.original.name, reading.marks()
+    if options.decimal and options.decimal in marks:
+        return reading.under(options.decimal)
+    if options.decimal or not marks:
+        unfit = [first_true(~allowed) or 0 for allowed in reading.allows.values()]
+        row = unfit[list(_FORMS).index(options.decimal)] if options.decimal else max(unfit)
+        other = f"`decimal={options.decimal}`" if options.decimal else "the rows above it"
+        raise Invalid(
+            "invalid_number",
+            f"At {sheet.cell(name, row)}, {quoted(reading.original[row])} uses another decimal mark"
+            f" than {other}. Write the whole column one way.",
+        )
+    if len(marks) == 2:
+        doubt = first_true(reading.under("point").ne_missing(reading.under("comma")))
+        if doubt is None:
+            return reading.under("point")
+        if len(in_file) == 1:
+            marks = in_file
+        elif sheet.separator == "," or reading.original.str.starts_with("$").any():
+            marks = {"point"}
+        else:
+            raise Invalid(
+                "ambiguous_number",
+                f"At {sheet.cell(name, doubt)}, the mark in {quoted(reading.original[doubt])} could set"
+                " off decimals or thousands. Say which mark is the decimal one with the option"
+                " `decimal`: point or comma.",
+            )
+    (mark,) = marks
+    if reading.bare.str.contains(",", literal=True).any():
+        meaning = "the decimal mark" if mark == "comma" else "thousands marks"
+        sheet.notes.append(f"Commas in column {quoted(name)} were read as {meaning}.")
+    return reading.under(mark)
+
+
+def _not_a_number(sheet: Sheet, column: pl.Series, row: int) -> Invalid:
+    fix = "Correct the cell, or remove the row if it is not data."
+    if "%" in column[row]:
+        fix = "Write it as a fraction or without the sign, in the same unit as the other column."
+    return Invalid(
+        "invalid_number", f"At {sheet.cell(column.name, row)}, {quoted(column[row])} is not a number. {fix}"
+    )

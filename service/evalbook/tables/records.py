@@ -1,0 +1,174 @@
+"""Tables that arrive as JSON values, and the client's frame of JSON and raw arrays."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import orjson
+import polars as pl
+
+from evalbook import limits
+from evalbook.errors import Invalid, Unreadable, quoted
+from evalbook.tables import kinds
+from evalbook.tables.sheet import Options, Sheet, check_names, check_size
+
+_STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|-?Infinity|NaN', re.DOTALL)
+_RAW_TYPES = re.compile(r"[<|](f[48]|[iu][1248]|b1|M8\[(D|ms|us|ns)\])")
+_NONE = type(None)
+
+
+def load_json(data: bytes | memoryview, what: str = "The body") -> Any:
+    """Python writes NaN and Infinity into JSON. They are read as null, so an error can name the row."""
+    limits.enforce("JSON_BYTES", len(data), "bytes of JSON", "Send Parquet or CSV, or batches.")
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        pass
+    try:
+        repaired = _STRING_OR_NON_FINITE.sub(lambda match: match[1] or b"null", data)
+        return orjson.loads(repaired.removeprefix(b"\xef\xbb\xbf"))
+    except orjson.JSONDecodeError as error:
+        raise Unreadable("invalid_json", f"{what} is not valid JSON: {error}. Correct it.") from None
+
+
+def load_frame(data: bytes) -> tuple[Any, bytes | None]:
+    """A JSON body whose `pairs` may hold {"dtype", "offset", "count"} in place of an array. If it has
+    no `pairs`, what follows it is a file.
+    """
+    view = memoryview(data)
+    size = int.from_bytes(view[:8], "little")
+    body = load_json(view[8 : 8 + size], "The frame's header")
+    try:
+        if "pairs" not in body:
+            return body, data[8 + size :]
+        for name, column in body["pairs"].items():
+            if isinstance(column, dict):
+                body["pairs"][name] = _raw_column(view[8 + size :], **column)
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise Unreadable(
+            "unreadable_file", f"The frame's columns cannot be read ({error}). See docs/files.md."
+        ) from None
+    return body, None
+
+
+def _raw_column(buffers: memoryview, dtype: str, offset: int, count: int, utc: bool = False) -> pl.Series:
+    if not _RAW_TYPES.fullmatch(dtype) or count < 0:
+        raise ValueError(f"unknown dtype {quoted(dtype)}")
+    values = np.require(np.frombuffer(buffers, dtype, count, offset), requirements="A")
+    column = pl.Series(values != 0 if values.dtype == bool else values)
+    return column.dt.replace_time_zone("UTC") if utc and column.dtype == pl.Datetime else column
+
+
+def from_arrays(actual: list[Any], predicted: list[Any]) -> Sheet:
+    """Rows of several values are the outputs of a multi-output model."""
+    columns: dict[str, Any] = {"actual": actual, "predicted": predicted}
+    widths = {name: _width(name, rows) for name, rows in columns.items()}
+    if (width := max(widths.values())) > 1:
+        _check_lengths(columns)
+        if min(widths.values()) != width:
+            raise Invalid(
+                "unequal_lengths",
+                f"A row has {widths['actual']} actual and {widths['predicted']} predicted values."
+                " Give one of each for every output.",
+            )
+        columns = {name: [value for row in rows for value in row] for name, rows in columns.items()}
+        columns["output"] = pl.Series(np.tile(np.arange(width), len(actual)))
+    sheet = from_columns(columns, Options())
+    for name in ("actual", "predicted"):
+        if sheet.frame[name].dtype == pl.String:
+            row, value = next(each for each in enumerate(columns[name]) if not _is_number(each[1]))
+            raise Invalid(
+                "invalid_number",
+                f"At {sheet.cell(name, row)}, {orjson.dumps(value).decode()[:80]} is not a number."
+                " Send JSON numbers.",
+            )
+    return sheet
+
+
+def _is_number(value: object) -> bool:
+    return type(value) in (int, float, _NONE)
+
+
+def _width(name: str, rows: list[Any]) -> int:
+    if not rows or not isinstance(rows[0], list):
+        return 1
+    for row, values in enumerate(rows):
+        if not isinstance(values, list) or len(values) != len(rows[0]):
+            raise Invalid(
+                "unequal_lengths",
+                f"Row {row + 1} of `{name}` does not have {len(rows[0])} values as the first does."
+                " Give every row one value for each output.",
+            )
+    return len(rows[0])
+
+
+def from_rows(rows: Sequence[Any], options: Options, place_name: str = "row") -> Sheet:
+    names: dict[str, Any] = {}
+    for index, row in enumerate(rows):
+        if not isinstance(row, dict):
+            raise Invalid(
+                "invalid_table",
+                f'Row {index + 1} is not an object. Write each as {{"actual": 4, "predicted": 5}}.',
+            )
+        names.update(row)
+    check_size(len(rows), len(names))
+    sheet = from_columns({name: [row.get(name) for row in rows] for name in names}, options)
+    sheet.place_name = place_name
+    return sheet
+
+
+def from_lines(data: bytes, options: Options) -> Sheet:
+    limits.enforce("JSON_BYTES", len(data), "bytes of JSON", "Send Parquet or CSV, or batches.")
+    lines = {number: line for number, line in enumerate(data.splitlines(), 1) if line.strip()}
+    try:
+        rows = list(map(orjson.loads, lines.values()))
+    except orjson.JSONDecodeError:
+        rows = [load_json(line, f"Line {number}") for number, line in lines.items()]
+    sheet = from_rows(rows, options, "line")
+    sheet.places = pl.Series(list(lines), dtype=pl.Int64)
+    return sheet
+
+
+def from_table(pairs: Any, options: Options) -> Sheet:
+    return from_columns(pairs, options) if isinstance(pairs, dict) else from_rows(pairs, options)
+
+
+def from_columns(columns: Mapping[str, Any], options: Options) -> Sheet:
+    check_size(0, len(columns))
+    check_names(list(columns))
+    check_size(_check_lengths(columns), len(columns))
+    series = [
+        _series(name, [None] * len(values) if name in options.ignore else values)
+        for name, values in columns.items()
+    ]
+    return Sheet(pl.DataFrame(series), "dates")
+
+
+def _check_lengths(columns: Mapping[str, Any]) -> int:
+    for name, values in columns.items():
+        if not isinstance(values, list | pl.Series):
+            raise Invalid("invalid_table", f"Column {quoted(name)} is not an array. Send one value a row.")
+    lengths = {len(values): name for name, values in columns.items()}
+    if len(lengths) > 1:
+        found = " and ".join(f"{quoted(name)} has {n:,}" for n, name in list(lengths.items())[:2])
+        raise Invalid("unequal_lengths", f"The columns differ in length: {found} values. Make them equal.")
+    return next(iter(lengths), 0)
+
+
+def _series(name: str, values: list[Any] | pl.Series) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values.alias(name)
+    types = set(map(type, values)) - {_NONE}
+    if list in types and all(type(v) is not list or (len(v) == 1 and _is_number(v[0])) for v in values):
+        return _series(name, [value[0] if type(value) is list else value for value in values])
+    if types & {list, dict}:
+        raise kinds.nested(name)
+    if types == {int}:
+        whole = pl.Series(name, values, dtype=pl.Int64, strict=False)
+        return pl.Series(name, values, dtype=pl.Int128) if whole.null_count() else whole
+    if types and types <= {int, float}:
+        return pl.Series(name, values, dtype=pl.Float64, strict=False)
+    if len(types) > 1:
+        values = [v if v is None or type(v) is str else orjson.dumps(v).decode() for v in values]
+    return pl.Series(name, values)

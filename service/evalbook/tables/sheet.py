@@ -1,0 +1,73 @@
+"""A table as it was read, before its columns have roles."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import polars as pl
+
+from evalbook import limits
+from evalbook.errors import Invalid, quoted
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the sender said about a table. An empty value in `columns` switches a role off."""
+
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    line: Mapping[str, Any] | None = None
+    missing: Literal["refuse", "drop"] = "refuse"
+    ignore: Sequence[str] = ()
+    separator: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    encoding: str | None = None
+    dates: Literal["dmy", "mdy"] | None = None
+    sheet: str | None = None
+    totals: Literal["keep", "drop"] | None = None
+
+
+@dataclass
+class Sheet:
+    frame: pl.DataFrame
+    # What a text cell may be: anything (CSV), a date as well (JSON), or only text (Parquet, Arrow).
+    text_holds: Literal["anything", "dates", "text"] = "text"
+    separator: str | None = None
+    place_name: str = "row"
+    first_place: int = 1
+    places: pl.Series | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def place(self, row: int) -> str:
+        """Where a row is, as the sender would look for it."""
+        if self.places is not None:
+            return f"{self.place_name} {self.places[row]}"
+        index = f" (index {row})" if self.place_name == "row" and self.first_place == 1 else ""
+        return f"{self.place_name} {row + self.first_place}{index}"
+
+    def cell(self, column: str, row: int) -> str:
+        return f"{self.place(row)}, column {quoted(column)}"
+
+    def keep(self, rows: pl.Series) -> None:
+        if self.places is None:
+            self.places = pl.int_range(self.first_place, self.first_place + len(rows), eager=True)
+        self.frame, self.places = self.frame.filter(rows), self.places.filter(rows)
+
+
+def check_size(rows: int, columns: int) -> None:
+    limits.enforce("COLUMNS", columns, "columns", "Leave out the ones you will not slice by.")
+    limits.enforce("RUN_ROWS", rows, "rows", "Log a sample, or several runs.")
+    limits.enforce("REQUEST_CELLS", rows * columns, "cells in one request", "Send the run in batches.")
+
+
+def check_names(names: Sequence[str]) -> None:
+    for name, count in Counter(names).items():
+        limits.enforce("NAME_CHARS", len(name), "characters in a column name", "Shorten it.")
+        if count > 1:
+            raise Invalid("duplicate_column", f"{count} columns are called {quoted(name)}. Rename one.")
+        if not name or "\0" in name:
+            raise Invalid("invalid_column", "A column's name is empty or holds a NUL. Rename it.")
+
+
+def first_true(flags: pl.Series) -> int | None:
+    return int(flags.arg_true()[0]) if flags.any() else None

@@ -1,0 +1,85 @@
+"""Excel workbooks (xlsx)."""
+
+import io
+import re
+import zipfile
+import zlib
+from datetime import date
+from itertools import islice
+
+from python_calamine import CalamineError, CalamineWorkbook
+
+from evalbook import limits
+from evalbook.errors import Invalid, Unreadable, listed, unknown
+from evalbook.tables import grid
+from evalbook.tables.grid import Row
+from evalbook.tables.sheet import Options, Sheet, check_size
+
+_CELL_COLUMN = re.compile(rb"""\br\s*=\s*["']([A-Za-z]+)[0-9]""")
+_CELL_ROW = re.compile(rb"""\br\s*=\s*["'][A-Za-z]*([0-9]{1,18})""")
+
+
+def read(data: bytes, options: Options) -> Sheet:
+    try:
+        _check_expansion(data)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        if options.sheet and options.sheet not in book.sheet_names:
+            raise unknown("sheet", options.sheet, book.sheet_names)
+        names = [options.sheet] if options.sheet else book.sheet_names
+        heads = {name: _rows(book, name, grid.HEAD_ROWS) for name in names}
+        found = {name: grid.find_header(head, options) for name, head in heads.items()}
+        chosen = _only_table({name: score for name, (score, _) in found.items() if score})
+        rows = _rows(book, chosen, None)
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise Unreadable(
+            "unreadable_file", f"The workbook cannot be read ({error}). Save it again as xlsx or CSV."
+        ) from None
+    header = found[chosen][1]
+    columns = grid.column_names(rows, header, "row")
+    sheet = grid.collect(islice(rows, header + 1, None), columns, "row")
+    grid.tidy(sheet, rows, header, options, padded=True)
+    return sheet
+
+
+def _only_table(scores: dict[str, tuple[int, ...]]) -> str:
+    if not scores:
+        raise Invalid("empty", "The workbook is empty. Send a header row and at least one pair.")
+    most = max(score[0] for score in scores.values())
+    best = [name for name, score in scores.items() if score[0] == most]
+    if len(best) > 1:
+        raise Invalid(
+            "ambiguous_sheet",
+            f"{len(best)} sheets could hold the pairs: {listed(best)}. Name one with the option `sheet`.",
+        )
+    return best[0]
+
+
+def _rows(book: CalamineWorkbook, name: str, most: int | None) -> list[Row]:
+    sheet = book.get_sheet_by_name(name)
+    first = sheet.start[0] + 1 if sheet.start else 1
+    return [(line, [*map(_text, cells)]) for line, cells in enumerate(sheet.to_python(nrows=most), first)]
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, float):
+        # A fourth decimal, so that a number cell such as 1.234 can never be taken for thousands.
+        text = repr(cell).removesuffix(".0")
+        return text + "0" if text[-4:-3] == "." and "e" not in text else text
+    return cell.isoformat() if isinstance(cell, date) else str(cell)
+
+
+def _check_expansion(data: bytes) -> None:
+    """The reader fills the rectangle around a sheet's cells, so two far cells could take all memory."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        size = sum(entry.file_size for entry in archive.infolist())
+        limits.enforce("WORKBOOK_BYTES", size, "bytes of XML in the workbook", "Save it as CSV.")
+        for entry in archive.infolist():
+            with archive.open(entry) as part:
+                content = part.read(entry.file_size + 1)
+            if b"sheetData" not in content:
+                continue
+            letters = max(_CELL_COLUMN.findall(content), key=lambda s: (len(s), s.upper()), default=b"A")
+            width = sum((letter - 64) * 26**place for place, letter in enumerate(letters.upper()[:4][::-1]))
+            height = max(map(int, _CELL_ROW.findall(content)), default=0)
+            check_size(height, width)
+            limits.enforce("WORKBOOK_CELLS", height * width, "cells in a sheet", "Save it as CSV.")
