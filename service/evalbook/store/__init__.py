@@ -1,0 +1,1 @@
+"""The database: models, transactions, chunk storage and search as SQL."""

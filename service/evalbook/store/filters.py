@@ -1,0 +1,138 @@
+"""Turns a parsed `where` into SQL over runs."""
+
+import math
+from collections.abc import Collection
+from difflib import get_close_matches
+from typing import Any
+
+from sqlalchemy import ColumnElement, Double, and_, cast, func, not_, or_, select
+from sqlalchemy.orm import aliased
+
+from evalbook import where
+from evalbook.errors import Invalid, quoted, unknown
+from evalbook.store import values
+from evalbook.store.database import Link
+from evalbook.store.models import Run, RunValue
+from evalbook.where import Condition, Filter, Value
+
+Test = ColumnElement[bool]
+
+COLUMNS = {
+    **dict.fromkeys(("id", "project", "name", "status", "fingerprint", "dataset"), "text"),
+    **dict.fromkeys(("version", "n", "dropped", "step"), "number"),
+    **dict.fromkeys(("evaluated_at", "created_at"), "time"),
+}
+_FEW_MATCHES = 2000
+_VALUE = aliased(RunValue, name="tested")
+
+
+class Fields:
+    """The fields that can be searched in one project, and tests on them."""
+
+    def __init__(self, link: Link, project: str, metrics: Collection[str], unstored: Collection[str]) -> None:
+        self.link = link
+        self.project = project
+        self._kinds = COLUMNS | dict.fromkeys(metrics, "number") | {"unit": "text", "note": "text"}
+        self._unstored = unstored
+
+    def resolve(self, name: str) -> str:
+        name = name.removeprefix("metrics.")
+        if name in self._kinds:
+            return name
+        if name in self._unstored:
+            raise Invalid(
+                "unknown_field",
+                f"{quoted(name)} is computed on request, so runs cannot be searched or sorted by it."
+                f" Rank them with /leaderboard?metric={name}.",
+            )
+        labelled = name.startswith(("params.", "tags."))
+        if labelled and values.has_field(self.link, self.project, name):
+            return name
+        known = [field for field in values.fields(self.link, self.project) if "." in field]
+        if not labelled:
+            same_key = [field for field in known if field.partition(".")[2] == name]
+            raise unknown("field", name, same_key or [*self._kinds, *known], most=30)
+        # A key that no run has yet is no mistake, unless it is nearly one that some run has.
+        by_key = {field.partition(".")[2]: field for field in known}
+        if close := get_close_matches(name.partition(".")[2][:200], by_key, n=1, cutoff=0.75):
+            raise Invalid(
+                "unknown_field", f"No run has {quoted(name)}. Did you mean {quoted(by_key[close[0]])}?"
+            )
+        return name
+
+    def test(self, tree: Filter) -> Test:
+        if not isinstance(tree, Condition):
+            return (and_ if tree.kind == "and" else or_)(*map(self.test, tree.parts))
+        field = self.resolve(tree.field)
+        kind = self._kinds.get(field, "text" if field.startswith("tags.") else None)
+        literals = [_literal(tree, kind, value) for value in tree.values]
+        if field in COLUMNS:
+            column = getattr(Run, field)
+            test = column.is_(None) if tree.test == "null" else _compare(column, tree.test, literals)
+            return not_(test) if tree.negated else test
+        if tree.test == "null":
+            return self.has(field) if tree.negated else ~self.has(field)
+        if tree.test == "in":
+            test = _is_one_of(literals)
+            return self.has(field, not_(test) if tree.negated else test)
+        # Only a value of the same kind has an order, so no other passes, negated or not.
+        is_text = isinstance(literals[0], str)
+        test = _compare(_VALUE.text if is_text else _VALUE.number, tree.test, literals)
+        same_kind = _VALUE.kind == "text" if is_text else _VALUE.number < math.inf
+        return self.has(field, same_kind, not_(test) if tree.negated else test)
+
+    def has(self, field: str, *tests: Test) -> Test:
+        """SQLite keeps no statistics of values, so a short probe picks the plan: list a few matches
+        first, or else look each run up, which soon fills a page when matches are many.
+        """
+        matches = select(_VALUE.run_seq).where(_VALUE.field == field, *tests)
+        in_project = matches.where(_VALUE.project == self.project)
+        if self.link.query(in_project.limit(1).offset(_FEW_MATCHES)):
+            return matches.where(_VALUE.run_seq == Run.seq).exists()
+        return Run.seq.in_(in_project)
+
+
+def _literal(condition: Condition, kind: str | None, value: Value) -> Any:
+    field = condition.field
+    if kind in ("number", "time") and condition.test in ("like", "ilike"):
+        raise where.mismatch(field, "no text", value)
+    if kind == "time":
+        return where.microseconds(where.moment(field, value))
+    if kind == "number" and type(value) not in (int, float):
+        raise where.mismatch(field, "numbers", value)
+    if kind == "text" and not isinstance(value, str):
+        raise where.mismatch(field, "text, which takes single quotes", value)
+    if isinstance(value, bool) and condition.test != "in":
+        raise Invalid("invalid_where", f"True and false have no order. Test {quoted(field)} with = or !=.")
+    return value
+
+
+def _compare(column: Any, test: str, literals: list[Any]) -> Test:
+    found: Test
+    if float in map(type, literals) and column is not _VALUE.number:
+        column, literals = cast(column, Double), [float(each) for each in literals]
+    if test == "in":
+        found = column.in_(literals)
+    elif test == "like":
+        found = column.like(literals[0], escape="\\")
+    elif test == "ilike":
+        # ASCII only, which is all that lower() changes in SQLite.
+        found = func.lower(column).like(literals[0].encode().lower().decode(), escape="\\")
+    else:
+        found = where.ORDERINGS[test](column, literals[0])
+    return found
+
+
+def _is_one_of(literals: list[Value]) -> Test:
+    by_kind: dict[str, list[tuple[float, str | None]]] = {}
+    for kind, number, text in map(values.typed, literals):
+        by_kind.setdefault("" if text is None else kind, []).append((number, text))
+    tests: list[Test] = []
+    for kind, entries in by_kind.items():
+        test: Test = _VALUE.number.in_({number for number, _ in entries})
+        if kind:
+            texts = [text or "" for _, text in entries]
+            prefixes = _VALUE.prefix.in_([text[: values.PREFIX_CHARS] for text in texts])
+            test = and_(test, prefixes, _VALUE.kind == kind, _VALUE.text.in_(texts))
+        tests.append(test)
+    return or_(*tests)

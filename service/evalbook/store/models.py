@@ -1,0 +1,174 @@
+"""The schema. Times are microseconds since 1970 in UTC, which both databases treat alike."""
+
+from typing import Annotated, Any, ClassVar
+
+from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, LargeBinary, Text
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+TextKey = Annotated[str, mapped_column(primary_key=True)]
+RunKey = Annotated[int, mapped_column(ForeignKey("runs.seq", ondelete="CASCADE"), primary_key=True)]
+OfRun = Annotated[int, mapped_column(ForeignKey("runs.seq", ondelete="CASCADE"))]
+
+_KEY_ORDER = {"sqlite_with_rowid": False}
+
+
+class Base(DeclarativeBase):
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        # Byte order, as in SQLite, whatever the server's locale.
+        str: Text().with_variant(Text(collation="C"), "postgresql"),
+        int: BigInteger().with_variant(Integer(), "sqlite"),
+        float: Double(),
+        bytes: LargeBinary(),
+    }
+
+
+class Name(Base):
+    """Outlives its runs, so that a version is never given twice."""
+
+    __tablename__ = "names"
+    __table_args__ = _KEY_ORDER
+
+    project: Mapped[TextKey]
+    name: Mapped[TextKey]
+    last_version: Mapped[int]
+
+
+class Run(Base):
+    """Kept narrow, so that a search which has to scan it stays quick."""
+
+    __tablename__ = "runs"
+    __table_args__ = (
+        Index("runs_by_id", "id", unique=True),
+        Index("runs_by_name", "project", "name", "version", unique=True),
+        Index("runs_by_creation", "project", "created_at", "seq"),
+        Index("runs_by_history", "project", "name", "evaluated_at", "version"),
+        Index("runs_by_scoring", "project", "scored_with"),
+        {"sqlite_autoincrement": True},
+    )
+
+    seq: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str]
+    project: Mapped[str]
+    name: Mapped[str]
+    version: Mapped[int]
+    status: Mapped[str]
+    n: Mapped[int]
+    dropped: Mapped[int]
+    fingerprint: Mapped[str | None]
+    dataset: Mapped[str | None]
+    step: Mapped[int | None]
+    evaluated_at: Mapped[int]
+    created_at: Mapped[int]
+    scored_with: Mapped[str | None]  # The registry's signature; null while the run is open.
+
+
+class RunDetail(Base):
+    """The rest of a run, as JSON."""
+
+    __tablename__ = "run_details"
+
+    run_seq: Mapped[RunKey]
+    labels: Mapped[str]
+    scores: Mapped[str]
+    layout: Mapped[str | None]
+
+
+class RunValue(Base):
+    """The search index: one row for each metric, param and tag of a run."""
+
+    __tablename__ = "run_values"
+    __table_args__ = (
+        Index("run_values_in_order", "project", "field", "number", "prefix", "run_seq"),
+        _KEY_ORDER,
+    )
+
+    run_seq: Mapped[RunKey]
+    field: Mapped[TextKey]
+    project: Mapped[str]
+    kind: Mapped[str]
+    number: Mapped[float]  # Infinite unless the value is a number, so numbers sort before text.
+    prefix: Mapped[str]  # The start of `text`: PostgreSQL cannot index long values.
+    text: Mapped[str | None]
+
+
+class Batch(Base):
+    """Its layout goes when the run is finished. Its digest stays, to recognise a repeat."""
+
+    __tablename__ = "batches"
+
+    run_seq: Mapped[RunKey]
+    number: Mapped[int] = mapped_column(primary_key=True)
+    digest: Mapped[str]
+    layout: Mapped[str | None]
+
+
+class Chunk(Base):
+    __tablename__ = "chunks"
+
+    hash: Mapped[TextKey]
+    encoding: Mapped[str]
+    data: Mapped[bytes]
+
+
+class RunChunk(Base):
+    __tablename__ = "run_chunks"
+    __table_args__ = (Index("run_chunks_by_hash", "hash"), _KEY_ORDER)
+
+    run_seq: Mapped[RunKey]
+    hash: Mapped[str] = mapped_column(ForeignKey("chunks.hash"), primary_key=True)
+
+
+class RequestKey(Base):
+    """An Idempotency-Key. It outlives its run, so that a late retry cannot bring the run back."""
+
+    __tablename__ = "request_keys"
+    __table_args__ = _KEY_ORDER
+
+    project: Mapped[TextKey]
+    key: Mapped[TextKey]
+    digest: Mapped[str]
+    run_id: Mapped[str]
+
+
+class Alias(Base):
+    __tablename__ = "aliases"
+    __table_args__ = (Index("aliases_by_run", "run_seq"),)
+
+    project: Mapped[TextKey]
+    name: Mapped[TextKey]
+    run_seq: Mapped[int] = mapped_column(ForeignKey("runs.seq"))
+
+
+class Result(Base):
+    """A cached answer about one run or two."""
+
+    __tablename__ = "results"
+    __table_args__ = tuple(Index(f"results_by_{name}", name) for name in ("run_a", "run_b", "position"))
+
+    key: Mapped[TextKey]
+    run_a: Mapped[OfRun]
+    run_b: Mapped[OfRun]
+    position: Mapped[int]  # Bytes ever cached up to this one, by which the oldest are evicted.
+    value: Mapped[bytes]
+
+
+class Token(Base):
+    """Never deleted: one row here is what closes the server to anonymous callers."""
+
+    __tablename__ = "tokens"
+
+    hash: Mapped[TextKey]
+    name: Mapped[str]
+    role: Mapped[str]
+    project: Mapped[str | None]
+    created_at: Mapped[int]
+    expires_at: Mapped[int | None]
+    revoked_at: Mapped[int | None]
+
+
+class Session(Base):
+    __tablename__ = "sessions"
+
+    hash: Mapped[TextKey]
+    token_hash: Mapped[str] = mapped_column(ForeignKey("tokens.hash"))
+    expires_at: Mapped[int]

@@ -1,0 +1,53 @@
+"""Brings a database to the current schema, through Alembic alone."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect
+
+from evalbook import __version__
+from evalbook.errors import Conflict
+from evalbook.store.database import Database
+
+# The newest migration. Knowing it spares every start the import of Alembic.
+REVISION = "0001"
+
+
+def open_database(url: str, *, create: bool = True) -> Database:
+    database = Database(url, create=create)
+    database.backend.check()
+    with database.translating_errors():
+        with database.engine.connect() as connection:
+            current = _revision(connection)
+        if current != REVISION:
+            with database.backend.migration() as connection:
+                _upgrade(connection)
+    return database
+
+
+def migrations_folder() -> Path:
+    package = Path(__file__).parents[1]
+    shipped = package / "migrations"
+    return shipped if shipped.is_dir() else package.parents[1] / "migrations"
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+
+
+def _upgrade(connection: Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+    from alembic.script import ScriptDirectory
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(migrations_folder()).replace("%", "%%"))
+    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    if (current := _revision(connection)) and current not in known:
+        raise Conflict(
+            "newer_schema",
+            f"The database has schema {current}, which is newer than evalbook {__version__} knows"
+            f" ({REVISION}), or is another program's. Upgrade evalbook. Nothing was changed.",
+        )
+    command.upgrade(config, "head")

@@ -1,0 +1,124 @@
+"""Sorted pages of runs, by keyset, so that a page costs the same however deep it is."""
+
+import base64
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import orjson
+from sqlalchemy import Select, and_, case, func, literal, or_, select, tuple_
+from sqlalchemy.orm import aliased
+
+from evalbook.errors import Invalid
+from evalbook.store.filters import COLUMNS, Fields, Test
+from evalbook.store.models import Run, RunValue
+
+_NULLABLE = ("fingerprint", "dataset", "step")
+
+
+@dataclass(frozen=True)
+class Key:
+    expression: Any
+    descending: bool
+
+
+def page(
+    fields: Fields, tests: Sequence[Test], order: Sequence[tuple[str, bool]], limit: int, cursor: str | None
+) -> tuple[list[int], str | None]:
+    """The runs that have the first sort field come first, straight from its index; then the rest."""
+    order = [(fields.resolve(name), descending) for name, descending in order]
+    signature = ",".join("-" * descending + name for name, descending in order)
+    first_phase, after = decode_cursor(cursor, signature) if cursor else (0, [])
+    found: list[tuple[int, Sequence[Any]]] = []
+    may_be_missing = order[0][0] not in COLUMNS or order[0][0] in _NULLABLE
+    for phase in range(first_phase, 1 + may_be_missing):
+        query, keys = _ordered(fields, order, missing=bool(phase))
+        if after and phase == first_phase:
+            query = query.where(beyond(keys, after))
+        query = query.where(*tests).with_only_columns(*(key.expression for key in keys))
+        rows = fields.link.query(in_order(query, keys).limit(limit + 1 - len(found)))
+        found += [(phase, row) for row in rows]
+        if len(found) > limit:
+            break
+    following = encode_cursor(signature, *found[limit - 1]) if len(found) > limit else None
+    return [row[-1] for _, row in found[:limit]], following
+
+
+def _ordered(
+    fields: Fields, order: Sequence[tuple[str, bool]], missing: bool
+) -> tuple[Select[Any], list[Key]]:
+    query = select(Run.seq).select_from(Run)
+    (name, descending), *others = order
+    keys: list[Key] = []
+    last: Any = Run.seq
+    if name in COLUMNS:
+        column = getattr(Run, name)
+        query = query.where(
+            Run.project == fields.project, column.is_(None) if missing else column.is_not(None)
+        )
+        keys += [] if missing else [Key(column, descending)]
+    elif missing:
+        query = query.where(Run.project == fields.project, ~fields.has(name))
+    else:
+        query = query.join(RunValue).where(RunValue.project == fields.project, RunValue.field == name)
+        keys += [Key(RunValue.number, descending), Key(RunValue.prefix, descending)]
+        last = RunValue.run_seq
+    for name, descending in others:
+        if name in COLUMNS:
+            parts: list[tuple[Any, Any]] = [(getattr(Run, name), "" if COLUMNS[name] == "text" else 0)]
+        else:
+            value = aliased(RunValue)
+            query = query.outerjoin(value, and_(value.run_seq == Run.seq, value.field == name))
+            parts = [(value.number, 0.0), (value.prefix, "")]
+        keys.append(Key(case((parts[0][0].is_(None), 1), else_=0), False))
+        keys += [Key(func.coalesce(column, blank), descending) for column, blank in parts]
+    return query, [*keys, Key(last, descending)]
+
+
+def in_order(query: Select[Any], keys: Sequence[Key]) -> Select[Any]:
+    return query.order_by(*(key.expression.desc() if key.descending else key.expression for key in keys))
+
+
+def beyond(keys: Sequence[Key], after: Sequence[Any]) -> Test:
+    """The rows that sort after these values. Row comparisons let the database seek in its index."""
+    kinds = [key.expression.type.python_type for key in keys]
+    # JSON has no infinity, so a cursor holds null in its place.
+    after = [math.inf if value is None else value for value in after]
+    if kinds != [type(value) for value in after] or any(map(_unfit, after)):
+        raise bad_cursor()
+    stretches = [list(same) for _, same in groupby(zip(keys, after, strict=True), lambda e: e[0].descending)]
+    test: Test | None = None
+    for stretch in reversed(stretches):
+        left: Any = tuple_(*(key.expression for key, _ in stretch))
+        right: Any = tuple_(*(literal(value, key.expression.type) for key, value in stretch))
+        if stretch[0][0].descending:
+            left, right = right, left
+        test = left > right if test is None else and_(left >= right, or_(left > right, test))
+    assert test is not None
+    return test
+
+
+def _unfit(value: Any) -> bool:
+    return "\0" in value if isinstance(value, str) else isinstance(value, int) and abs(value) >= 2**63
+
+
+def encode_cursor(signature: str, phase: int, after: Sequence[Any] = ()) -> str:
+    return base64.urlsafe_b64encode(orjson.dumps([signature, phase, *after])).decode().rstrip("=")
+
+
+def decode_cursor(cursor: str, signature: str) -> tuple[int, list[Any]]:
+    try:
+        made_for, phase, *after = orjson.loads(base64.urlsafe_b64decode(cursor + "=="))
+    except (ValueError, TypeError):
+        raise bad_cursor() from None
+    if made_for != signature or type(phase) is not int or not 0 <= phase < 2**31:
+        raise bad_cursor()
+    return phase, after
+
+
+def bad_cursor() -> Invalid:
+    return Invalid(
+        "invalid_cursor", "The cursor is not from this listing. Pass `next` unchanged, with the same `sort`."
+    )

@@ -1,0 +1,156 @@
+"""What is particular to SQLite: a queue for writers, checkpoints, and the file itself."""
+
+import os
+import sqlite3
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from sqlalchemy import Connection, QueuePool, create_engine
+
+from evalbook.errors import Conflict, Unavailable
+from evalbook.store.database import Link
+
+if sys.platform != "win32":
+    import fcntl
+
+_WAIT_SECONDS = 30
+_LOG_BYTES = 64 << 20  # The size of the write-ahead log at which it is folded into the database.
+_PRAGMAS = f"""
+PRAGMA synchronous = FULL;
+PRAGMA foreign_keys = ON;
+PRAGMA case_sensitive_like = ON;
+PRAGMA cache_size = -16384;
+PRAGMA wal_autocheckpoint = 0;
+PRAGMA journal_size_limit = {_LOG_BYTES};
+"""
+
+
+class SQLite:
+    def __init__(self, path: str, create: bool) -> None:
+        self.path = Path(path).expanduser().resolve()
+        if create and not self.path.exists():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.touch(mode=0o600)
+        self.engine = create_engine(
+            "sqlite://",
+            creator=self._connect,
+            paramstyle="named",
+            poolclass=QueuePool,
+            pool_size=4,
+            max_overflow=-1,
+            pool_use_lifo=True,
+            pool_reset_on_return=None,
+        )
+        self._inode: int | None = None
+        self._writer = threading.Lock()
+        self._lock_file: int | None = None
+        self._checkpointer: threading.Thread | None = None
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            f"{self.path.as_uri()}?mode=rw",
+            uri=True,
+            timeout=_WAIT_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        connection.executescript(_PRAGMAS)
+        return connection
+
+    def check(self) -> None:
+        """SQLite would go on writing to a deleted file, and everything written would be lost."""
+        try:
+            inode = self.path.stat().st_ino
+        except OSError:
+            raise Unavailable(
+                "database_unavailable", "The database file is missing. Put it back, or check its path."
+            ) from None
+        if inode != self._inode:
+            self._inode = inode
+            self.engine.dispose()
+
+    def transaction(self, link: Link, exclusive: bool) -> None:
+        link.cursor.execute("BEGIN IMMEDIATE")
+
+    @contextmanager
+    def queue(self) -> Iterator[None]:
+        with self._turn():
+            yield
+            self._checkpoint_if_due()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """SQLite's own waiting is by sleeping. A file lock wakes the next writer at once."""
+        if not self._writer.acquire(timeout=_WAIT_SECONDS):
+            raise Unavailable("database_busy", "Too many writes are waiting. Try again shortly.")
+        try:
+            if sys.platform != "win32":
+                if self._lock_file is None:
+                    self.check()
+                    self._lock_file = os.open(f"{self.path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
+                fcntl.flock(self._lock_file, fcntl.LOCK_EX)
+            yield
+        finally:
+            if sys.platform != "win32" and self._lock_file is not None:
+                fcntl.flock(self._lock_file, fcntl.LOCK_UN)
+            self._writer.release()
+
+    def _checkpoint_if_due(self) -> None:
+        """In the background, so that no request waits while its data is copied a second time."""
+        if self._checkpointer and self._checkpointer.is_alive():
+            return
+        with suppress(OSError):
+            if Path(f"{self.path}-wal").stat().st_size > _LOG_BYTES:
+                self._checkpointer = threading.Thread(target=self._checkpoint, daemon=True)
+                self._checkpointer.start()
+
+    def _checkpoint(self) -> None:
+        # On failure the data stays in the log, and the next write tries again.
+        with suppress(sqlite3.Error, Unavailable), closing(self._connect()) as connection:
+            if connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[0]:
+                time.sleep(0.05)  # Another worker is at it.
+                return
+            connection.execute("PRAGMA busy_timeout = 100")
+            with self._turn():
+                # The log can start over only once nothing has been added since it was folded in.
+                connection.execute("PRAGMA wal_checkpoint(RESTART)")
+
+    @contextmanager
+    def migration(self) -> Iterator[Connection]:
+        with self._turn(), self.engine.connect() as connection:
+            try:
+                # Large pages write blobs faster. This has effect only on a new file.
+                connection.exec_driver_sql("PRAGMA page_size = 16384")
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                # Rebuilding a table with foreign keys on would delete its children.
+                connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
+                connection.commit()
+            finally:
+                connection.invalidate()
+
+    def backup(self, target: Path) -> None:
+        if target.exists():
+            raise Conflict("file_exists", f"{target} exists already. Choose a new name.")
+        self.check()
+        partial = target.with_name(target.name + ".partial")
+        try:
+            partial.touch(mode=0o600)
+            with closing(self._connect()) as source, closing(sqlite3.connect(partial)) as copy:
+                source.backup(copy)
+            partial.rename(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        if self._checkpointer:
+            self._checkpointer.join()
+        self.engine.dispose()
+        if self._lock_file is not None:
+            os.close(self._lock_file)
+            self._lock_file = None
