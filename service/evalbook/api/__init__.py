@@ -1,0 +1,1 @@
+"""The HTTP interface: schemas, and views of a few lines over the services."""

@@ -1,0 +1,143 @@
+"""Marshmallow fields and validators for what the built-in ones get wrong or do slowly."""
+
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+from marshmallow import ValidationError, fields, validate
+
+from evalbook import limits
+
+_CONTROL = r"\x00-\x1f\x7f-\x9f"
+
+
+class Longest(validate.Length):
+    """Documents a limit, and refuses with its name."""
+
+    def __init__(self, limit: str, what: str, least: int | None = None) -> None:
+        super().__init__(min=least, max=getattr(limits, limit))
+        self._limit, self._what = limit, what
+
+    def __call__(self, value: Any) -> Any:
+        limits.enforce(self._limit, len(value), self._what, "Use fewer.")
+        return super().__call__(value)
+
+
+class Largest(validate.Range):
+    def __init__(self, limit: str, what: str, least: int = 1) -> None:
+        super().__init__(min=least, max=getattr(limits, limit))
+        self._limit, self._what = limit, what
+
+    def __call__(self, value: Any) -> Any:
+        limits.enforce(self._limit, value, self._what, "Ask for fewer.")
+        return super().__call__(value)
+
+
+def text(
+    limit: str = "NAME_CHARS", about: str | None = None, least: int | None = None, **options: Any
+) -> fields.String:
+    no_nul = validate.Regexp(r"^[^\x00]*$", error="Must not hold a NUL character.")
+    return fields.String(
+        validate=[Longest(limit, "characters", least), no_nul], metadata=described(about), **options
+    )
+
+
+def name(limit: str = "NAME_CHARS", about: str | None = None, **options: Any) -> fields.String:
+    def printable(value: str) -> None:
+        if not value.strip() or re.search(f"[{_CONTROL}]", value):
+            raise ValidationError("Must be printable text, and not blank.")
+
+    checks: list[Any] = [Longest(limit, "characters in a name", 1), printable]
+    return fields.String(validate=checks, metadata=described(about), **options)
+
+
+def choice(*choices: str, about: str | None = None, **options: Any) -> fields.String:
+    return fields.String(validate=validate.OneOf(choices), metadata=described(about), **options)
+
+
+def described(about: str | None) -> dict[str, Any]:
+    return {"description": about} if about else {}
+
+
+class Whole(fields.Integer):
+    """Refuses 1.5 and whatever does not fit the database. Text is allowed, for query strings."""
+
+    def _validated(self, value: Any) -> int:
+        number = super()._validated(value)
+        if (isinstance(value, float) and value != number) or abs(number) >= 2**63:
+            raise ValidationError("Must be a whole number of at most 63 bits.")
+        return number
+
+
+class Moment(fields.DateTime):
+    """ISO 8601. Without an offset it is UTC, and a bare date is its midnight."""
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> datetime:
+        try:
+            parsed = datetime.fromisoformat(value)
+            return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+        except (TypeError, ValueError, OverflowError):
+            raise ValidationError("Must be a time such as 2026-01-31T12:00:00Z.") from None
+
+
+class Bulk(fields.Field[Any]):
+    """Pairs. They are checked a column at a time later, which is fifteen times as fast as by value."""
+
+    def __init__(self, types: tuple[type, ...], schema: dict[str, Any]) -> None:
+        super().__init__(metadata=schema)
+        self._types = types
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
+        if not isinstance(value, self._types):
+            raise ValidationError(
+                "Must be an array or an object." if dict in self._types else "Must be an array."
+            )
+        return value
+
+
+class OneOrMore(fields.List[str]):
+    """A list of names, or one name for a list of one."""
+
+    def _deserialize(self, value: Any, *args: Any, **options: Any) -> Any:
+        return super()._deserialize([value] if isinstance(value, str) else value, *args, **options)
+
+
+class Labels(fields.Field[dict[str, Any]]):
+    """Tags or params: an object, which a query string gives as JSON text."""
+
+    def __init__(self, *, text_only: bool, about: str, in_query: bool = False) -> None:
+        values = {"type": ["string", "null"]} if text_only else {}
+        schema = {"type": "string"} if in_query else {"type": "object", "additionalProperties": values}
+        super().__init__(allow_none=not in_query, metadata={**schema, "description": about})
+        self._text_only, self._in_query = text_only, in_query
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        value = json_or_text(value) if self._in_query else value
+        if not isinstance(value, dict):
+            raise ValidationError('Must be a JSON object, such as {"depth": "3"}.')
+        if self._text_only and not all(each is None or isinstance(each, str) for each in value.values()):
+            raise ValidationError("Values must be text. Numbers belong in `params`.")
+        check_labels(value)
+        return value
+
+
+def check_labels(value: Any, depth: int = 1) -> None:
+    limits.enforce("NESTING", depth, "levels of nesting", "Flatten the value.")
+    for item in [*value, *value.values()] if isinstance(value, dict) else value:
+        if isinstance(item, dict | list):
+            check_labels(item, depth + 1)
+        elif isinstance(item, str) and "\0" in item:
+            raise ValidationError("Must not hold a NUL character.")
+
+
+def json_or_text(value: str) -> Any:
+    try:
+        return orjson.loads(value)
+    except orjson.JSONDecodeError:
+        return value
+
+
+def level(value: str) -> None:
+    if not re.fullmatch(r"0?\.[0-9]+|[0-9](\.[0-9]+)?e-[0-9]+", value) or not 0 < float(value) < 1:
+        raise ValidationError("A quantile's level must be between 0 and 1, such as 0.9.")

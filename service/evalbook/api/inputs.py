@@ -1,0 +1,156 @@
+"""Schemas for what callers send about runs: labels, roles and pairs."""
+
+from typing import Any
+
+from marshmallow import Schema, ValidationError, fields, post_load, validate
+
+from evalbook.api import fields as f
+from evalbook.api.fields import Bulk, Labels, Longest, Moment, OneOrMore, Whole
+
+_NUMBERS = {"type": "array", "items": {"type": ["number", "null", "array"]}}
+
+
+def _names(about: str) -> OneOrMore:
+    return OneOrMore(f.text(), validate=Longest("COLUMNS", "columns"), metadata=f.described(about))
+
+
+class InProject(Schema):
+    project = f.name("PROJECT_CHARS", "Default: the token's project, or `default`.")
+
+
+class RunEdit(InProject):
+    name = f.name()
+    dataset = f.text(allow_none=True)
+    step = Whole(allow_none=True)
+    unit = f.text(about="The unit of the actuals, for readings and axes.", allow_none=True)
+    note = f.text("NOTE_CHARS", allow_none=True)
+    evaluated_at = Moment()
+    tags = Labels(text_only=True, about="Text by key. In an edit, keys merge and null removes one.")
+    params = Labels(text_only=False, about="JSON values by key. In an edit, keys merge and null removes one.")
+
+
+class _Roles(Schema):
+    actual = f.text(about="The column of actuals.")
+    predicted = f.text(about="The column of predictions.")
+    id = _names("The columns that identify a row. Empty: none.")
+    weight = f.text(about="Sample weights. Empty: none.")
+    group = f.text(about="Rows that are not independent. Empty: none.")
+    time = f.text(about="The order of rows whose errors follow each other. Empty: none.")
+    output = f.text(about="Which target of a multi-output model a row is for.")
+    scale = f.text(about="The naive in-sample error, for MASE.")
+
+
+class ColumnRoles(_Roles):
+    quantiles = fields.Dict(
+        fields.String(validate=f.level), f.text(), validate=Longest("QUANTILES", "quantiles")
+    )
+
+    @post_load
+    def one_column_a_level(self, data: dict[str, Any], **_: Any) -> dict[str, Any]:
+        levels = data.get("quantiles", ())
+        if len({*map(float, levels)}) < len(levels):
+            raise ValidationError("A level is given twice.", "quantiles")
+        return data
+
+
+class Line(Schema):
+    slope = fields.Float(required=True)
+    intercept = fields.Float(required=True)
+    x = f.text(about="The column that the line is scored on.", load_default="x")
+
+
+class _Reading(Schema):
+    missing = f.choice("refuse", "drop", about="What to do with a row that lacks a finite value.")
+    ignore = _names("Columns to leave out.")
+    decimal = f.choice("point", "comma", about="The decimal mark, where text is ambiguous.")
+    dates = f.choice("dmy", "mdy", about="The order in dates such as 01/02/2026.")
+
+
+class PairsBody(_Reading):
+    actual = Bulk((list,), _NUMBERS)
+    predicted = Bulk((list,), _NUMBERS)
+    pairs = Bulk(
+        (list, dict), {"type": ["array", "object"], "description": "Rows as objects, or columns as arrays."}
+    )
+    columns = fields.Nested(ColumnRoles)
+    line = fields.Nested(Line)
+
+
+class Restore(Schema):
+    """What an import keeps of an exported run."""
+
+    id = fields.String(required=True, validate=validate.Regexp(r"^[0-9a-f]{32}$(?!\n)"))
+    version = Whole(required=True, validate=validate.Range(1, 2**53))
+    created_at = Moment(required=True)
+    line = fields.Nested(Line, allow_none=True)
+
+
+class RunBody(RunEdit, PairsBody):
+    status = f.choice("finished", "open", about="`open` starts a run that takes batches.")
+    dropped = Whole(validate=validate.Range(0, 2**53), metadata=f.described("Rows that the sender left out."))
+    restore = fields.Nested(Restore)
+
+
+def _pairs_of(about: str) -> fields.List[str]:
+    has_colon = validate.Regexp("^[^:]+:", error="Must be written as key:value.")
+    return fields.List(fields.String(validate=has_colon), metadata=f.described(about))
+
+
+class FileQuery(InProject, _Roles, _Reading):
+    """Loads to the same shape as a JSON body."""
+
+    quantile = _pairs_of("A level and its column, such as 0.1:q10.")
+    slope = fields.Float(metadata=f.described("With `intercept`, scores a line on the column `x`."))
+    intercept = fields.Float()
+    x = f.text()
+    separator = f.choice("comma", "semicolon", "tab", "pipe", "space")
+    encoding = f.text(about="Such as cp1252.")
+    sheet = f.text(about="The sheet of a workbook.")
+    totals = f.choice("keep", "drop", about="What to do with a last row that looks like totals.")
+
+    @post_load
+    def gather(self, data: dict[str, Any], **_: Any) -> dict[str, Any]:
+        columns = {role: data.pop(role) for role in _ROLES if role in data}
+        if "quantile" in data:
+            columns |= ColumnRoles().load(
+                {"quantiles": dict(each.split(":", 1) for each in data.pop("quantile"))}
+            )
+        if line := {part: data.pop(part) for part in _LINE if part in data}:
+            data["line"] = Line().load(line)
+        for label, convert in (("tag", str), ("param", f.json_or_text)):
+            for key, value in (each.split(":", 1) for each in data.pop(label, ())):
+                data.setdefault(label + "s", {})[key] = convert(value)
+                f.check_labels({key: data[label + "s"][key]})
+        return data | {"columns": columns} if columns else data
+
+
+class RunQuery(RunEdit, FileQuery):
+    tags = Labels(text_only=True, about="A JSON object.", in_query=True)
+    params = Labels(text_only=False, about="A JSON object.", in_query=True)
+    tag = _pairs_of("One tag, such as team:search.")
+    param = _pairs_of("One param, such as depth:3. The value is JSON, or else text.")
+
+
+_ROLES, _LINE = list(_Roles().fields), list(Line().fields)
+
+
+class Finish(InProject):
+    batches = Whole(
+        validate=validate.Range(1), metadata=f.described("Refuse unless the batches are 0 to this - 1.")
+    )
+    require = fields.List(Whole(), metadata=f.described("Refuse if one of these batches is absent."))
+
+
+class AliasTarget(InProject):
+    run = f.text("REFERENCE_CHARS", "A reference.", required=True)
+
+
+class TokenRequest(Schema):
+    name = f.name(required=True)
+    role = f.choice("read", "write", "admin", required=True)
+    project = f.name("PROJECT_CHARS", allow_none=True)
+    expires_at = Moment(allow_none=True)
+
+
+class TokenExpiry(Schema):
+    expires_at = Moment(required=True)

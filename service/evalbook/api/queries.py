@@ -1,0 +1,158 @@
+"""Schemas for the questions that callers ask."""
+
+from typing import Any
+
+from marshmallow import Schema, fields, validate
+
+from evalbook.api import fields as f
+from evalbook.api.fields import Largest, Longest, OneOrMore, Whole
+from evalbook.api.inputs import InProject
+
+
+def _reference(about: str, **options: Any) -> fields.String:
+    return f.text("REFERENCE_CHARS", about, **options)
+
+
+def _limit(limit: str, default: int, what: str) -> Whole:
+    return Whole(load_default=default, validate=Largest(limit, f"{what} on a page"))
+
+
+def _fields(limit: str, about: str, **options: Any) -> OneOrMore:
+    return OneOrMore(
+        f.text("REFERENCE_CHARS"), validate=Longest(limit, "fields"), metadata=f.described(about), **options
+    )
+
+
+def _field(about: str) -> fields.String:
+    return f.text("REFERENCE_CHARS", about)
+
+
+class _Where(Schema):
+    where = f.text("WHERE_CHARS", "A filter, such as `rmse < 5 and params.depth in (3, 9)`.")
+
+
+class _Sorted(Schema):
+    sort = f.text("WHERE_CHARS", "A field; a leading `-` for descending.")
+    cursor = fields.String(metadata=f.described("The `next` of the page before."))
+
+
+class _Metric(Schema):
+    metric = f.text(about="The metric that decides.", load_default="rmse")
+
+
+class _Averaged(Schema):
+    average_by = _field("Take the mean of the metric over the values of this column.")
+
+
+class _Confidence(Schema):
+    confidence = fields.Float(load_default=0.95, validate=validate.Range(0.5, 0.999999))
+
+
+class _Dependence(_Confidence):
+    group = _field("Overrides the runs' `group` role. Empty: none.")
+    time = _field("Overrides the runs' `time` role. Empty: none.")
+    horizon = Whole(
+        validate=Largest("HORIZON", "steps of horizon"),
+        metadata=f.described("Selects the Diebold-Mariano test."),
+    )
+    variance = f.choice("acf", "bartlett", about="The variance of the Diebold-Mariano test.")
+
+
+class _By(Schema):
+    by = _fields("SLICE_COLUMNS", "Slice by these columns.")
+    bins = Whole(
+        validate=Largest("BINS", "bins", 0), metadata=f.described("For numbers and dates; 0 for none.")
+    )
+
+
+class _Shared(Schema):
+    rows = f.choice("all", "shared", about="`shared` compares on the ids that both runs have.")
+
+
+class _Duo(InProject, _Where, _Shared):
+    a = _reference("The baseline.", required=True)
+    b = _reference("The challenger.", required=True)
+
+
+class Resolve(InProject):
+    run = _reference("A reference, which here may hold a slash.", required=True)
+
+
+class RunSearch(InProject, _Where, _Sorted):
+    limit = _limit("RUNS_PAGE", 50, "runs")
+
+
+class Rows(InProject, _Where):
+    pass
+
+
+class PairsQuery(Rows, _Sorted):
+    limit = _limit("PAIRS_PAGE", 100, "pairs")
+    format = f.choice("json", "csv", "parquet", about="`csv` and `parquet` send all stored columns and rows.")
+
+
+class MetricsQuery(Rows, _Sorted, _Averaged, _Dependence, _By):
+    metrics = _fields("COLUMNS", "Only these metrics, or `all`.")
+    limit = _limit("SLICES_PAGE", 1000, "slices")
+
+
+class CompareQuery(_Duo, MetricsQuery, _Metric):
+    pass
+
+
+class ComparePairsQuery(_Duo, _Sorted):
+    sort = f.text(
+        "WHERE_CHARS", "`-delta` for the rows that got worse most, `delta` for better.", load_default="-delta"
+    )
+    limit = _limit("PAIRS_PAGE", 100, "pairs")
+
+
+class SegmentsQuery(_Duo, _Metric, _Dependence):
+    by = _fields("COLUMNS", "The features to search. Default: all.")
+    limit = _limit("SEGMENTS", 10, "segments")
+
+
+class _ManyRuns(Rows, _Metric, _Averaged):
+    limit = _limit("RUNS_PAGE", 1000, "entries")
+
+
+class LeaderboardQuery(_ManyRuns, _Confidence):
+    boards = _limit("RUNS_PAGE", 50, "boards")
+
+
+class SummaryQuery(_ManyRuns):
+    group_by = _fields("SORT_FIELDS", "Such as `name` or `params.depth`.", load_default=["name"])
+
+
+class HistoryQuery(_ManyRuns, _Confidence):
+    name = f.text(about="Default: every name.")
+    cursor = fields.String(metadata=f.described("The `next` of the page before, for older points."))
+
+
+class PlotQuery(Rows):
+    x = _field("A column, or `error`, `residual` or `abs_error`.")
+
+
+class ScatterQuery(PlotQuery):
+    y = _field("The same, for the vertical axis.")
+
+
+class ComparePlotQuery(_Duo, PlotQuery):
+    pass
+
+
+class GateRule(_Where, _Averaged, _By):
+    metric = f.text(required=True)
+    max = fields.Float()
+    min = fields.Float()
+    max_worsening = fields.Float(
+        validate=validate.Range(-1, 1e6), metadata=f.described("A fraction of the baseline's value.")
+    )
+    max_worsening_absolute = fields.Float()
+    min_rows = Whole(validate=validate.Range(0), metadata=f.described("Pass over slices with fewer rows."))
+
+
+class GateRequest(InProject, _Dependence, _Shared):
+    candidate = _reference("The run to judge.", required=True)
+    baseline = _reference("The run that it may not fall behind.", allow_none=True)
+    rules = fields.List(fields.Nested(GateRule), required=True, validate=Longest("GATE_RULES", "rules", 1))

@@ -1,0 +1,97 @@
+"""Gets pairs out of a request, whichever way they came."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from flask import request
+from marshmallow import Schema
+from werkzeug.datastructures import MultiDict
+from werkzeug.formparser import FormDataParser
+
+from evalbook.api import parsing
+from evalbook.errors import Invalid, Unreadable
+from evalbook.services.admission import admitted
+from evalbook.tables import formats, records
+from evalbook.tables.sheet import Options, Sheet
+
+FRAME = "application/vnd.evalbook.frame"
+MULTIPART = "multipart/form-data"
+MEDIA_TYPES = [parsing.JSON, *formats.MEDIA_TYPES, MULTIPART, FRAME]
+
+_OPTIONS = [field.name for field in fields(Options)]
+_PAIRS = ("actual", "predicted", "pairs")
+_BYTES_A_ROW = 10
+
+
+@dataclass
+class Upload:
+    labels: dict[str, Any]
+    options: dict[str, Any]
+    inline: dict[str, Any]
+    file: bytes | None = None
+    media_type: str | None = None
+
+    def read(self, options: Options) -> tuple[Sheet, Options]:
+        if self.file is not None:
+            return formats.read(self.file, self.media_type, options), options
+        if set(self.inline) == {"pairs"}:
+            return records.from_table(self.inline["pairs"], options), options
+        if set(self.inline) != {"actual", "predicted"} or options.line:
+            raise Invalid(
+                "invalid_pairs",
+                'Give the pairs one way: the arrays "actual" and "predicted", a table in "pairs", or a file.'
+                ' A "line" needs a table with its x column.',
+            )
+        sheet = records.from_arrays(self.inline["actual"], self.inline["predicted"])
+        if "output" in sheet.frame.columns:
+            options = replace(options, columns={**options.columns, "output": "output"})
+        return sheet, options
+
+
+@contextmanager
+def receive(query: Schema, body: Schema) -> Iterator[Upload]:
+    """The query says what a file cannot. A JSON body has the last word."""
+    said = parsing.parameters(query, request.args) if request.args else {}
+    media_type = request.mimetype
+    if media_type not in MEDIA_TYPES:
+        raise parsing.wrong_type(MEDIA_TYPES)
+    with parsing.whole_body("JSON_BYTES" if media_type == parsing.JSON else "BODY_BYTES") as data:
+        # Compressed data may be heavy however small it is, and only unpacking it would tell.
+        packed = data.startswith((b"\x1f\x8b", b"PK", b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"))
+        with admitted(len(data) * (10 if packed else 1) // _BYTES_A_ROW):
+            data = parsing.decoded(data)
+            file: bytes | None = data
+            if media_type == MULTIPART:
+                form, file, media_type = _form(data)
+                said = parsing.parameters(
+                    query, MultiDict([*request.args.items(multi=True), *form.items(multi=True)])
+                )
+            elif media_type in (parsing.JSON, FRAME):
+                loaded, file = (
+                    records.load_frame(data) if media_type == FRAME else (records.load_json(data), None)
+                )
+                given = parsing.load(body, loaded, "field")
+                said |= given | {"columns": said.get("columns", {}) | given.get("columns", {})}
+            elif charset := request.mimetype_params.get("charset"):
+                said.setdefault("encoding", charset)
+            options = {name: said.pop(name) for name in _OPTIONS if name in said}
+            inline = {name: said.pop(name) for name in _PAIRS if name in said}
+            yield Upload(said, options, inline, file, media_type)
+
+
+def _form(data: bytes) -> tuple[MultiDict[str, str], bytes, str]:
+    parser = FormDataParser(lambda *_, **__: io.BytesIO(), silent=False, max_form_parts=200)
+    try:
+        _, form, files = parser.parse(io.BytesIO(data), MULTIPART, len(data), request.mimetype_params)
+    except ValueError as error:
+        raise Unreadable(
+            "invalid_multipart", f"The multipart body cannot be read ({error}). Send it again."
+        ) from None
+    if list(files) != ["file"] or len(files.getlist("file")) > 1:
+        raise Invalid(
+            "missing_file", "Send one file, in a part called `file`. With curl: -F file=@pairs.csv."
+        )
+    return form, files["file"].read(), files["file"].mimetype

@@ -1,0 +1,178 @@
+"""Commands that work on the database itself: serve, token, backup, check and copy."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from evalbook import limits, settings
+from evalbook.cli import common
+from evalbook.cli.common import Command, emit, fail, json_option, say
+from evalbook.client.results import Result, printable
+
+if TYPE_CHECKING:
+    from evalbook.services.scope import Scope
+
+_database_option = click.option(
+    "--database",
+    envvar="EVALBOOK_DATABASE_URL",
+    show_envvar=True,
+    default=settings.database_url,
+    help="A SQLite file, or postgresql://…  [default: a file in your data folder]",
+)
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def _setting(name: str, **options: Any) -> Callable[[Command], Command]:
+    return click.option(
+        f"--{name}", envvar=f"EVALBOOK_{name.upper()}", show_envvar=True, show_default=True, **options
+    )
+
+
+@contextmanager
+def _opened(url: str, *, create: bool = False) -> Iterator["Scope"]:
+    from evalbook.services.scope import Scope
+    from evalbook.store.schema import open_database
+
+    with closing(open_database(url, create=create)) as database:
+        yield Scope(database)
+
+
+@click.command()
+@_setting("host", default="127.0.0.1", help="Any other than loopback needs a token to exist.")
+@_setting("port", type=click.IntRange(0, 65535), default=settings.PORT)
+@_database_option
+@_setting("workers", type=click.IntRange(1), help="Default: one a core, up to 8.")
+@_setting("demo", is_flag=True, help="Add the demo project.")
+@_setting("prefix", default="", help="The path that a proxy serves evalbook under.")
+def serve(host: str, port: int, database: str, workers: int | None, demo: bool, prefix: str) -> None:
+    """Run the server. It creates or migrates the database first."""
+    from evalbook.server import serve
+
+    serve.serve(host, port, database, workers or serve.default_workers(), demo, prefix)
+
+
+@click.group()
+def token() -> None:
+    """Create, list, expire and revoke access tokens."""
+
+
+def _when(_context: click.Context, _option: click.Parameter, text: str | None) -> datetime | None:
+    try:
+        if text and (span := re.fullmatch(r"(\d+)([smhd])", text)):
+            return datetime.now(UTC) + timedelta(seconds=int(span[1]) * _SECONDS[span[2]])
+        return datetime.fromisoformat(text).astimezone(UTC) if text else None
+    except (ValueError, OverflowError):
+        raise click.BadParameter("give a span such as 90d or 12h, or an ISO 8601 time.") from None
+
+
+def _name(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
+    if text is not None and not (text.strip() and text.isprintable() and len(text) <= limits.PROJECT_CHARS):
+        raise click.BadParameter(f"give printable text of at most {limits.PROJECT_CHARS} characters.")
+    return text
+
+
+@token.command()
+@click.argument("name", callback=_name)
+@click.option("--role", type=click.Choice(["read", "write", "admin"]), required=True)
+@click.option("--project", callback=_name, help="Confine the token to this project.")
+@click.option("--expires", callback=_when, help="A span such as 90d, or a time.  [default: never]")
+@_database_option
+def create(name: str, role: str, project: str | None, expires: datetime | None, database: str) -> None:
+    """Print a new token. From the first one on, every caller needs a token."""
+    from evalbook.services import access
+
+    with _opened(database, create=True) as scope:
+        click.echo(access.create_token(scope, name, role, project, expires)["token"])
+
+
+@token.command("list")
+@_database_option
+@json_option
+def list_(database: str, as_json: bool) -> None:
+    """List tokens, without their secrets."""
+    from evalbook.services import access
+
+    with _opened(database) as scope:
+        emit(Result(access.list_tokens(scope)), as_json)
+
+
+@token.command()
+@click.argument("name")
+@click.argument("when", default="0s", callback=_when)
+@_database_option
+def expire(name: str, when: datetime, database: str) -> None:
+    """Set when a token expires: in a span such as 7d, at a time, or by default now."""
+    from evalbook.services import access
+
+    with _opened(database) as scope:
+        emit(Result(access.expire_token(scope, name, when)), False)
+
+
+@token.command()
+@click.argument("name")
+@_database_option
+def revoke(name: str, database: str) -> None:
+    """Revoke a token for good, by its name or id."""
+    from evalbook.services import access
+
+    with _opened(database) as scope:
+        emit(Result(access.revoke_token(scope, name)), False)
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@_database_option
+def backup(file: Path, database: str) -> None:
+    """Take a consistent copy of a SQLite store, even while it is being served."""
+    from evalbook.store.database import Database
+    from evalbook.store.sqlite import SQLite
+
+    # Not through open_database: a backup is what one takes before a migration.
+    with closing(Database(database)) as store, store.translating_errors():
+        if not isinstance(store.backend, SQLite):
+            fail("This is for SQLite. Back up PostgreSQL with `pg_dump --format=custom`.")
+        store.backend.backup(file)
+    say(f"Wrote {file} ({file.stat().st_size:,} bytes).")
+
+
+@click.command()
+@click.option("--repair", is_flag=True, help="Compute wrong metrics again, and empty the cache.")
+@_database_option
+@json_option
+def check(repair: bool, database: str, as_json: bool) -> None:
+    """Verify every chunk and cached metric. Exits 1 if anything is wrong."""
+    from evalbook.services import checkup
+
+    with _opened(database) as scope:
+        report = checkup.check(scope.database, repair=repair)
+    if as_json:
+        emit(report, True)
+    else:
+        for line in (*(f"Repaired: {each}" for each in report["repaired"]), *report["problems"]):
+            click.echo(printable(line))
+        checked = (
+            f"{report['runs']:,} runs, {report['chunks']:,} chunks and {report['results']:,} cached results"
+        )
+        click.echo(f"Checked {checked}: {len(report['problems']) or 'no'} problems.")
+    sys.exit(common.FAILED if report["problems"] else 0)
+
+
+@click.command()
+@click.argument("target")
+@_database_option
+def copy(target: str, database: str) -> None:
+    """Copy the whole store, tokens too, into an empty database, such as from SQLite to PostgreSQL."""
+    from evalbook.store import copying
+
+    with _opened(database) as source, _opened(target, create=True) as empty:
+        copying.copy(source.database, empty.database)
+    say("Copied. Run `evalbook check` on the target, then serve it.")
+
+
+COMMANDS = [serve, token, backup, check, copy]

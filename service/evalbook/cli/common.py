@@ -1,0 +1,84 @@
+"""Options, output and exit codes that the commands share."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, NoReturn
+
+import click
+import orjson
+
+from evalbook.client import Client
+from evalbook.client.results import Result, printable
+
+FAILED, BAD_INPUT, INCONCLUSIVE, UNREACHABLE = 1, 2, 3, 4
+
+Command = Callable[..., Any]
+
+
+def options(*declared: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for option in reversed(declared):
+            command = option(command)
+        return command
+
+    return apply
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
+metric_option = click.option("--metric", help="The metric that decides.  [default: rmse]")
+where_option = click.option("--where", help="A filter, such as \"rmse < 5 and name = 'ridge'\".")
+average_option = click.option("--average-by", help="Take the mean of the metric over this column's values.")
+
+
+def with_client(command: Command) -> Command:
+    @options(
+        click.option("--project", envvar="EVALBOOK_PROJECT", show_envvar=True),
+        click.option("--url", envvar="EVALBOOK_URL", show_envvar=True, help="The server."),
+        click.option("--token", envvar="EVALBOOK_TOKEN", show_envvar=True),
+    )
+    @wraps(command)
+    def run(url: str | None, token: str | None, project: str | None, **arguments: Any) -> Any:
+        try:
+            client = Client(url, token, project=project, strict=True)
+        except ValueError as error:
+            fail(str(error))
+        return command(client, **arguments)
+
+    return run
+
+
+def given(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value not in (None, ())}
+
+
+def pairs_of(entries: tuple[str, ...], option: str) -> dict[str, str]:
+    """key=value, or key:value as in a query string."""
+    split = [entry.split("=" if "=" in entry else ":", 1) for entry in entries]
+    if any(len(parts) != 2 or not parts[0] for parts in split):
+        raise click.BadParameter("write it as key=value.", param_hint=option)
+    return {key: value for key, value in split}  # noqa: C416
+
+
+def emit(document: Any, as_json: bool, table: Result | None = None) -> None:
+    if as_json:
+        click.echo(orjson.dumps(document, option=orjson.OPT_INDENT_2))
+    else:
+        click.echo((document if table is None else table).text(most=None))
+
+
+def say(message: str) -> None:
+    click.echo(printable(message), err=True)
+
+
+def fail(message: str, code: int = BAD_INPUT) -> NoReturn:
+    say(f"Error: {message}")
+    sys.exit(code)
+
+
+@contextmanager
+def progress(label: str, steps: int) -> Iterator[Callable[[], None]]:
+    hidden = steps < 2 or not sys.stderr.isatty()
+    with click.progressbar(length=steps, label=printable(label), file=sys.stderr, hidden=hidden) as bar:
+        yield lambda: bar.update(1)

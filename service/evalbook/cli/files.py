@@ -1,0 +1,93 @@
+"""Files of pairs: read by the server's own table code, and sent as Arrow in batches."""
+
+import io
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from evalbook import limits
+from evalbook.cli.common import given, pairs_of, progress, say
+from evalbook.client import Client, frames
+from evalbook.client.results import Run
+from evalbook.client.transport import Piece
+from evalbook.errors import Invalid, Problem
+from evalbook.tables import formats, roles
+from evalbook.tables.sheet import Options
+from evalbook.tables.table import Table, no_pairs, prepare
+
+
+@dataclass(frozen=True)
+class _Batch:
+    rows: pl.LazyFrame
+    columns: Mapping[str, Any]
+
+    def pack(self, labels: Mapping[str, Any]) -> list[Piece]:
+        file = io.BytesIO()
+        # The oldest layout copies each text, so a slice does not carry its whole column's buffers.
+        self.rows.collect().write_ipc(file, compat_level=pl.CompatLevel.oldest())
+        # Roles were settled here, so the server must take no others by their usual names.
+        columns = {"id": [], "weight": "", "group": "", "time": "", **self.columns}
+        return [frames.header({**labels, "columns": columns}), file.getbuffer()]
+
+
+def send(
+    client: Client, labels: dict[str, Any], rows: pl.LazyFrame, count: int, columns: Mapping[str, Any]
+) -> Run:
+    sample = rows.head(1000).collect()
+    size = frames.batch_rows(max(8 * sample.width, int(sample.estimated_size()) // max(1, len(sample))))
+    batches = [_Batch(rows.slice(start, size), columns) for start in range(0, count, size)]
+    with progress(labels["name"], len(batches)) as advance:
+        return client.log_batches(labels, batches, strict=True, each_sent=advance)
+
+
+def log_table(client: Client, labels: dict[str, Any], table: Table) -> Run:
+    for note in table.notes:
+        say(note)
+    return send(
+        client,
+        labels | {"dropped": table.dropped},
+        table.frame.lazy(),
+        len(table.frame),
+        table.roles.document(),
+    )
+
+
+def read(path: str, reading: Mapping[str, Any], predicted: Sequence[str]) -> Iterator[Table]:
+    """One table for each of the `predicted` columns, without the others."""
+    limits.waive_request_limits()
+    said = given(dict(reading))
+    columns = {role: said.pop(role) for role in ("actual", "id", *roles.SINGLE) if role in said}
+    columns["quantiles"] = _quantiles(said.pop("quantile", ()))
+    options = Options(columns | ({"predicted": predicted[0]} if predicted else {}), **said)
+    try:
+        sheet = formats.read(
+            sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes(), None, options
+        )
+        chosen = [roles.find_column(name, sheet.frame.columns) for name in predicted]
+        for name in chosen or [""]:
+            others = [*options.ignore, *(other for other in chosen if other != name)]
+            own = replace(options, columns=columns | ({"predicted": name} if name else {}), ignore=others)
+            table = prepare(replace(sheet, notes=list(sheet.notes)), own)
+            if not len(table.frame):
+                raise no_pairs(table.dropped)
+            yield table
+    except Problem as problem:
+        raise type(problem)(problem.code, f"{path}: {problem.detail}") from None
+
+
+def _quantiles(entries: tuple[str, ...]) -> dict[str, str]:
+    levels = pairs_of(entries, "--quantile")
+    try:
+        if all(0 < float(level) < 1 for level in levels):
+            return levels
+    except ValueError:
+        pass
+    raise Invalid("invalid_roles", "A quantile's level must be between 0 and 1, as in --quantile 0.1=q10.")
+
+
+def stem(path: str) -> str:
+    return Path(path.removesuffix(".gz")).stem

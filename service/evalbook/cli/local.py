@@ -1,0 +1,50 @@
+"""Works on files with no server, by running the application in this process on a temporary store."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from flask import Flask
+
+from evalbook.cli import files
+from evalbook.client import Client
+from evalbook.client.results import Run
+from evalbook.client.transport import Request, Transport
+from evalbook.server.app import create_app
+
+
+class _InProcess(Transport):
+    def __init__(self, app: Flask) -> None:
+        super().__init__("http://localhost", None)
+        self._client = app.test_client()
+
+    def _exchange(self, request: Request, patience: float) -> tuple[int, Iterator[bytes]]:
+        response = self._client.open(
+            request.target, method=request.method, data=b"".join(request.body), headers=request.headers
+        )
+        return response.status_code, iter([response.data])
+
+
+@contextmanager
+def logged(
+    paths: Sequence[str], reading: Mapping[str, Any], predicted: Sequence[str]
+) -> Iterator[tuple[Client, list[Run]]]:
+    """Two files may each have a `predicted` of their own, and one file may have two."""
+    with tempfile.TemporaryDirectory(prefix="evalbook-") as folder:
+        app = create_app(str(Path(folder, "evalbook.db")), prefix="")
+        client = Client("localhost", project="files", spool=folder, strict=True)
+        client.transport = _InProcess(app)
+        names = [files.stem(path) for path in paths]
+        names = names if len(set(names)) == len(set(paths)) else [path[-100:] for path in paths]
+        runs = []
+        try:
+            for index, (path, name) in enumerate(zip(paths, names, strict=True)):
+                own = predicted[index : index + 1] if len(predicted) == len(paths) > 1 else predicted
+                for table in files.read(path, reading, own):
+                    title = table.roles.predicted if len(set(paths)) == 1 and len(predicted) > 1 else name
+                    runs.append(files.log_table(client, {"name": title}, table))
+            yield client, runs
+        finally:
+            app.extensions["database"].close()

@@ -1,0 +1,103 @@
+"""evalbook log, and the options that say how a file is read."""
+
+from typing import Any
+
+import click
+import orjson
+
+from evalbook.cli.common import emit, fail, given, json_option, options, pairs_of, with_client
+from evalbook.client import Client
+from evalbook.client.results import Runs, printable
+
+FILE_OPTIONS = (
+    *("actual", "id", "weight", "group", "time", "output", "scale", "quantile", "missing", "ignore"),
+    *("separator", "decimal", "encoding", "dates", "sheet", "totals"),
+)
+
+file_options = options(
+    click.option("--actual", help="The column of actuals."),
+    click.option("--predicted", multiple=True, help="A column of predictions; each makes a run."),
+    click.option("--id", multiple=True, help="A column that identifies rows; '' for none."),
+    click.option("--weight", help="The column of sample weights."),
+    click.option("--group", help="The column of rows that are not independent."),
+    click.option("--time", help="The column of time order."),
+    click.option("--output", help="The column that names a multi-output model's target."),
+    click.option("--scale", help="The column of naive errors, for MASE."),
+    click.option("--quantile", multiple=True, metavar="LEVEL=COLUMN", help="Such as 0.1=q10."),
+    click.option(
+        "--missing", type=click.Choice(["refuse", "drop"]), help="What to do with rows that lack a value."
+    ),
+    click.option("--ignore", multiple=True, help="A column to leave out."),
+    click.option("--separator", type=click.Choice(["comma", "semicolon", "tab", "pipe", "space"])),
+    click.option("--decimal", type=click.Choice(["point", "comma"]), help="The decimal mark."),
+    click.option("--encoding", help="Such as cp1252."),
+    click.option("--dates", type=click.Choice(["dmy", "mdy"]), help="The order in 01/02/2026."),
+    click.option("--sheet", help="The sheet of a workbook."),
+    click.option(
+        "--totals", type=click.Choice(["keep", "drop"]), help="What to do with a last row of totals."
+    ),
+)
+
+
+def take_file_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: arguments.pop(name) for name in FILE_OPTIONS}
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@click.option(
+    "--name", help="Default: the file's name. With several --predicted, a prefix for the columns' names."
+)
+@file_options
+@click.option("--dataset")
+@click.option("--step", type=int)
+@click.option("--unit", help="The unit of the actuals.")
+@click.option("--note")
+@click.option("--evaluated-at", help="An ISO 8601 time.  [default: now]")
+@click.option("--tag", multiple=True, metavar="KEY=TEXT")
+@click.option("--param", multiple=True, metavar="KEY=VALUE", help="The value is JSON, or else text.")
+@json_option
+@with_client
+def log(
+    client: Client,
+    file: str,
+    name: str | None,
+    predicted: tuple[str, ...],
+    tag: tuple[str, ...],
+    param: tuple[str, ...],
+    as_json: bool,
+    **labels: Any,
+) -> None:
+    """Log a file of pairs: CSV, TSV, Parquet, Arrow, JSON Lines or xlsx, gzipped or not."""
+    from evalbook.cli import files
+
+    if file == "-" and not name and len(predicted) < 2:
+        fail("Standard input has no name. Give --name.")
+    # Every column is checked before any is sent, so that a wide file is logged whole or not at all.
+    tables = list(files.read(file, take_file_options(labels), predicted))
+    params = {key: _json_or_text(value) for key, value in pairs_of(param, "--param").items()}
+    labels = given({**labels, "project": client.project, "tags": pairs_of(tag, "--tag"), "params": params})
+    runs = Runs()
+    for table in tables:
+        title = name or files.stem(file)
+        if len(tables) > 1:
+            title = f"{name}-{table.roles.predicted}" if name else table.roles.predicted
+        runs.append(files.log_table(client, labels | {"name": title}, table))
+    if len(runs) > 1:
+        emit({"runs": runs}, as_json, runs.result())
+        return
+    emit(runs[0], as_json)
+    if not as_json:
+        click.echo(
+            printable("Columns taken: " + ", ".join(f"{r}={c}" for r, c in runs[0]["columns"].items()))
+        )
+
+
+def _json_or_text(value: str) -> Any:
+    try:
+        return orjson.loads(value)
+    except orjson.JSONDecodeError:
+        return value
+
+
+COMMANDS = [log]

@@ -1,0 +1,214 @@
+"""Checks a job's arrays, and packs them for the wire as a JSON header and raw buffers."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import orjson
+
+from evalbook import limits
+from evalbook.client.transport import Piece
+from evalbook.client.values import Column, as_column, as_numbers, check_indexes, plain
+
+_CHUNK_ROWS = 1 << 17  # The server's. Batches of whole chunks need no cutting again.
+_BATCH_BYTES = 32 << 20
+_ROLES = ("id", "weight", "group", "time", "output", "scale")
+
+
+@dataclass(frozen=True)
+class Frame:
+    columns: dict[str, Column]
+    roles: dict[str, Any]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())).values)
+
+    def batches(self) -> Iterator["Frame"]:
+        rows = batch_rows(sum(map(_cell_bytes, self.columns.values())))
+        for start in range(0, len(self), rows):
+            yield Frame(
+                {name: column[start : start + rows] for name, column in self.columns.items()}, self.roles
+            )
+
+    def pack(self, labels: Mapping[str, Any]) -> list[Piece]:
+        pairs: dict[str, Any] = {}
+        buffers: list[Piece] = []
+        for name, column in self.columns.items():
+            values = column.values
+            if values.dtype.kind in "fiubM":
+                offset = sum(map(len, buffers))
+                pairs[name] = {
+                    "dtype": values.dtype.str,
+                    "offset": offset,
+                    "count": len(values),
+                    "utc": column.utc,
+                }
+                buffers += [np.ascontiguousarray(values).view(np.uint8).data, bytes(-values.nbytes % 8)]
+            else:
+                pairs[name] = values.tolist()
+        return [header({**labels, "columns": self.roles, "pairs": pairs}), *filter(len, buffers)]
+
+
+def header(document: Mapping[str, Any]) -> bytes:
+    text = orjson.dumps(document, default=plain)
+    text += b" " * (-len(text) % 8)  # Keeps the buffers aligned.
+    return len(text).to_bytes(8, "little") + text
+
+
+def batch_rows(row_bytes: int) -> int:
+    rows = max(1, _BATCH_BYTES // row_bytes)
+    return rows // _CHUNK_ROWS * _CHUNK_ROWS or rows
+
+
+def _cell_bytes(column: Column) -> int:
+    if column.values.dtype.kind in "fiubM":
+        return 8
+    sample = column.values[:: 1 + len(column.values) // 100].tolist()
+    return 8 + 2 * sum(len(str(cell)) for cell in sample) // len(sample)
+
+
+def build(actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missing: bool) -> Frame:
+    given = _named_columns(extras.get("features"), "features")
+    roles: dict[str, Any] = {}
+    for role, value in (("actual", actual), ("predicted", predicted), *((r, extras.get(r)) for r in _ROLES)):
+        names_outputs = (
+            role == "output" and value is not None and _has_outputs(given.get(roles.get("actual", "")))
+        )
+        if value is not None and not names_outputs:
+            roles[role] = _place(given, role, value)
+    for level, value in (extras.get("quantiles") or {}).items():
+        if not 0 < float(level) < 1:
+            raise ValueError(f"A quantile's level must be between 0 and 1, not {level}.")
+        roles.setdefault("quantiles", {})[repr(float(level))] = _place(given, f"q{level}", value)
+    if "predicted" not in roles:
+        if "0.5" not in roles.get("quantiles", ()):
+            raise TypeError("Give `predicted`, or a 0.5 quantile to stand in for it.")
+        roles["predicted"] = roles["quantiles"]["0.5"]
+    if "actual" not in roles:
+        raise TypeError("Give `actual`.")
+    check_indexes(given)
+    scored = [roles["actual"], roles["predicted"], *roles.get("quantiles", {}).values(), roles.get("weight")]
+    columns = {
+        n: (as_numbers if n in (*scored, roles.get("scale")) else as_column)(n, v) for n, v in given.items()
+    }
+    _check_shapes(columns, roles)
+    _check_values({name: columns[name].values for name in scored if name}, roles.get("weight"), drop_missing)
+    if columns[roles["actual"]].values.ndim == 2:
+        names = extras.get("output", getattr(given[roles["actual"]], "columns", None))
+        _check_output_order(given[roles["actual"]], given[roles["predicted"]])
+        columns, roles["output"] = _one_row_an_output(columns, roles["actual"], names), "output"
+    return Frame(columns, roles)
+
+
+def _has_outputs(actual: Any) -> bool:
+    return as_column("actual", actual).values.ndim > 1
+
+
+def _named_columns(table: Any, argument: str) -> dict[str, Any]:
+    if table is None:
+        return {}
+    if not isinstance(table, Mapping) and not hasattr(table, "columns"):
+        raise TypeError(
+            f"`{argument}` must be a dict of arrays or a data frame, so that its columns have names."
+        )
+    names = table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns)
+    return {str(name): table[name] for name in names}
+
+
+def _place(given: dict[str, Any], role: str, value: Any) -> Any:
+    """Adds a role's array to the columns, unless it names one that is there. Gives the name or names."""
+    if role == "id" and (isinstance(value, Mapping) or hasattr(value, "columns")):
+        parts = _named_columns(value, "id")
+        given.update(parts)
+        return list(parts)
+    if (
+        role == "id"
+        and isinstance(value, list | tuple)
+        and 0 < len(value) <= len(given)
+        and all(isinstance(each, str) and each in given for each in value)
+    ):
+        return list(value)
+    if isinstance(value, str):
+        if value and value not in given:
+            raise ValueError(f"`{role}` names the column {value!r}, which is not in `features`.")
+        return [value] if role == "id" else value
+    name = role
+    while name in given:
+        name += "_"
+    given[name] = value
+    return [name] if role == "id" else name
+
+
+def _check_shapes(columns: dict[str, Column], roles: dict[str, Any]) -> None:
+    shape = columns[roles["actual"]].values.shape
+    if len(shape) > 2 or not all(shape):
+        raise ValueError(
+            f"`actual` has shape {shape}. Give at least one row, of one value or one for each output."
+        )
+    for name, column in columns.items():
+        allowed = [shape] if name == roles["predicted"] else [shape, shape[:1]]
+        if column.values.shape not in allowed:
+            raise ValueError(
+                f"`{name}` has shape {column.values.shape}, but `actual` has {shape}. Make them agree."
+            )
+    if len(columns) > limits.COLUMNS or np.prod(shape) > limits.RUN_ROWS:
+        raise ValueError(
+            f"A run holds at most {limits.RUN_ROWS:,} pairs and {limits.COLUMNS:,} columns. Log fewer."
+        )
+
+
+def _check_values(scored: dict[str, Any], weight: str | None, drop_missing: bool) -> None:
+    for name, values in scored.items():
+        if not drop_missing and not (finite := np.isfinite(values)).all():
+            row = np.argwhere(~finite)[0][0]
+            raise ValueError(
+                f"`{name}` is missing or not finite at index {row}. Correct it, or pass missing='drop'."
+            )
+    if weight and (scored[weight] < 0).any():
+        raise ValueError(
+            f"`weight` is negative at index {np.argwhere(scored[weight] < 0)[0][0]}. Weights must be 0 or"
+            " more."
+        )
+
+
+def _check_output_order(actual: Any, predicted: Any) -> None:
+    first, second = (list(getattr(each, "columns", ())) for each in (actual, predicted))
+    if first != second and set(first) == set(second):
+        raise ValueError(
+            "`actual` and `predicted` have their columns in different orders. Put them in one order."
+        )
+
+
+def _one_row_an_output(columns: dict[str, Column], actual: str, names: Any) -> dict[str, Column]:
+    rows, outputs = columns[actual].values.shape
+    labels = np.arange(outputs) if names is None else as_column("output", list(names)).values
+    if len(set(labels.tolist())) != outputs or len(labels) != outputs or "output" in columns:
+        raise ValueError(f"`output` must give {outputs} distinct names, and no feature may be called output.")
+    long = {
+        name: Column(
+            column.values.ravel() if column.values.ndim == 2 else column.values.repeat(outputs), column.utc
+        )
+        for name, column in columns.items()
+    }
+    return long | {"output": Column(np.tile(labels, rows))}
+
+
+def check_whole_run(frame: Frame) -> None:
+    """What only holds of all rows together, and so cannot be asked of one batch."""
+    if (weight := frame.roles.get("weight")) and not frame.columns[weight].values.any():
+        raise ValueError("Every weight is 0. At least one must be above 0.")
+    names = [name for name in (*frame.roles.get("id", ()), frame.roles.get("output")) if name]
+    # The server checks ids too. For a large run, checking twice would cost more than sending it.
+    if any(frame.roles.get("id", ())) and len(frame) <= _CHUNK_ROWS:
+        first = frame.columns[names[0]].values
+        if first.dtype.kind in "iu" and (first[1:] > first[:-1]).all():
+            return
+        seen: set[tuple[Any, ...]] = set()
+        for key in zip(*(frame.columns[name].values.tolist() for name in names), strict=True):
+            if key in seen:
+                raise ValueError(
+                    f"The id {', '.join(map(repr, key))} occurs twice. Remove the repeats; samplers pad"
+                    " this way."
+                )
+            seen.add(key)

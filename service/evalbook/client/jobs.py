@@ -1,0 +1,367 @@
+"""Logging from a training job, which server trouble must neither stop nor hold up."""
+
+import logging
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Literal, Protocol, Self, TypedDict, Unpack
+
+import orjson
+
+from evalbook import limits, settings
+from evalbook.client.results import Run
+from evalbook.client.spool import Courier, Parcel, awaits_access
+from evalbook.client.transport import Piece, Refused, Transport, Unreachable
+
+logger = logging.getLogger("evalbook")
+
+_JOB_PATIENCE = 1.6  # Seconds without progress, leaving time to write the spool within two.
+_BACKLOG_SECONDS = 1.0
+_REST_SECONDS = 30  # How long an open run's batches go straight to the spool after a failure.
+_BATCHES_A_WRITER = 1_000_000
+_FRAME = "application/vnd.evalbook.frame"
+
+
+class Packable(Protocol):
+    def pack(self, labels: Mapping[str, Any]) -> list[Piece]: ...
+
+
+class Labels(TypedDict, total=False):
+    project: str | None
+    dataset: str | None
+    step: int | None
+    unit: str | None
+    note: str | None
+    evaluated_at: datetime | date | str | None
+    tags: Mapping[str, Any] | None
+    params: Mapping[str, Any] | None
+    missing: Literal["refuse", "drop"] | None
+
+
+class Extras(TypedDict, total=False):
+    """Arrays beside the pair. A role may instead be the name of a column in `features`."""
+
+    id: Any  # For several columns: a list of names, a dict or a data frame.
+    weight: Any
+    group: Any
+    time: Any
+    output: Any  # For two-dimensional arrays, the outputs' names.
+    scale: Any
+    quantiles: Mapping[float, Any]
+    features: Any  # A dict of arrays, or a data frame.
+
+
+class LogArguments(Labels, Extras, total=False):
+    pass
+
+
+class Logger:
+    """The part of the client that jobs use."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        project: str | None = None,
+        spool: str | os.PathLike[str] | None = None,
+        strict: bool = False,
+        timeout: float = 120,
+    ) -> None:
+        url = url or os.environ.get("EVALBOOK_URL") or f"http://127.0.0.1:{settings.PORT}"
+        self.transport = Transport(url, token or os.environ.get("EVALBOOK_TOKEN"))
+        self.project = project or os.environ.get("EVALBOOK_PROJECT") or None
+        self.spool = (
+            Path(spool or os.environ.get("EVALBOOK_SPOOL") or settings.data_folder() / "spool")
+            .expanduser()
+            .absolute()
+        )
+        self.strict = strict
+        self.timeout = timeout
+
+    def log(
+        self,
+        name: str,
+        *,
+        actual: Any,
+        predicted: Any = None,
+        strict: bool | None = None,
+        **more: Unpack[LogArguments],
+    ) -> Run:
+        """When this returns, the run is on the server or durable in the spool folder."""
+        from evalbook.client import frames
+
+        given: dict[str, Any] = dict(more)
+        labels = self._labels(name, {key: given.pop(key) for key in Labels.__annotations__ if key in given})
+        if strange := given.keys() - Extras.__annotations__.keys():
+            raise TypeError(
+                f"Unknown argument {min(strange)!r}. Params go in `params`, and other columns in `features`."
+            )
+        frame = frames.build(actual, predicted, given, labels.get("missing") == "drop")
+        frames.check_whole_run(frame)
+        return self.log_batches(labels, list(frame.batches()), strict)
+
+    def log_batches(
+        self,
+        labels: dict[str, Any],
+        batches: Sequence[Packable],
+        strict: bool | None,
+        each_sent: Callable[[], None] = lambda: None,
+    ) -> Run:
+        if len(batches) == 1:
+            parcel = Parcel(
+                uuid.uuid4().hex, labels["name"], "POST", "/runs", _FRAME, body=batches[0].pack(labels)
+            )
+            return _result(labels, Dispatcher(self, strict).dispatch(parcel))
+        run = OpenRun(self, labels, strict)
+        try:
+            for batch in batches:
+                run.add_packable(batch)
+                each_sent()
+            return run.finish()
+        except Refused:
+            run.discard()  # To the caller this was one run, so no half of it may stay.
+            raise
+
+    def open_run(
+        self,
+        name: str,
+        *,
+        key: str | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        strict: bool | None = None,
+        **labels: Unpack[Labels],
+    ) -> "OpenRun":
+        """A run that takes batches. Processes that give one `key`, each with its `rank`, feed one run."""
+        if strange := labels.keys() - Labels.__annotations__.keys():
+            raise TypeError(f"Unknown argument {min(strange)!r}. Arrays go to `add`, and params in `params`.")
+        if not 0 <= rank < world_size or (world_size > 1 and not key):
+            raise ValueError(
+                "Several processes need one `key` for this evaluation, and each a rank below world_size."
+            )
+        return OpenRun(self, self._labels(name, dict(labels)), strict, key, rank, world_size)
+
+    def _labels(self, name: str, given: dict[str, Any]) -> dict[str, Any]:
+        from evalbook.client.values import plain
+
+        moment = given.get("evaluated_at") or datetime.now(UTC)
+        moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+        if not isinstance(moment, date):
+            raise TypeError("`evaluated_at` must be a datetime, a date or ISO 8601 text.")
+        labels = {
+            **given,
+            "name": name,
+            "project": given.get("project") or self.project,
+            "evaluated_at": moment,
+        }
+        labels = {key: plain(value) for key, value in labels.items() if value is not None}
+        _check_labels(labels | {"name": name})
+        if "tags" in labels:
+            labels["tags"] = {key: str(value) for key, value in labels["tags"].items() if value is not None}
+        return labels
+
+
+def _check_labels(labels: dict[str, Any]) -> None:
+    """Here, since a server that is down cannot say what is wrong."""
+    longest = {"project": limits.PROJECT_CHARS, "note": limits.NOTE_CHARS}
+    for key, value in labels.items():
+        wanted = {"step": int, "tags": dict, "params": dict}.get(key, str)
+        if not isinstance(value, wanted) or isinstance(value, bool):
+            raise TypeError(f"`{key}` must be a {wanted.__name__}, not {type(value).__name__}.")
+        if isinstance(value, str) and len(value) > (most := longest.get(key, limits.NAME_CHARS)):
+            raise ValueError(f"`{key}` is longer than {most:,} characters. Shorten it.")
+        if key in ("name", "project") and (not str(value).strip() or min(str(value)) < " "):
+            raise ValueError(f"`{key}` must be printable text, and not blank.")
+    if labels.get("missing", "drop") not in ("refuse", "drop"):
+        raise ValueError("`missing` must be 'refuse' or 'drop'.")
+
+
+def _result(labels: Mapping[str, Any], outcome: Mapping[str, Any]) -> Run:
+    return Run(
+        {"id": None, "name": labels["name"], "version": None, "metrics": {}, "undefined": {}, **outcome}
+    )
+
+
+class Dispatcher:
+    """Sends the parcels of one run, or spools them."""
+
+    def __init__(self, client: Logger, strict: bool | None) -> None:
+        self.courier = Courier(client.transport, client.spool)
+        self._strict = client.strict if strict is None else strict
+        self._patience = client.timeout if self._strict else _JOB_PATIENCE
+        self._rest_until = 0.0
+        self._warned = False
+
+    def dispatch(self, parcel: Parcel, *, last: bool = True) -> dict[str, Any]:
+        courier = self.courier
+        try:
+            if not last and time.monotonic() < self._rest_until:
+                raise Unreachable("The server failed a moment ago.")
+            self._clear_backlog(parcel)
+            return dict(courier.send(parcel, self._patience))
+        except (Unreachable, Refused) as failure:
+            if self._strict:
+                raise
+            if time.monotonic() >= self._rest_until:
+                self._rest_until = time.monotonic() + _REST_SECONDS
+            path, status = courier.keep(parcel), "spooled"
+            if isinstance(failure, Refused) and not awaits_access(failure):
+                path, status = courier.set_aside(path, failure.detail), "refused"
+                logger.warning("evalbook refused %r: %s It is set aside as %s.", parcel.name, failure, path)
+            elif not self._warned:
+                logger.warning(
+                    "%s Run %r waits in %s for a later call or `evalbook sync`.",
+                    failure,
+                    parcel.name,
+                    path.parent,
+                )
+            self._warned = True
+            return {"status": status, "reason": str(failure)}
+
+    def _clear_backlog(self, parcel: Parcel) -> None:
+        """Older runs go first, so that versions follow the order of logging."""
+        with suppress(OSError):
+            report = self.courier.deliver(self._patience, _BACKLOG_SECONDS)
+            for refusal in report.refused:
+                logger.warning("evalbook refused %s", refusal)
+            if report.trouble and not self._strict:
+                raise Unreachable(report.trouble)
+        if parcel.opening and parcel.method == "POST":
+            if self.courier.waiting(parcel.key):
+                raise Unreachable("Some of the run's batches are still in the spool.")
+            if reason := self.courier.refusal(parcel.key):
+                raise Refused(409, "batch_refused", reason)
+
+
+class OpenRun:
+    """Takes batches, and finishes the run when its `with` block ends. After an exception it stays open."""
+
+    def __init__(
+        self,
+        client: Logger,
+        labels: dict[str, Any],
+        strict: bool | None,
+        key: str | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> None:
+        self._dispatcher = Dispatcher(client, strict)
+        self._opening = {**labels, "status": "open"}
+        self._key = (
+            uuid.uuid5(uuid.NAMESPACE_OID, f"{labels['name']}\0{key}").hex if key else uuid.uuid4().hex
+        )
+        self._rank, self._world_size = rank, world_size
+        self._owner = os.getpid()
+        self._sent = 0
+        self._failed = False
+        self.result = _result(labels, {"status": "open"})
+
+    def add(
+        self, *, actual: Any, predicted: Any = None, batch: int | None = None, **extras: Unpack[Extras]
+    ) -> None:
+        """Rows are ordered by `batch`, by default the order of calls. A child process must give it."""
+        from evalbook.client import frames
+
+        if strange := extras.keys() - Extras.__annotations__.keys():
+            raise TypeError(f"Unknown argument {min(strange)!r}. Other columns go in `features`.")
+        if batch is None and os.getpid() != self._owner:
+            raise ValueError("In a child process, give each batch its own number: add(..., batch=n).")
+        if batch is not None and not 0 <= batch < _BATCHES_A_WRITER - 1:
+            raise ValueError(f"`batch` must be from 0 to {_BATCHES_A_WRITER - 2:,}.")
+        parts = list(
+            frames.build(actual, predicted, extras, self._opening.get("missing") == "drop").batches()
+        )
+        if batch is not None and len(parts) > 1:
+            raise ValueError(
+                f"A numbered batch of these columns holds at most {len(parts[0]):,} rows. Split it."
+            )
+        for part in parts:
+            self.add_packable(part, batch)
+
+    def add_packable(self, pairs: Packable, batch: int | None = None) -> None:
+        if batch is None:
+            with _numbering():
+                batch, self._sent = self._sent, self._sent + 1
+        self._send("PUT", f"/batches/{self._rank * _BATCHES_A_WRITER + int(batch)}", _FRAME, pairs.pack({}))
+
+    def finish(self) -> Run:
+        if self._failed:
+            raise Unreachable("A batch of this run was not stored, so it cannot be finished. Log it again.")
+        request: dict[str, Any] = {}
+        if self._world_size > 1:
+            # Each writer ends with an empty batch. The finish that finds them all there succeeds.
+            request["require"] = [(rank + 1) * _BATCHES_A_WRITER - 1 for rank in range(self._world_size)]
+            self._send(
+                "PUT", f"/batches/{request['require'][self._rank]}", "application/json", [b'{"pairs":{}}']
+            )
+        self.result = _result(
+            self._opening, self._send("POST", "/finish", "application/json", [orjson.dumps(request)])
+        )
+        return self.result
+
+    def discard(self) -> None:
+        """Deletes what the server has of this run, as far as it can be reached."""
+        self._dispatcher.courier.discard(self._key)
+
+    def _send(self, method: str, path: str, content_type: str, body: Any) -> dict[str, Any]:
+        parcel = Parcel(self._key, self._opening["name"], method, path, content_type, self._opening, body)
+        try:
+            return self._dispatcher.dispatch(parcel, last=method == "POST")
+        except Exception:
+            self._failed |= method == "PUT"
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if kind is None and os.getpid() == self._owner:
+            self.finish()
+
+
+_locks: dict[int, threading.Lock] = {}
+
+
+def _numbering() -> threading.Lock:
+    """Kept outside the run, which can then be pickled, and by process, since a fork may copy it held."""
+    return _locks.setdefault(os.getpid(), threading.Lock())
+
+
+def log(
+    name: str,
+    *,
+    actual: Any,
+    predicted: Any = None,
+    url: str | None = None,
+    token: str | None = None,
+    strict: bool = False,
+    **more: Unpack[LogArguments],
+) -> Run:
+    """Logs a run. Wrong arguments raise at once; server trouble raises only if `strict`."""
+    return Logger(url, token).log(name, actual=actual, predicted=predicted, strict=strict, **more)
+
+
+def open_run(
+    name: str,
+    *,
+    key: str | None = None,
+    rank: int = 0,
+    world_size: int = 1,
+    url: str | None = None,
+    token: str | None = None,
+    strict: bool = False,
+    **labels: Unpack[Labels],
+) -> OpenRun:
+    """Starts a run that takes batches from an evaluation loop. Use it in a `with` block."""
+    return Logger(url, token).open_run(
+        name, key=key, rank=rank, world_size=world_size, strict=strict, **labels
+    )

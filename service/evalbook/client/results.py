@@ -1,0 +1,290 @@
+"""Replies as objects: dicts whose keys are attributes too, that print as tables and become data frames."""
+
+import html
+import importlib
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from evalbook import wording
+
+Row = dict[str, Any]
+
+_SHOWN_ROWS = 40
+_HEADLINE = ("mae", "rmse", "r2")
+
+
+class Result(dict[str, Any]):
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def title(self) -> str:
+        return ""
+
+    def rows(self) -> list[Row]:
+        """The result's main table: by default its first list."""
+        return next((value for value in self.values() if isinstance(value, list)), [dict(self)])
+
+    def shown_rows(self) -> list[Row]:
+        """The same for reading, which may have fewer columns."""
+        return self.rows()
+
+    def to_pandas(self) -> Any:
+        return importlib.import_module("pandas").DataFrame(self.rows())
+
+    def to_polars(self) -> Any:
+        return importlib.import_module("polars").DataFrame(
+            self.rows(), infer_schema_length=None, strict=False
+        )
+
+    def table(self, most: int | None = _SHOWN_ROWS) -> list[list[str]]:
+        rows = self.shown_rows()
+        names = list(dict.fromkeys(name for row in rows for name in row))
+        cells = [[_cell(name, row.get(name)) for name in names] for row in rows[:most]]
+        rest = (
+            [[f"… {len(rows) - len(cells):,} more", *[""] * (len(names) - 1)]]
+            if len(rows) > len(cells)
+            else []
+        )
+        return [[*map(printable, names)], *cells, *rest] if rows else []
+
+    def text(self, most: int | None = _SHOWN_ROWS) -> str:
+        table = self.table(most)
+        columns = [_padded(column) for column in zip(*table, strict=True)]
+        lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+        return "\n".join(filter(None, [printable(self.title()), *lines])) or "(none)"
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self.text())
+
+    def _repr_html_(self) -> str:
+        rows = [
+            "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
+            for index, row in enumerate(self.table())
+            for tag in ["td" if index else "th"]
+        ]
+        return f"<p>{html.escape(self.title())}</p><table>{''.join(rows)}</table>"
+
+
+def _padded(column: Sequence[str]) -> list[str]:
+    width = max(map(len, column))
+    numeric = all(re.fullmatch(r"|[-<]?[0-9.,]+(e-?[0-9]+)?", cell) for cell in column[1:])
+    return [cell.rjust(width) if numeric else cell.ljust(width) for cell in column]
+
+
+def printable(text: str) -> str:
+    """So that a stored value cannot send commands to a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _cell(name: str, value: Any) -> str:
+    if value is None or value is False:
+        return ""
+    if name == "p_value":
+        return wording.p_value(value)
+    if name == "interval":
+        return wording.interval(value)
+    if isinstance(value, float):
+        return wording.number(value, 5)
+    if name.endswith("_at") and isinstance(value, str):
+        return value[:16].replace("T", " ")
+    return "yes" if value is True else printable(str(value))
+
+
+def _flat(run: Row) -> Row:
+    nested = {f"{kind}.{key}": value for kind in ("params", "tags") for key, value in run[kind].items()}
+    plain = {key: value for key, value in run.items() if not isinstance(value, dict)}
+    return {**plain, **run["metrics"], **nested}
+
+
+def _scores(result: Row) -> list[Row]:
+    intervals = result.get("intervals")
+    return [
+        {"metric": name, "value": value}
+        | ({"interval": intervals[name]} if intervals else {})
+        | ({"undefined": result["undefined"].get(name)} if result["undefined"] else {})
+        for name, value in result["metrics"].items()
+    ]
+
+
+class Run(Result):
+    """A run that is spooled or was refused has no id and no metrics, and `reason` says why."""
+
+    id: str | None
+    name: str
+    version: int | None
+    status: Literal["finished", "open", "spooled", "refused"]
+    metrics: dict[str, float | None]
+    undefined: dict[str, str]
+
+    def title(self) -> str:
+        if self.id is None:
+            return f"{self.name}: {self.status}. {self.get('reason', '')}"
+        dropped = f", {self['dropped']:,} dropped" if self["dropped"] else ""
+        state = "" if self.status == "finished" else ", still open"
+        pairs = wording.counted(self["n"], "pair")
+        return f"{self.name}@{self.version} in {self['project']}: {pairs}{dropped}{state}"
+
+    def rows(self) -> list[Row]:
+        return _scores(self)
+
+
+class Runs(list[Run]):
+    """A list of runs that prints and converts as a result does."""
+
+    def result(self, columns: Sequence[str] = ()) -> Result:
+        shown = dict.fromkeys(["run", "n", *_HEADLINE, *columns, "dataset", "evaluated_at"])
+        rows = [
+            _flat(run) | {"run": f"{run.name}@{run.version}" + " (open)" * (run.status == "open")}
+            for run in self
+        ]
+        return Result(runs=[{name: row.get(name) for name in shown} for row in rows])
+
+    def to_pandas(self) -> Any:
+        return Result(runs=[*map(_flat, self)]).to_pandas()
+
+    def to_polars(self) -> Any:
+        return Result(runs=[*map(_flat, self)]).to_polars()
+
+    def __repr__(self) -> str:
+        return self.result().text()
+
+    def _repr_html_(self) -> str:
+        return self.result()._repr_html_()
+
+
+class Metrics(Result):
+    n: int
+    metrics: dict[str, float | None]
+    intervals: dict[str, list[float] | None]
+    undefined: dict[str, str]
+
+    def title(self) -> str:
+        level = wording.percent(self["confidence"], 4)
+        return f"{wording.counted(self.n, 'pair')}. Intervals at {level}: {self['method']}."
+
+    def rows(self) -> list[Row]:
+        if "slices" not in self:
+            return _scores(self)
+        return [{"value": each["value"], "n": each["n"], **each["metrics"]} for each in self["slices"]]
+
+    def shown_rows(self) -> list[Row]:
+        rows = self.rows()
+        if "slices" not in self or not rows or len(rows[0]) < 10:
+            return rows
+        return [
+            {name: row[name] for name in ("value", "n", *_HEADLINE, "mean_error", "mape")} for row in rows
+        ]
+
+
+class Explanation(Result):
+    def rows(self) -> list[Row]:
+        return [
+            {name: step[name] for name in ("title", "working", "value", "reading")} for step in self["steps"]
+        ]
+
+
+class Comparison(Result):
+    verdict: Literal["a", "b", "tie", "inconclusive"]
+    summary: str
+    metrics: dict[str, dict[str, Any]]
+
+    def title(self) -> str:
+        return self.summary
+
+    def rows(self) -> list[Row]:
+        if "slices" not in self:
+            return [{"metric": name, **entry} for name, entry in self.metrics.items()]
+        return [
+            {
+                "value": each["value"],
+                "n": each["n"],
+                **each["metrics"][self["metric"]],
+                "verdict": each["verdict"],
+            }
+            for each in self["slices"]
+        ]
+
+    def shown_rows(self) -> list[Row]:
+        return [_told_apart(row) for row in self.rows() if row["a"] is not None or row["b"] is not None]
+
+
+def _told_apart(row: Row) -> Row:
+    return row | dict(zip("ab", wording.apart(row["a"], row["b"], 5), strict=True))
+
+
+class Segments(Result):
+    segments: list[Row]
+
+    def title(self) -> str:
+        found = wording.counted(len(self.segments), "segment")
+        return f"{found} where b is worse on {self['metric']}, of {self['candidates']:,} searched."
+
+    def rows(self) -> list[Row]:
+        return self.segments
+
+
+class Leaderboard(Result):
+    boards: list[Row]
+
+    def rows(self) -> list[Row]:
+        return [
+            {"test_set": board["fingerprint"][:8], "n": board["n"], "rank": entry["rank"]}
+            | {
+                "name": entry["run"]["name"],
+                "version": entry["run"]["version"],
+                self["metric"]: entry["value"],
+            }
+            | {"tied_with_best": entry["tied_with_best"]}
+            for board in self.boards
+            for entry in board["entries"]
+        ]
+
+
+class Summary(Result):
+    groups: list[Row]
+
+    def rows(self) -> list[Row]:
+        return [
+            each | {"best": each["best"] and f"{each['best']['name']}@{each['best']['version']}"}
+            for each in self.groups
+        ]
+
+
+class History(Result):
+    series: list[Row]
+
+    def rows(self) -> list[Row]:
+        return [{"name": each["name"], **point} for each in self.series for point in each["points"]]
+
+    def shown_rows(self) -> list[Row]:
+        names = ("name", "version", "evaluated_at", "step", "value", "test_set_changed", "regression")
+        return [
+            {self["metric"] if name == "value" else name: row[name] for name in names} for row in self.rows()
+        ]
+
+
+class Gate(Result):
+    outcome: Literal["pass", "fail", "inconclusive"]
+    markdown: str
+
+    def __bool__(self) -> bool:
+        """So that `assert client.gate(...)` holds only on a pass."""
+        return self.outcome == "pass"
+
+    def title(self) -> str:
+        return f"Gate: {self.outcome}"
+
+    def rows(self) -> list[Row]:
+        names = ("outcome", "metric", "where", "baseline", "candidate", "reason")
+        return [
+            {name: each.get(name, rule.get(name)) for name in names}
+            for rule in self["rules"]
+            for each in (rule, *(part for part in rule.get("slices", ()) if part["outcome"] != "pass"))
+        ]

@@ -1,0 +1,183 @@
+"""HTTP for the client: one pool for each process, and no wait without progress."""
+
+import os
+import socket
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+import orjson
+import urllib3
+
+from evalbook import __version__
+from evalbook.settings import is_loopback
+
+Piece = bytes | memoryview
+
+_PIECE_BYTES = 1 << 20
+_pools: dict[int, urllib3.PoolManager] = {}
+
+
+class EvalbookError(Exception):
+    pass
+
+
+class Unreachable(EvalbookError):
+    """The server did not answer, or asked for another try. The request may or may not have taken effect."""
+
+
+class Refused(EvalbookError):
+    """The server answered with a problem that trying again will not mend."""
+
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        super().__init__(status, code, detail)
+        self.status, self.code, self.detail = status, code, detail
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    query: Mapping[str, Any] = field(default_factory=dict)
+    body: Sequence[Piece] = ()
+    headers: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def json(cls, method: str, path: str, document: Any, **query: Any) -> "Request":
+        return cls(method, path, query, [orjson.dumps(document)], {"Content-Type": "application/json"})
+
+    @property
+    def target(self) -> str:
+        query = urlencode(
+            {name: value for name, value in self.query.items() if value is not None}, doseq=True
+        )
+        return f"/api/v1{self.path}?{query}".removesuffix("?")
+
+
+class Transport:
+    def __init__(self, url: str, token: str | None) -> None:
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        parts = urlsplit(self.url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
+            raise ValueError("The server's URL must look like http://host:8000. A token goes in `token`.")
+        self._host = parts.hostname
+        self._resolved = is_loopback(self._host)
+        self._headers = {"User-Agent": f"evalbook/{__version__}"}
+        if token := (token or "").strip():
+            if not (token.isascii() and token.isprintable()):
+                raise ValueError("The token holds characters that no token has. Copy it again.")
+            self._headers["Authorization"] = f"Bearer {token}"
+
+    def call(self, request: Request, patience: float) -> Any:
+        with self.stream(request, patience) as (status, blocks):
+            data = b"".join(blocks)
+        try:
+            return None if status == 204 else orjson.loads(data)
+        except orjson.JSONDecodeError:
+            raise Unreachable(f"{self.url} did not answer as evalbook does. Check the URL.") from None
+
+    @contextmanager
+    def stream(self, request: Request, patience: float) -> Iterator[tuple[int, Iterator[bytes]]]:
+        """`patience` is how many seconds may pass with no byte sent or received."""
+        status, blocks = self._exchange(request, patience)
+        try:
+            if status >= 300:
+                raise self._failure(status, b"".join(blocks))
+            yield status, blocks
+        finally:
+            getattr(blocks, "close", tuple)()
+
+    def _exchange(self, request: Request, patience: float) -> tuple[int, Iterator[bytes]]:
+        size = sum(map(len, request.body))
+        headers = {**self._headers, **request.headers, **({"Content-Length": str(size)} if size else {})}
+        # A forked child must not share its parent's sockets.
+        pool = _pools.get(os.getpid()) or _pools.setdefault(os.getpid(), urllib3.PoolManager(maxsize=16))
+        with self._as_unreachable():
+            self._await_resolver(patience)
+            body = _in_pieces(request.body) if size > _PIECE_BYTES else b"".join(request.body) or None
+            response = pool.urlopen(
+                request.method,
+                self.url + request.target,
+                body=body,
+                headers=headers,
+                timeout=patience,
+                retries=False,
+                redirect=False,
+                preload_content=False,
+            )
+        return response.status, self._blocks(response)
+
+    def _blocks(self, response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+        try:
+            with self._as_unreachable():
+                yield from response.stream(_PIECE_BYTES)
+        except BaseException:
+            response.close()
+            raise
+        finally:
+            response.release_conn()
+
+    def _await_resolver(self, patience: float) -> None:
+        """Socket timeouts do not cover name lookups, and a dead resolver hangs for half a minute."""
+
+        def look_up() -> None:
+            with suppress(OSError, UnicodeError):
+                socket.getaddrinfo(self._host, None)
+
+        if not self._resolved:
+            lookup = threading.Thread(target=look_up, daemon=True)
+            lookup.start()
+            lookup.join(patience)
+            if lookup.is_alive():
+                raise TimeoutError("its name could not be looked up in time")
+            self._resolved = True
+
+    @contextmanager
+    def _as_unreachable(self) -> Iterator[None]:
+        try:
+            yield
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            self._resolved = is_loopback(self._host)
+            cause = error.__cause__ or error.__context__ or error
+            raise Unreachable(
+                f"No answer from {self.url} ({cause}). Check that `evalbook serve` is running there, or set"
+                " EVALBOOK_URL."
+            ) from error
+
+    def _failure(self, status: int, data: bytes) -> EvalbookError:
+        try:
+            problem = orjson.loads(data)
+            code, detail = str(problem["code"]), str(problem["detail"])
+        except (orjson.JSONDecodeError, KeyError, TypeError):
+            if status == 413:
+                return Refused(
+                    status,
+                    "limit_exceeded",
+                    f"A proxy at {self.url} refused the body as too large. Raise its limit.",
+                )
+            return Unreachable(
+                f"{self.url} answered {status}, and not as evalbook does. Check the URL and any proxy."
+            )
+        passing = (
+            status == 429
+            or code in ("incomplete_body", "batch_arrived")
+            or (status >= 500 and "damaged" not in code)
+        )
+        return (
+            Unreachable(f"{self.url} answered {status}: {detail}")
+            if passing
+            else Refused(status, code, detail)
+        )
+
+
+def _in_pieces(body: Sequence[Piece]) -> Iterator[Any]:
+    """A socket's timeout covers a whole send, so short sends make it a timeout on progress."""
+    for part in (memoryview(each) for each in body):
+        for start in range(0, len(part), _PIECE_BYTES):
+            yield part[start : start + _PIECE_BYTES]

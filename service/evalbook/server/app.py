@@ -1,0 +1,90 @@
+"""The application factory. Any WSGI server can run `evalbook.server.app:create_app()`."""
+
+import os
+from pathlib import Path
+
+import flask_swagger_ui
+from flask import Flask, Response, current_app, g, render_template, request, send_from_directory
+from flask_smorest import Api
+
+from evalbook import __version__, settings, web
+from evalbook.api import catalogues, comparisons, plots, runs
+from evalbook.api.routing import needs, reply
+from evalbook.errors import Forbidden
+from evalbook.server import guard, problems
+from evalbook.server.middleware import Observed, Proxied
+from evalbook.server.telemetry import Telemetry
+from evalbook.services import access
+from evalbook.store.schema import open_database
+
+_DESCRIPTION = "Keeps regression evaluations as pairs, and tells whether b is really better than a."
+
+
+def create_app(database_url: str | None = None, prefix: str | None = None) -> Flask:
+    app = Flask("evalbook.web", static_folder=None)
+    app.config.update(API_TITLE="evalbook", API_VERSION=__version__, OPENAPI_VERSION="3.1.0")
+    app.url_map.merge_slashes = False
+    database = open_database(database_url or settings.database_url())
+    telemetry = Telemetry()
+    api = Api(app, spec_kwargs={"info": {"description": _DESCRIPTION}, "security": [{"token": []}, {}]})
+    api.DEFAULT_ERROR_RESPONSE_NAME = None
+    api.spec.components.security_scheme("token", {"type": "http", "scheme": "bearer"})
+    for routes in (runs, comparisons, plots, catalogues):
+        api.register_blueprint(routes.route.blueprint)
+    app.extensions.update(database=database, api=api, telemetry=telemetry)
+    for path, view in _AROUND_THE_API.items():
+        app.add_url_rule(path, view_func=view)
+    web.install(app)
+    problems.install(app)
+    app.before_request(guard.Guard(app, database))
+    prefix = os.environ.get("EVALBOOK_PREFIX", "") if prefix is None else prefix
+    app.wsgi_app = Observed(Proxied(app.wsgi_app, prefix), telemetry)  # type: ignore[method-assign]
+    return app
+
+
+@needs(None)
+def health() -> Response:
+    return reply({"status": "ok", "version": __version__})
+
+
+@needs(None)
+def ready() -> Response:
+    access.tokens_exist(current_app.extensions["database"])  # Any read of a real table will do.
+    return reply({"status": "ready"})
+
+
+@needs(None)
+def openapi() -> Response:
+    return reply(
+        current_app.extensions["api"].spec.to_dict() | {"servers": [{"url": request.script_root or "/"}]}
+    )
+
+
+@needs(None)
+def docs() -> str:
+    return render_template("docs.html")
+
+
+@needs(None)
+def docs_asset(name: str) -> Response:
+    return send_from_directory(Path(flask_swagger_ui.__file__).parent / "dist", name, max_age=86_400)
+
+
+def prometheus() -> Response:
+    if g.scope.confined:
+        raise Forbidden(
+            "wrong_project", "These figures cover every project. Use a token that has no project."
+        )
+    return Response(
+        current_app.extensions["telemetry"].exposition(), content_type="text/plain; version=0.0.4"
+    )
+
+
+_AROUND_THE_API = {
+    "/health": health,
+    "/ready": ready,
+    "/openapi.json": openapi,
+    "/docs": docs,
+    "/docs/<any('swagger-ui.css', 'swagger-ui-bundle.js'):name>": docs_asset,
+    "/prometheus": prometheus,
+}

@@ -1,0 +1,117 @@
+"""Decides who is calling and whether they may. It runs before every view, so none can forget it."""
+
+import hmac
+import re
+from typing import Any
+
+from flask import Flask, g, request
+
+from evalbook.errors import Forbidden, Unauthorized
+from evalbook.services import access
+from evalbook.services.scope import DEFAULT_PROJECT, Scope
+from evalbook.settings import is_loopback
+from evalbook.store.database import Database
+from evalbook.store.tokens import TokenRecord
+from evalbook.web.sessions import COOKIE
+
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_PROXY_HEADER = re.compile(r"HTTP_(X_FORWARDED_\w+|FORWARDED|X_REAL_IP|VIA|\w+_(CLIENT|CONNECTING)_IP)$")
+_PORT = re.compile(r":[0-9]*$")
+
+
+class Guard:
+    def __init__(self, app: Flask, database: Database) -> None:
+        self._views = app.view_functions
+        self._database = database
+        self._anonymous = Scope(database)
+        self._tokens_exist = False  # Once true, true for good.
+
+    def __call__(self) -> None:
+        environ, rule = request.environ, request.url_rule
+        safe = environ["REQUEST_METHOD"] in _SAFE_METHODS
+        role = "read" if safe or not rule else "write"
+        if rule:
+            environ["evalbook.route"] = rule.rule
+            role = getattr(self._views[rule.endpoint], "role", role)
+        g.token = g.session = None
+        g.scope = self._anonymous
+        if role is None:
+            # A direct caller is let in without asking the database, so /health outlives it.
+            if not self._tokens_exist and not _is_direct(environ) and not self._closed():
+                raise _loopback_only()
+            if not safe:
+                _refuse_other_sites(environ)
+        elif self._closed():
+            self._authorise(self._identify(environ, safe), role)
+        elif not _is_direct(environ):
+            raise _loopback_only()
+
+    def _closed(self) -> bool:
+        self._tokens_exist = self._tokens_exist or access.tokens_exist(self._database)
+        return self._tokens_exist
+
+    def _identify(self, environ: dict[str, Any], safe: bool) -> TokenRecord:
+        scheme, _, secret = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
+        if scheme.lower() == "bearer":
+            token = access.identify(self._database, secret.strip())
+            if token is None:
+                raise access.invalid_token()
+            return token
+        session = request.cookies.get(COOKIE)
+        token = access.identify(self._database, session, by_session=True) if session else None
+        if not session or token is None:
+            raise Unauthorized(
+                "token_required", "This server needs a token. Send `Authorization: Bearer TOKEN`."
+            )
+        if not safe:
+            _refuse_other_sites(environ)
+            sent = environ.get("HTTP_X_CSRF_TOKEN", "")
+            if not hmac.compare_digest(sent.encode(errors="replace"), access.csrf_token(session).encode()):
+                raise Forbidden("csrf", "The request lacks this session's X-CSRF-Token. Reload the page.")
+        g.session = session
+        return token
+
+    def _authorise(self, token: TokenRecord, role: str) -> None:
+        g.token = token
+        request.environ["evalbook.token"] = token.name
+        if access.ROLES.index(token.role) < access.ROLES.index(role):
+            raise Forbidden(
+                "role_too_low",
+                f"This needs the {role} role, and the token has {token.role}. Use another token.",
+            )
+        g.scope = Scope(self._database, token.project or DEFAULT_PROJECT, confined=token.project is not None)
+
+
+def _is_direct(environ: dict[str, Any]) -> bool:
+    """The Host check stops DNS rebinding, and the Origin check stops a web page posting to localhost."""
+    host = environ.get("HTTP_HOST", "localhost").lower()
+    return (
+        is_loopback(environ.get("REMOTE_ADDR", ""))
+        and is_loopback(_PORT.sub("", host))
+        and environ.get("HTTP_ORIGIN") in (None, f"http://{host}", f"https://{host}")
+        and not any(map(_PROXY_HEADER.match, environ))
+    )
+
+
+def _loopback_only() -> Forbidden:
+    return Forbidden(
+        "loopback_only",
+        "This server has no tokens, so it serves only direct callers on its own machine, at localhost. To"
+        " share"
+        " it, run `evalbook token create NAME --role admin` there.",
+    )
+
+
+def _refuse_other_sites(environ: dict[str, Any]) -> None:
+    site, origin = environ.get("HTTP_SEC_FETCH_SITE"), environ.get("HTTP_ORIGIN")
+    if site is not None:
+        foreign = site not in ("same-origin", "none")
+    else:
+        # Host names only: a proxy often drops the port from the Host that it passes on.
+        foreign = origin is not None and _PORT.sub("", origin.partition("://")[2]) != _PORT.sub(
+            "", request.host
+        )
+    if foreign:
+        raise Forbidden(
+            "csrf", "The request came from another site. Use evalbook's own pages, or a bearer token."
+        )

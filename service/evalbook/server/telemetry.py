@@ -1,0 +1,86 @@
+"""Prometheus figures that add up across workers, and logs as JSON lines."""
+
+import logging
+import os
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+import orjson
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
+
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
+
+
+class Telemetry:
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self._requests = Counter(
+            "evalbook_requests", "Requests answered.", ["method", "route", "status"], registry=self._registry
+        )
+        self._seconds = Histogram(
+            "evalbook_request_seconds",
+            "Time to answer.",
+            ["method", "route"],
+            buckets=_BUCKETS,
+            registry=self._registry,
+        )
+        self._series: dict[tuple[str, str, int], tuple[Counter, Histogram]] = {}
+        self.logs_requests = False
+
+    def record(self, environ: dict[str, Any], status: int, seconds: float) -> None:
+        # Labels are route patterns, so their number is bounded and no name of a run is in them.
+        method = environ["REQUEST_METHOD"] if environ["REQUEST_METHOD"] in _METHODS else "other"
+        key = (method, environ.get("evalbook.route", "other"), status)
+        with suppress(OSError):  # A full disk must not fail a request.
+            if key not in self._series:
+                self._series[key] = self._requests.labels(*key), self._seconds.labels(*key[:2])
+            count, duration = self._series[key]
+            count.inc()
+            duration.observe(seconds)
+        if self.logs_requests:
+            # No query string and no header: either may hold a secret.
+            line = {
+                "request_id": environ["evalbook.request_id"],
+                "method": method,
+                "path": environ["PATH_INFO"][:300],
+            }
+            line |= {"status": status, "ms": round(seconds * 1000, 2)}
+            line |= {
+                name: environ[f"evalbook.{name}"]
+                for name in ("token", "problem")
+                if f"evalbook.{name}" in environ
+            }
+            _write("error" if status >= 500 else "info", "request", line)
+
+    def exposition(self) -> bytes:
+        if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
+            return generate_latest(self._registry)
+        registry = CollectorRegistry()
+        MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+        return generate_latest(registry)
+
+
+class _JsonLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        details = {"request_id": record.request_id} if hasattr(record, "request_id") else {}
+        if record.exc_info:
+            details["exception"] = logging.Formatter().formatException(record.exc_info)
+        _write(record.levelname.lower(), record.getMessage(), details)
+
+
+def log_as_json() -> None:
+    logging.basicConfig(level=logging.WARNING, handlers=[_JsonLines()], force=True)
+
+
+def _write(level: str, event: str, details: dict[str, Any]) -> None:
+    moment = time.time()
+    stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(moment)) + f".{int(moment % 1 * 1000):03}Z"
+    with suppress(OSError, orjson.JSONEncodeError):
+        line = orjson.dumps(
+            {"time": stamp, "level": level, "event": event, **details}, option=orjson.OPT_APPEND_NEWLINE
+        )
+        os.write(sys.stderr.fileno(), line)

@@ -1,0 +1,63 @@
+"""Bounds the heavy work of one process, so that memory stays bounded and reads stay quick."""
+
+import ctypes
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from evalbook import limits
+from evalbook.errors import Unavailable
+
+_HEAVY_ROWS = 100_000
+_WAIT_SECONDS = 20
+_IDLE_SECONDS = 1.0
+
+_running = threading.Semaphore(limits.HEAVY_RUNNING)
+_admitted = threading.Semaphore(limits.HEAVY_RUNNING + limits.HEAVY_WAITING)
+_thread = threading.local()
+_trim: threading.Timer | None = None
+
+
+@contextmanager
+def admitted(rows: int) -> Iterator[None]:
+    if rows < _HEAVY_ROWS or getattr(_thread, "admitted", False):
+        yield
+        return
+    if not _admitted.acquire(blocking=False):
+        raise _busy()
+    try:
+        if not _running.acquire(timeout=_WAIT_SECONDS):
+            raise _busy()
+        _thread.admitted = True
+        try:
+            yield
+        finally:
+            _thread.admitted = False
+            _running.release()
+            _trim_when_idle()
+    finally:
+        _admitted.release()
+
+
+def _busy() -> Unavailable:
+    return Unavailable(
+        "busy",
+        f"This worker is running {limits.HEAVY_RUNNING} large requests (HEAVY_RUNNING) and cannot queue"
+        " this one. Try again shortly.",
+    )
+
+
+def _trim_when_idle() -> None:
+    """Freed memory is kept while large requests follow each other, since fresh pages are slow."""
+    global _trim
+    if _trim:
+        _trim.cancel()
+    timer = threading.Timer(_IDLE_SECONDS, _return_memory)
+    timer.daemon = True
+    timer.start()
+    _trim = timer
+
+
+def _return_memory() -> None:
+    with suppress(AttributeError, OSError, TypeError):  # Only glibc has it, or needs it.
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,0 +1,19 @@
+"""Pages, rendered with Jinja over the same services as the API."""
+
+from flask import Flask, Response, make_response, redirect, render_template, request, url_for
+
+from evalbook.web import assets, helpers, pages, run_pages, sessions
+
+
+def install(app: Flask) -> None:
+    app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
+    app.context_processor(helpers.context)
+    app.jinja_env.globals.update(helpers.GLOBALS)
+    for module in (assets, pages, run_pages, sessions):
+        app.register_blueprint(module.blueprint)
+
+
+def error_page(status: int, detail: str) -> Response:
+    if status == 401:
+        return make_response(redirect(url_for("sessions.sign_in", next=request.full_path.rstrip("?"))))
+    return make_response(render_template("error.html", status=status, detail=detail), status)

@@ -1,0 +1,109 @@
+"""What views and templates share: reading a page's address, making links, and printing values."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import orjson
+from flask import g, request, url_for
+from marshmallow import Schema
+from werkzeug.datastructures import MultiDict
+
+from evalbook import wording
+from evalbook.api import parsing
+from evalbook.api.inputs import InProject
+from evalbook.errors import Invalid, TooLarge
+from evalbook.scoring import metrics
+from evalbook.services import access
+from evalbook.services.scope import Scope
+from evalbook.store import values
+from evalbook.web.assets import asset_url
+
+Answer = TypeVar("Answer")
+
+
+def asked(schema: type[Schema], *names: str) -> dict[str, Any]:
+    """These parameters, checked as the API checks them. A form sends its blank fields too."""
+    given = [(name, value) for name, value in request.args.items(multi=True) if name in names and value]
+    return parsing.parameters(schema(only=names), MultiDict(given))
+
+
+def scope() -> Scope:
+    g.scope = g.scope.within(asked(InProject, "project").get("project"))
+    return g.scope  # type: ignore[no-any-return]
+
+
+def attempt(answer: Callable[[], Answer]) -> tuple[Answer | None, str | None]:
+    """A mistake in a search is shown beside it, on the same page."""
+    try:
+        return answer(), None
+    except (Invalid, TooLarge) as problem:
+        return None, problem.detail
+
+
+def context() -> dict[str, Any]:
+    session = g.get("session")
+    return {
+        "project": g.scope.project if "scope" in g else None,
+        "csrf": session and access.csrf_token(session),
+    }
+
+
+def link(endpoint: str, /, **arguments: Any) -> str:
+    """A page or an API route, in the current project."""
+    given = {name: value for name, value in arguments.items() if value not in (None, "", [])}
+    return url_for(endpoint, **{"project": g.scope.project, **given})
+
+
+def here(**changes: Any) -> str:
+    arguments = {**request.args.to_dict(flat=False), "cursor": None, **changes}
+    query = urlencode(
+        {name: value for name, value in arguments.items() if value not in (None, [""])}, doseq=True
+    )
+    return f"{request.script_root}{request.path}?{query}"
+
+
+def field_value(run: dict[str, Any], field: str) -> Any:
+    kind, _, _ = field.partition(".")
+    if kind in ("params", "tags"):
+        return dict(values.flattened(f"{kind}.", run[kind])).get(field)
+    return run["metrics"].get(field, run.get(field))
+
+
+def shown(value: Any, digits: int = 6) -> str:
+    if value is None:
+        return "–"
+    if isinstance(value, float):
+        return wording.number(value, digits)
+    return value if isinstance(value, str) else orjson.dumps(value).decode()
+
+
+def unit_of(metric: str, unit: str | None) -> str:
+    kind = metrics.find(metric).unit
+    return "" if not unit or kind == "none" else unit if kind == "target" else f"({unit})²"
+
+
+def whisker(entry: dict[str, Any], reach: float | None = None) -> dict[str, float] | None:
+    """Where a difference and its interval fall on a line from 0 to 100 that has no change at 50."""
+    if entry["delta"] is None:
+        return None
+    points = [entry["delta"], *(entry["interval"] or [entry["delta"]] * 2)]
+    reach = reach or max(map(abs, points)) or 1
+    return {
+        name: round(50 + 46 * (at / reach), 1) for name, at in zip(("at", "low", "high"), points, strict=True)
+    }
+
+
+def reach_of(entries: list[dict[str, Any]]) -> float:
+    """One scale for differences that are in one unit."""
+    return max((abs(end) for each in entries for end in each["interval"] or [each["delta"] or 0]), default=0)
+
+
+GLOBALS: dict[str, Any] = {
+    **{
+        each.__name__: each
+        for each in (asset_url, link, here, field_value, shown, unit_of, whisker, reach_of)
+    },
+    "wording": wording,
+    "METRICS": metrics.REGISTRY,
+}

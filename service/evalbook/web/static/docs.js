@@ -1,0 +1,2 @@
+const holder = document.getElementById("docs");
+SwaggerUIBundle({ domNode: holder, url: holder.dataset.url, deepLinking: true, validatorUrl: null });

@@ -1,0 +1,60 @@
+// Loaded before the page is drawn, so that the theme never flashes.
+const root = document.documentElement;
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+
+function applyTheme() {
+  root.dataset.theme = localStorage.getItem("evalbook-theme") ?? (prefersDark.matches ? "dark" : "light");
+  dispatchEvent(new Event("themechange"));
+}
+applyTheme();
+prefersDark.addEventListener("change", applyTheme);
+
+function csrfHeaders() {
+  const token = document.querySelector("meta[name=csrf-token]")?.content;
+  return token ? { "X-CSRF-Token": token } : {};
+}
+
+async function callApi(url, options = {}) {
+  const response = await fetch(url, options);
+  const reply = await response.json().catch(() => ({}));
+  if (!response.ok) throw new Error(reply.detail ?? `The server answered ${response.status}.`);
+  return reply;
+}
+
+function element(tag, text, className = "") {
+  return Object.assign(document.createElement(tag), { textContent: text, className });
+}
+
+function countTicks() {
+  const button = document.querySelector("[data-compare]");
+  if (!button) return;
+  const ticked = document.querySelectorAll("#ticked :checked").length;
+  button.disabled = ticked !== 2;
+  button.textContent = ticked === 2 ? "Compare" : "Tick two to compare";
+}
+
+addEventListener("change", ({ target }) => {
+  if (target.matches("[data-submit]")) target.form.requestSubmit();
+  countTicks();
+});
+addEventListener("pageshow", countTicks);
+
+addEventListener("click", async ({ target }) => {
+  if (target.matches("[data-theme-switch]")) {
+    localStorage.setItem("evalbook-theme", root.dataset.theme === "dark" ? "light" : "dark");
+    applyTheme();
+  } else if (target.matches("[data-sign-out]")) {
+    await fetch(target.dataset.signOut, { method: "POST", headers: csrfHeaders() });
+    location.reload();
+  }
+});
+
+addEventListener("DOMContentLoaded", () => {
+  countTicks();
+  document.querySelectorAll("[data-fragment]").forEach(async (holder) => {
+    const response = await fetch(holder.dataset.fragment).catch(() => null);
+    // The server has escaped every value in a fragment, as in any page.
+    if (response?.ok) holder.innerHTML = await response.text();
+    else holder.replaceChildren(element("p", "This could not be loaded. Reload the page to try again.", "error"));
+  });
+});
