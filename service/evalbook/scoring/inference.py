@@ -159,8 +159,7 @@ def _critical(freedom: Floats, alpha: float) -> Floats:
     from scipy.special import stdtrit
 
     distinct, back = np.unique(freedom, return_inverse=True)
-    critical: Floats = -stdtrit(distinct, alpha / 2)
-    return critical[back]
+    return np.asarray(-stdtrit(distinct, alpha / 2), dtype=np.float64)[back]
 
 
 def _has_error(metric: Metric, cells_are_sampled: bool, *scores: Score) -> bool:

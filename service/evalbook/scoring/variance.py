@@ -35,6 +35,7 @@ class Estimator(Protocol):
     def finish(self, totals: Floats) -> tuple[Floats, Floats]: ...
 
 
+@np.errstate(all="ignore")
 def estimator(partition: Partition, dependence: Dependence) -> Estimator:
     group = dependence.group and dependence.group.take(partition.rows)
     time = dependence.time and dependence.time.take(partition.rows)

@@ -56,6 +56,13 @@ class Duel:
         found = inference.differences(a, b, wanted, estimator, cells_are_sampled=self.study.cells_are_sampled)
         return found, estimator.method
 
+    def difference(self, partition: Partition) -> Difference:
+        """In the deciding metric alone."""
+        return self.test(partition, [self.metric])[0][self.metric.name]
+
+    def p_value(self) -> float | None:
+        return finite(self.difference(self.partition()).p_value[0])
+
     def identical(self, partition: Partition) -> list[bool]:
         """For each slice, whether the predictions that the deciding metric rests on are the same."""
         differs = self.a.predicted != self.b.predicted
@@ -127,16 +134,16 @@ def of_runs(scope: Scope, a: RunRecord, b: RunRecord, query: Query) -> Document:
         duels[:] = duels or [Duel.of(scope, a, b, query)]
         return duels[0]
 
-    sliced = (
-        cache.cached(scope.database, [a, b], ["slices", query], lambda: _slices(duel())) if query.by else {}
+    slices = (
+        cache.cached(scope.database, [a, b], ["slices", query], lambda: sliced(duel())) if query.by else {}
     )
     return {
-        **cache.cached(scope.database, [a, b], ["compare", query.unsliced()], lambda: _whole(duel())),
-        **sliced,
+        **cache.cached(scope.database, [a, b], ["compare", query.unsliced()], lambda: whole(duel())),
+        **slices,
     }
 
 
-def _whole(duel: Duel) -> Document:
+def whole(duel: Duel) -> Document:
     aligned = duel.aligned
     (judged,), method = duel.judge(duel.partition())
     return {
@@ -151,9 +158,9 @@ def _whole(duel: Duel) -> Document:
     }
 
 
-def _slices(duel: Duel) -> Document:
+def sliced(duel: Duel) -> Document:
     def standing(key: str, partition: Partition) -> Floats:
-        found: Floats = getattr(duel.test(partition, [duel.metric])[0][duel.metric.name], key)
+        found: Floats = getattr(duel.difference(partition), key)
         return found
 
     assert duel.slices
@@ -191,8 +198,7 @@ def p_values(
             duel = Duel(columns, evaluation.columns_of(scope, second.seq), query, pairs)
         except (Conflict, Invalid, NotFound) as problem:
             return {"same_test_set": not isinstance(problem, Conflict), "p_value": None}
-        difference = duel.test(duel.partition(), [metric])[0][metric.name]
-        return {"same_test_set": True, "p_value": finite(difference.p_value[0])}
+        return {"same_test_set": True, "p_value": duel.p_value()}
 
     return cache.cached_many(
         scope.database, [Question(duo, ["p", metric.name, average_by]) for duo in duos], compute

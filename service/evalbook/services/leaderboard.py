@@ -79,18 +79,21 @@ def _tested(
     )
 
 
+def corrected(p_value: float, entries: int) -> float:
+    """The best was picked after the fact, so any two entries could have been the pair that is tested."""
+    return min(1.0, p_value * math.comb(entries, 2))
+
+
 def _board(
     scope: Scope, entries: list[Entry], p_values: dict[int, float | None], alpha: float, limit: int
 ) -> Document:
     losses = [entry.loss for entry in entries if entry.value is not None]
-    # The best was picked after the fact, so any two entries could have been the pair that is tested.
-    tests = math.comb(len(losses), 2)
     with scope.database.read() as link:
         records = {run.seq: run for run in runs.by_seqs(link, [entry.run.seq for entry in entries[:limit]])}
     rows = []
     for entry in entries[:limit]:
         raw = p_values.get(entry.run.seq)
-        p_value = None if raw is None else min(1.0, raw * tests)
+        p_value = None if raw is None else corrected(raw, len(losses))
         if entry.run.seq in records:
             rows.append(
                 {

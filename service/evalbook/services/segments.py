@@ -31,12 +31,12 @@ def find_segments(scope: Scope, reference_a: str, reference_b: str, query: Query
     alone = replace(query.unsliced(), metrics=[query.metric])
     return dict(
         cache.cached(
-            scope.database, [a, b], ["segments", query], lambda: _find(Duel.of(scope, a, b, alone), query)
+            scope.database, [a, b], ["segments", query], lambda: search(Duel.of(scope, a, b, alone), query)
         )
     )
 
 
-def _find(duel: Duel, query: Query) -> Document:
+def search(duel: Duel, query: Query) -> Document:
     metric, partition = duel.metric, duel.partition()
     if metric.quantile or metric.better not in ("lower", "higher"):
         raise Invalid(
@@ -49,19 +49,19 @@ def _find(duel: Duel, query: Query) -> Document:
     losses = _row_losses(duel, partition) if searchable else None
     if losses is None:
         return document | {"segments": [], "candidates": 0}
-    search = Search([feature for _, feature, _ in searchable], *losses)
+    proposer = Search([feature for _, feature, _ in searchable], *losses)
     segments = []
-    for segment, positions in islice(search.propose(query.alpha), 2 * query.limit):
+    for segment, positions in islice(proposer.propose(query.alpha), 2 * query.limit):
         rows = positions if partition.rows is None else np.sort(partition.rows[positions])
-        difference = duel.test(duel.partition(rows), [metric])[0][metric.name]
-        (entry,) = entries_of(difference, query.alpha, search.candidates)
+        difference = duel.difference(duel.partition(rows))
+        (entry,) = entries_of(difference, query.alpha, proposer.candidates)
         if entry.pop("better") == "a" and entry["p_value"] is not None and entry["p_value"] < query.alpha:
             tests = [_where(searchable[feature], chosen) for feature, chosen in segment]
             scope = [f"({query.where})"] if query.where and query.where.strip() else []
             segments.append({"where": " and ".join([*scope, *tests]), "n": len(rows), **entry})
         if len(segments) == query.limit:
             break
-    return document | {"segments": segments, "candidates": search.candidates}
+    return document | {"segments": segments, "candidates": proposer.candidates}
 
 
 def _features(aligned: Aligned) -> list[str]:

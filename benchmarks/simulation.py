@@ -1,0 +1,199 @@
+"""How often does evalbook name a winner that is not one? Also power, and the coverage of intervals.
+
+    python -m benchmarks.simulation [TRIALS]
+
+Each trial makes up two or more models' errors, and asks the service's own comparison code.
+"""
+
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from multiprocessing import get_context
+from zlib import crc32
+
+import numpy as np
+import polars as pl
+
+from evalbook.services import comparison, segments
+from evalbook.services.columns import Uploaded, cut
+from evalbook.services.labels import new_run
+from evalbook.services.leaderboard import corrected
+from evalbook.services.study import Query
+
+METRICS = ("rmse", "mae")
+
+
+@dataclass(frozen=True)
+class Design:
+    name: str
+    columns: Callable  # From a generator to the test set's columns.
+    errors: Callable  # From a generator and those columns to one model's errors.
+    kind: str = "pair"
+    worse: float = 1.3  # The factor on b's errors when power is measured.
+
+
+def rows(size):
+    return lambda rng: {"row": np.arange(size)}
+
+
+def normal(rng, columns):
+    return rng.normal(size=len(columns["row"]))
+
+
+def heavy(rng, columns):
+    return rng.standard_t(3, len(columns["row"]))
+
+
+def weighted(size):
+    return lambda rng: {"row": np.arange(size), "weight": rng.lognormal(0, 1.5, size)}
+
+
+def groups(sizes):
+    def make(rng):
+        group = np.repeat(np.arange(40), sizes(rng))
+        return {"row": np.arange(len(group)), "group": group}
+
+    return make
+
+
+def by_group(rng, columns):
+    return rng.normal(size=columns["group"].max() + 1)[columns["group"]] + normal(rng, columns)
+
+
+def panel(series, periods):
+    def make(rng):
+        row = np.arange(series * periods)
+        return {"row": row, "time": row % periods, **({"group": row // periods} if series > 1 else {})}
+
+    return make
+
+
+def autoregressive(rng, shape, rho):
+    values = rng.normal(size=shape)
+    for step in range(1, shape[-1]):
+        values[..., step] = rho * values[..., step - 1] + math.sqrt(1 - rho**2) * values[..., step]
+    return values
+
+
+def persistent(rng, columns):
+    periods = columns["time"].max() + 1
+    return autoregressive(rng, (len(columns["row"]) // periods, periods), 0.8).ravel()
+
+
+def shocked(rho):
+    return lambda rng, columns: (
+        by_group(rng, columns) + autoregressive(rng, (columns["time"].max() + 1,), rho)[columns["time"]]
+    )
+
+
+def features(rng):
+    numbers = {f"x{index}": rng.normal(size=2000) for index in range(3)}
+    return {
+        "row": np.arange(2000),
+        "slice": rng.integers(0, 20, 2000),
+        "kind": rng.choice(list("abcde"), 2000),
+        **numbers,
+    }
+
+
+DESIGNS = [
+    Design("independent, n = 10", rows(10), normal, worse=3),
+    Design("independent, n = 30", rows(30), normal, worse=2),
+    Design("independent, n = 1,000", rows(1000), normal, worse=1.1),
+    Design("heavy tails, t(3), n = 30", rows(30), heavy, worse=2),
+    Design("heavy tails, t(3), n = 1,000", rows(1000), heavy),
+    Design("uneven weights, n = 30", weighted(30), normal, worse=3),
+    Design("uneven weights, n = 1,000", weighted(1000), normal, worse=1.5),
+    Design("40 groups of 25", groups(lambda rng: 25), by_group),
+    Design(
+        "40 groups of lognormal size",
+        groups(lambda rng: 1 + rng.lognormal(2.5, 1.2, 40).astype(int)),
+        by_group,
+        worse=2,
+    ),
+    Design("AR(1), ρ = 0.8, n = 400", panel(1, 400), persistent),
+    Design("AR(1), ρ = 0.8, n = 100", panel(1, 100), persistent, worse=2),
+    Design("200 series of 6, AR(1)", panel(200, 6), persistent),
+    Design("4 series of 300, AR(1)", panel(4, 300), persistent),
+    Design("30 series of 60, common AR(1) shock", panel(30, 60), shocked(0.5), worse=1.5),
+    Design("100 series of 8, common shock", panel(100, 8), shocked(0), worse=2),
+    Design("20 slices of 100", features, normal, "slices", 2),
+    Design("segment search, 5 features", features, normal, "segments", 2),
+    Design("10 equal models on a board", rows(300), normal, "board"),
+]
+
+
+def as_run(columns, actual, errors):
+    frame = pl.DataFrame({**columns, "actual": actual, "predicted": actual + errors}).drop("row")
+    run = new_run("simulation", {"name": "model"})
+    run.labels["columns"] = {
+        role: role for role in ("actual", "predicted", "weight", "group", "time") if role in frame
+    }
+    return Uploaded(None, run, cut(frame)[0], frame)
+
+
+def trial(design, rng, metric, worse):
+    """Whether a winner was named, and the interval of the difference."""
+    columns = design.columns(rng)
+    actual = rng.normal(0, 3, len(columns["row"]))
+    errors = [design.errors(rng, columns) for _ in range(10 if design.kind == "board" else 2)]
+    errors[1] = errors[1] * (np.where(columns["slice"] == 0, worse, 1) if "slice" in columns else worse)
+    query = Query(metric=metric, metrics=[metric])
+    if design.kind == "board":
+        power = 2 if metric == "rmse" else 1
+        best, *rivals = (
+            as_run(columns, actual, each) for each in sorted(errors, key=lambda e: np.sum(np.abs(e) ** power))
+        )
+        duels = (comparison.Duel(best, rival, query) for rival in rivals)
+        return any(corrected(duel.p_value(), len(errors)) < 0.05 for duel in duels), None
+    a, b = (as_run(columns, actual, each) for each in errors)
+    if design.kind == "segments":
+        return bool(segments.search(comparison.Duel(a, b, query), replace(query, limit=1))["segments"]), None
+    if design.kind == "slices":
+        found = comparison.sliced(comparison.Duel(a, b, replace(query, by=["slice"])))["slices"]
+        return any(each["verdict"] != "inconclusive" for each in found), None
+    result = comparison.whole(comparison.Duel(a, b, query))
+    return result["verdict"] != "inconclusive", result["metrics"][metric]["interval"]
+
+
+def run_trials(design, trials, metric, worse):
+    rng = np.random.default_rng(crc32(f"{design.name} {metric} {worse}".encode()))
+    return [trial(design, rng, metric, worse) for _ in range(trials)]
+
+
+def false_winners(design, trials, metric="rmse"):
+    return np.mean([named for named, _ in run_trials(design, trials, metric, 1)])
+
+
+def true_value(design, metric):
+    if design.errors is heavy:  # Too heavy for an average to settle.
+        return math.sqrt(3) if metric == "rmse" else 2 * math.sqrt(3) / math.pi
+    rng = np.random.default_rng(0)
+    errors = np.concatenate([design.errors(rng, design.columns(rng))[:1] for _ in range(3000)])
+    spread = math.sqrt(round(np.mean(errors**2)))  # The others are sums of one to three standard normals.
+    return spread if metric == "rmse" else spread * math.sqrt(2 / math.pi)
+
+
+def table_row(index, trials):
+    design = DESIGNS[index]
+    sizes, powers, coverages = [], [], []
+    for metric in METRICS:
+        sizes.append(f"{false_winners(design, trials, metric):.1%}")
+        results = run_trials(design, trials, metric, design.worse)
+        powers.append(f"{np.mean([named for named, _ in results]):.0%}")
+        if design.kind == "pair":
+            truth = (design.worse - 1) * true_value(design, metric)
+            coverages.append(f"{np.mean([ends[0] <= truth <= ends[1] for _, ends in results]):.1%}")
+    cells = [design.name, " / ".join(sizes), f"× {design.worse:g}", " / ".join(powers), " / ".join(coverages)]
+    return f"| {' | '.join(cells)} |"
+
+
+if __name__ == "__main__":
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
+    print(f"{count} trials a cell; each cell is RMSE / MAE.\n")
+    print("| design | false winners | b's errors | power | coverage |\n| --- | --- | --- | --- | --- |")
+    with get_context("spawn").Pool() as pool:
+        print(
+            "\n".join(pool.starmap(table_row, [(index, count) for index in range(len(DESIGNS))], chunksize=1))
+        )
