@@ -74,14 +74,22 @@ def listed(values: Iterable[object], most: int = 12) -> str:
     return ", ".join(names[:most]) + more
 
 
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    folded = name[:200].casefold()
+    close = get_close_matches(folded, by_folded, cutoff=cutoff)
+    # Swapped letters are the usual slip, and difflib ranks them below a dropped one.
+    close.sort(key=lambda candidate: sorted(candidate) != sorted(folded))
+    return by_folded[close[0]] if close else None
+
+
 def unknown(kind: str, name: str, known: Iterable[str], most: int = 12) -> Invalid:
     """The error for a misspelled name, with the nearest known one."""
-    by_folded = {candidate.casefold(): candidate for candidate in known}
-    close = get_close_matches(name[:200].casefold(), by_folded, n=1)
-    if close:
-        fix = f"Did you mean {quoted(by_folded[close[0]])}?"
-    elif by_folded:
-        fix = f"Use one of {listed(by_folded.values(), most)}."
+    known = list(known)
+    if close := nearest(name, known):
+        fix = f"Did you mean {quoted(close)}?"
+    elif known:
+        fix = f"Use one of {listed(known, most)}."
     else:
         fix = "Leave it out."
     return Invalid(f"unknown_{kind}", f"Unknown {kind} {quoted(name)}. {fix}")

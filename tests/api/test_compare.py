@@ -185,7 +185,9 @@ def test_roles_choose_the_test_and_can_be_overridden(lite, orders):
 
 def test_quantile_metrics(api, orders):
     middle = pl.col("predicted")
-    frame = orders.with_columns(lo=middle - 6, mid=middle, hi=middle + pl.col("store") - 1.5).drop("predicted")
+    frame = orders.with_columns(lo=middle - 6, mid=middle, hi=middle + pl.col("store") - 1.5).drop(
+        "predicted"
+    )
     run = api.frame("a", frame, quantile=["0.1:lo", "0.5:mid", "0.9:hi"])
     actual, low, high = (frame[name].to_numpy() for name in ("actual", "lo", "hi"))
     losses = [

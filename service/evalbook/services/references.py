@@ -1,9 +1,8 @@
 """Finds the run that a reference means."""
 
 import re
-from difflib import get_close_matches
 
-from evalbook.errors import Conflict, NotFound, quoted
+from evalbook.errors import Conflict, NotFound, nearest, quoted
 from evalbook.services.scope import Scope
 from evalbook.store import aliases, runs
 from evalbook.store.database import Link
@@ -52,12 +51,12 @@ def _not_found(link: Link, scope: Scope, reference: str) -> NotFound:
         *runs.names(link, scope.project, 300),
         *(f"@{a}" for a in aliases.in_project(link, scope.project)),
     ]
-    close = [] if _ID.fullmatch(reference) else get_close_matches(reference[:200], known, n=1)
+    close = None if _ID.fullmatch(reference) else nearest(reference, known)
     fix = "Check the name and `project`, or use the run's id."
-    if close == [reference]:
+    if close == reference:
         fix = "It is still open: finish it, or use its id."
     elif close:
-        fix = f"Did you mean {quoted(close[0])}?"
+        fix = f"Did you mean {quoted(close)}?"
     return NotFound(
         "run_not_found", f"No run matches {quoted(reference)} in project {quoted(scope.project)}. {fix}"
     )

@@ -11,9 +11,9 @@ from functools import lru_cache
 from typing import Any, Protocol
 
 from sqlalchemy import ClauseElement, Dialect, Engine, make_url
+from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
-from sqlalchemy.pool import PoolProxiedConnection
 
 from evalbook.errors import Damaged, Invalid, Problem, Unavailable
 from evalbook.store.statements import Statement, Suffixed
@@ -34,8 +34,8 @@ class Link:
     times what the database does on the short statements that most requests consist of.
     """
 
-    def __init__(self, connection: PoolProxiedConnection, dialect: Dialect) -> None:
-        self.cursor = connection.cursor()
+    def __init__(self, cursor: DBAPICursor, dialect: Dialect) -> None:
+        self.cursor = cursor
         self._dialect = dialect
 
     def run(self, statement: Statement, **values: Any) -> int:
@@ -76,6 +76,7 @@ def _compiled(statement: Statement, dialect: Dialect) -> tuple[str, dict[str, An
 class Backend(Protocol):
     engine: Engine
 
+    def cursor(self, connection: Any) -> Any: ...
     def check(self) -> None: ...
     def transaction(self, link: Link, exclusive: bool) -> Any: ...
     def queue(self) -> Any: ...
@@ -95,11 +96,9 @@ class Database:
         with self.translating_errors():
             connection = self.engine.raw_connection()
             try:
-                yield Link(connection, self.engine.dialect)
+                yield Link(self.backend.cursor(connection), self.engine.dialect)
             except (self._errors.OperationalError, self._errors.InterfaceError):
-                # After a restart every pooled connection is dead, so one failure replaces them all.
                 connection.invalidate()
-                self.engine.dispose()
                 raise
             finally:
                 connection.close()

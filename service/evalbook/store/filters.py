@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Collection
-from difflib import get_close_matches
 from typing import Any
 
 from sqlalchemy import ColumnElement, Double, and_, cast, func, not_, or_, select
 from sqlalchemy.orm import aliased
 
 from evalbook import where
-from evalbook.errors import Invalid, quoted, unknown
+from evalbook.errors import Invalid, nearest, quoted, unknown
 from evalbook.store import values
 from evalbook.store.database import Link
 from evalbook.store.models import Run, RunValue
@@ -54,9 +53,9 @@ class Fields:
             raise unknown("field", name, same_key or [*self._kinds, *known], most=30)
         # A key that no run has yet is no mistake, unless it is nearly one that some run has.
         by_key = {field.partition(".")[2]: field for field in known}
-        if close := get_close_matches(name.partition(".")[2][:200], by_key, n=1, cutoff=0.75):
+        if close := nearest(name.partition(".")[2], by_key, cutoff=0.75):
             raise Invalid(
-                "unknown_field", f"No run has {quoted(name)}. Did you mean {quoted(by_key[close[0]])}?"
+                "unknown_field", f"No run has {quoted(name)}. Did you mean {quoted(by_key[close])}?"
             )
         return name
 

@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import psycopg
-from psycopg.pq import Format
-from sqlalchemy import URL, Connection, create_engine
+from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy.exc import DisconnectionError
 
 from evalbook.store.database import Link
 
@@ -15,19 +15,20 @@ _LOCK = int.from_bytes(b"evalbook")
 _TIMEOUTS = {"connect_timeout": "3", "tcp_user_timeout": "15000", "keepalives_idle": "10"}
 
 
-class _BinaryCursor(psycopg.Cursor[Any]):
-    """As text, a chunk would travel in hexadecimal at twice the size."""
-
-    def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
-        self.format = Format.BINARY if params else Format.TEXT
-        return super().execute(query, params, **options)
+def _refuse_if_closed(connection: psycopg.Connection[Any], *_: Any) -> None:
+    """Finds a connection that a restart has closed, without the round trip of a ping."""
+    try:
+        for _attempt in range(2):  # A farewell message may come before the end of the stream.
+            connection.pgconn.consume_input()
+    except psycopg.OperationalError as error:
+        raise DisconnectionError from error
 
 
 class PostgreSQL:
     def __init__(self, url: URL) -> None:
         self.engine = create_engine(
             url.set(drivername="postgresql+psycopg", query={**_TIMEOUTS, **url.query}),
-            connect_args={"cursor_factory": _BinaryCursor, "client_encoding": "utf8"},
+            connect_args={"client_encoding": "utf8"},
             isolation_level="AUTOCOMMIT",
             pool_size=6,
             max_overflow=4,
@@ -35,13 +36,20 @@ class PostgreSQL:
             pool_use_lifo=True,
             pool_reset_on_return=None,
         )
+        event.listen(self.engine, "checkout", _refuse_if_closed)
+
+    def cursor(self, connection: Any) -> Any:
+        """As text, a chunk would travel in hexadecimal at twice the size."""
+        return connection.cursor(binary=True)
 
     def check(self) -> None:
         """A lost server shows itself on the next statement."""
 
     def transaction(self, link: Link, exclusive: bool) -> None:
         # Shared by all who add, and exclusive for a delete, so no chunk is freed as it is reused.
-        link.cursor.execute(f"BEGIN; SELECT pg_advisory_xact_lock{'' if exclusive else '_shared'}({_LOCK})")
+        lock = "pg_advisory_xact_lock" if exclusive else "pg_advisory_xact_lock_shared"
+        cursor: Any = link.cursor
+        cursor.execute(f"BEGIN; SELECT {lock}({_LOCK})", binary=False)
 
     def queue(self) -> AbstractContextManager[None]:
         return nullcontext()

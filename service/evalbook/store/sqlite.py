@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import Connection, QueuePool, create_engine
 
@@ -72,6 +73,9 @@ class SQLite:
         if inode != self._inode:
             self._inode = inode
             self.engine.dispose()
+
+    def cursor(self, connection: Any) -> Any:
+        return connection.cursor()
 
     def transaction(self, link: Link, exclusive: bool) -> None:
         link.cursor.execute("BEGIN IMMEDIATE")

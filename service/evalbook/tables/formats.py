@@ -96,8 +96,13 @@ def _read_columnar(data: bytes, kind: str) -> Sheet:
     check_size(*frame.shape)
     check_names(frame.columns)
     # A dictionary can repeat one long text a million times.
-    texts = [
-        column.cast(pl.String) for column in frame if column.dtype in (pl.String, pl.Categorical, pl.Enum)
-    ]
-    _check_expanded(sum(int(column.str.len_bytes().cast(pl.Int64).sum()) for column in texts))
+    _check_expanded(sum(map(_text_bytes, frame.get_columns())))
     return Sheet(frame)
+
+
+def _text_bytes(column: pl.Series) -> int:
+    if isinstance(column.dtype, pl.List | pl.Array):
+        return _text_bytes(column.explode())
+    if isinstance(column.dtype, pl.Categorical | pl.Enum):
+        return int(column.cat.len_bytes().cast(pl.Int64).sum())
+    return int(column.str.len_bytes().cast(pl.Int64).sum()) if column.dtype == pl.String else 0

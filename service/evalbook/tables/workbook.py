@@ -55,7 +55,7 @@ def _only_table(scores: dict[str, tuple[int, ...]]) -> str:
 
 
 def _rows(book: CalamineWorkbook, name: str, most: int | None) -> list[Row]:
-    sheet = book.get_sheet_by_name(name)
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     first = sheet.start[0] + 1 if sheet.start else 1
     return [(line, [*map(_text, cells)]) for line, cells in enumerate(sheet.to_python(nrows=most), first)]
 

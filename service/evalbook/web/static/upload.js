@@ -2,6 +2,8 @@
 const form = document.getElementById("upload");
 const [chooser, problem, details, found, save] = ["file", "problem", "details", "found", "save"].map((id) => document.getElementById(id));
 const each = (selector) => [...form.querySelectorAll(selector)];
+// Not form.dataset, which the input called "dataset" shadows.
+const routes = Object.fromEntries(["preview", "save", "runs"].map((name) => [name, form.getAttribute(`data-${name}`)]));
 let file, key;
 let latest = 0;
 
@@ -57,7 +59,7 @@ async function refresh() {
   save.disabled = true;
   found.textContent = "Reading…";
   const unread = (error) => ({ names: [], rows: [], columns: {}, problem: error.message });
-  const preview = await post(address(form.dataset.preview, false)).catch(unread);
+  const preview = await post(address(routes.preview, false)).catch(unread);
   if (mine !== latest) return;
   show(preview);
   if (!preview.names.length) forgetRoles();
@@ -97,8 +99,8 @@ form.addEventListener("submit", async (event) => {
   // Saving again after a lost reply must not store the run twice.
   key ??= crypto.getRandomValues(new Uint32Array(4)).join("-");
   try {
-    const run = await post(address(form.dataset.save, true), { "Idempotency-Key": key });
-    location.assign(`${form.dataset.runs}/${run.id}`);
+    const run = await post(address(routes.save, true), { "Idempotency-Key": key });
+    location.assign(`${routes.runs}/${run.id}`);
   } catch (error) {
     report(error.message);
     problem.scrollIntoView({ block: "nearest" });

@@ -1,0 +1,151 @@
+"""Real jobs against a server in trouble."""
+
+import subprocess
+import sys
+import textwrap
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+
+import evalbook
+from evalbook.client import frames
+from tests.support import server as cli
+from tests.support.trouble import Trouble
+
+
+@pytest.fixture
+def trouble(server, client, monkeypatch):
+    proxy = Trouble(server.url)
+    monkeypatch.setenv("EVALBOOK_URL", proxy.url)
+    yield proxy
+    proxy.become("down")
+
+
+def job(code):
+    # It ends with os._exit, so that nothing can rely on exit hooks.
+    script = f"import os, time, evalbook, numpy as np\n{textwrap.dedent(code)}\nos._exit(0)"
+    result = subprocess.run([sys.executable, "-uc", script], capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.split()
+
+
+@pytest.mark.parametrize("mode", ["down", "stalls", "503", "dies after committing", "another service"])
+def test_each_run_arrives_once_with_its_own_time(client, trouble, mode):
+    trouble.become(mode)
+    statuses = job("""
+        print(evalbook.log("a", actual=[1, 2], predicted=[1, 3]).status)
+        print(evalbook.log("a", actual=[1, 2], predicted=[1, 5]).status)
+        with evalbook.open_run("b") as run:
+            for batch in range(20):
+                run.add(actual=[batch], predicted=[0])
+        print(run.result.status)
+    """)
+    ended = datetime.now(UTC)
+    assert statuses == ["spooled"] * 3
+    trouble.become("well")
+    assert cli.evalbook("sync").returncode == cli.evalbook("sync").returncode == 0
+    runs = client.runs(sort="created_at")
+    assert [(run.name, run.version, run.metrics["mae"]) for run in runs] == [
+        ("a", 1, 0.5),
+        ("a", 2, 1.5),
+        ("b", 1, 9.5),
+    ]
+    assert all(datetime.fromisoformat(run.evaluated_at) < ended for run in runs)
+
+
+def test_a_later_call_delivers_and_a_refused_run_blocks_nothing(client, trouble, tmp_path):
+    evalbook.log("bad", actual=[1], predicted=[1], time=["soon"])
+    evalbook.log("good", actual=[1], predicted=[1])
+    with evalbook.open_run("short") as run:
+        run.add(actual=[1], predicted=[1])
+        run.add(actual=[1], predicted=[1], features={"other": [1]})
+    trouble.become("well")
+    assert evalbook.log("later", actual=[1], predicted=[1]).version == 1
+    assert [(run.name, run.status) for run in client.runs(sort="created_at")] == [
+        ("good", "finished"),
+        ("short", "open"),
+        ("later", "finished"),
+    ]
+    assert any("time order" in path.read_text() for path in tmp_path.glob("spool/*/refused/*.reason"))
+    assert evalbook.log("bad", actual=[1], predicted=[1], time=["soon"]).status == "refused"
+
+
+def test_a_run_goes_only_to_its_own_server_and_a_token_only_to_its_own(server, client, trouble, tmp_path):
+    evalbook.log("theirs", actual=[1], predicted=[1], token="their-secret")
+    assert not any(b"their-secret" in path.read_bytes() for path in tmp_path.glob("spool/*/*"))
+    client.log("ours", actual=[1], predicted=[1])
+    assert cli.evalbook("sync", "--url", server.url).returncode == 4
+    assert [run.name for run in client.runs()] == ["ours"]
+    trouble.become("well")
+    assert cli.evalbook("sync", "--url", server.url, "--token", "our-secret").returncode == 0
+    assert trouble.authorizations == [None]
+
+
+def test_strict_raises_and_spools_nothing(client, trouble, tmp_path):
+    with pytest.raises(evalbook.Unreachable):
+        evalbook.log("a", actual=[1], predicted=[1], strict=True)
+    with pytest.raises(evalbook.Refused, match="time order"):
+        client.log("a", actual=[1], predicted=[1], time=["soon"])
+    assert not (tmp_path / "spool").exists()
+
+
+def test_forked_children_and_threads(client):
+    job("""
+        import multiprocessing, threading
+        evalbook.log("parent", actual=[1], predicted=[1])
+        fork = multiprocessing.get_context("fork")
+        with evalbook.open_run("fed") as run:
+            def work(number):
+                evalbook.log("each", actual=[1], predicted=[number], strict=True)
+                run.add(actual=[number], predicted=[0], batch=number)
+            kinds = [threading.Thread, fork.Process] * 3
+            workers = [kind(target=work, args=(number,)) for number, kind in enumerate(kinds)]
+            [worker.start() for worker in workers[1::2] + workers[::2]]
+            [worker.join() for worker in workers]
+    """)
+    assert sorted(run.version for run in client.runs("name = 'each'")) == [1, 2, 3, 4, 5, 6]
+    assert [row["actual"] for row in client.pairs("fed").pairs] == [0, 1, 2, 3, 4, 5]
+
+
+def test_several_processes_feed_one_run_and_the_last_finishes_it(client):
+    code = """
+        with evalbook.open_run("shared", key="job-7", rank={0}, world_size=3) as run:
+            for batch in range({0}):
+                run.add(actual=[{0}], predicted=[0], id=[10 * {0} + batch])
+        print(run.result.status)
+    """
+    assert [job(code.format(rank)) for rank in (2, 0, 1)] == [["open"], ["open"], ["finished"]]
+    assert [row["id"] for row in client.pairs("shared").pairs] == [10, 20, 21]
+
+
+def test_an_exception_leaves_the_run_open(client):
+    def evaluate():
+        with client.open_run("crashed") as run:
+            run.add(actual=[1], predicted=[1])
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        evaluate()
+    assert [run.status for run in client.runs()] == ["open"]
+
+
+def test_a_large_run_goes_in_batches_and_whole_or_not_at_all(client, monkeypatch):
+    values = np.arange(140_000.0)
+    whole = client.log("a", actual=values, predicted=values + 1, id=values)
+    monkeypatch.setattr(frames, "_BATCH_BYTES", 1 << 20)
+    assert (
+        client.log("a", actual=values, predicted=values + 1, id=values)["fingerprint"] == whole["fingerprint"]
+    )
+    with pytest.raises(evalbook.Refused, match="unique"):
+        client.log("a", actual=values, predicted=values, id=values % 139_999)
+    assert len(client.runs()) == 2
+
+
+def test_the_client_loads_nothing_of_the_server(client):
+    loaded = job("""
+        import sys
+        evalbook.log("a", actual=[1], predicted=[1], strict=True)
+        print(*{"flask", "sqlalchemy", "polars", "pandas", "scipy"} & set(sys.modules))
+    """)
+    assert loaded == []

@@ -1,0 +1,121 @@
+"""What only a real server process shows."""
+
+import http.client
+import os
+import re
+import signal
+import socket
+from contextlib import ExitStack
+
+import orjson
+import pytest
+import urllib3
+
+from benchmarks import soak
+from evalbook import Client, Refused, limits
+from tests.support.server import Server, evalbook, wait_until
+
+CSV = b"actual,predicted\n" + b"1,2\n" * 100
+
+
+def begin_upload(server, project, length=None, sent=CSV[:57]):
+    connection = socket.create_connection(("127.0.0.1", server.port), timeout=20)
+    size = "Transfer-Encoding: chunked" if length == "chunked" else f"Content-Length: {length or len(CSV)}"
+    head = f"POST /api/v1/runs?name=a&project={project} HTTP/1.1\r\nHost: localhost\r\n"
+    head += f"Content-Type: text/csv\r\n{size}"
+    connection.sendall(f"{head}\r\n\r\n".encode() + sent)
+    return connection
+
+
+def reply_on(connection):
+    with connection:
+        response = http.client.HTTPResponse(connection)
+        response.begin()
+        return response.status, orjson.loads(response.read())
+
+
+def test_an_aborted_unsized_or_over_long_upload_stores_nothing(server, client):
+    aborted = begin_upload(server, client.project)
+    aborted.shutdown(socket.SHUT_WR)
+    while aborted.recv(4096):
+        pass
+    assert (
+        reply_on(begin_upload(server, client.project, "chunked", b"15\r\n" + CSV[:21] + b"\r\n0\r\n\r\n"))[0]
+        == 411
+    )
+    status, problem = reply_on(begin_upload(server, client.project, limits.BODY_BYTES + 1))
+    assert (status, "BODY_BYTES" in problem["detail"]) == (413, True)
+    wait_until(lambda: "incomplete_body" in server.log())
+    assert client.runs() == []
+
+
+def test_reads_are_answered_beside_paused_uploads_and_too_many_get_503(tmp_path):
+    with Server(tmp_path / "db", workers=1) as server, ExitStack() as stack:
+        client = Client(server.url, timeout=5, strict=True)
+        paused = [stack.enter_context(begin_upload(server, "default")) for _ in range(64)]
+        assert client.log("b", actual=[1], predicted=[2]).id == client.runs()[0].id
+        paused += [
+            stack.enter_context(begin_upload(server, "default")) for _ in range(limits.UPLOADS_OPEN + 8 - 64)
+        ]
+        wait_until(lambda: server.log().count('"status":503') >= 8)
+        assert client.run("b").n == 1
+        paused[0].sendall(CSV[57:])
+        assert reply_on(paused[0])[1]["n"] == 100
+
+
+def test_sigterm_finishes_requests_in_flight(tmp_path):
+    with Server(tmp_path / "db", workers=1) as server:
+        connection = begin_upload(server, "default")
+        Client(server.url).runs()
+        server.process.terminate()
+        wait_until(lambda: socket.socket().connect_ex(("127.0.0.1", server.port)) != 0)
+        connection.sendall(CSV[57:])
+        assert reply_on(connection)[0] == 201
+        assert server.process.wait(20) == 0
+    assert not (tmp_path / "db-wal").exists()
+
+
+def test_workers_end_with_a_killed_supervisor(tmp_path):
+    with Server(tmp_path / "db") as server:
+        os.kill(server.process.pid, signal.SIGKILL)
+        server.process.wait()
+        assert wait_until(lambda: not server.pids())
+
+
+def test_serve_refuses_a_wide_bind_without_tokens_and_a_port_in_use(server, tmp_path):
+    wide = evalbook("serve", "--host", "0.0.0.0", "--port", "0", "--database", tmp_path / "db")
+    assert (wide.returncode, "evalbook token create" in wide.stderr) == (2, True)
+    taken = evalbook("serve", "--port", server.port, "--database", tmp_path / "db")
+    assert (taken.returncode, "--port" in taken.stderr) == (2, True)
+
+
+def test_tokens_counters_and_logs_hold_across_workers(database_url):
+    with Server(database_url) as server:
+
+        def statuses(path, token):
+            # A new connection each time, so that both workers answer some.
+            headers = {"Authorization": f"Bearer {token}", "Connection": "close", "X-Request-Id": "mine-1"}
+            return {urllib3.request("GET", server.url + path, headers=headers).status for _ in range(20)}
+
+        assert statuses("/api/v1/runs", "none") == {200}
+        kept, lost = (
+            evalbook("token", "create", name, "--role", "read", "--database", database_url).stdout.strip()
+            for name in ("kept", "lost")
+        )
+        assert (statuses("/api/v1/runs", "none"), statuses("/api/v1/runs", lost)) == ({401}, {200})
+        assert evalbook("token", "revoke", "lost", "--database", database_url).returncode == 0
+        with pytest.raises(Refused):
+            Client(server.url, lost).runs()
+        assert statuses("/api/v1/projects", lost) == {401}
+        figures = urllib3.request(
+            "GET", server.url + "/prometheus", headers={"Authorization": f"Bearer {kept}"}
+        ).data.decode()
+        assert re.search(r'requests_total{method="GET",route="/api/v1/runs",status="200"} 40', figures)
+        lines = [orjson.loads(line) for line in server.log().splitlines()[1:]]
+        assert sum(line["request_id"] == "mine-1" for line in lines) == 80
+        assert kept not in server.log()
+
+
+def test_acknowledged_runs_survive_kill_9(database_url):
+    report = soak.crashes(database_url, rounds=2)
+    assert (report["lost"], report["problems"], report["acknowledged"] > 0) == (0, [], True)
