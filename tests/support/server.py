@@ -38,9 +38,8 @@ def answers(url):
 class Service:
     """A process and its children, in a group of their own so that they can be measured and ended."""
 
-    health = "/health"
-
-    def __init__(self, command, port, environment=None, **options):
+    def __init__(self, command, port, environment=None, health="/health", **options):
+        self.health = health
         self.command, self.port, self.url = command, port, f"http://127.0.0.1:{port}"
         self._options = {"env": {**os.environ, **(environment or {})}, **options}
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
@@ -110,8 +109,7 @@ class Server(Service):
             "--workers",
             str(workers),
         ]
-        self.health = "/ready"
-        super().__init__([*command, *arguments], port, **options)
+        super().__init__([*command, *arguments], port, health="/ready", **options)
 
 
 def evalbook(*arguments, **options):

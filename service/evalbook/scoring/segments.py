@@ -51,13 +51,18 @@ class Search:
         self._sums |= {pair: self._tally(pair, everything) for pair in combinations(paired, 2)}
         # All pairs count, since the data chose among them.
         sizes = np.array([len(feature.ranges) for feature in features])
-        self.candidates = int(sizes.sum() + (sizes.sum() ** 2 - (sizes**2).sum()) // 2)
+        self._counts = [int(sizes.sum()), int(sizes.sum() ** 2 - (sizes**2).sum()) // 2]
+        self.candidates = sum(self._counts)
+
+    def tests(self, conditions: int) -> int:
+        """Bonferroni's factor. Single features get half of the level, or the many pairs would drown them."""
+        return max(1, self._counts[conditions - 1] * (2 if self._counts[1] else 1))
 
     def propose(self, alpha: float) -> Iterator[tuple[Segment, Codes]]:
         """The strongest segment and its rows, then the strongest among the rows left, and so on."""
         from scipy.special import ndtri
 
-        threshold = float(-ndtri(alpha / 2 / max(1, self.candidates)))
+        threshold = {size: float(-ndtri(alpha / 2 / self.tests(size))) for size in (1, 2)}
         while self._sums and (segment := self._strongest(threshold)):
             inside = self._mask(segment)
             yield segment, np.flatnonzero(inside)
@@ -95,32 +100,57 @@ class Search:
             significant &= squares > 1e-12
             return np.where(significant, (total - level * weight) / np.sqrt(weight), -np.inf)
 
-    def _strongest(self, threshold: float) -> Segment | None:
+    def _strongest(self, threshold: dict[int, float]) -> Segment | None:
+        """Sheer strength favours the worst corner of a fault, so it is first widened to one condition if
+        the rest of those rows may be worse too, and then narrowed again where they clearly are not.
+        """
         _, weight, total, _ = whole = self._sums[0,].sum(axis=1)
         level = max(total / weight, 0) if whole[0] else 0
-        best: tuple[float, Segment | None] = (-np.inf, None)
-        for key in self._sums:
-            scores = self._candidates(key, level, threshold)
-            if scores.max() > best[0] + 1e-9:
-                ranges = map(int, np.unravel_index(scores.argmax(), scores.shape))
-                best = (scores.max(), tuple(zip(key, ranges, strict=True)))
-        return best[1] and self._simplest(best[1], whole, threshold)
-
-    def _simplest(self, segment: Segment, whole: Floats, threshold: float) -> Segment:
-        """One condition of two is enough if the rest of its rows got worse as well."""
-        if len(segment) == 1:
+        scores = {key: self._candidates(key, level, threshold[len(key)]) for key in self._sums}
+        segment = _best(scores)
+        if segment is None or len(segment) == 1:
             return segment
-        (first, first_range), (second, second_range) = segment
-        inner = self._range_sums((first, second))[:, first_range, second_range]
-        best = (3.0, segment)
-        for feature, chosen in segment:
-            parent = self._range_sums((feature,))[:, chosen]
-            rest, outside = parent - inner, whole - parent
-            if self._candidates((feature,), 0.0, threshold)[chosen] == -np.inf:
-                continue
-            if rest[0] < FEWEST_ROWS:
-                return ((feature, chosen),)
-            level = max(outside[2] / outside[1], 0) if outside[0] else 0
-            standing = (rest[2] - level * rest[1]) / np.sqrt(max(rest[3], 1e-12))
-            best = max(best, (standing, ((feature, chosen),)))
-        return best[1]
+        wider = [
+            (scores[feature,][chosen], (feature, chosen))
+            for feature, chosen in segment
+            if not self._holds_the_fault(feature, chosen, segment[0][0], segment[1][0], whole)[
+                segment[0][1], segment[1][1]
+            ]
+        ]
+        if not wider or max(wider)[0] == -np.inf:
+            return segment
+        feature, chosen = condition = max(wider)[1]
+        narrower: dict[tuple[int, ...], Floats] = {
+            key: np.where(
+                self._holds_the_fault(feature, chosen, key[0], key[1], whole, small=True), found, -np.inf
+            )
+            for key, found in scores.items()
+            if len(key) == 2 and feature in key
+        }
+        return _best(narrower) or (condition,)
+
+    def _holds_the_fault(
+        self, feature: int, chosen: int, first: int, second: int, whole: Floats, small: bool = False
+    ) -> Any:
+        """For the pairs that include one condition, whether its other rows are clearly not as bad."""
+        parent = self._range_sums((feature,))[:, chosen]
+        inner = self._range_sums((first, second))
+        rest, outside = parent[:, None, None] - inner, whole - parent
+        level = max(outside[2] / outside[1], 0) if outside[0] else 0
+        with np.errstate(all="ignore"):
+            excess, noise = rest[2] - level * rest[1], np.sqrt(np.maximum(rest[3], 1e-12))
+            clean = (excess < 3 * noise) & (
+                (excess + 2 * noise) / rest[1] < (inner[2] / inner[1] - level) / 2
+            )
+        includes = np.indices(inner.shape[1:])[int(feature == second)] == chosen
+        return clean & includes & (rest[0] >= (np.maximum(inner[0], FEWEST_ROWS) if small else FEWEST_ROWS))
+
+
+def _best(scores: dict[tuple[int, ...], Floats]) -> Segment | None:
+    """Of equals the first, so one condition before two."""
+    best: tuple[float, Segment | None] = (-np.inf, None)
+    for key, found in scores.items():
+        if found.max() > best[0] + 1e-9:
+            ranges = map(int, np.unravel_index(found.argmax(), found.shape))
+            best = (found.max(), tuple(zip(key, ranges, strict=True)))
+    return best[1]

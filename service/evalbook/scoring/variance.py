@@ -135,7 +135,8 @@ class _Cosines(_Units):
         super().__init__(partition, time)
         if self.counts.max() > _MOST_PERIODS:
             super().__init__(partition, self.pooled(np.minimum(self.counts, _MOST_PERIODS)))
-        wanted = np.maximum(0.4 * self.counts ** (2 / 3) + 1e-9, fewest_terms).astype(np.intp)
+        # Their rule has 0.4. With fewer terms, errors as persistent as AR(0.8) still keep the level.
+        wanted = np.maximum(0.3 * self.counts ** (2 / 3) + 1e-9, fewest_terms).astype(np.intp)
         self.terms = np.minimum(wanted, self.counts - 1)
         self.method = "t test on sums by period, with the equal-weighted cosine long-run variance"
 
@@ -185,7 +186,12 @@ class _Panel:
         by_series, by_period, by_both = self._split(totals)
         between, series_freedom = self._series.finish(by_series)
         over_time, time_freedom = self._periods.finish(by_period)
-        common = np.fmax(over_time - self._overlap.by_slice(by_both**2), 0)
+        # Both parts hold the noise within series. The cosines do not see a series' own level.
+        stretches = self._periods.terms + 1
+        within = (stretches * self._overlap.by_slice(by_both**2) - self._series.by_slice(by_series**2)) / (
+            stretches - 1
+        )
+        common = np.fmax(over_time - np.maximum(within, 0), 0)
         variance = between + common
         # Linear in the shares, which is more cautious than Satterthwaite's squares when one part
         # rests on very few terms.

@@ -54,7 +54,7 @@ def search(duel: Duel, query: Query) -> Document:
     for segment, positions in islice(proposer.propose(query.alpha), 2 * query.limit):
         rows = positions if partition.rows is None else np.sort(partition.rows[positions])
         difference = duel.difference(duel.partition(rows))
-        (entry,) = entries_of(difference, query.alpha, proposer.candidates)
+        (entry,) = entries_of(difference, query.alpha, proposer.tests(len(segment)))
         if entry.pop("better") == "a" and entry["p_value"] is not None and entry["p_value"] < query.alpha:
             tests = [_where(searchable[feature], chosen) for feature, chosen in segment]
             scope = [f"({query.where})"] if query.where and query.where.strip() else []
