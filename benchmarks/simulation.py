@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from evalbook.services import comparison, segments
-from evalbook.services.columns import Uploaded, cut
+from evalbook.services.columns import Uploaded
 from evalbook.services.labels import new_run
 from evalbook.services.leaderboard import corrected
 from evalbook.services.study import Query
@@ -130,7 +130,7 @@ def as_run(columns, actual, errors):
     run.labels["columns"] = {
         role: role for role in ("actual", "predicted", "weight", "group", "time") if role in frame
     }
-    return Uploaded(None, run, cut(frame)[0], frame)
+    return Uploaded(run, frame)
 
 
 def trial(design, rng, metric, worse):

@@ -61,10 +61,10 @@ def test_the_interval_of_one_run_is_as_wide_as_its_sampling_spread(name):
         actual = rng.uniform(10, 50, 3000)
         partition = Partition(len(actual))
         scorer = Scorer(Pairs(actual, actual * rng.lognormal(0, 0.3, len(actual))), partition)
-        scores = scorer.score([metric])
-        low, high = inference.intervals(
-            scorer, [metric], scores, variance.estimator(partition, Dependence()), 0.05
-        )[name]
+        scores, ends = inference.intervals(
+            scorer, [metric], variance.estimator(partition, Dependence()), 0.05
+        )
+        low, high = ends[name]
         values.append(scores[name].values[0])
         widths.append(high[0] - low[0])
     assert np.mean(widths) == approx(2 * 1.96 * np.std(values), rel=0.3)
@@ -74,3 +74,20 @@ def test_the_interval_of_one_run_is_as_wide_as_its_sampling_spread(name):
 def test_false_winners_are_rare(design):
     # 150 trials leave the rate uncertain by about 1.8 points. benchmarks/simulation.py runs 2,000.
     assert simulation.false_winners(design, trials=150) <= 0.09
+
+
+@pytest.mark.parametrize("gap", [1, 1e-3, 1e-9])
+def test_the_short_cut_for_equal_weights_gives_what_the_rows_give(gap):
+    rng, size = np.random.default_rng(0), 40_000
+    actual = rng.uniform(10, 50, size)
+    first = actual + rng.normal(size=size)
+    second = first + gap * rng.normal(size=size)
+
+    def p_values(weight):
+        partition = Partition(size, weight)
+        a, b = (Scorer(Pairs(actual, predicted, weight), partition) for predicted in (first, second))
+        wanted = metrics.available(quantiles=False, stored_only=True)
+        found = inference.differences(a, b, wanted, variance.estimator(partition, Dependence()))
+        return {name: each.p_value[0] for name, each in found.items()}
+
+    assert p_values(None) == approx(p_values(np.ones(size)), rel=1e-3, nan_ok=True)

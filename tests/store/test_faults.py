@@ -53,11 +53,11 @@ def test_a_full_disk_gives_503_and_reads_go_on(lite, monkeypatch):
     lite.log("small")
     with monkeypatch.context() as patch:
         patch.setattr(sqlite, "_PRAGMAS", sqlite._PRAGMAS + "PRAGMA max_page_count = 1;")
-        lite.database.engine.dispose()
+        lite.database.backend.drop_connections()
         assert lite.log("large", np.arange(9999.0), np.arange(9999.0), expect=503)["code"] == "storage_full"
         assert lite.last.headers["Retry-After"]
         assert (lite.names(), lite.get("/runs/small/metrics")["n"]) == (["small"], 3)
-    lite.database.engine.dispose()
+    lite.database.backend.drop_connections()
     assert lite.log("large")["version"] == 1
 
 

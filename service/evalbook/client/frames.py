@@ -58,7 +58,8 @@ def header(document: Mapping[str, Any]) -> bytes:
 
 def batch_rows(row_bytes: int) -> int:
     rows = max(1, _BATCH_BYTES // row_bytes)
-    return rows // _CHUNK_ROWS * _CHUNK_ROWS or rows
+    nearly_a_chunk = 3 * rows >= _CHUNK_ROWS
+    return max(1, rows // _CHUNK_ROWS) * _CHUNK_ROWS if nearly_a_chunk else rows
 
 
 def _cell_bytes(column: Column) -> int:

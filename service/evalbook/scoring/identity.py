@@ -23,11 +23,11 @@ _FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], dtype=_U)
 
 def mix(values: Keys) -> Keys:
     """SplitMix64's finaliser, in place. It is one-to-one, so distinct integer ids never collide."""
-    values ^= values >> _U(30)
-    values *= _U(0xBF58476D1CE4E5B9)
-    values ^= values >> _U(27)
-    values *= _U(0x94D049BB133111EB)
-    values ^= values >> _U(31)
+    values ^= values >> 30
+    values *= 0xBF58476D1CE4E5B9
+    values ^= values >> 27
+    values *= 0x94D049BB133111EB
+    values ^= values >> 31
     return values
 
 
@@ -89,8 +89,8 @@ class Fingerprint:
 def _single_precision(values: Floats) -> Keys:
     """The bits of each value, rounded as a cast to float32 rounds but without its narrow range."""
     bits = (values + 0.0).view(_U)
-    bits += (bits >> _U(29) & _U(1)) + _U((1 << 28) - 1)
-    bits >>= _U(29)
+    bits += (bits >> 29 & 1) + ((1 << 28) - 1)
+    bits >>= 29
     return bits
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evalbook.scoring.influence import Influence, influence, standard_errors
+from evalbook.scoring.influence import Errors, Influence, influence
 from evalbook.scoring.metrics import Metric
 from evalbook.scoring.pairs import Floats
 from evalbook.scoring.scorer import Score, Scorer
@@ -53,55 +53,52 @@ class Difference:
             return np.minimum(near, far), np.maximum(near, far)
 
 
+@np.errstate(all="ignore")
 def intervals(
     scorer: Scorer,
     metrics: Sequence[Metric],
-    scores: dict[str, Score],
     estimator: Estimator,
     alpha: float,
     *,
     cells_are_sampled: bool = False,
-) -> dict[str, tuple[Floats, Floats]]:
-    with np.errstate(all="ignore"):
-        usable = [m for m in metrics if _has_error(m, cells_are_sampled, scores[m.name])]
-        influences = [influence(scorer, m, cells_are_sampled=cells_are_sampled) for m in usable]
-        errors = standard_errors([scorer], influences, estimator)
-        return {
-            metric.name: _within_bounds(metric, scores[metric.name].values, _critical(freedom, alpha) * error)
-            for metric, (error, freedom) in zip(usable, errors, strict=True)
-        }
+) -> tuple[dict[str, Score], dict[str, tuple[Floats, Floats]]]:
+    """The scores, and the ends of the interval of each that has one."""
+    errors = Errors([scorer], metrics, estimator)
+    scores = scorer.score(metrics)
+    usable = [metric for metric in metrics if _has_error(metric, cells_are_sampled, scores[metric.name])]
+    found = errors.of([influence(scorer, metric, cells_are_sampled=cells_are_sampled) for metric in usable])
+    return scores, {
+        metric.name: _within_bounds(metric, scores[metric.name].values, _critical(freedom, alpha) * error)
+        for metric, (error, freedom) in zip(usable, found, strict=True)
+    }
 
 
+@np.errstate(all="ignore")
 def differences(
-    a: Scorer,
-    b: Scorer,
-    metrics: Sequence[Metric],
-    estimator: Estimator,
-    *,
-    cells_are_sampled: bool = False,
+    a: Scorer, b: Scorer, metrics: Sequence[Metric], estimator: Estimator, *, cells_are_sampled: bool = False
 ) -> dict[str, Difference]:
     """Both scorers must hold the same actuals and share one partition."""
-    scores_a = a.score(metrics, with_spread=True)
+    errors = Errors([a, b], metrics, estimator)
+    scores_a = a.score(metrics)
     b.learn_from(a)
-    scores_b = b.score(metrics, with_spread=True)
-    with np.errstate(all="ignore"):
-        wanted = {
-            (metric.name, kind): each
-            for metric in metrics
-            if _has_error(metric, cells_are_sampled, scores_a[metric.name], scores_b[metric.name])
-            for kind, each in _contrasts(a, b, metric, cells_are_sampled).items()
-        }
-        found = dict(zip(wanted, standard_errors([a, b], list(wanted.values()), estimator), strict=True))
-        return {
-            metric.name: _difference(
-                metric,
-                scores_a[metric.name],
-                scores_b[metric.name],
-                {kind: errors for (name, kind), errors in found.items() if name == metric.name},
-                a.pairs.levels,
-            )
-            for metric in metrics
-        }
+    scores_b = b.score(metrics)
+    wanted = {
+        (metric.name, kind): each
+        for metric in metrics
+        if _has_error(metric, cells_are_sampled, scores_a[metric.name], scores_b[metric.name])
+        for kind, each in _contrasts(a, b, metric, cells_are_sampled).items()
+    }
+    found = dict(zip(wanted, errors.of(list(wanted.values())), strict=True))
+    return {
+        metric.name: _difference(
+            metric,
+            scores_a[metric.name],
+            scores_b[metric.name],
+            {kind: each for (name, kind), each in found.items() if name == metric.name},
+            a.pairs.levels,
+        )
+        for metric in metrics
+    }
 
 
 def null_contrast(a: Scorer, b: Scorer, metric: Metric, cells_are_sampled: bool = False) -> Influence:

@@ -1,6 +1,6 @@
 """The delta method: each row's influence on a metric, and the standard error of their sum."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +8,12 @@ import numpy as np
 
 from evalbook.scoring import terms as t
 from evalbook.scoring.metrics import Metric
+from evalbook.scoring.moments import Key, Moments
 from evalbook.scoring.pairs import Floats
-from evalbook.scoring.scorer import Block, Scorer
+from evalbook.scoring.partition import SPAN_ROWS
+from evalbook.scoring.scorer import Block, Scorer, blocks_of
 from evalbook.scoring.terms import Term
-from evalbook.scoring.variance import Estimator
+from evalbook.scoring.variance import Estimator, is_plain
 
 _TOTALS_PER_PASS = 1 << 23  # Bounds memory when there are nearly as many groups as rows.
 
@@ -23,7 +25,7 @@ class Influence:
     Slopes are keyed by which scorer's term they apply to. Slopes and the offset are per cell.
     """
 
-    slopes: dict[tuple[int, Term], Floats]
+    slopes: dict[Key, Floats]
     offset: Floats
 
     def minus(self, other: "Influence") -> "Influence":
@@ -64,7 +66,7 @@ def influence(
         slopes = [np.zeros(scorer.partition.cells)]
     elif metric.quantile:
         slopes = [-scorer.spread(terms[0], metric.quantile)]
-        terms = [t.at_most_quantile(terms[0], metric.quantile)]
+        terms = _terms_of(metric)
     elif midway_to and metric.combine:
         slopes = _secant(metric, scorer.means(terms), midway_to.means(terms))
     else:
@@ -73,8 +75,7 @@ def influence(
     if cells_are_sampled:
         cells = scorer.cell_values(metric)
         offset = offset + cells - scorer.partition.slice_means(cells)[scorer.partition.owner]
-    keys = [(0 if term in t.OF_TEST_SET else side, term) for term in terms]
-    return Influence(dict(zip(keys, slopes, strict=True)), np.asarray(offset))
+    return Influence(dict(zip(_keys(terms, side), slopes, strict=True)), np.asarray(offset))
 
 
 def _gradient(metric: Metric, means: Sequence[Floats]) -> list[Floats]:
@@ -98,26 +99,56 @@ def _secant(metric: Metric, first: Sequence[Floats], second: Sequence[Floats]) -
     return [np.where(np.abs(run) > 1e-6 * np.abs(first[0] + second[0]), rise / run, slopes[0])]
 
 
-def standard_errors(
-    scorers: Sequence[Scorer], influences: Sequence[Influence], estimator: Estimator
-) -> list[tuple[Floats, Floats]]:
-    """Per influence, the standard error and its degrees of freedom on every slice."""
-    partition = scorers[0].partition
-    per_pass = max(1, _TOTALS_PER_PASS // max(1, estimator.width))
-    results = []
-    for start in range(0, len(influences), per_pass):
-        batch = [each.scaled(partition.unit_shares) for each in influences[start : start + per_pass]]
-        totals = np.zeros((len(batch), estimator.width))
-        for first in scorers[0].blocks():
-            blocks = [first, *(Block(scorer, first.span, first) for scorer in scorers[1:])]
-            weights = partition.weights(first.span)
-            for each, total in zip(batch, totals, strict=True):
-                values = each.on(blocks)
-                if weights is not None:
-                    values *= weights
-                estimator.add(total, first.span, values)
-        for total in totals:
-            variance, freedom = estimator.finish(total)
+def _terms_of(metric: Metric) -> Sequence[Term]:
+    return [t.at_most_quantile(metric.terms[0], metric.quantile)] if metric.quantile else metric.terms
+
+
+def _keys(terms: Sequence[Term], side: int) -> list[Key]:
+    return [(0 if term in t.OF_TEST_SET else side, term) for term in terms]
+
+
+class Errors:
+    """Standard errors of the metrics of one run, or of two on the same rows. Make it before scoring."""
+
+    def __init__(self, scorers: Sequence[Scorer], metrics: Sequence[Metric], estimator: Estimator) -> None:
+        self._scorers, self._estimator = scorers, estimator
+        self._moments: Moments | None = None
+        metrics = [metric for metric in metrics if not any(scorer.lacks(metric) for scorer in scorers)]
+        for scorer in scorers:
+            scorer.order_statistics(metrics, with_spread=True)
+        if is_plain(estimator) and scorers[0].partition.size > SPAN_ROWS:
+            sides = range(len(scorers))
+            families = [
+                [key for side in sides for key in _keys(_terms_of(m), side)]
+                for m in metrics
+                if m.quantile != 1
+            ]
+            self._moments = Moments(scorers, families)
+
+    def of(self, influences: Sequence[Influence]) -> list[tuple[Floats, Floats]]:
+        """Per influence, the standard error and its degrees of freedom on every slice."""
+        shares = self._scorers[0].partition.unit_shares
+        influences = [each.scaled(shares) for each in influences]
+        quick = [self._moments and self._moments.squares(each.slopes) for each in influences]
+        by_rows = self._totals([each for each, found in zip(influences, quick, strict=True) if found is None])
+        results = []
+        for found in quick:
+            variance, freedom = self._estimator.finish(next(by_rows) if found is None else np.array([found]))
             known = np.isfinite(variance) & (freedom > 0)
             results.append((np.where(known, np.sqrt(variance), np.nan), freedom))
-    return results
+        return results
+
+    def _totals(self, influences: Sequence[Influence]) -> Iterator[Floats]:
+        partition, estimator = self._scorers[0].partition, self._estimator
+        per_pass = max(1, _TOTALS_PER_PASS // max(1, estimator.width))
+        for start in range(0, len(influences), per_pass):
+            batch = influences[start : start + per_pass]
+            totals = np.zeros((len(batch), estimator.width))
+            for blocks in blocks_of(self._scorers):
+                weights = partition.weights(blocks[0].span)
+                for each, total in zip(batch, totals, strict=True):
+                    values = each.on(blocks)
+                    if weights is not None:
+                        values *= weights
+                    estimator.add(total, blocks[0].span, values)
+            yield from totals

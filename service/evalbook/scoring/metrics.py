@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from hashlib import blake2b
 from typing import Any, Literal
 
@@ -195,5 +196,10 @@ def of_level(level: float) -> tuple[Metric, Metric]:
 
 def signature() -> str:
     """Names the current definitions. Anything cached under another signature is out of date."""
-    listing = " ".join([f"{m.name}:{m.version}:{m.stored}" for m in REGISTRY.values()])
+    return _signature(*REGISTRY.values())
+
+
+@cache
+def _signature(*defined: Metric) -> str:
+    listing = " ".join(f"{metric.name}:{metric.version}:{metric.stored}" for metric in defined)
     return blake2b(listing.encode(), digest_size=6).hexdigest()

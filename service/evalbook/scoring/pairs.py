@@ -63,8 +63,7 @@ class Grouping:
         if self.count > max(4 * len(self.codes), 1 << 16):
             present, codes = np.unique(self.codes, return_inverse=True)
             return Grouping(codes, len(present)), present.astype(np.int64)
-        used = np.zeros(self.count, dtype=bool)
-        used[self.codes] = True
+        used = self.counts() > 0
         present = np.flatnonzero(used)
         if len(present) == self.count:
             return self, present

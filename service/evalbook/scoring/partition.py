@@ -6,42 +6,61 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evalbook.scoring.pairs import Codes, Floats, Grouping, code_type
 
 SPAN_ROWS = 1 << 14
 
+_ONES = np.ones(SPAN_ROWS)
+_STEPS = np.arange(SPAN_ROWS)
+
 
 @dataclass(frozen=True)
 class Span:
-    """Consecutive positions of a partition, and the cells that they overlap."""
+    """Neighbouring rows, put in order of cell. Sorting only within a span keeps every read in cache."""
 
-    positions: slice | Codes
     rows: slice | Codes
-    cells: slice
-    starts: Codes
-    lengths: Codes
+    cells: Codes
+    starts: Codes  # Where each cell's rows begin in the span,
+    lengths: Codes  # how many they are,
+    places: Codes  # and where they begin among all rows in order of cell.
+    order: Codes | None = None  # Of `rows`, if they are not in order of cell already.
+
+    def positions(self) -> slice | Codes:
+        if len(self.cells) == 1:
+            return slice(self.places[0], self.places[0] + self.lengths[0])
+        shifts = np.repeat(self.places - self.starts, self.lengths)
+        return shifts + (_STEPS[: len(shifts)] if len(shifts) <= SPAN_ROWS else np.arange(len(shifts)))
+
+    def take(self, column: NDArray[Any]) -> NDArray[Any]:
+        values = column[self.rows]
+        # Copying first reads memory in sequence, which is three times as fast as picking from it.
+        return values if self.order is None else values.copy().take(self.order, mode="clip")
 
     def spread(self, per_cell: Floats) -> Any:
         """Each row's value of something known per cell; a scalar if there is one cell."""
-        if len(self.starts) == 1:
-            return per_cell[self.cells.start]
-        return np.repeat(per_cell[self.cells], self.lengths)
+        if len(self.cells) == 1:
+            return per_cell[self.cells[0]]
+        return per_cell[self.cells].repeat(self.lengths)
+
+    def total(self, values: Floats) -> Any:
+        return values @ _ONES[: len(values)]  # Three times as fast as values.sum().
 
     def add_sums(self, totals: Floats, values: Floats, factor: Floats | None = None) -> None:
         """Add the sum of values, times a factor per row, to the total of each cell."""
-        if len(self.starts) == 1:
-            totals[self.cells.start] += np.add.reduce(values) if factor is None else values @ factor
+        if len(self.cells) == 1:
+            totals[self.cells[0]] += self.total(values) if factor is None else values @ factor
         else:
             weighted = values if factor is None else values * factor
             totals[self.cells] += np.add.reduceat(weighted, self.starts)
 
 
 class Partition:
-    """Rows ordered by cell. A metric is computed on each cell; a slice is the mean of its cells.
+    """Rows by cell. A metric is computed on each cell; a slice is the mean of its cells.
 
     A slice has one cell, unless it is averaged over outputs or series. Rows of zero weight are in no
-    cell, so they cannot make a metric undefined.
+    cell, so they cannot make a metric undefined. A row's position is its place in order of cell.
     """
 
     def __init__(
@@ -58,35 +77,45 @@ class Partition:
         self.weight = weight
         self.count = slices.count if slices else 1
         self.size = size if rows is None else len(rows)
-        self.rows = rows
-        self.owner: Codes = np.zeros(min(1, self.size), dtype=np.intp)
-        self.bounds: Codes = np.array([0, self.size][: len(self.owner) + 1])
+        self.owner: Codes = np.zeros(min(1, self.size), dtype=np.intp)  # The slice of each cell.
+        self.lengths: Codes = np.full(len(self.owner), self.size)
+        cells = None
         if self.size and (slices or averaged):
-            self._order_by_cell(slices, averaged)
+            outer = slices.take(rows) if slices else Grouping(np.zeros(self.size, dtype=np.uint8), 1)
+            cells, self.owner = outer.cross(averaged.take(rows))[:2] if averaged else outer.compact()
+            self.lengths = cells.counts()
+        self.cells = len(self.owner)
+        self.bounds: Codes = np.concatenate(([0], self.lengths.cumsum()))
+        self.spans = list(self._cut(rows, cells if self.cells > 1 else None))
+        self._is_in_order = rows is None and self.cells <= 1
 
-    def _order_by_cell(self, slices: Grouping | None, averaged: Grouping | None) -> None:
-        outer = (slices or self._one_slice()).take(self.rows if slices else None)
-        if averaged:
-            cells, self.owner, _ = outer.cross(averaged.take(self.rows))
-        else:
-            cells, self.owner = outer.compact()
-        codes = cells.codes.astype(code_type(cells.count), copy=False)
-        if (codes[1:] < codes[:-1]).any():
-            order = np.argsort(codes, kind="stable")
-            codes = codes[order]
-            self.rows = order if self.rows is None else self.rows[order]
-        self.bounds = np.searchsorted(codes, np.arange(cells.count + 1, dtype=codes.dtype))
-
-    def _one_slice(self) -> Grouping:
-        return Grouping(np.zeros(self.size, dtype=np.uint8), 1)
-
-    @property
-    def cells(self) -> int:
-        return len(self.owner)
+    def _cut(self, chosen: Codes | None, cells: Grouping | None) -> Iterator[Span]:
+        following = self.bounds[:-1].copy()
+        for low in range(0, self.size, SPAN_ROWS):
+            high = min(low + SPAN_ROWS, self.size)
+            rows = slice(low, high) if chosen is None else chosen[low:high]
+            if cells is None:
+                yield Span(rows, _STEPS[:1], _STEPS[:1], np.array([high - low]), np.array([low]))
+                continue
+            codes = cells.codes[low:high].astype(code_type(cells.count), copy=False)
+            order = None
+            if (codes[1:] < codes[:-1]).any():
+                order = np.argsort(codes, kind="stable").astype(np.uint16)
+                codes = codes.take(order)
+            edges = np.flatnonzero(np.concatenate(([True], codes[1:] != codes[:-1], [True]))).astype(np.int32)
+            present, lengths = codes[edges[:-1]].astype(np.int32), np.diff(edges)
+            yield Span(rows, present, edges[:-1], lengths, following[present].astype(np.int32), order)
+            following[present] += lengths
 
     @cached_property
-    def lengths(self) -> Codes:
-        return self.bounds[1:] - self.bounds[:-1]
+    def first_rows(self) -> Span:
+        """The first row of each cell."""
+        rows = np.zeros(self.cells, dtype=np.intp)
+        for span in self.spans[::-1] if self.cells > 1 else self.spans[:1]:
+            within = span.starts if span.order is None else span.order[span.starts].astype(np.intp)
+            rows[span.cells] = span.rows.start + within if isinstance(span.rows, slice) else span.rows[within]
+        each = np.arange(self.cells)
+        return Span(rows, each, each, np.ones_like(each), self.bounds[:-1])
 
     @cached_property
     def cells_per_slice(self) -> Codes:
@@ -102,8 +131,8 @@ class Partition:
         if self.weight is None:
             return self.lengths.astype(np.float64)
         totals = np.zeros(self.cells)
-        for span in self.spans():
-            span.add_sums(totals, self.weight[span.rows] / self._weight_unit)
+        for span in self.spans:
+            span.add_sums(totals, span.take(self.weight) / self._weight_unit)
         return totals
 
     @cached_property
@@ -112,17 +141,25 @@ class Partition:
         return 1 / (self.cell_weights * self.cells_per_slice[self.owner])
 
     def weights(self, span: Span) -> Floats | None:
-        return None if self.weight is None else self.weight[span.rows] / self._weight_unit
+        return None if self.weight is None else span.take(self.weight) / self._weight_unit
 
     def shares(self, span: Span) -> Floats:
         """Each row's share of its slice."""
         weights = self.weights(span)
-        shares = np.repeat(self.unit_shares[span.cells], span.lengths)
+        shares = self.unit_shares[span.cells].repeat(span.lengths)
         return shares if weights is None else shares * weights
 
-    def arrange(self, values: Floats) -> Floats:
-        """The values of the rows in use, cell by cell."""
-        return values if self.rows is None else values[self.rows]
+    def arrange(self, column: NDArray[Any]) -> NDArray[Any]:
+        """A column's value at each position."""
+        if self._is_in_order:
+            return column
+        arranged = np.empty(self.size, dtype=column.dtype)
+        for span in self.spans:
+            arranged[span.positions()] = span.take(column)
+        return arranged
+
+    def arrange_codes(self, grouping: Grouping) -> Grouping:
+        return Grouping(self.arrange(grouping.codes), grouping.count)
 
     def slice_codes(self) -> Grouping:
         """The slice at each position."""
@@ -138,16 +175,3 @@ class Partition:
         means = self.slice_sums(per_cell / self.cells_per_slice[self.owner])
         means[self.cells_per_slice == 0] = np.nan
         return means
-
-    def spans(self) -> Iterator[Span]:
-        for low in range(0, self.size, SPAN_ROWS):
-            high = min(low + SPAN_ROWS, self.size)
-            first, end = 0, 1
-            if self.cells > 1:
-                first = int(self.bounds.searchsorted(low, "right")) - 1
-                end = int(self.bounds.searchsorted(high))
-            edges = self.bounds[first : end + 1] - low
-            edges[0], edges[-1] = 0, high - low
-            positions = slice(low, high)
-            rows = positions if self.rows is None else self.rows[positions]
-            yield Span(positions, rows, slice(first, end), edges[:-1], edges[1:] - edges[:-1])

@@ -1,7 +1,7 @@
 """Computes metrics for every slice of a partition, in passes over cache-sized blocks."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,7 +44,7 @@ class Block:
         return values
 
     def take(self, column: Floats) -> Floats:
-        return column[self.span.rows]
+        return self.span.take(column)
 
     def first(self, term: Term) -> Any:
         return self.span.spread(self._scorer.first(term))
@@ -56,7 +56,7 @@ class Block:
         return self.span.spread(self._scorer.quantile(term, level))
 
     def ranks(self, term: Term) -> Floats:
-        return self._scorer.ranks(term)[self.span.positions]
+        return self._scorer.ranks(term)[self.span.positions()]
 
 
 class Scorer:
@@ -69,22 +69,26 @@ class Scorer:
         self._quantiles: dict[tuple[Term, float], Floats] = {}
         self._ranks: dict[Term, Floats] = {}
         self._spreads: dict[tuple[Term, float], Floats] = {}
-        self._only_block = Block(self, next(partition.spans())) if 0 < partition.size <= SPAN_ROWS else None
+        self._only_block = Block(self, partition.spans[0]) if 0 < partition.size <= SPAN_ROWS else None
+
+    def learn(self, means: Mapping[Term, Floats]) -> None:
+        self._means |= means
+        if t.squared_error in means:
+            self._distrust_underflow()
 
     def learn_from(self, twin: "Scorer") -> None:
         """Take over what a scorer of the same rows and actuals has found out about them."""
-        self._means |= {term: mean for term, mean in twin._means.items() if term in t.OF_TEST_SET}
+        self.learn({term: mean for term, mean in twin._means.items() if term in t.OF_TEST_SET})
 
     def blocks(self) -> Iterator[Block]:
         if self._only_block:
             return iter([self._only_block])
-        return (Block(self, span) for span in self.partition.spans())
+        return (Block(self, span) for span in self.partition.spans)
 
-    def score(self, metrics: Sequence[Metric], *, with_spread: bool = False) -> dict[str, Score]:
-        """`with_spread` also finds what the intervals of order statistics will need."""
+    def score(self, metrics: Sequence[Metric]) -> dict[str, Score]:
         with np.errstate(all="ignore"):
             computable = [metric for metric in metrics if not self.lacks(metric)]
-            self._order_statistics([m for m in computable if m.quantile], with_spread)
+            self.order_statistics(computable, with_spread=False)
             self.means([term for m in computable if not m.quantile for term in m.terms])
             return {metric.name: self._score(metric) for metric in metrics}
 
@@ -111,28 +115,28 @@ class Scorer:
         terms = list(terms)
         totals = {term: np.zeros(self.partition.cells) for term in terms if term not in self._means}
         if totals:
+            self.prepare(totals)
             live = list(totals.items())
             for block in self.blocks():
                 weights = self.partition.weights(block.span)
                 for term, total in live:
-                    block.span.add_sums(total, block(term), weights)
+                    if weights is None and term in t.FACTORS:
+                        block.span.add_sums(total, *map(block, t.FACTORS[term]))
+                    else:
+                        block.span.add_sums(total, block(term), weights)
                 if self.partition.cells == 1:
                     live = [(term, total) for term, total in live if math.isfinite(total[0])]
-            for term, total in totals.items():
-                self._means[term] = total / self.partition.cell_weights
-            if t.squared_error in totals:
-                self._distrust_underflow()
+            self.learn({term: total / self.partition.cell_weights for term, total in totals.items()})
         return [self._means[term] for term in terms]
+
+    def prepare(self, terms: Iterable[Term]) -> None:
+        if needed := [each for term in terms for each in t.NEEDS_MEANS.get(term, ())]:
+            self.means(needed)
 
     def first(self, term: Term) -> Floats:
         """The term on the first row of each cell."""
         if term not in self._firsts:
-            partition = self.partition
-            positions = partition.bounds[:-1]
-            rows = positions if partition.rows is None else partition.rows[positions]
-            each = np.arange(partition.cells)
-            span = Span(positions, rows, slice(0, partition.cells), each, np.ones_like(each))
-            self._firsts[term] = Block(self, span)(term)
+            self._firsts[term] = Block(self, self.partition.first_rows)(term)
         return self._firsts[term]
 
     def quantile(self, term: Term, level: float) -> Floats:
@@ -156,13 +160,16 @@ class Scorer:
             return self.partition.arrange(self.pairs.actual if term is t.actual else self.pairs.predicted)
         values = np.empty(self.partition.size)
         for block in self.blocks():
-            values[block.span.positions] = block(term)
+            values[block.span.positions()] = block(term)
         return values
 
-    def _order_statistics(self, metrics: list[Metric], with_spread: bool) -> None:
-        for term in {metric.terms[0] for metric in metrics}:
-            levels = [m.quantile for m in metrics if m.terms[0] is term and m.quantile]
-            self._find_quantiles(term, levels, with_spread=with_spread)
+    def order_statistics(self, metrics: Sequence[Metric], with_spread: bool) -> None:
+        """Finds at once all that these metrics need, since each search costs a copy of the column."""
+        wanted = {(m.terms[0], m.quantile) for m in metrics if m.quantile} - self._quantiles.keys()
+        for term in {term for term, _ in wanted}:
+            self._find_quantiles(
+                term, [level for each, level in wanted if each is term], with_spread=with_spread
+            )
 
     def _find_quantiles(self, term: Term, levels: list[float], *, with_spread: bool) -> None:
         distribution = Distribution(self._whole(term), self.partition)
@@ -231,3 +238,9 @@ class Scorer:
             if stop_at_first and len(counts) == 1 and counts[0]:
                 break
         return counts
+
+
+def blocks_of(scorers: Sequence[Scorer]) -> Iterator[list[Block]]:
+    """The same rows of each of several runs on one test set."""
+    for first in scorers[0].blocks():
+        yield [first, *(Block(scorer, first.span, first) for scorer in scorers[1:])]

@@ -31,6 +31,10 @@ Term = Callable[[Block], Any]
 
 # Two runs on one test set have these in common, so a comparison computes them once.
 OF_TEST_SET: set[Term] = set()
+# The sum of a product is a dot product, which need not write the product down.
+FACTORS: dict[Term, tuple[Term, Term]] = {}
+# The means that a term will ask for, so that one earlier pass can find them all.
+NEEDS_MEANS: dict[Term, list[Term]] = {}
 
 
 def _of_test_set(term: Term) -> Term:
@@ -39,6 +43,7 @@ def _of_test_set(term: Term) -> Term:
 
 
 def _derived(term: Term, *sources: Term) -> Term:
+    NEEDS_MEANS[term] = [each for source in sources for each in NEEDS_MEANS.get(source, ())]
     return _of_test_set(term) if OF_TEST_SET.issuperset(sources) else term
 
 
@@ -67,7 +72,9 @@ def absolute(term: Term) -> Term:
 
 @cache
 def product(first: Term, second: Term) -> Term:
-    return _derived(lambda block: block(first) * block(second), first, second)
+    term = _derived(lambda block: block(first) * block(second), first, second)
+    FACTORS[term] = first, second
+    return term
 
 
 def square(term: Term) -> Term:
@@ -78,7 +85,14 @@ def square(term: Term) -> Term:
 def centred(term: Term) -> Term:
     """Distance from the mean. Shifting by the first value makes it exactly 0 for a constant."""
     shifted = _derived(lambda block: block(term) - block.first(term), term)
-    return _derived(lambda block: block(shifted) - block.mean(shifted), term)
+
+    def distance(block: Block) -> Floats:
+        values: Floats = block(term) - block.first(term)
+        values -= block.mean(shifted)
+        return values
+
+    NEEDS_MEANS[_derived(distance, term)] = [shifted]
+    return distance
 
 
 @cache

@@ -37,16 +37,25 @@ class Estimator(Protocol):
 
 @np.errstate(all="ignore")
 def estimator(partition: Partition, dependence: Dependence) -> Estimator:
-    group = dependence.group and dependence.group.take(partition.rows)
-    time = dependence.time and dependence.time.take(partition.rows)
+    group = dependence.group and partition.arrange_codes(dependence.group)
+    time = dependence.time and partition.arrange_codes(dependence.time)
     if dependence.horizon:
-        order = time or Grouping(np.arange(partition.size), partition.size)
-        return _DieboldMariano(partition, order, dependence.horizon, dependence.kernel)
+        return _DieboldMariano(
+            partition,
+            time or Grouping(np.arange(partition.size), partition.size),
+            dependence.horizon,
+            dependence.kernel,
+        )
     if group and time:
         return _Panel(partition, group, time)
     if time:
         return _Cosines(partition, time)
     return _Clusters(partition, group) if group else _Rows(partition)
+
+
+def is_plain(estimator: Estimator) -> bool:
+    """Whether its one total is the plain sum of squared influences."""
+    return isinstance(estimator, _Rows) and estimator.width == 1 and estimator.partition.weight is None
 
 
 def _inflation(share: Floats, squares: Floats) -> Floats:
@@ -63,13 +72,13 @@ class _Rows:
     method = "t test on independent rows"
 
     def __init__(self, partition: Partition) -> None:
-        self._partition = partition
+        self.partition = partition
         self.width = partition.cells
         if partition.weight is None:
             squares, fourths = (partition.lengths * partition.unit_shares**power for power in (2, 4))
         else:
             squares, fourths = np.zeros(self.width), np.zeros(self.width)
-            for span in partition.spans():
+            for span in partition.spans:
                 squared = partition.shares(span) ** 2
                 span.add_sums(squares, squared)
                 span.add_sums(fourths, squared, squared)
@@ -80,17 +89,17 @@ class _Rows:
         self._factors: tuple[Span, Floats] | None = None
 
     def add(self, totals: Floats, span: Span, influence: Floats) -> None:
-        if self._partition.weight is None:
+        if self.partition.weight is None:
             span.add_sums(totals, influence, influence)
             return
         if self._factors is None or self._factors[0] is not span:
-            self._factors = span, _inflation(self._partition.shares(span), span.spread(self._squares))
+            self._factors = span, _inflation(self.partition.shares(span), span.spread(self._squares))
         span.add_sums(totals, influence, influence * self._factors[1])
 
     def finish(self, totals: Floats) -> tuple[Floats, Floats]:
-        if self._partition.weight is None:
-            totals = totals * _inflation(self._partition.unit_shares, self._squares)
-        return self._partition.slice_sums(totals), self._freedom
+        if self.partition.weight is None:
+            totals = totals * _inflation(self.partition.unit_shares, self._squares)
+        return self.partition.slice_sums(totals), self._freedom
 
 
 class _Units:
@@ -99,11 +108,14 @@ class _Units:
     def __init__(self, partition: Partition, grouping: Grouping) -> None:
         units, self.owner, _ = partition.slice_codes().cross(grouping)
         self.codes = units.codes
+        self._seen: tuple[Span, Codes] | None = None
         self.width = units.count
         self.counts: Codes = np.bincount(self.owner, minlength=partition.count)
 
     def add(self, totals: Floats, span: Span, influence: Floats) -> None:
-        np.add.at(totals, self.codes[span.positions], influence)
+        if self._seen is None or self._seen[0] is not span:
+            self._seen = span, self.codes[span.positions()].astype(np.intp)
+        np.add.at(totals, self._seen[1], influence)
 
     def by_slice(self, values: Floats) -> Floats:
         return np.bincount(self.owner, values, len(self.counts)).astype(np.float64, copy=False)
@@ -118,7 +130,7 @@ class _Clusters(_Units):
         super().__init__(partition, group)
         self.method = f"t test on the sums of {group.compact()[0].count:,} groups"
         shares = np.zeros(self.width)
-        for span in partition.spans():
+        for span in partition.spans:
             self.add(shares, span, partition.shares(span))
         squares = self.by_slice(shares**2)
         self._factors = _inflation(shares, squares[self.owner])

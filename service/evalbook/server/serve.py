@@ -1,13 +1,16 @@
 """Runs the production server. This process only supervises, so it imports nothing heavy."""
 
 import atexit
+import gc
 import multiprocessing
 import os
+import signal
 import socket
 import sys
 import tempfile
 import threading
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from evalbook import limits
@@ -39,9 +42,9 @@ def serve(host: str, port: int, database_url: str, workers: int, demo: bool, pre
     address, port = _claim(host, port)
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    _prepare_in_child(database_url, not is_loopback(address), demo)
     with tempfile.TemporaryDirectory(prefix="evalbook-metrics-") as counters:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
+        refusal = Path(counters, "refusal.txt")
         server = Granian(
             "evalbook",
             address,
@@ -58,7 +61,12 @@ def serve(host: str, port: int, database_url: str, workers: int, demo: bool, pre
         )
         shown = f"[{host}]" if ":" in host else host
         print(f"evalbook is starting at http://{shown}:{port}{prefix}", flush=True)
-        server.serve(target_loader=partial(_load_worker, database_url, prefix), wrap_loader=False)
+        loader = partial(_load_worker, database_url, prefix, not is_loopback(address), demo, refusal)
+        try:
+            server.serve(target_loader=loader, wrap_loader=False)
+        finally:
+            if refusal.exists():
+                raise Conflict("cannot_start", refusal.read_text(encoding="utf-8"))
 
 
 def _claim(host: str, port: int) -> tuple[str, int]:
@@ -74,48 +82,39 @@ def _claim(host: str, port: int) -> tuple[str, int]:
         ) from None
 
 
-def _prepare_in_child(database_url: str, wide: bool, demo: bool) -> None:
-    context = multiprocessing.get_context("spawn")
-    child = context.Process(target=_prepare, args=(database_url, wide, demo))
-    child.start()
-    child.join()
-    if child.exitcode:
-        sys.exit(2)
-
-
-def _prepare(database_url: str, wide: bool, demo: bool) -> None:
-    from evalbook.services import access
-    from evalbook.store.schema import open_database
-
-    try:
-        database = open_database(database_url)
-        if wide and not access.tokens_exist(database):
-            raise Forbidden(
-                "no_tokens",
-                "Anyone on the network could read and delete every run, because no token exists. Run"
-                " `evalbook"
-                " token create NAME --role admin` on this database first, or serve on 127.0.0.1.",
-            )
-        if demo:
-            from evalbook.services.demo import add_demo
-
-            add_demo(database)
-        database.close()
-    except (Problem, OSError) as problem:
-        sys.exit(f"Error: {problem}")
-
-
-def _load_worker(database_url: str, prefix: str) -> Any:
+def _load_worker(database_url: str, prefix: str, wide: bool, demo: bool, refusal: Path) -> Any:
+    """Workers migrate under a lock. A step before them would add half a second to every start."""
+    gc.disable()  # Importing makes many objects and no garbage.
     from evalbook.server.app import create_app
     from evalbook.server.telemetry import log_as_json
+    from evalbook.services import access
+    from evalbook.services.demo import add_demo
 
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     log_as_json()
     # A short request then waits at most this long for its turn beside a long computation.
     sys.setswitchinterval(0.001)
-    app = create_app(database_url, prefix)
+    try:
+        app = create_app(database_url, prefix)
+        database = app.extensions["database"]
+        if wide and not access.tokens_exist(database):
+            raise Forbidden(
+                "no_tokens",
+                "Anyone on the network could read and delete every run, because no token exists. Run"
+                " `evalbook token create NAME --role admin` on this database first, or serve on 127.0.0.1.",
+            )
+        if demo:
+            add_demo(database)
+    except (Problem, OSError) as problem:
+        with refusal.with_suffix(f".{os.getpid()}").open("w", encoding="utf-8") as file:
+            file.write(str(problem))
+        Path(file.name).replace(refusal)
+        os.kill(os.getppid(), signal.SIGTERM)
+        os._exit(1)
     app.extensions["telemetry"].logs_requests = True
-    atexit.register(app.extensions["database"].close)
+    atexit.register(database.close)
+    gc.freeze()  # Or every full collection would walk all that was imported.
+    gc.enable()
     return app
 
 

@@ -162,7 +162,8 @@ def _assemble(scope: Scope, run: RunRecord, numbers: set[int]) -> None:
             for name, kind in wide.items()
         },
     }
-    remembered = ingest.complete(scope, Columns(scope.database, run, layout))
+    with ingest.scoring(scope, Columns(scope.database, run, layout)) as remembered:
+        kept = {hash for column in layout["columns"].values() for hash in column["chunks"]}
     with scope.database.write(exclusive=True) as link:
         latest = _still_open(link, run)
         if batches.numbers(link, run.seq) != numbers:
@@ -171,9 +172,7 @@ def _assemble(scope: Scope, run: RunRecord, numbers: set[int]) -> None:
         scored = {name: getattr(run, name) for name in ("status", "fingerprint", "scores", "scored_with")}
         runs.save(link, replace(latest, **scored), layout=layout)
         batches.forget_layouts(link, run.seq)
-        chunks.release(
-            link, run.seq, keep=(h for column in layout["columns"].values() for h in column["chunks"])
-        )
+        chunks.release(link, run.seq, keep=kept)
         ingest.remember(link, run, remembered)
 
 

@@ -72,6 +72,6 @@ def _fill(
         ]
     if entries:
         # A full disk must not fail a read.
-        with suppress(Unavailable), database.write() as link:
+        with suppress(Unavailable), database.write(durable=False) as link:
             results.put(link, entries)
     return known | {entry.key: entry.value for entry in entries}

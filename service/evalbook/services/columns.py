@@ -10,6 +10,7 @@ import polars as pl
 from evalbook.errors import Damaged, quoted
 from evalbook.scoring.pairs import Codes, Floats, Keys, Pairs
 from evalbook.services import references
+from evalbook.services.threads import alongside
 from evalbook.store import chunks, runs
 from evalbook.store.chunks import Blob
 from evalbook.store.database import Database
@@ -58,10 +59,17 @@ class Columns:
                 layout = runs.layout(link, run.seq)
         if layout is None:
             raise references.gone()
-        self.layout = layout
+        self._layout = layout
         self.n = layout["rows"]
         self.names = list(layout["columns"])
-        self.part_count = -(-self.n // CHUNK_ROWS)
+
+    @property
+    def layout(self) -> Layout:
+        return self._layout
+
+    @property
+    def part_count(self) -> int:
+        return -(-self.n // CHUNK_ROWS)
 
     @cached_property
     def roles(self) -> Roles:
@@ -111,10 +119,16 @@ class Columns:
         if self.part_count == 1:
             return np.frombuffer(self._chunk(name, 0)[1], "<f8")
         values = np.empty(self.n)
-        for part in range(self.part_count):
-            values[part * CHUNK_ROWS : (part + 1) * CHUNK_ROWS] = np.frombuffer(
-                self._chunk(name, part)[1], "<f8"
-            )
+
+        def fill(first: int) -> None:
+            for part in range(first, self.part_count, 2):
+                values[part * CHUNK_ROWS : (part + 1) * CHUNK_ROWS] = np.frombuffer(
+                    self._chunk(name, part)[1], "<f8"
+                )
+
+        odd_parts = alongside(self.n, lambda: fill(1), takes_memory=False)
+        fill(0)
+        odd_parts()
         return values
 
     def parts(self) -> Iterator[pl.DataFrame]:
@@ -176,14 +190,23 @@ class Columns:
 
 
 class Uploaded(Columns):
-    """The same view of pairs that are not stored yet."""
+    """The same view of pairs that are not stored yet. They are cut and hashed on first need."""
 
-    def __init__(self, database: Database, run: RunRecord, layout: Layout, frame: pl.DataFrame) -> None:
-        super().__init__(database, run, layout)
+    def __init__(self, run: RunRecord, frame: pl.DataFrame) -> None:
+        self.run, self.n, self.names = run, len(frame), frame.columns
+        self._columns = {column.name: column for column in frame.get_columns()}
         self._frame = frame
 
+    @cached_property
+    def chunks(self) -> tuple[Layout, dict[str, Blob]]:
+        return cut(self._frame)
+
+    @property
+    def layout(self) -> Layout:
+        return self.chunks[0]
+
     def series(self, name: str, part: int | None = None) -> pl.Series:
-        return part_of(self._frame.get_column(name), part)
+        return part_of(self._columns[name], part)
 
     def floats(self, name: str) -> Floats:
-        return self.series(name).cast(pl.Float64).to_numpy()
+        return self._columns[name].cast(pl.Float64).to_numpy()

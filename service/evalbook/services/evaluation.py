@@ -62,9 +62,8 @@ def _whole(scope: Scope, run: RunRecord, query: Query) -> Document:
     partition = study.partition(pairs.weight)
     estimator = study.estimator(partition)
     scorer = study.scorer(pairs, partition)
-    scores = scorer.score(wanted, with_spread=True)
-    found = inference.intervals(
-        scorer, wanted, scores, estimator, query.alpha, cells_are_sampled=study.cells_are_sampled
+    scores, found = inference.intervals(
+        scorer, wanted, estimator, query.alpha, cells_are_sampled=study.cells_are_sampled
     )
     return {
         "n": study.n,

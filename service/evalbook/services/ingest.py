@@ -1,6 +1,7 @@
 """Logging a run in one request."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,11 @@ from evalbook import where
 from evalbook.errors import Conflict, Invalid, quoted
 from evalbook.scoring import metrics
 from evalbook.services import cache, scores
-from evalbook.services.columns import CHUNK_ROWS, Columns, Layout, Uploaded, cut
+from evalbook.services.columns import CHUNK_ROWS, Columns, Layout, Uploaded
 from evalbook.services.documents import run_document
 from evalbook.services.labels import new_run
 from evalbook.services.scope import Document, Scope
+from evalbook.services.threads import alongside
 from evalbook.store import chunks, results, runs
 from evalbook.store.database import Link
 from evalbook.store.results import Entry
@@ -40,20 +42,28 @@ def log_run(
     run.dropped += table.dropped
     if options.line:
         run.labels["line"] = options.line
-    layout, blobs = cut(table.frame)
-    remembered = complete(scope, Uploaded(scope.database, run, layout, table.frame))
+    columns = Uploaded(run, table.frame)
+    with scoring(scope, columns) as remembered:
+        layout, blobs = columns.chunks
+        with scope.database.read() as link:
+            sound = chunks.sound(link, blobs) if columns.n > CHUNK_ROWS else set()
     with scope.database.write() as link:
         earlier = register(link, scope, run, origin, [labels, run.labels, run.dropped, layout], layout)
         if earlier is None:
-            chunks.add(link, run.seq, blobs)
+            chunks.add(link, run.seq, blobs, sound)
             remember(link, run, remembered)
     document = run_document(scores.current(scope.database, earlier) if earlier else run)
     return document | {"notes": table.notes} if table.notes else document
 
 
-def complete(scope: Scope, columns: Columns) -> str | None:
-    """Fills in the run's fingerprint and metrics. Gives the key of a large test set not seen before."""
+@contextmanager
+def scoring(scope: Scope, columns: Columns) -> Iterator[str | None]:
+    """Fills in the run's fingerprint and metrics, while the block does other work.
+
+    Gives the key of a large test set that has not been seen before.
+    """
     run, found = columns.run, columns.roles
+    scored = alongside(columns.n, lambda: scores.stored_scores(columns))
     key, known = None, {}
     if columns.n > CHUNK_ROWS:
         key = cache.digest(
@@ -62,9 +72,9 @@ def complete(scope: Scope, columns: Columns) -> str | None:
         with scope.database.read() as link:
             known = results.get(link, [key])
     run.fingerprint = known[key].decode() if key in known else scores.fingerprint(columns)
-    run.scores = scores.stored_scores(columns)
+    yield None if known else key
+    run.scores = scored()
     run.n, run.status, run.scored_with = columns.n, "finished", metrics.signature()
-    return None if known else key
 
 
 def remember(link: Link, run: RunRecord, key: str | None) -> None:

@@ -10,7 +10,7 @@ from evalbook.errors import Invalid
 from evalbook.scoring import inference
 from evalbook.scoring.pairs import Codes, Floats, Grouping
 from evalbook.scoring.partition import Partition
-from evalbook.scoring.scorer import Block
+from evalbook.scoring.scorer import blocks_of
 from evalbook.scoring.segments import FEWEST_ROWS, Feature, Search
 from evalbook.services import cache, references
 from evalbook.services.alignment import Aligned
@@ -50,9 +50,10 @@ def search(duel: Duel, query: Query) -> Document:
     if losses is None:
         return document | {"segments": [], "candidates": 0}
     proposer = Search([feature for _, feature, _ in searchable], *losses)
+    row_at = partition.arrange(np.arange(duel.aligned.n, dtype=np.int32))
     segments = []
     for segment, positions in islice(proposer.propose(query.alpha), 2 * query.limit):
-        rows = positions if partition.rows is None else np.sort(partition.rows[positions])
+        rows = np.sort(row_at[positions])
         difference = duel.difference(duel.partition(rows))
         (entry,) = entries_of(difference, query.alpha, proposer.tests(len(segment)))
         if entry.pop("better") == "a" and entry["p_value"] is not None and entry["p_value"] < query.alpha:
@@ -101,7 +102,7 @@ def _searchable(column: pl.Series, partition: Partition) -> tuple[Levels, Featur
     # Whole numbers may be codes, such as a store's, so they are also searched one by one.
     few = _MOST_CATEGORIES if column.dtype == pl.Int64 else _MOST_VALUES
     levels = slicing.by_bin(column, few if many <= few else _BINS)
-    grouping = levels.grouping.take(partition.rows)
+    grouping = partition.arrange_codes(levels.grouping)
     counts = grouping.counts()
     kept = np.arange(grouping.count)
     if not ordered:
@@ -135,8 +136,8 @@ def _row_losses(duel: Duel, partition: Partition) -> tuple[Floats, Floats] | Non
     with np.errstate(all="ignore"):
         contrast = inference.null_contrast(a, b, duel.metric)
         uncentred = replace(contrast, offset=np.zeros(partition.cells))
-        for block in a.blocks():
-            span = block.span
-            shares[span.positions] = partition.shares(span)
-            worsening[span.positions] = uncentred.on([block, Block(b, span, block)]) * shares[span.positions]
+        for blocks in blocks_of([a, b]):
+            positions = blocks[0].span.positions()
+            shares[positions] = partition.shares(blocks[0].span)
+            worsening[positions] = uncentred.on(blocks) * shares[positions]
     return (duel.metric.loss(worsening), shares) if np.isfinite(worsening).all() else None

@@ -1,17 +1,18 @@
 """Immutable blobs, stored once by the hash of their content and freed when no run lists them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 
 from blake3 import blake3
 from sqlalchemy import delete, exists, func, select, update
 
-from evalbook.store.database import Link
+from evalbook.store.database import Link, Row
 from evalbook.store.models import Chunk, RunChunk
 from evalbook.store.statements import given, insert_row
 
 _THIS = Chunk.hash == given("hash")
 _READ = select(Chunk.encoding, Chunk.data).where(_THIS)
+_EXISTS = select(Chunk.hash).where(_THIS)
 _ADD = insert_row(Chunk, "ON CONFLICT DO NOTHING")
 _MEND = update(Chunk).where(Chunk.hash == given("key"))
 _MEND = _MEND.values(encoding=given("encoding"), data=given("data"))
@@ -31,6 +32,14 @@ class Blob:
     def hash(self) -> str:
         return blake3(self.data, derive_key_context=f"evalbook chunk {self.encoding}").hexdigest()
 
+    def equals(self, row: Row | None) -> bool:
+        same_size = (
+            row is not None
+            and isinstance(row[1], bytes)
+            and (row[0], len(row[1])) == (self.encoding, len(self.data))
+        )
+        return bool(row and same_size and row[1].startswith(self.data))  # Unlike ==, this needs no copy.
+
 
 def read(link: Link, hash: str) -> tuple[str, bytes] | None:
     """The encoding and bytes, or None if the chunk is missing or damaged."""
@@ -39,13 +48,20 @@ def read(link: Link, hash: str) -> tuple[str, bytes] | None:
     return (row[0], row[1]) if row and intact else None
 
 
-def add(link: Link, run_seq: int, blobs: Mapping[str, Blob]) -> None:
+def sound(link: Link, blobs: Mapping[str, Blob]) -> set[str]:
+    """Which of these are stored and undamaged. For finding out before the write lock is taken."""
+    return {hash for hash, blob in blobs.items() if blob.equals(link.first(_READ, hash=hash))}
+
+
+def add(link: Link, run_seq: int, blobs: Mapping[str, Blob], known_sound: Container[str] = ()) -> None:
     # In one order for everyone, so that two writers of the same chunks cannot deadlock.
     for hash, blob in sorted(blobs.items()):
+        if hash in known_sound and link.first(_EXISTS, hash=hash):
+            continue
         stored = link.first(_READ, hash=hash)
         if stored is None:
             link.run(_ADD, hash=hash, encoding=blob.encoding, data=blob.data)
-        elif stored != (blob.encoding, bytes(blob.data)):
+        elif not blob.equals(stored):
             # A new run must not inherit damage, and its copy mends the older runs too.
             link.run(_MEND, key=hash, encoding=blob.encoding, data=blob.data)
     link.run_many(_LIST, [{"run_seq": run_seq, "hash": hash} for hash in blobs])

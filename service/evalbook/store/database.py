@@ -6,13 +6,13 @@ Reads need no transaction: a run is written whole, and its pairs never change.
 import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
 from typing import Any, Protocol
 
-from sqlalchemy import ClauseElement, Dialect, Engine, make_url
+from sqlalchemy import ClauseElement, Connection, Dialect, Engine, make_url
 from sqlalchemy.engine.interfaces import DBAPICursor
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from evalbook.errors import Damaged, Invalid, Problem, Unavailable
@@ -28,13 +28,14 @@ def now() -> int:
 
 
 class Link:
-    """Runs SQLAlchemy statements on a pooled connection.
+    """Runs SQLAlchemy statements on one connection.
 
     A statement is compiled once and its rows are plain tuples. Connection.execute would cost several
     times what the database does on the short statements that most requests consist of.
     """
 
-    def __init__(self, cursor: DBAPICursor, dialect: Dialect) -> None:
+    def __init__(self, connection: Any, cursor: DBAPICursor, dialect: Dialect) -> None:
+        self.connection = connection
         self.cursor = cursor
         self._dialect = dialect
 
@@ -76,43 +77,54 @@ def _compiled(statement: Statement, dialect: Dialect) -> tuple[str, dict[str, An
 class Backend(Protocol):
     engine: Engine
 
-    def cursor(self, connection: Any) -> Any: ...
-    def check(self) -> None: ...
-    def transaction(self, link: Link, exclusive: bool) -> Any: ...
-    def queue(self) -> Any: ...
-    def migration(self) -> Any: ...
+    def acquire(self) -> Link: ...
+    def release(self, link: Link, broken: bool) -> None: ...
+    def transaction(self, link: Link, exclusive: bool) -> None: ...
+    def queue(self, durable: bool) -> AbstractContextManager[None]: ...
+    def migration(self) -> AbstractContextManager[Connection]: ...
     def close(self) -> None: ...
+
+
+class _Borrowing:
+    """A class and not a generator, because nearly every request passes through it twice."""
+
+    def __init__(self, database: "Database") -> None:
+        self._database = database
+
+    def __enter__(self) -> Link:
+        try:
+            self._link = self._database.backend.acquire()
+        except Exception as error:
+            self._database.translate(error)
+            raise
+        return self._link
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        database = self._database
+        database.backend.release(self._link, broken=isinstance(error, database.driver.Error))
+        if error:
+            database.translate(error)
 
 
 class Database:
     def __init__(self, url: str, *, create: bool = False) -> None:
         self.backend = _backend(url, create)
         self.engine = self.backend.engine
-        self._errors: Any = self.engine.dialect.loaded_dbapi
+        self.driver: Any = self.engine.dialect.loaded_dbapi
+
+    def read(self) -> AbstractContextManager[Link]:
+        return _Borrowing(self)
 
     @contextmanager
-    def read(self) -> Iterator[Link]:
-        self.backend.check()
-        with self.translating_errors():
-            connection = self.engine.raw_connection()
-            try:
-                yield Link(self.backend.cursor(connection), self.engine.dialect)
-            except (self._errors.OperationalError, self._errors.InterfaceError):
-                connection.invalidate()
-                raise
-            finally:
-                connection.close()
-
-    @contextmanager
-    def write(self, *, exclusive: bool = False) -> Iterator[Link]:
-        """One durable transaction. An exclusive one runs beside no other, as all do on SQLite."""
-        with self.backend.queue(), self.read() as link:
+    def write(self, *, exclusive: bool = False, durable: bool = True) -> Iterator[Link]:
+        """One transaction. An exclusive one runs beside no other, as all do on SQLite."""
+        with self.backend.queue(durable), self.read() as link:
             try:
                 self.backend.transaction(link, exclusive)
                 yield link
                 link.cursor.execute("COMMIT")
             except BaseException:
-                with suppress(self._errors.Error):
+                with suppress(self.driver.Error):
                     link.cursor.execute("ROLLBACK")
                 raise
 
@@ -120,11 +132,15 @@ class Database:
     def translating_errors(self) -> Iterator[None]:
         try:
             yield
-        except (self._errors.Error, DBAPIError, PoolTimeout) as error:
-            problem = self._problem(getattr(error, "orig", error))
-            if problem is None:
-                raise
-            logger.error("database error: %s", " ".join(str(getattr(error, "orig", error)).split()))
+        except Exception as error:
+            self.translate(error)
+            raise
+
+    def translate(self, error: BaseException) -> None:
+        """Raises the problem that a driver's error stands for, if it is not a fault of evalbook's."""
+        cause = getattr(error, "orig", error)
+        if isinstance(cause, self.driver.Error | PoolTimeout) and (problem := self._problem(cause)):
+            logger.error("database error: %s", " ".join(str(cause).split()))
             raise problem from error
 
     def _problem(self, error: BaseException) -> Problem | None:
@@ -132,11 +148,11 @@ class Database:
             return Unavailable(
                 "storage_full", "The database's disk is full. Free some space, then try again."
             )
-        if isinstance(error, self._errors.OperationalError | self._errors.InterfaceError | PoolTimeout):
+        if isinstance(error, self.driver.OperationalError | self.driver.InterfaceError | PoolTimeout):
             return Unavailable(
                 "database_unavailable", "The database cannot be reached or written to. Try again shortly."
             )
-        if type(error) is self._errors.DatabaseError:
+        if type(error) is self.driver.DatabaseError:
             return Damaged("damaged_database", f"The database cannot be read ({error}). Restore a backup.")
         return None
 

@@ -11,7 +11,7 @@ from evalbook import where
 from evalbook.errors import Invalid, nearest, quoted, unknown
 from evalbook.store import values
 from evalbook.store.database import Link
-from evalbook.store.models import Run, RunValue
+from evalbook.store.models import Name, Run, RunValue
 from evalbook.where import Condition, Filter, Value
 
 Test = ColumnElement[bool]
@@ -22,6 +22,7 @@ COLUMNS = {
     **dict.fromkeys(("evaluated_at", "created_at"), "time"),
 }
 _FEW_MATCHES = 2000
+_FEW_NAMES = 50
 _VALUE = aliased(RunValue, name="tested")
 
 
@@ -65,6 +66,14 @@ class Fields:
         field = self.resolve(tree.field)
         kind = self._kinds.get(field, "text" if field.startswith("tags.") else None)
         literals = [_literal(tree, kind, value) for value in tree.values]
+        if field == "name" and tree.test in ("like", "ilike"):
+            # Names are far fewer than runs.
+            test = _compare(Name.name, tree.test, literals)
+            names = select(Name.name).where(
+                Name.project == self.project, not_(test) if tree.negated else test
+            )
+            if not self.link.query(names.limit(1).offset(_FEW_NAMES)):
+                return Run.name.in_([name for (name,) in self.link.query(names)])
         if field in COLUMNS:
             column = getattr(Run, field)
             test = column.is_(None) if tree.test == "null" else _compare(column, tree.test, literals)

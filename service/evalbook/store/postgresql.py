@@ -38,12 +38,15 @@ class PostgreSQL:
         )
         event.listen(self.engine, "checkout", _refuse_if_closed)
 
-    def cursor(self, connection: Any) -> Any:
-        """As text, a chunk would travel in hexadecimal at twice the size."""
-        return connection.cursor(binary=True)
+    def acquire(self) -> Link:
+        connection: Any = self.engine.raw_connection()
+        # As text, a chunk would travel in hexadecimal at twice the size.
+        return Link(connection, connection.cursor(binary=True), self.engine.dialect)
 
-    def check(self) -> None:
-        """A lost server shows itself on the next statement."""
+    def release(self, link: Link, broken: bool) -> None:
+        if broken:
+            link.connection.invalidate()
+        link.connection.close()
 
     def transaction(self, link: Link, exclusive: bool) -> None:
         # Shared by all who add, and exclusive for a delete, so no chunk is freed as it is reused.
@@ -51,7 +54,7 @@ class PostgreSQL:
         cursor: Any = link.cursor
         cursor.execute(f"BEGIN; SELECT {lock}({_LOCK})", binary=False)
 
-    def queue(self) -> AbstractContextManager[None]:
+    def queue(self, durable: bool) -> AbstractContextManager[None]:
         return nullcontext()
 
     @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from itertools import zip_longest
 from typing import Any
 
 import orjson
@@ -47,6 +48,8 @@ _SEQ = Run.seq == given("key")
 _DETAIL_SEQ = RunDetail.run_seq == given("key")
 _BY_ID = RECORD.where(Run.id == given("id"))
 _BY_SEQ = RECORD.where(_SEQ)
+_SLOTS: list[Any] = [f"seq{index}" for index in range(50)]
+_BY_SEQS = RECORD.where(Run.seq.in_([*map(given, _SLOTS)]))
 _NAMED = RECORD.where(Run.project == given("project"), Run.name == given("name"))
 _BY_VERSION = _NAMED.where(Run.version == given("version"))
 _LATEST = _NAMED.where(Run.status == "finished").order_by(Run.version.desc()).limit(1).offset(given("back"))
@@ -94,7 +97,10 @@ def by_seq(link: Link, seq: int) -> RunRecord | None:
 
 def by_seqs(link: Link, seqs: Sequence[int]) -> list[RunRecord]:
     """In the order given, without those that have been deleted."""
-    found = {row[0]: record(row) for row in link.query(RECORD.where(Run.seq.in_(seqs)))} if seqs else {}
+    found: dict[int, RunRecord] = {}
+    for start in range(0, len(seqs), len(_SLOTS)):
+        wanted: dict[Any, int] = dict(zip_longest(_SLOTS, seqs[start : start + len(_SLOTS)], fillvalue=0))
+        found |= {row[0]: record(row) for row in link.rows(_BY_SEQS, **wanted)}
     return [found[seq] for seq in seqs if seq in found]
 
 

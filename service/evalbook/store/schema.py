@@ -14,9 +14,8 @@ REVISION = "0001"
 
 def open_database(url: str, *, create: bool = True) -> Database:
     database = Database(url, create=create)
-    database.backend.check()
     with database.translating_errors():
-        with database.engine.connect() as connection:
+        with database.read(), database.engine.connect() as connection:
             current = _revision(connection)
         if current != REVISION:
             with database.backend.migration() as connection:

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, QueuePool, create_engine
+from sqlalchemy import Connection, NullPool, create_engine
 
 from evalbook.errors import Conflict, Unavailable
 from evalbook.store.database import Link
@@ -19,12 +19,13 @@ if sys.platform != "win32":
     import fcntl
 
 _WAIT_SECONDS = 30
+_IDLE_CONNECTIONS = 6
 _LOG_BYTES = 64 << 20  # The size of the write-ahead log at which it is folded into the database.
 _PRAGMAS = f"""
-PRAGMA synchronous = FULL;
+PRAGMA synchronous = NORMAL;
 PRAGMA foreign_keys = ON;
 PRAGMA case_sensitive_like = ON;
-PRAGMA cache_size = -16384;
+PRAGMA cache_size = -4096;
 PRAGMA wal_autocheckpoint = 0;
 PRAGMA journal_size_limit = {_LOG_BYTES};
 """
@@ -37,15 +38,10 @@ class SQLite:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.touch(mode=0o600)
         self.engine = create_engine(
-            "sqlite://",
-            creator=self._connect,
-            paramstyle="named",
-            poolclass=QueuePool,
-            pool_size=4,
-            max_overflow=-1,
-            pool_use_lifo=True,
-            pool_reset_on_return=None,
+            "sqlite://", creator=self._connect, paramstyle="named", poolclass=NullPool
         )
+        self._file, self._log = str(self.path), f"{self.path}-wal"
+        self._idle: list[Link] = []
         self._inode: int | None = None
         self._writer = threading.Lock()
         self._lock_file: int | None = None
@@ -65,26 +61,59 @@ class SQLite:
     def check(self) -> None:
         """SQLite would go on writing to a deleted file, and everything written would be lost."""
         try:
-            inode = self.path.stat().st_ino
+            inode = os.stat(self._file).st_ino  # noqa: PTH116
         except OSError:
             raise Unavailable(
                 "database_unavailable", "The database file is missing. Put it back, or check its path."
             ) from None
         if inode != self._inode:
             self._inode = inode
-            self.engine.dispose()
+            self.drop_connections()
 
-    def cursor(self, connection: Any) -> Any:
-        return connection.cursor()
+    def acquire(self) -> Link:
+        self.check()
+        try:
+            return self._idle.pop()
+        except IndexError:
+            connection: Any = self._connect()
+            return Link(connection, connection.cursor(), self.engine.dialect)
+
+    def release(self, link: Link, broken: bool) -> None:
+        if broken or len(self._idle) >= _IDLE_CONNECTIONS:
+            link.connection.close()
+        else:
+            self._idle.append(link)
+
+    def drop_connections(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().connection.close()
 
     def transaction(self, link: Link, exclusive: bool) -> None:
         link.cursor.execute("BEGIN IMMEDIATE")
 
     @contextmanager
-    def queue(self) -> Iterator[None]:
+    def queue(self, durable: bool) -> Iterator[None]:
         with self._turn():
             yield
             self._checkpoint_if_due()
+        if durable:
+            self._flush()
+
+    def _flush(self) -> None:
+        """What synchronous=FULL adds to a commit, but after the next writer has been let in."""
+        try:
+            descriptor = os.open(self._log, os.O_RDWR)
+            try:
+                getattr(os, "fdatasync", os.fsync)(descriptor)
+            finally:
+                os.close(descriptor)
+        except FileNotFoundError:
+            self.check()  # The last connection has closed, and folded the log in.
+        except OSError as error:
+            raise Unavailable(
+                "storage_failed", f"The disk did not take the write ({error.strerror}). Try again."
+            ) from None
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -108,7 +137,7 @@ class SQLite:
         if self._checkpointer and self._checkpointer.is_alive():
             return
         with suppress(OSError):
-            if Path(f"{self.path}-wal").stat().st_size > _LOG_BYTES:
+            if Path(self._log).stat().st_size > _LOG_BYTES:
                 self._checkpointer = threading.Thread(target=self._checkpoint, daemon=True)
                 self._checkpointer.start()
 
@@ -127,8 +156,8 @@ class SQLite:
     def migration(self) -> Iterator[Connection]:
         with self._turn(), self.engine.connect() as connection:
             try:
-                # Large pages write blobs faster. This has effect only on a new file.
-                connection.exec_driver_sql("PRAGMA page_size = 16384")
+                # Larger pages suit blobs, and smaller ones small runs. Only a new file takes this.
+                connection.exec_driver_sql("PRAGMA page_size = 8192")
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                 # Rebuilding a table with foreign keys on would delete its children.
                 connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
@@ -154,7 +183,7 @@ class SQLite:
     def close(self) -> None:
         if self._checkpointer:
             self._checkpointer.join()
-        self.engine.dispose()
+        self.drop_connections()
         if self._lock_file is not None:
             os.close(self._lock_file)
             self._lock_file = None

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-import chardet
 import numpy as np
 import polars as pl
 
@@ -51,7 +50,11 @@ def read(data: bytes, options: Options) -> Sheet:
 
 
 def _as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
+    if encoding is None and data.isascii() and b"\0" not in data[:100]:
+        return data, "ascii"  # Nothing to decode.
     if encoding is None:
+        import chardet
+
         guess = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
         encoding = guess["encoding"] or "utf-8"
     try:

@@ -83,8 +83,11 @@ def tidy(sheet: Sheet, head: Sequence[Row], header: int, options: Options, *, pa
     if titles := sum(1 for _, cells in head[:header] if _count_filled(cells)):
         sheet.notes.append(f"Skipped {counted(titles, sheet.place_name)} above the header.")
     if padded:
-        cell = pl.all().str.strip_chars(_PADDING).str.normalize("NFC")
-        sheet.frame = sheet.frame.select(cell).select(pl.when(pl.all() != "").then(pl.all()).name.keep())
+        untidy = sheet.frame.select(pl.all().str.contains("^[^!-~]|[^ -~]|[^!-~]$|^$").any()).row(0)
+        cells = pl.nth([position for position, flag in enumerate(untidy) if flag])
+        if any(untidy):
+            sheet.frame = sheet.frame.with_columns(cells.str.strip_chars(_PADDING).str.normalize("NFC"))
+            sheet.frame = sheet.frame.with_columns(cells.replace("", None))
     if all(column.null_count() for column in sheet.frame):
         filled = sheet.frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
         if not filled.all():

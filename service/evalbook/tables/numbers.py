@@ -19,6 +19,7 @@ _WRAPPED = (
 )
 _CURRENCY = r"(?:US|[ACR])?\p{Sc}|\b(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr|zł)\b"
 _SPACED = r"^[+-]?[0-9]{1,3}(?:[ '\u2019][0-9]{3})+(?:[.,][0-9]*)?$"
+_BARE = r"^-?[0-9][0-9.,eE+-]*$"
 _WORDS = r"(?i)^[+-]?(?:nan|inf|infinity)$"
 
 
@@ -40,7 +41,7 @@ class _Reading:
 
     @classmethod
     def of(cls, column: pl.Series) -> "_Reading":
-        bare = _undress(column)
+        bare = column if column.str.contains(_BARE).all() else _undress(column)
         word = bare.str.contains(_WORDS)
         return cls(column, bare, {mark: word | bare.str.contains(form) for mark, form in _FORMS.items()})
 

@@ -80,7 +80,7 @@ def crossed(levels: Sequence[Levels]) -> Slices:
 def by_value(column: pl.Series) -> Levels:
     if column.dtype == pl.Null:
         return Levels(column.name, Grouping(np.zeros(len(column), np.uint8), 1), column.clear())
-    values = column.unique().drop_nulls().sort()
+    values = _distinct(column)
     if column.dtype == pl.String:
         codes = column.cast(pl.Enum(values)).to_physical().fill_null(0).to_numpy()
     else:
@@ -94,14 +94,25 @@ def by_bin(column: pl.Series, bins: int | None = None) -> Levels:
     if not (temporal or column.dtype.is_numeric()):
         return by_value(column)
     few = bins or _MOST_UNBINNED.get(column.dtype.base_type(), _MOST_PERIODS)
-    if all(part.drop_nulls().n_unique() <= few for part in (column.head(10_000), column)):
-        return by_value(column)
+    if column.head(10_000).drop_nulls().n_unique() <= few and len(values := _distinct(column)) <= few:
+        return _levels(column, _positions(values, column), values)
     finite = column.filter(column.is_finite()) if column.dtype == pl.Float64 else column
     if temporal and not bins:
         edges = _calendar_edges(column)
     else:
         edges = _even_edges(finite if len(finite) else column, bins or _DEFAULT_BINS)
     return _levels(column, _positions(edges, column), edges, column.max())
+
+
+def _distinct(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Int64 and not column.null_count():
+        cells = column.to_numpy()
+        low, high = int(cells.min(initial=0)), int(cells.max(initial=0))
+        if high - low < 1 << 16:  # Counting is five times as fast as hashing.
+            return pl.Series(
+                Grouping(cells - low if low else cells, high - low + 1).counts().nonzero()[0] + low
+            )
+    return column.unique().drop_nulls().sort()
 
 
 def _levels(column: pl.Series, codes: Codes, values: pl.Series, top: Any = None) -> Levels:

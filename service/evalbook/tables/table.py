@@ -42,7 +42,7 @@ def prepare(sheet: Sheet, options: Options) -> Table:
         predicted = columns[x].cast(pl.Float64) * options.line["slope"] + options.line["intercept"]
         columns[found.predicted] = predicted.alias(found.predicted)
     for name in (*found.scored, *filter(None, [found.scale])):
-        columns[name] = columns[name].cast(pl.Float64)
+        columns[name] = columns[name].cast(pl.Float64).rechunk()
     sheet.frame = pl.DataFrame([_blank_as_null(c, c.name in found.scored) for c in columns.values()])
     dropped = _drop_incomplete(sheet, found, options)
     _check_roles(sheet, found)

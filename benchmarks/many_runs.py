@@ -1,0 +1,121 @@
+"""Lists, searches, boards and history, by the number of runs in the project. Median times in ms.
+
+python -m benchmarks.many_runs [sqlite | postgresql] [COUNT ...]
+"""
+
+import secrets
+import sys
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from urllib.parse import urlencode
+
+import numpy as np
+
+from benchmarks.measure import Connection, figure, median_ms, milliseconds, table
+from benchmarks.sizes import served
+from evalbook import Client
+from evalbook.scoring import metrics
+from evalbook.store import chunks, runs
+from evalbook.store.schema import open_database
+from evalbook.store.search import encode_cursor
+
+SEARCHES = {
+    "newest 50": {},
+    "sort on a param": {"sort": "-params.rate"},
+    "sort on a text param": {"sort": "params.optimizer"},
+    "sort on name": {"sort": "name"},
+    "sort on step": {"sort": "-step"},
+    "sort on two fields": {"sort": "params.depth,rmse"},
+    "metric and param, sorted": {"where": "rmse < 5 and params.depth = 3", "sort": "rmse"},
+    "a rare param value": {"where": "params.seed = 77"},
+    "or, and not": {"where": "(mae > 9.9 or tags.team = 'b') and not params.depth in (1, 2)", "sort": "-r2"},
+    "like, with no match": {"where": "name like '%zz%'"},
+    "two common tests, no match": {"where": "params.depth < 5 and params.depth > 5"},
+    "a deep page": {"sort": "rmse", "cursor": encode_cursor("rmse", 0, [9.5, "", 0])},
+}
+
+
+def fill(server, project, count):
+    """Copies of real runs with other labels and values, written straight to the store to save minutes."""
+    rng, client = np.random.default_rng(0), Client(server.url, project=project, strict=True)
+    actual = rng.normal(size=100)
+    real = [client.log("real", actual=actual, predicted=actual + rng.normal(size=100)).id for _ in range(10)]
+    with closing(open_database(server.database)) as database:
+        with database.read() as link:
+            models = [(run := runs.by_id(link, id), runs.layout(link, run.seq)) for id in real]
+        for start in range(10, count, 1000):
+            with database.write() as link:
+                for index in range(start, min(count, start + 1000)):
+                    model, layout = models[index % 10]
+                    params = {
+                        "depth": int(rng.integers(10)),
+                        "rate": rng.random(),
+                        "seed": index,
+                        "optimizer": f"kind-{index % 7}",
+                    }
+                    values = {
+                        name: value and rng.uniform(0, 10) for name, value in model.scores["metrics"].items()
+                    }
+                    run = replace(
+                        model,
+                        id=secrets.token_hex(16),
+                        name=f"model-{index % max(10, count // 100)}",
+                        step=index % 5000,
+                    )
+                    run.labels = {**model.labels, "params": params, "tags": {"team": "ab"[index % 2]}}
+                    run.scores, run.created_at = {**model.scores, "metrics": values}, model.created_at + index
+                    run.version = runs.next_version(link, project, run.name)
+                    runs.add(link, run, layout)
+                    listed = {hash for column in layout["columns"].values() for hash in column["chunks"]}
+                    chunks.add(link, run.seq, dict.fromkeys(listed), known_sound=listed)
+        with database.read() as link:
+            if database.engine.name == "postgresql":
+                link.cursor.execute("VACUUM ANALYZE")  # What autovacuum would have done while they arrived.
+
+
+def timings(server, project):
+    http = Connection(server.port)
+
+    def get(path, _repeat=None, **query):
+        return http.send("GET", f"{path}?{urlencode({'project': project, **query})}")
+
+    for name, query in SEARCHES.items():
+        yield name, median_ms(partial(get, "/api/v1/runs", **query), 5)
+    stored = metrics.available(quantiles=True, stored_only=True)
+    yield (
+        "sort on a metric, the slowest of 17",
+        max(median_ms(partial(get, "/api/v1/runs", sort=f"-{m.name}"), 3) for m in stored),
+    )
+    yield "projects", median_ms(partial(get, "/api/v1/projects"), 5)
+    yield "history of one name", median_ms(partial(get, "/api/v1/history", name="model-1"), 5)
+    for name, path in (
+        ("history, 1,000 points", "history"),
+        ("leaderboard, up to 1,000 entries", "leaderboard"),
+    ):
+        yield f"{name}: first time", milliseconds(partial(get, f"/api/v1/{path}"))
+        yield f"{name}: again", median_ms(partial(get, f"/api/v1/{path}"), 5)
+    yield "summary of all runs", median_ms(partial(get, "/api/v1/summary", group_by="params.depth"), 3)
+    for path in ("/runs", "/history", "/leaderboard"):
+        yield f"page: {path[1:]}", median_ms(partial(get, path), 5)
+
+
+def main(kind="sqlite", *counts):
+    counts, times = [*map(int, counts)] or [100, 100_000], {}
+    with served(kind) as (server, _):
+        for count in counts:
+            fill(server, f"p{count}", count)
+            for name, took in timings(server, f"p{count}"):
+                times.setdefault(name, []).append(figure(took))
+    print(
+        table(
+            [
+                [f"{kind}, runs:", *(f"{count:,}" for count in counts)],
+                *([name, *row] for name, row in times.items()),
+            ]
+        )
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
