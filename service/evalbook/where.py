@@ -99,11 +99,9 @@ def parse(text: str) -> Filter:
 def parse_sort(text: str) -> list[tuple[str, bool]]:
     """Fields set off by commas, and whether each is descending: `-r2,name`."""
     entries = [entry.strip() for entry in re.findall(rf"(?:{_QUOTED.pattern}|[^,])+", text)]
-    if not 0 < len(entries) <= limits.SORT_FIELDS:
-        raise Invalid(
-            "invalid_sort",
-            f"`sort` takes 1 to {limits.SORT_FIELDS} fields (SORT_FIELDS), such as -r2 or name,-version.",
-        )
+    limits.enforce("SORT_FIELDS", len(entries), "fields in `sort`", "Use fewer.")
+    if not entries:
+        raise Invalid("invalid_sort", "`sort` names no field. Write it as -r2, or name,-version.")
     return [
         (field_name(entry.removeprefix("-").removeprefix("+")), entry.startswith("-")) for entry in entries
     ]

@@ -169,7 +169,7 @@ def test_past_a_limit_is_refused_by_name(guarded, limit, index, excess):
         retries=False,
     )
     assert (response.status, f"({limit})" in response.json()["detail"]) == (
-        413 if limit != "SORT_FIELDS" else 422,
+        413,
         True,
     ), response.data
     assert peak_memory(guarded) < MEMORY_MIB

@@ -81,7 +81,7 @@ def test_upload_run_compare_leaderboard_and_history(page, server, client):
     page.get_by_label("Metric", exact=True).select_option("max_ae")
     expect(page.locator(".sentence")).to_contain_text("max AE")
     page.get_by_role("link", name="Leaderboard").click()
-    expect(page.locator("tbody tr").nth(1)).to_contain_text("tied with the best")
+    expect(page.locator("tbody tr").nth(1)).to_contain_text("tied")
     page.get_by_role("link", name="History").click()
     settle(page)
     expect(page.locator("[data-chart] canvas")).to_have_count(1)

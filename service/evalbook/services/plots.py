@@ -19,7 +19,7 @@ from evalbook.tables import slicing
 
 _MOST_POINTS = 1500
 _GRID = 72
-_TREND_BINS = 200
+_TREND_POINTS = {"time": 400, "number": 75}
 _MOST_CATEGORIES = 30
 _TAIL = 0.005
 
@@ -124,12 +124,10 @@ def _trend(
     """The mean of each line at each value of x, or in each bin, with the range of the actuals there."""
     across, axis = _coordinates(source, x or source.roles.time, rows)
     across, *values = _complete([across, *(line if rows is None else line[rows] for line in lines.values())])
-    distinct = np.unique(across[: 20 * _MOST_POINTS])
-    few = (
-        len(distinct) <= _MOST_POINTS // 3
-        and len(distinct := pl.Series(across).unique().sort().to_numpy()) <= _MOST_POINTS // 3
-    )
-    size = len(distinct) if few else _TREND_BINS
+    most = _TREND_POINTS.get(axis["kind"] if axis["field"] != "row" else "time", _MOST_CATEGORIES + 1)
+    distinct = np.unique(across[: 100 * most])
+    few = len(distinct) <= most and len(distinct := pl.Series(across).unique().sort().to_numpy()) <= most
+    size = len(distinct) if few else most * 2 // 3
     codes = np.searchsorted(distinct, across) if few else Axis.covering(across, size).bin(across)
     counts = np.bincount(codes, minlength=size)
     low, high = np.full(size, np.inf), np.full(size, -np.inf)

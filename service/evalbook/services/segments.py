@@ -46,7 +46,7 @@ def search(duel: Duel, query: Query) -> Document:
     fields = [duel.aligned.find(name) for name in query.by] or _features(duel.aligned)
     searchable = [found for field in fields if (found := _searchable(duel.aligned.field(field), partition))]
     document: Document = {"metric": metric.name, "features": [levels.field for levels, _, _ in searchable]}
-    losses = _row_losses(duel, partition) if searchable else None
+    losses = _row_losses(duel, partition) if searchable and partition.size >= 2 * FEWEST_ROWS else None
     if losses is None:
         return document | {"segments": [], "candidates": 0}
     proposer = Search([feature for _, feature, _ in searchable], *losses)

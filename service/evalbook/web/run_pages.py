@@ -107,7 +107,7 @@ def compare() -> str | Response:
     page: dict[str, Any] = {"a": a, "b": b}
 
     def study() -> dict[str, Any]:
-        query = asked(queries.CompareQuery, "where", "rows", "metric", "cursor")
+        query = asked(queries.CompareQuery, "where", "rows", "metric", "average_by", "cursor")
         by = [page["by"]] if page["by"] else []
         rows = Query(where=query.get("where"), rows=query.get("rows", "all"), sort="-delta", limit=_ROWS)
         return {

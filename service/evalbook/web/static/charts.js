@@ -1,6 +1,7 @@
 // Draws each [data-chart] element from the API route in its data-url.
 const color = (name) => getComputedStyle(root).getPropertyValue(`--${name}`).trim();
 const whole = (count) => count.toLocaleString("en");
+const ROOMY = { boundaryGap: ["5%", "5%"] };
 const IN_UNIT = new Set(["actual", "predicted", "error", "residual"]);
 
 function number(value, digits = 5) {
@@ -27,7 +28,7 @@ function axis(described, unit, more = {}) {
   const name = described.field + (unit && IN_UNIT.has(described.field) ? ` (${unit})` : "");
   const kinds = {
     number: { type: "value", scale: true, formatter: (value) => number(value, 12) },
-    time: { type: "time" },
+    time: { type: "time", splitNumber: 4, formatter: { year: "{yyyy}", month: "{MMM} {yyyy}", day: "{d} {MMM}" } },
     category: { type: "category", data: described.categories, width: 90 },
   };
   const { formatter, width, ...kind } = kinds[described.kind];
@@ -67,8 +68,8 @@ function points(plot, unit) {
     );
   const symbolSize = ([, , count]) => (plot.binned ? 4 + (3.5 * Math.log(count)) / most : size);
   return {
-    xAxis: axis(plot.x_axis, unit),
-    yAxis: axis(plot.y_axis, unit),
+    xAxis: axis(plot.x_axis, unit, plot.n <= 50 && plot.x_axis.kind !== "category" ? ROOMY : {}),
+    yAxis: axis(plot.y_axis, unit, plot.n <= 50 ? ROOMY : {}),
     tooltip: { formatter },
     series: [{ type: "scatter", data, symbolSize, color: color("a") }],
     caption: plot.binned ? `Binned: ${whole(plot.n)} pairs as ${whole(plot.x.length)} points, larger where there are more. Every lone pair is shown.` : "",
@@ -113,7 +114,7 @@ const CHARTS = {
 
   trend(plot, { unit, lines }) {
     const along = (values) => plot.x.map((x, index) => [x, values[index]]);
-    const few = plot.x.length <= 40;
+    const few = plot.x.length <= 20;
     const joined = plot.x_axis.kind !== "category";
     const runs = Object.entries(lines).map(([key, name], index) => ({
       name,
@@ -126,7 +127,7 @@ const CHARTS = {
       lineStyle: { width: few ? 2 : 1.5, type: index ? [7, 3] : "solid" },
       z: 3,
     }));
-    const actual = { name: "actual", type: "scatter", data: along(plot.actual), color: color("text"), symbolSize: few ? 10 : 4, z: few ? 4 : 2 };
+    const actual = { name: "actual", type: "scatter", data: along(plot.actual), color: color("text"), symbolSize: few ? 10 : 5, z: few ? 4 : 2 };
     const formatter = ([{ dataIndex: at }]) =>
       tip(
         `${plot.x_axis.field}: ${valueOn(plot.x_axis, plot.x[at])}`,
@@ -135,8 +136,8 @@ const CHARTS = {
         plot.count[at] > 1 && `means of ${whole(plot.count[at])} pairs, with actuals from ${number(plot.low[at])} to ${number(plot.high[at])}`,
       );
     return {
-      xAxis: axis(plot.x_axis, unit),
-      yAxis: axis(numbers(unit ?? "value")),
+      xAxis: axis(plot.x_axis, unit, few && joined ? ROOMY : {}),
+      yAxis: axis(numbers(unit ?? "value"), null, few ? ROOMY : {}),
       legend: { top: 0, textStyle: { color: color("text"), width: 140, overflow: "truncate" } },
       tooltip: { trigger: "axis", formatter },
       series: [actual, ...runs],
@@ -174,12 +175,12 @@ const CHARTS = {
       },
     ]);
     const changes = versions.flatMap((point, index) => (point.test_set_changed ? [{ xAxis: place(index) }] : []));
-    const markLine = { ...guide(changes), label: { show: changes.length < 5, formatter: "new test set", color: color("muted") } };
+    const markLine = { ...guide(changes), label: { show: changes.length < 5, formatter: "new test set", align: "right", color: color("muted") } };
     const formatter = ({ data: { point } }) =>
       tip(`version ${point.version}`, `${label}: ${number(point.value)}`, point.regression && "significantly worse than the one before");
     const across = timed ? { field: "evaluated (UTC)", kind: "time" } : { field: "version", kind: "category", categories: versions.map((p) => `@${p.version}`) };
     return {
-      xAxis: axis(across, null, timed ? { boundaryGap: ["4%", "4%"] } : {}),
+      xAxis: axis(across, null, timed ? ROOMY : {}),
       yAxis: axis(numbers(label)),
       tooltip: { formatter },
       series: [{ type: "line", data, color: color("a"), symbol: "circle", symbolSize: versions.length > 80 ? 4 : 9, showAllSymbol: true, markLine }],

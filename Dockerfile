@@ -1,0 +1,17 @@
+FROM python:3.13-slim AS build
+COPY . /source
+RUN python -m venv /opt/evalbook \
+ && /opt/evalbook/bin/pip install --no-cache-dir -c /source/constraints.txt /source
+
+FROM python:3.13-slim
+COPY --from=build /opt/evalbook /opt/evalbook
+RUN useradd --uid 10001 --no-create-home evalbook && install -d -o evalbook /data
+USER 10001
+ENV PATH=/opt/evalbook/bin:$PATH \
+    EVALBOOK_HOST=0.0.0.0 \
+    EVALBOOK_DATABASE_URL=/data/evalbook.db
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
+  CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/ready', timeout=4)"]
+ENTRYPOINT ["evalbook"]
+CMD ["serve"]

@@ -1,0 +1,35 @@
+# docs/operations.md has the three commands that start this.
+services:
+  database:
+    image: postgres:17
+    environment:
+      POSTGRES_USER: evalbook
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Put a POSTGRES_PASSWORD in .env}
+    volumes:
+      - database:/var/lib/postgresql/data
+    healthcheck:
+      test: ["CMD", "pg_isready", "--host=127.0.0.1", "--username=evalbook"]
+      interval: 3s
+      retries: 20
+    restart: unless-stopped
+
+  evalbook:
+    build: .
+    environment:
+      EVALBOOK_DATABASE_URL: postgresql://evalbook@database/evalbook
+      PGPASSWORD: ${POSTGRES_PASSWORD:?Put a POSTGRES_PASSWORD in .env}
+    ports:
+      - ${EVALBOOK_PUBLISH:-127.0.0.1:8000}:8000
+    depends_on:
+      database:
+        condition: service_healthy
+    healthcheck:
+      test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/ready', timeout=4)"]
+      interval: 10s
+      start_period: 30s
+    cap_drop: [ALL]
+    stop_grace_period: 70s
+    restart: unless-stopped
+
+volumes:
+  database:

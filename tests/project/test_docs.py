@@ -1,0 +1,133 @@
+"""The docs' commands run, and nothing is left out of them."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from evalbook import Client, limits
+from evalbook.cli import main
+from evalbook.scoring import metrics
+from tests.support.server import Server, answers
+
+ROOT = Path(__file__).parents[2]
+# What the PyTorch-style recipe takes as given.
+MODEL_AND_LOADER = """
+import numpy
+model = lambda inputs: inputs + 1
+loader = [(ids, ids[:, None] * 2.0, ids * 2.0) for ids in numpy.arange(12).reshape(3, 4)]
+"""
+
+
+def page(name):
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def needs(program):
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_readme_works_when_installed_outside_the_checkout(source, tmp_path):
+    needs("curl")
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    alone = ["--no-deps", "--no-build-isolation", "--no-index"]
+    if source == "wheel":
+        run(*pip, "wheel", *alone, "--wheel-dir", tmp_path, ROOT)
+    elif not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    target = next(tmp_path.glob("*.whl"), f"git+{ROOT.as_uri()}")
+    run(*pip, "install", *alone, "--target", tmp_path / "installed", target)
+    # A bare interpreter that borrows the dependencies, but does not know the checkout.
+    venv.create(tmp_path / "bare", symlinks=True)
+    environment = {
+        "PYTHONPATH": os.pathsep.join([str(tmp_path / "installed"), sysconfig.get_path("purelib")])
+    }
+    program = [tmp_path / "bare/bin/python", tmp_path / "installed/bin/evalbook"]
+    with Server(
+        tmp_path / "db", "--demo", workers=1, program=program, environment=environment, cwd=tmp_path
+    ) as server:
+        printed = run("bash", "-ec", blocks("README.md", "sh")[1].replace("8000", str(server.port)))
+        assert re.search(r"^> (.*)", page("README.md"), re.MULTILINE)[1] in printed
+        assert all(
+            answers(server.url + path) for path in ("/runs?project=demo", "/docs", "/static/charts.js")
+        )
+
+
+@pytest.mark.parametrize("index", range(4))
+def test_python_recipes(client, index):
+    run(sys.executable, "-c", MODEL_AND_LOADER + blocks("docs/recipes.md", "python")[index])
+    assert {each.status for each in client.runs()} == {"finished"}
+
+
+def test_shell_recipes(server, client, tmp_path):
+    needs("curl")
+    rng = np.random.default_rng(0)
+    for name, noise in (("released", 2), ("candidate", 1)):
+        columns = {"region": ["north", "south"] * 200, "actual": 0.0, "predicted": rng.normal(0, noise, 400)}
+        pl.DataFrame(columns).write_csv(tmp_path / f"{name}.csv")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    run(
+        "bash",
+        "-ec",
+        "".join(blocks("docs/recipes.md", "sh")),
+        cwd=tmp_path,
+        env={**os.environ, "PATH": path},
+    )
+    assert "pass" in (tmp_path / "gate.md").read_text(encoding="utf-8").splitlines()[0]
+    assert Client(server.url, project="default").compare("old", "new").verdict == "b"
+
+
+def test_every_limit_is_documented_with_its_value():
+    documented = {
+        name: int(value.replace(",", "")) * (limits.MIB if unit else 1)
+        for name, value, unit in re.findall(r"\| `(\w+)` \| ([\d,]+)( MiB)? \|", page("docs/limits.md"))
+    }
+    assert documented == {
+        name: value for name, value in vars(limits).items() if name.isupper() and name != "MIB"
+    }
+
+
+def test_every_metric_command_and_setting_is_documented():
+    assert [
+        m.name
+        for m in metrics.REGISTRY.values()
+        if f"| `{m.name}` | {m.formula}" not in page("docs/metrics.md").replace("\\|", "|")
+    ] == []
+    assert [name for name in main.commands if f"`{name}" not in page("docs/cli.md")] == []
+    settings = {
+        option.envvar for command in main.commands.values() for option in command.params if option.envvar
+    }
+    assert [
+        name for name in settings if name not in page("docs/operations.md") + page("docs/client.md")
+    ] == []
+
+
+def test_links_between_pages_lead_somewhere():
+    for source in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target, anchor in re.findall(
+            r"\]\((?!http)([^)#]+)#?([^)]*)\)", source.read_text(encoding="utf-8")
+        ):
+            assert (source.parent / target).exists(), (source.name, target)
+            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in page(source.parent / target).lower(), (
+                anchor
+            )
