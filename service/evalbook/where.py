@@ -100,7 +100,7 @@ def parse_sort(text: str) -> list[tuple[str, bool]]:
     """Fields set off by commas, and whether each is descending: `-r2,name`."""
     entries = [entry.strip() for entry in re.findall(rf"(?:{_QUOTED.pattern}|[^,])+", text)]
     limits.enforce("SORT_FIELDS", len(entries), "fields in `sort`", "Use fewer.")
-    if not entries:
+    if not entries or not all(entry.strip("+-") for entry in entries):
         raise Invalid("invalid_sort", "`sort` names no field. Write it as -r2, or name,-version.")
     return [
         (field_name(entry.removeprefix("-").removeprefix("+")), entry.startswith("-")) for entry in entries

@@ -100,3 +100,11 @@ def test_an_open_run_is_visible_but_not_ranked(api):
     assert len(api.get("/leaderboard")["boards"]) == len(api.get("/history")["series"]) == 1
     api.call("DELETE", run)
     assert api.sql("SELECT count(*) FROM chunks") == [(2,)]
+
+
+@pytest.mark.parametrize("rows", [('1,"1,234",1', '2,"1,5",1'), ("1,1,1", "2026-01-01,1,1")])
+def test_batches_must_be_written_one_way(lite, rows):
+    run = start(lite)
+    for number, (row, status) in enumerate(zip(rows, (200, 422), strict=True)):
+        content = f"ds,y,yhat\n{row}\n"
+        lite.call("PUT", f"{run}/batches/{number}", data=content, content_type="text/csv", expect=status)

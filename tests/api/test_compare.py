@@ -258,3 +258,33 @@ def test_noise_and_a_runs_own_error_column_yield_no_segment(api, orders):
         api.frame(name, frame.with_columns(miss=(pl.col("predicted") - pl.col("actual")).abs()))
     found = api.get("/compare/segments", a="a", b="b")
     assert (found["segments"], found["features"]) == ([], ["city", "size (m²)", "day", "store"])
+
+
+@pytest.mark.parametrize("metric", ["mae", "median_ae"])
+@pytest.mark.parametrize(
+    ("roles", "average_by"), [({"group": "store"}, "series"), ({"group": "series", "output": "series"}, None)]
+)
+def test_averaged_cells_inside_groups_still_vary(lite, metric, roles, average_by):
+    rng, row = np.random.default_rng(0), np.arange(12)
+    for name in "ab":
+        pairs = {"store": row // 2, "series": row, "actual": 0 * row, "predicted": rng.normal(size=12)}
+        lite.table(name, pairs, columns=roles)
+        lite.table(f"plain-{name}", pairs, columns={"group": roles["group"]})
+    averaged = lite.compare(metric=metric, average_by=average_by)["metrics"][metric]
+    plain = lite.compare("plain-a", "plain-b")["metrics"]["mae"]  # Each series is one row.
+    assert averaged["p_value"] == pytest.approx(plain["p_value"])
+
+
+def test_mase_needs_one_scale(lite):
+    for name, scale in (("a", 1), ("b", 2)):
+        lite.table(name, {"actual": [1, 2], "predicted": [2, 4], "s": [scale] * 2}, columns={"scale": "s"})
+    assert lite.compare(metric="mase", expect=409)["code"] == "scales_differ"
+    assert lite.compare()["verdict"] == "tie"
+
+
+def test_the_order_and_names_of_id_columns_leave_the_fingerprint_alone(lite):
+    pairs = {"s": ["x", "x", "y"], "h": [1, 2, 1], "actual": [1, 2, 3], "predicted": [1, 2, 4]}
+    runs = [lite.table("a", pairs, columns={"id": names}) for names in (["s", "h"], ["h", "s"])]
+    pairs["a"] = pairs.pop("s")
+    runs.append(lite.table("a", pairs, columns={"id": ["a", "h"]}))
+    assert len({run["fingerprint"] for run in runs}) == 1

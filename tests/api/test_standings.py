@@ -127,3 +127,17 @@ def test_names_stay_text_in_the_report(lite):
     lite.log(name)
     report = gate(lite, {"metric": "mae", "max": 1}, candidate=name, baseline=None)["markdown"]
     assert r"a\|b &lt;img src=x&gt; \[x\](y) @&#8203;team \`z\` snake_case" in report
+
+
+def test_a_rule_by_slice_also_holds_on_all_rows(lite):
+    lite.table("new", {"actual": [0, 0, 0], "predicted": [1, 1, 100], "g": list("aab")})
+    result = gate(lite, {"metric": "mae", "max": 2, "by": "g", "min_rows": 2}, baseline=None)
+    assert result["outcome"] == "fail"
+    assert "leaving out 1" in result["rules"][0]["reason"]
+
+
+def test_an_entry_that_cannot_be_tested_is_not_called_tied(lite):
+    model(lite, "good", 1)
+    model(lite, "poor", 50)
+    entries = lite.get("/leaderboard", metric="max_ae")["boards"][0]["entries"]
+    assert [entry["tied_with_best"] for entry in entries] == [True, None]

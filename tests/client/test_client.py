@@ -1,9 +1,11 @@
+from argparse import Namespace
 from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import evalbook
@@ -39,6 +41,7 @@ class Tensor:
         np.float16,
         pd.Series,
         pl.Series,
+        pa.array,
         Tensor,
         lambda values: [Tensor(value) for value in values],
         lambda values: np.array(values, dtype=">f8")[:, None],
@@ -92,6 +95,12 @@ def test_roles_and_features_keep_their_values(client):
     assert rows == [["007", "2026-01-01T00:00:00Z", 2**60 + 1, True], ["b", None, None, False]]
 
 
+def test_a_multi_index_a_namespace_and_a_squeezed_row(client):
+    index = pd.MultiIndex.from_tuples([("x", 1)], names=["shop", "day"])
+    run = client.log("a", actual=[1], predicted=np.ones((1, 1)).squeeze(), id=index, params=Namespace(lr=0.1))
+    assert (run.n, run.columns["id"], run.params) == (1, ["shop", "day"], {"lr": 0.1})
+
+
 def test_multi_output_arrays(client):
     actual = pd.DataFrame({"low": [0, 0], "high": [0, 0]})
     run = client.log("a", actual=actual, predicted=np.array([[1, 7], [1, 7]]), id=["x", "y"])
@@ -108,6 +117,11 @@ def test_multi_output_arrays(client):
         ({"actual": pd.Series([1, 2]), "predicted": pd.Series([2, 1], index=[1, 0])}, "indexes"),
         ({"actual": pd.Series([1, 2]), "features": pd.DataFrame({"x": [1, 2]}, index=[5, 6])}, "indexes"),
         ({"predicted": [1, 2, 3]}, "shape"),
+        ({"actual": [np.ones(3), np.ones(3)], "predicted": np.ones((2, 3))}, "Concatenate"),
+        ({"id": ["x", None]}, "missing at index 1"),
+        ({"group": [1, np.nan]}, "missing at index 1"),
+        ({"features": {"x": pd.Series([[1], [2, 3]])}}, "holds lists"),
+        ({"features": {"ID": [7, 7]}}, "occurs twice"),
         ({"predicted": [[1, 2], [1, 2]]}, "shape"),
         ({"actual": [], "predicted": []}, "at least one"),
         ({"predicted": [1, float("nan")]}, "index 1"),

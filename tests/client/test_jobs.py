@@ -149,3 +149,14 @@ def test_the_client_loads_nothing_of_the_server(client):
         print(*{"flask", "sqlalchemy", "polars", "pandas", "scipy"} & set(sys.modules))
     """)
     assert loaded == []
+
+
+def test_an_unwritable_spool_costs_neither_the_job_nor_the_run(client, trouble, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("EVALBOOK_SPOOL", str(tmp_path / "file"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    assert job('print(evalbook.log("a", actual=[1], predicted=[2]).status)') == ["spooled"]
+    trouble.become("well")
+    monkeypatch.setenv("EVALBOOK_SPOOL", str(*tmp_path.glob("evalbook-spool-*")))
+    assert cli.evalbook("sync").returncode == 0
+    assert client.run("a").n == 1

@@ -15,7 +15,7 @@ from tests.support.server import free_port
 def programs():
     """The folder of initdb, which Debian keeps off the PATH."""
     found = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)]
-    return next((Path(each).parent for each in found if each), None)
+    return next((Path(each).resolve().parent for each in found if each), None)
 
 
 class Cluster:

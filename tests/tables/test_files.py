@@ -67,6 +67,7 @@ SAME = {
     ),
     "exponents": cells(a="1.2005E+3", b="1.21025e3", c="−980"),
     "title rows": "Actual against predicted, March\nExported,2026-03-01\n\n" + CLEAN,
+    "a title like a header": "Actual vs predicted,Forecast run 3,,,\n" + CLEAN,
     "separator hint": "sep=;\n" + GERMAN,
     "empty rows": CLEAN.replace("\n7", "\n\n,,,,\n  \n7") + ",,,,\n\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
@@ -143,6 +144,16 @@ PAIR = "actual,predicted\n"
         ("ds,y,yhat\nsoon,1,2\n", ["line 2", "`time`"], {"time": ""}, 1),
         ("id,y,yhat\n1,1,2\n1,1,2\n", ["'1'", "`id`"], {"id": ""}, 1),
         ("shop,y,yhat\na,1,2\nb,1,2\nTotal,2,4\n", ["line 4", "`totals`"], {"totals": "drop"}, 1),
+        ("shop,y,yhat\na,1,2\nb,1,2\nTotal (all),2,4\nAverage,1,3\n", ["line 4"], {"totals": "drop"}, 1),
+        ("y,shop,yhat\n1,a,2\n1,a,2\n2,Subtotal,4\n1,b,2\n", ["line 4", "`totals`"], {"totals": "drop"}, 1),
+        ("shop,y,yhat\na,1,2\na,1,2\na Total,2,4\nGrand Total,2,4\n", ["line 4"], {"totals": "drop"}, 1),
+        (PAIR + "1,2\n2,3\n3,4\n4,5\n10,14\n", ["line 6", "sum", "`totals`"], {"totals": "keep"}, 1.6),
+        ('y\tyhat\td\n1\t2\t"Great\n3\t7\tok\n5\t6\t5"\n', ["line 2", "`quoting`"], {"quoting": "off"}, 2),
+        ('y\tyhat\td\n1\t2\t"Great" film\n', ["line 2", "`quoting=off`"], {"quoting": "off"}, 1),
+        ("y\tyhat\tlayers\n1.125\t2.125\t64,32\n", ["line 2", "`decimal`"], {"decimal": "point"}, 1),
+        ('y,yhat,x\n"1,200",1,"3,5"\n', ["line 2", "`decimal`"], {"decimal": "point"}, 1199),
+        (PAIR + "log(3),exp(2)\n", ["line 2", "log(3)"], None, None),
+        (workbook(A=[["y", "yhat"], [1, "=B2*2"]]), ["row 2", "not calculated"], None, None),
         (
             workbook(A=[["y", "yhat"], [1, 2]], B=[["y", "yhat"], [1, 1.125]]),
             ["'A'", "`sheet`"],
@@ -185,6 +196,42 @@ def test_features_get_their_kinds(lite):
         "123456789012345678901",
     ]
     assert second == ["98765", "1.1", "DE", False, "2026-06-01T12:30:00Z", "3/4/2026", 3.5, "2"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["64,32", "128,64"], ["USD", "EUR"], ["$", "$$"], ["NA", "None"], ["AR(1)", "MA(1)"], ["3.1", "3.10"]],
+)
+def test_a_feature_that_only_looks_numeric_stays_text_and_leaves_the_pair_alone(lite, cells):
+    lite.file("y,yhat,x\n" + "".join(f'1.234,1.345,"{cell}"\n' for cell in cells) * 30)
+    rows = lite.get("/runs/file/pairs", limit=2)["pairs"]
+    assert [(row["actual"], row["x"]) for row in rows] == [(1.234, cell) for cell in cells]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# actual predicted\n1.0e+00 2.0e+00\n3.0e+00 4.0e+00\n",
+        '"actual" "predicted"\n"1" 1 2\n"2" 3 4\n',
+        "level,y,yhat\nTotal,1,2\nTotal,3,4\n",
+    ],
+)
+def test_headers_of_numpy_and_r_and_totals_that_are_a_level(lite, content):
+    lite.file(content)
+    assert [row["actual"] for row in lite.get("/runs/file/pairs")["pairs"]] == [1, 3]
+
+
+@pytest.mark.parametrize(("order", "day"), [(None, "2026-02-01"), ("mdy", "2026-01-02")])
+def test_dotted_dates_have_the_day_first_unless_told(lite, order, day):
+    lite.file("ds,y,yhat\n01.02.2026,1,2\n", dates=order)
+    assert lite.get("/runs/file/pairs")["pairs"][0]["ds"] == day
+
+
+def test_the_preview_shows_cells_as_they_would_be_stored(lite):
+    content = b"y;yhat\n1.200;3,5\n"
+    assert lite.call("POST", "/preview", data=content, content_type="text/csv")["rows"] == [
+        {"y": "1200.0", "yhat": "3.5"}
+    ]
 
 
 def test_inch_marks_do_not_join_rows(lite):

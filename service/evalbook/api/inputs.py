@@ -106,7 +106,8 @@ class FileQuery(InProject, _Roles, _Reading):
     separator = f.choice("comma", "semicolon", "tab", "pipe", "space")
     encoding = f.text(about="Such as cp1252.")
     sheet = f.text(about="The sheet of a workbook.")
-    totals = f.choice("keep", "drop", about="What to do with a last row that looks like totals.")
+    quoting = f.choice("on", "off", about="Whether quotes enclose cells, or are text.")
+    totals = f.choice("keep", "drop", about="What to do with rows that look like totals.")
 
     @post_load
     def gather(self, data: dict[str, Any], **_: Any) -> dict[str, Any]:

@@ -103,7 +103,7 @@ Comparison = shape(
 Segments = shape("Segments", metric=text, features=many(text), candidates=whole,
                  segments=many(shape("Segment", where=text, n=whole, **tested)))
 Board = shape("Board", fingerprint=text, n=whole, entry_count=whole, entries=many(shape(
-    "Entry", rank=maybe(whole), run=one(Run), value=value, tied_with_best=flag, p_value=value)))
+    "Entry", rank=maybe(whole), run=one(Run), value=value, tied_with_best=maybe(flag), p_value=value)))
 Overall = shape("Overall", name=text, boards=whole, mean_rank=number, win_rate=number)
 Leaderboard = shape(
     "Leaderboard", {"overall": many(Overall)},

@@ -58,7 +58,10 @@ def pairs_of(entries: tuple[str, ...], option: str) -> dict[str, str]:
     split = [entry.split("=" if "=" in entry else ":", 1) for entry in entries]
     if any(len(parts) != 2 or not parts[0] for parts in split):
         raise click.BadParameter("write it as key=value.", param_hint=option)
-    return {key: value for key, value in split}  # noqa: C416
+    found = {key: value for key, value in split}  # noqa: C416
+    if len(found) < len(split):
+        raise click.BadParameter("a key is given twice. Give each once.", param_hint=option)
+    return found
 
 
 def emit(document: Any, as_json: bool, table: Result | None = None) -> None:

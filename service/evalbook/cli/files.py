@@ -71,7 +71,7 @@ def read(path: str, reading: Mapping[str, Any], predicted: Sequence[str]) -> Ite
         for name in chosen or [""]:
             others = [*options.ignore, *(other for other in chosen if other != name)]
             own = replace(options, columns=columns | ({"predicted": name} if name else {}), ignore=others)
-            table = prepare(replace(sheet, notes=list(sheet.notes)), own)
+            table = prepare(replace(sheet, notes=list(sheet.notes), readings={}), own)
             if not len(table.frame):
                 raise no_pairs(table.dropped)
             yield table

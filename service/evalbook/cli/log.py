@@ -11,7 +11,7 @@ from evalbook.client.results import Runs, printable
 
 FILE_OPTIONS = (
     *("actual", "id", "weight", "group", "time", "output", "scale", "quantile", "missing", "ignore"),
-    *("separator", "decimal", "encoding", "dates", "sheet", "totals"),
+    *("separator", "decimal", "encoding", "dates", "sheet", "quoting", "totals"),
 )
 
 file_options = options(
@@ -33,9 +33,8 @@ file_options = options(
     click.option("--encoding", help="Such as cp1252."),
     click.option("--dates", type=click.Choice(["dmy", "mdy"]), help="The order in 01/02/2026."),
     click.option("--sheet", help="The sheet of a workbook."),
-    click.option(
-        "--totals", type=click.Choice(["keep", "drop"]), help="What to do with a last row of totals."
-    ),
+    click.option("--quoting", type=click.Choice(["on", "off"]), help="Whether quotes enclose cells."),
+    click.option("--totals", type=click.Choice(["keep", "drop"]), help="What to do with rows of totals."),
 )
 
 
@@ -50,7 +49,7 @@ def take_file_options(arguments: dict[str, Any]) -> dict[str, Any]:
 )
 @file_options
 @click.option("--dataset")
-@click.option("--step", type=int)
+@click.option("--step", type=click.IntRange(-(2**63), 2**63 - 1), metavar="INTEGER")
 @click.option("--unit", help="The unit of the actuals.")
 @click.option("--note")
 @click.option("--evaluated-at", help="An ISO 8601 time.  [default: now]")

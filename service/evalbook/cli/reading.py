@@ -104,6 +104,8 @@ def show(client: Client, run: str, explain: bool, worst: int | None, as_json: bo
     with _subjects(client, [run], query) as (client, subjects):
         if len(subjects) > 1:
             fail("Give one --predicted. To set two columns side by side, use `evalbook compare`.")
+        if explain + bool(worst) + bool(query["by"] or query["average_by"]) > 1:
+            fail("--explain, --worst and --by or --average-by are different views. Give one of them.")
         found = client.run(subjects[0])
         result: Result = found
         if explain:
@@ -128,7 +130,7 @@ def show(client: Client, run: str, explain: bool, worst: int | None, as_json: bo
 @_confidence_option
 @click.option("--horizon", type=int, help="Use the Diebold-Mariano test at this horizon.")
 @click.option("--variance", type=click.Choice(["acf", "bartlett"]))
-@click.option("--segments", is_flag=True, help="Search the features for where B is worse.")
+@click.option("--segments", is_flag=True, help="Also search the features for where B is worse.")
 @file_options
 @json_option
 @with_client
@@ -137,10 +139,14 @@ def compare(client: Client, a: str, b: str | None, segments: bool, as_json: bool
     with _subjects(client, [a] if b is None else [a, b], query) as (client, subjects):
         if len(subjects) != 2:
             fail("Give two runs, two files, or one file with two --predicted.")
-        emit(
-            (client.segments if segments else client.compare)(subjects[0], subjects[1], **given(query)),
-            as_json,
+        result = client.compare(subjects[0], subjects[1], **given(query))
+        found = (
+            client.segments(subjects[0], subjects[1], **given(query | {"by": ()})) if segments else Result()
         )
+    emit(found | result, as_json, result)
+    if found and not as_json:
+        click.echo()
+        emit(found, as_json)
 
 
 @click.command()

@@ -49,6 +49,8 @@ def sync(client: Client, retry_refused: bool, as_json: bool) -> None:
         )
         if retry_refused:
             courier.bring_back()
+        elif earlier := courier.aside():
+            say(f"Refused runs and their reasons are in {earlier[0].parent}. --retry-refused tries again.")
         with common.progress(url, len(courier.waiting())) as advance:
             report = courier.deliver(client.timeout, each_done=advance)
         for message in filter(None, [*report.refused, report.trouble]):

@@ -78,6 +78,8 @@ def build(actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missing: 
         )
         if value is not None and not names_outputs:
             roles[role] = _place(given, role, value)
+    if "id" not in roles and len(named := [name for name in given if name.lower() == "id"]) == 1:
+        roles["id"] = named  # As the server would, so that repeats raise here.
     for level, value in (extras.get("quantiles") or {}).items():
         if not 0 < float(level) < 1:
             raise ValueError(f"A quantile's level must be between 0 and 1, not {level}.")
@@ -95,7 +97,13 @@ def build(actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missing: 
     }
     _check_shapes(columns, roles)
     _check_values({name: columns[name].values for name in scored if name}, roles.get("weight"), drop_missing)
+    _check_cells(columns, roles)
     if columns[roles["actual"]].values.ndim == 2:
+        if isinstance(actual, list | tuple) and hasattr(actual[0], "shape") and extras.get("output") is None:
+            raise ValueError(
+                "`actual` is a list of arrays. Concatenate them if they are batches, or stack them if each is"
+                " one row's outputs."
+            )
         names = extras.get("output", getattr(given[roles["actual"]], "columns", None))
         _check_output_order(given[roles["actual"]], given[roles["predicted"]])
         columns, roles["output"] = _one_row_an_output(columns, roles["actual"], names), "output"
@@ -119,6 +127,10 @@ def _named_columns(table: Any, argument: str) -> dict[str, Any]:
 
 def _place(given: dict[str, Any], role: str, value: Any) -> Any:
     """Adds a role's array to the columns, unless it names one that is there. Gives the name or names."""
+    if role == "id" and getattr(value, "nlevels", 1) > 1:  # A pandas MultiIndex.
+        value = {
+            name or f"id_{level}": value.get_level_values(level) for level, name in enumerate(value.names)
+        }
     if role == "id" and (isinstance(value, Mapping) or hasattr(value, "columns")):
         parts = _named_columns(value, "id")
         given.update(parts)
@@ -173,6 +185,20 @@ def _check_values(scored: dict[str, Any], weight: str | None, drop_missing: bool
         )
 
 
+def _check_cells(columns: dict[str, Column], roles: dict[str, Any]) -> None:
+    labelling = [*roles.get("id", ()), *(roles.get(role) for role in ("group", "time", "output"))]
+    for name, column in columns.items():
+        values = column.values.ravel()
+        if values.dtype.kind == "O":
+            kinds = set(map(type, values.tolist()))
+            if kinds & {list, tuple, dict, set, np.ndarray}:
+                raise TypeError(f"`{name}` holds lists or objects. Give each cell one number, text or date.")
+            if name in labelling and not kinds <= {str, int}:
+                values = np.array([np.nan if plain(cell) is None else cell for cell in values], dtype=object)
+        if name in labelling and values.dtype.kind in "fMO" and (missing := values != values).any():
+            raise ValueError(f"`{name}` is missing at index {missing.argmax()}. Fill it in.")
+
+
 def _check_output_order(actual: Any, predicted: Any) -> None:
     first, second = (list(getattr(each, "columns", ())) for each in (actual, predicted))
     if first != second and set(first) == set(second):
@@ -210,6 +236,6 @@ def check_whole_run(frame: Frame) -> None:
             if key in seen:
                 raise ValueError(
                     f"The id {', '.join(map(repr, key))} occurs twice. Remove the repeats; samplers pad"
-                    " this way."
+                    " this way. With id='' rows pair by position."
                 )
             seen.add(key)

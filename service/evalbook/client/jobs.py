@@ -2,6 +2,7 @@
 
 import logging
 import os
+import tempfile
 import threading
 import time
 import uuid
@@ -200,20 +201,19 @@ class Dispatcher:
         self._warned = False
 
     def dispatch(self, parcel: Parcel, *, last: bool = True) -> dict[str, Any]:
-        courier = self.courier
         try:
             if not last and time.monotonic() < self._rest_until:
                 raise Unreachable("The server failed a moment ago.")
             self._clear_backlog(parcel)
-            return dict(courier.send(parcel, self._patience))
+            return dict(self.courier.send(parcel, self._patience))
         except (Unreachable, Refused) as failure:
             if self._strict:
                 raise
             if time.monotonic() >= self._rest_until:
                 self._rest_until = time.monotonic() + _REST_SECONDS
-            path, status = courier.keep(parcel), "spooled"
+            path, status = self._keep(parcel), "spooled"
             if isinstance(failure, Refused) and not awaits_access(failure):
-                path, status = courier.set_aside(path, failure.detail), "refused"
+                path, status = self.courier.set_aside(path, failure.detail), "refused"
                 logger.warning("evalbook refused %r: %s It is set aside as %s.", parcel.name, failure, path)
             elif not self._warned:
                 logger.warning(
@@ -224,6 +224,23 @@ class Dispatcher:
                 )
             self._warned = True
             return {"status": status, "reason": str(failure)}
+
+    def _keep(self, parcel: Parcel) -> Path:
+        try:
+            return self.courier.keep(parcel)
+        except OSError as error:
+            if self.courier.waiting(parcel.key):
+                raise  # A run split between two folders could be finished without some of its batches.
+            # Containers often have a read-only home, which must not cost the job.
+            folder = Path(tempfile.mkdtemp(prefix="evalbook-spool-"))
+            logger.warning(
+                "The spool cannot be written (%s). Set EVALBOOK_SPOOL to a folder that can. To deliver this"
+                " run, use `EVALBOOK_SPOOL=%s evalbook sync`.",
+                error,
+                folder,
+            )
+            self.courier = Courier(self.courier.transport, folder)
+            return self.courier.keep(parcel)
 
     def _clear_backlog(self, parcel: Parcel) -> None:
         """Older runs go first, so that versions follow the order of logging."""

@@ -117,8 +117,11 @@ class Courier:
                 return path.with_suffix(".reason").read_text(encoding="utf-8").strip()
         return None
 
+    def aside(self) -> list[Path]:
+        return _requests(self.folder / _SET_ASIDE)
+
     def bring_back(self) -> None:
-        for path in _requests(self.folder / _SET_ASIDE):
+        for path in self.aside():
             path.rename(self.folder / path.name)
             path.with_suffix(".reason").unlink(missing_ok=True)
 

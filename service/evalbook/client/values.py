@@ -5,7 +5,7 @@ import decimal
 import enum
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,9 @@ def as_column(name: str, given: Any) -> Column:
     if utc and hasattr(dtype, "tz"):
         given = getattr(given, "dt", given).tz_convert(None)
     values = _array(name, given)
-    if values.ndim == 0:
+    if values.ndim == 0 and not hasattr(given, "shape"):
         raise TypeError(f"`{name}` must be an array, a list or a series, not {type(given).__name__}.")
+    values = np.atleast_1d(values)  # A last batch of one row, squeezed.
     while values.ndim > 1 and values.shape[-1] == 1:
         values = values[..., 0]
     if values.dtype.kind == "M" and np.datetime_data(values.dtype)[0] not in ("D", "ms", "us", "ns"):
@@ -55,6 +56,8 @@ def _array(name: str, given: Any) -> NDArray[Any]:
         return np.asarray((tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy())
     if np.ma.isMaskedArray(given):
         return np.array(given.tolist(), dtype=object) if given.mask.any() else np.asarray(given)
+    if hasattr(given, "to_pylist"):  # Arrow, whose to_numpy refuses to copy.
+        return np.array(given.to_pylist(), dtype=object) if given.null_count else np.asarray(given)
     if hasattr(given, "to_numpy"):
         values = np.asarray(given.to_numpy())
         # Whole numbers with gaps come out as floats, which would round large ones.
@@ -116,6 +119,10 @@ def plain(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, decimal.Decimal):
         return float(value)
+    if type(value).__name__.endswith("Namespace"):
+        return plain(vars(value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return {each.name: plain(getattr(value, each.name)) for each in fields(value)}
     if isinstance(value, Mapping):
         return {str(key): plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple | set | frozenset):

@@ -59,7 +59,8 @@ def influence(
 ) -> Influence:
     """`midway_to` takes the gradient between two scorers' means, where it is the same for both.
 
-    `cells_are_sampled` counts how much the averaged cells differ, as series do and outputs do not.
+    `cells_are_sampled` says that each averaged cell lies within one group or period, so that only the
+    differences between cells are left to vary.
     """
     terms: Sequence[Term] = metric.terms
     if metric.quantile and cells_are_sampled:
@@ -72,7 +73,8 @@ def influence(
     else:
         slopes = _gradient(metric, scorer.means(terms))
     offset = -sum(slope * mean for slope, mean in zip(slopes, scorer.means(terms), strict=True))
-    if cells_are_sampled:
+    if scorer.partition.cells > 1:
+        # Centred on their own cell alone, the influences of a cell's only group would sum to 0.
         cells = scorer.cell_values(metric)
         offset = offset + cells - scorer.partition.slice_means(cells)[scorer.partition.owner]
     return Influence(dict(zip(_keys(terms, side), slopes, strict=True)), np.asarray(offset))

@@ -46,6 +46,12 @@ class Grouping:
             found += np.bincount(self.codes[low : low + step], minlength=self.count)
         return found
 
+    def lies_within(self, outer: "Grouping") -> bool:
+        """Whether rows that share a code here always share one there."""
+        outer_codes = np.zeros(self.count, dtype=outer.codes.dtype)
+        outer_codes[self.codes] = outer.codes
+        return bool((outer_codes[self.codes] == outer.codes).all())
+
     def cross(self, inner: "Grouping") -> tuple["Grouping", Codes, Codes]:
         """The combinations that occur, in order, with the outer and the inner code of each."""
         size = self.count * inner.count

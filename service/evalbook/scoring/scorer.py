@@ -15,6 +15,7 @@ from evalbook.scoring.partition import SPAN_ROWS, Partition, Span
 from evalbook.scoring.terms import Term
 
 _OVERFLOW = "the values are too large or too small for 64-bit floats"
+_NO_ROWS = "there are no rows to score"
 _SMALLEST_NORMAL = 2.3e-308
 
 
@@ -97,7 +98,7 @@ class Scorer:
             return "the run has no quantiles"
         if metric.need and not metric.need.met(self.pairs):
             return metric.need.reason
-        return None if self.partition.size else "there are no rows with a weight above 0"
+        return None if self.partition.size else _NO_ROWS
 
     def cell_values(self, metric: Metric) -> Floats:
         if metric.quantile:
@@ -211,7 +212,7 @@ class Scorer:
         defined = np.isfinite(values)
         reasons = dict.fromkeys(np.flatnonzero(~defined).tolist(), _OVERFLOW)
         for index in np.flatnonzero(partition.cells_per_slice == 0).tolist():
-            reasons[index] = "there are no rows with a weight above 0"
+            reasons[index] = _NO_ROWS
         reasons |= self._gaps(metric, ~np.isfinite(cells))
         return Score(np.where(defined, values, np.nan), reasons)
 

@@ -104,6 +104,11 @@ class Aligned:
             of_a = replace(of_a, weight=weight)
         return of_a, self.b.pairs(of_a, self.in_b)
 
+    def check_scales(self, of_a: Pairs) -> None:
+        """Or the same errors over a larger scale would pass for a better model."""
+        if of_a.scale is not None and self.b.roles.scale:
+            self._agreed("scale", of_a.scale)
+
     def _check_outputs(self) -> None:
         a, b = self.a, self.b
         first, second = a.roles.output, b.roles.output

@@ -28,7 +28,7 @@ def open_run(scope: Scope, labels: Mapping[str, Any], options: Options, origin: 
     run = new_run(scope.project, labels)
     run.labels["columns"] = {role: columns for role, columns in options.columns.items() if columns}
     run.labels["options"] = asdict(options)
-    run.labels["intake"] = {"names": None, "batches": 0, "at": None}
+    run.labels["intake"] = {"names": None, "batches": 0, "at": None, "readings": {}}
     if options.line:
         run.labels["line"] = options.line
     # Processes that open one run under one key start at different times.
@@ -99,6 +99,13 @@ def _admit(run: RunRecord, table: Table | None) -> None:
             "This batch gives its columns other roles than the earlier ones. Name the roles when you open"
             " the run.",
         )
+    for subject, reading in table.readings.items():
+        if (earlier := intake["readings"].setdefault(subject, reading)) != reading:
+            raise Invalid(
+                "batch_mismatch",
+                f"This batch has {subject} as {reading}, and earlier ones as {earlier}. Write all batches one"
+                " way, and give the option `decimal` when you open the run.",
+            )
     intake["names"], run.labels["columns"] = names, roles
     run.n += len(table.frame)
     run.dropped += table.dropped

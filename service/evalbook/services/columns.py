@@ -196,10 +196,13 @@ class Uploaded(Columns):
         self.run, self.n, self.names = run, len(frame), frame.columns
         self._columns = {column.name: column for column in frame.get_columns()}
         self._frame = frame
+        self._chunks: tuple[Layout, dict[str, Blob]] | None = None
 
-    @cached_property
+    @property
     def chunks(self) -> tuple[Layout, dict[str, Blob]]:
-        return cut(self._frame)
+        # Not cached_property, whose lock in Python 3.11 would make all uploads wait for a large one.
+        self._chunks = self._chunks or cut(self._frame)
+        return self._chunks
 
     @property
     def layout(self) -> Layout:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from evalbook.errors import Conflict, Invalid, NotFound
-from evalbook.scoring import inference, metrics
+from evalbook.scoring import inference, metrics, terms
 from evalbook.scoring.inference import Difference
 from evalbook.scoring.metrics import Metric
 from evalbook.scoring.pairs import Codes, Floats, Pairs
@@ -32,6 +32,8 @@ class Duel:
         self.slices = self.study.slices() if query.by else None
         self.a, self.b = self.aligned.pairs(of_a)
         self.metric = metrics.find(query.metric)
+        if terms.scaled_error in self.metric.terms:
+            self.aligned.check_scales(self.a)
         self.same_levels = bool(self.a.levels) and self.a.levels == self.b.levels
         if any(metric.of_quantiles for metric in self.metrics()) and not self.same_levels:
             raise Invalid(
@@ -111,8 +113,12 @@ def entries_of(difference: Difference, alpha: float, tests: int) -> list[Documen
 
 
 def _reasons(found: dict[str, Difference], index: int) -> dict[str, str]:
-    reasons = {name: each.a.reasons.get(index) or each.b.reasons.get(index) for name, each in found.items()}
-    return {name: reason for name, reason in reasons.items() if reason}
+    reasons = {}
+    for name, each in found.items():
+        of_a, of_b = each.a.reasons.get(index), each.b.reasons.get(index)
+        if reason := of_a or of_b:
+            reasons[name] = reason if of_a and of_b else f"{reason} (in {'a' if of_a else 'b'})"
+    return reasons
 
 
 def compare(scope: Scope, reference_a: str, reference_b: str, query: Query) -> Document:

@@ -89,10 +89,14 @@ def _apply(scope: Scope, run: RunRecord, base: RunRecord | None, rule: Rule, que
     if not slices:
         return result | {"outcome": "fail", "reason": "no slice has enough rows to be judged", "slices": []}
     slices.sort(key=lambda each: _BY_SEVERITY.index(each["outcome"]))
-    outcome = _worst(slices)
-    count = sum(each["outcome"] == outcome for each in slices)
-    reason = f"{outcome} in {count:,} of {counted(len(slices), 'slice')}"
-    return result | {"outcome": outcome, "reason": reason, "slices": slices[:_SHOWN_SLICES]}
+    worst = _worst(slices)
+    count = sum(each["outcome"] == worst for each in slices)
+    reason = f"{worst} in {count:,} of {counted(len(slices), 'slice')}"
+    if skipped := found["slice_count"] - len(slices):
+        reason += f", leaving out {skipped:,} below `min_rows`"
+    if result["outcome"] != "pass":
+        reason = f"on all rows {result['reason']}; {reason}"
+    return result | {"outcome": _worst([result, *slices]), "reason": reason, "slices": slices[:_SHOWN_SLICES]}
 
 
 def _judge(rule: Rule, found: Document, levels: Sequence[float]) -> Document:
@@ -115,12 +119,11 @@ def _judge(rule: Rule, found: Document, levels: Sequence[float]) -> Document:
 
 
 def _judge_worsening(rule: Rule, entry: Document, levels: Sequence[float]) -> tuple[str, str]:
-    if entry["interval"] is None:
-        return (
-            "inconclusive",
-            "the change has no interval: there are too few independent rows, or it is of a maximum",
-        )
     metric = metrics.find(rule.metric)
+    if entry["interval"] is None and metric.quantile == 1:
+        return "inconclusive", "the change of a maximum has no interval, so limit it with `max`"
+    if entry["interval"] is None:
+        return "inconclusive", "there are too few independent rows for an interval"
     before = metric.loss(entry["a"], levels)
     # With both tolerances the larger holds, which gives a floor for a baseline near 0.
     tolerances = [rule.max_worsening_absolute, rule.max_worsening and rule.max_worsening * abs(before)]

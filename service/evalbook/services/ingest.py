@@ -136,10 +136,9 @@ def _restore(link: Link, scope: Scope, run: RunRecord, original: Mapping[str, An
 
 def preview(sheet: Sheet, options: Options) -> Document:
     """What logging this table would take from it, with the problem if it would be refused."""
-    head = [kinds.normalise(c).cast(str) for c in sheet.frame.head(5) if not c.dtype.is_nested()]
+    cells = {c.name: kinds.normalise(c) for c in sheet.frame.head(5) if not c.dtype.is_nested()}
     document: Document = {
         "names": sheet.frame.columns,
-        "rows": [dict(zip((c.name for c in head), row, strict=True)) for row in zip(*head, strict=True)],
         "n": len(sheet.frame),
         "dropped": 0,
         "columns": roles.guess(sheet.frame.columns, options.columns),
@@ -148,6 +147,8 @@ def preview(sheet: Sheet, options: Options) -> Document:
     try:
         table = prepare(sheet, options)
         document |= {"n": len(table.frame), "dropped": table.dropped, "columns": table.roles.document()}
+        cells = table.frame.head(5).to_dict()
     except Invalid as problem:
         document["problem"] = problem.detail
-    return document | {"notes": sheet.notes}
+    rows = zip(*(column.cast(str) for column in cells.values()), strict=True)
+    return document | {"rows": [dict(zip(cells, row, strict=True)) for row in rows], "notes": sheet.notes}

@@ -94,13 +94,16 @@ def _board(
     for entry in entries[:limit]:
         raw = p_values.get(entry.run.seq)
         p_value = None if raw is None else corrected(raw, len(losses))
+        tied = None if p_value is None else p_value >= alpha
+        if entry.value is None or entry.loss == losses[0]:
+            tied = entry.value is not None
         if entry.run.seq in records:
             rows.append(
                 {
                     "rank": None if entry.value is None else bisect_left(losses, entry.loss) + 1,
                     "run": run_document(records[entry.run.seq]),
                     "value": entry.value,
-                    "tied_with_best": entry.value is not None and (p_value is None or p_value >= alpha),
+                    "tied_with_best": tied,
                     "p_value": p_value,
                 }
             )

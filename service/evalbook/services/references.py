@@ -53,7 +53,10 @@ def _not_found(link: Link, scope: Scope, reference: str) -> NotFound:
     ]
     close = None if _ID.fullmatch(reference) else nearest(reference, known)
     fix = "Check the name and `project`, or use the run's id."
-    if close == reference:
+    name = reference if close == reference else reference.rpartition("@")[0]
+    if name and "\0" not in name and (latest := runs.latest(link, scope.project, name)):
+        fix = f"The latest finished version is {quoted(latest.reference)}. List the runs to see the others."
+    elif name in known:
         fix = "It is still open: finish it, or use its id."
     elif close:
         fix = f"Did you mean {quoted(close)}?"

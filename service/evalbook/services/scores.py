@@ -44,7 +44,11 @@ def fingerprint(columns: Columns) -> str:
     roles = columns.roles
     row_keys = None
     if roles.key:
-        row_keys = columns.keys(roles.key)
+        names = roles.key
+        if len(names) > 1:
+            # In order of content, so that neither the columns' names nor the order of naming them matters.
+            names.sort(key=lambda name: (int(columns.keys([name]).sum()), name))
+        row_keys = columns.keys(names)
         _refuse_repeats(columns, row_keys)
     elif roles.output:
         row_keys = identity.combine_keys(

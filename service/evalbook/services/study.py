@@ -111,8 +111,6 @@ class Study:
             self._average_by = None
         if self._average_by and not self._group and self._average_by != self._time:
             self._group = self._average_by
-        # Averaged over anything else, as over outputs, the cells are all there are and not a sample.
-        self.cells_are_sampled = bool(self._average_by) and self._average_by in (self._group, self._time)
         averaged = [self._grouping(name) for name in (self._average_by, roles.output) if name]
         self._averaged = (
             averaged[0].cross(averaged[1])[0] if len(averaged) == 2 else next(iter(averaged), None)
@@ -140,6 +138,11 @@ class Study:
                 "The Diebold-Mariano test needs the order of grouped rows. Name a column with `time`.",
             )
         return Dependence(None, time, query.horizon or 1, query.variance or "acf")
+
+    @cached_property
+    def cells_are_sampled(self) -> bool:
+        units = filter(None, (self.dependence.group, self.dependence.time))
+        return self._averaged is not None and any(map(self._averaged.lies_within, units))
 
     def _samples(self, output: str) -> Grouping:
         """The outputs of one sample share its noise. Without ids, they are each output's nth row."""

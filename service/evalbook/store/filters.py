@@ -50,7 +50,7 @@ class Fields:
             return name
         known = [field for field in values.fields(self.link, self.project) if "." in field]
         if not labelled:
-            same_key = [field for field in known if field.partition(".")[2] == name]
+            same_key = [field for field in known if field.partition(".")[2] in (name, name.partition(".")[2])]
             raise unknown("field", name, same_key or [*self._kinds, *known], most=30)
         # A key that no run has yet is no mistake, unless it is nearly one that some run has.
         by_key = {field.partition(".")[2]: field for field in known}

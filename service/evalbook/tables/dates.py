@@ -14,10 +14,10 @@ ISO = (
 
 _CLOCK = r"(?:[T ,]+[0-9]{1,2}:[0-9]{2}.*)?$"
 _YEAR = "(?:[0-9]{4}|[0-9]{2})"
-# Each spelling of the day, and the formats that it may be in once its marks are dashes.
+# Each spelling of the day, and the formats that it may be in once its marks are dashes. "" is the default.
 _SPELLINGS = {
     r"^([0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2})": {"": "%Y-%m-%d"},
-    r"^([0-9]{1,2}\.[0-9]{1,2}\.[0-9]{4})": {"": "%d-%m-%Y"},
+    r"^([0-9]{1,2}\.[0-9]{1,2}\.[0-9]{4})": {"": "%d-%m-%Y", "mdy": "%m-%d-%Y"},
     rf"^([0-9]{{1,2}}[-/][0-9]{{1,2}}[-/]{_YEAR})": {"dmy": "%d-%m-%Y", "mdy": "%m-%d-%Y"},
     rf"^([0-9]{{1,2}}[- ][A-Za-z]{{3,9}}[- ]{_YEAR})": {"": "%d-%B-%Y"},
     r"^([A-Za-z]{3,9} [0-9]{1,2},? [0-9]{4})": {"": "%B-%d-%Y"},
@@ -52,7 +52,8 @@ def read_dates(sheet: Sheet, column: pl.Series, options: Options) -> pl.Series |
             if not column.filter(~fits).str.to_lowercase().is_in(MISSING).all():
                 return None
             column = column.clone().set(~fits.fill_null(True), None)
-        wanted = [formats[options.dates]] if options.dates in formats else formats.values()
+        chosen = formats.get(options.dates or "") or formats.get("")
+        wanted = [chosen] if chosen else formats.values()
         readings = [_whole(column, _parse(column, spelling, each)) for each in wanted]
         valid = [reading for reading in readings if reading is not None]
         if len(valid) == 2 and (row := first_true(valid[0] != valid[1])) is not None:

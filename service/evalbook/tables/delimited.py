@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -22,6 +22,7 @@ _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1251", "gb18030", "cp932", "cp949", "big5hkscs"),
 )
+_QUOTED_STARTS = re.compile(rb'"[^\n]*\n"')
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)")
 
 
@@ -29,19 +30,22 @@ def read(data: bytes, options: Options) -> Sheet:
     data, encoding = _as_utf8(data, options.encoding)
     data = _without_dress(data)
     separators = [SEPARATORS[options.separator]] if options.separator else SEPARATORS.values()
-    heads = {separator: _head(data, separator) for separator in separators}
+    heads = {separator: _head(data, separator, options) for separator in separators}
     found = {separator: grid.find_header(head, options) for separator, head in heads.items()}
     # Spaces split titles and names too, so they count only if they reveal more of the roles.
     separator = max(found, key=lambda each: found[each][0][: 1 if each == " " else None])
     head, (score, header) = heads[separator], found[separator]
     if not score:
-        list(islice(_rows(data, separator), grid.HEAD_ROWS))
+        list(islice(_rows(data, separator, options), grid.HEAD_ROWS))
         raise Invalid("empty", "The file is empty. Send a header row and at least one pair.")
+    if separator != ",":  # There an extra cell may be half of a number.
+        head[header] = head[header][0], _over_its_columns(data, head, header)
     names = grid.column_names(head, header, "line")
-    sheet = _read_plain(data, separator, names, head[header][0])
+    has_literal_quotes = options.quoting == "off" and b'"' in data
+    sheet = None if has_literal_quotes else _read_plain(data, separator, names, head[header][0])
     padded = sheet is None or not data.isascii() or any(c in data for c in b' \t\0"' if c != ord(separator))
     if sheet is None:
-        sheet = grid.collect(islice(_rows(data, separator), header + 1, None), names, "line")
+        sheet = grid.collect(islice(_rows(data, separator, options), header + 1, None), names, "line")
     sheet.separator = separator
     if not encoding.lower().startswith(("utf", "ascii")) and not options.encoding:
         sheet.notes.append(f"Read as {encoding}. If text looks wrong, set the option `encoding`.")
@@ -76,12 +80,24 @@ def _without_dress(data: bytes) -> bytes:
     return data.removeprefix(b"\xef\xbb\xbf")
 
 
-def _rows(data: bytes, separator: str) -> Iterator[Row]:
+def _over_its_columns(data: bytes, head: list[Row], header: int) -> Sequence[str]:
+    """numpy.savetxt puts a # before the header, and R leaves its quoted row names without one."""
+    cells, below = head[header][1], [row for _, row in head[header + 1 :] if row]
+    if cells[0] == "#" and all(len(row) == len(cells) - 1 for row in below):
+        return cells[1:]
+    has_row_names = all(len(row) == len(cells) + 1 and row[-1] for row in below)
+    return ["", *cells] if below and has_row_names and _QUOTED_STARTS.match(data) else cells
+
+
+def _rows(data: bytes, separator: str, options: Options) -> Iterator[Row]:
     text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
+    quote = None if options.quoting == "off" else '"'
+    reader = csv.reader(text, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True)
     line = 1
     try:
         for cells in reader:
+            if reader.line_num > line and not options.quoting:
+                _refuse_swallowed_rows(cells, separator, line)
             yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -90,17 +106,28 @@ def _rows(data: bytes, separator: str) -> Iterator[Row]:
             limits.enforce("CELL_CHARS", csv.field_size_limit(), what, "Shorten it, or close its quote.")
         raise Invalid(
             "invalid_table",
-            f"The quotes on line {line} do not match up ({error}). Close the quoted cell, and double"
-            " any quote inside it.",
+            f"The quotes on line {line} do not match up ({error}). Close the quoted cell and double"
+            " any quote inside it, or read quotes as text with the option `quoting=off`.",
         ) from None
 
 
-def _head(data: bytes, separator: str) -> list[Row]:
+def _refuse_swallowed_rows(cells: list[str], separator: str, line: int) -> None:
+    """Two stray quotes make one cell of all the rows between them."""
+    rows = [each.split(separator) for each in separator.join(cells).splitlines()]
+    if len(rows) > 1 and all(len(row) == len(cells) and grid.count_numbers(row) > 1 for row in rows):
+        raise Invalid(
+            "ambiguous_row",
+            f"A quote on line {line} starts a cell of {len(rows):,} lines, which could be rows of their own."
+            " Say whether quotes enclose cells with the option `quoting`: on or off.",
+        )
+
+
+def _head(data: bytes, separator: str, options: Options) -> list[Row]:
     """The first rows, as far as they can be read with this separator."""
     head: list[Row] = []
     start = data[: 1 << 20].decode(errors="ignore").encode() if len(data) > 1 << 20 else data
     with suppress(Invalid):
-        for line, cells in islice(_rows(start, separator), grid.HEAD_ROWS):
+        for line, cells in islice(_rows(start, separator, options), grid.HEAD_ROWS):
             head.append((line, cells[: limits.COLUMNS + 1]))
     return head
 

@@ -6,8 +6,8 @@ from itertools import islice
 
 import polars as pl
 
-from evalbook.errors import Invalid, quoted
-from evalbook.tables import roles
+from evalbook.errors import Invalid
+from evalbook.tables import roles, totals
 from evalbook.tables.sheet import Options, Sheet, check_names, check_size
 from evalbook.wording import counted
 
@@ -15,7 +15,6 @@ HEAD_ROWS = 60
 Row = tuple[int, Sequence[str]]  # Its line number, and its cells.
 
 _NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.,]*(e[-+]?\d+)?\s*", re.IGNORECASE)
-_TOTAL = r"(?i)^(?:(?:grand |sub)?totals?|sum|summe|gesamt|average|mean):?$"
 _PADDING = " \t\r\n\0\xa0\ufeff\u200b"
 
 
@@ -26,10 +25,11 @@ def find_header(head: Sequence[Row], options: Options) -> tuple[tuple[int, ...],
     for (index, cells), (_, below) in zip(filled, [*filled[1:], *filled[-1:]], strict=True):
         width = _count_filled(cells)
         named = roles.recognised([cell[:200] for cell in cells], options.columns) if width > 1 else 0
-        score = (named, width > 1, len(cells) == len(below), not _count_numbers(cells), width)
+        numbers = (not count_numbers(cells), count_numbers(below) > 0)
+        score = (named, width > 1, len(cells) == len(below), *numbers, width)
         if score > best[0]:
             best = (score, index)
-        if best[0][:4] == (2, True, True, True) and _count_numbers(below):
+        if best[0][:5] == (2, True, True, True, True):
             break
     return best
 
@@ -37,7 +37,7 @@ def find_header(head: Sequence[Row], options: Options) -> tuple[tuple[int, ...],
 def column_names(head: Sequence[Row], header: int, place_name: str) -> list[str]:
     line, cells = head[header]
     for above, others in head[:header]:
-        if len(others) == len(cells) and _count_numbers(others) >= max(2, _count_filled(cells) / 2):
+        if len(others) == len(cells) and count_numbers(others) >= max(2, _count_filled(cells) / 2):
             raise Invalid(
                 "invalid_table",
                 f"The header seems to be on {place_name} {line}, but {place_name} {above} above it"
@@ -79,7 +79,7 @@ def collect(rows: Iterable[Row], names: Sequence[str], place_name: str) -> Sheet
 
 
 def tidy(sheet: Sheet, head: Sequence[Row], header: int, options: Options, *, padded: bool) -> None:
-    """Removes what is not data: padding, empty rows, empty unnamed columns and a row of totals."""
+    """Removes what is not data: padding, empty rows, empty unnamed columns and rows of totals."""
     if titles := sum(1 for _, cells in head[:header] if _count_filled(cells)):
         sheet.notes.append(f"Skipped {counted(titles, sheet.place_name)} above the header.")
     if padded:
@@ -96,26 +96,7 @@ def tidy(sheet: Sheet, head: Sequence[Row], header: int, options: Options, *, pa
     for position, column in enumerate(sheet.frame.get_columns()):
         if column.name == _unnamed(position) and column.null_count() == len(column):
             sheet.frame.drop_in_place(column.name)
-    if options.totals != "keep" and len(sheet.frame) > 1:
-        _check_totals(sheet, options)
-
-
-def _check_totals(sheet: Sheet, options: Options) -> None:
-    last = len(sheet.frame) - 1
-    cells = pl.Series(sheet.frame.row(last), dtype=pl.String)
-    for position in cells.str.contains(_TOTAL).arg_true():
-        column = sheet.frame.to_series(position)
-        if (column == cells[position]).sum() > 1:
-            continue
-        if options.totals is None:
-            raise Invalid(
-                "ambiguous_row",
-                f"At {sheet.cell(column.name, last)}, {quoted(cells[position])} looks like a row of"
-                " totals. Say what to do with the option `totals`: drop or keep.",
-            )
-        sheet.notes.append(f"Left out the totals on {sheet.place(last)}.")
-        sheet.keep(pl.int_range(last + 1, eager=True) < last)
-        return
+    totals.settle_labelled(sheet, options)
 
 
 def _ragged(place: str, cells: int, headers: int) -> Invalid:
@@ -134,5 +115,5 @@ def _count_filled(cells: Sequence[str]) -> int:
     return sum(1 for cell in cells if cell.strip(_PADDING))
 
 
-def _count_numbers(cells: Sequence[str]) -> int:
+def count_numbers(cells: Sequence[str]) -> int:
     return sum(1 for cell in cells if _NUMBER.fullmatch(cell))

@@ -1,6 +1,7 @@
 """Numbers as people and programs print them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import polars as pl
@@ -14,12 +15,14 @@ MISSING = [
     *("#num!", "#ref!", "#name?", "#null!"),
 ]
 
-_WRAPPED = (
-    r"^(?:[\w.]+\()?\[+\s*([^\[\],]*?)\s*\]+(?:,\s*\w+=.*)?\)?$|^[\w.]+\(([^,()\[\]]*)(?:,\s*\w+=.*)?\)$"
-)
+# Only these, since AR(1) is a name and log(3) is not 3.
+_WRAPPER = r"(?:\w+\.)*(?i:\w*tensor|\w*array|b?float[0-9]*|u?int[0-9]*|double)\("
+_KEYWORDS = r"(?:,\s*\w+=.*)?"
+_WRAPPED = rf"^(?:{_WRAPPER})?\[+\s*([^\[\],]*?)\s*\]+{_KEYWORDS}\)?$|^{_WRAPPER}([^,()\[\]]*){_KEYWORDS}\)$"
 _CURRENCY = r"(?:US|[ACR])?\p{Sc}|\b(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr|zł)\b"
 _SPACED = r"^[+-]?[0-9]{1,3}(?:[ '\u2019][0-9]{3})+(?:[.,][0-9]*)?$"
 _BARE = r"^-?[0-9][0-9.,eE+-]*$"
+_MOST_VERSIONS = 30
 _WORDS = r"(?i)^[+-]?(?:nan|inf|infinity)$"
 
 
@@ -72,23 +75,33 @@ def read_numbers(
             found[name] = plain
             continue
         reading = _Reading.of(column)
-        if (row := reading.first_non_number()) is None:
-            dressed[name] = reading
-        elif name in required:
+        row = reading.first_non_number()
+        if name in required and row is not None:
             raise _not_a_number(sheet, column, row)
-    settled = {marks.pop() for reading in dressed.values() if len(marks := reading.marks()) == 1}
+        if name in required or (row is None and reading.bare.null_count() < len(column)):
+            dressed[name] = reading
+    if not dressed:
+        return found
+    pointed = [name for name in found if _has_point(sheet.frame[name])]
+    samples = dressed | {name: _Reading.of(sheet.frame[name].head(1000)) for name in pointed}
+    certain = {name: marks.pop() for name, each in samples.items() if len(marks := each.marks()) == 1}
+    of_pair = {mark for name, mark in certain.items() if name in required}
+    settled = of_pair or {*certain.values()}
+    # A feature such as "64,32" may be a list, so it cannot prove that the pair has decimal commas.
+    commas_are_text = not options.decimal and (
+        settled == {"point"} or (sheet.separator == "," and "comma" not in of_pair)
+    )
     if settled == {"comma"} and point_is_usual and not options.decimal:
-        # The file has decimal commas after all, so a point in another column may mark thousands.
-        dressed |= {n: _Reading.of(sheet.frame[n]) for n in found if _has_point(sheet.frame[n])}
-    elif dressed and any(_Reading.of(sheet.frame[n].head(1000)).marks() == {"point"} for n in found):
-        settled.add("point")
+        settled = of_pair or {*_FORMS}
+        if not commas_are_text:
+            dressed |= {name: _Reading.of(sheet.frame[name]) for name in pointed}
     for name, reading in dressed.items():
-        try:
+        if name in required:
             found[name] = _settle(sheet, reading, settled, options)
-        except Invalid:
-            if name in required:
-                raise
+        elif not (commas_are_text and certain.get(name) == "comma"):
             found.pop(name, None)
+            with suppress(Invalid):
+                found[name] = _settle(sheet, reading, settled, options)
     return found
 
 
@@ -103,11 +116,13 @@ def _has_point(column: pl.Series) -> bool:
 
 
 def _looks_numeric(column: pl.Series) -> bool:
-    """A quick look at the first cells. Leading zeros make a code, which must keep its form."""
+    """A quick look at the first cells. Codes such as 007, and versions such as 3.10, keep their form."""
     head = (column.drop_nulls() if column.null_count() else column).head(50)
-    if head.cast(pl.Float64, strict=False).null_count():
-        reading = _Reading.of(head)
-        if reading.first_non_number() is not None or reading.bare.null_count() == len(head) < 50:
+    if head.cast(pl.Float64, strict=False).null_count() and _Reading.of(head).first_non_number() is not None:
+        return False
+    if head.n_unique() <= _MOST_VERSIONS and len(values := column.unique()) <= _MOST_VERSIONS:
+        short = values.filter(values.str.contains(r"^[0-9]+\.[1-9]$"))
+        if {*(short + "0")} & {*values}:
             return False
     return len(head) > 0 and not column.str.contains(r"^[+-]?0[0-9]|^-?[0-9]{16,}$").any()
 
@@ -147,7 +162,7 @@ def _settle(sheet: Sheet, reading: _Reading, in_file: set[str], options: Options
             return reading.under("point")
         if len(in_file) == 1:
             marks = in_file
-        elif sheet.separator == "," or reading.original.str.starts_with("$").any():
+        elif (sheet.separator == "," and not in_file) or reading.original.str.starts_with("$").any():
             marks = {"point"}
         else:
             raise Invalid(
@@ -160,6 +175,9 @@ def _settle(sheet: Sheet, reading: _Reading, in_file: set[str], options: Options
     if reading.bare.str.contains(",", literal=True).any():
         meaning = "the decimal mark" if mark == "comma" else "thousands marks"
         sheet.notes.append(f"Commas in column {quoted(name)} were read as {meaning}.")
+        sheet.readings[f"commas in column {quoted(name)}"] = meaning
+    elif mark == "comma" and _has_point(reading.bare):
+        sheet.notes.append(f"Points in column {quoted(name)} were read as thousands marks.")
     return reading.under(mark)
 
 

@@ -24,6 +24,7 @@ class Options:
     encoding: str | None = None
     dates: Literal["dmy", "mdy"] | None = None
     sheet: str | None = None
+    quoting: Literal["on", "off"] | None = None
     totals: Literal["keep", "drop"] | None = None
 
 
@@ -37,6 +38,8 @@ class Sheet:
     first_place: int = 1
     places: pl.Series | None = None
     notes: list[str] = field(default_factory=list)
+    # Choices made in reading it, which must be the same for all batches of a run.
+    readings: dict[str, str] = field(default_factory=dict)
 
     def place(self, row: int) -> str:
         """Where a row is, as the sender would look for it."""

@@ -32,9 +32,11 @@ class Levels:
         if code == len(self.values):
             return None
         if self.top is None:
-            return self.values[code]
+            value = self.values[code]
+            return str(value) if value in (math.inf, -math.inf) else value  # JSON has no infinity.
         last = code + 1 == len(self.values)
-        low, high = (_short(end) for end in (self.values[code], self.top if last else self.values[code + 1]))
+        ends = (self.values[code], self.top if last else self.values[code + 1])
+        low, high = map(str if _short(ends[0]) == _short(ends[1]) and ends[0] != ends[1] else _short, ends)
         return f"[{low}, {high}{']' if last else ')'}"
 
     def where(self, first: int, last: int) -> str:

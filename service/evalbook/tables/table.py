@@ -7,7 +7,7 @@ import polars as pl
 
 from evalbook import limits
 from evalbook.errors import Invalid, quoted
-from evalbook.tables import dates, kinds, numbers, roles
+from evalbook.tables import dates, kinds, numbers, roles, totals
 from evalbook.tables.roles import Roles
 from evalbook.tables.sheet import Options, Sheet, first_true
 
@@ -21,6 +21,7 @@ class Table:
     roles: Roles
     dropped: int
     notes: list[str]
+    readings: dict[str, str]
 
 
 def prepare(sheet: Sheet, options: Options) -> Table:
@@ -44,9 +45,16 @@ def prepare(sheet: Sheet, options: Options) -> Table:
     for name in (*found.scored, *filter(None, [found.scale])):
         columns[name] = columns[name].cast(pl.Float64).rechunk()
     sheet.frame = pl.DataFrame([_blank_as_null(c, c.name in found.scored) for c in columns.values()])
+    if sheet.text_holds == "anything":
+        totals.settle_sums(sheet, [found.actual, found.predicted], options)
     dropped = _drop_incomplete(sheet, found, options)
     _check_roles(sheet, found)
-    return Table(sheet.frame, found, dropped, sheet.notes)
+    if found.time and len(sheet.frame):
+        kind = kinds.kind_of(sheet.frame[found.time])
+        sheet.readings["times"] = (
+            "numbers" if kind in kinds.NUMBERS else "dates" if kind in kinds.MOMENTS else kind
+        )
+    return Table(sheet.frame, found, dropped, sheet.notes, sheet.readings)
 
 
 def no_pairs(dropped: int) -> Invalid:

@@ -16,13 +16,15 @@ from evalbook.tables.grid import Row
 from evalbook.tables.sheet import Options, Sheet, check_size
 
 _CELL_COLUMN = re.compile(rb"""\br\s*=\s*["']([A-Za-z]+)[0-9]""")
+_CALCULATED = re.compile(rb"</f><v>(?!0?</v>)")
+_PLACEHOLDER = re.compile(rb'<c( r="\w+")[^<>]*><f[^<>]*>[^<>]*</f>(?:<v>0?</v>|<v ?/>)')
 _CELL_ROW = re.compile(rb"""\br\s*=\s*["'][A-Za-z]*([0-9]{1,18})""")
 
 
 def read(data: bytes, options: Options) -> Sheet:
     try:
         _check_expansion(data)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(_with_placeholders_marked(data)))
         if options.sheet and options.sheet not in book.sheet_names:
             raise unknown("sheet", options.sheet, book.sheet_names)
         names = [options.sheet] if options.sheet else book.sheet_names
@@ -66,6 +68,22 @@ def _text(cell: object) -> str:
         text = repr(cell).removesuffix(".0")
         return text + "0" if text[-4:-3] == "." and "e" not in text else text
     return cell.isoformat() if isinstance(cell, date) else str(cell)
+
+
+def _with_placeholders_marked(data: bytes) -> bytes:
+    """Libraries that write formulas store a 0 for each, until a spreadsheet program calculates them."""
+    marked = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as archive, zipfile.ZipFile(marked, "w") as copy:
+        if "xl/workbook.xml" not in archive.namelist() or b"fullCalcOnLoad" not in archive.read(
+            "xl/workbook.xml"
+        ):
+            return data
+        for name in dict.fromkeys(archive.namelist()):
+            content = archive.read(name)
+            if b"</f>" in content and not _CALCULATED.search(content):
+                content = _PLACEHOLDER.sub(rb'<c\1 t="str"><v>formula not calculated</v>', content)
+            copy.writestr(name, content)
+    return marked.getvalue()
 
 
 def _check_expansion(data: bytes) -> None:

@@ -9,7 +9,7 @@ from evalbook.web.helpers import asked, attempt, scope
 
 blueprint = Blueprint("pages", __name__)
 
-_USUAL_COLUMNS = ["n", "mae", "rmse", "r2", "dataset", "evaluated_at"]
+_USUAL_COLUMNS = ["mae", "rmse", "r2", "n", "dataset", "evaluated_at"]
 _MOST_COLUMNS = 40
 _BOARD_ROWS = 100
 

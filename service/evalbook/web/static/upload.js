@@ -28,7 +28,7 @@ function post(url, headers = {}) {
 function report(message) {
   problem.textContent = message ?? "";
   problem.hidden = !message;
-  if (/option `(missing|separator|decimal|dates|totals|encoding|sheet)/.test(message)) document.getElementById("reading").open = true;
+  if (/option `(missing|separator|decimal|dates|quoting|totals|encoding|sheet)/.test(message)) document.getElementById("reading").open = true;
 }
 
 function show(preview) {
@@ -74,6 +74,7 @@ function forgetRoles() {
 function take(chosen) {
   if (!chosen) return;
   file = chosen;
+  for (const input of each("[data-reading], [data-list]")) input.value = "";
   forgetRoles();
   form.elements.name.value = file.name.replace(/(\.\w+)?(\.gz)?$/i, "");
   details.hidden = false;

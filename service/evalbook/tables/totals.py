@@ -1,0 +1,60 @@
+"""Rows of totals, which spreadsheets add and which would be scored as huge pairs."""
+
+import math
+from collections.abc import Sequence
+
+import polars as pl
+
+from evalbook.errors import Invalid, quoted
+from evalbook.tables.sheet import Options, Sheet
+from evalbook.wording import counted
+
+_LAST = r"(?i)^(?:(?:grand )?totals?\b.*|.+ total|sum|summe|gesamt|average|mean):?$"
+_ANYWHERE = r"(?i)^sub[- ]?totals?\b"
+_OF_GROUP = _ANYWHERE + r"|. total$"  # As Excel labels them, above a grand total.
+_FEWEST_SUMMED = 4  # Since 1, 2, 3 is a sum too.
+
+
+def settle_labelled(sheet: Sheet, options: Options) -> None:
+    """For a sheet whose cells are all still text."""
+    frame = sheet.frame
+    if options.totals == "keep" or len(frame) < 2:
+        return
+    labels: dict[int, str] = {}  # The column that holds each such row's label.
+    for row in range(len(frame) - 1, max(0, len(frame) - 10), -1):
+        cells = pl.Series(frame.row(row), dtype=pl.String)
+        # A label that recurs is a level of a hierarchy, and its rows are data.
+        alone = [p for p in cells.str.contains(_LAST).arg_true() if (frame[:, p] == cells[p]).sum() == 1]
+        if not alone:
+            break
+        labels[row] = frame.columns[alone[0]]
+    pattern = _OF_GROUP if labels else _ANYWHERE
+    is_number = pl.Series(frame.row(0), dtype=pl.String).cast(pl.Float64, strict=False).is_not_null()
+    for position, column in enumerate(frame.get_columns()):
+        if position == 0 or not is_number[position]:
+            labels |= dict.fromkeys(column.str.contains(pattern).arg_true(), column.name)
+    if labels:
+        row, name = min(labels.items())
+        _settle(sheet, list(labels), f"At {sheet.cell(name, row)}, {quoted(frame[name][row])}", options)
+
+
+def settle_sums(sheet: Sheet, pair: Sequence[str], options: Options) -> None:
+    """A last row with no label, whose actual and prediction are each the sum of those above."""
+    if options.totals == "keep" or len(sheet.frame) <= _FEWEST_SUMMED:
+        return
+    for column in map(sheet.frame.get_column, pair):
+        last, above = column[-1], column[:-1]
+        if not last or not math.isclose(last, above.sum(), rel_tol=1e-4) or (above == last).any():
+            return
+    row = len(sheet.frame) - 1
+    _settle(sheet, [row], f"The pair on {sheet.place(row)} is the sum of the others, so it", options)
+
+
+def _settle(sheet: Sheet, rows: list[int], subject: str, options: Options) -> None:
+    if options.totals is None:
+        raise Invalid(
+            "ambiguous_row",
+            f"{subject} looks like a row of totals. Say what to do with the option `totals`: drop or keep.",
+        )
+    sheet.notes.append(f"Left out {counted(len(rows), 'row')} of totals, from {sheet.place(min(rows))}.")
+    sheet.keep(~pl.int_range(len(sheet.frame), eager=True).is_in(rows))
