@@ -30,7 +30,7 @@ def install(name, *requirements):
     folder = PEERS / name
     if not (folder / "bin" / name).exists():
         venv.create(folder, with_pip=True, clear=True)
-        subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", *requirements], check=True)
+        subprocess.run([folder / "bin/python", "-m", "pip", "install", "-qq", *requirements], check=True)
     return folder / "bin"
 
 

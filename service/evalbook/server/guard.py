@@ -96,9 +96,8 @@ def _is_direct(environ: dict[str, Any]) -> bool:
 def _loopback_only() -> Forbidden:
     return Forbidden(
         "loopback_only",
-        "This server has no tokens, so it serves only direct callers on its own machine, at localhost. To"
-        " share"
-        " it, run `evalbook token create NAME --role admin` there.",
+        "This server has no tokens, so it serves only direct callers on its own machine, at localhost."
+        " To share it, run `evalbook token create NAME --role admin` there.",
     )
 
 

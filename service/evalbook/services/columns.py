@@ -15,7 +15,7 @@ from evalbook.store import chunks, runs
 from evalbook.store.chunks import Blob
 from evalbook.store.database import Database
 from evalbook.store.runs import RunRecord
-from evalbook.tables import keys, kinds
+from evalbook.tables import keys, kinds, packing
 from evalbook.tables.roles import Roles, find_column
 
 CHUNK_ROWS = 1 << 17  # Part of the storage format.
@@ -37,7 +37,9 @@ def cut(frame: pl.DataFrame) -> tuple[Layout, dict[str, Blob]]:
     columns: dict[str, StoredColumn] = {}
     blobs: dict[str, Blob] = {}
     for column in frame.get_columns():
-        pieces = [Blob(*kinds.encode(part_of(column, part))) for part in range(-(-len(frame) // CHUNK_ROWS))]
+        pieces = [
+            Blob(*packing.encode(part_of(column, part))) for part in range(-(-len(frame) // CHUNK_ROWS))
+        ]
         hashes = [piece.hash() for piece in pieces]
         blobs.update(zip(hashes, pieces, strict=True))
         columns[column.name] = {"kind": kinds.kind_of(column), "chunks": hashes}
@@ -107,7 +109,7 @@ class Columns:
 
     def series(self, name: str, part: int | None = None) -> pl.Series:
         if part is not None:
-            return kinds.decode(name, self.kind(name), *self._chunk(name, part))
+            return packing.decode(name, *self._chunk(name, part))
         if self.kind(name) == "float":
             return pl.Series(name, self.floats(name), nan_to_null=True)
         return pl.concat([self.series(name, each) for each in range(self.part_count)])
@@ -117,14 +119,12 @@ class Columns:
         if self.kind(name) != "float":
             return self.series(name).cast(pl.Float64).to_numpy()
         if self.part_count == 1:
-            return np.frombuffer(self._chunk(name, 0)[1], "<f8")
+            return packing.floats(*self._chunk(name, 0))
         values = np.empty(self.n)
 
         def fill(first: int) -> None:
             for part in range(first, self.part_count, 2):
-                values[part * CHUNK_ROWS : (part + 1) * CHUNK_ROWS] = np.frombuffer(
-                    self._chunk(name, part)[1], "<f8"
-                )
+                values[part * CHUNK_ROWS : (part + 1) * CHUNK_ROWS] = packing.floats(*self._chunk(name, part))
 
         odd_parts = alongside(self.n, lambda: fill(1), takes_memory=False)
         fill(0)

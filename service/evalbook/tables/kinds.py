@@ -1,9 +1,7 @@
-"""The few kinds of column that evalbook keeps, and their bytes in storage."""
+"""The few kinds of column that evalbook keeps."""
 
-import io
 from collections.abc import Iterable
 
-import numpy as np
 import polars as pl
 
 from evalbook.errors import Invalid, quoted
@@ -23,7 +21,6 @@ DTYPES: dict[str, pl.DataType] = {
 NUMBERS = ("int", "float")
 MOMENTS = ("date", "datetime", "datetime_utc", "nanotime", "nanotime_utc")
 
-_RAW = {"float": "<f8", "int": "<i8"}
 _DAYS_OF_YEARS_2_TO_9998 = (-718_797, 2_932_531)
 
 
@@ -90,19 +87,3 @@ def widest(kinds: Iterable[str]) -> str:
     if found <= set(NUMBERS):
         return "float"
     return max(found, key=MOMENTS.index) if found <= set(MOMENTS) else "text"
-
-
-def encode(column: pl.Series) -> tuple[str, memoryview]:
-    """One chunk's encoding and bytes. Equal values give equal bytes, so chunks can be shared."""
-    kind = kind_of(column)
-    if kind == "float" or (kind == "int" and not column.null_count()):
-        return "raw", column.to_numpy().astype(_RAW[kind], copy=False).view(np.uint8).data
-    buffer = io.BytesIO()
-    column.rechunk().to_frame("value").write_parquet(buffer, compression="lz4", statistics=False)
-    return "parquet", buffer.getbuffer()
-
-
-def decode(name: str, kind: str, encoding: str, data: bytes) -> pl.Series:
-    if encoding == "raw":
-        return pl.Series(name, np.frombuffer(data, _RAW[kind]), nan_to_null=True)
-    return pl.read_parquet(data).to_series().alias(name)
