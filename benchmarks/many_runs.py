@@ -29,9 +29,14 @@ SEARCHES = {
     "sort on two fields": {"sort": "params.depth,rmse"},
     "metric and param, sorted": {"where": "rmse < 5 and params.depth = 3", "sort": "rmse"},
     "a rare param value": {"where": "params.seed = 77"},
+    "the same, sorted on a metric": {"where": "params.seed = 77", "sort": "rmse"},
+    "a rare step, sorted on a metric": {"where": "step = 77", "sort": "rmse"},
     "or, and not": {"where": "(mae > 9.9 or tags.team = 'b') and not params.depth in (1, 2)", "sort": "-r2"},
     "like, with no match": {"where": "name like '%zz%'"},
     "two common tests, no match": {"where": "params.depth < 5 and params.depth > 5"},
+    "three common tests, few matches": {
+        "where": "params.depth = 3 and params.rate < 0.05 and params.optimizer = 'kind-2'"
+    },
     "a deep page": {"sort": "rmse", "cursor": encode_cursor("rmse", 0, [9.5, "", 0])},
 }
 

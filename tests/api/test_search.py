@@ -1,6 +1,6 @@
 import pytest
 
-from evalbook.store import filters
+from evalbook.store import plans
 
 
 @pytest.fixture
@@ -46,6 +46,10 @@ SEARCHES = {
     "not params.depth > 9": "nine",
     "params.depth >= 'a'": "auto",
     "params.opt.name = 'adam' and params.fast = true": "nine",
+    "params.depth > 0 and mae < 1.5 and params.depth < 50 and step is null": "nine",
+    "params.depth = 9 or params.depth = 10": "nine ten",
+    "params.depth = 9 or step = 5": "nine ten",
+    "params.depth is null": "",
     "params.fast = 1": "",
     "params.`max depth` = 1.0": "ten",
     f"params.seed = {2**60 + 1}": "Hundred",
@@ -68,9 +72,11 @@ SEARCHES = {
 }
 
 
-@pytest.mark.parametrize("few_matches", [0, 2000])
-def test_where(filled, monkeypatch, few_matches):
-    monkeypatch.setattr(filters, "_FEW_MATCHES", few_matches)
+@pytest.mark.parametrize(("few_matches", "few_in_sample"), [(0, 0), (0, 5), (1, 5), (2000, 5)])
+def test_where_under_every_plan(filled, monkeypatch, few_matches, few_in_sample):
+    monkeypatch.setattr(plans, "_FEW_MATCHES", few_matches)
+    monkeypatch.setattr(plans, "_FEW_IN_SAMPLE", few_in_sample)
+    filled.log("elsewhere", [1, 2, 3], [1, 2, 4], project="other", params={"depth": 10, "fast": True}, step=5)
     assert {where: " ".join(filled.names(where=where, sort="created_at")) for where in SEARCHES} == SEARCHES
 
 

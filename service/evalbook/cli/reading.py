@@ -24,6 +24,7 @@ from evalbook.cli.common import (
 from evalbook.cli.log import file_options, take_file_options
 from evalbook.client import Client
 from evalbook.client.results import Result, Run, printable
+from evalbook.loading import uncollected
 
 _FILE_ENDINGS = (
     ".csv",
@@ -54,10 +55,11 @@ def _subjects(
     reading, predicted = take_file_options(arguments), arguments.pop("predicted")
     are_files = [name == "-" or Path(name).is_file() for name in names]
     if all(are_files):
-        from evalbook.cli import local
+        with uncollected():
+            from evalbook.cli import local
 
-        with local.logged(names, reading, predicted) as found:
-            yield found
+            with local.logged(names, reading, predicted) as found:
+                yield found
         return
     for name, is_file in zip(names, are_files, strict=True):
         if not is_file and (any(are_files) or name.lower().endswith(_FILE_ENDINGS)):

@@ -1,7 +1,6 @@
 """Runs the production server. This process only supervises, so it imports nothing heavy."""
 
 import atexit
-import gc
 import multiprocessing
 import os
 import signal
@@ -15,6 +14,7 @@ from typing import Any
 
 from evalbook import limits
 from evalbook.errors import Conflict, Forbidden, Problem
+from evalbook.loading import uncollected
 from evalbook.settings import is_loopback
 
 MOST_WORKERS = 8
@@ -82,9 +82,9 @@ def _claim(host: str, port: int) -> tuple[str, int]:
         ) from None
 
 
+@uncollected()
 def _load_worker(database_url: str, prefix: str, wide: bool, demo: bool, refusal: Path) -> Any:
     """Workers migrate under a lock. A step before them would add half a second to every start."""
-    gc.disable()  # Importing makes many objects and no garbage.
     from evalbook.server.app import create_app
     from evalbook.server.telemetry import log_as_json
     from evalbook.services import access
@@ -113,8 +113,6 @@ def _load_worker(database_url: str, prefix: str, wide: bool, demo: bool, refusal
         os._exit(1)
     app.extensions["telemetry"].logs_requests = True
     atexit.register(database.close)
-    gc.freeze()  # Or every full collection would walk all that was imported.
-    gc.enable()
     return app
 
 

@@ -12,7 +12,8 @@ from evalbook.services.documents import run_document, timestamp
 from evalbook.services.scope import Document, Scope
 from evalbook.store import aliases, runs, search, values
 from evalbook.store.database import Link
-from evalbook.store.filters import COLUMNS, Fields, Test
+from evalbook.store.filters import COLUMNS, Fields
+from evalbook.store.plans import Test
 from evalbook.store.runs import RunRecord
 
 

@@ -4,26 +4,22 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import ColumnElement, Double, and_, cast, func, not_, or_, select
-from sqlalchemy.orm import aliased
+from sqlalchemy import Double, and_, cast, false, func, not_, or_, select
 
 from evalbook import where
 from evalbook.errors import Invalid, nearest, quoted, unknown
 from evalbook.store import values
 from evalbook.store.database import Link
-from evalbook.store.models import Name, Run, RunValue
+from evalbook.store.models import Name, Run
+from evalbook.store.plans import VALUE, Planner, Test
 from evalbook.where import Condition, Filter, Value
-
-Test = ColumnElement[bool]
 
 COLUMNS = {
     **dict.fromkeys(("id", "project", "name", "status", "fingerprint", "dataset"), "text"),
     **dict.fromkeys(("version", "n", "dropped", "step"), "number"),
     **dict.fromkeys(("evaluated_at", "created_at"), "time"),
 }
-_FEW_MATCHES = 2000
 _FEW_NAMES = 50
-_VALUE = aliased(RunValue, name="tested")
 
 
 class Fields:
@@ -32,6 +28,7 @@ class Fields:
     def __init__(self, link: Link, project: str, metrics: Collection[str], unstored: Collection[str]) -> None:
         self.link = link
         self.project = project
+        self.plan = Planner(link, project)
         self._kinds = COLUMNS | dict.fromkeys(metrics, "number") | {"unit": "text", "note": "text"}
         self._unstored = unstored
 
@@ -62,7 +59,8 @@ class Fields:
 
     def test(self, tree: Filter) -> Test:
         if not isinstance(tree, Condition):
-            return (and_ if tree.kind == "and" else or_)(*map(self.test, tree.parts))
+            parts = [*map(self.test, tree.parts)]
+            return self.plan.all_of(parts) if tree.kind == "and" else self.plan.any_of(parts)
         field = self.resolve(tree.field)
         kind = self._kinds.get(field, "text" if field.startswith("tags.") else None)
         literals = [_literal(tree, kind, value) for value in tree.values]
@@ -73,31 +71,22 @@ class Fields:
                 Name.project == self.project, not_(test) if tree.negated else test
             )
             if not self.link.query(names.limit(1).offset(_FEW_NAMES)):
-                return Run.name.in_([name for (name,) in self.link.query(names)])
+                found = [name for (name,) in self.link.query(names)]
+                return self.plan.on_column(Run.name.in_(found) if found else false())
         if field in COLUMNS:
             column = getattr(Run, field)
             test = column.is_(None) if tree.test == "null" else _compare(column, tree.test, literals)
-            return not_(test) if tree.negated else test
+            return self.plan.on_column(not_(test) if tree.negated else test)
         if tree.test == "null":
-            return self.has(field) if tree.negated else ~self.has(field)
+            return self.plan.has(field) if tree.negated else ~self.plan.has(field)
         if tree.test == "in":
             test = _is_one_of(literals)
-            return self.has(field, not_(test) if tree.negated else test)
+            return self.plan.has(field, not_(test) if tree.negated else test)
         # Only a value of the same kind has an order, so no other passes, negated or not.
         is_text = isinstance(literals[0], str)
-        test = _compare(_VALUE.text if is_text else _VALUE.number, tree.test, literals)
-        same_kind = _VALUE.kind == "text" if is_text else _VALUE.number < math.inf
-        return self.has(field, same_kind, not_(test) if tree.negated else test)
-
-    def has(self, field: str, *tests: Test) -> Test:
-        """SQLite keeps no statistics of values, so a short probe picks the plan: list a few matches
-        first, or else look each run up, which soon fills a page when matches are many.
-        """
-        matches = select(_VALUE.run_seq).where(_VALUE.field == field, *tests)
-        in_project = matches.where(_VALUE.project == self.project)
-        if self.link.query(in_project.limit(1).offset(_FEW_MATCHES)):
-            return matches.where(_VALUE.run_seq == Run.seq).exists()
-        return Run.seq.in_(in_project)
+        test = _compare(VALUE.text if is_text else VALUE.number, tree.test, literals)
+        same_kind = VALUE.kind == "text" if is_text else VALUE.number < math.inf
+        return self.plan.has(field, same_kind, not_(test) if tree.negated else test)
 
 
 def _literal(condition: Condition, kind: str | None, value: Value) -> Any:
@@ -117,7 +106,7 @@ def _literal(condition: Condition, kind: str | None, value: Value) -> Any:
 
 def _compare(column: Any, test: str, literals: list[Any]) -> Test:
     found: Test
-    if float in map(type, literals) and column is not _VALUE.number:
+    if float in map(type, literals) and column is not VALUE.number:
         column, literals = cast(column, Double), [float(each) for each in literals]
     if test == "in":
         found = column.in_(literals)
@@ -137,10 +126,10 @@ def _is_one_of(literals: list[Value]) -> Test:
         by_kind.setdefault("" if text is None else kind, []).append((number, text))
     tests: list[Test] = []
     for kind, entries in by_kind.items():
-        test: Test = _VALUE.number.in_({number for number, _ in entries})
+        test: Test = VALUE.number.in_({number for number, _ in entries})
         if kind:
             texts = [text or "" for _, text in entries]
-            prefixes = _VALUE.prefix.in_([text[: values.PREFIX_CHARS] for text in texts])
-            test = and_(test, prefixes, _VALUE.kind == kind, _VALUE.text.in_(texts))
+            prefixes = VALUE.prefix.in_([text[: values.PREFIX_CHARS] for text in texts])
+            test = and_(test, prefixes, VALUE.kind == kind, VALUE.text.in_(texts))
         tests.append(test)
     return or_(*tests)

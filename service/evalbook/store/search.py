@@ -12,8 +12,9 @@ from sqlalchemy import Select, and_, case, func, literal, or_, select, tuple_
 from sqlalchemy.orm import aliased
 
 from evalbook.errors import Invalid
-from evalbook.store.filters import COLUMNS, Fields, Test
+from evalbook.store.filters import COLUMNS, Fields
 from evalbook.store.models import Run, RunValue
+from evalbook.store.plans import Test
 
 _NULLABLE = ("fingerprint", "dataset", "step")
 
@@ -34,10 +35,10 @@ def page(
     found: list[tuple[int, Sequence[Any]]] = []
     may_be_missing = order[0][0] not in COLUMNS or order[0][0] in _NULLABLE
     for phase in range(first_phase, 1 + may_be_missing):
-        query, keys = _ordered(fields, order, missing=bool(phase))
+        query, keys = _ordered(fields, tests, order, missing=bool(phase))
         if after and phase == first_phase:
             query = query.where(beyond(keys, after))
-        query = query.where(*tests).with_only_columns(*(key.expression for key in keys))
+        query = query.with_only_columns(*(key.expression for key in keys))
         rows = fields.link.query(in_order(query, keys).limit(limit + 1 - len(found)))
         found += [(phase, row) for row in rows]
         if len(found) > limit:
@@ -47,22 +48,23 @@ def page(
 
 
 def _ordered(
-    fields: Fields, order: Sequence[tuple[str, bool]], missing: bool
+    fields: Fields, tests: Sequence[Test], order: Sequence[tuple[str, bool]], missing: bool
 ) -> tuple[Select[Any], list[Key]]:
-    query = select(Run.seq).select_from(Run)
+    query = select(Run.seq).select_from(Run).where(*tests)
     (name, descending), *others = order
     keys: list[Key] = []
     last: Any = Run.seq
+    of_project = fields.plan.in_project(Run.project, tests)
     if name in COLUMNS:
         column = getattr(Run, name)
-        query = query.where(
-            Run.project == fields.project, column.is_(None) if missing else column.is_not(None)
-        )
+        query = query.where(of_project, column.is_(None) if missing else column.is_not(None))
         keys += [] if missing else [Key(column, descending)]
     elif missing:
-        query = query.where(Run.project == fields.project, ~fields.has(name))
+        query = query.where(of_project, ~fields.plan.has(name))
     else:
-        query = query.join(RunValue).where(RunValue.project == fields.project, RunValue.field == name)
+        query = query.join(RunValue).where(
+            fields.plan.in_project(RunValue.project, tests), RunValue.field == name
+        )
         keys += [Key(RunValue.number, descending), Key(RunValue.prefix, descending)]
         last = RunValue.run_seq
     for name, descending in others:

@@ -7,8 +7,9 @@ from sqlalchemy import Select, and_, func, null, select
 from sqlalchemy.orm import aliased
 
 from evalbook.store import search, values
-from evalbook.store.filters import COLUMNS, Fields, Test
+from evalbook.store.filters import COLUMNS, Fields
 from evalbook.store.models import Run, RunValue
+from evalbook.store.plans import Test
 from evalbook.store.search import Key
 
 
@@ -36,7 +37,7 @@ def _finished(fields: Fields, tests: Sequence[Test], *columns: Any) -> Select[An
     return (
         select(*columns)
         .select_from(Run)
-        .where(Run.project == fields.project, Run.status == "finished", *tests)
+        .where(fields.plan.in_project(Run.project, tests), Run.status == "finished", *tests)
     )
 
 
