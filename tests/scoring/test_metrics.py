@@ -10,7 +10,7 @@ from pytest import approx  # noqa: PT013
 from scipy import stats
 from sklearn import metrics as sk
 
-from evalbook.scoring import identity, metrics
+from evalbook.scoring import identity, metrics, order
 from evalbook.scoring.pairs import Grouping, Pairs
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.scorer import Scorer
@@ -127,6 +127,21 @@ def test_ranks_are_exact_for_values_that_differ_in_their_last_bits():
     rng = np.random.default_rng(0)
     actual, predicted = (sign * (1 + rng.integers(0, 5000, 9000) * 2.0**-52) for sign in (1, -1))
     assert score(actual, predicted)["spearman_r"] == approx(stats.spearmanr(actual, predicted)[0])
+
+
+@given(
+    st.lists(st.tuples(st.floats(-1e300, 1e300) | st.integers(-3, 3), st.integers(1, 4)), min_size=1),
+    st.sampled_from([1, 0.1, 1e-300, 1e300]),
+    st.lists(st.sampled_from([0, 0.5, 0.9, 1]) | st.floats(0, 1), min_size=1, max_size=3),
+)
+def test_binning_finds_the_weighted_quantiles_that_sorting_does(rows, unit, levels):
+    values, weight = np.array(rows, dtype=float).T.copy()
+    distribution = order.Distribution(values, Partition(len(rows), weight * unit))
+    levels = np.array(levels, dtype=float)[:, None]
+    by_sorting = distribution.quantiles(levels)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(order, "_BIN_FROM_ROWS", 0)
+        assert np.array_equal(distribution.quantiles(levels), by_sorting)
 
 
 def fingerprint(keys, actual, weight=None):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -10,37 +11,17 @@ from evalbook.scoring.pairs import Codes, Floats
 from evalbook.scoring.partition import Partition
 
 _SELECT_FROM_ROWS = 2_000  # Above this, selection beats sorting the cell.
+_BIN_FROM_ROWS = 50_000  # The same, with weights.
 
 
-class Distribution:
-    """Values arranged cell by cell. Whole-number weights act as repeated rows."""
+class _Sorted(NamedTuple):
+    values: Floats
+    bounds: Codes  # Where each cell starts, and the end.
+    cumulative: Floats | None = None  # The weight before each position, and the total.
+    whole: bool = True  # Whether the weights are whole numbers.
 
-    def __init__(self, values: Floats, partition: Partition) -> None:
-        self._values = values
-        self._partition = partition
-        self._sorted: tuple[Floats, Floats | None, bool] | None = None
-
-    def maximum(self) -> Floats:
-        return np.maximum.reduceat(self._values, self._partition.bounds[:-1])
-
-    def quantiles(self, levels: Sequence[Floats]) -> list[Floats]:
-        """For each array of one level per cell, the quantile of each cell."""
-        partition = self._partition
-        if partition.weight is None and partition.size > _SELECT_FROM_ROWS * partition.cells:
-            return self._select(levels)
-        return [self._look_up(level) for level in levels]
-
-    def _select(self, levels: Sequence[Floats]) -> list[Floats]:
-        bounds = self._partition.bounds.tolist()
-        found = [
-            pl.Series(self._values[low:high]).quantile(wanted, "linear")
-            for low, high, wanted in zip(bounds, bounds[1:], np.array(levels).T.tolist(), strict=False)
-        ]
-        return list(np.array(found, dtype=np.float64).T)
-
-    def _look_up(self, level: Floats) -> Floats:
-        values, cumulative, whole = self._sorted = self._sorted or self._sort()
-        first, last = self._partition.bounds[:-1], self._partition.bounds[1:] - 1
+    def quantile(self, level: Floats) -> Floats:
+        first, last, cumulative = self.bounds[:-1], self.bounds[1:] - 1, self.cumulative
         if cumulative is None:
             rank = level * (last - first)
             steps = rank.astype(np.intp)
@@ -49,7 +30,7 @@ class Distribution:
         else:
             before = cumulative[first]
             total = cumulative[last + 1] - before
-            if whole:
+            if self.whole:
                 below, fraction = np.divmod(level * (total - 1), 1)
                 above = below + 1
             else:
@@ -60,20 +41,67 @@ class Distribution:
                 np.clip(np.searchsorted(cumulative, before + rank, "right") - 1, first, last)
                 for rank in (below, above)
             )
-        found: Floats = values[low] + (values[high] - values[low]) * fraction
+        found: Floats = self.values[low] + (self.values[high] - self.values[low]) * fraction
         return found
 
-    def _sort(self) -> tuple[Floats, Floats | None, bool]:
+
+class Distribution:
+    """Values arranged cell by cell. Whole-number weights act as repeated rows."""
+
+    def __init__(self, values: Floats, partition: Partition) -> None:
+        self._values = values
+        self._partition = partition
+
+    def maximum(self) -> Floats:
+        return np.maximum.reduceat(self._values, self._partition.bounds[:-1])
+
+    def quantiles(self, levels: Sequence[Floats]) -> list[Floats]:
+        """For each array of one level per cell, the quantile of each cell."""
         partition = self._partition
-        if partition.weight is None and partition.cells == 1:
-            return np.sort(self._values), None, True
-        order = _order(self._values, partition)
+        if partition.weight is None and partition.size > _SELECT_FROM_ROWS * partition.cells:
+            return self._select(levels)
+        return [*map(self._sort(levels).quantile, levels)]
+
+    def _select(self, levels: Sequence[Floats]) -> list[Floats]:
+        bounds = self._partition.bounds.tolist()
+        found = [
+            pl.Series(self._values[low:high]).quantile(wanted, "linear")
+            for low, high, wanted in zip(bounds, bounds[1:], np.array(levels).T.tolist(), strict=False)
+        ]
+        return list(np.array(found, dtype=np.float64).T)
+
+    def _sort(self, levels: Sequence[Floats]) -> _Sorted:
+        values, partition = self._values, self._partition
         if partition.weight is None:
-            return self._values[order], None, True
+            ordered = np.sort(values) if partition.cells == 1 else values[_order(values, partition)]
+            return _Sorted(ordered, partition.bounds)
         weights = partition.arrange(partition.weight)
         whole = bool(weights.sum() < 2**53 and (weights == np.rint(weights)).all())
+        if partition.cells == 1 and partition.size > _BIN_FROM_ROWS:
+            return _sorted_near(np.concatenate(levels), values, weights, whole)
+        order = _order(values, partition)
         cumulative = _cumulative(weights, order, partition, normalise=not whole)
-        return self._values[order], cumulative, whole
+        return _Sorted(values[order], partition.bounds, cumulative, whole)
+
+
+def _sorted_near(levels: Floats, values: Floats, weights: Floats, whole: bool) -> _Sorted:
+    """Bins the values by their leading 16 bits, and sorts only the bins that hold these quantiles."""
+    weights = weights if whole else weights / weights.max()
+    bins = (values.view(np.uint64) >> 48).view(np.int64)
+    ascending = np.r_[0xFFFF:0x7FFF:-1, :0x8000]  # Negative floats count downwards.
+    in_bin = np.bincount(bins, weights, len(ascending))
+    reach = np.cumsum(in_bin[ascending])
+    margin = 1e-9 * reach[-1] + 2 * whole
+    kept = np.zeros(len(ascending), dtype=bool)
+    for rank in levels * reach[-1]:
+        low, high = np.searchsorted(reach, [rank - margin, rank + margin])
+        kept[ascending[low : high + 1]] = True
+    passed_over = np.empty(len(ascending))
+    passed_over[ascending] = np.cumsum((in_bin * ~kept)[ascending])
+    rows = np.flatnonzero(kept[bins])
+    rows = rows[_argsort(values[rows])]
+    through = np.cumsum(weights[rows]) + passed_over[bins[rows]]
+    return _Sorted(values[rows], np.array([0, len(rows)]), np.r_[0, through[:-1], reach[-1]], whole)
 
 
 def mid_ranks(values: Floats, partition: Partition) -> Floats:
