@@ -1,65 +1,28 @@
 """Logging from a training job, which server trouble must neither stop nor hold up."""
 
-import logging
 import os
-import tempfile
 import threading
-import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from datetime import UTC, date, datetime
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Literal, Protocol, Self, TypedDict, Unpack
+from typing import Any, Protocol, Self, Unpack
 
 import orjson
 
-from evalbook import limits, settings
+from evalbook import settings
+from evalbook.client.arguments import Extras, Labels, LogArguments, labels_of
+from evalbook.client.dispatch import Dispatcher
 from evalbook.client.results import Run
-from evalbook.client.spool import Courier, Parcel, awaits_access
+from evalbook.client.spool import Courier, Parcel
 from evalbook.client.transport import Piece, Refused, Transport, Unreachable
 
-logger = logging.getLogger("evalbook")
-
-_JOB_PATIENCE = 1.6  # Seconds without progress, leaving time to write the spool within two.
-_BACKLOG_SECONDS = 1.0
-_REST_SECONDS = 30  # How long an open run's batches go straight to the spool after a failure.
 _BATCHES_A_WRITER = 1_000_000
 _FRAME = "application/vnd.evalbook.frame"
 
 
 class Packable(Protocol):
     def pack(self, labels: Mapping[str, Any]) -> list[Piece]: ...
-
-
-class Labels(TypedDict, total=False):
-    project: str | None
-    dataset: str | None
-    step: int | None
-    unit: str | None
-    note: str | None
-    evaluated_at: datetime | date | str | None
-    tags: Mapping[str, Any] | None
-    params: Mapping[str, Any] | None
-    missing: Literal["refuse", "drop"] | None
-
-
-class Extras(TypedDict, total=False):
-    """Arrays beside the pair. A role may instead be the name of a column in `features`."""
-
-    id: Any  # For several columns: a list of names, a dict or a data frame.
-    weight: Any
-    group: Any
-    time: Any
-    output: Any  # For two-dimensional arrays, the outputs' names.
-    scale: Any
-    quantiles: Mapping[float, Any]
-    features: Any  # A dict of arrays, or a data frame.
-
-
-class LogArguments(Labels, Extras, total=False):
-    pass
 
 
 class Logger:
@@ -99,7 +62,9 @@ class Logger:
         from evalbook.client import frames
 
         given: dict[str, Any] = dict(more)
-        labels = self._labels(name, {key: given.pop(key) for key in Labels.__annotations__ if key in given})
+        labels = labels_of(
+            name, self.project, {key: given.pop(key) for key in Labels.__annotations__ if key in given}
+        )
         if strange := given.keys() - Extras.__annotations__.keys():
             raise TypeError(
                 f"Unknown argument {min(strange)!r}. Params go in `params`, and other columns in `features`."
@@ -119,8 +84,8 @@ class Logger:
             parcel = Parcel(
                 uuid.uuid4().hex, labels["name"], "POST", "/runs", _FRAME, body=batches[0].pack(labels)
             )
-            return _result(labels, Dispatcher(self, strict).dispatch(parcel))
-        run = OpenRun(self, labels, strict)
+            return _result(labels, self._dispatcher(strict).dispatch(parcel))
+        run = OpenRun(self._dispatcher(strict), labels)
         try:
             for batch in batches:
                 run.add_packable(batch)
@@ -147,41 +112,14 @@ class Logger:
             raise ValueError(
                 "Several processes need one `key` for this evaluation, and each a rank below world_size."
             )
-        return OpenRun(self, self._labels(name, dict(labels)), strict, key, rank, world_size)
+        return OpenRun(
+            self._dispatcher(strict), labels_of(name, self.project, dict(labels)), key, rank, world_size
+        )
 
-    def _labels(self, name: str, given: dict[str, Any]) -> dict[str, Any]:
-        from evalbook.client.values import plain
-
-        moment = given.get("evaluated_at") or datetime.now(UTC)
-        moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
-        if not isinstance(moment, date):
-            raise TypeError("`evaluated_at` must be a datetime, a date or ISO 8601 text.")
-        labels = {
-            **given,
-            "name": name,
-            "project": given.get("project") or self.project,
-            "evaluated_at": moment,
-        }
-        labels = {key: plain(value) for key, value in labels.items() if value is not None}
-        _check_labels(labels | {"name": name})
-        if "tags" in labels:
-            labels["tags"] = {key: str(value) for key, value in labels["tags"].items() if value is not None}
-        return labels
-
-
-def _check_labels(labels: dict[str, Any]) -> None:
-    """Here, since a server that is down cannot say what is wrong."""
-    longest = {"project": limits.PROJECT_CHARS, "note": limits.NOTE_CHARS}
-    for key, value in labels.items():
-        wanted = {"step": int, "tags": dict, "params": dict}.get(key, str)
-        if not isinstance(value, wanted) or isinstance(value, bool):
-            raise TypeError(f"`{key}` must be a {wanted.__name__}, not {type(value).__name__}.")
-        if isinstance(value, str) and len(value) > (most := longest.get(key, limits.NAME_CHARS)):
-            raise ValueError(f"`{key}` is longer than {most:,} characters. Shorten it.")
-        if key in ("name", "project") and (not str(value).strip() or min(str(value)) < " "):
-            raise ValueError(f"`{key}` must be printable text, and not blank.")
-    if labels.get("missing", "drop") not in ("refuse", "drop"):
-        raise ValueError("`missing` must be 'refuse' or 'drop'.")
+    def _dispatcher(self, strict: bool | None) -> Dispatcher:
+        return Dispatcher(
+            Courier(self.transport, self.spool), self.strict if strict is None else strict, self.timeout
+        )
 
 
 def _result(labels: Mapping[str, Any], outcome: Mapping[str, Any]) -> Run:
@@ -190,86 +128,18 @@ def _result(labels: Mapping[str, Any], outcome: Mapping[str, Any]) -> Run:
     )
 
 
-class Dispatcher:
-    """Sends the parcels of one run, or spools them."""
-
-    def __init__(self, client: Logger, strict: bool | None) -> None:
-        self.courier = Courier(client.transport, client.spool)
-        self._strict = client.strict if strict is None else strict
-        self._patience = client.timeout if self._strict else _JOB_PATIENCE
-        self._rest_until = 0.0
-        self._warned = False
-
-    def dispatch(self, parcel: Parcel, *, last: bool = True) -> dict[str, Any]:
-        try:
-            if not last and time.monotonic() < self._rest_until:
-                raise Unreachable("The server failed a moment ago.")
-            self._clear_backlog(parcel)
-            return dict(self.courier.send(parcel, self._patience))
-        except (Unreachable, Refused) as failure:
-            if self._strict:
-                raise
-            if time.monotonic() >= self._rest_until:
-                self._rest_until = time.monotonic() + _REST_SECONDS
-            path, status = self._keep(parcel), "spooled"
-            if isinstance(failure, Refused) and not awaits_access(failure):
-                path, status = self.courier.set_aside(path, failure.detail), "refused"
-                logger.warning("evalbook refused %r: %s It is set aside as %s.", parcel.name, failure, path)
-            elif not self._warned:
-                logger.warning(
-                    "%s Run %r waits in %s for a later call or `evalbook sync`.",
-                    failure,
-                    parcel.name,
-                    path.parent,
-                )
-            self._warned = True
-            return {"status": status, "reason": str(failure)}
-
-    def _keep(self, parcel: Parcel) -> Path:
-        try:
-            return self.courier.keep(parcel)
-        except OSError as error:
-            if self.courier.waiting(parcel.key):
-                raise  # A run split between two folders could be finished without some of its batches.
-            # Containers often have a read-only home, which must not cost the job.
-            folder = Path(tempfile.mkdtemp(prefix="evalbook-spool-"))
-            logger.warning(
-                "The spool cannot be written (%s). Set EVALBOOK_SPOOL to a folder that can. To deliver this"
-                " run, use `EVALBOOK_SPOOL=%s evalbook sync`.",
-                error,
-                folder,
-            )
-            self.courier = Courier(self.courier.transport, folder)
-            return self.courier.keep(parcel)
-
-    def _clear_backlog(self, parcel: Parcel) -> None:
-        """Older runs go first, so that versions follow the order of logging."""
-        with suppress(OSError):
-            report = self.courier.deliver(self._patience, _BACKLOG_SECONDS)
-            for refusal in report.refused:
-                logger.warning("evalbook refused %s", refusal)
-            if report.trouble and not self._strict:
-                raise Unreachable(report.trouble)
-        if parcel.opening and parcel.method == "POST":
-            if self.courier.waiting(parcel.key):
-                raise Unreachable("Some of the run's batches are still in the spool.")
-            if reason := self.courier.refusal(parcel.key):
-                raise Refused(409, "batch_refused", reason)
-
-
 class OpenRun:
     """Takes batches, and finishes the run when its `with` block ends. After an exception it stays open."""
 
     def __init__(
         self,
-        client: Logger,
+        dispatcher: Dispatcher,
         labels: dict[str, Any],
-        strict: bool | None,
         key: str | None = None,
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
-        self._dispatcher = Dispatcher(client, strict)
+        self._dispatcher = dispatcher
         self._opening = {**labels, "status": "open"}
         self._key = (
             uuid.uuid5(uuid.NAMESPACE_OID, f"{labels['name']}\0{key}").hex if key else uuid.uuid4().hex

@@ -100,8 +100,7 @@ def check_indexes(arguments: Mapping[str, Any]) -> None:
         if len(index) == len(indexes[0][1]) and not index.equals(indexes[0][1]):
             raise ValueError(
                 f"The indexes of `{indexes[0][0]}` and `{name}` differ, so their rows may not belong"
-                " together."
-                " Align them with .loc or .reindex, or pass .to_numpy() to pair by position."
+                " together. Align them with .loc or .reindex, or pass .to_numpy() to pair by position."
             )
 
 

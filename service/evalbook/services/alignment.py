@@ -75,8 +75,8 @@ class Aligned:
             raise Conflict(
                 "lengths_differ",
                 f"{_name(a)} has {counted(a.n, 'pair')} and {_name(b)} has {b.n:,}, so row"
-                f" {min(a.n, b.n) + 1:,}"
-                " has no partner. Log both on one test set, or with ids so that rows=shared can pair them.",
+                f" {min(a.n, b.n) + 1:,} has no partner. Log both on one test set, or with ids so that"
+                " rows=shared can pair them.",
             )
 
     def find(self, field: str) -> str:

@@ -90,8 +90,7 @@ def _admit(run: RunRecord, table: Table | None) -> None:
         raise Invalid(
             "batch_mismatch",
             "This batch differs from the earlier ones in the columns"
-            f" {listed(sorted({*names} ^ {*intake['names']}))}."
-            " Send the same columns in every batch.",
+            f" {listed(sorted({*names} ^ {*intake['names']}))}. Send the same columns in every batch.",
         )
     if intake["names"] and roles != run.labels["columns"]:
         raise Invalid(

@@ -41,8 +41,7 @@ def gate(scope: Scope, candidate: str, baseline: str | None, rules: Sequence[Rul
         raise Invalid(
             "same_run",
             f"The candidate and the baseline are both {quoted(run.reference)}, so the gate would prove"
-            " nothing."
-            f" Use an alias or {quoted(run.name + '@previous')} as the baseline.",
+            f" nothing. Use an alias or {quoted(run.name + '@previous')} as the baseline.",
         )
     for rule in rules:
         metrics.find(rule.metric)

@@ -87,8 +87,7 @@ def _refuse_if_pinned(link: Link, run: RunRecord, action: str) -> None:
         raise Conflict(
             "run_pinned",
             f"{quoted(run.reference)} cannot be {action} while {listed('@' + name for name in names)} pins"
-            " it."
-            " Pin another run, or delete the alias.",
+            " it. Pin another run, or delete the alias.",
         )
 
 
