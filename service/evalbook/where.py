@@ -202,6 +202,10 @@ class _Builder:
 
     def comparison(self, parts: list[Any]) -> Filter:
         field, sign, value = parts
+        if sign in ORDERINGS and isinstance(value, bool):
+            raise Invalid(
+                "invalid_where", f"True and false have no order. Test {quoted(field)} with = or !=."
+            )
         if sign in ORDERINGS:
             return Condition(field, str(sign), (value,))
         return Condition(field, "in", (value,), negated=sign in ("!=", "<>"))

@@ -3,6 +3,7 @@
 import csv
 import io
 from datetime import date
+from itertools import product
 
 import polars as pl
 import pytest
@@ -18,32 +19,6 @@ from tests.support.api import parquet
 from tests.tables.test_files import SAME
 
 text = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)
-WORDS = [
-    *"()=<>,'`\"%\\.-",
-    " and ",
-    " or ",
-    "not ",
-    " in ",
-    " like ",
-    " is ",
-    "null",
-    "true",
-    "1",
-    "1e999",
-    "9" * 30,
-]
-WORDS += [
-    "'a'",
-    "mae",
-    "name",
-    "step",
-    "params.x",
-    "tags.t",
-    "created_at",
-    "'2026-01-01'",
-    "'0001-01-01T00:00+05:00'",
-    "\0",
-]
 FIELDS = [
     "mae",
     "name",
@@ -59,49 +34,26 @@ FIELDS = [
     "none",
     "error",
 ]
-LITERALS = [
-    "1",
-    "-0.5",
-    "1e300",
-    str(2**63),
-    "'a'",
-    "'%\\_'",
-    "true",
-    "2026-01-01",
-    "'9999-12-31T23:00-05:00'",
-]
+LITERALS = rf"1 -0.5 1e300 {2**63} 'a' '%\_' true 2026-01-01 '9999-12-31T23:00-05:00'".split()
+FORMS = ["{} = {}", "{} != {}", "{} < {}", "not {} >= {}", "{} in ({}, {})", "{} not ilike {}", "{} is null"]
+WORDS = [*"()=<>,'`\"%\\.-\0", *FIELDS, *LITERALS, "null", "1e999", "9" * 30, "'0001-01-01T00:00+05:00'"]
+WORDS += [" and ", " or ", "not ", " in ", " like ", " is "]
 soup = st.lists(st.sampled_from(WORDS) | text, max_size=8).map("".join)
-tests = st.builds(
-    str.format,
-    st.sampled_from(
-        ["{} = {}", "{} != {}", "{} < {}", "not {} >= {}", "{} in ({}, {})", "{} not ilike {}", "{} is null"]
-    ),
-    st.sampled_from(FIELDS),
-    *[st.sampled_from(LITERALS)] * 2,
-)
+tests = st.builds(str.format, *map(st.sampled_from, (FORMS, FIELDS, LITERALS, LITERALS)))
 
 
 def test_no_where_breaks_the_server(api):
-    pairs = {
-        "actual": [1],
-        "predicted": [2],
-        "x": [1],
-        "t": ["a"],
-        "day": ["2026-01-01"],
-        "flag": [True],
-        "none": [None],
-    }
-    api.table("run", pairs, params={"x": 1}, tags={"t": "a"})
+    pairs = {"x": [1], "t": ["a"], "day": ["2026-01-01"], "flag": [True], "none": [None]}
+    api.table("run", {"actual": [1], "predicted": [2], **pairs}, params={"x": 1}, tags={"t": "a"})
 
-    @given(soup | tests | st.lists(tests, max_size=3).map(" or ".join))
     def check(expression):
         for path in ("runs", "runs/run/metrics"):
-            assert api.http.get(f"/api/v1/{path}", query_string={"where": expression}).status_code in (
-                200,
-                422,
-            )
+            status = api.http.get(f"/api/v1/{path}", query_string={"where": expression}).status_code
+            assert status in (200, 422), expression
 
-    check()
+    for form, field, literal in product(FORMS, FIELDS, LITERALS):
+        check(form.format(field, literal, 1))
+    given(soup | tests | st.lists(tests, max_size=3).map(" or ".join))(check)()
 
 
 @given(

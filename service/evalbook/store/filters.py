@@ -99,8 +99,6 @@ def _literal(condition: Condition, kind: str | None, value: Value) -> Any:
         raise where.mismatch(field, "numbers", value)
     if kind == "text" and not isinstance(value, str):
         raise where.mismatch(field, "text, which takes single quotes", value)
-    if isinstance(value, bool) and condition.test != "in":
-        raise Invalid("invalid_where", f"True and false have no order. Test {quoted(field)} with = or !=.")
     return value
 
 
