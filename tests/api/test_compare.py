@@ -119,6 +119,13 @@ def test_each_slice_is_what_its_where_selects(lite, orders, by):
         )
 
 
+def test_dates_of_any_century_can_be_sliced(lite):
+    days = [f"{year:04}-06-01" for year in range(2, 2002, 20)]
+    lite.table("a", {"day": days, "actual": [1] * 100, "predicted": [2] * 100})
+    slices = lite.get("/runs/a/metrics", by="day")["slices"]
+    assert (slices[0]["value"], sum(each["n"] for each in slices)) == ("[0002-06-01, 0070-01-01)", 100)
+
+
 def test_slices_page_and_sort(api, orders):
     api.frame("a", orders)
     api.frame("b", rival(orders))

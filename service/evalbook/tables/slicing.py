@@ -170,7 +170,9 @@ def _calendar_edges(column: pl.Series) -> pl.Series:
     seconds = column.dt.epoch("s")
     extent = seconds.max() - seconds.min()  # type: ignore[operator]
     unit = next((unit for unit, size in _CALENDAR.items() if extent / size < _MOST_PERIODS), "100y")  # type: ignore[operator]
-    return column.unique().drop_nulls().dt.truncate(unit).unique().sort()
+    edges = column.unique().drop_nulls().dt.truncate(unit).unique().sort()
+    # A century that starts before the year 1 cannot be written as a date.
+    return edges.scatter(0, column.min()) if edges.dt.year()[0] < 1 else edges
 
 
 def _equals(field: str, value: Any) -> str:
