@@ -127,7 +127,8 @@ def _is_one_of(literals: list[Value]) -> Test:
         test: Test = VALUE.number.in_({number for number, _ in entries})
         if kind:
             texts = [text or "" for _, text in entries]
-            prefixes = VALUE.prefix.in_([text[: values.PREFIX_CHARS] for text in texts])
-            test = and_(test, prefixes, VALUE.kind == kind, VALUE.text.in_(texts))
+            test &= VALUE.prefix.in_([text[: values.PREFIX_CHARS] for text in texts])
+            if not all(map(values.is_told_by_prefix, texts)):
+                test = and_(test, VALUE.kind == kind, VALUE.text.in_(texts))
         tests.append(test)
     return or_(*tests)

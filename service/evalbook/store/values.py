@@ -39,6 +39,11 @@ def typed(value: Any) -> tuple[str, float, str | None]:
     return "number", float(value), str(value) if isinstance(value, int) and abs(value) >= 2**53 else None
 
 
+def is_told_by_prefix(text: str) -> bool:
+    """Whether the index alone finds this text: it is short, and no JSON value is written the same way."""
+    return len(text) < PREFIX_CHARS and not text.startswith(("true", "false", "[", "{"))
+
+
 def plain(kind: str, number: float, text: str | None) -> Any:
     if text is None:
         return int(number) if number.is_integer() and abs(number) < 2**53 else number
