@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evalbook.lazy import lazy
 from evalbook.scoring.pairs import Codes, Floats, Grouping, code_type
 
 SPAN_ROWS = 1 << 14
@@ -107,7 +107,7 @@ class Partition:
             yield Span(rows, present, edges[:-1], lengths, following[present].astype(np.int32), order)
             following[present] += lengths
 
-    @cached_property
+    @lazy
     def first_rows(self) -> Span:
         """The first row of each cell."""
         rows = np.zeros(self.cells, dtype=np.intp)
@@ -117,16 +117,16 @@ class Partition:
         each = np.arange(self.cells)
         return Span(rows, each, each, np.ones_like(each), self.bounds[:-1])
 
-    @cached_property
+    @lazy
     def cells_per_slice(self) -> Codes:
         return np.bincount(self.owner, minlength=self.count)
 
-    @cached_property
+    @lazy
     def _weight_unit(self) -> float:
         # A power of two, so that scaling is exact and sums of weights cannot overflow.
         return 1.0 if self.weight is None else float(2.0 ** (np.frexp(self.weight.max())[1] - 1))
 
-    @cached_property
+    @lazy
     def cell_weights(self) -> Floats:
         if self.weight is None:
             return self.lengths.astype(np.float64)
@@ -135,7 +135,7 @@ class Partition:
             span.add_sums(totals, span.take(self.weight) / self._weight_unit)
         return totals
 
-    @cached_property
+    @lazy
     def unit_shares(self) -> Floats:
         """Per cell, the share of its slice that a row of weight 1 carries."""
         return 1 / (self.cell_weights * self.cells_per_slice[self.owner])

@@ -1,13 +1,13 @@
 """A run's pairs as columns: cut into chunks for storage, and read back a column or a part at a time."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any, TypedDict
 
 import numpy as np
 import polars as pl
 
 from evalbook.errors import Damaged, quoted
+from evalbook.lazy import lazy
 from evalbook.scoring.pairs import Codes, Floats, Keys, Pairs
 from evalbook.services import references
 from evalbook.services.threads import alongside
@@ -73,11 +73,11 @@ class Columns:
     def part_count(self) -> int:
         return -(-self.n // CHUNK_ROWS)
 
-    @cached_property
+    @lazy
     def roles(self) -> Roles:
         return Roles(**self.run.labels["columns"])
 
-    @cached_property
+    @lazy
     def fields(self) -> dict[str, str]:
         """Each name that a query can use, and the stored column or derived value that it means.
 
@@ -196,13 +196,10 @@ class Uploaded(Columns):
         self.run, self.n, self.names = run, len(frame), frame.columns
         self._columns = {column.name: column for column in frame.get_columns()}
         self._frame = frame
-        self._chunks: tuple[Layout, dict[str, Blob]] | None = None
 
-    @property
+    @lazy
     def chunks(self) -> tuple[Layout, dict[str, Blob]]:
-        # Not cached_property, whose lock in Python 3.11 would make all uploads wait for a large one.
-        self._chunks = self._chunks or cut(self._frame)
-        return self._chunks
+        return cut(self._frame)
 
     @property
     def layout(self) -> Layout:

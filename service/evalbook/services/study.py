@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -10,6 +9,7 @@ import polars as pl
 
 from evalbook import where
 from evalbook.errors import Invalid, unknown
+from evalbook.lazy import lazy
 from evalbook.scoring import metrics, variance
 from evalbook.scoring.metrics import Metric
 from evalbook.scoring.pairs import Codes, Floats, Grouping, Pairs, code_type
@@ -121,7 +121,7 @@ class Study:
             self._groupings[field] = slicing.by_value(self.source.field(field)).grouping
         return self._groupings[field]
 
-    @cached_property
+    @lazy
     def dependence(self) -> Dependence:
         query = self.query
         group = self._grouping(self._group) if self._group else None
@@ -139,7 +139,7 @@ class Study:
             )
         return Dependence(None, time, query.horizon or 1, query.variance or "acf")
 
-    @cached_property
+    @lazy
     def cells_are_sampled(self) -> bool:
         units = filter(None, (self.dependence.group, self.dependence.time))
         return self._averaged is not None and any(map(self._averaged.lies_within, units))

@@ -5,7 +5,6 @@ matches are listed first. Many are looked up run by run, in the order of the pag
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 from sqlalchemy import (
@@ -79,16 +78,18 @@ class Planner:
     def _intersected(self, tests: Sequence[Test]) -> Sequence[Test]:
         """Tests that many runs pass may together pass few."""
         common = [test for test in tests if test in self._listings]
-        if len(common) < 2 or self._link.query(self._sample.where(*common).offset(_FEW_IN_SAMPLE).limit(1)):
+        if len(common) < 2:
             return tests
-        counting = self._sample.with_only_columns(*(func.count(case((test, 1))) for test in common))
+        sample = self._sample()
+        if self._link.query(sample.where(*common).offset(_FEW_IN_SAMPLE).limit(1)):
+            return tests
+        counting = sample.with_only_columns(*(func.count(case((test, 1))) for test in common))
         (counts,) = self._link.query(counting)
         worth_listing = _LISTED_PER_LOOK_UP * min(counts)
         listed = {test for test, count in zip(common, counts, strict=True) if count <= worth_listing}
         rows = self._link.query(intersect(*(self._listings[test] for test in listed)))
         return [self._one_of(rows), *(test for test in tests if test not in listed)]
 
-    @cached_property
     def _sample(self) -> Select[Any]:
         newest = select(Run.seq).where(Run.project == self._project).order_by(Run.created_at.desc())
         return select(Run.seq).select_from(Run).where(self._one_of(self._link.query(newest.limit(_SAMPLE))))
