@@ -132,11 +132,15 @@ def write_value(value: object) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def in_utc(text: str) -> datetime:
+    """ISO 8601. Without an offset it is UTC, and a bare date is its midnight."""
+    parsed = datetime.fromisoformat(text)
+    return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+
+
 def moment(field: str, value: Value) -> datetime:
-    """A literal as a moment in UTC. A bare date is its midnight."""
     try:
-        parsed = datetime.fromisoformat(value if isinstance(value, str) else "")
-        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+        return in_utc(value if isinstance(value, str) else "")
     except (ValueError, OverflowError):
         raise mismatch(field, "dates such as '2026-01-31' or '2026-01-31T12:00Z'", value) from None
 

@@ -1,13 +1,13 @@
 """Marshmallow fields and validators for what the built-in ones get wrong or do slowly."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
-import orjson
 from marshmallow import ValidationError, fields, validate
 
-from evalbook import limits
+from evalbook import limits, where
+from evalbook.tables.records import json_or_text
 
 _CONTROL = r"\x00-\x1f\x7f-\x9f"
 
@@ -71,12 +71,9 @@ class Whole(fields.Integer):
 
 
 class Moment(fields.DateTime):
-    """ISO 8601. Without an offset it is UTC, and a bare date is its midnight."""
-
     def _deserialize(self, value: Any, *_: Any, **__: Any) -> datetime:
         try:
-            parsed = datetime.fromisoformat(value)
-            return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+            return where.in_utc(value)
         except (TypeError, ValueError, OverflowError):
             raise ValidationError("Must be a time such as 2026-01-31T12:00:00Z.") from None
 
@@ -129,13 +126,6 @@ def check_labels(value: Any, depth: int = 1) -> None:
             check_labels(item, depth + 1)
         elif isinstance(item, str) and "\0" in item:
             raise ValidationError("Must not hold a NUL character.")
-
-
-def json_or_text(value: str) -> Any:
-    try:
-        return orjson.loads(value)
-    except orjson.JSONDecodeError:
-        return value
 
 
 def level(value: str) -> None:

@@ -6,6 +6,7 @@ from marshmallow import Schema, ValidationError, fields, post_load, validate
 
 from evalbook.api import fields as f
 from evalbook.api.fields import Bulk, Labels, Longest, Moment, OneOrMore, Whole
+from evalbook.tables.records import json_or_text
 
 _NUMBERS = {"type": "array", "items": {"type": ["number", "null", "array"]}}
 
@@ -118,7 +119,7 @@ class FileQuery(InProject, _Roles, _Reading):
             )
         if line := {part: data.pop(part) for part in _LINE if part in data}:
             data["line"] = Line().load(line)
-        for label, convert in (("tag", str), ("param", f.json_or_text)):
+        for label, convert in (("tag", str), ("param", json_or_text)):
             for key, value in (each.split(":", 1) for each in data.pop(label, ())):
                 data.setdefault(label + "s", {})[key] = convert(value)
                 f.check_labels({key: data[label + "s"][key]})

@@ -3,7 +3,6 @@
 from typing import Any
 
 import click
-import orjson
 
 from evalbook.cli.common import emit, fail, given, json_option, options, pairs_of, with_client
 from evalbook.client import Client
@@ -69,12 +68,13 @@ def log(
 ) -> None:
     """Log a file of pairs: CSV, TSV, Parquet, Arrow, JSON Lines or xlsx, gzipped or not."""
     from evalbook.cli import files
+    from evalbook.tables.records import json_or_text
 
     if file == "-" and not name and len(predicted) < 2:
         fail("Standard input has no name. Give --name.")
     # Every column is checked before any is sent, so that a wide file is logged whole or not at all.
     tables = list(files.read(file, take_file_options(labels), predicted))
-    params = {key: _json_or_text(value) for key, value in pairs_of(param, "--param").items()}
+    params = {key: json_or_text(value) for key, value in pairs_of(param, "--param").items()}
     labels = given({**labels, "project": client.project, "tags": pairs_of(tag, "--tag"), "params": params})
     runs = Runs()
     for table in tables:
@@ -90,13 +90,6 @@ def log(
         click.echo(
             printable("Columns taken: " + ", ".join(f"{r}={c}" for r, c in runs[0]["columns"].items()))
         )
-
-
-def _json_or_text(value: str) -> Any:
-    try:
-        return orjson.loads(value)
-    except orjson.JSONDecodeError:
-        return value
 
 
 COMMANDS = [log]

@@ -49,8 +49,8 @@ class Request:
     headers: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def json(cls, method: str, path: str, document: Any, **query: Any) -> "Request":
-        return cls(method, path, query, [orjson.dumps(document)], {"Content-Type": "application/json"})
+    def json(cls, method: str, path: str, document: Any) -> "Request":
+        return cls(method, path, {}, [orjson.dumps(document)], {"Content-Type": "application/json"})
 
     @property
     def target(self) -> str:

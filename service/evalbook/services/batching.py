@@ -53,7 +53,7 @@ def add_batch(scope: Scope, run: RunRecord, number: int, sheet: Sheet | None, op
     dropped = table.dropped if table else 0
     digest = cache.digest([layout, dropped])
     with scope.database.write() as link:
-        run = _locked(link, run)
+        run = references.still_there(runs.locked(link, run.seq))
         if (known := batches.digest(link, run.seq, number)) not in (None, digest):
             raise Conflict(
                 "batch_conflict",
@@ -66,13 +66,6 @@ def add_batch(scope: Scope, run: RunRecord, number: int, sheet: Sheet | None, op
             runs.save(link, run, reindex=False)
     notes = {"notes": table.notes} if table and table.notes else {}
     return {"run": run.id, "number": number, "n": layout["rows"], "dropped": dropped, **notes}
-
-
-def _locked(link: Link, run: RunRecord) -> RunRecord:
-    latest = runs.locked(link, run.seq)
-    if latest is None:
-        raise references.gone()
-    return latest
 
 
 def _admit(run: RunRecord, table: Table | None) -> None:
@@ -183,7 +176,7 @@ def _assemble(scope: Scope, run: RunRecord, numbers: set[int]) -> None:
 
 
 def _still_open(link: Link, run: RunRecord) -> RunRecord:
-    latest = _locked(link, run)
+    latest = references.still_there(runs.locked(link, run.seq))
     if latest.status != "open":
         raise _Overtaken
     return latest

@@ -1,5 +1,6 @@
 """Is b better than a? The tests behind comparisons, ties, regressions and gates."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -134,12 +135,7 @@ def compare(scope: Scope, reference_a: str, reference_b: str, query: Query) -> D
 
 
 def of_runs(scope: Scope, a: RunRecord, b: RunRecord, query: Query) -> Document:
-    duels: list[Duel] = []
-
-    def duel() -> Duel:
-        duels[:] = duels or [Duel.of(scope, a, b, query)]
-        return duels[0]
-
+    duel = functools.cache(lambda: Duel.of(scope, a, b, query))
     slices = (
         cache.cached(scope.database, [a, b], ["slices", query], lambda: sliced(duel())) if query.by else {}
     )

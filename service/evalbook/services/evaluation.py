@@ -93,10 +93,14 @@ def _calibration(scorer: Scorer) -> Document:
     }
 
 
+def usual_metrics(quantiles: bool) -> list[Metric]:
+    return [m for m in metrics.available(quantiles=quantiles) if m.stored or m.of_quantiles]
+
+
 def _slices(scope: Scope, run: RunRecord, query: Query) -> Document:
     columns = Columns(scope.database, run)
     quantiles = bool(columns.roles.quantiles)
-    usual = [m for m in metrics.available(quantiles=quantiles) if m.stored or m.of_quantiles]
+    usual = usual_metrics(quantiles)
     wanted = query.chosen(quantiles, usual)
     study = Study(columns, query)
     slices = study.slices()
@@ -136,9 +140,7 @@ def values_of(
 
 def columns_of(scope: Scope, seq: int) -> Columns:
     with scope.database.read() as link:
-        run = runs.by_seq(link, seq)
-    if run is None:
-        raise references.gone()
+        run = references.still_there(runs.by_seq(link, seq))
     return Columns(scope.database, run)
 
 

@@ -31,6 +31,13 @@ def gone() -> NotFound:
     return NotFound("run_not_found", "The run has just been deleted. Choose another.")
 
 
+def still_there(run: RunRecord | None) -> RunRecord:
+    """For a run that was found before, and has been read again."""
+    if run is None:
+        raise gone()
+    return run
+
+
 def _match(link: Link, scope: Scope, reference: str) -> RunRecord | None:
     if _ID.fullmatch(reference) and (run := runs.by_id(link, reference)) and scope.sees(run.project):
         return run

@@ -76,8 +76,7 @@ def edit_run(scope: Scope, reference: str, changes: Mapping[str, Any]) -> Docume
 def delete_run(scope: Scope, reference: str) -> None:
     run = references.resolve(scope, reference)
     with scope.database.write(exclusive=True) as link:
-        if runs.by_seq(link, run.seq) is None:
-            raise references.gone()
+        references.still_there(runs.by_seq(link, run.seq))
         _refuse_if_pinned(link, run, "deleted")
         runs.remove(link, run.seq)
 
@@ -94,9 +93,7 @@ def _refuse_if_pinned(link: Link, run: RunRecord, action: str) -> None:
 def set_alias(scope: Scope, alias: str, reference: str) -> Document:
     found = references.finished(scope, reference)
     with scope.database.write() as link:
-        run = runs.by_seq(link, found.seq)
-        if run is None:
-            raise references.gone()
+        run = references.still_there(runs.by_seq(link, found.seq))
         if run.project != scope.project:
             raise Invalid(
                 "wrong_project",

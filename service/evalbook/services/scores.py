@@ -94,9 +94,7 @@ def rescore(database: Database, run: RunRecord) -> RunRecord:
             "undefined": dict.fromkeys(names, "the stored pairs are damaged"),
         }
     with database.write() as link:
-        latest = runs.locked(link, run.seq)
-        if latest is None:
-            raise references.gone()
+        latest = references.still_there(runs.locked(link, run.seq))
         run = replace(latest, scores=scores, scored_with=metrics.signature())
         runs.save(link, run)
     return run

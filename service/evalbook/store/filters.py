@@ -70,8 +70,8 @@ class Fields:
             names = select(Name.name).where(
                 Name.project == self.project, not_(test) if tree.negated else test
             )
-            if not self.link.query(names.limit(1).offset(_FEW_NAMES)):
-                found = [name for (name,) in self.link.query(names)]
+            found = [name for (name,) in self.link.query(names.limit(_FEW_NAMES + 1))]
+            if len(found) <= _FEW_NAMES:
                 return self.plan.on_column(Run.name.in_(found) if found else false())
         if field in COLUMNS:
             column = getattr(Run, field)

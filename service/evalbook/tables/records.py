@@ -32,6 +32,13 @@ def load_json(data: bytes | memoryview, what: str = "The body") -> Any:
         raise Unreadable("invalid_json", f"{what} is not valid JSON: {error}. Correct it.") from None
 
 
+def json_or_text(value: str) -> Any:
+    try:
+        return orjson.loads(value)
+    except orjson.JSONDecodeError:
+        return value
+
+
 def load_frame(data: bytes) -> tuple[Any, bytes | None]:
     """A JSON body whose `pairs` may hold {"dtype", "offset", "count"} in place of an array. If it has
     no `pairs`, what follows it is a file.

@@ -8,7 +8,6 @@ from werkzeug import Response
 
 from evalbook.api import queries
 from evalbook.errors import Conflict, Invalid
-from evalbook.scoring import metrics
 from evalbook.services import comparison, evaluation, explain, pairs, runs, segments, sentences
 from evalbook.services.scope import Document
 from evalbook.services.study import Query
@@ -65,11 +64,7 @@ def one_run(run: str) -> str:
     def study() -> dict[str, Any]:
         query = asked(queries.MetricsQuery, "where", "sort", "cursor")
         where = query.get("where")
-        shown = [
-            m.name
-            for m in metrics.available(quantiles="quantiles" in found["columns"])
-            if m.stored or m.of_quantiles
-        ]
+        shown = [metric.name for metric in evaluation.usual_metrics("quantiles" in found["columns"])]
         by = [choices["by"]] if choices["by"] else []
         return {
             "scores": (
