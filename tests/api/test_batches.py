@@ -2,8 +2,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from evalbook.scoring.scorer import Scorer
 from evalbook.services.columns import CHUNK_ROWS
-from tests.support.api import parquet
+from tests.support.api import Api, parquet
 
 
 def start(api, **labels):
@@ -108,3 +109,17 @@ def test_batches_must_be_written_one_way(lite, rows):
     for number, (row, status) in enumerate(zip(rows, (200, 422), strict=True)):
         content = f"ds,y,yhat\n{row}\n"
         lite.call("PUT", f"{run}/batches/{number}", data=content, content_type="text/csv", expect=status)
+
+
+def test_a_batch_that_arrives_during_a_finish_is_not_lost(api, monkeypatch):
+    run, score = start(api), Scorer.score
+    api.call("PUT", f"{run}/batches/0", {"actual": [0], "predicted": [1]})
+
+    def score_beside_a_late_batch(*arguments):
+        Api(api.app).call("PUT", f"{run}/batches/1", {"actual": [0], "predicted": [3]})
+        return score(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Scorer, "score", score_beside_a_late_batch)
+        assert api.call("POST", f"{run}/finish", expect=409)["code"] == "batch_arrived"
+    assert api.call("POST", f"{run}/finish")["metrics"]["mae"] == 2

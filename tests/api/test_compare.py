@@ -295,3 +295,11 @@ def test_the_order_and_names_of_id_columns_leave_the_fingerprint_alone(lite):
     pairs["a"] = pairs.pop("s")
     runs.append(lite.table("a", pairs, columns={"id": ["a", "h"]}))
     assert len({run["fingerprint"] for run in runs}) == 1
+
+
+@pytest.mark.parametrize("columns", [{"output": "target"}, {}])
+def test_runs_whose_outputs_differ_are_refused(lite, columns):
+    pairs = {"actual": [1, 2, 3, 4], "predicted": [1, 2, 3, 5]}
+    lite.table("a", pairs | {"target": list("xyxy")}, columns={"output": "target"})
+    lite.table("b", pairs | {"target": list("xxyy")}, columns=columns)
+    assert lite.compare(expect=409)["code"] == "outputs_differ"

@@ -303,3 +303,17 @@ def test_the_demo_is_added_once(api):
     add_demo(api.database)
     assert api.get("/runs", project="demo") == before
     assert api.compare("line-a", "line-b", project="demo")["metrics"]["mae"]["delta"] == 1
+
+
+def test_a_large_test_set_with_other_actuals_is_another_test_set(lite):
+    frame = pl.select(id=pl.int_range(CHUNK_ROWS + 1), actual=1.0, predicted=2.0)
+    first = lite.frame("a", frame)["fingerprint"]
+    assert lite.frame("b", frame.with_columns(predicted=3.0))["fingerprint"] == first
+    assert lite.frame("c", frame.with_columns(actual=5.0))["fingerprint"] != first
+
+
+def test_a_restore_never_answers_with_another_projects_run(api):
+    theirs = api.log("theirs", project="theirs")
+    restore = {name: theirs[name] for name in ("id", "version", "created_at")}
+    mine = api.log("mine", project="mine", restore=restore)
+    assert (mine["name"], mine["project"], mine["id"] == theirs["id"]) == ("mine", "mine", False)

@@ -141,3 +141,20 @@ def test_an_entry_that_cannot_be_tested_is_not_called_tied(lite):
     model(lite, "poor", 50)
     entries = lite.get("/leaderboard", metric="max_ae")["boards"][0]["entries"]
     assert [entry["tied_with_best"] for entry in entries] == [True, None]
+
+
+def test_a_board_corrects_for_every_pair_of_its_entries(lite):
+    for seed, noise in enumerate((1, 1.05, 1.06, 1.07)):
+        model(lite, f"m{seed}", noise, seed)
+    best, *rivals = lite.get("/leaderboard")["boards"][0]["entries"]
+    plain = [lite.compare(best["run"]["id"], e["run"]["id"])["metrics"]["rmse"]["p_value"] for e in rivals]
+    assert min(plain) < 1 / 6
+    assert [entry["p_value"] for entry in rivals] == approx([min(1, 6 * each) for each in plain])
+
+
+@pytest.mark.parametrize(("fraction", "absolute"), [(0.5, 0.001), (0.001, 0.5)])
+def test_of_two_tolerances_the_larger_holds(lite, fraction, absolute):
+    model(lite, "old", 1)
+    model(lite, "new", 1.3, seed=5)
+    rule = {"metric": "rmse", "max_worsening": fraction, "max_worsening_absolute": absolute}
+    assert gate(lite, rule)["outcome"] == "pass"

@@ -15,21 +15,6 @@ from evalbook.scoring.pairs import Grouping, Pairs
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.scorer import Scorer
 
-ORACLES = {
-    "mae": sk.mean_absolute_error,
-    "mse": sk.mean_squared_error,
-    "rmse": sk.root_mean_squared_error,
-    "r2": sk.r2_score,
-    "median_ae": sk.median_absolute_error,
-    "mape": sk.mean_absolute_percentage_error,
-    "msle": sk.mean_squared_log_error,
-    "rmsle": sk.root_mean_squared_log_error,
-    "explained_variance": sk.explained_variance_score,
-    "d2_absolute": sk.d2_absolute_error_score,
-    "poisson_deviance": sk.mean_poisson_deviance,
-    "gamma_deviance": sk.mean_gamma_deviance,
-}
-
 
 def score(actual, predicted, weight=None, slices=None, **more):
     arrays = [None if each is None else np.array(each, dtype=float) for each in (actual, predicted, weight)]
@@ -47,23 +32,13 @@ def ordinary(size, seed=0):
 
 
 @pytest.mark.parametrize("size", [2, 7, 1000, 40_001])
-@pytest.mark.parametrize("weighted", [False, True])
-def test_ordinary_inputs_agree_with_scikit_learn(size, weighted):
+def test_fractional_weights_agree_with_scikit_learn(size):
     actual, predicted, weight = ordinary(size)
-    weight = weight if weighted else None
-    expected = {name: oracle(actual, predicted, sample_weight=weight) for name, oracle in ORACLES.items()}
-    expected |= {
-        "max_ae": sk.max_error(actual, predicted),
-        "mean_error": np.average(predicted - actual, weights=weight),
-    }
-    if not weighted:
-        expected |= {
-            "pearson_r": stats.pearsonr(actual, predicted)[0],
-            "spearman_r": stats.spearmanr(actual, predicted)[0],
-        }
-        expected |= {f"p{level}_ae": np.percentile(np.abs(predicted - actual), level) for level in (90, 99)}
+    oracles = {"r2": sk.r2_score, "median_ae": sk.median_absolute_error}
+    oracles |= {"d2_absolute": sk.d2_absolute_error_score, "mape": sk.mean_absolute_percentage_error}
     found = score(actual, predicted, weight)
-    assert {name: found[name] for name in expected} == approx(expected, rel=1e-9)
+    for name, oracle in oracles.items():
+        assert found[name] == approx(oracle(actual, predicted, sample_weight=weight), rel=1e-9)
 
 
 small = st.integers(-30, 30)

@@ -190,3 +190,11 @@ def test_under_a_path_prefix(lite, prefix, path, headers):
             http.get(path + page, headers=headers).text,
         )
         assert {link.startswith("/tools/eb/") for link in links} == {True}
+
+
+def test_a_session_ends_when_it_expires(api):
+    secret = access.create_token(Scope(api.database), "me", "read")["token"]
+    api.http.post("/sign-in", data={"token": secret})
+    api.get("/runs")
+    api.sql("UPDATE sessions SET expires_at = 1")
+    api.get("/runs", expect=401)

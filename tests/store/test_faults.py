@@ -1,3 +1,4 @@
+import os
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
@@ -112,3 +113,11 @@ def test_a_backup_of_a_live_store_is_whole(lite, tmp_path):
     assert evalbook("backup", copy, "--database", source).returncode == 2
     assert sqlite3.connect(copy).execute("SELECT name FROM runs").fetchall() == [("a",)]
     assert evalbook("check", "--database", copy).returncode == 0
+
+
+def test_a_run_is_flushed_to_disk_before_it_is_acknowledged(lite, monkeypatch):
+    flushed = []
+    monkeypatch.setattr(os, "fdatasync", lambda file: flushed.append(os.fstat(file)), raising=False)
+    lite.log("a")
+    log = lite.database.backend.path.with_suffix(".db-wal").stat()
+    assert [(each.st_ino, each.st_size) for each in flushed] == [(log.st_ino, log.st_size)]
