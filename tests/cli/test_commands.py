@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from click.testing import CliRunner
 
-from evalbook import Client, limits
+from evalbook import Client
 from evalbook.cli import main
 from evalbook.client import frames
 from tests.support.server import Server, free_port
@@ -14,8 +14,6 @@ from tests.tables.test_files import SAME
 @pytest.fixture
 def run(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    for name in ("JSON_BYTES", "EXPANDED_BYTES", "REQUEST_CELLS"):
-        monkeypatch.setattr(limits, name, getattr(limits, name))  # Reading a file waives them.
     (tmp_path / "wide.csv").write_text("id,kind,y,one,two\n1,a,4,5,5\n2,a,8,7,6\n3,b,9,9,7\n")
 
     def invoke(*arguments, code=0):

@@ -13,8 +13,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evalbook import Client, limits
+from evalbook import Client
 from evalbook.cli import main
+from evalbook.protocol import limits
 from evalbook.scoring import metrics
 from tests.support.server import Server, answers
 
@@ -103,7 +104,7 @@ def test_every_limit_is_documented_with_its_value():
         for name, value, unit in re.findall(r"\| `(\w+)` \| ([\d,]+)( MiB)? \|", page("docs/limits.md"))
     }
     assert documented == {
-        name: value for name, value in vars(limits).items() if name.isupper() and name != "MIB"
+        each.name: each.most for each in vars(limits).values() if isinstance(each, limits.Limit)
     }
 
 

@@ -17,8 +17,8 @@ import polars as pl
 import pytest
 import urllib3
 
-from evalbook import limits
 from evalbook.errors import Unavailable
+from evalbook.protocol import limits
 from evalbook.services.admission import admitted
 from tests.support.api import parquet
 from tests.support.server import Server, wait_until
@@ -99,7 +99,7 @@ CASES = {
         lambda size: file(edited_workbook(lambda xml: [xml.replace(b'"C2"', b'"CV%d"' % (size // 100 + 1))]))
     ],
     "REQUEST_CELLS": [lambda size: file(rows_of_nothing(size // 20 + 1, 20))],
-    "RUN_ROWS": [lambda size: file(rows_of_nothing(min(size, limits.REQUEST_CELLS), 1))],
+    "RUN_ROWS": [lambda size: file(rows_of_nothing(min(size, limits.REQUEST_CELLS.most), 1))],
     "COLUMNS": [
         lambda size: file(("y,yhat," + ",".join(f"c{index}" for index in range(size - 2)) + "\n").encode()),
         lambda size: body(name="a", pairs=[{f"c{index}": 1} for index in range(size)]),
@@ -157,7 +157,7 @@ def peak_memory(server):
     ("limit", "index"), [(limit, index) for limit, cases in CASES.items() for index in range(len(cases))]
 )
 def test_past_a_limit_is_refused_by_name(guarded, limit, index, excess):
-    size = getattr(limits, limit) + 1 if excess == "just above" else getattr(limits, limit) * 5
+    size = getattr(limits, limit).most + 1 if excess == "just above" else getattr(limits, limit).most * 5
     method, path, parameters, content, content_type = CASES[limit][index](size)()
     url = f"{guarded.url}/api/v1{path}?{urlencode(parameters, doseq=True)}"
     response = urllib3.request(
@@ -182,11 +182,11 @@ def test_past_a_limit_is_refused_by_name(guarded, limit, index, excess):
 def test_a_large_body_is_refused_before_it_is_sent(guarded, limit, media_type, excess):
     with socket.create_connection(("127.0.0.1", guarded.port), timeout=SECONDS) as connection:
         head = f"POST /api/v1/runs HTTP/1.1\r\nHost: localhost\r\nContent-Type: {media_type}\r\n"
-        connection.sendall(f"{head}Content-Length: {getattr(limits, limit) + excess}\r\n\r\n".encode())
+        connection.sendall(f"{head}Content-Length: {getattr(limits, limit).most + excess}\r\n\r\n".encode())
         assert f"({limit})".encode() in connection.makefile("rb").read()
 
 
-@pytest.mark.parametrize("rows", [limits.SLICES + 1, 3 * limits.SLICES])
+@pytest.mark.parametrize("rows", [limits.SLICES.most + 1, 3 * limits.SLICES.most])
 def test_too_many_slices(lite, rows):
     lite.frame("a", pl.select(id=pl.int_range(rows), actual=1.0, predicted=1.0))
     assert "(SLICES)" in lite.get("/runs/a/metrics", by="id", expect=413)["detail"]
@@ -194,7 +194,7 @@ def test_too_many_slices(lite, rows):
 
 @pytest.mark.parametrize("limit", ["BATCHES", "RUN_ROWS"])
 def test_limits_hold_over_all_of_a_runs_batches(lite, monkeypatch, limit):
-    monkeypatch.setattr(limits, limit, 2)
+    monkeypatch.setattr(getattr(limits, limit), "most", 2)
     path = "/runs/" + lite.call("POST", "/runs", {"name": "a", "status": "open"})["id"]
     for number, status in enumerate((200, 200, 413)):
         lite.call("PUT", f"{path}/batches/{number}", {"actual": [1], "predicted": [1]}, expect=status)
@@ -202,7 +202,7 @@ def test_limits_hold_over_all_of_a_runs_batches(lite, monkeypatch, limit):
 
 
 def test_bytes_in_flight_are_bounded(lite, monkeypatch):
-    monkeypatch.setattr(limits, "UPLOAD_BYTES_OPEN", 100)
+    monkeypatch.setattr(limits.UPLOAD_BYTES_OPEN, "most", 100)
     assert "(UPLOAD_BYTES_OPEN)" in lite.log("a", note="x" * 100, expect=503)["detail"]
     assert lite.log("a")["version"] == 1
 
@@ -218,11 +218,11 @@ def test_heavy_work_is_admitted_by_a_bound():
         except Unavailable:
             refused.append(1)
 
-    count = limits.HEAVY_RUNNING + limits.HEAVY_WAITING + 3
+    count = limits.HEAVY_RUNNING.most + limits.HEAVY_WAITING.most + 3
     with ThreadPoolExecutor(count) as pool:
         pool.map(work, range(count))
-        wait_until(lambda: len(refused) == 3 and len(running) >= limits.HEAVY_RUNNING)
+        wait_until(lambda: len(refused) == 3 and len(running) >= limits.HEAVY_RUNNING.most)
         time.sleep(0.05)
-        assert len(running) == limits.HEAVY_RUNNING
+        assert len(running) == limits.HEAVY_RUNNING.most
         release.set()
     assert len(running) == count - 3

@@ -12,7 +12,8 @@ import pytest
 import urllib3
 
 from benchmarks import soak
-from evalbook import Client, Refused, limits
+from evalbook import Client, Refused
+from evalbook.protocol import limits
 from tests.support.server import Server, evalbook, wait_until
 
 CSV = b"actual,predicted\n" + b"1,2\n" * 100
@@ -43,7 +44,7 @@ def test_an_aborted_unsized_or_over_long_upload_stores_nothing(server, client):
         reply_on(begin_upload(server, client.project, "chunked", b"15\r\n" + CSV[:21] + b"\r\n0\r\n\r\n"))[0]
         == 411
     )
-    status, problem = reply_on(begin_upload(server, client.project, limits.BODY_BYTES + 1))
+    status, problem = reply_on(begin_upload(server, client.project, limits.BODY_BYTES.most + 1))
     assert (status, "BODY_BYTES" in problem["detail"]) == (413, True)
     wait_until(lambda: "incomplete_body" in server.log())
     assert client.runs() == []
@@ -55,7 +56,8 @@ def test_reads_are_answered_beside_paused_uploads_and_too_many_get_503(tmp_path)
         paused = [stack.enter_context(begin_upload(server, "default")) for _ in range(64)]
         assert client.log("b", actual=[1], predicted=[2]).id == client.runs()[0].id
         paused += [
-            stack.enter_context(begin_upload(server, "default")) for _ in range(limits.UPLOADS_OPEN + 8 - 64)
+            stack.enter_context(begin_upload(server, "default"))
+            for _ in range(limits.UPLOADS_OPEN.most + 8 - 64)
         ]
         wait_until(lambda: server.log().count('"status":503') >= 8)
         assert client.run("b").n == 1

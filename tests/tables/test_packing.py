@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from evalbook.tables import packing
+from evalbook.formats import packing
 
 INT64 = st.integers(-(2**63), 2**63 - 1)
 

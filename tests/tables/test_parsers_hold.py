@@ -10,10 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalbook import where
 from evalbook.errors import Problem
-from evalbook.tables import formats, keys
-from evalbook.tables.sheet import Options
+from evalbook.expressions import grammar, literals
+from evalbook.expressions.tree import Condition
+from evalbook.formats import files
+from evalbook.formats.sheet import ReadOptions
+from evalbook.tables import keys
 from evalbook.tables.table import prepare
 from tests.support.api import parquet
 from tests.tables.test_files import SAME
@@ -61,7 +63,7 @@ def test_no_where_breaks_the_server(api):
     text | st.integers(-(2**62), 2**62) | st.floats(allow_nan=False, allow_infinity=False) | st.booleans(),
 )
 def test_a_written_condition_parses_to_itself(field, value):
-    assert where.parse(f"{where.write_field(field)} = {where.write_value(value)}") == where.Condition(
+    assert grammar.parse(f"{literals.write_field(field)} = {literals.write_value(value)}") == Condition(
         field, "in", (value,)
     )
 
@@ -85,7 +87,7 @@ def test_like_means_the_same_on_runs_and_on_pairs(api):
 
 
 def read(content):
-    return prepare(formats.read(content, None, Options()), Options()).frame
+    return prepare(files.read(content, None, ReadOptions()), ReadOptions()).frame
 
 
 finite = st.floats(allow_nan=False, allow_infinity=False)

@@ -5,8 +5,9 @@ from typing import Any
 from flask import g
 from marshmallow import Schema
 
-from evalbook.api import fields, inputs, parsing, replies
+from evalbook.api import parsing, replies
 from evalbook.api.routing import Routes, needs
+from evalbook.api.schemas import fields, inputs
 from evalbook.errors import Forbidden
 from evalbook.services import access, evaluation, runs
 from evalbook.services.scope import Document, Scope

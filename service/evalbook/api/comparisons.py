@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from evalbook.api import queries, replies
+from evalbook.api import replies
 from evalbook.api.routing import Routes, needs
+from evalbook.api.schemas import queries
 from evalbook.services import comparison, gate, history, leaderboard, pairs, segments, summary
 from evalbook.services.scope import Document, Scope
 from evalbook.services.study import Query

@@ -9,9 +9,10 @@ from flask import request
 from marshmallow import Schema, ValidationError, fields
 from werkzeug.datastructures import MultiDict
 
-from evalbook import limits
 from evalbook.errors import Invalid, LengthRequired, Unavailable, Unreadable, UnsupportedType, quoted, unknown
-from evalbook.tables import formats, records
+from evalbook.formats import files, records
+from evalbook.protocol import limits
+from evalbook.protocol.limits import Limit
 
 JSON = "application/json"
 
@@ -19,31 +20,34 @@ _PIECE_BYTES = 4 * limits.MIB
 _COMMA_LISTS = ("metrics", "group_by")
 
 
-class _Uploads:
-    """A paused upload holds a thread and memory. Bounding them leaves threads for reads."""
+class _Allowance:
+    """How much of a limit the uploads in this process hold between them."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: Limit) -> None:
+        self._limit = limit
         self._lock = threading.Lock()
-        self._held = {"UPLOADS_OPEN": 0, "UPLOAD_BYTES_OPEN": 0}
+        self._held = 0
 
-    def take(self, limit: str, amount: int) -> None:
+    def take(self, amount: int) -> None:
         with self._lock:
-            if self._held[limit] + amount > getattr(limits, limit):
+            if self._held + amount > self._limit.most:
                 raise Unavailable(
-                    "busy", f"This worker is taking too many uploads ({limit}). Try again shortly."
+                    "busy", f"This worker is taking too many uploads ({self._limit.name}). Try again shortly."
                 )
-            self._held[limit] += amount
+            self._held += amount
 
-    def give_back(self, limit: str, amount: int) -> None:
+    def give_back(self, amount: int) -> None:
         with self._lock:
-            self._held[limit] -= amount
+            self._held -= amount
 
 
-_uploads = _Uploads()
+# A paused upload holds a thread and memory. Bounding both leaves room for reads.
+_open_uploads = _Allowance(limits.UPLOADS_OPEN)
+_open_bytes = _Allowance(limits.UPLOAD_BYTES_OPEN)
 
 
 @contextmanager
-def whole_body(limit: str) -> Iterator[bytes]:
+def whole_body(limit: Limit) -> Iterator[bytes]:
     """Servers hand over an aborted upload as a shorter one, and half a CSV file still parses."""
     length = request.content_length
     if "Transfer-Encoding" in request.headers:
@@ -51,10 +55,10 @@ def whole_body(limit: str) -> Iterator[bytes]:
             "length_required",
             "A body of unknown length cannot be told from one cut short. Send Content-Length.",
         )
-    limits.enforce(limit, length or 0, "bytes in the body", "Send Parquet, or the run in batches.")
+    limit.enforce(length or 0, "bytes in the body", "Send Parquet, or the run in batches.")
     pieces: list[bytes] = []
     received = 0
-    _uploads.take("UPLOADS_OPEN", 1)
+    _open_uploads.take(1)
     try:
         stream = request.environ["wsgi.input"]
         while length and received < length:
@@ -67,14 +71,14 @@ def whole_body(limit: str) -> Iterator[bytes]:
                     "incomplete_body",
                     f"Only {received:,} of {length:,} bytes arrived. Nothing was stored; send it again.",
                 )
-            _uploads.take("UPLOAD_BYTES_OPEN", len(piece))
+            _open_bytes.take(len(piece))
             received += len(piece)
             pieces.append(piece)
         pieces[:] = [b"".join(pieces)]
         yield pieces.pop()
     finally:
-        _uploads.give_back("UPLOADS_OPEN", 1)
-        _uploads.give_back("UPLOAD_BYTES_OPEN", received)
+        _open_uploads.give_back(1)
+        _open_bytes.give_back(received)
 
 
 def decoded(data: bytes) -> bytes:
@@ -83,7 +87,7 @@ def decoded(data: bytes) -> bytes:
         raise UnsupportedType(
             "unsupported_encoding", f"Content-Encoding {quoted(encoding)} is not supported. Use gzip."
         )
-    return formats.decompress(data) if encoding == "gzip" else data
+    return files.decompress(data) if encoding == "gzip" else data
 
 
 def is_json() -> bool:
@@ -91,11 +95,11 @@ def is_json() -> bool:
 
 
 def json_body(schema: Schema) -> dict[str, Any]:
-    with whole_body("CONTROL_BYTES") as data:
+    with whole_body(limits.CONTROL_BYTES) as data:
         if data and not is_json():
             raise wrong_type([JSON])
         data = decoded(data)
-        limits.enforce("CONTROL_BYTES", len(data), "bytes in the body", "Send less.")
+        limits.CONTROL_BYTES.enforce(len(data), "bytes in the body", "Send less.")
         return load(schema, records.load_json(data) if data else {}, "field")
 
 

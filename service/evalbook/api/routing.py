@@ -11,7 +11,7 @@ from flask_smorest import Blueprint
 from marshmallow import Schema
 
 from evalbook.api import parsing, replies, uploads
-from evalbook.api.inputs import InProject
+from evalbook.api.schemas.inputs import InProject
 
 PROBLEM = "application/problem+json"
 

@@ -5,16 +5,17 @@ from urllib.parse import quote
 
 from flask import Response, request
 
-from evalbook import limits
-from evalbook.api import inputs, queries, replies
+from evalbook.api import replies
 from evalbook.api.routing import Routes, reply
+from evalbook.api.schemas import inputs, queries
 from evalbook.api.uploads import Upload
 from evalbook.errors import Invalid
+from evalbook.formats.sheet import ReadOptions
+from evalbook.protocol import limits
 from evalbook.services import batching, evaluation, explain, ingest, pairs, references, runs
 from evalbook.services.ingest import Origin
 from evalbook.services.scope import Document, Scope
 from evalbook.services.study import Query
-from evalbook.tables.sheet import Options
 
 route = Routes("runs", "Log, find, edit and read runs.")
 
@@ -28,13 +29,13 @@ def log_run(scope: Scope, upload: Upload) -> Response:
 
     Send two arrays, a JSON table, or a file with its labels and roles in the query.
     """
-    labels, options = upload.labels, Options(**upload.options)
+    labels, options = upload.labels, ReadOptions(**upload.options)
     if "name" not in labels:
         raise Invalid(
             "invalid_field", "The run has no `name`. Give it in the JSON body, or in the query for a file."
         )
     origin = Origin(request.headers.get("Idempotency-Key"), labels.pop("restore", None))
-    limits.enforce("REFERENCE_CHARS", len(origin.key or ""), "characters in Idempotency-Key", "Use a UUID.")
+    limits.REFERENCE_CHARS.enforce(len(origin.key or ""), "characters in Idempotency-Key", "Use a UUID.")
     if labels.pop("status", None) != "open":
         run = ingest.log_run(scope, labels, *upload.read(options), origin)
     elif upload.inline:
@@ -73,7 +74,7 @@ def finish_run(scope: Scope, run: str, body: dict[str, Any]) -> Document:
 @route("POST", "/preview", replies.Preview, inputs.FileQuery, inputs.PairsBody, upload=True)
 def preview(scope: Scope, upload: Upload) -> Document:
     """See which columns of a table would be taken, without storing it"""
-    return ingest.preview(*upload.read(Options(**upload.options)))
+    return ingest.preview(*upload.read(ReadOptions(**upload.options)))
 
 
 @route("GET", "/runs", replies.RunPage, queries.RunSearch)

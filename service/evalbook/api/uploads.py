@@ -13,15 +13,16 @@ from werkzeug.formparser import FormDataParser
 
 from evalbook.api import parsing
 from evalbook.errors import Invalid, Unreadable
+from evalbook.formats import files, records
+from evalbook.formats.sheet import ReadOptions, Sheet
+from evalbook.protocol import limits
 from evalbook.services.admission import admitted
-from evalbook.tables import formats, records
-from evalbook.tables.sheet import Options, Sheet
 
 FRAME = "application/vnd.evalbook.frame"
 MULTIPART = "multipart/form-data"
-MEDIA_TYPES = [parsing.JSON, *formats.MEDIA_TYPES, MULTIPART, FRAME]
+MEDIA_TYPES = [parsing.JSON, *files.MEDIA_TYPES, MULTIPART, FRAME]
 
-_OPTIONS = [field.name for field in fields(Options)]
+_OPTIONS = [field.name for field in fields(ReadOptions)]
 _PAIRS = ("actual", "predicted", "pairs")
 _BYTES_A_ROW = 10
 
@@ -34,9 +35,9 @@ class Upload:
     file: bytes | None = None
     media_type: str | None = None
 
-    def read(self, options: Options) -> tuple[Sheet, Options]:
+    def read(self, options: ReadOptions) -> tuple[Sheet, ReadOptions]:
         if self.file is not None:
-            return formats.read(self.file, self.media_type, options), options
+            return files.read(self.file, self.media_type, options), options
         if set(self.inline) == {"pairs"}:
             return records.from_table(self.inline["pairs"], options), options
         if set(self.inline) != {"actual", "predicted"} or options.line:
@@ -58,7 +59,7 @@ def receive(query: Schema, body: Schema) -> Iterator[Upload]:
     media_type = request.mimetype
     if media_type not in MEDIA_TYPES:
         raise parsing.wrong_type(MEDIA_TYPES)
-    with parsing.whole_body("JSON_BYTES" if media_type == parsing.JSON else "BODY_BYTES") as data:
+    with parsing.whole_body(limits.JSON_BYTES if media_type == parsing.JSON else limits.BODY_BYTES) as data:
         # Compressed data may be heavy however small it is, and only unpacking it would tell.
         packed = data.startswith((b"\x1f\x8b", b"PK", b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"))
         with admitted(len(data) * (10 if packed else 1) // _BYTES_A_ROW):
@@ -85,13 +86,13 @@ def receive(query: Schema, body: Schema) -> Iterator[Upload]:
 def _form(data: bytes) -> tuple[MultiDict[str, str], bytes, str]:
     parser = FormDataParser(lambda *_, **__: io.BytesIO(), silent=False, max_form_parts=200)
     try:
-        _, form, files = parser.parse(io.BytesIO(data), MULTIPART, len(data), request.mimetype_params)
+        _, form, parts = parser.parse(io.BytesIO(data), MULTIPART, len(data), request.mimetype_params)
     except ValueError as error:
         raise Unreadable(
             "invalid_multipart", f"The multipart body cannot be read ({error}). Send it again."
         ) from None
-    if list(files) != ["file"] or len(files.getlist("file")) > 1:
+    if list(parts) != ["file"] or len(parts.getlist("file")) > 1:
         raise Invalid(
             "missing_file", "Send one file, in a part called `file`. With curl: -F file=@pairs.csv."
         )
-    return form, files["file"].read(), files["file"].mimetype
+    return form, parts["file"].read(), parts["file"].mimetype

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evalbook import limits, settings
+from evalbook import settings
 from evalbook.cli import common
 from evalbook.cli.common import Command, emit, fail, json_option, say
 from evalbook.client.results import Result, printable
+from evalbook.protocol import limits
 
 if TYPE_CHECKING:
     from evalbook.services.scope import Scope
@@ -72,8 +73,10 @@ def _when(_context: click.Context, _option: click.Parameter, text: str | None) -
 
 
 def _name(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
-    if text is not None and not (text.strip() and text.isprintable() and len(text) <= limits.PROJECT_CHARS):
-        raise click.BadParameter(f"give printable text of at most {limits.PROJECT_CHARS} characters.")
+    if text is not None and not (
+        text.strip() and text.isprintable() and len(text) <= limits.PROJECT_CHARS.most
+    ):
+        raise click.BadParameter(f"give printable text of at most {limits.PROJECT_CHARS.most} characters.")
     return text
 
 

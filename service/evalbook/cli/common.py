@@ -1,4 +1,4 @@
-"""Options, output and exit codes that the commands share."""
+"""ReadOptions, output and exit codes that the commands share."""
 
 import sys
 from collections.abc import Callable, Iterator

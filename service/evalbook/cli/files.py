@@ -2,21 +2,23 @@
 
 import io
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from evalbook import limits
 from evalbook.cli.common import given, pairs_of, progress, say
 from evalbook.client import Client, frames
 from evalbook.client.results import Run
 from evalbook.client.transport import Piece
 from evalbook.errors import Invalid, Problem
-from evalbook.tables import formats, roles
-from evalbook.tables.sheet import Options
+from evalbook.formats import files
+from evalbook.formats.column_names import find_column
+from evalbook.formats.sheet import ReadOptions
+from evalbook.protocol import limits
+from evalbook.protocol.roles import SINGLE
 from evalbook.tables.table import Table, no_pairs, prepare
 
 
@@ -52,31 +54,31 @@ def log_table(client: Client, labels: dict[str, Any], table: Table) -> Run:
         labels | {"dropped": table.dropped},
         table.frame.lazy(),
         len(table.frame),
-        table.roles.document(),
+        table.roles.named(),
     )
 
 
-def read(path: str, reading: Mapping[str, Any], predicted: Sequence[str]) -> Iterator[Table]:
+@limits.reading_own_file()
+def read(path: str, reading: Mapping[str, Any], predicted: Sequence[str]) -> list[Table]:
     """One table for each of the `predicted` columns, without the others."""
-    limits.waive_request_limits()
     said = given(dict(reading))
-    columns = {role: said.pop(role) for role in ("actual", "id", *roles.SINGLE) if role in said}
+    columns = {role: said.pop(role) for role in ("actual", "id", *SINGLE) if role in said}
     columns["quantiles"] = _quantiles(said.pop("quantile", ()))
-    options = Options(columns | ({"predicted": predicted[0]} if predicted else {}), **said)
+    options = ReadOptions(columns | ({"predicted": predicted[0]} if predicted else {}), **said)
+    tables = []
     try:
-        sheet = formats.read(
-            sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes(), None, options
-        )
-        chosen = [roles.find_column(name, sheet.frame.columns) for name in predicted]
+        sheet = files.read(sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes(), None, options)
+        chosen = [find_column(name, sheet.frame.columns) for name in predicted]
         for name in chosen or [""]:
             others = [*options.ignore, *(other for other in chosen if other != name)]
             own = replace(options, columns=columns | ({"predicted": name} if name else {}), ignore=others)
             table = prepare(replace(sheet, notes=list(sheet.notes), readings={}), own)
             if not len(table.frame):
                 raise no_pairs(table.dropped)
-            yield table
+            tables.append(table)
     except Problem as problem:
         raise type(problem)(problem.code, f"{path}: {problem.detail}") from None
+    return tables
 
 
 def _quantiles(entries: tuple[str, ...]) -> dict[str, str]:

@@ -68,12 +68,12 @@ def log(
 ) -> None:
     """Log a file of pairs: CSV, TSV, Parquet, Arrow, JSON Lines or xlsx, gzipped or not."""
     from evalbook.cli import files
-    from evalbook.tables.records import json_or_text
+    from evalbook.formats.records import json_or_text
 
     if file == "-" and not name and len(predicted) < 2:
         fail("Standard input has no name. Give --name.")
     # Every column is checked before any is sent, so that a wide file is logged whole or not at all.
-    tables = list(files.read(file, take_file_options(labels), predicted))
+    tables = files.read(file, take_file_options(labels), predicted)
     params = {key: json_or_text(value) for key, value in pairs_of(param, "--param").items()}
     labels = given({**labels, "project": client.project, "tags": pairs_of(tag, "--tag"), "params": params})
     runs = Runs()

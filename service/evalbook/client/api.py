@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 from urllib.parse import quote
 
-from evalbook import limits
 from evalbook.client import results
 from evalbook.client.jobs import Logger
 from evalbook.client.results import Result, Run, Runs
 from evalbook.client.spool import Courier, Delivery
 from evalbook.client.transport import Request
+from evalbook.protocol import limits
 
 Reference = str | Run
 
@@ -67,7 +67,9 @@ class Client(Logger):
         project: str | None = None,
     ) -> Runs:
         """All that match, or the first `limit`."""
-        found = self._paged("/runs", "runs", limits.RUNS_PAGE, limit, where=where, sort=sort, project=project)
+        found = self._paged(
+            "/runs", "runs", limits.RUNS_PAGE.most, limit, where=where, sort=sort, project=project
+        )
         return Runs(map(Run, found))
 
     def edit(self, run: Reference, **labels: Any) -> Run:
@@ -85,7 +87,7 @@ class Client(Logger):
         return Result(
             pairs=list(
                 self._paged(
-                    self._path(run) + "/pairs", "pairs", limits.PAIRS_PAGE, limit, where=where, sort=sort
+                    self._path(run) + "/pairs", "pairs", limits.PAIRS_PAGE.most, limit, where=where, sort=sort
                 )
             )
         )
@@ -138,7 +140,9 @@ class Client(Logger):
         rows: Literal["all", "shared"] | None = None,
     ) -> Result:
         query = {"a": _reference(a), "b": _reference(b), "where": where, "sort": sort, "rows": rows}
-        return Result(pairs=list(self._paged("/compare/pairs", "pairs", limits.PAIRS_PAGE, limit, **query)))
+        return Result(
+            pairs=list(self._paged("/compare/pairs", "pairs", limits.PAIRS_PAGE.most, limit, **query))
+        )
 
     def segments(
         self,
@@ -233,7 +237,7 @@ class Client(Logger):
         """Without a `limit`, every slice."""
         if not query.get("by") or query.get("limit"):
             return self.get(path, **query)
-        query["limit"] = limits.SLICES_PAGE
+        query["limit"] = limits.SLICES_PAGE.most
         document = self.get(path, **query)
         while document["next"]:
             page = self.get(path, **query | {"cursor": document["next"]})

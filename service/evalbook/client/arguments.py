@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, date, datetime
 from typing import Any, Literal, TypedDict
 
-from evalbook import limits
+from evalbook.protocol import limits
 
 
 class Labels(TypedDict, total=False):
@@ -58,12 +58,12 @@ def labels_of(name: str, project: str | None, given: dict[str, Any]) -> dict[str
 
 def _check_labels(labels: dict[str, Any]) -> None:
     """Here, since a server that is down cannot say what is wrong."""
-    longest = {"project": limits.PROJECT_CHARS, "note": limits.NOTE_CHARS}
+    longest = {"project": limits.PROJECT_CHARS.most, "note": limits.NOTE_CHARS.most}
     for key, value in labels.items():
         wanted = {"step": int, "tags": dict, "params": dict}.get(key, str)
         if not isinstance(value, wanted) or isinstance(value, bool):
             raise TypeError(f"`{key}` must be a {wanted.__name__}, not {type(value).__name__}.")
-        if isinstance(value, str) and len(value) > (most := longest.get(key, limits.NAME_CHARS)):
+        if isinstance(value, str) and len(value) > (most := longest.get(key, limits.NAME_CHARS.most)):
             raise ValueError(f"`{key}` is longer than {most:,} characters. Shorten it.")
         if key in ("name", "project") and (not str(value).strip() or min(str(value)) < " "):
             raise ValueError(f"`{key}` must be printable text, and not blank.")

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import orjson
 
-from evalbook import limits
 from evalbook.client.transport import Piece
 from evalbook.client.values import Column, as_column, as_numbers, check_indexes, plain
+from evalbook.protocol import limits
 
 _CHUNK_ROWS = 1 << 17  # The server's. Batches of whole chunks need no cutting again.
 _BATCH_BYTES = 32 << 20
@@ -165,9 +165,10 @@ def _check_shapes(columns: dict[str, Column], roles: dict[str, Any]) -> None:
             raise ValueError(
                 f"`{name}` has shape {column.values.shape}, but `actual` has {shape}. Make them agree."
             )
-    if len(columns) > limits.COLUMNS or np.prod(shape) > limits.RUN_ROWS:
+    if len(columns) > limits.COLUMNS.most or np.prod(shape) > limits.RUN_ROWS.most:
         raise ValueError(
-            f"A run holds at most {limits.RUN_ROWS:,} pairs and {limits.COLUMNS:,} columns. Log fewer."
+            f"A run holds at most {limits.RUN_ROWS.most:,} pairs and {limits.COLUMNS.most:,} columns."
+            " Log fewer."
         )
 
 

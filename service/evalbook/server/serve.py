@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evalbook import limits
 from evalbook.errors import Conflict, Forbidden, Problem
 from evalbook.loading import uncollected
+from evalbook.protocol import limits
 from evalbook.settings import is_loopback
 
 MOST_WORKERS = 8
@@ -53,7 +53,7 @@ def serve(host: str, port: int, database_url: str, workers: int, demo: bool, pre
             http=HTTPModes.http1,
             websockets=False,
             workers=workers,
-            blocking_threads=limits.UPLOADS_OPEN + _SPARE_THREADS,
+            blocking_threads=limits.UPLOADS_OPEN.most + _SPARE_THREADS,
             backpressure=1024,
             respawn_failed_workers=True,
             workers_kill_timeout=_DRAIN_SECONDS,

@@ -4,13 +4,13 @@ import secrets
 from datetime import datetime
 from hashlib import sha256
 
-from evalbook import where
+from evalbook import times
 from evalbook.errors import Conflict, NotFound, Unauthorized, listed, quoted
-from evalbook.services.documents import timestamp
 from evalbook.services.scope import Document, Scope
 from evalbook.store import tokens
-from evalbook.store.database import Database, now
+from evalbook.store.database import Database
 from evalbook.store.tokens import TokenRecord
+from evalbook.times import now, timestamp
 
 ROLES = ("read", "write", "admin")
 SESSION_SECONDS = 14 * 24 * 3600
@@ -37,7 +37,7 @@ def create_token(
 ) -> Document:
     project = scope.within(project).project if scope.confined else project
     secret = "evb_" + secrets.token_urlsafe(32)
-    expiry = where.microseconds(expires_at) if expires_at else None
+    expiry = times.microseconds(expires_at) if expires_at else None
     token = TokenRecord(_hash(secret), name, role, project, now(), expiry, None)
     with scope.database.write() as link:
         tokens.add(link, token)
@@ -54,7 +54,7 @@ def revoke_token(scope: Scope, name_or_id: str) -> Document:
 
 
 def expire_token(scope: Scope, name_or_id: str, expires_at: datetime) -> Document:
-    return _change(scope, name_or_id, expires_at=where.microseconds(expires_at))
+    return _change(scope, name_or_id, expires_at=times.microseconds(expires_at))
 
 
 def _change(scope: Scope, name_or_id: str, **changes: int) -> Document:

@@ -5,15 +5,15 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from evalbook import limits
 from evalbook.errors import Unavailable
+from evalbook.protocol import limits
 
 _HEAVY_ROWS = 100_000
 _WAIT_SECONDS = 20
 _IDLE_SECONDS = 1.0
 
-_running = threading.Semaphore(limits.HEAVY_RUNNING)
-_admitted = threading.Semaphore(limits.HEAVY_RUNNING + limits.HEAVY_WAITING)
+_running = threading.Semaphore(limits.HEAVY_RUNNING.most)
+_admitted = threading.Semaphore(limits.HEAVY_RUNNING.most + limits.HEAVY_WAITING.most)
 _thread = threading.local()
 _trim: threading.Timer | None = None
 
@@ -42,7 +42,7 @@ def admitted(rows: int) -> Iterator[None]:
 def _busy() -> Unavailable:
     return Unavailable(
         "busy",
-        f"This worker is running {limits.HEAVY_RUNNING} large requests (HEAVY_RUNNING) and cannot queue"
+        f"This worker is running {limits.HEAVY_RUNNING.most} large requests (HEAVY_RUNNING) and cannot queue"
         " this one. Try again shortly.",
     )
 

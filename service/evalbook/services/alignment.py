@@ -7,10 +7,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from evalbook.errors import Conflict, quoted
+from evalbook.formats.column_names import find_column
 from evalbook.scoring import identity
 from evalbook.scoring.pairs import Codes, Floats, Pairs
 from evalbook.services.columns import DERIVED, Columns, part_of
-from evalbook.tables.roles import find_column
 from evalbook.wording import apart, counted
 
 

@@ -7,8 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from evalbook import limits
 from evalbook.errors import Conflict, Damaged, Invalid, listed, quoted
+from evalbook.formats import kinds
+from evalbook.formats.sheet import ReadOptions, Sheet
+from evalbook.protocol import limits
 from evalbook.services import cache, ingest, references, scores
 from evalbook.services.admission import admitted
 from evalbook.services.columns import CHUNK_ROWS, Columns, Layout, cut
@@ -17,14 +19,13 @@ from evalbook.services.ingest import Origin
 from evalbook.services.labels import new_run
 from evalbook.services.scope import Document, Scope
 from evalbook.store import batches, chunks, runs
-from evalbook.store.database import Link, now
+from evalbook.store.database import Link
 from evalbook.store.runs import RunRecord
-from evalbook.tables import kinds
-from evalbook.tables.sheet import Options, Sheet
 from evalbook.tables.table import Table, no_pairs, prepare
+from evalbook.times import now
 
 
-def open_run(scope: Scope, labels: Mapping[str, Any], options: Options, origin: Origin) -> Document:
+def open_run(scope: Scope, labels: Mapping[str, Any], options: ReadOptions, origin: Origin) -> Document:
     run = new_run(scope.project, labels)
     run.labels["columns"] = {role: columns for role, columns in options.columns.items() if columns}
     run.labels["options"] = asdict(options)
@@ -38,15 +39,17 @@ def open_run(scope: Scope, labels: Mapping[str, Any], options: Options, origin: 
     return run_document(scores.current(scope.database, earlier or run))
 
 
-def batch_options(run: RunRecord, given: Mapping[str, Any]) -> Options:
+def batch_options(run: RunRecord, given: Mapping[str, Any]) -> ReadOptions:
     """What was said when the run was opened holds for every batch that does not say otherwise."""
     opened = run.labels.get("options", {})
-    return Options(
+    return ReadOptions(
         **{**opened, **given, "columns": {**opened.get("columns", {}), **given.get("columns", {})}}
     )
 
 
-def add_batch(scope: Scope, run: RunRecord, number: int, sheet: Sheet | None, options: Options) -> Document:
+def add_batch(
+    scope: Scope, run: RunRecord, number: int, sheet: Sheet | None, options: ReadOptions
+) -> Document:
     """Without a sheet the batch is empty: a writer's way to say that it has no more."""
     table = prepare(sheet, options) if sheet else None
     layout, blobs = cut(table.frame if table else pl.DataFrame())
@@ -75,10 +78,10 @@ def _admit(run: RunRecord, table: Table | None) -> None:
         )
     intake = run.labels["intake"]
     intake.update(batches=intake["batches"] + 1, at=now())
-    limits.enforce("BATCHES", intake["batches"], "batches", "Send larger ones.")
+    limits.BATCHES.enforce(intake["batches"], "batches", "Send larger ones.")
     if table is None:
         return
-    names, roles = sorted(table.frame.columns), table.roles.document()
+    names, roles = sorted(table.frame.columns), table.roles.named()
     if intake["names"] not in (None, names):
         raise Invalid(
             "batch_mismatch",
@@ -101,7 +104,7 @@ def _admit(run: RunRecord, table: Table | None) -> None:
     intake["names"], run.labels["columns"] = names, roles
     run.n += len(table.frame)
     run.dropped += table.dropped
-    limits.enforce("RUN_ROWS", run.n, "rows", "Log a sample, or several runs.")
+    limits.RUN_ROWS.enforce(run.n, "rows", "Log a sample, or several runs.")
 
 
 def finish(scope: Scope, reference: str, count: int | None = None, required: Sequence[int] = ()) -> Document:

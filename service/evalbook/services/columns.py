@@ -7,7 +7,10 @@ import numpy as np
 import polars as pl
 
 from evalbook.errors import Damaged, quoted
+from evalbook.formats import kinds, packing
+from evalbook.formats.column_names import find_column
 from evalbook.lazy import lazy
+from evalbook.protocol.roles import Roles
 from evalbook.scoring.pairs import Codes, Floats, Keys, Pairs
 from evalbook.services import references
 from evalbook.services.threads import alongside
@@ -15,8 +18,7 @@ from evalbook.store import chunks, runs
 from evalbook.store.chunks import Blob
 from evalbook.store.database import Database
 from evalbook.store.runs import RunRecord
-from evalbook.tables import keys, kinds, packing
-from evalbook.tables.roles import Roles, find_column
+from evalbook.tables import keys
 
 CHUNK_ROWS = 1 << 17  # Part of the storage format.
 

@@ -9,15 +9,15 @@ import numpy as np
 import polars as pl
 
 from evalbook.errors import Conflict
+from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.services import ingest, runs
 from evalbook.services.ingest import Origin
 from evalbook.services.scope import Scope
 from evalbook.store.database import Database
-from evalbook.tables.sheet import Options, Sheet
 
 PROJECT = "demo"
 
-_Run = tuple[dict[str, Any], pl.DataFrame, Options]
+_Run = tuple[dict[str, Any], pl.DataFrame, ReadOptions]
 
 
 def add_demo(database: Database) -> None:
@@ -37,14 +37,14 @@ def _worked() -> Iterator[_Run]:
         "actual": [300, 250, 380, 290, 330],
         "predicted": [310, 240, 350, 300, 340],
     }
-    yield {"name": "houses", "dataset": "houses", "unit": "$1000s"}, pl.DataFrame(houses), Options()
+    yield {"name": "houses", "dataset": "houses", "unit": "$1000s"}, pl.DataFrame(houses), ReadOptions()
     points = pl.DataFrame({"x": [2, 3, 4], "actual": [4, 8, 9]})
     for name, slope, intercept in (("line-a", 2, 1), ("line-b", 1, 3)):
         line = {"slope": slope, "intercept": intercept}
         yield (
             {"name": name, "dataset": "three points", "params": line},
             points,
-            Options(line={**line, "x": "x"}),
+            ReadOptions(line={**line, "x": "x"}),
         )
 
 
@@ -80,7 +80,7 @@ def _deliveries() -> Iterator[_Run]:
             "params": params,
         }
         labels |= {"evaluated_at": start + timedelta(weeks=week), "tags": {"task": "delivery time"}}
-        return labels, orders.with_columns(predicted=np.round(predicted, 2)), Options()
+        return labels, orders.with_columns(predicted=np.round(predicted, 2)), ReadOptions()
 
     yield run("linear", 0, 0, 0.16, alpha=1.0)
     yield run("boosted-trees", 1, 0, 0.11, depth=3, trees=100, weather=True)
@@ -113,7 +113,7 @@ def _demand() -> Iterator[_Run]:
     for name, noise, spread in (("seasonal-naive", 0.1, 0.1), ("quantile-forecaster", 0.035, 0.1)):
         middle = expected * (1 + rng.normal(0, noise, len(day)))
         forecasts = {f"q{q}": np.round(middle * (1 + spread * z), 1) for q, z in quantiles.items()}
-        options = Options(columns={**roles, "quantiles": {q: f"q{q}" for q in quantiles}})
+        options = ReadOptions(columns={**roles, "quantiles": {q: f"q{q}" for q in quantiles}})
         yield (
             {"name": name, "dataset": "store demand", "unit": "units"},
             frame.with_columns(**forecasts),
@@ -135,5 +135,5 @@ def _outputs() -> Iterator[_Run]:
     yield (
         {"name": "temperatures", "dataset": "weather", "unit": "°C"},
         frame,
-        Options(columns={"output": "target"}),
+        ReadOptions(columns={"output": "target"}),
     )

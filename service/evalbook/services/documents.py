@@ -1,18 +1,11 @@
 """Runs, times and numbers as they appear in replies."""
 
 import math
-from datetime import timedelta
 from typing import Any
 
 from evalbook.services.scope import Document
 from evalbook.store.runs import RunRecord
-from evalbook.where import EPOCH
-
-_NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
-
-
-def timestamp(microseconds: int) -> str:
-    return (_NAIVE_EPOCH + timedelta(microseconds=microseconds)).isoformat() + "Z"
+from evalbook.times import timestamp
 
 
 def finite(value: Any) -> float | None:

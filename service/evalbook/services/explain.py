@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from evalbook.analysis import slicing
 from evalbook.scoring import metrics, terms
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.scorer import Scorer
@@ -11,7 +12,6 @@ from evalbook.services.documents import finite
 from evalbook.services.scope import Document, Scope
 from evalbook.services.scores import scores_document
 from evalbook.services.study import matching
-from evalbook.tables import slicing
 from evalbook.wording import number
 
 _SHOWN_ROWS = 10

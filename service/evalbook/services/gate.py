@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 
-from evalbook import limits
 from evalbook.errors import Invalid, quoted
+from evalbook.protocol import limits
 from evalbook.scoring import metrics
 from evalbook.services import comparison, evaluation, gate_report, references, runs
 from evalbook.services.scope import Document, Scope
@@ -72,14 +72,14 @@ def _apply(scope: Scope, run: RunRecord, base: RunRecord | None, rule: Rule, que
     query = replace(
         query, metric=rule.metric, metrics=[rule.metric], where=rule.where, average_by=rule.average_by
     )
-    query = replace(query, by=rule.by, bins=rule.bins, limit=limits.SLICES_PAGE)
+    query = replace(query, by=rule.by, bins=rule.bins, limit=limits.SLICES_PAGE.most)
     found = comparison.of_runs(scope, base, run, query) if base else evaluation.of_run(scope, run, query)
     levels = evaluation.quantile_levels(run)
     result = {name: value for name, value in asdict(rule).items() if value not in (None, (), [])}
     result |= _judge(rule, found, levels)
     if not rule.by:
         return result
-    limits.enforce("SLICES_PAGE", found["slice_count"], "slices in a rule", "Slice more coarsely.")
+    limits.SLICES_PAGE.enforce(found["slice_count"], "slices in a rule", "Slice more coarsely.")
     slices = [
         {"slice": each["value"], "where": each["where"], **_judge(rule, each, levels)}
         for each in found["slices"]

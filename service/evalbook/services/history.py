@@ -4,10 +4,10 @@ from itertools import groupby
 
 from evalbook.scoring import metrics
 from evalbook.services import comparison, evaluation
-from evalbook.services.documents import timestamp
 from evalbook.services.runs import searching
 from evalbook.services.scope import Document, Scope
 from evalbook.store import search, standings
+from evalbook.times import timestamp
 
 
 def history(

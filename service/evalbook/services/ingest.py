@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from evalbook import where
+from evalbook import times
 from evalbook.errors import Conflict, Invalid, quoted
+from evalbook.formats import kinds
+from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.scoring import metrics
 from evalbook.services import cache, scores
 from evalbook.services.columns import CHUNK_ROWS, Columns, Layout, Uploaded
@@ -18,8 +20,7 @@ from evalbook.store import chunks, results, runs
 from evalbook.store.database import Link
 from evalbook.store.results import Entry
 from evalbook.store.runs import RunRecord
-from evalbook.tables import kinds, roles
-from evalbook.tables.sheet import Options, Sheet
+from evalbook.tables import roles
 from evalbook.tables.table import no_pairs, prepare
 
 
@@ -32,13 +33,13 @@ class Origin:
 
 
 def log_run(
-    scope: Scope, labels: Mapping[str, Any], sheet: Sheet, options: Options, origin: Origin
+    scope: Scope, labels: Mapping[str, Any], sheet: Sheet, options: ReadOptions, origin: Origin
 ) -> Document:
     table = prepare(sheet, options)
     if not len(table.frame):
         raise no_pairs(table.dropped)
     run = new_run(scope.project, labels)
-    run.labels["columns"] = table.roles.document()
+    run.labels["columns"] = table.roles.named()
     run.dropped += table.dropped
     if options.line:
         run.labels["line"] = options.line
@@ -125,7 +126,7 @@ def _restore(link: Link, scope: Scope, run: RunRecord, original: Mapping[str, An
     # Whether an id is taken says something about other projects, so a confined caller never finds out.
     free = [id for id, holder in holders.items() if not holder and not (scope.confined and id != derived)]
     run.id = free[0] if free else run.id
-    run.created_at = where.microseconds(original["created_at"])
+    run.created_at = times.microseconds(original["created_at"])
     if original.get("line"):
         run.labels["line"] = original["line"]
     runs.reserve_version(link, run.project, run.name, original["version"])
@@ -134,7 +135,7 @@ def _restore(link: Link, scope: Scope, run: RunRecord, original: Mapping[str, An
     return None
 
 
-def preview(sheet: Sheet, options: Options) -> Document:
+def preview(sheet: Sheet, options: ReadOptions) -> Document:
     """What logging this table would take from it, with the problem if it would be refused."""
     cells = {c.name: kinds.normalise(c) for c in sheet.frame.head(5) if not c.dtype.is_nested()}
     document: Document = {
@@ -146,7 +147,7 @@ def preview(sheet: Sheet, options: Options) -> Document:
     }
     try:
         table = prepare(sheet, options)
-        document |= {"n": len(table.frame), "dropped": table.dropped, "columns": table.roles.document()}
+        document |= {"n": len(table.frame), "dropped": table.dropped, "columns": table.roles.named()}
         cells = table.frame.head(5).to_dict()
     except Invalid as problem:
         document["problem"] = problem.detail

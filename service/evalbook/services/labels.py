@@ -6,10 +6,11 @@ from typing import Any
 
 import orjson
 
-from evalbook import limits, where
+from evalbook import times
+from evalbook.protocol import limits
 from evalbook.store import values
-from evalbook.store.database import now
 from evalbook.store.runs import RunRecord
+from evalbook.times import now
 
 
 def new_run(project: str, labels: Mapping[str, Any]) -> RunRecord:
@@ -44,7 +45,7 @@ def apply(run: RunRecord, changes: Mapping[str, Any]) -> None:
         if name in changes:
             setattr(run, name, changes[name])
     if changes.get("evaluated_at"):
-        run.evaluated_at = where.microseconds(changes["evaluated_at"])
+        run.evaluated_at = times.microseconds(changes["evaluated_at"])
     run.labels |= {name: changes[name] for name in ("unit", "note") if name in changes}
     for name in ("tags", "params"):
         if name in changes:
@@ -55,11 +56,7 @@ def apply(run: RunRecord, changes: Mapping[str, Any]) -> None:
 
 
 def _check_size(name: str, entries: Mapping[str, Any]) -> None:
-    limits.enforce(
-        "LABEL_BYTES", len(orjson.dumps(entries)), f"bytes of {name}", "Keep large values elsewhere."
-    )
+    limits.LABEL_BYTES.enforce(len(orjson.dumps(entries)), f"bytes of {name}", "Keep large values elsewhere.")
     keys = [key for key, _ in values.flattened("", entries)]
-    limits.enforce("LABEL_KEYS", len(keys), f"keys in {name}", "Keep the ones you will search by.")
-    limits.enforce(
-        "NAME_CHARS", max(map(len, keys), default=0), f"characters in a key of {name}", "Shorten it."
-    )
+    limits.LABEL_KEYS.enforce(len(keys), f"keys in {name}", "Keep the ones you will search by.")
+    limits.NAME_CHARS.enforce(max(map(len, keys), default=0), f"characters in a key of {name}", "Shorten it.")

@@ -6,7 +6,9 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from evalbook import where as language
+from evalbook.expressions import grammar
+from evalbook.formats import writing
+from evalbook.formats.column_names import find_column
 from evalbook.scoring.pairs import Codes
 from evalbook.services import cache, references
 from evalbook.services.admission import admitted
@@ -15,13 +17,11 @@ from evalbook.services.columns import CHUNK_ROWS, DERIVED, Columns
 from evalbook.services.scope import Document, Scope
 from evalbook.services.study import Query, matching
 from evalbook.store import search
-from evalbook.tables import writing
-from evalbook.tables.roles import find_column
 
 
 def describe_columns(scope: Scope, reference: str) -> Document:
     columns = Columns(scope.database, references.finished(scope, reference))
-    roles = columns.roles.document()
+    roles = columns.roles.named()
     held = {
         role: [*of.values()] if isinstance(of, dict) else of if isinstance(of, list) else [of]
         for role, of in roles.items()
@@ -80,7 +80,7 @@ def _page(
     end = min(start + query.limit, total)
     places: Codes = np.arange(start, end)
     if query.sort:
-        order = language.parse_sort(query.sort)
+        order = grammar.parse_sort(query.sort)
         keys = [field(name).alias(str(index)) for index, (name, _) in enumerate(order)]
         frame = pl.DataFrame(
             [key if rows is None else key.gather(rows) for key in keys if key.dtype != pl.Null]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from evalbook.analysis import slicing
 from evalbook.scoring import density
 from evalbook.scoring.density import Axis
 from evalbook.scoring.pairs import Codes, Floats
@@ -15,7 +16,6 @@ from evalbook.services.alignment import Aligned
 from evalbook.services.columns import Columns
 from evalbook.services.scope import Document, Scope
 from evalbook.services.study import matching
-from evalbook.tables import slicing
 
 _MOST_POINTS = 1500
 _GRID = 72

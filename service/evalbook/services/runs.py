@@ -4,17 +4,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from evalbook import where as language
 from evalbook.errors import Conflict, Invalid, NotFound, listed, quoted
+from evalbook.expressions import grammar
 from evalbook.scoring import metrics
 from evalbook.services import labels, references, scores
-from evalbook.services.documents import run_document, timestamp
+from evalbook.services.documents import run_document
 from evalbook.services.scope import Document, Scope
 from evalbook.store import aliases, runs, search, values
 from evalbook.store.database import Link
 from evalbook.store.filters import COLUMNS, Fields
 from evalbook.store.plans import Test
 from evalbook.store.runs import RunRecord
+from evalbook.times import timestamp
 
 
 def document(scope: Scope, run: RunRecord) -> Document:
@@ -27,7 +28,7 @@ def get_run(scope: Scope, reference: str) -> Document:
 
 @contextmanager
 def searching(scope: Scope, where: str | None) -> Iterator[tuple[Fields, list[Test]]]:
-    tree = language.parse(where) if where and where.strip() else None
+    tree = grammar.parse(where) if where and where.strip() else None
     scores.bring_up_to_date(scope)
     stored = [metric.name for metric in metrics.REGISTRY.values() if metric.stored]
     with scope.database.read() as link:
@@ -42,7 +43,7 @@ def list_runs(
     limit: int = 50,
     cursor: str | None = None,
 ) -> Document:
-    order = language.parse_sort(sort or "-created_at")
+    order = grammar.parse_sort(sort or "-created_at")
     with searching(scope, where) as (fields, tests):
         seqs, following = search.page(fields, tests, order, limit, cursor)
         found = runs.by_seqs(fields.link, seqs)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from evalbook.analysis import slicing
 from evalbook.errors import Damaged, Invalid, NotFound, quoted
 from evalbook.scoring import identity, metrics
 from evalbook.scoring.pairs import Keys
@@ -18,7 +19,7 @@ from evalbook.services.scope import Document, Scope
 from evalbook.store import runs
 from evalbook.store.database import Database
 from evalbook.store.runs import RunRecord
-from evalbook.tables import keys, slicing
+from evalbook.tables import keys
 
 
 def scores_document(scores: Mapping[str, Score], index: int = 0) -> Document:

@@ -6,6 +6,8 @@ from itertools import islice
 import numpy as np
 import polars as pl
 
+from evalbook.analysis import slicing
+from evalbook.analysis.slicing import Levels
 from evalbook.errors import Invalid
 from evalbook.scoring import inference
 from evalbook.scoring.pairs import Codes, Floats, Grouping
@@ -17,8 +19,6 @@ from evalbook.services.alignment import Aligned
 from evalbook.services.comparison import Duel, entries_of
 from evalbook.services.scope import Document, Scope
 from evalbook.services.study import Query
-from evalbook.tables import slicing
-from evalbook.tables.slicing import Levels
 
 _BINS = 10
 _MOST_VALUES = 20  # Up to this many distinct numbers are searched one by one.

@@ -7,8 +7,11 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from evalbook import where
+from evalbook.analysis import filters, slicing
+from evalbook.analysis.slicing import Levels
 from evalbook.errors import Invalid, unknown
+from evalbook.expressions import grammar
+from evalbook.expressions.tree import Filter, conditions
 from evalbook.lazy import lazy
 from evalbook.scoring import metrics, variance
 from evalbook.scoring.metrics import Metric
@@ -21,8 +24,6 @@ from evalbook.services.alignment import Aligned
 from evalbook.services.columns import CHUNK_ROWS, Columns
 from evalbook.services.scope import Document
 from evalbook.store import search
-from evalbook.tables import filters, slicing
-from evalbook.tables.slicing import Levels
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def matching(source: Columns | Aligned, text: str | None) -> Codes | None:
     rows = source.rows if isinstance(source, Aligned) else None
     if not text or not text.strip():
         return rows
-    tree = where.parse(text)
+    tree = grammar.parse(text)
     # A column that has to be reordered cannot be read a part at a time.
     whole = isinstance(source, Aligned) and source.in_b is not None
     parts = [None] if whole else list(range(-(-source.n // CHUNK_ROWS)))
@@ -71,8 +72,8 @@ def matching(source: Columns | Aligned, text: str | None) -> Codes | None:
     return np.flatnonzero(passed) if rows is None else rows[passed[rows]]
 
 
-def _passing(source: Columns | Aligned, tree: where.Filter, part: int | None) -> Codes:
-    columns = {name: source.field(name, part) for name in {each.field for each in where.conditions(tree)}}
+def _passing(source: Columns | Aligned, tree: Filter, part: int | None) -> Codes:
+    columns = {name: source.field(name, part) for name in {each.field for each in conditions(tree)}}
     return filters.passing(tree, columns.__getitem__).to_numpy()
 
 
@@ -180,7 +181,7 @@ class Study:
         query, grouping = self.query, slices.grouping
         counts = grouping.take(self.rows).counts()
         present = np.flatnonzero(counts)
-        ((key, descending), *_) = where.parse_sort(query.sort or "value")
+        ((key, descending), *_) = grammar.parse_sort(query.sort or "value")
         if key not in ("value", "n", *sort_keys):
             raise unknown("sort", key, ["value", "n", *sort_keys])
         standing = present if key == "value" else counts[present]

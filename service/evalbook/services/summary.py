@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import orjson
 
-from evalbook import where as language
+from evalbook.expressions import grammar
 from evalbook.scoring import metrics
 from evalbook.services import evaluation
-from evalbook.services.documents import finite, run_document, timestamp
+from evalbook.services.documents import finite, run_document
 from evalbook.services.runs import searching
 from evalbook.services.scope import Document, Scope
 from evalbook.store import runs, standings
 from evalbook.store.filters import COLUMNS
+from evalbook.times import timestamp
 
 
 def summary(
@@ -27,7 +28,7 @@ def summary(
 ) -> Document:
     summarised = metrics.find(metric)
     with searching(scope, where) as (fields, tests):
-        names = [fields.resolve(language.field_name(name)) for name in group_by]
+        names = [fields.resolve(grammar.field_name(name)) for name in group_by]
         members = standings.grouped(fields, tests, metric, names)
     values = evaluation.values_of(scope, members, summarised, average_by)
     losses = evaluation.losses(scope, members, values, summarised)

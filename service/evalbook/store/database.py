@@ -4,7 +4,6 @@ Reads need no transaction: a run is written whole, and its pairs never change.
 """
 
 import logging
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
@@ -21,10 +20,6 @@ from evalbook.store.statements import Statement, Suffixed
 Row = tuple[Any, ...]
 
 logger = logging.getLogger("evalbook")
-
-
-def now() -> int:
-    return time.time_ns() // 1000
 
 
 class Link:

@@ -6,13 +6,13 @@ from typing import Any
 
 from sqlalchemy import Double, and_, cast, false, func, not_, or_, select
 
-from evalbook import where
 from evalbook.errors import Invalid, nearest, quoted, unknown
+from evalbook.expressions import literals
+from evalbook.expressions.tree import ORDERINGS, Condition, Filter, Value
 from evalbook.store import values
 from evalbook.store.database import Link
 from evalbook.store.models import Name, Run
 from evalbook.store.plans import VALUE, Planner, Test
-from evalbook.where import Condition, Filter, Value
 
 COLUMNS = {
     **dict.fromkeys(("id", "project", "name", "status", "fingerprint", "dataset"), "text"),
@@ -63,10 +63,10 @@ class Fields:
             return self.plan.all_of(parts) if tree.kind == "and" else self.plan.any_of(parts)
         field = self.resolve(tree.field)
         kind = self._kinds.get(field, "text" if field.startswith("tags.") else None)
-        literals = [_literal(tree, kind, value) for value in tree.values]
+        wanted = [_literal(tree, kind, value) for value in tree.values]
         if field == "name" and tree.test in ("like", "ilike"):
             # Names are far fewer than runs.
-            test = _compare(Name.name, tree.test, literals)
+            test = _compare(Name.name, tree.test, wanted)
             names = select(Name.name).where(
                 Name.project == self.project, not_(test) if tree.negated else test
             )
@@ -75,16 +75,16 @@ class Fields:
                 return self.plan.on_column(Run.name.in_(found) if found else false())
         if field in COLUMNS:
             column = getattr(Run, field)
-            test = column.is_(None) if tree.test == "null" else _compare(column, tree.test, literals)
+            test = column.is_(None) if tree.test == "null" else _compare(column, tree.test, wanted)
             return self.plan.on_column(not_(test) if tree.negated else test)
         if tree.test == "null":
             return self.plan.has(field) if tree.negated else ~self.plan.has(field)
         if tree.test == "in":
-            test = _is_one_of(literals)
+            test = _is_one_of(wanted)
             return self.plan.has(field, not_(test) if tree.negated else test)
         # Only a value of the same kind has an order, so no other passes, negated or not.
-        is_text = isinstance(literals[0], str)
-        test = _compare(VALUE.text if is_text else VALUE.number, tree.test, literals)
+        is_text = isinstance(wanted[0], str)
+        test = _compare(VALUE.text if is_text else VALUE.number, tree.test, wanted)
         same_kind = VALUE.kind == "text" if is_text else VALUE.number < math.inf
         return self.plan.has(field, same_kind, not_(test) if tree.negated else test)
 
@@ -92,35 +92,35 @@ class Fields:
 def _literal(condition: Condition, kind: str | None, value: Value) -> Any:
     field = condition.field
     if kind in ("number", "time") and condition.test in ("like", "ilike"):
-        raise where.mismatch(field, "no text", value)
+        raise literals.mismatch(field, "no text", value)
     if kind == "time":
-        return where.microseconds(where.moment(field, value))
+        return literals.read_time(field, value)
     if kind == "number" and type(value) not in (int, float):
-        raise where.mismatch(field, "numbers", value)
+        raise literals.mismatch(field, "numbers", value)
     if kind == "text" and not isinstance(value, str):
-        raise where.mismatch(field, "text, which takes single quotes", value)
+        raise literals.mismatch(field, "text, which takes single quotes", value)
     return value
 
 
-def _compare(column: Any, test: str, literals: list[Any]) -> Test:
+def _compare(column: Any, test: str, wanted: list[Any]) -> Test:
     found: Test
-    if float in map(type, literals) and column is not VALUE.number:
-        column, literals = cast(column, Double), [float(each) for each in literals]
+    if float in map(type, wanted) and column is not VALUE.number:
+        column, wanted = cast(column, Double), [float(each) for each in wanted]
     if test == "in":
-        found = column.in_(literals)
+        found = column.in_(wanted)
     elif test == "like":
-        found = column.like(literals[0], escape="\\")
+        found = column.like(wanted[0], escape="\\")
     elif test == "ilike":
         # ASCII only, which is all that lower() changes in SQLite.
-        found = func.lower(column).like(literals[0].encode().lower().decode(), escape="\\")
+        found = func.lower(column).like(wanted[0].encode().lower().decode(), escape="\\")
     else:
-        found = where.ORDERINGS[test](column, literals[0])
+        found = ORDERINGS[test](column, wanted[0])
     return found
 
 
-def _is_one_of(literals: list[Value]) -> Test:
+def _is_one_of(wanted: list[Value]) -> Test:
     by_kind: dict[str, list[tuple[float, str | None]]] = {}
-    for kind, number, text in map(values.typed, literals):
+    for kind, number, text in map(values.typed, wanted):
         by_kind.setdefault("" if text is None else kind, []).append((number, text))
     tests: list[Test] = []
     for kind, entries in by_kind.items():

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from sqlalchemy import delete, or_, select, update
 
-from evalbook.store.database import Link, now
+from evalbook.store.database import Link
 from evalbook.store.models import Session, Token
 from evalbook.store.statements import given, insert_row
+from evalbook.times import now
 
 
 class TokenRecord(NamedTuple):

@@ -1,1 +1,1 @@
-"""From bytes to a checked table of pairs, and back."""
+"""Cells to checked pairs: which column plays which role, and what identifies a row."""

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from evalbook.formats.text import dates
 from evalbook.scoring import identity
 from evalbook.scoring.pairs import Keys
-from evalbook.tables import dates
 
 _INTEGER = r"^(?:0|-?[1-9][0-9]*)(?:\.0)?$"
 

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from evalbook import limits
 from evalbook.errors import Invalid, quoted
-from evalbook.tables import dates, kinds, numbers, roles, totals
-from evalbook.tables.roles import Roles
-from evalbook.tables.sheet import Options, Sheet, first_true
+from evalbook.formats import kinds
+from evalbook.formats.column_names import find_column
+from evalbook.formats.sheet import ReadOptions, Sheet, first_true
+from evalbook.formats.text import dates, numbers, totals
+from evalbook.protocol import limits
+from evalbook.protocol.roles import Roles
+from evalbook.tables import roles
 
 # Periods such as 2024-03, 2024Q1 and 2024-W09, whose order as text is their order in time.
 _PERIOD = r"^[0-9]{4}(?:-[0-9]{2}|-?Q[1-4]|-?[WM][0-9]{2})$"
@@ -24,16 +27,16 @@ class Table:
     readings: dict[str, str]
 
 
-def prepare(sheet: Sheet, options: Options) -> Table:
+def prepare(sheet: Sheet, options: ReadOptions) -> Table:
     """The result may have no rows, which suits a batch but not a whole run."""
     if not sheet.frame.width:
         raise no_pairs(0)
-    ignored = {roles.find_column(name, sheet.frame.columns) for name in options.ignore}
+    ignored = {find_column(name, sheet.frame.columns) for name in options.ignore}
     columns = {c.name: kinds.normalise(c) for c in sheet.frame.get_columns() if c.name not in ignored}
     _check_text_lengths(sheet, columns)
     asked, x = dict(options.columns), None
     if options.line:
-        x = roles.find_column(options.line["x"], list(columns))
+        x = find_column(options.line["x"], list(columns))
         asked["predicted"] = _name_for_line(asked, columns)
     found = roles.resolve([*columns, *([asked["predicted"]] if x else [])], asked)
     sheet.frame = pl.DataFrame(list(columns.values()))
@@ -73,15 +76,13 @@ def _name_for_line(asked: dict[str, object], columns: dict[str, pl.Series]) -> s
 
 def _check_text_lengths(sheet: Sheet, columns: dict[str, pl.Series]) -> None:
     for name, column in columns.items():
-        if column.dtype == pl.String and (column.str.len_bytes() > limits.CELL_CHARS).any():
+        if column.dtype == pl.String and (column.str.len_bytes() > limits.CELL_CHARS.most).any():
             lengths = column.str.len_chars()
             row = lengths.arg_max() or 0
-            limits.enforce(
-                "CELL_CHARS", lengths[row], f"characters at {sheet.cell(name, row)}", "Shorten it."
-            )
+            limits.CELL_CHARS.enforce(lengths[row], f"characters at {sheet.cell(name, row)}", "Shorten it.")
 
 
-def _typed(sheet: Sheet, found: Roles, numeric: list[str], options: Options) -> dict[str, pl.Series]:
+def _typed(sheet: Sheet, found: Roles, numeric: list[str], options: ReadOptions) -> dict[str, pl.Series]:
     """The text columns that turn out to hold something else."""
     texts = {column.name: column for column in sheet.frame.get_columns() if column.dtype == pl.String}
     for name in numeric:
@@ -119,7 +120,7 @@ def _integers(column: pl.Series) -> pl.Series | None:
     return None if column.str.contains(r"^(?:\+|-0|0.)").any() else whole
 
 
-def _other(sheet: Sheet, column: pl.Series, options: Options) -> pl.Series:
+def _other(sheet: Sheet, column: pl.Series, options: ReadOptions) -> pl.Series:
     moments = None
     if sheet.text_holds == "dates":
         moments = dates.read_iso(column)
@@ -133,7 +134,7 @@ def _other(sheet: Sheet, column: pl.Series, options: Options) -> pl.Series:
     return column if moments is None else moments
 
 
-def _time(sheet: Sheet, column: pl.Series, options: Options) -> pl.Series:
+def _time(sheet: Sheet, column: pl.Series, options: ReadOptions) -> pl.Series:
     for reading in (dates.read_dates(sheet, column, options), _integers(column)):
         if reading is not None:
             return reading
@@ -156,7 +157,7 @@ def _blank_as_null(column: pl.Series, scored: bool) -> pl.Series:
     return pl.Series(column.name, dtype=pl.Null).extend_constant(None, len(column)) if blank else column
 
 
-def _drop_incomplete(sheet: Sheet, found: Roles, options: Options) -> int:
+def _drop_incomplete(sheet: Sheet, found: Roles, options: ReadOptions) -> int:
     complete = None
     for name in found.scored:
         column = sheet.frame[name]

@@ -11,7 +11,7 @@ from werkzeug.datastructures import MultiDict
 
 from evalbook import wording
 from evalbook.api import parsing
-from evalbook.api.inputs import InProject
+from evalbook.api.schemas.inputs import InProject
 from evalbook.errors import Invalid, TooLarge
 from evalbook.scoring import metrics
 from evalbook.services import access

@@ -2,7 +2,7 @@
 
 from flask import Blueprint, render_template, request
 
-from evalbook.api import queries
+from evalbook.api.schemas import queries
 from evalbook.scoring import metrics
 from evalbook.services import history, leaderboard, runs
 from evalbook.web.helpers import asked, attempt, scope

@@ -6,7 +6,7 @@ from typing import Any
 from flask import Blueprint, g, redirect, render_template, request
 from werkzeug import Response
 
-from evalbook.api import queries
+from evalbook.api.schemas import queries
 from evalbook.errors import Conflict, Invalid
 from evalbook.services import comparison, evaluation, explain, pairs, runs, segments, sentences
 from evalbook.services.scope import Document

@@ -8,6 +8,7 @@ from flask import Blueprint, Response, g, make_response, redirect, render_templa
 from evalbook.api import parsing
 from evalbook.api.routing import needs
 from evalbook.errors import Unauthorized
+from evalbook.protocol import limits
 from evalbook.services import access
 
 COOKIE = "evalbook_session"
@@ -26,7 +27,7 @@ def sign_in() -> str:
 @blueprint.post("/sign-in")
 @needs(None)
 def start_session() -> Response:
-    with parsing.whole_body("CONTROL_BYTES") as data:
+    with parsing.whole_body(limits.CONTROL_BYTES) as data:
         form = parse_qs(data.decode(errors="replace"))
     try:
         session = access.sign_in(g.scope.database, form.get("token", [""])[0].strip())

@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 import polars as pl
 
-from evalbook import limits
 from evalbook.errors import Invalid, quoted
+from evalbook.protocol import limits
 
 
 @dataclass(frozen=True)
-class Options:
+class ReadOptions:
     """What the sender said about a table. An empty value in `columns` switches a role off."""
 
     columns: Mapping[str, Any] = field(default_factory=dict)
@@ -58,14 +58,14 @@ class Sheet:
 
 
 def check_size(rows: int, columns: int) -> None:
-    limits.enforce("COLUMNS", columns, "columns", "Leave out the ones you will not slice by.")
-    limits.enforce("RUN_ROWS", rows, "rows", "Log a sample, or several runs.")
-    limits.enforce("REQUEST_CELLS", rows * columns, "cells in one request", "Send the run in batches.")
+    limits.COLUMNS.enforce(columns, "columns", "Leave out the ones you will not slice by.")
+    limits.RUN_ROWS.enforce(rows, "rows", "Log a sample, or several runs.")
+    limits.REQUEST_CELLS.enforce(rows * columns, "cells in one request", "Send the run in batches.")
 
 
 def check_names(names: Sequence[str]) -> None:
     for name, count in Counter(names).items():
-        limits.enforce("NAME_CHARS", len(name), "characters in a column name", "Shorten it.")
+        limits.NAME_CHARS.enforce(len(name), "characters in a column name", "Shorten it.")
         if count > 1:
             raise Invalid("duplicate_column", f"{count} columns are called {quoted(name)}. Rename one.")
         if not name or "\0" in name:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from evalbook import limits
+from evalbook.expressions.literals import write_field, write_value
+from evalbook.protocol import limits
 from evalbook.scoring.pairs import Codes, Grouping, code_type
-from evalbook.where import write_field, write_value
 
 _DEFAULT_BINS = 10
 _MOST_UNBINNED: dict[Any, int] = {pl.Int64: 100, pl.Float64: 20}
@@ -75,7 +75,7 @@ def crossed(levels: Sequence[Levels]) -> Slices:
     for each in levels[1:]:
         grouping, outer, inner = grouping.cross(each.grouping)
         codes = [*(known[outer] for known in codes), inner]
-    limits.enforce("SLICES", grouping.count, "slices", "Slice by fewer or coarser columns.")
+    limits.SLICES.enforce(grouping.count, "slices", "Slice by fewer or coarser columns.")
     return Slices(grouping, levels, codes)
 
 

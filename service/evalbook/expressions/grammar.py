@@ -1,26 +1,13 @@
-"""The `where` language, parsed into a small tree that runs as SQL on runs and in Polars on pairs."""
+"""Reads the text of `where` and of `sort`."""
 
 import math
-import operator
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
-from evalbook import limits
 from evalbook.errors import Invalid, quoted
-
-Value = bool | int | float | str
-
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+from evalbook.expressions.tree import ORDERINGS, Condition, Filter, Junction, Value, conditions, negate
+from evalbook.protocol import limits
 
 _GRAMMAR = r"""
 ?either: both (_OR both)*
@@ -52,29 +39,10 @@ STRING: /'([^']|'')*'/ | /"([^"]|"")*"/
 _QUOTED = re.compile(r"""`(?:[^`]|``)+`|"(?:[^"]|"")*"|'(?:[^']|'')*'""")
 
 
-@dataclass(frozen=True)
-class Condition:
-    """One test of one field. As in SQL, a missing value passes none but `null`, negated or not."""
-
-    field: str
-    test: str  # an ordering, "in", "like", "ilike" or "null"
-    values: tuple[Value, ...] = ()
-    negated: bool = False
-
-
-@dataclass(frozen=True)
-class Junction:
-    kind: Literal["and", "or"]
-    parts: tuple["Condition | Junction", ...]
-
-
-Filter = Condition | Junction
-
-
 def parse(text: str) -> Filter:
     from lark import UnexpectedInput, UnexpectedToken
 
-    limits.enforce("WHERE_CHARS", len(text), "characters in `where`", "Shorten it.")
+    limits.WHERE_CHARS.enforce(len(text), "characters in `where`", "Shorten it.")
     if "\0" in text:
         raise Invalid("invalid_where", "`where` holds a NUL character. Remove it.")
     _check_nesting(text)
@@ -92,14 +60,14 @@ def parse(text: str) -> Filter:
             " or step is null, joined by and, or, not. Text takes single quotes, and a field with"
             " spaces takes backticks.",
         ) from None
-    limits.enforce("WHERE_TESTS", len(conditions(tree)), "tests in `where`", "Use `in (...)`.")
+    limits.WHERE_TESTS.enforce(len(conditions(tree)), "tests in `where`", "Use `in (...)`.")
     return tree
 
 
 def parse_sort(text: str) -> list[tuple[str, bool]]:
     """Fields set off by commas, and whether each is descending: `-r2,name`."""
     entries = [entry.strip() for entry in re.findall(rf"(?:{_QUOTED.pattern}|[^,])+", text)]
-    limits.enforce("SORT_FIELDS", len(entries), "fields in `sort`", "Use fewer.")
+    limits.SORT_FIELDS.enforce(len(entries), "fields in `sort`", "Use fewer.")
     if not entries or not all(entry.strip("+-") for entry in entries):
         raise Invalid("invalid_sort", "`sort` names no field. Write it as -r2, or name,-version.")
     return [
@@ -107,70 +75,20 @@ def parse_sort(text: str) -> list[tuple[str, bool]]:
     ]
 
 
-def conditions(tree: Filter) -> list[Condition]:
-    if isinstance(tree, Condition):
-        return [tree]
-    return [condition for part in tree.parts for condition in conditions(part)]
-
-
 def field_name(text: str) -> str:
     """A field with its quotes removed: params.`max depth` is params.max depth."""
     return _QUOTED.sub(lambda match: _unquote(match[0]), text)
-
-
-def write_field(name: str) -> str:
-    plain = re.fullmatch(r"[^\W\d]\w*", name) and name.lower() != "not"
-    return name if plain else "`" + name.replace("`", "``") + "`"
-
-
-def write_value(value: object) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, int | float):
-        return repr(value).removesuffix(".0")
-    text = value.isoformat() if isinstance(value, datetime) else str(value)
-    return "'" + text.replace("'", "''") + "'"
-
-
-def in_utc(text: str) -> datetime:
-    """ISO 8601. Without an offset it is UTC, and a bare date is its midnight."""
-    parsed = datetime.fromisoformat(text)
-    return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
-
-
-def moment(field: str, value: Value) -> datetime:
-    try:
-        return in_utc(value if isinstance(value, str) else "")
-    except (ValueError, OverflowError):
-        raise mismatch(field, "dates such as '2026-01-31' or '2026-01-31T12:00Z'", value) from None
-
-
-def microseconds(moment: datetime) -> int:
-    return (moment - EPOCH) // timedelta(microseconds=1)
-
-
-def mismatch(field: str, holds: str, value: object) -> Invalid:
-    return Invalid(
-        "invalid_where",
-        f"{quoted(field)} holds {holds}, so it cannot be tested against {write_value(value)[:80]}.",
-    )
 
 
 def _check_nesting(text: str) -> None:
     depth = 0
     for bracket in re.findall(r"[()]", _QUOTED.sub("", text)):
         depth += 1 if bracket == "(" else -1
-        limits.enforce("NESTING", depth, "levels of brackets in `where`", "Flatten it.")
+        limits.NESTING.enforce(depth, "levels of brackets in `where`", "Flatten it.")
 
 
 def _unquote(text: str) -> str:
     return text[1:-1].replace(text[0] * 2, text[0])
-
-
-def _negate(tree: Filter) -> Filter:
-    if isinstance(tree, Condition):
-        return replace(tree, negated=not tree.negated)
-    return Junction("or" if tree.kind == "and" else "and", tuple(map(_negate, tree.parts)))
 
 
 def _literal(token: Any) -> Value:
@@ -196,7 +114,7 @@ class _Builder:
         return Junction("and", tuple(parts))
 
     def negation(self, parts: list[Filter]) -> Filter:
-        return _negate(parts[0])
+        return negate(parts[0])
 
     def field(self, tokens: list[str]) -> str:
         return field_name(str(tokens[0]))

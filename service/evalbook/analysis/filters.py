@@ -8,9 +8,9 @@ from typing import Any
 
 import polars as pl
 
-from evalbook import where
-from evalbook.tables import kinds
-from evalbook.where import Condition, Filter, Value
+from evalbook.expressions import literals
+from evalbook.expressions.tree import ORDERINGS, Condition, Filter, Value
+from evalbook.formats import kinds
 
 
 def passing(tree: Filter, column: Callable[[str], pl.Series]) -> pl.Series:
@@ -29,7 +29,7 @@ def _test(condition: Condition, column: pl.Series) -> pl.Series:
         return column.cast(pl.Boolean)
     if condition.test in ("like", "ilike"):
         if kind != "text":
-            raise where.mismatch(condition.field, "no text", condition.values[0])
+            raise literals.mismatch(condition.field, "no text", condition.values[0])
         return column.str.contains(_regex(str(condition.values[0]), condition.test == "ilike"))
     values = [_literal(condition.field, kind, value) for value in condition.values]
     if kind in kinds.MOMENTS:
@@ -38,19 +38,19 @@ def _test(condition: Condition, column: pl.Series) -> pl.Series:
         column = column.cast(pl.Float64)
     if condition.test == "in":
         return column.is_in(pl.Series(values, dtype=column.dtype, strict=False).implode())
-    passed: pl.Series = where.ORDERINGS[condition.test](column, values[0])
+    passed: pl.Series = ORDERINGS[condition.test](column, values[0])
     return passed
 
 
 def _literal(field: str, kind: str, value: Value) -> Any:
     if kind in kinds.MOMENTS:
-        return where.microseconds(where.moment(field, value))
+        return literals.read_time(field, value)
     wanted, holds = {
         "text": ((str,), "text, which takes single quotes"),
         "bool": ((bool,), "true and false"),
     }.get(kind, ((int, float), "numbers"))
     if type(value) not in wanted:
-        raise where.mismatch(field, holds, value)
+        raise literals.mismatch(field, holds, value)
     return float(value) if kind == "float" else value
 
 

@@ -3,9 +3,9 @@
 import polars as pl
 
 from evalbook.errors import Invalid, quoted
-from evalbook.tables import kinds
-from evalbook.tables.numbers import MISSING
-from evalbook.tables.sheet import Options, Sheet, first_true
+from evalbook.formats import kinds
+from evalbook.formats.sheet import ReadOptions, Sheet, first_true
+from evalbook.formats.text.numbers import MISSING
 
 ISO = (
     r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
@@ -40,7 +40,7 @@ def parse_iso(column: pl.Series) -> pl.Series:
     return _parse(column, next(iter(_SPELLINGS)), "%Y-%m-%d")
 
 
-def read_dates(sheet: Sheet, column: pl.Series, options: Options) -> pl.Series | None:
+def read_dates(sheet: Sheet, column: pl.Series, options: ReadOptions) -> pl.Series | None:
     """The column as dates, if all of it is in one usual spelling. Raises if that is ambiguous."""
     head = column.head(1000).drop_nulls().head(50)
     head = head.filter(~head.str.to_lowercase().is_in(MISSING))

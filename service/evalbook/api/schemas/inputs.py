@@ -4,19 +4,20 @@ from typing import Any
 
 from marshmallow import Schema, ValidationError, fields, post_load, validate
 
-from evalbook.api import fields as f
-from evalbook.api.fields import Bulk, Labels, Longest, Moment, OneOrMore, Whole
-from evalbook.tables.records import json_or_text
+from evalbook.api.schemas import fields as f
+from evalbook.api.schemas.fields import Bulk, Labels, Longest, Moment, OneOrMore, Whole
+from evalbook.formats.records import json_or_text
+from evalbook.protocol import limits
 
 _NUMBERS = {"type": "array", "items": {"type": ["number", "null", "array"]}}
 
 
 def _names(about: str) -> OneOrMore:
-    return OneOrMore(f.text(), validate=Longest("COLUMNS", "columns"), metadata=f.described(about))
+    return OneOrMore(f.text(), validate=Longest(limits.COLUMNS, "columns"), metadata=f.described(about))
 
 
 class InProject(Schema):
-    project = f.name("PROJECT_CHARS", "Default: the token's project, or `default`.")
+    project = f.name(limits.PROJECT_CHARS, "Default: the token's project, or `default`.")
 
 
 class RunEdit(InProject):
@@ -24,7 +25,7 @@ class RunEdit(InProject):
     dataset = f.text(allow_none=True)
     step = Whole(allow_none=True)
     unit = f.text(about="The unit of the actuals, for readings and axes.", allow_none=True)
-    note = f.text("NOTE_CHARS", allow_none=True)
+    note = f.text(limits.NOTE_CHARS, allow_none=True)
     evaluated_at = Moment()
     tags = Labels(text_only=True, about="Text by key. In an edit, keys merge and null removes one.")
     params = Labels(text_only=False, about="JSON values by key. In an edit, keys merge and null removes one.")
@@ -43,7 +44,7 @@ class _Roles(Schema):
 
 class ColumnRoles(_Roles):
     quantiles = fields.Dict(
-        fields.String(validate=f.level), f.text(), validate=Longest("QUANTILES", "quantiles")
+        fields.String(validate=f.level), f.text(), validate=Longest(limits.QUANTILES, "quantiles")
     )
 
     @post_load
@@ -144,13 +145,13 @@ class Finish(InProject):
 
 
 class AliasTarget(InProject):
-    run = f.text("REFERENCE_CHARS", "A reference.", required=True)
+    run = f.text(limits.REFERENCE_CHARS, "A reference.", required=True)
 
 
 class TokenRequest(Schema):
     name = f.name(required=True)
     role = f.choice("read", "write", "admin", required=True)
-    project = f.name("PROJECT_CHARS", allow_none=True)
+    project = f.name(limits.PROJECT_CHARS, allow_none=True)
     expires_at = Moment(allow_none=True)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from evalbook.errors import Invalid, quoted
-from evalbook.tables.sheet import Options, Sheet, first_true
+from evalbook.formats.sheet import ReadOptions, Sheet, first_true
 
 MISSING = [
     *("", "na", "n/a", "n.a.", "nan", "null", "none", "nil", "missing", "<na>", "nat", "\\n"),
@@ -61,7 +61,7 @@ class _Reading:
 
 
 def read_numbers(
-    sheet: Sheet, required: Sequence[str], optional: Sequence[str], options: Options
+    sheet: Sheet, required: Sequence[str], optional: Sequence[str], options: ReadOptions
 ) -> dict[str, pl.Series]:
     """The text columns that hold numbers. A required one that does not is an error."""
     found: dict[str, pl.Series] = {}
@@ -142,7 +142,7 @@ def _undress(column: pl.Series) -> pl.Series:
     return column.to_frame("cell").select(text).select(bare).to_series().alias(column.name)
 
 
-def _settle(sheet: Sheet, reading: _Reading, in_file: set[str], options: Options) -> pl.Series:
+def _settle(sheet: Sheet, reading: _Reading, in_file: set[str], options: ReadOptions) -> pl.Series:
     """Reads a column by the sender's word, its own cells, the rest of the file, or else not at all."""
     name, marks = reading.original.name, reading.marks()
     if options.decimal and options.decimal in marks:

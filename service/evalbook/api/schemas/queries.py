@@ -4,35 +4,40 @@ from typing import Any
 
 from marshmallow import Schema, fields, validate
 
-from evalbook.api import fields as f
-from evalbook.api.fields import Largest, Longest, OneOrMore, Whole
-from evalbook.api.inputs import InProject
+from evalbook.api.schemas import fields as f
+from evalbook.api.schemas.fields import Largest, Longest, OneOrMore, Whole
+from evalbook.api.schemas.inputs import InProject
+from evalbook.protocol import limits
+from evalbook.protocol.limits import Limit
 
 
 def _reference(about: str, **options: Any) -> fields.String:
-    return f.text("REFERENCE_CHARS", about, **options)
+    return f.text(limits.REFERENCE_CHARS, about, **options)
 
 
-def _limit(limit: str, default: int, what: str) -> Whole:
+def _limit(limit: Limit, default: int, what: str) -> Whole:
     return Whole(load_default=default, validate=Largest(limit, f"{what} on a page"))
 
 
-def _fields(limit: str, about: str, **options: Any) -> OneOrMore:
+def _fields(limit: Limit, about: str, **options: Any) -> OneOrMore:
     return OneOrMore(
-        f.text("REFERENCE_CHARS"), validate=Longest(limit, "fields"), metadata=f.described(about), **options
+        f.text(limits.REFERENCE_CHARS),
+        validate=Longest(limit, "fields"),
+        metadata=f.described(about),
+        **options,
     )
 
 
 def _field(about: str) -> fields.String:
-    return f.text("REFERENCE_CHARS", about)
+    return f.text(limits.REFERENCE_CHARS, about)
 
 
 class _Where(Schema):
-    where = f.text("WHERE_CHARS", "A filter, such as `rmse < 5 and params.depth in (3, 9)`.")
+    where = f.text(limits.WHERE_CHARS, "A filter, such as `rmse < 5 and params.depth in (3, 9)`.")
 
 
 class _Sorted(Schema):
-    sort = f.text("WHERE_CHARS", "A field; a leading `-` for descending.")
+    sort = f.text(limits.WHERE_CHARS, "A field; a leading `-` for descending.")
     cursor = fields.String(metadata=f.described("The `next` of the page before."))
 
 
@@ -52,16 +57,16 @@ class _Dependence(_Confidence):
     group = _field("Overrides the runs' `group` role. Empty: none.")
     time = _field("Overrides the runs' `time` role. Empty: none.")
     horizon = Whole(
-        validate=Largest("HORIZON", "steps of horizon"),
+        validate=Largest(limits.HORIZON, "steps of horizon"),
         metadata=f.described("Selects the Diebold-Mariano test."),
     )
     variance = f.choice("acf", "bartlett", about="The variance of the Diebold-Mariano test.")
 
 
 class _By(Schema):
-    by = _fields("SLICE_COLUMNS", "Slice by these columns.")
+    by = _fields(limits.SLICE_COLUMNS, "Slice by these columns.")
     bins = Whole(
-        validate=Largest("BINS", "bins", 0), metadata=f.described("For numbers and dates; 0 for none.")
+        validate=Largest(limits.BINS, "bins", 0), metadata=f.described("For numbers and dates; 0 for none.")
     )
 
 
@@ -79,7 +84,7 @@ class Resolve(InProject):
 
 
 class RunSearch(InProject, _Where, _Sorted):
-    limit = _limit("RUNS_PAGE", 50, "runs")
+    limit = _limit(limits.RUNS_PAGE, 50, "runs")
 
 
 class Rows(InProject, _Where):
@@ -87,13 +92,13 @@ class Rows(InProject, _Where):
 
 
 class PairsQuery(Rows, _Sorted):
-    limit = _limit("PAIRS_PAGE", 100, "pairs")
+    limit = _limit(limits.PAIRS_PAGE, 100, "pairs")
     format = f.choice("json", "csv", "parquet", about="`csv` and `parquet` send all stored columns and rows.")
 
 
 class MetricsQuery(Rows, _Sorted, _Averaged, _Dependence, _By):
-    metrics = _fields("COLUMNS", "Only these metrics, or `all`.")
-    limit = _limit("SLICES_PAGE", 1000, "slices")
+    metrics = _fields(limits.COLUMNS, "Only these metrics, or `all`.")
+    limit = _limit(limits.SLICES_PAGE, 1000, "slices")
 
 
 class CompareQuery(_Duo, MetricsQuery, _Metric):
@@ -102,26 +107,28 @@ class CompareQuery(_Duo, MetricsQuery, _Metric):
 
 class ComparePairsQuery(_Duo, _Sorted):
     sort = f.text(
-        "WHERE_CHARS", "`-delta` for the rows that got worse most, `delta` for better.", load_default="-delta"
+        limits.WHERE_CHARS,
+        "`-delta` for the rows that got worse most, `delta` for better.",
+        load_default="-delta",
     )
-    limit = _limit("PAIRS_PAGE", 100, "pairs")
+    limit = _limit(limits.PAIRS_PAGE, 100, "pairs")
 
 
 class SegmentsQuery(_Duo, _Metric, _Dependence):
-    by = _fields("COLUMNS", "The features to search. Default: all.")
-    limit = _limit("SEGMENTS", 10, "segments")
+    by = _fields(limits.COLUMNS, "The features to search. Default: all.")
+    limit = _limit(limits.SEGMENTS, 10, "segments")
 
 
 class _ManyRuns(Rows, _Metric, _Averaged):
-    limit = _limit("RUNS_PAGE", 1000, "entries")
+    limit = _limit(limits.RUNS_PAGE, 1000, "entries")
 
 
 class LeaderboardQuery(_ManyRuns, _Confidence):
-    boards = _limit("RUNS_PAGE", 50, "boards")
+    boards = _limit(limits.RUNS_PAGE, 50, "boards")
 
 
 class SummaryQuery(_ManyRuns):
-    group_by = _fields("SORT_FIELDS", "Such as `name` or `params.depth`.", load_default=["name"])
+    group_by = _fields(limits.SORT_FIELDS, "Such as `name` or `params.depth`.", load_default=["name"])
 
 
 class HistoryQuery(_ManyRuns, _Confidence):
@@ -155,4 +162,6 @@ class GateRule(_Where, _Averaged, _By):
 class GateRequest(InProject, _Dependence, _Shared):
     candidate = _reference("The run to judge.", required=True)
     baseline = _reference("The run that it may not fall behind.", allow_none=True)
-    rules = fields.List(fields.Nested(GateRule), required=True, validate=Longest("GATE_RULES", "rules", 1))
+    rules = fields.List(
+        fields.Nested(GateRule), required=True, validate=Longest(limits.GATE_RULES, "rules", 1)
+    )

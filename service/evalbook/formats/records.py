@@ -8,10 +8,10 @@ import numpy as np
 import orjson
 import polars as pl
 
-from evalbook import limits
 from evalbook.errors import Invalid, Unreadable, quoted
-from evalbook.tables import kinds
-from evalbook.tables.sheet import Options, Sheet, check_names, check_size
+from evalbook.formats import kinds
+from evalbook.formats.sheet import ReadOptions, Sheet, check_names, check_size
+from evalbook.protocol import limits
 
 _STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|-?Infinity|NaN', re.DOTALL)
 _RAW_TYPES = re.compile(r"[<|](f[48]|[iu][1248]|b1|M8\[(D|ms|us|ns)\])")
@@ -20,7 +20,7 @@ _NONE = type(None)
 
 def load_json(data: bytes | memoryview, what: str = "The body") -> Any:
     """Python writes NaN and Infinity into JSON. They are read as null, so an error can name the row."""
-    limits.enforce("JSON_BYTES", len(data), "bytes of JSON", "Send Parquet or CSV, or batches.")
+    limits.JSON_BYTES.enforce(len(data), "bytes of JSON", "Send Parquet or CSV, or batches.")
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError:
@@ -81,7 +81,7 @@ def from_arrays(actual: list[Any], predicted: list[Any]) -> Sheet:
             )
         columns = {name: [value for row in rows for value in row] for name, rows in columns.items()}
         columns["output"] = pl.Series(np.tile(np.arange(width), len(actual)))
-    sheet = from_columns(columns, Options())
+    sheet = from_columns(columns, ReadOptions())
     for name in ("actual", "predicted"):
         if sheet.frame[name].dtype == pl.String:
             row, value = next(each for each in enumerate(columns[name]) if not _is_number(each[1]))
@@ -110,7 +110,7 @@ def _width(name: str, rows: list[Any]) -> int:
     return len(rows[0])
 
 
-def from_rows(rows: Sequence[Any], options: Options, place_name: str = "row") -> Sheet:
+def from_rows(rows: Sequence[Any], options: ReadOptions, place_name: str = "row") -> Sheet:
     names: dict[str, Any] = {}
     for index, row in enumerate(rows):
         if not isinstance(row, dict):
@@ -125,8 +125,8 @@ def from_rows(rows: Sequence[Any], options: Options, place_name: str = "row") ->
     return sheet
 
 
-def from_lines(data: bytes, options: Options) -> Sheet:
-    limits.enforce("JSON_BYTES", len(data), "bytes of JSON", "Send Parquet or CSV, or batches.")
+def from_lines(data: bytes, options: ReadOptions) -> Sheet:
+    limits.JSON_BYTES.enforce(len(data), "bytes of JSON", "Send Parquet or CSV, or batches.")
     lines = {number: line for number, line in enumerate(data.splitlines(), 1) if line.strip()}
     try:
         rows = list(map(orjson.loads, lines.values()))
@@ -137,11 +137,11 @@ def from_lines(data: bytes, options: Options) -> Sheet:
     return sheet
 
 
-def from_table(pairs: Any, options: Options) -> Sheet:
+def from_table(pairs: Any, options: ReadOptions) -> Sheet:
     return from_columns(pairs, options) if isinstance(pairs, dict) else from_rows(pairs, options)
 
 
-def from_columns(columns: Mapping[str, Any], options: Options) -> Sheet:
+def from_columns(columns: Mapping[str, Any], options: ReadOptions) -> Sheet:
     check_size(0, len(columns))
     check_names(list(columns))
     check_size(_check_lengths(columns), len(columns))

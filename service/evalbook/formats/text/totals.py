@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from evalbook.errors import Invalid, quoted
-from evalbook.tables.sheet import Options, Sheet
+from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.wording import counted
 
 _LAST = r"(?i)^(?:(?:grand )?totals?\b.*|.+ total|sum|summe|gesamt|average|mean):?$"
@@ -15,7 +15,7 @@ _OF_GROUP = _ANYWHERE + r"|. total$"  # As Excel labels them, above a grand tota
 _FEWEST_SUMMED = 4  # Since 1, 2, 3 is a sum too.
 
 
-def settle_labelled(sheet: Sheet, options: Options) -> None:
+def settle_labelled(sheet: Sheet, options: ReadOptions) -> None:
     """For a sheet whose cells are all still text."""
     frame = sheet.frame
     if options.totals == "keep" or len(frame) < 2:
@@ -38,7 +38,7 @@ def settle_labelled(sheet: Sheet, options: Options) -> None:
         _settle(sheet, list(labels), f"At {sheet.cell(name, row)}, {quoted(frame[name][row])}", options)
 
 
-def settle_sums(sheet: Sheet, pair: Sequence[str], options: Options) -> None:
+def settle_sums(sheet: Sheet, pair: Sequence[str], options: ReadOptions) -> None:
     """A last row with no label, whose actual and prediction are each the sum of those above."""
     if options.totals == "keep" or len(sheet.frame) <= _FEWEST_SUMMED:
         return
@@ -50,7 +50,7 @@ def settle_sums(sheet: Sheet, pair: Sequence[str], options: Options) -> None:
     _settle(sheet, [row], f"The pair on {sheet.place(row)} is the sum of the others, so it", options)
 
 
-def _settle(sheet: Sheet, rows: list[int], subject: str, options: Options) -> None:
+def _settle(sheet: Sheet, rows: list[int], subject: str, options: ReadOptions) -> None:
     if options.totals is None:
         raise Invalid(
             "ambiguous_row",

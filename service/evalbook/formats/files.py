@@ -7,10 +7,10 @@ import zlib
 
 import polars as pl
 
-from evalbook import limits
 from evalbook.errors import Unreadable, UnsupportedType
-from evalbook.tables import expansion, records
-from evalbook.tables.sheet import Options, Sheet, check_names, check_size
+from evalbook.formats import records, sizes
+from evalbook.formats.sheet import ReadOptions, Sheet, check_names, check_size
+from evalbook.protocol import limits
 
 # None: tell by the first bytes.
 MEDIA_TYPES = {
@@ -30,7 +30,7 @@ _JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?(?:(?:```|//|#).*)?\s*(\[\s*)?\{\s*
 _JSON_COLUMNS = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"[^"]*"\s*:\s*\[[^\]]*,')
 
 
-def read(data: bytes, media_type: str | None, options: Options) -> Sheet:
+def read(data: bytes, media_type: str | None, options: ReadOptions) -> Sheet:
     data = decompress(data)
     kind = next((kind for magic, kind in _MAGIC.items() if data.startswith(magic)), None)
     kind = kind or MEDIA_TYPES.get(media_type or "") or ("JSON" if _JSON_START.match(data) else None)
@@ -43,10 +43,10 @@ def read(data: bytes, media_type: str | None, options: Options) -> Sheet:
     if kind == "JSON":
         return _read_json(data, options)
     if kind == "xlsx":
-        from evalbook.tables import workbook
+        from evalbook.formats import workbook
 
         return workbook.read(data, options)
-    from evalbook.tables import delimited
+    from evalbook.formats import delimited
 
     return delimited.read(data, options)
 
@@ -68,10 +68,10 @@ def decompress(data: bytes) -> bytes:
 
 
 def _check_expanded(size: int) -> None:
-    limits.enforce("EXPANDED_BYTES", size, "or more bytes after decompression", "Send the run in batches.")
+    limits.EXPANDED_BYTES.enforce(size, "or more bytes after decompression", "Send the run in batches.")
 
 
-def _read_json(data: bytes, options: Options) -> Sheet:
+def _read_json(data: bytes, options: ReadOptions) -> Sheet:
     start = _JSON_START.match(data)
     if (start and start[1]) or (_JSON_COLUMNS.match(data) and data.count(b"{") == 1):
         return records.from_table(records.load_json(data, "The file"), options)
@@ -80,14 +80,14 @@ def _read_json(data: bytes, options: Options) -> Sheet:
 
 def _read_columnar(data: bytes, kind: str) -> Sheet:
     try:
-        size, values = expansion.of_parquet(data) if kind == "Parquet" else expansion.of_arrow(data)
+        size, values = sizes.of_parquet(data) if kind == "Parquet" else sizes.of_arrow(data)
         _check_expanded(size)
-        limits.enforce("REQUEST_CELLS", values, "cells in one request", "Send the run in batches.")
+        limits.REQUEST_CELLS.enforce(values, "cells in one request", "Send the run in batches.")
         if kind == "Parquet":
             frame = pl.read_parquet(data)
         else:
             frame = pl.read_ipc(data) if data.startswith(b"ARROW1") else pl.read_ipc_stream(data)
-    except (*expansion.MALFORMED, OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+    except (*sizes.MALFORMED, OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise Unreadable(
             "unreadable_file",
             f"The file is not whole {kind} ({str(error).partition(chr(10))[0][:200]}). Check its type;"

@@ -10,11 +10,11 @@ from itertools import islice
 import numpy as np
 import polars as pl
 
-from evalbook import limits
 from evalbook.errors import Invalid, Unreadable
-from evalbook.tables import grid
-from evalbook.tables.grid import Row
-from evalbook.tables.sheet import Options, Sheet, check_size
+from evalbook.formats.sheet import ReadOptions, Sheet, check_size
+from evalbook.formats.text import grid
+from evalbook.formats.text.grid import Row
+from evalbook.protocol import limits
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 
@@ -26,7 +26,7 @@ _QUOTED_STARTS = re.compile(rb'"[^\n]*\n"')
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)")
 
 
-def read(data: bytes, options: Options) -> Sheet:
+def read(data: bytes, options: ReadOptions) -> Sheet:
     data, encoding = _as_utf8(data, options.encoding)
     data = _without_dress(data)
     separators = [SEPARATORS[options.separator]] if options.separator else SEPARATORS.values()
@@ -89,7 +89,7 @@ def _over_its_columns(data: bytes, head: list[Row], header: int) -> Sequence[str
     return ["", *cells] if below and has_row_names and _QUOTED_STARTS.match(data) else cells
 
 
-def _rows(data: bytes, separator: str, options: Options) -> Iterator[Row]:
+def _rows(data: bytes, separator: str, options: ReadOptions) -> Iterator[Row]:
     text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
     quote = None if options.quoting == "off" else '"'
     reader = csv.reader(text, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True)
@@ -103,7 +103,7 @@ def _rows(data: bytes, separator: str, options: Options) -> Iterator[Row]:
     except csv.Error as error:
         if "field limit" in str(error):
             what = f"or more characters in a cell on line {line}"
-            limits.enforce("CELL_CHARS", csv.field_size_limit(), what, "Shorten it, or close its quote.")
+            limits.CELL_CHARS.enforce(csv.field_size_limit(), what, "Shorten it, or close its quote.")
         raise Invalid(
             "invalid_table",
             f"The quotes on line {line} do not match up ({error}). Close the quoted cell and double"
@@ -122,13 +122,13 @@ def _refuse_swallowed_rows(cells: list[str], separator: str, line: int) -> None:
         )
 
 
-def _head(data: bytes, separator: str, options: Options) -> list[Row]:
+def _head(data: bytes, separator: str, options: ReadOptions) -> list[Row]:
     """The first rows, as far as they can be read with this separator."""
     head: list[Row] = []
     start = data[: 1 << 20].decode(errors="ignore").encode() if len(data) > 1 << 20 else data
     with suppress(Invalid):
         for line, cells in islice(_rows(start, separator, options), grid.HEAD_ROWS):
-            head.append((line, cells[: limits.COLUMNS + 1]))
+            head.append((line, cells[: limits.COLUMNS.most + 1]))
     return head
 
 

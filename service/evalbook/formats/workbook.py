@@ -9,11 +9,11 @@ from itertools import islice
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from evalbook import limits
 from evalbook.errors import Invalid, Unreadable, listed, unknown
-from evalbook.tables import grid
-from evalbook.tables.grid import Row
-from evalbook.tables.sheet import Options, Sheet, check_size
+from evalbook.formats.sheet import ReadOptions, Sheet, check_size
+from evalbook.formats.text import grid
+from evalbook.formats.text.grid import Row
+from evalbook.protocol import limits
 
 _CELL_COLUMN = re.compile(rb"""\br\s*=\s*["']([A-Za-z]+)[0-9]""")
 _CALCULATED = re.compile(rb"</f><v>(?!0?</v>)")
@@ -21,7 +21,7 @@ _PLACEHOLDER = re.compile(rb'<c( r="\w+")[^<>]*><f[^<>]*>[^<>]*</f>(?:<v>0?</v>|
 _CELL_ROW = re.compile(rb"""\br\s*=\s*["'][A-Za-z]*([0-9]{1,18})""")
 
 
-def read(data: bytes, options: Options) -> Sheet:
+def read(data: bytes, options: ReadOptions) -> Sheet:
     try:
         _check_expansion(data)
         book = CalamineWorkbook.from_filelike(io.BytesIO(_with_placeholders_marked(data)))
@@ -90,7 +90,7 @@ def _check_expansion(data: bytes) -> None:
     """The reader fills the rectangle around a sheet's cells, so two far cells could take all memory."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         size = sum(entry.file_size for entry in archive.infolist())
-        limits.enforce("WORKBOOK_BYTES", size, "bytes of XML in the workbook", "Save it as CSV.")
+        limits.WORKBOOK_BYTES.enforce(size, "bytes of XML in the workbook", "Save it as CSV.")
         for entry in archive.infolist():
             with archive.open(entry) as part:
                 content = part.read(entry.file_size + 1)
@@ -100,4 +100,4 @@ def _check_expansion(data: bytes) -> None:
             width = sum((letter - 64) * 26**place for place, letter in enumerate(letters.upper()[:4][::-1]))
             height = max(map(int, _CELL_ROW.findall(content)), default=0)
             check_size(height, width)
-            limits.enforce("WORKBOOK_CELLS", height * width, "cells in a sheet", "Save it as CSV.")
+            limits.WORKBOOK_CELLS.enforce(height * width, "cells in a sheet", "Save it as CSV.")

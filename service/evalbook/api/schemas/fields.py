@@ -6,8 +6,10 @@ from typing import Any
 
 from marshmallow import ValidationError, fields, validate
 
-from evalbook import limits, where
-from evalbook.tables.records import json_or_text
+from evalbook import times
+from evalbook.formats.records import json_or_text
+from evalbook.protocol import limits
+from evalbook.protocol.limits import Limit
 
 _CONTROL = r"\x00-\x1f\x7f-\x9f"
 
@@ -15,27 +17,27 @@ _CONTROL = r"\x00-\x1f\x7f-\x9f"
 class Longest(validate.Length):
     """Documents a limit, and refuses with its name."""
 
-    def __init__(self, limit: str, what: str, least: int | None = None) -> None:
-        super().__init__(min=least, max=getattr(limits, limit))
+    def __init__(self, limit: Limit, what: str, least: int | None = None) -> None:
+        super().__init__(min=least, max=limit.most)
         self._limit, self._what = limit, what
 
     def __call__(self, value: Any) -> Any:
-        limits.enforce(self._limit, len(value), self._what, "Use fewer.")
+        self._limit.enforce(len(value), self._what, "Use fewer.")
         return super().__call__(value)
 
 
 class Largest(validate.Range):
-    def __init__(self, limit: str, what: str, least: int = 1) -> None:
-        super().__init__(min=least, max=getattr(limits, limit))
+    def __init__(self, limit: Limit, what: str, least: int = 1) -> None:
+        super().__init__(min=least, max=limit.most)
         self._limit, self._what = limit, what
 
     def __call__(self, value: Any) -> Any:
-        limits.enforce(self._limit, value, self._what, "Ask for fewer.")
+        self._limit.enforce(value, self._what, "Ask for fewer.")
         return super().__call__(value)
 
 
 def text(
-    limit: str = "NAME_CHARS", about: str | None = None, least: int | None = None, **options: Any
+    limit: Limit = limits.NAME_CHARS, about: str | None = None, least: int | None = None, **options: Any
 ) -> fields.String:
     no_nul = validate.Regexp(r"^[^\x00]*$", error="Must not hold a NUL character.")
     return fields.String(
@@ -43,7 +45,7 @@ def text(
     )
 
 
-def name(limit: str = "NAME_CHARS", about: str | None = None, **options: Any) -> fields.String:
+def name(limit: Limit = limits.NAME_CHARS, about: str | None = None, **options: Any) -> fields.String:
     def printable(value: str) -> None:
         if not value.strip() or re.search(f"[{_CONTROL}]", value):
             raise ValidationError("Must be printable text, and not blank.")
@@ -73,7 +75,7 @@ class Whole(fields.Integer):
 class Moment(fields.DateTime):
     def _deserialize(self, value: Any, *_: Any, **__: Any) -> datetime:
         try:
-            return where.in_utc(value)
+            return times.in_utc(value)
         except (TypeError, ValueError, OverflowError):
             raise ValidationError("Must be a time such as 2026-01-31T12:00:00Z.") from None
 
@@ -120,7 +122,7 @@ class Labels(fields.Field[dict[str, Any]]):
 
 
 def check_labels(value: Any, depth: int = 1) -> None:
-    limits.enforce("NESTING", depth, "levels of nesting", "Flatten the value.")
+    limits.NESTING.enforce(depth, "levels of nesting", "Flatten the value.")
     for item in [*value, *value.values()] if isinstance(value, dict) else value:
         if isinstance(item, dict | list):
             check_labels(item, depth + 1)

@@ -7,8 +7,9 @@ from itertools import islice
 import polars as pl
 
 from evalbook.errors import Invalid
-from evalbook.tables import roles, totals
-from evalbook.tables.sheet import Options, Sheet, check_names, check_size
+from evalbook.formats.column_names import recognised
+from evalbook.formats.sheet import ReadOptions, Sheet, check_names, check_size
+from evalbook.formats.text import totals
 from evalbook.wording import counted
 
 HEAD_ROWS = 60
@@ -18,13 +19,13 @@ _NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.,]*(e[-+]?\d+)?\s*", re.IGNORECASE)
 _PADDING = " \t\r\n\0\xa0\ufeff\u200b"
 
 
-def find_header(head: Sequence[Row], options: Options) -> tuple[tuple[int, ...], int]:
+def find_header(head: Sequence[Row], options: ReadOptions) -> tuple[tuple[int, ...], int]:
     """The likeliest header among the first rows: how convincing it is, and its index."""
     filled = [(index, cells) for index, (_, cells) in enumerate(head) if _count_filled(cells)]
     best: tuple[tuple[int, ...], int] = ((), 0)
     for (index, cells), (_, below) in zip(filled, [*filled[1:], *filled[-1:]], strict=True):
         width = _count_filled(cells)
-        named = roles.recognised([cell[:200] for cell in cells], options.columns) if width > 1 else 0
+        named = recognised([cell[:200] for cell in cells], options.columns) if width > 1 else 0
         numbers = (not count_numbers(cells), count_numbers(below) > 0)
         score = (named, width > 1, len(cells) == len(below), *numbers, width)
         if score > best[0]:
@@ -78,7 +79,7 @@ def collect(rows: Iterable[Row], names: Sequence[str], place_name: str) -> Sheet
     )
 
 
-def tidy(sheet: Sheet, head: Sequence[Row], header: int, options: Options, *, padded: bool) -> None:
+def tidy(sheet: Sheet, head: Sequence[Row], header: int, options: ReadOptions, *, padded: bool) -> None:
     """Removes what is not data: padding, empty rows, empty unnamed columns and rows of totals."""
     if titles := sum(1 for _, cells in head[:header] if _count_filled(cells)):
         sheet.notes.append(f"Skipped {counted(titles, sheet.place_name)} above the header.")

@@ -1,0 +1,48 @@
+"""A parsed `where`."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+Value = bool | int | float | str
+
+ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One test of one field. As in SQL, a missing value passes none but `null`, negated or not."""
+
+    field: str
+    test: str  # an ordering, "in", "like", "ilike" or "null"
+    values: tuple[Value, ...] = ()
+    negated: bool = False
+
+
+@dataclass(frozen=True)
+class Junction:
+    """Tests that are joined by `and` or by `or`."""
+
+    kind: Literal["and", "or"]
+    parts: tuple["Condition | Junction", ...]
+
+
+Filter = Condition | Junction
+
+
+def conditions(tree: Filter) -> list[Condition]:
+    if isinstance(tree, Condition):
+        return [tree]
+    return [condition for part in tree.parts for condition in conditions(part)]
+
+
+def negate(tree: Filter) -> Filter:
+    if isinstance(tree, Condition):
+        return replace(tree, negated=not tree.negated)
+    return Junction("or" if tree.kind == "and" else "and", tuple(map(negate, tree.parts)))

@@ -1,0 +1,1 @@
+"""Bytes to cells and back: CSV, Excel, JSON, Parquet, Arrow and stored chunks."""

@@ -1,0 +1,1 @@
+"""Cells that arrive as text: the header among them, and the numbers and dates they spell."""

@@ -1,0 +1,25 @@
+"""Times. They are stored as microseconds since 1970 in UTC, which both databases treat alike."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def in_utc(text: str) -> datetime:
+    """ISO 8601. Without an offset it is UTC, and a bare date is its midnight."""
+    parsed = datetime.fromisoformat(text)
+    return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+
+
+def microseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def timestamp(stored: int) -> str:
+    return (_NAIVE_EPOCH + timedelta(microseconds=stored)).isoformat() + "Z"
