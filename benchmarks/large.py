@@ -41,11 +41,10 @@ def watched(server, job):
 
 def disk(server):
     query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-    with closing(open_database(server.database)) as database, database.read() as link:
-        link.cursor.execute(
+    with closing(open_database(server.database)) as database, database.read() as connection:
+        return connection.exec_driver_sql(
             query if database.engine.name == "sqlite" else "SELECT pg_database_size(current_database())"
-        )
-        return link.cursor.fetchall()[0][0]
+        ).scalar()
 
 
 def measure(kind, size):

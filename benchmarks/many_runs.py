@@ -15,10 +15,10 @@ import numpy as np
 from benchmarks.measure import Connection, figure, median_ms, milliseconds, table
 from benchmarks.sizes import served
 from evalbook import Client
+from evalbook.domain import cursors
 from evalbook.scoring import metrics
-from evalbook.store import chunks, runs
+from evalbook.store import chunks, names, runs
 from evalbook.store.schema import open_database
-from evalbook.store.search import encode_cursor
 
 SEARCHES = {
     "newest 50": {},
@@ -37,7 +37,7 @@ SEARCHES = {
     "three common tests, few matches": {
         "where": "params.depth = 3 and params.rate < 0.05 and params.optimizer = 'kind-2'"
     },
-    "a deep page": {"sort": "rmse", "cursor": encode_cursor("rmse", 0, [9.5, "", 0])},
+    "a deep page": {"sort": "rmse", "cursor": cursors.encode("rmse", 0, [9.5, "", 0])},
 }
 
 
@@ -47,10 +47,10 @@ def fill(server, project, count):
     actual = rng.normal(size=100)
     real = [client.log("real", actual=actual, predicted=actual + rng.normal(size=100)).id for _ in range(10)]
     with closing(open_database(server.database)) as database:
-        with database.read() as link:
-            models = [(run := runs.by_id(link, id), runs.layout(link, run.seq)) for id in real]
+        with database.read() as connection:
+            models = [(run := runs.by_id(connection, id), runs.layout(connection, run.seq)) for id in real]
         for start in range(10, count, 1000):
-            with database.write() as link:
+            with database.write() as session:
                 for index in range(start, min(count, start + 1000)):
                     model, layout = models[index % 10]
                     params = {
@@ -60,23 +60,30 @@ def fill(server, project, count):
                         "optimizer": f"kind-{index % 7}",
                     }
                     values = {
-                        name: value and rng.uniform(0, 10) for name, value in model.scores["metrics"].items()
+                        name: value and rng.uniform(0, 10) for name, value in model.scores.metrics.items()
                     }
                     run = replace(
                         model,
                         id=secrets.token_hex(16),
                         name=f"model-{index % max(10, count // 100)}",
-                        step=index % 5000,
                     )
-                    run.labels = {**model.labels, "params": params, "tags": {"team": "ab"[index % 2]}}
-                    run.scores, run.created_at = {**model.scores, "metrics": values}, model.created_at + index
-                    run.version = runs.next_version(link, project, run.name)
-                    runs.add(link, run, layout)
-                    listed = {hash for column in layout["columns"].values() for hash in column["chunks"]}
-                    chunks.add(link, run.seq, dict.fromkeys(listed), known_sound=listed)
-        with database.read() as link:
+                    run.labels = replace(
+                        model.labels, params=params, tags={"team": "ab"[index % 2]}, step=index % 5000
+                    )
+                    run.scores, run.created_at = (
+                        replace(model.scores, metrics=values),
+                        model.created_at + index,
+                    )
+                    run.content = run.id
+                    run.version = names.next_version(session, project, run.name)
+                    runs.add(session, run, layout)
+                    listed = layout.hashes()
+                    chunks.add(session, run.seq, dict.fromkeys(listed), known_sound=listed)
+        with database.read() as connection:
             if database.engine.name == "postgresql":
-                link.cursor.execute("VACUUM ANALYZE")  # What autovacuum would have done while they arrived.
+                connection.exec_driver_sql(
+                    "VACUUM ANALYZE"
+                )  # What autovacuum would have done while they arrived.
 
 
 def timings(server, project):

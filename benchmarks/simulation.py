@@ -8,18 +8,19 @@ Each trial makes up two or more models' errors, and asks the service's own compa
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from multiprocessing import get_context
 from zlib import crc32
 
 import numpy as np
 import polars as pl
 
-from evalbook.services import comparison, segments
-from evalbook.services.columns import Uploaded
-from evalbook.services.labels import new_run
-from evalbook.services.leaderboard import corrected
-from evalbook.services.study import Query
+from evalbook.analysis import segments
+from evalbook.analysis.columns import FrameColumns
+from evalbook.analysis.paired import PairedRuns
+from evalbook.domain.questions import CompareQuestion, Page, SegmentSearch, Slicing
+from evalbook.protocol.roles import Roles
+from evalbook.services.compare.leaderboard import corrected
 
 METRICS = ("rmse", "mae")
 
@@ -126,11 +127,8 @@ DESIGNS = [
 
 def as_run(columns, actual, errors):
     frame = pl.DataFrame({**columns, "actual": actual, "predicted": actual + errors}).drop("row")
-    run = new_run("simulation", {"name": "model"})
-    run.labels["columns"] = {
-        role: role for role in ("actual", "predicted", "weight", "group", "time") if role in frame
-    }
-    return Uploaded(run, frame)
+    roles = {role: role for role in ("actual", "predicted", "weight", "group", "time") if role in frame}
+    return FrameColumns("model", Roles(**roles), frame)
 
 
 def trial(design, rng, metric, worse):
@@ -139,22 +137,22 @@ def trial(design, rng, metric, worse):
     actual = rng.normal(0, 3, len(columns["row"]))
     errors = [design.errors(rng, columns) for _ in range(10 if design.kind == "board" else 2)]
     errors[1] = errors[1] * (np.where(columns["slice"] == 0, worse, 1) if "slice" in columns else worse)
-    query = Query(metric=metric, metrics=[metric])
+    question = CompareQuestion(metric=metric, metrics=[metric])
     if design.kind == "board":
         power = 2 if metric == "rmse" else 1
         best, *rivals = (
             as_run(columns, actual, each) for each in sorted(errors, key=lambda e: np.sum(np.abs(e) ** power))
         )
-        duels = (comparison.Duel(best, rival, query) for rival in rivals)
-        return any(corrected(duel.p_value(), len(errors)) < 0.05 for duel in duels), None
-    a, b = (as_run(columns, actual, each) for each in errors)
+        p_values = (PairedRuns(best, rival, question).p_value() for rival in rivals)
+        return any(corrected(p_value, len(errors)) < 0.05 for p_value in p_values), None
+    paired = PairedRuns(*(as_run(columns, actual, each) for each in errors), question)
     if design.kind == "segments":
-        return bool(segments.search(comparison.Duel(a, b, query), replace(query, limit=1))["segments"]), None
+        return bool(segments.find(paired, SegmentSearch(limit=1)).segments), None
     if design.kind == "slices":
-        found = comparison.sliced(comparison.Duel(a, b, replace(query, by=["slice"])))["slices"]
-        return any(each["verdict"] != "inconclusive" for each in found), None
-    result = comparison.whole(comparison.Duel(a, b, query))
-    return result["verdict"] != "inconclusive", result["metrics"][metric]["interval"]
+        found = paired.by_slice(Slicing(["slice"], Page(1000))).slices
+        return any(each.verdict != "inconclusive" for each in found), None
+    result = paired.test()
+    return result.verdict != "inconclusive", result.metrics[metric].interval
 
 
 def run_trials(design, trials, metric, worse):

@@ -16,7 +16,7 @@ import orjson
 import urllib3
 
 from evalbook import Client
-from evalbook.services import checkup
+from evalbook.services.admin import checkup
 from evalbook.store.schema import open_database
 from tests.support.postgres import Cluster
 from tests.support.server import Server
@@ -92,7 +92,7 @@ class Load:
     def report(self, database_url):
         stored = {run.id: run.metrics["mae"] for run in Client(self.urls[0]).runs()}
         with closing(open_database(database_url)) as database:
-            problems = checkup.check(database)["problems"]
+            problems = checkup.check(database).problems
         return {
             "acknowledged": len(self.versions),
             "deleted": len(self.deleted),

@@ -1,6 +1,7 @@
 """Numbers as people read them, for sentences, tables and pages alike."""
 
 import math
+from collections.abc import Sequence
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -24,7 +25,7 @@ def percent(fraction: float, digits: int = 2) -> str:
     return apart(100 * fraction, 100, digits + (abs(fraction) >= 0.995))[0] + "%"
 
 
-def interval(ends: list[float] | None) -> str:
+def interval(ends: Sequence[float] | None) -> str:
     return " to ".join(apart(ends[0], ends[1])) if ends else "none"
 
 

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from evalbook.scoring.scorer import Scorer
-from evalbook.services.columns import CHUNK_ROWS
+from evalbook.tables.chunking import CHUNK_ROWS
 from tests.support.api import Api, parquet
 
 
@@ -58,6 +58,7 @@ def test_batching_changes_nothing_not_even_the_chunks(api, cuts):
         )
     finished = api.call("POST", f"{run}/finish")
     assert (finished["metrics"], finished["fingerprint"]) == (whole["metrics"], whole["fingerprint"])
+    api.wait_for_jobs()
     assert api.sql("SELECT count(*) FROM chunks") == chunks
 
 
@@ -100,6 +101,7 @@ def test_an_open_run_is_visible_but_not_ranked(api):
     api.compare("other", listed["id"], expect=409)
     assert len(api.get("/leaderboard")["boards"]) == len(api.get("/history")["series"]) == 1
     api.call("DELETE", run)
+    api.wait_for_jobs()
     assert api.sql("SELECT count(*) FROM chunks") == [(2,)]
 
 

@@ -11,8 +11,8 @@ from openapi_spec_validator import validate
 from evalbook.scoring import metrics, terms
 from evalbook.scoring.scorer import Scorer
 from evalbook.server.app import create_app
-from evalbook.services.columns import CHUNK_ROWS
-from evalbook.services.demo import add_demo
+from evalbook.services.admin.demo import add_demo
+from evalbook.tables.chunking import CHUNK_ROWS
 from tests.support.api import Api, parquet
 
 
@@ -101,6 +101,7 @@ def test_runs_share_chunks_and_a_delete_frees_only_its_own(api):
     api.call("DELETE", "/runs/a")
     assert api.get("/runs/b/metrics")["metrics"]["mae"] == 0.25
     api.call("DELETE", "/runs/b")
+    api.wait_for_jobs()
     assert [api.sql(f"SELECT count(*) FROM {table}") for table in ("chunks", "results", "run_values")] == [
         [(0,)]
     ] * 3

@@ -1,6 +1,6 @@
 import pytest
 
-from evalbook.store import plans
+from evalbook.store.search import plans
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 import pytest
 
 from evalbook.server.app import create_app
-from evalbook.services import access
-from evalbook.services.scope import Scope
+from evalbook.services.admin import access
+from evalbook.services.caller import Caller
 from tests.support.api import Api
 
 PUBLIC = {
@@ -21,7 +21,7 @@ PUBLIC = {
 
 
 def with_token(api, role, project=None, name="test", **more):
-    return Api(api.app, access.create_token(Scope(api.database), name, role, project, **more)["token"])
+    return Api(api.app, access.create_token(Caller(api.database), name, role, project, **more).secret)
 
 
 def every_route(app):
@@ -59,7 +59,7 @@ def test_without_tokens_only_direct_callers_are_served(lite, how):
 def test_every_route_is_guarded_even_after_the_last_token_is_revoked(api):
     api.get("/runs")
     revoked = with_token(api, "admin")
-    access.revoke_token(Scope(api.database), "test")
+    access.revoke_token(Caller(api.database), "test")
     for endpoint, method, path in every_route(api.app):
         for headers in ({}, revoked.headers, {"Cookie": "evalbook_session=x"}):
             status = api.http.open(path, method=method, headers=headers).status_code
@@ -149,7 +149,7 @@ def test_a_projects_token_learns_nothing_of_other_projects(api):
 
 
 def test_sign_in_cookie_and_csrf(lite):
-    secret = access.create_token(Scope(lite.database), "me", "write")["token"]
+    secret = access.create_token(Caller(lite.database), "me", "write").secret
     http = lite.http
     assert http.get("/runs?a=1", headers={"Accept": "text/html"}).location == "/sign-in?next=/runs?a%3D1"
     assert http.post("/sign-in", data={"token": "wrong"}).status_code == 401
@@ -193,7 +193,7 @@ def test_under_a_path_prefix(lite, prefix, path, headers):
 
 
 def test_a_session_ends_when_it_expires(api):
-    secret = access.create_token(Scope(api.database), "me", "read")["token"]
+    secret = access.create_token(Caller(api.database), "me", "read").secret
     api.http.post("/sign-in", data={"token": secret})
     api.get("/runs")
     api.sql("UPDATE sessions SET expires_at = 1")

@@ -13,8 +13,8 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
-from evalbook.services import access
-from evalbook.services.scope import Scope
+from evalbook.services.admin import access
+from evalbook.services.caller import Caller
 
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
 EXAMPLES = int(os.environ.get("SCHEMATHESIS_EXAMPLES", "12"))
@@ -49,9 +49,7 @@ def test_generated_requests(api):
     api.table("three", {**columns, "actual": [4, 8, 9], "predicted": [1, 2, 3], "sample_weight": [0, 0, 1]})
     for name in REAL["run"]:
         api.call("PUT", f"/aliases/{name}", {"run": name})
-    headers = {
-        "Authorization": "Bearer " + access.create_token(Scope(api.database), "fuzz", "admin")["token"]
-    }
+    headers = {"Authorization": "Bearer " + access.create_token(Caller(api.database), "fuzz", "admin").secret}
     schema = schemathesis.openapi.from_wsgi("/openapi.json", api.app)
     operations = [result.ok() for result in schema.get_all_operations()]
     for operation in operations:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from evalbook.server.app import create_app
-from evalbook.services import checkup
+from evalbook.services.admin import checkup
 from evalbook.store import results, sqlite
 from tests.support import postgres
 from tests.support.api import Api
@@ -37,9 +37,9 @@ def test_check_finds_and_repairs_a_wrong_cached_number(api, damage):
     api.log("a")
     before = api.get("/runs/a/metrics")
     api.sql(damage)
-    assert checkup.check(api.database)["problems"]
-    assert checkup.check(api.database, repair=True)["repaired"]
-    assert (checkup.check(api.database)["problems"], api.get("/runs/a/metrics")) == ([], before)
+    assert checkup.check(api.database).problems
+    assert checkup.check(api.database, repair=True).repaired
+    assert (checkup.check(api.database).problems, api.get("/runs/a/metrics")) == ([], before)
 
 
 def test_the_cache_is_bounded(api, monkeypatch):
@@ -54,11 +54,11 @@ def test_a_full_disk_gives_503_and_reads_go_on(lite, monkeypatch):
     lite.log("small")
     with monkeypatch.context() as patch:
         patch.setattr(sqlite, "_PRAGMAS", sqlite._PRAGMAS + "PRAGMA max_page_count = 1;")
-        lite.database.backend.drop_connections()
+        lite.database.engine.dispose()
         assert lite.log("large", np.arange(9999.0), np.arange(9999.0), expect=503)["code"] == "storage_full"
         assert lite.last.headers["Retry-After"]
         assert (lite.names(), lite.get("/runs/small/metrics")["n"]) == (["small"], 3)
-    lite.database.backend.drop_connections()
+    lite.database.engine.dispose()
     assert lite.log("large")["version"] == 1
 
 
@@ -103,7 +103,7 @@ def test_writers_and_deleters_of_shared_chunks_lose_nothing(api):
     with ThreadPoolExecutor(8) as pool:
         versions, ids = zip(*pool.map(work, range(48)), strict=True)
     assert (sorted(versions), len(set(ids))) == (list(range(1, 49)), 1)
-    assert checkup.check(api.database)["problems"] == []
+    assert checkup.check(api.database).problems == []
 
 
 def test_a_backup_of_a_live_store_is_whole(lite, tmp_path):

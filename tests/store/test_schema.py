@@ -10,9 +10,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
+from evalbook.api.schemas.replies.access import TokenSchema
 from evalbook.server.app import create_app
-from evalbook.services import access, checkup
-from evalbook.services.scope import Scope
+from evalbook.services.admin import access, checkup
+from evalbook.services.caller import Caller
 from evalbook.store import copying, schema
 from evalbook.store.models import Base
 from tests.fixtures.make import contents
@@ -62,9 +63,9 @@ def test_every_earlier_format_opens_whole_and_can_be_copied(fixture, database_ur
     ):
         copying.copy(old, new)
         # This takes every fingerprint again, so it also holds the fingerprint to its first definition.
-        assert checkup.check(old)["problems"] == checkup.check(new)["problems"] == []
-        assert access.list_tokens(Scope(new))["tokens"] == expected["tokens"]
-        token = access.create_token(Scope(new), "test", "write")["token"]
+        assert checkup.check(old).problems == checkup.check(new).problems == []
+        assert TokenSchema(many=True).dump(access.list_tokens(Caller(new))) == expected["tokens"]
+        token = access.create_token(Caller(new), "test", "write").secret
     api = Api(create_app(database_url), token)
     found = contents(api)
     assert {id: {name: found[id][name] for name in run} for id, run in expected["runs"].items()} == expected[

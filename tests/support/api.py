@@ -8,6 +8,8 @@ import numpy as np
 import orjson
 from jsonschema_rs import validator_for
 
+from tests.support.server import wait_until
+
 _documents = []
 
 
@@ -89,9 +91,12 @@ class Api:
         return [run["name"] for run in self.get("/runs", **query)["runs"]]
 
     def sql(self, statement):
-        with self.database.write(exclusive=True) as link:
-            link.cursor.execute(statement)
-            return link.cursor.fetchall() if link.cursor.description else None
+        with self.database.write() as session:
+            result = session.connection().exec_driver_sql(statement)
+            return [tuple(row) for row in result] if result.returns_rows else None
+
+    def wait_for_jobs(self):
+        wait_until(lambda: self.sql("SELECT count(*) FROM jobs") == [(0,)])
 
 
 def parquet(frame, **options):

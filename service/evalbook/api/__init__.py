@@ -1,1 +1,1 @@
-"""The HTTP interface: schemas, and views of a few lines over the services."""
+"""The HTTP interface: a file of short views for each resource."""

@@ -1,60 +1,39 @@
-"""Routes that set runs against each other."""
+"""Routes that set two runs against each other."""
 
 from typing import Any
 
-from evalbook.api import replies
-from evalbook.api.routing import Routes, needs
+from evalbook.api import questions
+from evalbook.api.routing import Routes
 from evalbook.api.schemas import queries
-from evalbook.services import comparison, gate, history, leaderboard, pairs, segments, summary
-from evalbook.services.scope import Document, Scope
-from evalbook.services.study import Query
+from evalbook.api.schemas.replies.comparison import ComparisonSchema, SegmentsSchema
+from evalbook.api.schemas.replies.evaluation import PairPageSchema
+from evalbook.domain.comparison import Comparison, Segments
+from evalbook.domain.evaluation import PairPage
+from evalbook.domain.questions import Page, SegmentSearch
+from evalbook.services.caller import Caller
+from evalbook.services.compare import comparison
 
-route = Routes("comparisons", "Is b really better than a, where, and since when?")
+route = Routes("comparisons", "Is b really better than a, and where?")
 
 
-@route("GET", "/compare", replies.Comparison, queries.CompareQuery)
-def compare(scope: Scope, a: str, b: str, **query: Any) -> Document:
+@route("GET", "/compare", ComparisonSchema, queries.CompareQuery)
+def compare(caller: Caller, a: str, b: str, **query: Any) -> Comparison:
     """Compare two runs
 
     `delta` is b - a. Slices are corrected for their number.
     """
-    return comparison.compare(scope, a, b, Query(**query))
+    return comparison.compare(caller, a, b, questions.for_comparison(query), questions.slicing(query))
 
 
-@route("GET", "/compare/pairs", replies.PairPage, queries.ComparePairsQuery)
-def compare_pairs(scope: Scope, a: str, b: str, **query: Any) -> Document:
+@route("GET", "/compare/pairs", PairPageSchema, queries.ComparePairsQuery)
+def compare_pairs(caller: Caller, a: str, b: str, **query: Any) -> PairPage:
     """The rows that got worse or better most, side by side"""
-    return pairs.compare_pairs(scope, a, b, Query(**query))
+    page = questions.pick(Page, query)
+    return comparison.compare_pairs(caller, a, b, page, query.get("where"), query.get("rows", "all"))
 
 
-@route("GET", "/compare/segments", replies.Segments, queries.SegmentsQuery)
-def compare_segments(scope: Scope, a: str, b: str, **query: Any) -> Document:
+@route("GET", "/compare/segments", SegmentsSchema, queries.SegmentsQuery)
+def compare_segments(caller: Caller, a: str, b: str, **query: Any) -> Segments:
     """Search the features for where b is worse than a"""
-    return segments.find_segments(scope, a, b, Query(**query))
-
-
-@route("GET", "/leaderboard", replies.Leaderboard, queries.LeaderboardQuery)
-def read_leaderboard(scope: Scope, **query: Any) -> Document:
-    """Rank each name's latest version, on one board for each test set"""
-    return leaderboard.leaderboard(scope, **query)
-
-
-@route("GET", "/summary", replies.Summary, queries.SummaryQuery)
-def read_summary(scope: Scope, **query: Any) -> Document:
-    """A metric over seeds or folds"""
-    return summary.summary(scope, **query)
-
-
-@route("GET", "/history", replies.History, queries.HistoryQuery)
-def read_history(scope: Scope, **query: Any) -> Document:
-    """A metric over time, with regressions and changes of test set marked"""
-    return history.history(scope, **query)
-
-
-@route("POST", "/gate", replies.Gate, body=queries.GateRequest)
-@needs("read")
-def run_gate(scope: Scope, body: dict[str, Any]) -> Document:
-    """Judge a candidate by rules"""
-    scope = scope.within(body.pop("project", None))
-    rules = [gate.Rule(**rule) for rule in body.pop("rules")]
-    return gate.gate(scope, body.pop("candidate"), body.pop("baseline", None), rules, Query(**body))
+    search = SegmentSearch(query.get("by", ()), query["limit"])
+    return comparison.find_segments(caller, a, b, questions.for_comparison(query), search)

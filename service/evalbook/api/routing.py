@@ -1,6 +1,7 @@
-"""One decorator that parses a request, calls the view, writes the reply and documents all three."""
+"""One decorator that parses a request, calls the view, dumps its result and documents all three."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import wraps
 from http import HTTPStatus
 from typing import Any
@@ -10,14 +11,15 @@ from flask import Response, g, request
 from flask_smorest import Blueprint
 from marshmallow import Schema
 
-from evalbook.api import parsing, replies, uploads
+from evalbook.api import parsing, uploads
 from evalbook.api.schemas.inputs import InProject
+from evalbook.api.schemas.replies.common import ProblemSchema
 
 PROBLEM = "application/problem+json"
 
 View = Callable[..., Any]
 
-_PROBLEM_REPLY = {"description": "A problem document.", "content": {PROBLEM: {"schema": replies.Problem}}}
+_PROBLEM_REPLY = {"description": "A problem document.", "content": {PROBLEM: {"schema": ProblemSchema}}}
 _FILE = {"schema": {"type": "string", "format": "binary"}}
 _FORM = {"schema": {"type": "object", "required": ["file"], "properties": {"file": _FILE["schema"]}}}
 
@@ -36,74 +38,83 @@ def needs(role: str | None) -> Callable[[View], View]:
     return mark
 
 
+@dataclass(frozen=True)
+class _Operation:
+    """What a route takes and gives."""
+
+    returns: type[Schema] | None
+    query: type[Schema] = InProject
+    body: type[Schema] | None = None
+    status: int = 200
+    upload: bool = False  # Whether the body may also be a file.
+    downloads: Sequence[str] = ()  # The media types that the view may answer with, beside JSON.
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    def handler(self, view: View) -> View:
+        query = self.query()
+        body = self.body() if self.body else None
+        returns = self.returns() if self.returns else None
+        has_defaults = self.query is not InProject
+
+        def call(values: dict[str, Any]) -> Any:
+            if self.upload and body:
+                with uploads.receive(query, body) as upload:
+                    return view(g.caller.within(upload.labels.pop("project", None)), upload, **values)
+            if has_defaults or request.args:
+                values |= parsing.parameters(query, request.args)
+            caller = g.caller.within(values.pop("project", None))
+            if body:
+                values["body"] = parsing.json_body(body)
+            return view(caller, **values)
+
+        @wraps(view)
+        def handle(**values: Any) -> Response:
+            result = call(values)
+            if isinstance(result, Response):
+                return result
+            if returns is None:
+                return Response(status=HTTPStatus.NO_CONTENT)
+            return reply(returns.dump(result), self.status)
+
+        return handle
+
+    def documentation(self) -> dict[str, Any]:
+        status = self.status if self.returns else HTTPStatus.NO_CONTENT.value
+        success: dict[str, Any] = {"description": HTTPStatus(status).phrase}
+        if self.returns:
+            success["content"] = {
+                parsing.JSON: {"schema": self.returns},
+                **dict.fromkeys(self.downloads, _FILE),
+            }
+        headers = [
+            {"in": "header", "name": name, "description": about, "schema": {"type": "string"}}
+            for name, about in self.headers.items()
+        ]
+        documentation: dict[str, Any] = {
+            "parameters": [{"in": "query", "schema": self.query}, *headers],
+            "responses": {str(status): success, "4XX": _PROBLEM_REPLY, "503": _PROBLEM_REPLY},
+        }
+        if self.body:
+            files = (
+                {**dict.fromkeys(uploads.MEDIA_TYPES, _FILE), uploads.MULTIPART: _FORM} if self.upload else {}
+            )
+            documentation["requestBody"] = {"content": {**files, parsing.JSON: {"schema": self.body}}}
+        return documentation
+
+
 class Routes:
+    """The routes of one resource."""
+
     def __init__(self, name: str, description: str) -> None:
         self.blueprint = Blueprint(name, __name__, url_prefix="/api/v1", description=description)
 
-    def __call__(
-        self,
-        method: str,
-        path: str,
-        returns: type[Schema] | None,
-        query: type[Schema] = InProject,
-        body: type[Schema] | None = None,
-        *,
-        status: int = 200,
-        upload: bool = False,
-        also: tuple[str, ...] = (),
-        headers: dict[str, str] | None = None,
-    ) -> Callable[[View], View]:
-        """The view gets a scope, then the path's, query's and body's values by name, or an upload."""
-        query_schema, body_schema = query(), body() if body else None
-        has_defaults = query is not InProject
+    def __call__(self, method: str, path: str, *schemas: Any, **details: Any) -> Callable[[View], View]:
+        """The view gets a Caller, then an Upload or the values of the path, query and body by name."""
+        operation = _Operation(*schemas, **details)
 
         def register(view: View) -> View:
-            @wraps(view)
-            def handle(**values: Any) -> Response:
-                if upload and body_schema:
-                    with uploads.receive(query_schema, body_schema) as received:
-                        result = view(
-                            g.scope.within(received.labels.pop("project", None)), received, **values
-                        )
-                else:
-                    given = (
-                        parsing.parameters(query_schema, request.args) if has_defaults or request.args else {}
-                    )
-                    scope = g.scope.within(given.pop("project", None))
-                    result = view(
-                        scope,
-                        **values,
-                        **given,
-                        **({"body": parsing.json_body(body_schema)} if body_schema else {}),
-                    )
-                if isinstance(result, Response):
-                    return result
-                return reply(result, status) if returns else Response(status=HTTPStatus.NO_CONTENT)
-
-            answer: dict[str, Any] = {"description": HTTPStatus(status if returns else 204).phrase}
-            if returns:
-                answer["content"] = {parsing.JSON: {"schema": returns}, **dict.fromkeys(also, _FILE)}
-            documentation: dict[str, Any] = {
-                "operationId": view.__name__,
-                "parameters": [
-                    {"in": "query", "schema": query},
-                    *(
-                        {"in": "header", "name": n, "description": d, "schema": {"type": "string"}}
-                        for n, d in (headers or {}).items()
-                    ),
-                ],
-                "responses": {
-                    str(status if returns else 204): answer,
-                    "4XX": _PROBLEM_REPLY,
-                    "503": _PROBLEM_REPLY,
-                },
-            }
-            if body:
-                files = (
-                    {**dict.fromkeys(uploads.MEDIA_TYPES, _FILE), uploads.MULTIPART: _FORM} if upload else {}
-                )
-                documentation["requestBody"] = {"content": {**files, parsing.JSON: {"schema": body}}}
-            self.blueprint.route(path, methods=[method])(self.blueprint.doc(**documentation)(handle))
+            document = self.blueprint.doc(operationId=view.__name__, **operation.documentation())
+            self.blueprint.route(path, methods=[method])(document(operation.handler(view)))
             return view
 
         return register

@@ -29,6 +29,8 @@ _BYTES_A_ROW = 10
 
 @dataclass
 class Upload:
+    """What a request said about a table, and the table itself: in the JSON body, or as a file."""
+
     labels: dict[str, Any]
     options: dict[str, Any]
     inline: dict[str, Any]

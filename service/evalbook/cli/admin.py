@@ -17,7 +17,8 @@ from evalbook.client.results import Result, printable
 from evalbook.protocol import limits
 
 if TYPE_CHECKING:
-    from evalbook.services.scope import Scope
+    from evalbook.domain.access import Token
+    from evalbook.services.caller import Caller
 
 _database_option = click.option(
     "--database",
@@ -36,12 +37,12 @@ def _setting(name: str, **options: Any) -> Callable[[Command], Command]:
 
 
 @contextmanager
-def _opened(url: str, *, create: bool = False) -> Iterator["Scope"]:
-    from evalbook.services.scope import Scope
+def _opened(url: str, *, create: bool = False) -> Iterator["Caller"]:
+    from evalbook.services.caller import Caller
     from evalbook.store.schema import open_database
 
     with closing(open_database(url, create=create)) as database:
-        yield Scope(database)
+        yield Caller(database)
 
 
 @click.command()
@@ -72,6 +73,12 @@ def _when(_context: click.Context, _option: click.Parameter, text: str | None) -
         raise click.BadParameter("give a span such as 90d or 12h, or an ISO 8601 time.") from None
 
 
+def _token_row(token: "Token") -> Result:
+    from evalbook.api.schemas.replies.access import TokenSchema
+
+    return Result(TokenSchema().dump(token))
+
+
 def _name(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
     if text is not None and not (
         text.strip() and text.isprintable() and len(text) <= limits.PROJECT_CHARS.most
@@ -88,10 +95,10 @@ def _name(_context: click.Context, _option: click.Parameter, text: str | None) -
 @_database_option
 def create(name: str, role: str, project: str | None, expires: datetime | None, database: str) -> None:
     """Print a new token. From the first one on, every caller needs a token."""
-    from evalbook.services import access
+    from evalbook.services.admin import access
 
-    with _opened(database, create=True) as scope:
-        click.echo(access.create_token(scope, name, role, project, expires)["token"])
+    with _opened(database, create=True) as caller:
+        click.echo(access.create_token(caller, name, role, project, expires).secret)
 
 
 @token.command("list")
@@ -99,10 +106,10 @@ def create(name: str, role: str, project: str | None, expires: datetime | None, 
 @json_option
 def list_(database: str, as_json: bool) -> None:
     """List tokens, without their secrets."""
-    from evalbook.services import access
+    from evalbook.services.admin import access
 
-    with _opened(database) as scope:
-        emit(Result(access.list_tokens(scope)), as_json)
+    with _opened(database) as caller:
+        emit(Result(tokens=[*map(_token_row, access.list_tokens(caller))]), as_json)
 
 
 @token.command()
@@ -111,10 +118,10 @@ def list_(database: str, as_json: bool) -> None:
 @_database_option
 def expire(name: str, when: datetime, database: str) -> None:
     """Set when a token expires: in a span such as 7d, at a time, or by default now."""
-    from evalbook.services import access
+    from evalbook.services.admin import access
 
-    with _opened(database) as scope:
-        emit(Result(access.expire_token(scope, name, when)), False)
+    with _opened(database) as caller:
+        emit(_token_row(access.expire_token(caller, name, when)), False)
 
 
 @token.command()
@@ -122,10 +129,10 @@ def expire(name: str, when: datetime, database: str) -> None:
 @_database_option
 def revoke(name: str, database: str) -> None:
     """Revoke a token for good, by its name or id."""
-    from evalbook.services import access
+    from evalbook.services.admin import access
 
-    with _opened(database) as scope:
-        emit(Result(access.revoke_token(scope, name)), False)
+    with _opened(database) as caller:
+        emit(_token_row(access.revoke_token(caller, name)), False)
 
 
 @click.command()
@@ -150,20 +157,18 @@ def backup(file: Path, database: str) -> None:
 @json_option
 def check(repair: bool, database: str, as_json: bool) -> None:
     """Verify every chunk and cached metric. Exits 1 if anything is wrong."""
-    from evalbook.services import checkup
+    from evalbook.services.admin import checkup
 
-    with _opened(database) as scope:
-        report = checkup.check(scope.database, repair=repair)
+    with _opened(database) as caller:
+        report = checkup.check(caller.database, repair=repair)
     if as_json:
         emit(report, True)
     else:
-        for line in (*(f"Repaired: {each}" for each in report["repaired"]), *report["problems"]):
+        for line in (*(f"Repaired: {each}" for each in report.repaired), *report.problems):
             click.echo(printable(line))
-        checked = (
-            f"{report['runs']:,} runs, {report['chunks']:,} chunks and {report['results']:,} cached results"
-        )
-        click.echo(f"Checked {checked}: {len(report['problems']) or 'no'} problems.")
-    sys.exit(common.FAILED if report["problems"] else 0)
+        checked = f"{report.runs:,} runs, {report.chunks:,} chunks and {report.results:,} cached results"
+        click.echo(f"Checked {checked}: {len(report.problems) or 'no'} problems.")
+    sys.exit(common.FAILED if report.problems else 0)
 
 
 @click.command()

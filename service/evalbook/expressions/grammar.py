@@ -65,7 +65,7 @@ def parse(text: str) -> Filter:
 
 
 def parse_sort(text: str) -> list[tuple[str, bool]]:
-    """Fields set off by commas, and whether each is descending: `-r2,name`."""
+    """SearchFields set off by commas, and whether each is descending: `-r2,name`."""
     entries = [entry.strip() for entry in re.findall(rf"(?:{_QUOTED.pattern}|[^,])+", text)]
     limits.SORT_FIELDS.enforce(len(entries), "fields in `sort`", "Use fewer.")
     if not entries or not all(entry.strip("+-") for entry in entries):

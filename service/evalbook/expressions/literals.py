@@ -1,4 +1,4 @@
-"""Fields and values as they are written in `where`."""
+"""SearchFields and values as they are written in `where`."""
 
 import re
 from datetime import datetime

@@ -8,15 +8,29 @@ from flask import Flask, Response, current_app, g, render_template, request, sen
 from flask_smorest import Api
 
 from evalbook import __version__, settings, web
-from evalbook.api import catalogues, comparisons, plots, runs
+from evalbook.api import (
+    aliases,
+    batches,
+    comparisons,
+    gate,
+    metrics,
+    pairs,
+    plots,
+    projects,
+    runs,
+    standings,
+    tokens,
+)
 from evalbook.api.routing import needs, reply
 from evalbook.errors import Forbidden
 from evalbook.server import guard, problems
 from evalbook.server.middleware import Observed, Proxied
 from evalbook.server.telemetry import Telemetry
-from evalbook.services import access
+from evalbook.services.admin import access
+from evalbook.services.jobs import JobRunner
 from evalbook.store.schema import open_database
 
+_RESOURCES = (runs, batches, pairs, metrics, comparisons, standings, gate, plots, aliases, projects, tokens)
 _DESCRIPTION = "Keeps regression evaluations as pairs, and tells whether b is really better than a."
 
 
@@ -29,13 +43,15 @@ def create_app(database_url: str | None = None, prefix: str | None = None) -> Fl
     api = Api(app, spec_kwargs={"info": {"description": _DESCRIPTION}, "security": [{"token": []}, {}]})
     api.DEFAULT_ERROR_RESPONSE_NAME = None
     api.spec.components.security_scheme("token", {"type": "http", "scheme": "bearer"})
-    for routes in (runs, comparisons, plots, catalogues):
+    for routes in _RESOURCES:
         api.register_blueprint(routes.route.blueprint)
-    app.extensions.update(database=database, api=api, telemetry=telemetry)
+    job_runner = JobRunner(database)
+    app.extensions.update(database=database, job_runner=job_runner, api=api, telemetry=telemetry)
     for path, view in _AROUND_THE_API.items():
         app.add_url_rule(path, view_func=view)
     web.install(app)
     problems.install(app)
+    app.before_request(job_runner.start)
     app.before_request(guard.Guard(app, database))
     prefix = os.environ.get("EVALBOOK_PREFIX", "") if prefix is None else prefix
     app.wsgi_app = Observed(Proxied(app.wsgi_app, prefix), telemetry)  # type: ignore[method-assign]
@@ -71,7 +87,7 @@ def docs_asset(name: str) -> Response:
 
 
 def prometheus() -> Response:
-    if g.scope.confined:
+    if g.caller.confined:
         raise Forbidden(
             "wrong_project", "These figures cover every project. Use a token that has no project."
         )

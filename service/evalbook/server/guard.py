@@ -6,12 +6,13 @@ from typing import Any
 
 from flask import Flask, g, request
 
+from evalbook.domain.access import ROLES
 from evalbook.errors import Forbidden, Unauthorized
-from evalbook.services import access
-from evalbook.services.scope import DEFAULT_PROJECT, Scope
+from evalbook.services.admin import access
+from evalbook.services.caller import DEFAULT_PROJECT, Caller
 from evalbook.settings import is_loopback
 from evalbook.store.database import Database
-from evalbook.store.tokens import TokenRecord
+from evalbook.store.tokens import Grant
 from evalbook.web.sessions import COOKIE
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -20,10 +21,12 @@ _PORT = re.compile(r":[0-9]*$")
 
 
 class Guard:
+    """Denies by default, and leaves the request's Caller in `g.caller`."""
+
     def __init__(self, app: Flask, database: Database) -> None:
         self._views = app.view_functions
         self._database = database
-        self._anonymous = Scope(database)
+        self._anonymous = Caller(database)
         self._tokens_exist = False  # Once true, true for good.
 
     def __call__(self) -> None:
@@ -34,7 +37,7 @@ class Guard:
             environ["evalbook.route"] = rule.rule
             role = getattr(self._views[rule.endpoint], "role", role)
         g.token = g.session = None
-        g.scope = self._anonymous
+        g.caller = self._anonymous
         if role is None:
             # A direct caller is let in without asking the database, so /health outlives it.
             if not self._tokens_exist and not _is_direct(environ) and not self._closed():
@@ -50,7 +53,7 @@ class Guard:
         self._tokens_exist = self._tokens_exist or access.tokens_exist(self._database)
         return self._tokens_exist
 
-    def _identify(self, environ: dict[str, Any], safe: bool) -> TokenRecord:
+    def _identify(self, environ: dict[str, Any], safe: bool) -> Grant:
         scheme, _, secret = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
         if scheme.lower() == "bearer":
             token = access.identify(self._database, secret.strip())
@@ -71,15 +74,17 @@ class Guard:
         g.session = session
         return token
 
-    def _authorise(self, token: TokenRecord, role: str) -> None:
+    def _authorise(self, token: Grant, role: str) -> None:
         g.token = token
         request.environ["evalbook.token"] = token.name
-        if access.ROLES.index(token.role) < access.ROLES.index(role):
+        if ROLES.index(token.role) < ROLES.index(role):
             raise Forbidden(
                 "role_too_low",
                 f"This needs the {role} role, and the token has {token.role}. Use another token.",
             )
-        g.scope = Scope(self._database, token.project or DEFAULT_PROJECT, confined=token.project is not None)
+        g.caller = Caller(
+            self._database, token.project or DEFAULT_PROJECT, confined=token.project is not None
+        )
 
 
 def _is_direct(environ: dict[str, Any]) -> bool:

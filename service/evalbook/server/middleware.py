@@ -43,6 +43,8 @@ class Proxied:
 
 
 class Observed:
+    """Gives each request an id and safety headers, and has it counted and logged."""
+
     def __init__(self, app: WSGIApplication, telemetry: Telemetry) -> None:
         self._app = app
         self._telemetry = telemetry

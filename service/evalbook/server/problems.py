@@ -8,7 +8,10 @@ from werkzeug.exceptions import HTTPException
 
 from evalbook import web
 from evalbook.api.routing import PROBLEM, reply
+from evalbook.api.schemas.replies.common import ProblemSchema
 from evalbook.errors import Problem, quoted
+
+_SCHEMA = ProblemSchema()
 
 logger = logging.getLogger("evalbook")
 
@@ -27,8 +30,8 @@ def _respond(status: int, code: str, detail: str) -> Response:
     if is_page or (not request.path.startswith("/api/") and "text/html" in request.headers.get("Accept", "")):
         response = web.error_page(status, detail)
     else:
-        document = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
-        response = reply(document | {"code": code, "detail": detail}, status, PROBLEM)
+        document = {"title": HTTPStatus(status).phrase, "status": status, "code": code, "detail": detail}
+        response = reply(_SCHEMA.dump(document), status, PROBLEM)
     if response.status_code == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     if status == 503:

@@ -87,8 +87,9 @@ def _load_worker(database_url: str, prefix: str, wide: bool, demo: bool, refusal
     """Workers migrate under a lock. A step before them would add half a second to every start."""
     from evalbook.server.app import create_app
     from evalbook.server.telemetry import log_as_json
-    from evalbook.services import access
-    from evalbook.services.demo import add_demo
+    from evalbook.services.admin import access
+    from evalbook.services.admin.demo import add_demo
+    from evalbook.services.runs import rescoring
 
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     log_as_json()
@@ -105,6 +106,7 @@ def _load_worker(database_url: str, prefix: str, wide: bool, demo: bool, refusal
             )
         if demo:
             add_demo(database)
+        rescoring.request_everywhere(database)
     except (Problem, OSError) as problem:
         with refusal.with_suffix(f".{os.getpid()}").open("w", encoding="utf-8") as file:
             file.write(str(problem))
@@ -112,6 +114,7 @@ def _load_worker(database_url: str, prefix: str, wide: bool, demo: bool, refusal
         os.kill(os.getppid(), signal.SIGTERM)
         os._exit(1)
     app.extensions["telemetry"].logs_requests = True
+    app.extensions["job_runner"].start()
     atexit.register(database.close)
     return app
 

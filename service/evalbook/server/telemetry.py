@@ -16,6 +16,8 @@ _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
 
 
 class Telemetry:
+    """Counts and times requests, and under `evalbook serve` logs a line for each."""
+
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         self._requests = Counter(

@@ -1,1 +1,1 @@
-"""Use cases. Each takes a Scope, returns plain JSON values, and owns its transactions and caching."""
+"""Use cases: each function finds its runs in the store, and gets its answer from the cache or analysis."""

@@ -1,77 +1,74 @@
-"""Answers about one run or two, computed once for all workers.
+"""Answers that follow from pairs alone, computed once for all workers.
 
-A key holds run ids, the question and the registry's signature. Pairs never change and no answer holds
-a label, so an entry can be evicted but never stale.
+A key holds the content of the runs, the question and the metrics' signature. No answer holds a label, so
+an entry can be evicted but is never stale, and runs with the same content share it.
 """
 
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-import orjson
-from blake3 import blake3
+import msgspec
 
 from evalbook import __version__
+from evalbook.domain.digests import digest
+from evalbook.domain.run import RunHandle
 from evalbook.errors import Unavailable
 from evalbook.scoring import metrics
 from evalbook.services.admission import admitted
 from evalbook.store import results
 from evalbook.store.database import Database
 from evalbook.store.results import Entry
-from evalbook.store.runs import RunRecord
+
+Answer = TypeVar("Answer")
+Subject = Sequence[RunHandle]  # The runs that one answer is about.
 
 _in_flight: WeakValueDictionary[str, Any] = WeakValueDictionary()
 _guard = threading.Lock()
 
 
-class Question(NamedTuple):
-    about: Sequence[Any]  # One or two runs: anything with a seq, an id and an n.
-    asked: Any
+def cached(
+    database: Database, about: Subject, question: Any, kind: type[Answer], compute: Callable[[], Answer]
+) -> Answer:
+    return cached_each(database, [about], question, kind, lambda _: compute())[0]
 
 
-def digest(value: Any) -> str:
-    return blake3(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest(16)
-
-
-def cached(database: Database, about: Sequence[RunRecord], asked: Any, compute: Callable[[], Any]) -> Any:
-    return cached_many(database, [Question(about, asked)], lambda _: compute())[0]
-
-
-def cached_many(
-    database: Database, questions: Sequence[Question], compute: Callable[[Question], Any]
-) -> list[Any]:
-    version = [__version__, metrics.signature()]
-    keys = [digest([version, [run.id for run in each.about], each.asked]) for each in questions]
-    with database.read() as link:
-        known = results.get(link, keys)
-    if missing := {key: each for key, each in zip(keys, questions, strict=True) if key not in known}:
+def cached_each(
+    database: Database,
+    subjects: Sequence[Subject],
+    question: Any,
+    kind: type[Answer],
+    compute: Callable[[Subject], Answer],
+) -> list[Answer]:
+    """The answer to one question about each subject."""
+    asked = digest([__version__, metrics.signature(), question])
+    keys = [digest([asked, *(run.content for run in about)]) for about in subjects]
+    with database.read() as connection:
+        known = results.get(connection, keys)
+    missing = {key: about for key, about in zip(keys, subjects, strict=True) if key not in known}
+    if missing:
         with _guard:
-            same_question = _in_flight.setdefault(digest(list(missing)), threading.Lock())
-        with same_question:
+            same_request = _in_flight.setdefault(digest(list(missing)), threading.Lock())
+        with same_request:
             known |= _fill(database, missing, compute)
-    return [orjson.loads(known[key]) for key in keys]
+    return [msgspec.json.decode(known[key], type=kind) for key in keys]
 
 
 def _fill(
-    database: Database, missing: dict[str, Question], compute: Callable[[Question], Any]
+    database: Database, missing: dict[str, Subject], compute: Callable[[Subject], Any]
 ) -> dict[str, bytes]:
-    with database.read() as link:
-        known = results.get(link, list(missing))
-    missing = {key: each for key, each in missing.items() if key not in known}
-    with admitted(sum(each.about[0].n for each in missing.values())):
+    with database.read() as connection:
+        known = results.get(connection, list(missing))  # The request ahead of this one may have filled it.
+    missing = {key: about for key, about in missing.items() if key not in known}
+    with admitted(sum(about[0].n for about in missing.values())):
         entries = [
-            Entry(
-                key,
-                each.about[0].seq,
-                each.about[-1].seq,
-                orjson.dumps(compute(each), option=orjson.OPT_UTC_Z),
-            )
-            for key, each in missing.items()
+            Entry(key, {run.seq for run in about}, msgspec.json.encode(compute(about)))
+            for key, about in missing.items()
         ]
     if entries:
         # A full disk must not fail a read.
-        with suppress(Unavailable), database.write(durable=False) as link:
-            results.put(link, entries)
+        with suppress(Unavailable), database.write(durable=False) as session:
+            results.put(session, entries)
     return known | {entry.key: entry.value for entry in entries}

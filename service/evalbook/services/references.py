@@ -2,26 +2,26 @@
 
 import re
 
+from evalbook.domain.run import Run
 from evalbook.errors import Conflict, NotFound, nearest, quoted
-from evalbook.services.scope import Scope
-from evalbook.store import aliases, runs
-from evalbook.store.database import Link
-from evalbook.store.runs import RunRecord
+from evalbook.services.caller import Caller
+from evalbook.store import aliases, names, runs
+from evalbook.store.database import Reader
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _VERSION = re.compile(r"[0-9]{1,18}")
 
 
-def resolve(scope: Scope, reference: str) -> RunRecord:
-    with scope.database.read() as link:
-        run = None if "\0" in reference else _match(link, scope, reference)
+def resolve(caller: Caller, reference: str) -> Run:
+    with caller.database.read() as reader:
+        run = None if "\0" in reference else _match(reader, caller, reference)
         if run is None:
-            raise _not_found(link, scope, reference)
+            raise _not_found(reader, caller, reference)
     return run
 
 
-def finished(scope: Scope, reference: str) -> RunRecord:
-    run = resolve(scope, reference)
+def finished(caller: Caller, reference: str) -> Run:
+    run = resolve(caller, reference)
     if run.status != "finished":
         raise Conflict("run_open", f"{quoted(run.reference)} is still open. Finish it first.")
     return run
@@ -31,42 +31,42 @@ def gone() -> NotFound:
     return NotFound("run_not_found", "The run has just been deleted. Choose another.")
 
 
-def still_there(run: RunRecord | None) -> RunRecord:
+def still_there(run: Run | None) -> Run:
     """For a run that was found before, and has been read again."""
     if run is None:
         raise gone()
     return run
 
 
-def _match(link: Link, scope: Scope, reference: str) -> RunRecord | None:
-    if _ID.fullmatch(reference) and (run := runs.by_id(link, reference)) and scope.sees(run.project):
+def _match(reader: Reader, caller: Caller, reference: str) -> Run | None:
+    if _ID.fullmatch(reference) and (run := runs.by_id(reader, reference)) and caller.sees(run.project):
         return run
-    if run := runs.latest(link, scope.project, reference):
+    if run := runs.latest(reader, caller.project, reference):
         return run
     name, at, suffix = reference.rpartition("@")
-    if at and suffix == "previous" and (run := runs.latest(link, scope.project, name, back=1)):
+    if at and suffix == "previous" and (run := runs.latest(reader, caller.project, name, back=1)):
         return run
     if at and _VERSION.fullmatch(suffix):
-        run = runs.by_version(link, scope.project, name, int(suffix))
+        run = runs.by_version(reader, caller.project, name, int(suffix))
         if run and run.status == "finished":
             return run
-    return aliases.run(link, scope.project, reference[1:]) if reference.startswith("@") else None
+    return aliases.run(reader, caller.project, reference[1:]) if reference.startswith("@") else None
 
 
-def _not_found(link: Link, scope: Scope, reference: str) -> NotFound:
+def _not_found(reader: Reader, caller: Caller, reference: str) -> NotFound:
     known = [
-        *runs.names(link, scope.project, 300),
-        *(f"@{a}" for a in aliases.in_project(link, scope.project)),
+        *names.in_use(reader, caller.project, 300),
+        *(f"@{a}" for a in aliases.in_project(reader, caller.project)),
     ]
     close = None if _ID.fullmatch(reference) else nearest(reference, known)
     fix = "Check the name and `project`, or use the run's id."
     name = reference if close == reference else reference.rpartition("@")[0]
-    if name and "\0" not in name and (latest := runs.latest(link, scope.project, name)):
+    if name and "\0" not in name and (latest := runs.latest(reader, caller.project, name)):
         fix = f"The latest finished version is {quoted(latest.reference)}. List the runs to see the others."
     elif name in known:
         fix = "It is still open: finish it, or use its id."
     elif close:
         fix = f"Did you mean {quoted(close)}?"
     return NotFound(
-        "run_not_found", f"No run matches {quoted(reference)} in project {quoted(scope.project)}. {fix}"
+        "run_not_found", f"No run matches {quoted(reference)} in project {quoted(caller.project)}. {fix}"
     )

@@ -1,1 +1,1 @@
-"""The database: models, transactions, chunk storage and search as SQL."""
+"""The database: models, connections, and the statements on runs, chunks, cached results and jobs."""

@@ -1,37 +1,42 @@
 """Names that are pinned to runs."""
 
-from sqlalchemy import delete, select
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import Session
 
+from evalbook.domain.run import Run
 from evalbook.store import runs
-from evalbook.store.database import Link
+from evalbook.store.database import Reader
 from evalbook.store.models import Alias
-from evalbook.store.runs import RunRecord
-from evalbook.store.statements import given, insert_row
+from evalbook.store.upserts import insert_if_new
 
-_IN_PROJECT = Alias.project == given("project")
-_THIS = (_IN_PROJECT, Alias.name == given("name"))
-_RUN = runs.RECORD.join(Alias).where(*_THIS)
-_ALL = runs.RECORD.join(Alias).add_columns(Alias.name).where(_IN_PROJECT).order_by(Alias.name)
-_PIN = insert_row(Alias, "ON CONFLICT (project, name) DO UPDATE SET run_seq = excluded.run_seq")
-_UNPIN = delete(Alias).where(*_THIS)
-_OF_RUN = select(Alias.name).where(Alias.run_seq == given("run_seq")).order_by(Alias.name)
+_PINNED = runs.WHOLE.join(Alias).where(Alias.project == bindparam("project"))
+_RUN = _PINNED.where(Alias.name == bindparam("name"))
+_ALL = _PINNED.add_columns(Alias.name).order_by(Alias.name)
+_ADD_IF_NEW = insert_if_new(Alias)
 
 
-def run(link: Link, project: str, name: str) -> RunRecord | None:
-    return runs.find(link, _RUN, project=project, name=name)
+def run(reader: Reader, project: str, name: str) -> Run | None:
+    return runs.find(reader, _RUN, project=project, name=name)
 
 
-def in_project(link: Link, project: str) -> dict[str, RunRecord]:
-    return {row[-1]: runs.record(row[:-1]) for row in link.rows(_ALL, project=project)}
+def in_project(reader: Reader, project: str) -> dict[str, Run]:
+    return {row[-1]: runs.from_row(row[:-1]) for row in reader.execute(_ALL, {"project": project})}
 
 
-def pin(link: Link, project: str, name: str, run_seq: int) -> None:
-    link.run(_PIN, project=project, name=name, run_seq=run_seq)
+def pin(session: Session, project: str, name: str, run_seq: int) -> None:
+    alias = None
+    while alias is None:  # Another request may add or delete the alias between these two statements.
+        session.execute(_ADD_IF_NEW(session), {"project": project, "name": name, "run_seq": run_seq})
+        alias = session.get(Alias, (project, name), with_for_update=True)
+    alias.run_seq = run_seq
 
 
-def unpin(link: Link, project: str, name: str) -> bool:
-    return link.run(_UNPIN, project=project, name=name) > 0
+def unpin(session: Session, project: str, name: str) -> bool:
+    alias = session.get(Alias, (project, name), with_for_update=True)
+    if alias:
+        session.delete(alias)
+    return alias is not None
 
 
-def of_run(link: Link, run_seq: int) -> list[str]:
-    return [name for (name,) in link.rows(_OF_RUN, run_seq=run_seq)]
+def of_run(session: Session, run_seq: int) -> list[str]:
+    return list(session.scalars(select(Alias.name).where(Alias.run_seq == run_seq).order_by(Alias.name)))

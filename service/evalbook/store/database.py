@@ -1,140 +1,89 @@
-"""Connections and transactions, the same on SQLite and PostgreSQL.
-
-Reads need no transaction: a run is written whole, and its pairs never change.
-"""
+"""Connections and transactions, the same on SQLite and PostgreSQL."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import lru_cache
 from typing import Any, Protocol
 
-from sqlalchemy import ClauseElement, Connection, Dialect, Engine, make_url
-from sqlalchemy.engine.interfaces import DBAPICursor
+from sqlalchemy import Connection, Engine, make_url
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
+from sqlalchemy.orm import Session
 
 from evalbook.errors import Damaged, Invalid, Problem, Unavailable
-from evalbook.store.statements import Statement, Suffixed
 
-Row = tuple[Any, ...]
+# Whatever can run a query: a bare connection on the hot paths, and otherwise a session.
+Reader = Connection | Session
 
 logger = logging.getLogger("evalbook")
 
 
-class Link:
-    """Runs SQLAlchemy statements on one connection.
-
-    A statement is compiled once and its rows are plain tuples. Connection.execute would cost several
-    times what the database does on the short statements that most requests consist of.
-    """
-
-    def __init__(self, connection: Any, cursor: DBAPICursor, dialect: Dialect) -> None:
-        self.connection = connection
-        self.cursor = cursor
-        self._dialect = dialect
-
-    def run(self, statement: Statement, **values: Any) -> int:
-        """For statements made once, at import. Returns the number of rows changed."""
-        sql, fixed = _compiled(statement, self._dialect)
-        self.cursor.execute(sql, fixed | values if fixed else values)
-        return self.cursor.rowcount
-
-    def rows(self, statement: Statement, **values: Any) -> Sequence[Row]:
-        self.run(statement, **values)
-        return self.cursor.fetchall()
-
-    def first(self, statement: Statement, **values: Any) -> Row | None:
-        found = self.rows(statement, **values)
-        return found[0] if found else None
-
-    def run_many(self, statement: Statement, rows: Sequence[Mapping[str, Any]]) -> None:
-        if rows:
-            sql, fixed = _compiled(statement, self._dialect)
-            self.cursor.executemany(sql, [fixed | dict(row) for row in rows] if fixed else rows)
-
-    def query(self, statement: ClauseElement) -> Sequence[Row]:
-        """For a statement built for this one call, with its values in it."""
-        compiled = statement.compile(dialect=self._dialect, compile_kwargs={"render_postcompile": True})
-        self.cursor.execute(compiled.string, compiled.params or {})
-        return self.cursor.fetchall() if self.cursor.description else []
-
-
-@lru_cache(maxsize=1024)
-def _compiled(statement: Statement, dialect: Dialect) -> tuple[str, dict[str, Any]]:
-    clause, suffix = statement if isinstance(statement, Suffixed) else (statement, "")
-    compiled = clause.compile(dialect=dialect)
-    return f"{compiled.string} {suffix}", {
-        name: v for name, v in (compiled.params or {}).items() if v is not None
-    }
-
-
 class Backend(Protocol):
+    """What differs between the two databases."""
+
     engine: Engine
 
-    def acquire(self) -> Link: ...
-    def release(self, link: Link, broken: bool) -> None: ...
-    def transaction(self, link: Link, exclusive: bool) -> None: ...
-    def queue(self, durable: bool) -> AbstractContextManager[None]: ...
+    def connect(self) -> Connection:
+        """A connection from the pool, on which each statement commits by itself."""
+
+    def transaction(self, durable: bool) -> AbstractContextManager[Connection]:
+        """A connection in a transaction, which commits when the block ends well."""
+
+    def keep_out_writers(self, session: Session) -> None: ...
     def migration(self) -> AbstractContextManager[Connection]: ...
     def close(self) -> None: ...
 
 
-class _Borrowing:
-    """A class and not a generator, because nearly every request passes through it twice."""
-
-    def __init__(self, database: "Database") -> None:
-        self._database = database
-
-    def __enter__(self) -> Link:
-        try:
-            self._link = self._database.backend.acquire()
-        except Exception as error:
-            self._database.translate(error)
-            raise
-        return self._link
-
-    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        database = self._database
-        database.backend.release(self._link, broken=isinstance(error, database.driver.Error))
-        if error:
-            database.translate(error)
-
-
 class Database:
+    """An open store. Every error of its driver comes out as a Problem that names the fix."""
+
     def __init__(self, url: str, *, create: bool = False) -> None:
         self.backend = _backend(url, create)
         self.engine = self.backend.engine
-        self.driver: Any = self.engine.dialect.loaded_dbapi
-
-    def read(self) -> AbstractContextManager[Link]:
-        return _Borrowing(self)
+        self.jobs_waiting = threading.Event()  # Set to wake this process's job runner.
+        self.before_close: list[Callable[[], None]] = []
+        self._driver: Any = self.engine.dialect.loaded_dbapi
 
     @contextmanager
-    def write(self, *, exclusive: bool = False, durable: bool = True) -> Iterator[Link]:
-        """One transaction. An exclusive one runs beside no other, as all do on SQLite."""
-        with self.backend.queue(durable), self.read() as link:
-            try:
-                self.backend.transaction(link, exclusive)
-                yield link
-                link.cursor.execute("COMMIT")
-            except BaseException:
-                with suppress(self.driver.Error):
-                    link.cursor.execute("ROLLBACK")
-                raise
+    def read(self) -> Iterator[Connection]:
+        """Reads need no transaction: a run is written whole, and its pairs never change."""
+        try:
+            with self.backend.connect() as connection:
+                yield connection
+        except Exception as error:
+            self._raise_as_problem(error)
+            raise
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        """For reading through the ORM."""
+        with self.read() as connection, Session(connection) as session:
+            yield session
+
+    @contextmanager
+    def write(self, *, durable: bool = True) -> Iterator[Session]:
+        """One transaction. If it is durable, it is on disk when the block has ended."""
+        with (
+            self.translating_errors(),
+            self.backend.transaction(durable) as connection,
+            Session(connection) as session,
+        ):
+            yield session
+            session.flush()
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self.translate(error)
+            self._raise_as_problem(error)
             raise
 
-    def translate(self, error: BaseException) -> None:
-        """Raises the problem that a driver's error stands for, if it is not a fault of evalbook's."""
+    def _raise_as_problem(self, error: BaseException) -> None:
+        """Raises nothing if the error is a fault of evalbook's own."""
         cause = getattr(error, "orig", error)
-        if isinstance(cause, self.driver.Error | PoolTimeout) and (problem := self._problem(cause)):
+        if isinstance(cause, self._driver.Error | PoolTimeout) and (problem := self._problem(cause)):
             logger.error("database error: %s", " ".join(str(cause).split()))
             raise problem from error
 
@@ -143,15 +92,17 @@ class Database:
             return Unavailable(
                 "storage_full", "The database's disk is full. Free some space, then try again."
             )
-        if isinstance(error, self.driver.OperationalError | self.driver.InterfaceError | PoolTimeout):
+        if isinstance(error, self._driver.OperationalError | self._driver.InterfaceError | PoolTimeout):
             return Unavailable(
                 "database_unavailable", "The database cannot be reached or written to. Try again shortly."
             )
-        if type(error) is self.driver.DatabaseError:
+        if type(error) is self._driver.DatabaseError:
             return Damaged("damaged_database", f"The database cannot be read ({error}). Restore a backup.")
         return None
 
     def close(self) -> None:
+        for stop in self.before_close:
+            stop()
         self.backend.close()
 
 

@@ -1,24 +1,30 @@
-"""The schema. Times are microseconds since 1970 in UTC, which both databases treat alike."""
+"""The schema. Times are microseconds since 1970 in UTC."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, LargeBinary, Text
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, LargeBinary
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from evalbook.domain.layout import Layout
+from evalbook.domain.run import BatchState, Scores
+from evalbook.protocol.roles import Roles
+from evalbook.store.types import TEXT, Json
 
 TextKey = Annotated[str, mapped_column(primary_key=True)]
 RunKey = Annotated[int, mapped_column(ForeignKey("runs.seq", ondelete="CASCADE"), primary_key=True)]
-OfRun = Annotated[int, mapped_column(ForeignKey("runs.seq", ondelete="CASCADE"))]
 
 _KEY_ORDER = {"sqlite_with_rowid": False}
 
 
 class Base(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {
-        # Byte order, as in SQLite, whatever the server's locale.
-        str: Text().with_variant(Text(collation="C"), "postgresql"),
+        str: TEXT,
         int: BigInteger().with_variant(Integer(), "sqlite"),
         float: Double(),
         bytes: LargeBinary(),
+        Layout: Json(Layout),
+        Scores: Json(Scores),
     }
 
 
@@ -55,11 +61,28 @@ class Run(Base):
     n: Mapped[int]
     dropped: Mapped[int]
     fingerprint: Mapped[str | None]
+    content: Mapped[str | None]
     dataset: Mapped[str | None]
     step: Mapped[int | None]
     evaluated_at: Mapped[int]
     created_at: Mapped[int]
     scored_with: Mapped[str | None]  # The registry's signature; null while the run is open.
+
+    detail: Mapped["RunDetail"] = relationship(lazy="joined", innerjoin=True, passive_deletes=True)
+
+
+@dataclass(slots=True)
+class Details:
+    """The parts of a run that are only ever read whole. Their names are part of the storage format."""
+
+    unit: str | None
+    note: str | None
+    tags: dict[str, str]
+    params: dict[str, Any]
+    columns: Roles
+    line: dict[str, Any] | None = None
+    options: dict[str, Any] | None = None
+    intake: BatchState | None = None
 
 
 class RunDetail(Base):
@@ -68,9 +91,9 @@ class RunDetail(Base):
     __tablename__ = "run_details"
 
     run_seq: Mapped[RunKey]
-    labels: Mapped[str]
-    scores: Mapped[str]
-    layout: Mapped[str | None]
+    details: Mapped[Details] = mapped_column("labels", Json(Details))
+    scores: Mapped[Scores]
+    layout: Mapped[Layout | None] = mapped_column(deferred=True)
 
 
 class RunValue(Base):
@@ -99,7 +122,7 @@ class Batch(Base):
     run_seq: Mapped[RunKey]
     number: Mapped[int] = mapped_column(primary_key=True)
     digest: Mapped[str]
-    layout: Mapped[str | None]
+    layout: Mapped[Layout | None]
 
 
 class Chunk(Base):
@@ -111,6 +134,8 @@ class Chunk(Base):
 
 
 class RunChunk(Base):
+    """Keeps a chunk for as long as a run has it."""
+
     __tablename__ = "run_chunks"
     __table_args__ = (Index("run_chunks_by_hash", "hash"), _KEY_ORDER)
 
@@ -139,17 +164,37 @@ class Alias(Base):
     run_seq: Mapped[int] = mapped_column(ForeignKey("runs.seq"))
 
 
-class Result(Base):
-    """A cached answer about one run or two."""
-
+class CachedResult(Base):
     __tablename__ = "results"
-    __table_args__ = tuple(Index(f"results_by_{name}", name) for name in ("run_a", "run_b", "position"))
+    __table_args__ = (Index("results_by_position", "position"),)
 
     key: Mapped[TextKey]
-    run_a: Mapped[OfRun]
-    run_b: Mapped[OfRun]
     position: Mapped[int]  # Bytes ever cached up to this one, by which the oldest are evicted.
     value: Mapped[bytes]
+
+
+class ResultOwner(Base):
+    """A run that a cached result was computed from."""
+
+    __tablename__ = "result_owners"
+    __table_args__ = (Index("result_owners_by_key", "key"), _KEY_ORDER)
+
+    run_seq: Mapped[RunKey]
+    key: Mapped[str] = mapped_column(ForeignKey("results.key", ondelete="CASCADE"), primary_key=True)
+
+
+class Job(Base):
+    """Work for whichever worker comes first. Taking it moves `due_at` ahead, which is the lease."""
+
+    __tablename__ = "jobs"
+    __table_args__ = (Index("jobs_by_due", "due_at"),)
+
+    kind: Mapped[TextKey]
+    subject: Mapped[TextKey]
+    payload: Mapped[Any] = mapped_column(Json(Any), nullable=True)
+    due_at: Mapped[int]
+    attempts: Mapped[int] = mapped_column(default=0)  # Since it last got anywhere.
+    requests: Mapped[int] = mapped_column(default=1)  # Shows whether it was asked for again while it ran.
 
 
 class Token(Base):
@@ -166,7 +211,9 @@ class Token(Base):
     revoked_at: Mapped[int | None]
 
 
-class Session(Base):
+class SignIn(Base):
+    """A browser's session, which stands in for the token that began it."""
+
     __tablename__ = "sessions"
 
     hash: Mapped[TextKey]

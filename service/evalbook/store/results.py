@@ -1,70 +1,97 @@
-"""Cached answers. They go with their runs, and the oldest go when there are too many."""
+"""The cache's rows. A result goes when a run that it was computed from does, or when it is the oldest."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from blake3 import blake3
-from sqlalchemy import delete, func, select
+from sqlalchemy import bindparam, delete, func, select
+from sqlalchemy.orm import Session
 
-from evalbook.store.database import Link
-from evalbook.store.models import Result, Run
-from evalbook.store.statements import given, insert_row
+from evalbook.store.database import Reader
+from evalbook.store.models import CachedResult, ResultOwner, Run
+from evalbook.store.upserts import insert_if_new, upsert
 
 CAPACITY_BYTES = 512 << 20
+
 _ROW_BYTES = 200
 _SEAL_BYTES = 8
+_KEYS_A_QUERY = 5000
 
-_GET = select(Result.key, Result.value).where(Result.key == given("key"))
-_END = select(func.coalesce(func.max(Result.position), 0))
-_ADD = insert_row(Result, "ON CONFLICT (key) DO UPDATE SET value = excluded.value")
-_EVICT = delete(Result).where(Result.position < given("before"))
-_RUN = select(Run.seq).where(Run.seq == given("seq"))
-_AFTER = select(Result.key, Result.value).where(Result.key > given("key")).order_by(Result.key).limit(100)
+_SEALED = select(CachedResult.key, CachedResult.value).execution_options(blobs=True)
+_GET = _SEALED.where(CachedResult.key == bindparam("key"))
+_GET_SOME = _SEALED.where(CachedResult.key.in_(bindparam("keys")))
+_END = select(func.coalesce(func.max(CachedResult.position), 0))
+_HOLD_RUNS = select(Run.seq).where(Run.seq.in_(bindparam("seqs"))).with_for_update(read=True, key_share=True)
+_ADD = upsert(
+    CachedResult,
+    lambda insert: insert.on_conflict_do_update(
+        index_elements=["key"], set_={"value": insert.excluded.value}
+    ),
+)
+_ADD_OWNER = insert_if_new(ResultOwner)
 
 
 class Entry(NamedTuple):
+    """A result, and the `seq` of each run that it was computed from."""
+
     key: str
-    run_a: int
-    run_b: int
+    owners: Collection[int]
     value: bytes
 
 
-def get(link: Link, keys: Sequence[str]) -> dict[str, bytes]:
+def get(reader: Reader, keys: Sequence[str]) -> dict[str, bytes]:
     """A damaged entry counts as absent, so it is computed again."""
-    if len(keys) < 20:
-        rows = [row for key in keys for row in link.rows(_GET, key=key)]
+    if len(keys) == 1:
+        rows = list(reader.execute(_GET, {"key": keys[0]}))
     else:
-        batches = (keys[low : low + 5000] for low in range(0, len(keys), 5000))
-        query = select(Result.key, Result.value)
-        rows = [row for batch in batches for row in link.query(query.where(Result.key.in_(batch)))]
+        rows = []
+        for start in range(0, len(keys), _KEYS_A_QUERY):
+            rows += reader.execute(_GET_SOME, {"keys": keys[start : start + _KEYS_A_QUERY]})
     return {key: sealed[_SEAL_BYTES:] for key, sealed in rows if _intact(key, sealed)}
 
 
-def put(link: Link, entries: Sequence[Entry]) -> None:
-    position = link.rows(_END)[0][0]
-    alive = {seq for seq in {seq for e in entries for seq in (e.run_a, e.run_b)} if link.first(_RUN, seq=seq)}
+def put(session: Session, entries: Sequence[Entry]) -> None:
+    """Leaves out results whose runs were deleted while they were being computed."""
+    owners = sorted({seq for entry in entries for seq in entry.owners})
+    alive: set[int] = set()
+    for start in range(0, len(owners), _KEYS_A_QUERY):
+        alive.update(session.scalars(_HOLD_RUNS, {"seqs": owners[start : start + _KEYS_A_QUERY]}))
+    entries = sorted((entry for entry in entries if alive.issuperset(entry.owners)), key=lambda e: e.key)
+    if not entries:
+        return
+    position = session.scalars(_END).one()
     rows = []
-    for entry in sorted(entries):
-        if entry.run_a in alive and entry.run_b in alive:
-            position += len(entry.value) + _ROW_BYTES
-            sealed = _seal(entry.key, entry.value) + entry.value
-            rows.append(entry._asdict() | {"position": position, "value": sealed})
-    link.run_many(_ADD, rows)
+    for key, _, value in entries:
+        position += len(value) + _ROW_BYTES
+        rows.append({"key": key, "position": position, "value": _seal(key, value) + value})
+    session.execute(_ADD(session), rows)
+    owned = [{"key": entry.key, "run_seq": seq} for entry in entries for seq in entry.owners]
+    session.execute(_ADD_OWNER(session), owned)
     if position > CAPACITY_BYTES:
-        link.run(_EVICT, before=position - CAPACITY_BYTES)
+        session.connection().execute(
+            delete(CachedResult).where(CachedResult.position < position - CAPACITY_BYTES)
+        )
 
 
-def audit(link: Link) -> tuple[int, list[str]]:
+def remove_of_run(session: Session, run_seq: int) -> None:
+    """Results can hold rows of the run, so they must not outlive it."""
+    owned = select(ResultOwner.key).where(ResultOwner.run_seq == run_seq)
+    session.connection().execute(delete(CachedResult).where(CachedResult.key.in_(owned)))
+
+
+def audit(reader: Reader) -> tuple[int, list[str]]:
     """How many entries there are, and the keys of the damaged ones."""
     count, damaged, last = 0, [], ""
-    while rows := link.rows(_AFTER, key=last):
-        count, last = count + len(rows), rows[-1][0]
+    page = _SEALED.order_by(CachedResult.key).limit(100)
+    while rows := reader.execute(page.where(CachedResult.key > last)).all():
+        count += len(rows)
+        last = rows[-1].key
         damaged += [key for key, sealed in rows if not _intact(key, sealed)]
     return count, damaged
 
 
-def clear(link: Link) -> None:
-    link.query(delete(Result))
+def clear(session: Session) -> None:
+    session.execute(delete(CachedResult))
 
 
 def _seal(key: str, value: bytes) -> bytes:

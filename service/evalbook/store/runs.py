@@ -1,198 +1,154 @@
-"""Rows of runs: adding, finding, changing and removing them."""
+"""Runs in and out of their rows. Reading and adding are hot paths, so they use Core and not the ORM."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from itertools import zip_longest
 from typing import Any
 
-import orjson
-from sqlalchemy import Select, delete, func, select, update
+from sqlalchemy import Select, bindparam, delete, insert, select, union_all
+from sqlalchemy.orm import Session
 
-from evalbook.store import chunks, values
-from evalbook.store.database import Link, Row
-from evalbook.store.models import Name, RequestKey, Run, RunDetail
-from evalbook.store.statements import given, insert_row
+from evalbook.domain.layout import Layout
+from evalbook.domain.run import Labels, Run
+from evalbook.store import chunks, models, results
+from evalbook.store.database import Reader
+from evalbook.store.models import Details, RunDetail
+from evalbook.store.search import values
 
-
-@dataclass(slots=True)
-class RunRecord:
-    seq: int
-    id: str
-    project: str
-    name: str
-    version: int
-    status: str
-    n: int
-    dropped: int
-    fingerprint: str | None
-    dataset: str | None
-    step: int | None
-    evaluated_at: int
-    created_at: int
-    scored_with: str | None
-    labels: dict[str, Any]  # unit, note, tags, params, columns; maybe line, options and intake.
-    scores: dict[str, Any]  # metrics and undefined.
-
-    @property
-    def reference(self) -> str:
-        return f"{self.name}@{self.version}"
-
-
-_NAMES = [field.name for field in fields(RunRecord)][:-2]
-RECORD = select(*(getattr(Run, name) for name in _NAMES), RunDetail.labels, RunDetail.scores).join_from(
-    Run, RunDetail
+_Row = models.Run
+# The columns of `runs` that are fields of a Run, and those that are fields of its Labels.
+_FIELDS = (
+    *("seq", "id", "project", "name", "version", "status", "n", "dropped"),
+    *("fingerprint", "content", "created_at", "scored_with"),
 )
+_LABELS = ("evaluated_at", "dataset", "step")
+_SEQS_A_QUERY = 5000
+
+WHOLE = select(
+    *(getattr(_Row, name) for name in (*_FIELDS, *_LABELS)), RunDetail.details, RunDetail.scores
+).join_from(_Row, RunDetail)
+
+_BY_ID = WHOLE.where(_Row.id == bindparam("id"))
+_BY_SEQ = WHOLE.where(_Row.seq == bindparam("seq"))
+_BY_SEQS = WHOLE.where(_Row.seq.in_(bindparam("seqs")))
+_NAMED = WHOLE.where(_Row.project == bindparam("project"), _Row.name == bindparam("name"))
+_BY_VERSION = _NAMED.where(_Row.version == bindparam("version"))
+_FINISHED = _NAMED.where(_Row.status == "finished").order_by(_Row.version.desc())
+_LATEST = _FINISHED.limit(1).offset(bindparam("back"))
+_LAYOUT = select(RunDetail.layout).where(RunDetail.run_seq == bindparam("seq"))
+_ADD = insert(_Row).returning(_Row.seq)
+_ADD_DETAIL = insert(RunDetail)
+# Two ranges, because `!=` would read the whole index.
+_IN_PROJECT = select(_Row.seq).where(_Row.project == bindparam("project"))
+_STALE = union_all(
+    _IN_PROJECT.where(_Row.scored_with < bindparam("signature")),
+    _IN_PROJECT.where(_Row.scored_with > bindparam("signature")),
+).limit(100)
 
 
-_SEQ = Run.seq == given("key")
-_DETAIL_SEQ = RunDetail.run_seq == given("key")
-_BY_ID = RECORD.where(Run.id == given("id"))
-_BY_SEQ = RECORD.where(_SEQ)
-_SLOTS: list[Any] = [f"seq{index}" for index in range(50)]
-_BY_SEQS = RECORD.where(Run.seq.in_([*map(given, _SLOTS)]))
-_NAMED = RECORD.where(Run.project == given("project"), Run.name == given("name"))
-_BY_VERSION = _NAMED.where(Run.version == given("version"))
-_LATEST = _NAMED.where(Run.status == "finished").order_by(Run.version.desc()).limit(1).offset(given("back"))
-_LAYOUT = select(RunDetail.layout).where(_DETAIL_SEQ)
-_NEXT_VERSION = insert_row(
-    Name,
-    "ON CONFLICT (project, name) DO UPDATE SET last_version = names.last_version + 1 RETURNING last_version",
-)
-_RESERVE_VERSION = insert_row(
-    Name,
-    "ON CONFLICT (project, name) DO UPDATE SET last_version = excluded.last_version"
-    " WHERE excluded.last_version > names.last_version",
-)
-_ADD = insert_row(Run, "RETURNING seq", without="seq")
-_ADD_DETAIL = insert_row(RunDetail)
-_SAVE = update(Run).where(_SEQ).values({name: given(name) for name in _NAMES[2:]})
-_SAVE_DETAIL = update(RunDetail).where(_DETAIL_SEQ).values(labels=given("labels"), scores=given("scores"))
-_SAVE_LAYOUT = update(RunDetail).where(_DETAIL_SEQ).values(layout=given("layout"))
-_LOCK = select(Run.seq).where(_SEQ).with_for_update(key_share=True)
-_REMOVE = delete(Run).where(_SEQ)
-_IN_PROJECT = select(Run.seq).where(Run.project == given("project")).limit(200)
-_STALE = [_IN_PROJECT.where(test) for test in (Run.scored_with < given("at"), Run.scored_with > given("at"))]
-_CLAIM_KEY = insert_row(RequestKey, "ON CONFLICT DO NOTHING")
-_KEY = select(RequestKey.digest, RequestKey.run_id).where(
-    RequestKey.project == given("project"), RequestKey.key == given("key")
-)
+def from_row(row: Sequence[Any]) -> Run:
+    """For a row of WHOLE."""
+    evaluated_at, dataset, step, details, scores = row[len(_FIELDS) :]
+    return Run(
+        **dict(zip(_FIELDS, row, strict=False)),
+        labels=Labels(evaluated_at, dataset, step, details.unit, details.note, details.tags, details.params),
+        roles=details.columns,
+        line=details.line,
+        read_options=details.options,
+        batch_state=details.intake,
+        scores=scores,
+    )
 
 
-def record(row: Row) -> RunRecord:
-    return RunRecord(*row[:-2], orjson.loads(row[-2]), orjson.loads(row[-1]))  # type: ignore[call-arg]
+def find(reader: Reader, query: Select[*tuple[Any, ...]], **wanted: Any) -> Run | None:
+    row = reader.execute(query, wanted).first()
+    return from_row(row) if row else None
 
 
-def find(link: Link, statement: Select[Any], **wanted: Any) -> RunRecord | None:
-    row = link.first(statement, **wanted)
-    return record(row) if row else None
+def by_id(reader: Reader, id: str) -> Run | None:
+    return find(reader, _BY_ID, id=id)
 
 
-def by_id(link: Link, id: str) -> RunRecord | None:
-    return find(link, _BY_ID, id=id)
+def by_seq(reader: Reader, seq: int) -> Run | None:
+    return find(reader, _BY_SEQ, seq=seq)
 
 
-def by_seq(link: Link, seq: int) -> RunRecord | None:
-    return find(link, _BY_SEQ, key=seq)
-
-
-def by_seqs(link: Link, seqs: Sequence[int]) -> list[RunRecord]:
+def by_seqs(reader: Reader, seqs: Sequence[int]) -> list[Run]:
     """In the order given, without those that have been deleted."""
-    found: dict[int, RunRecord] = {}
-    for start in range(0, len(seqs), len(_SLOTS)):
-        wanted: dict[Any, int] = dict(zip_longest(_SLOTS, seqs[start : start + len(_SLOTS)], fillvalue=0))
-        found |= {row[0]: record(row) for row in link.rows(_BY_SEQS, **wanted)}
+    found: dict[int, Run] = {}
+    for start in range(0, len(seqs), _SEQS_A_QUERY):
+        rows = reader.execute(_BY_SEQS, {"seqs": seqs[start : start + _SEQS_A_QUERY]}).all()
+        found |= {run.seq: run for run in map(from_row, rows)}
     return [found[seq] for seq in seqs if seq in found]
 
 
-def by_version(link: Link, project: str, name: str, version: int) -> RunRecord | None:
-    return find(link, _BY_VERSION, project=project, name=name, version=version)
+def by_version(reader: Reader, project: str, name: str, version: int) -> Run | None:
+    return find(reader, _BY_VERSION, project=project, name=name, version=version)
 
 
-def latest(link: Link, project: str, name: str, back: int = 0) -> RunRecord | None:
-    return find(link, _LATEST, project=project, name=name, back=back)
+def latest(reader: Reader, project: str, name: str, back: int = 0) -> Run | None:
+    return find(reader, _LATEST, project=project, name=name, back=back)
 
 
-def locked(link: Link, seq: int) -> RunRecord | None:
+def locked(session: Session, seq: int, *, to_delete: bool = False) -> Run | None:
     """The run as it is now, held against other changes until the transaction ends."""
-    return by_seq(link, seq) if link.first(_LOCK, key=seq) else None
+    lock = select(_Row.seq).where(_Row.seq == seq).with_for_update(key_share=not to_delete)
+    return by_seq(session, seq) if session.scalar(lock) else None
 
 
-def layout(link: Link, seq: int) -> Any:
-    row = link.first(_LAYOUT, key=seq)
-    return orjson.loads(row[0]) if row and row[0] else None
+def layout(reader: Reader, seq: int) -> Layout | None:
+    return reader.scalar(_LAYOUT, {"seq": seq})
 
 
-def next_version(link: Link, project: str, name: str) -> int:
-    return int(link.rows(_NEXT_VERSION, project=project, name=name, last_version=1)[0][0])
+def all_seqs(reader: Reader) -> list[int]:
+    return list(reader.scalars(select(_Row.seq).order_by(_Row.seq)))
 
 
-def reserve_version(link: Link, project: str, name: str, version: int) -> None:
-    link.run(_RESERVE_VERSION, project=project, name=name, last_version=version)
+def stale(reader: Reader, project: str, signature: str) -> list[int]:
+    """Some of the runs that were scored under other definitions."""
+    return list(reader.scalars(_STALE, {"project": project, "signature": signature}))
 
 
-def add(link: Link, run: RunRecord, layout: Any) -> None:
-    run.seq = link.rows(_ADD, **_columns(run))[0][0]
-    link.run(_ADD_DETAIL, run_seq=run.seq, layout=layout and _json(layout), **_details(run))
-    values.add(link, run.seq, run.project, run.scores["metrics"], run.labels)
+def add(session: Session, run: Run, layout: Layout | None) -> None:
+    connection = session.connection()
+    run.seq = connection.execute(_ADD, _columns(run)).scalar_one()
+    detail = {"run_seq": run.seq, "labels": _details(run), "scores": run.scores, "layout": layout}
+    connection.execute(_ADD_DETAIL, detail)
+    values.add(connection, run)
 
 
-def save(link: Link, run: RunRecord, *, reindex: bool = True, layout: Any = None) -> None:
-    link.run(_SAVE, key=run.seq, **_columns(run))
-    link.run(_SAVE_DETAIL, key=run.seq, **_details(run))
+def save(session: Session, run: Run, *, reindex: bool = True, layout: Layout | None = None) -> None:
+    """For a run that this transaction has locked."""
+    row = session.get_one(_Row, run.seq)
+    for name, value in _columns(run).items():
+        setattr(row, name, value)
+    row.detail.details = _details(run)
+    row.detail.scores = run.scores
     if layout:
-        link.run(_SAVE_LAYOUT, key=run.seq, layout=_json(layout))
+        row.detail.layout = layout
+    session.flush()
     if reindex:
-        values.remove(link, run.seq)
-        values.add(link, run.seq, run.project, run.scores["metrics"], run.labels)
+        values.replace(session.connection(), run)
 
 
-def remove(link: Link, seq: int) -> None:
-    chunks.release(link, seq)
-    link.run(_REMOVE, key=seq)
+def remove(session: Session, seq: int) -> None:
+    chunks.release(session, seq)
+    results.remove_of_run(session, seq)
+    session.execute(delete(_Row).where(_Row.seq == seq))
 
 
-def stale(link: Link, project: str, signature: str) -> list[int]:
-    """Some runs scored under other definitions. Two ranges, because `!=` would scan the index."""
-    return [seq for query in _STALE for (seq,) in link.rows(query, project=project, at=signature)]
+def _columns(run: Run) -> dict[str, Any]:
+    columns = {name: getattr(run, name) for name in _FIELDS if name != "seq"}
+    return columns | {name: getattr(run.labels, name) for name in _LABELS}
 
 
-def claim_key(link: Link, project: str, key: str, digest: str, run_id: str) -> tuple[str, str] | None:
-    """None if the key is new. Otherwise the digest and the run id of its first use."""
-    if link.run(_CLAIM_KEY, project=project, key=key, digest=digest, run_id=run_id):
-        return None
-    first_digest, first_id = link.rows(_KEY, project=project, key=key)[0]
-    return first_digest, first_id
-
-
-def names(link: Link, project: str, most: int) -> list[str]:
-    used = select(Run.seq).where(Run.project == Name.project, Run.name == Name.name).exists()
-    query = select(Name.name).where(Name.project == project, used).order_by(Name.name).limit(most)
-    return [name for (name,) in link.query(query)]
-
-
-def projects(link: Link, only: str | None) -> Sequence[Row]:
-    """Each project's name, runs, open runs and the time of its newest run."""
-    known = select(Name.project).distinct()
-    names = (known.where(Name.project == only) if only else known).subquery()
-    inside = Run.project == names.c.project
-    count = select(func.count()).select_from(Run).where(inside)
-    newest = select(func.max(Run.created_at)).where(inside)
-    parts = (count, count.where(Run.scored_with.is_(None)), newest)
-    query = select(names.c.project, *(part.scalar_subquery() for part in parts)).order_by(names.c.project)
-    return [row for row in link.query(query) if row[1]]
-
-
-def all_seqs(link: Link) -> list[int]:
-    return [seq for (seq,) in link.query(select(Run.seq).order_by(Run.seq))]
-
-
-def _columns(run: RunRecord) -> dict[str, Any]:
-    return {name: getattr(run, name) for name in _NAMES[1:]}
-
-
-def _details(run: RunRecord) -> dict[str, str]:
-    return {"labels": _json(run.labels), "scores": _json(run.scores)}
-
-
-def _json(value: Any) -> str:
-    return orjson.dumps(value).decode()
+def _details(run: Run) -> Details:
+    labels = run.labels
+    return Details(
+        labels.unit,
+        labels.note,
+        labels.tags,
+        labels.params,
+        run.roles,
+        run.line,
+        run.read_options,
+        run.batch_state,
+    )

@@ -9,13 +9,13 @@ from evalbook.errors import Conflict
 from evalbook.store.database import Database
 
 # The newest migration. Knowing it spares every start the import of Alembic.
-REVISION = "0001"
+REVISION = "0002"
 
 
 def open_database(url: str, *, create: bool = True) -> Database:
     database = Database(url, create=create)
     with database.translating_errors():
-        with database.read(), database.engine.connect() as connection:
+        with database.read() as connection:
             current = _revision(connection)
         if current != REVISION:
             with database.backend.migration() as connection:

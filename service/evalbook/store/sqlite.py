@@ -8,12 +8,12 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from sqlalchemy import Connection, NullPool, create_engine
+from sqlalchemy import Connection, QueuePool, create_engine
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
 
 from evalbook.errors import Conflict, Unavailable
-from evalbook.store.database import Link
 
 if sys.platform != "win32":
     import fcntl
@@ -38,16 +38,20 @@ class SQLite:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.touch(mode=0o600)
         self.engine = create_engine(
-            "sqlite://", creator=self._connect, paramstyle="named", poolclass=NullPool
+            "sqlite://",
+            creator=self._open,
+            poolclass=QueuePool,
+            pool_size=_IDLE_CONNECTIONS,
+            max_overflow=-1,  # A connection is only an open file, so no request need wait for one.
+            pool_use_lifo=True,
         )
         self._file, self._log = str(self.path), f"{self.path}-wal"
-        self._idle: list[Link] = []
         self._inode: int | None = None
         self._writer = threading.Lock()
         self._lock_file: int | None = None
         self._checkpointer: threading.Thread | None = None
 
-    def _connect(self) -> sqlite3.Connection:
+    def _open(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
             f"{self.path.as_uri()}?mode=rw",
             uri=True,
@@ -68,37 +72,25 @@ class SQLite:
             ) from None
         if inode != self._inode:
             self._inode = inode
-            self.drop_connections()
+            self.engine.dispose()
 
-    def acquire(self) -> Link:
+    def connect(self) -> Connection:
         self.check()
-        try:
-            return self._idle.pop()
-        except IndexError:
-            connection: Any = self._connect()
-            return Link(connection, connection.cursor(), self.engine.dialect)
-
-    def release(self, link: Link, broken: bool) -> None:
-        if broken or len(self._idle) >= _IDLE_CONNECTIONS:
-            link.connection.close()
-        else:
-            self._idle.append(link)
-
-    def drop_connections(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().connection.close()
-
-    def transaction(self, link: Link, exclusive: bool) -> None:
-        link.cursor.execute("BEGIN IMMEDIATE")
+        return self.engine.connect()
 
     @contextmanager
-    def queue(self, durable: bool) -> Iterator[None]:
+    def transaction(self, durable: bool) -> Iterator[Connection]:
         with self._turn():
-            yield
+            with self.connect() as connection, connection.begin():
+                # A plain BEGIN would fail at its first write if another writer had committed since.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
             self._checkpoint_if_due()
         if durable:
             self._flush()
+
+    def keep_out_writers(self, session: Session) -> None:
+        """Every transaction does that here."""
 
     def _flush(self) -> None:
         """What synchronous=FULL adds to a commit, but after the next writer has been let in."""
@@ -143,29 +135,33 @@ class SQLite:
 
     def _checkpoint(self) -> None:
         # On failure the data stays in the log, and the next write tries again.
-        with suppress(sqlite3.Error, Unavailable), closing(self._connect()) as connection:
-            if connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[0]:
+        with suppress(DBAPIError, Unavailable), self._disposable() as connection:
+            if connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").scalar():
                 time.sleep(0.05)  # Another worker is at it.
                 return
-            connection.execute("PRAGMA busy_timeout = 100")
+            connection.exec_driver_sql("PRAGMA busy_timeout = 100")
             with self._turn():
                 # The log can start over only once nothing has been added since it was folded in.
-                connection.execute("PRAGMA wal_checkpoint(RESTART)")
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(RESTART)")
+
+    @contextmanager
+    def _disposable(self) -> Iterator[Connection]:
+        """A connection whose settings may be changed, since it does not go back to the pool."""
+        with self.connect() as connection:
+            connection.detach()
+            yield connection
 
     @contextmanager
     def migration(self) -> Iterator[Connection]:
-        with self._turn(), self.engine.connect() as connection:
-            try:
-                # Larger pages suit blobs, and smaller ones small runs. Only a new file takes this.
-                connection.exec_driver_sql("PRAGMA page_size = 8192")
-                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-                # Rebuilding a table with foreign keys on would delete its children.
-                connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-                yield connection
-                connection.commit()
-            finally:
-                connection.invalidate()
+        with self._turn(), self._disposable() as connection:
+            # Larger pages suit blobs, and smaller ones small runs. Only a new file takes this.
+            connection.exec_driver_sql("PRAGMA page_size = 8192")
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            # Rebuilding a table with foreign keys on would delete its children.
+            connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+            connection.commit()
 
     def backup(self, target: Path) -> None:
         if target.exists():
@@ -174,7 +170,7 @@ class SQLite:
         partial = target.with_name(target.name + ".partial")
         try:
             partial.touch(mode=0o600)
-            with closing(self._connect()) as source, closing(sqlite3.connect(partial)) as copy:
+            with closing(self._open()) as source, closing(sqlite3.connect(partial)) as copy:
                 source.backup(copy)
             partial.rename(target)
         finally:
@@ -183,7 +179,7 @@ class SQLite:
     def close(self) -> None:
         if self._checkpointer:
             self._checkpointer.join()
-        self.drop_connections()
+        self.engine.dispose()
         if self._lock_file is not None:
             os.close(self._lock_file)
             self._lock_file = None

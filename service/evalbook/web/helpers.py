@@ -12,11 +12,13 @@ from werkzeug.datastructures import MultiDict
 from evalbook import wording
 from evalbook.api import parsing
 from evalbook.api.schemas.inputs import InProject
+from evalbook.domain.comparison import MetricDifference
+from evalbook.domain.run import Run, flattened
 from evalbook.errors import Invalid, TooLarge
 from evalbook.scoring import metrics
-from evalbook.services import access
-from evalbook.services.scope import Scope
-from evalbook.store import values
+from evalbook.services.admin import access
+from evalbook.services.caller import Caller
+from evalbook.times import timestamp
 from evalbook.web.assets import asset_url
 
 Answer = TypeVar("Answer")
@@ -28,9 +30,11 @@ def asked(schema: type[Schema], *names: str) -> dict[str, Any]:
     return parsing.parameters(schema(only=names), MultiDict(given))
 
 
-def scope() -> Scope:
-    g.scope = g.scope.within(asked(InProject, "project").get("project"))
-    return g.scope  # type: ignore[no-any-return]
+def current_caller() -> Caller:
+    """In the project that the address names, which the page's links then keep."""
+    caller: Caller = g.caller.within(asked(InProject, "project").get("project"))
+    g.caller = caller
+    return caller
 
 
 def attempt(answer: Callable[[], Answer]) -> tuple[Answer | None, str | None]:
@@ -44,7 +48,7 @@ def attempt(answer: Callable[[], Answer]) -> tuple[Answer | None, str | None]:
 def context() -> dict[str, Any]:
     session = g.get("session")
     return {
-        "project": g.scope.project if "scope" in g else None,
+        "project": g.caller.project if "caller" in g else None,
         "csrf": session and access.csrf_token(session),
     }
 
@@ -52,7 +56,7 @@ def context() -> dict[str, Any]:
 def link(endpoint: str, /, **arguments: Any) -> str:
     """A page or an API route, in the current project."""
     given = {name: value for name, value in arguments.items() if value not in (None, "", [])}
-    return url_for(endpoint, **{"project": g.scope.project, **given})
+    return url_for(endpoint, **{"project": g.caller.project, **given})
 
 
 def here(**changes: Any) -> str:
@@ -63,11 +67,12 @@ def here(**changes: Any) -> str:
     return f"{request.script_root}{request.path}?{query}"
 
 
-def field_value(run: dict[str, Any], field: str) -> Any:
+def field_value(run: Run, field: str) -> Any:
+    """A label or a property of the run, by its name in a search."""
     kind, _, _ = field.partition(".")
     if kind in ("params", "tags"):
-        return dict(values.flattened(f"{kind}.", run[kind])).get(field)
-    return run["metrics"].get(field, run.get(field))
+        return dict(flattened(f"{kind}.", getattr(run.labels, kind))).get(field)
+    return getattr(run.labels, field, getattr(run, field, None))
 
 
 def shown(value: Any, digits: int = 6) -> str:
@@ -83,26 +88,26 @@ def unit_of(metric: str, unit: str | None) -> str:
     return "" if not unit or kind == "none" else unit if kind == "target" else f"({unit})²"
 
 
-def whisker(entry: dict[str, Any], reach: float | None = None) -> dict[str, float] | None:
+def whisker(entry: MetricDifference, reach: float | None = None) -> dict[str, float] | None:
     """Where a difference and its interval fall on a line from 0 to 100 that has no change at 50."""
-    if entry["delta"] is None:
+    if entry.delta is None:
         return None
-    points = [entry["delta"], *(entry["interval"] or [entry["delta"]] * 2)]
+    points = [entry.delta, *(entry.interval or [entry.delta] * 2)]
     reach = reach or max(map(abs, points)) or 1
     return {
         name: round(50 + 46 * (at / reach), 1) for name, at in zip(("at", "low", "high"), points, strict=True)
     }
 
 
-def reach_of(entries: list[dict[str, Any]]) -> float:
+def reach_of(entries: list[MetricDifference]) -> float:
     """One scale for differences that are in one unit."""
-    return max((abs(end) for each in entries for end in each["interval"] or [each["delta"] or 0]), default=0)
+    return max((abs(end) for each in entries for end in each.interval or [each.delta or 0]), default=0)
 
 
 GLOBALS: dict[str, Any] = {
     **{
         each.__name__: each
-        for each in (asset_url, link, here, field_value, shown, unit_of, whisker, reach_of)
+        for each in (asset_url, link, here, field_value, shown, unit_of, whisker, reach_of, timestamp)
     },
     "wording": wording,
     "METRICS": metrics.REGISTRY,

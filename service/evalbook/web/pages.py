@@ -2,10 +2,15 @@
 
 from flask import Blueprint, render_template, request
 
+from evalbook.api import questions
 from evalbook.api.schemas import queries
+from evalbook.domain.questions import Ranking
+from evalbook.domain.standings import History, Leaderboard
 from evalbook.scoring import metrics
-from evalbook.services import history, leaderboard, runs
-from evalbook.web.helpers import asked, attempt, scope
+from evalbook.services.compare.leaderboard import leaderboard
+from evalbook.services.monitor.history import history
+from evalbook.services.runs import aliases, search
+from evalbook.web.helpers import asked, attempt, current_caller
 
 blueprint = Blueprint("pages", __name__)
 
@@ -16,45 +21,51 @@ _BOARD_ROWS = 100
 
 @blueprint.get("/")
 def projects() -> str:
-    return render_template("projects.html", **runs.list_projects(scope()))
+    return render_template("projects.html", projects=search.list_projects(current_caller()))
 
 
 @blueprint.get("/runs")
 def run_list() -> str:
-    within = scope()
+    caller = current_caller()
     page, error = attempt(
-        lambda: runs.list_runs(within, **asked(queries.RunSearch, "where", "sort", "cursor"))
+        lambda: search.list_runs(caller, **asked(queries.RunSearch, "where", "sort", "cursor"))
     )
-    known = [
-        field for field in runs.list_fields(within)["fields"] if field not in ("project", "name", "version")
-    ]
+    known = [field for field in search.list_fields(caller) if field not in ("project", "name", "version")]
     # Metrics in the registry's order, which puts the usual ones first.
     known.sort(key=lambda field: [*metrics.REGISTRY, field].index(field))
     columns = [field for field in request.args.getlist("column") if field in known][:_MOST_COLUMNS]
-    aliases = runs.list_aliases(within)["aliases"]
+    pinned = aliases.list_aliases(caller)
     return render_template(
-        "runs.html", page=page, error=error, known=known, columns=columns or _USUAL_COLUMNS, aliases=aliases
+        "runs.html", page=page, error=error, known=known, columns=columns or _USUAL_COLUMNS, aliases=pinned
     )
 
 
 @blueprint.get("/leaderboard")
 def board() -> str:
-    within, names = scope(), ("metric", "where", "average_by")
-    result, error = attempt(
-        lambda: leaderboard.leaderboard(within, limit=_BOARD_ROWS, **asked(queries.LeaderboardQuery, *names))
-    )
+    caller = current_caller()
+
+    def answer() -> Leaderboard:
+        query = asked(queries.LeaderboardQuery, "metric", "where", "average_by")
+        return leaderboard(caller, questions.pick(Ranking, query, limit=_BOARD_ROWS))
+
+    result, error = attempt(answer)
     return render_template("leaderboard.html", result=result, error=error)
 
 
 @blueprint.get("/history")
 def over_time() -> str:
-    within, names = scope(), ("metric", "where", "name", "average_by", "cursor")
-    result, error = attempt(lambda: history.history(within, **asked(queries.HistoryQuery, *names)))
-    series = sorted(result["series"], key=lambda each: -len(each["points"])) if result else []
+    caller = current_caller()
+
+    def answer() -> History:
+        query = asked(queries.HistoryQuery, "metric", "where", "name", "average_by", "cursor")
+        return history(caller, questions.pick(Ranking, query), query.get("name"), cursor=query.get("cursor"))
+
+    result, error = attempt(answer)
+    series = sorted(result.series, key=lambda each: -len(each.points)) if result else []
     return render_template("history.html", result=result, series=series, error=error)
 
 
 @blueprint.get("/upload")
 def upload() -> str:
-    scope()
+    current_caller()
     return render_template("upload.html")

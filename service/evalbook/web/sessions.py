@@ -9,7 +9,7 @@ from evalbook.api import parsing
 from evalbook.api.routing import needs
 from evalbook.errors import Unauthorized
 from evalbook.protocol import limits
-from evalbook.services import access
+from evalbook.services.admin import access
 
 COOKIE = "evalbook_session"
 
@@ -30,7 +30,7 @@ def start_session() -> Response:
     with parsing.whole_body(limits.CONTROL_BYTES) as data:
         form = parse_qs(data.decode(errors="replace"))
     try:
-        session = access.sign_in(g.scope.database, form.get("token", [""])[0].strip())
+        session = access.sign_in(g.caller.database, form.get("token", [""])[0].strip())
     except Unauthorized as problem:
         return make_response(render_template("sign_in.html", error=problem.detail), 401)
     target = request.args.get("next", "")
@@ -45,7 +45,7 @@ def start_session() -> Response:
 @needs("read")
 def sign_out() -> Response:
     if g.session:
-        access.sign_out(g.scope.database, g.session)
+        access.sign_out(g.caller.database, g.session)
     response = Response(status=204)
     _set_cookie(response, "", 0)
     return response

@@ -1,0 +1,166 @@
+"""Pairs up the rows of two runs, and checks that they are one test set."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from evalbook.analysis.columns import Columns
+from evalbook.domain.questions import Rows
+from evalbook.errors import Conflict, quoted
+from evalbook.formats.column_names import find_column
+from evalbook.scoring import identity
+from evalbook.scoring.pairs import Codes, Floats, Keys, Pairs
+from evalbook.tables.chunking import part_of
+from evalbook.wording import apart, counted
+
+
+class AlignedRuns:
+    """A ColumnSource for two runs, in the row order of a. It has the columns of both."""
+
+    def __init__(self, a: Columns, b: Columns, rows: Rows = "all") -> None:
+        self.a, self.b = a, b
+        self.n = a.n
+        self.paired_by: Literal["id", "position"] = "id" if a.roles.id and b.roles.id else "position"
+        self.in_b: Codes | None = None  # Each row's place in b, or -1. None if the orders are the same.
+        self.rows: Codes | None = None  # Those that both runs have. None means all.
+        if self.paired_by == "id":
+            self._pair_by_id(shared=rows == "shared")
+        else:
+            self._pair_by_position()
+        self.shared_count = a.n if self.rows is None else len(self.rows)
+        self.roles = replace(a.roles, group=a.roles.group or b.roles.group, time=a.roles.time or b.roles.time)
+        self.holders = _holders(a, b)
+
+    def _pair_by_id(self, shared: bool) -> None:
+        a, b = self.a, self.b
+        if a.content(a.roles.key) == b.content(b.roles.key):
+            return
+        names = b.roles.key
+        keys_a, keys_b = a.keys(a.roles.key), b.keys(a.roles.key if {*names} == {*a.roles.key} else names)
+        if np.array_equal(keys_a, keys_b):
+            return
+        self.in_b = identity.match(keys_a, keys_b)
+        present = self.in_b >= 0
+        common = int(present.sum())
+        if common == a.n == b.n:
+            return
+        if not (shared and common):
+            raise self._ids_differ(present, common)
+        self.rows = np.flatnonzero(present) if common < a.n else None
+
+    def _ids_differ(self, present: NDArray[np.bool_], common: int) -> Conflict:
+        holder, other, row = self.a, self.b, int(present.argmin())
+        if common == self.a.n and self.in_b is not None:
+            matched = np.zeros(self.b.n, dtype=bool)
+            matched[self.in_b] = True
+            holder, other, row = self.b, self.a, int(matched.argmin())
+        fix = (
+            f"Compare their {counted(common, 'common row')} with rows=shared."
+            if common
+            else "They share no id."
+        )
+        return Conflict(
+            "ids_differ" if common else "no_shared_ids",
+            f"The {holder.describe_row(row)} is in {_name(holder)} but not in {_name(other)}. {fix}",
+        )
+
+    def _pair_by_position(self) -> None:
+        a, b = self.a, self.b
+        if a.n != b.n:
+            raise Conflict(
+                "lengths_differ",
+                f"{_name(a)} has {counted(a.n, 'pair')} and {_name(b)} has {b.n:,}, so row"
+                f" {min(a.n, b.n) + 1:,} has no partner. Log both on one test set, or with ids so that"
+                " rows=shared can pair them.",
+            )
+
+    def find(self, field: str) -> str:
+        return find_column(field, list(self.holders))
+
+    def field(self, field: str, part: int | None = None) -> pl.Series:
+        field = self.find(field)
+        if self.holders[field] is self.a:
+            return self.a.field(field, part)
+        if self.in_b is None:
+            return self.b.field(field, part)
+        return part_of(self.in_order(self.b.field(field)), part)
+
+    def parts(self) -> Sequence[int | None]:
+        """A column that has to be reordered cannot be read a part at a time."""
+        return self.a.parts() if self.in_b is None else [None]
+
+    def keys(self, names: Sequence[str]) -> Keys:
+        return self.a.keys(names)
+
+    def in_order(self, column: pl.Series) -> pl.Series:
+        """A column of b in a's order. Rows that b lacks get a stand-in, and are never scored."""
+        return column if self.in_b is None else column.gather(np.maximum(self.in_b, 0))
+
+    def pairs(self, of_a: Pairs | None = None) -> tuple[Pairs, Pairs]:
+        self._check_outputs()
+        of_a = of_a or self.a.pairs()
+        actual = self._agreed("actual", of_a.actual)
+        of_a = replace(of_a, actual=actual)
+        if self.a.roles.weight or self.b.roles.weight:
+            weight = self._agreed("weight", np.ones(self.n) if of_a.weight is None else of_a.weight)
+            of_a = replace(of_a, weight=weight)
+        return of_a, self.b.pairs(of_a, self.in_b)
+
+    def check_scales(self, of_a: Pairs) -> None:
+        """Or the same errors over a larger scale would pass for a better model."""
+        if of_a.scale is not None and self.b.roles.scale:
+            self._agreed("scale", of_a.scale)
+
+    def _check_outputs(self) -> None:
+        a, b = self.a, self.b
+        first, second = a.roles.output, b.roles.output
+        if a.content([first]) == b.content([second]) or (first and second and self.paired_by == "id"):
+            return
+        if not (first and second and np.array_equal(a.keys([first]), b.keys([second]))):
+            raise Conflict(
+                "outputs_differ",
+                f"{_name(a)} and {_name(b)} differ in their outputs. Log both with the same `output`.",
+            )
+
+    def _agreed(self, role: str, first: Floats) -> Floats:
+        """The column that both runs have for this role, from the more precise of the two."""
+        names = [getattr(each.roles, role) for each in (self.a, self.b)]
+        if self.in_b is None and self.a.content(names[:1]) == self.b.content(names[1:]):
+            return first
+        second = self.b.floats(names[1]) if names[1] else np.ones(self.b.n)
+        if self.in_b is not None:
+            second = second[self.in_b]
+            np.copyto(second, first, where=self.in_b < 0)
+        if np.array_equal(first, second):
+            return first
+        row = identity.first_disagreement(first, second)
+        if row is None:
+            return second if identity.is_single_precision(first[first != second][:1000]) else first
+        in_a, in_b = apart(first[row], second[row], 7)
+        raise Conflict(
+            f"{role}s_differ",
+            f"The {role} of {self.a.describe_row(row)} is {in_a} in {_name(self.a)} and {in_b} in"
+            f" {_name(self.b)}, so they are not on one test set. Score both models on the same rows"
+            + (", in the same order or with ids." if self.paired_by == "position" else "."),
+        )
+
+
+def _holders(a: Columns, b: Columns) -> dict[str, Columns]:
+    """Each field, and the run that it is read from."""
+    holders = dict.fromkeys(a.stored_fields, a)
+    holders |= {field: b for field in b.stored_fields if field not in holders}
+    for each in (a, b):
+        # Rows chosen by one run's predictions would make any test of the two meaningless.
+        predictions = {each.roles.predicted, *each.roles.quantiles.values()}
+        for field, name in each.stored_fields.items():
+            if name in predictions:
+                holders.pop(field, None)
+    return holders
+
+
+def _name(columns: Columns) -> str:
+    return quoted(columns.title)

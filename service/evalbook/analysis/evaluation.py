@@ -1,0 +1,80 @@
+"""The metrics of one run: with intervals, by slice, or one alone."""
+
+from evalbook.analysis import slice_pages
+from evalbook.analysis.columns import Columns
+from evalbook.analysis.scores import finite, finite_interval, of_slice
+from evalbook.analysis.selection import Selection, chosen_metrics
+from evalbook.domain.evaluation import Evaluation, Interval, LevelScores, ScoredSlice, SlicePage
+from evalbook.domain.questions import MetricsQuestion, Slicing
+from evalbook.scoring import inference, metrics, terms
+from evalbook.scoring.metrics import Metric
+from evalbook.scoring.pairs import Floats
+from evalbook.scoring.partition import Partition
+from evalbook.scoring.scorer import Scorer
+
+
+def usual_metrics(quantiles: bool) -> list[Metric]:
+    return [
+        metric for metric in metrics.available(quantiles=quantiles) if metric.stored or metric.of_quantiles
+    ]
+
+
+def evaluate(columns: Columns, question: MetricsQuestion) -> Evaluation:
+    quantiles = bool(columns.roles.quantiles)
+    wanted = chosen_metrics(question.metrics, metrics.available(quantiles=quantiles), quantiles=quantiles)
+    selection = Selection(columns, question)
+    pairs = columns.pairs()
+    partition = selection.partition(pairs.weight)
+    estimator = selection.estimator(partition)
+    scorer = selection.scorer(pairs, partition)
+    scores, ends = inference.intervals(
+        scorer, wanted, estimator, question.uncertainty.alpha, cells_are_sampled=selection.cells_are_sampled
+    )
+    intervals: dict[str, Interval | None] = dict.fromkeys(scores)
+    intervals |= {name: finite_interval(low[0], high[0]) for name, (low, high) in ends.items()}
+    found = of_slice(scores)
+    evaluation = Evaluation(
+        found.metrics,
+        found.undefined,
+        selection.n,
+        intervals,
+        question.uncertainty.confidence,
+        estimator.method,
+    )
+    if quantiles:
+        evaluation.quantiles = _level_scores(scorer)
+        evaluation.crossings = int(sum(block(terms.crossed).sum() for block in scorer.blocks()))
+    return evaluation
+
+
+def _level_scores(scorer: Scorer) -> list[LevelScores]:
+    by_level = {level: metrics.of_level(level) for level in scorer.pairs.levels}
+    scores = of_slice(scorer.score([metric for both in by_level.values() for metric in both])).metrics
+    return [
+        LevelScores(level, scores[loss.name], scores[hits.name]) for level, (loss, hits) in by_level.items()
+    ]
+
+
+def by_slice(columns: Columns, question: MetricsQuestion, slicing: Slicing) -> SlicePage[ScoredSlice]:
+    quantiles = bool(columns.roles.quantiles)
+    wanted = chosen_metrics(question.metrics, usual_metrics(quantiles), quantiles=quantiles)
+    selection = Selection(columns, question)
+    pairs = columns.pairs()
+
+    def values(name: str, partition: Partition) -> Floats:
+        return selection.scorer(pairs, partition).score([metrics.find(name)])[name].values
+
+    chosen = slice_pages.choose(selection, slicing, pairs.weight, list(metrics.REGISTRY), values)
+    scores = selection.scorer(pairs, chosen.partition).score(wanted)
+    slices = [
+        ScoredSlice(**vars(of_slice(scores, index)), **vars(heading))
+        for index, heading in enumerate(chosen.headings)
+    ]
+    return SlicePage(slices, chosen.total, chosen.next)
+
+
+def one_value(columns: Columns, metric: Metric, average_by: str | None) -> float | None:
+    selection = Selection(columns, MetricsQuestion(average_by=average_by))
+    pairs = columns.pairs()
+    scorer = selection.scorer(pairs, selection.partition(pairs.weight))
+    return finite(scorer.score([metric])[metric.name].values[0])

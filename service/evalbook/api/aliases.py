@@ -1,0 +1,39 @@
+"""Routes for names that are pinned to runs."""
+
+from typing import Any
+
+from marshmallow import Schema
+
+from evalbook.api import parsing
+from evalbook.api.routing import Routes
+from evalbook.api.schemas import fields, inputs
+from evalbook.api.schemas.replies.run import AliasesSchema, AliasSchema
+from evalbook.domain.run import PinnedRun
+from evalbook.services.caller import Caller
+from evalbook.services.runs import aliases
+
+route = Routes("aliases", "Pin names such as @champion to runs.")
+
+_ALIAS = Schema.from_dict({"alias": fields.name()})()
+
+
+@route("GET", "/aliases", AliasesSchema)
+def list_aliases(caller: Caller) -> dict[str, list[PinnedRun]]:
+    """A project's aliases"""
+    return {"aliases": aliases.list_aliases(caller)}
+
+
+@route("PUT", "/aliases/<path:alias>", AliasSchema, body=inputs.AliasTarget)
+def set_alias(caller: Caller, alias: str, body: dict[str, Any]) -> PinnedRun:
+    """Pin `@alias` to a run"""
+    return aliases.set_alias(caller.within(body.get("project")), _checked(alias), body["run"])
+
+
+@route("DELETE", "/aliases/<path:alias>", None)
+def delete_alias(caller: Caller, alias: str) -> None:
+    """Delete an alias"""
+    aliases.delete_alias(caller, _checked(alias))
+
+
+def _checked(alias: str) -> str:
+    return str(parsing.load(_ALIAS, {"alias": alias.removeprefix("@")}, "parameter")["alias"])

@@ -1,0 +1,40 @@
+"""Routes for runs that arrive in parts."""
+
+from typing import Any
+
+from evalbook.api.routing import Routes
+from evalbook.api.schemas import inputs
+from evalbook.api.schemas.replies.run import BatchSchema, RunSchema
+from evalbook.api.uploads import Upload
+from evalbook.domain.run import Run, StoredBatch
+from evalbook.errors import Invalid
+from evalbook.services import references
+from evalbook.services.caller import Caller
+from evalbook.services.runs import assembly, batches
+
+route = Routes("batches", "Send an open run its pairs, and finish it.")
+
+
+@route(
+    "PUT", "/runs/<run>/batches/<int:number>", BatchSchema, inputs.FileQuery, inputs.PairsBody, upload=True
+)
+def add_batch(caller: Caller, upload: Upload, run: str, number: int) -> StoredBatch:
+    """Add a batch to an open run
+
+    The same batch again is a no-op. Rows are ordered by the batch's number.
+    """
+    if number >= 2**63:
+        raise Invalid("invalid_parameter", "A batch's number must be below 2^63. Number them from 0.")
+    found = references.resolve(caller, run)
+    options = batches.options_for(found, upload.options)
+    if upload.inline == {"pairs": {}}:
+        return batches.add_batch(caller, found, number, None, options)
+    return batches.add_batch(caller, found, number, *upload.read(options))
+
+
+@route("POST", "/runs/<run>/finish", RunSchema, body=inputs.Finish)
+def finish_run(caller: Caller, run: str, body: dict[str, Any]) -> Run:
+    """Finish an open run"""
+    return assembly.finish(
+        caller.within(body.get("project")), run, body.get("batches"), body.get("require", ())
+    )

@@ -1,0 +1,28 @@
+"""The route that says whether a candidate may ship."""
+
+from typing import Any
+
+from evalbook.api import questions
+from evalbook.api.routing import Routes, needs
+from evalbook.api.schemas import queries
+from evalbook.api.schemas.replies.gate import GateSchema
+from evalbook.domain.gate import GateResult, Rule
+from evalbook.domain.questions import Uncertainty
+from evalbook.services.caller import Caller
+from evalbook.services.compare.gate import gate
+
+route = Routes("gate", "May the candidate ship?")
+
+
+@route("POST", "/gate", GateSchema, body=queries.GateRequest)
+@needs("read")
+def run_gate(caller: Caller, body: dict[str, Any]) -> GateResult:
+    """Judge a candidate by rules"""
+    return gate(
+        caller.within(body.get("project")),
+        body["candidate"],
+        body.get("baseline"),
+        [Rule(**rule) for rule in body["rules"]],
+        questions.pick(Uncertainty, body),
+        body.get("rows", "all"),
+    )

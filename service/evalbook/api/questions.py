@@ -1,0 +1,30 @@
+"""Turns checked parameters into the questions of the domain."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Page, Slicing, Uncertainty
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Question = TypeVar("Question", bound="DataclassInstance")
+
+
+def pick(kind: type[Question], query: Mapping[str, Any], **parts: Any) -> Question:
+    """Parameters have the names of the fields that they fill."""
+    given = {field.name: query[field.name] for field in fields(kind) if field.name in query}
+    return kind(**given, **parts)
+
+
+def for_metrics(query: Mapping[str, Any]) -> MetricsQuestion:
+    return pick(MetricsQuestion, query, uncertainty=pick(Uncertainty, query))
+
+
+def for_comparison(query: Mapping[str, Any]) -> CompareQuestion:
+    return pick(CompareQuestion, query, uncertainty=pick(Uncertainty, query))
+
+
+def slicing(query: Mapping[str, Any]) -> Slicing | None:
+    return pick(Slicing, query, page=pick(Page, query)) if query.get("by") else None

@@ -1,0 +1,58 @@
+"""Answers about two runs."""
+
+from marshmallow import Schema, fields, validate
+
+from evalbook.api.schemas.replies.common import texts_by_name
+from evalbook.api.schemas.replies.evaluation import SlicedSchema, SliceHeadingSchema
+from evalbook.api.schemas.replies.run import RunSchema
+
+
+class DifferenceSchema(Schema):
+    a = fields.Float(required=True, allow_none=True)
+    b = fields.Float(required=True, allow_none=True)
+    delta = fields.Float(required=True, allow_none=True)
+    better = fields.String(required=True, allow_none=True, validate=validate.OneOf(["a", "b", "tie"]))
+    interval = fields.List(fields.Float(), required=True, allow_none=True)
+    p_value = fields.Float(required=True, allow_none=True)
+
+
+class JudgementSchema(Schema):
+    metrics = fields.Dict(fields.String(), fields.Nested(DifferenceSchema), required=True)
+    undefined = texts_by_name()
+    verdict = fields.String(required=True, validate=validate.OneOf(["a", "b", "tie", "inconclusive"]))
+
+
+class ComparedSliceSchema(JudgementSchema, SliceHeadingSchema):
+    pass
+
+
+class ComparisonSchema(SlicedSchema, JudgementSchema):
+    summary = fields.String(required=True)
+    a = fields.Nested(RunSchema, required=True)
+    b = fields.Nested(RunSchema, required=True)
+    paired_by = fields.String(required=True, validate=validate.OneOf(["id", "position"]))
+    n = fields.Integer(required=True)
+    only_a = fields.Integer(required=True)
+    only_b = fields.Integer(required=True)
+    metric = fields.String(required=True)
+    confidence = fields.Float(required=True)
+    method = fields.String(required=True)
+    params = fields.Dict(fields.String(), fields.Dict(), required=True)
+    slices = fields.List(fields.Nested(ComparedSliceSchema), attribute="page.slices")
+
+
+class SegmentSchema(Schema):
+    where = fields.String(required=True)
+    n = fields.Integer(required=True)
+    a = fields.Float(required=True, allow_none=True)
+    b = fields.Float(required=True, allow_none=True)
+    delta = fields.Float(required=True, allow_none=True)
+    interval = fields.List(fields.Float(), required=True, allow_none=True)
+    p_value = fields.Float(required=True, allow_none=True)
+
+
+class SegmentsSchema(Schema):
+    metric = fields.String(required=True)
+    features = fields.List(fields.String(), required=True)
+    segments = fields.List(fields.Nested(SegmentSchema), required=True)
+    candidates = fields.Integer(required=True)

@@ -1,0 +1,77 @@
+"""Leaderboards, summaries and histories."""
+
+from marshmallow import Schema, fields
+
+from evalbook.api.schemas.replies.common import OmitsAbsent, Timestamp
+from evalbook.api.schemas.replies.run import RunSchema
+
+
+class EntrySchema(Schema):
+    rank = fields.Integer(required=True, allow_none=True)
+    run = fields.Nested(RunSchema, required=True)
+    value = fields.Float(required=True, allow_none=True)
+    tied_with_best = fields.Boolean(required=True, allow_none=True)
+    p_value = fields.Float(required=True, allow_none=True)
+
+
+class BoardSchema(Schema):
+    fingerprint = fields.String(required=True)
+    n = fields.Integer(required=True)
+    entry_count = fields.Integer(required=True)
+    entries = fields.List(fields.Nested(EntrySchema), required=True)
+
+
+class OverallSchema(Schema):
+    name = fields.String(required=True)
+    boards = fields.Integer(required=True)
+    mean_rank = fields.Float(required=True)
+    win_rate = fields.Float(required=True)
+
+
+class LeaderboardSchema(OmitsAbsent):
+    metric = fields.String(required=True)
+    confidence = fields.Float(required=True)
+    boards = fields.List(fields.Nested(BoardSchema), required=True)
+    board_count = fields.Integer(required=True)
+    overall = fields.List(fields.Nested(OverallSchema))
+
+
+class GroupSchema(Schema):
+    key = fields.Raw(required=True, allow_none=True)
+    count = fields.Integer(required=True)
+    undefined = fields.Integer(required=True)
+    mean = fields.Float(required=True, allow_none=True)
+    std = fields.Float(required=True, allow_none=True)
+    min = fields.Float(required=True, allow_none=True)
+    max = fields.Float(required=True, allow_none=True)
+    best = fields.Nested(RunSchema, required=True, allow_none=True)
+
+
+class SummarySchema(Schema):
+    metric = fields.String(required=True)
+    groups = fields.List(fields.Nested(GroupSchema), required=True)
+    group_count = fields.Integer(required=True)
+
+
+class PointSchema(Schema):
+    run = fields.String(required=True)
+    version = fields.Integer(required=True)
+    evaluated_at = Timestamp(required=True)
+    step = fields.Integer(required=True, allow_none=True)
+    value = fields.Float(required=True, allow_none=True)
+    fingerprint = fields.String(required=True)
+    previous = fields.String(required=True, allow_none=True)
+    test_set_changed = fields.Boolean(required=True)
+    regression = fields.Boolean(required=True)
+    p_value = fields.Float(required=True, allow_none=True)
+
+
+class SeriesSchema(Schema):
+    name = fields.String(required=True)
+    points = fields.List(fields.Nested(PointSchema), required=True)
+
+
+class HistorySchema(Schema):
+    metric = fields.String(required=True)
+    series = fields.List(fields.Nested(SeriesSchema), required=True)
+    next = fields.String(required=True, allow_none=True)

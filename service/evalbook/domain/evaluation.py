@@ -1,0 +1,98 @@
+"""Answers about one run."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from evalbook.domain.run import Scores
+
+Interval = tuple[float, float]
+Slice = TypeVar("Slice")
+
+
+@dataclass
+class SliceHeading:
+    """A slice's value, a `where` that selects it, and its number of rows."""
+
+    value: Any
+    where: str
+    n: int
+
+
+@dataclass
+class ScoredSlice(SliceHeading, Scores):
+    pass
+
+
+@dataclass
+class SlicePage(Generic[Slice]):
+    slices: list[Slice]
+    slice_count: int
+    next: str | None
+
+
+@dataclass
+class LevelScores:
+    """How one quantile level did. `hit_rate` is the share of actuals at or below it."""
+
+    level: float
+    pinball: float | None
+    hit_rate: float | None
+
+
+@dataclass
+class Evaluation(Scores):
+    """A run's metrics, each with its interval."""
+
+    n: int
+    intervals: dict[str, Interval | None]
+    confidence: float
+    method: str
+    quantiles: list[LevelScores] | None = None
+    crossings: int | None = None
+    page: SlicePage[ScoredSlice] | None = None
+
+
+@dataclass
+class Working(Scores):
+    """The sums behind the metrics, and the first few rows that went into them."""
+
+    n: int
+    weighted: bool
+    output: Any
+    sums: dict[str, float | None]
+    rows: list[dict[str, float | None]]
+
+
+@dataclass
+class Step:
+    name: str
+    title: str
+    formula: str
+    working: str
+    value: float | None
+    reading: str
+
+
+@dataclass
+class Explanation(Working):
+    """The working, put into steps and plain words."""
+
+    unit: str | None
+    readings: dict[str, str]
+    steps: list[Step]
+
+
+@dataclass
+class PairPage:
+    pairs: list[dict[str, Any]]
+    next: str | None
+
+
+@dataclass
+class ColumnDescription:
+    """A stored column. `field` is what queries call it."""
+
+    name: str
+    field: str
+    kind: str
+    roles: list[str]

@@ -1,0 +1,71 @@
+"""The gate: rules that a candidate must keep, and what came of each."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from evalbook.domain.evaluation import Interval
+from evalbook.domain.run import Run
+
+Outcome = Literal["pass", "fail", "inconclusive"]
+
+WORST_FIRST: tuple[Outcome, ...] = ("fail", "inconclusive", "pass")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Limits on one metric of the candidate, and on how much worse than the baseline it may be."""
+
+    metric: str
+    max: float | None = None
+    min: float | None = None
+    max_worsening: float | None = None  # A fraction of the baseline's value.
+    max_worsening_absolute: float | None = None
+    by: list[str] | None = None
+    bins: int | None = None
+    where: str | None = None
+    average_by: str | None = None
+    min_rows: int | None = None
+
+    @property
+    def compares(self) -> bool:
+        return self.max_worsening is not None or self.max_worsening_absolute is not None
+
+
+@dataclass
+class Ruling:
+    """What came of a rule on some rows."""
+
+    n: int
+    candidate: float | None
+    baseline: float | None
+    delta: float | None
+    interval: Interval | None
+    outcome: Outcome
+    reason: str
+
+
+@dataclass
+class SliceRuling(Ruling):
+    slice: Any
+    where: str
+
+
+@dataclass
+class RuleResult(Ruling):
+    rule: Rule
+    slices: list[SliceRuling] | None = None
+
+
+@dataclass
+class GateResult:
+    outcome: Outcome
+    candidate: Run
+    baseline: Run | None
+    confidence: float
+    rules: list[RuleResult]
+    markdown: str = ""
+
+
+def worst(rulings: Iterable[Ruling]) -> Outcome:
+    return min((ruling.outcome for ruling in rulings), key=WORST_FIRST.index)

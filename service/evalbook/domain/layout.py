@@ -1,0 +1,35 @@
+"""How a run's pairs are kept: each column is a list of chunks, and a chunk is known by its hash."""
+
+from dataclasses import dataclass
+
+from blake3 import blake3
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Up to CHUNK_ROWS values of one column, as bytes."""
+
+    encoding: str
+    data: bytes | memoryview
+
+    def hash(self) -> str:
+        return blake3(self.data, derive_key_context=f"evalbook chunk {self.encoding}").hexdigest()
+
+
+@dataclass(frozen=True)
+class StoredColumn:
+    """A column's kind, and the hashes of its chunks in the order of its rows."""
+
+    kind: str
+    chunks: list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns of a run, or of one of its batches."""
+
+    rows: int
+    columns: dict[str, StoredColumn]
+
+    def hashes(self) -> set[str]:
+        return {hash for column in self.columns.values() for hash in column.chunks}

@@ -1,0 +1,50 @@
+"""The data behind plots. A large run is binned, so that a plot costs the same at any size."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Line = list[float | None]
+
+
+@dataclass
+class Axis:
+    """What a plot's coordinates stand for. A category's coordinate is its index in `categories`."""
+
+    field: str
+    kind: Literal["number", "time", "category"]
+    categories: list[str] | None = None
+
+
+@dataclass
+class Plot:
+    n: int
+    x_axis: Axis
+    count: list[int]  # The rows behind each point or bar.
+
+
+@dataclass
+class Scatter(Plot):
+    binned: bool
+    y_axis: Axis
+    x: Line
+    y: Line
+
+
+@dataclass
+class Histogram(Plot):
+    edges: Line
+    below: int = 0
+    above: int = 0
+    min: float | None = None
+    max: float | None = None
+
+
+@dataclass
+class Trend(Plot):
+    """The mean of each line at each x, and the lowest and highest actual there."""
+
+    binned: bool
+    x: Line
+    low: Line
+    high: Line
+    lines: dict[str, Line]

@@ -1,0 +1,76 @@
+"""What can be asked about runs. A question is also part of its answer's key in the cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Rows = Literal["all", "shared"]
+
+
+@dataclass(frozen=True)
+class Page:
+    """Which part of a listing is wanted, and in which order."""
+
+    limit: int
+    sort: str | None = None
+    cursor: str | None = None
+
+
+@dataclass(frozen=True)
+class Slicing:
+    """The columns to slice by, and the page of slices that is wanted."""
+
+    by: Sequence[str]
+    page: Page
+    bins: int | None = None
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """How intervals and tests are made. An empty `group` or `time` switches the run's role off."""
+
+    confidence: float = 0.95
+    group: str | None = None
+    time: str | None = None
+    horizon: int | None = None
+    variance: Literal["acf", "bartlett"] | None = None
+
+    @property
+    def alpha(self) -> float:
+        return 1 - self.confidence
+
+
+@dataclass(frozen=True)
+class MetricsQuestion:
+    """Which metrics, on which rows. Without `metrics`, the usual ones."""
+
+    metrics: Sequence[str] = ()
+    where: str | None = None
+    average_by: str | None = None
+    uncertainty: Uncertainty = Uncertainty()
+
+
+@dataclass(frozen=True)
+class CompareQuestion(MetricsQuestion):
+    """Is b better than a on `metric`?"""
+
+    metric: str = "rmse"
+    rows: Rows = "all"
+
+
+@dataclass(frozen=True)
+class SegmentSearch:
+    """The features to search for where b is worse; none means all. `limit` segments are wanted."""
+
+    features: Sequence[str] = ()
+    limit: int = 10
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """One metric of all the finished runs that pass `where`."""
+
+    metric: str = "rmse"
+    where: str | None = None
+    average_by: str | None = None
+    limit: int = 1000

@@ -1,0 +1,132 @@
+"""A run: one model's pairs on one test set, and what is known about them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from evalbook.protocol.roles import Roles
+
+Status = Literal["open", "finished"]
+
+
+@dataclass(slots=True)
+class Labels:
+    """What users say about a run. Labels can be edited, and no metric depends on them."""
+
+    evaluated_at: int
+    dataset: str | None = None
+    step: int | None = None
+    unit: str | None = None
+    note: str | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+    params: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Scores:
+    """Metrics by name. One that is None has its reason in `undefined`."""
+
+    metrics: dict[str, float | None]
+    undefined: dict[str, str]
+
+
+@dataclass
+class BatchState:
+    """What an open run has been sent so far, which later batches must agree with."""
+
+    names: list[str] | None = None  # Of the columns, once a batch has had any.
+    batches: int = 0
+    at: int | None = None  # When the latest arrived.
+    readings: dict[str, str] = field(default_factory=dict)  # How ambiguous text was read.
+
+
+@dataclass(slots=True, kw_only=True)
+class Run:
+    """A run without its pairs. It gets its `seq` and `version` when it is stored."""
+
+    seq: int = 0  # The database's key. Users see only `id`.
+    id: str
+    project: str
+    name: str
+    version: int = 0
+    status: Status = "open"
+    created_at: int
+    labels: Labels
+    n: int = 0
+    dropped: int = 0
+    roles: Roles = field(default_factory=Roles)
+    line: dict[str, Any] | None = None  # The straight line that stands in for predictions.
+    read_options: dict[str, Any] | None = None  # What holds for all its batches.
+    batch_state: BatchState | None = None
+    fingerprint: str | None = None  # Names the test set.
+    content: str | None = None  # Names all the columns with their roles. The cache is keyed on it.
+    scores: Scores = field(default_factory=lambda: Scores({}, {}))
+    scored_with: str | None = None  # The signature of the metrics' definitions.
+    notes: list[str] | None = None  # How its file was read. They are for the sender, and are not stored.
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}@{self.version}"
+
+
+class RunHandle(Protocol):
+    """As much of a finished run as it takes to find its pairs and its cached results."""
+
+    @property
+    def seq(self) -> int: ...
+    @property
+    def content(self) -> str | None: ...
+    @property
+    def n(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class RunPage:
+    runs: list[Run]
+    next: str | None
+
+
+@dataclass(frozen=True)
+class PinnedRun:
+    alias: str
+    project: str
+    run: Run
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+    runs: int
+    open_runs: int
+    last_run_at: int
+
+
+@dataclass(frozen=True)
+class StoredBatch:
+    run: str
+    number: int
+    n: int
+    dropped: int
+    notes: list[str] | None
+
+
+@dataclass
+class Preview:
+    """What logging a table would take from it, with the problem if it would be refused."""
+
+    names: list[str]
+    n: int
+    columns: dict[str, Any]
+    notes: list[str]
+    rows: list[dict[str, str | None]] = field(default_factory=list)
+    dropped: int = 0
+    problem: str | None = None
+
+
+def flattened(prefix: str, values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """{"optimizer": {"lr": 1}} gives params.optimizer.lr."""
+    for key, value in values.items():
+        if isinstance(value, dict) and value:
+            yield from flattened(f"{prefix}{key}.", value)
+        else:
+            yield prefix + key, value

@@ -1,0 +1,1 @@
+"""Results put into words: sentences, the steps of the working, and Markdown."""

@@ -1,0 +1,63 @@
+"""A gate's result as Markdown for a pull request."""
+
+import html
+import re
+
+from evalbook.domain.gate import GateResult, Rule, Ruling
+from evalbook.scoring import metrics
+from evalbook.wording import apart, interval, number, percent
+
+_MARKS = {"pass": "✅ pass", "fail": "❌ fail", "inconclusive": "⚠️ inconclusive"}
+_SHOWN_SLICES = 10
+# An underscore formats only at the edge of a word.
+_FORMATTING = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+# A mention, an issue number or an address, which a zero-width space after this mark breaks.
+_LINKING = re.compile(r"@|#(?=\d)|:(?=//)|(?<=www)\.")
+
+
+def markdown(gate: GateResult) -> str:
+    runs = [f"**{_text(run.name)}** v{run.version}" for run in (gate.candidate, gate.baseline) if run]
+    lines = [
+        f"### evalbook gate: {_MARKS[gate.outcome]}",
+        "",
+        f"Candidate {' against baseline '.join(runs)}, on {gate.candidate.n:,} pairs.",
+        "",
+        f"| outcome | rule | baseline | candidate | change ({percent(gate.confidence, 4)} interval) | why |",
+        "| --- | --- | ---: | ---: | ---: | --- |",
+    ]
+    for result in gate.rules:
+        lines.append(_row(_describe(result.rule), result))
+        troubled = [each for each in result.slices or () if each.outcome != "pass"]
+        lines += [_row(f"↳ {each.where}", each) for each in troubled[:_SHOWN_SLICES]]
+    return "\n".join(lines) + "\n"
+
+
+def _describe(rule: Rule) -> str:
+    parts = []
+    if rule.min is not None:
+        parts.append(f"≥ {number(rule.min, 6)}")
+    if rule.max is not None:
+        parts.append(f"≤ {number(rule.max, 6)}")
+    if rule.max_worsening is not None:
+        parts.append(f"at most {percent(rule.max_worsening, 4)} worse")
+    if rule.max_worsening_absolute is not None:
+        parts.append(f"at most {number(rule.max_worsening_absolute, 6)} worse")
+    if rule.by:
+        parts.append(f"by {', '.join(rule.by)}")
+    if rule.where is not None:
+        parts.append(f"where {rule.where}")
+    return f"{metrics.find(rule.metric).label} {', '.join(parts)}"
+
+
+def _row(title: str, ruling: Ruling) -> str:
+    baseline, candidate = apart(ruling.baseline, ruling.candidate)
+    change = "" if ruling.delta is None else f"{number(ruling.delta)} ({interval(ruling.interval)})"
+    baseline = "" if ruling.baseline is None else baseline
+    cells = [_MARKS[ruling.outcome], _text(title), baseline, candidate, change, _text(ruling.reason)]
+    return f"| {' | '.join(cells)} |"
+
+
+def _text(text: str) -> str:
+    """A user's text can neither format, link, mention anyone nor leave its cell."""
+    escaped = _FORMATTING.sub(r"\\\g<0>", " ".join(text.split()))
+    return _LINKING.sub(r"\g<0>&#8203;", html.escape(escaped, quote=False))

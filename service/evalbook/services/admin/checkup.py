@@ -1,0 +1,99 @@
+"""Verifies a whole store: every chunk against its hash, and every stored number against the pairs."""
+
+import math
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection, text
+
+from evalbook.analysis.fingerprint import fingerprint
+from evalbook.analysis.scores import stored_scores
+from evalbook.domain.run import Run
+from evalbook.errors import Damaged, NotFound, quoted
+from evalbook.scoring import metrics
+from evalbook.services.runs import rescoring
+from evalbook.services.stored_columns import StoredColumns
+from evalbook.store import chunks, results, runs
+from evalbook.store.database import Database
+from evalbook.store.search import values
+
+
+@dataclass
+class Checkup:
+    """How much was checked, and what was found."""
+
+    runs: int
+    chunks: int
+    results: int
+    problems: list[str] = field(default_factory=list)
+    repaired: list[str] = field(default_factory=list)
+
+
+def check(database: Database, *, repair: bool = False) -> Checkup:
+    """Safe beside a running server. `repair` computes again whatever can be had from the pairs."""
+    with database.read() as connection:
+        hashes, seqs = chunks.all_hashes(connection), runs.all_seqs(connection)
+        cached, damaged = results.audit(connection)
+        report = Checkup(len(seqs), len(hashes), cached, _storage_problems(connection, hashes))
+    mendable = report.repaired if repair else report.problems
+    if damaged:
+        mendable.append(f"{len(damaged)} cached results are damaged")
+    for seq in seqs:
+        with database.read() as connection:
+            run = runs.by_seq(connection, seq)
+        if run is None or run.status != "finished":
+            continue
+        try:
+            columns = StoredColumns(database, run)
+            if (fingerprint(columns), columns.n) != (run.fingerprint, run.n):
+                report.problems.append(f"{_name(run)}: the fingerprint does not match the pairs")
+            faults = _wrong_numbers(database, run, columns)
+            if faults and repair:
+                rescoring.rescore(database, run)
+            mendable += [f"{_name(run)}: {fault}" for fault in faults]
+        except NotFound:
+            continue
+        except Damaged as damage:
+            report.problems.append(damage.detail)
+    if repair:
+        with database.write() as session:
+            results.clear(session)
+    return report
+
+
+def _storage_problems(connection: Connection, hashes: list[str]) -> list[str]:
+    problems = []
+    if connection.dialect.name == "sqlite":
+        lines = connection.scalars(text("PRAGMA quick_check"))
+        problems += [f"SQLite: {line}" for line in lines if line != "ok"]
+    if forgotten := chunks.forgotten(connection):
+        problems.append(f"{len(forgotten)} chunks belong to no run")
+    for hash in hashes:
+        if chunks.read(connection, hash) is None:
+            users = runs.by_seqs(connection, chunks.users(connection, hash))
+            if users:
+                problems.append(f"chunk {hash[:12]} is damaged; it is part of {', '.join(map(_name, users))}")
+    return problems
+
+
+def _wrong_numbers(database: Database, run: Run, columns: StoredColumns) -> list[str]:
+    faults = []
+    if run.scored_with == metrics.signature():
+        stored, fresh = run.scores.metrics, stored_scores(columns).metrics
+        if wrong := [name for name in {*stored, *fresh} if not _close(stored.get(name), fresh.get(name))]:
+            faults.append(f"the stored {', '.join(sorted(wrong))} does not match the pairs")
+    with database.read() as connection:
+        # A run that has been edited since it was read is no fault.
+        if not values.agree(connection, run) and runs.by_seq(connection, run.seq) == run:
+            faults.append("the search index does not match the run")
+    return faults
+
+
+def _name(run: Run) -> str:
+    return f"{quoted(run.reference)} in {quoted(run.project)}"
+
+
+def _close(first: float | None, second: float | None) -> bool:
+    """Sums differ in their last digits from one processor to another."""
+    if first is None or second is None:
+        return first is second
+    return math.isclose(first, second, rel_tol=1e-9, abs_tol=1e-12 if abs(second) < 1e-12 else 0)

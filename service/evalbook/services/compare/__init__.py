@@ -1,0 +1,1 @@
+"""Setting runs against each other: comparisons, leaderboards, summaries and the gate."""

@@ -1,0 +1,80 @@
+"""What leaderboards, summaries and histories share: one metric of many runs, and quick tests between them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from evalbook.analysis import evaluation
+from evalbook.analysis.columns import Columns
+from evalbook.analysis.paired import PairedRuns
+from evalbook.domain.comparison import QuickTest
+from evalbook.domain.questions import CompareQuestion, Ranking
+from evalbook.errors import Conflict, Invalid, NotFound
+from evalbook.scoring import metrics
+from evalbook.scoring.pairs import Pairs
+from evalbook.services.cache import Subject, cached_each
+from evalbook.services.caller import Caller
+from evalbook.services.stored_columns import StoredColumns
+from evalbook.store import runs
+from evalbook.store.search.standings import Member, Standing
+
+_VALUE: Any = float | None
+
+
+def values_of(caller: Caller, standings: Sequence[Standing | Member], ranking: Ranking) -> list[float | None]:
+    """The stored value of each run if there is one, and otherwise a computed and cached one."""
+    metric, average_by, database = metrics.find(ranking.metric), ranking.average_by, caller.database
+    if metric.stored and not average_by:
+        return [standing.value for standing in standings]
+
+    def compute(about: Subject) -> float | None:
+        try:
+            return evaluation.one_value(StoredColumns.by_seq(database, about[0].seq), metric, average_by)
+        except (NotFound, Invalid):  # Deleted meanwhile, or without that column.
+            return None
+
+    subjects = [[standing] for standing in standings]
+    found = cached_each(database, subjects, ["value", metric.name, average_by], _VALUE, compute)
+    if average_by and standings and all(value is None for value in found):
+        StoredColumns.by_seq(database, standings[0].seq).find(average_by)  # Says so if it is misspelled.
+    return found
+
+
+def losses(
+    caller: Caller, standings: Sequence[Standing | Member], values: Sequence[float | None], ranking: Ranking
+) -> list[float]:
+    """The values on a scale where lower is better, and undefined is worst."""
+    metric = metrics.find(ranking.metric)
+    levels: dict[int, list[float]] = {}
+    if metric.better == "nearer nominal":
+        with caller.database.read() as connection:
+            found = runs.by_seqs(connection, [standing.seq for standing in standings])
+        levels = {run.seq: run.roles.levels for run in found}
+    return [
+        math.inf if value is None else metric.loss(value, levels.get(standing.seq, ()))
+        for standing, value in zip(standings, values, strict=True)
+    ]
+
+
+def quick_tests(caller: Caller, duos: Sequence[Subject], ranking: Ranking) -> list[QuickTest]:
+    """For each two runs, whether they are on one test set, and the p-value of their difference."""
+    database = caller.database
+    question = CompareQuestion([ranking.metric], average_by=ranking.average_by, metric=ranking.metric)
+    last_read: dict[int, tuple[Columns, Pairs]] = {}  # On a board, every duo begins with the same run.
+
+    def compute(duo: Subject) -> QuickTest:
+        first, second = duo
+        try:
+            if first.seq not in last_read:
+                last_read.clear()
+                columns: Columns = StoredColumns.by_seq(database, first.seq)
+                last_read[first.seq] = columns, columns.pairs()
+            columns, pairs = last_read[first.seq]
+            paired = PairedRuns(columns, StoredColumns.by_seq(database, second.seq), question, pairs)
+        except Conflict:
+            return QuickTest(same_test_set=False, p_value=None)
+        except (Invalid, NotFound):
+            return QuickTest(same_test_set=True, p_value=None)
+        return QuickTest(same_test_set=True, p_value=paired.p_value())
+
+    return cached_each(database, duos, ["quick test", question], QuickTest, compute)

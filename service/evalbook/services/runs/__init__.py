@@ -1,0 +1,1 @@
+"""Logging, finding, editing and deleting runs."""

@@ -1,0 +1,39 @@
+"""Pinning names such as @champion to runs."""
+
+from evalbook.domain.run import PinnedRun
+from evalbook.errors import Invalid, NotFound, quoted
+from evalbook.services import references
+from evalbook.services.caller import Caller
+from evalbook.services.runs import rescoring
+from evalbook.store import aliases, runs
+
+
+def set_alias(caller: Caller, alias: str, reference: str) -> PinnedRun:
+    found = references.finished(caller, reference)
+    with caller.database.write() as session:
+        run = references.still_there(runs.locked(session, found.seq))
+        if run.project != caller.project:
+            raise Invalid(
+                "wrong_project",
+                f"An alias pins a run of its own project. Pass project={quoted(run.project)} for this run.",
+            )
+        aliases.pin(session, caller.project, alias, run.seq)
+    return PinnedRun(alias, caller.project, rescoring.current(caller.database, run))
+
+
+def list_aliases(caller: Caller) -> list[PinnedRun]:
+    with caller.database.read() as connection:
+        pinned = aliases.in_project(connection, caller.project)
+    return [
+        PinnedRun(alias, caller.project, rescoring.current(caller.database, run))
+        for alias, run in pinned.items()
+    ]
+
+
+def delete_alias(caller: Caller, alias: str) -> None:
+    with caller.database.write() as session:
+        if not aliases.unpin(session, caller.project, alias):
+            raise NotFound(
+                "alias_not_found",
+                f"Project {quoted(caller.project)} has no alias {quoted(alias)}. Check both names.",
+            )

@@ -1,0 +1,110 @@
+"""Opening a run, and adding numbered batches to it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import polars as pl
+
+from evalbook.domain.digests import digest
+from evalbook.domain.run import BatchState, Run, StoredBatch
+from evalbook.errors import Conflict, Invalid, listed, quoted
+from evalbook.formats.sheet import ReadOptions, Sheet
+from evalbook.protocol import limits
+from evalbook.protocol.roles import Roles
+from evalbook.services import references
+from evalbook.services.caller import Caller
+from evalbook.services.runs import registration, rescoring
+from evalbook.services.runs.labels import new_run
+from evalbook.services.runs.registration import Origin
+from evalbook.store import batches, chunks, runs
+from evalbook.tables.chunking import cut
+from evalbook.tables.table import Table, prepare
+from evalbook.times import now
+
+
+def open_run(caller: Caller, labels: Mapping[str, Any], options: ReadOptions, origin: Origin) -> Run:
+    run = new_run(caller.project, labels)
+    run.roles = Roles(**{role: columns for role, columns in options.columns.items() if columns})
+    run.read_options = asdict(options)
+    run.line = dict(options.line) if options.line else None
+    run.batch_state = BatchState()
+    # Processes that open one run under one key start at different times.
+    timeless = {name: value for name, value in labels.items() if name != "evaluated_at"}
+    with caller.database.write() as session:
+        earlier = registration.register(
+            session, caller, run, origin, lambda: digest([timeless, registration.described(run)]), None
+        )
+    return rescoring.current(caller.database, earlier or run)
+
+
+def options_for(run: Run, given: Mapping[str, Any]) -> ReadOptions:
+    """What was said when the run was opened holds for every batch that does not say otherwise."""
+    opened = run.read_options or {}
+    columns = {**opened.get("columns", {}), **given.get("columns", {})}
+    return ReadOptions(**{**opened, **given, "columns": columns})
+
+
+def add_batch(
+    caller: Caller, run: Run, number: int, sheet: Sheet | None, options: ReadOptions
+) -> StoredBatch:
+    """Without a sheet the batch is empty: a writer's way to say that it has no more."""
+    table = prepare(sheet, options) if sheet else None
+    layout, pieces = cut(table.frame if table else pl.DataFrame())
+    dropped = table.dropped if table else 0
+    ours = digest([layout, dropped])
+    with caller.database.read() as connection:
+        sound = chunks.sound(connection, pieces)
+    with caller.database.write() as session:
+        run = references.still_there(runs.locked(session, run.seq))
+        known = batches.digest(session, run.seq, number)
+        if known is None:
+            _admit(run, table)
+            chunks.add(session, run.seq, pieces, sound)
+            batches.add(session, run.seq, number, ours, layout)
+            runs.save(session, run, reindex=False)
+        elif known != ours:
+            raise Conflict(
+                "batch_conflict",
+                f"Batch {number} is stored with other content. Give each batch its own number.",
+            )
+    return StoredBatch(run.id, number, layout.rows, dropped, table.notes or None if table else None)
+
+
+def _admit(run: Run, table: Table | None) -> None:
+    """Counts the batch into the run, if it agrees with the earlier ones."""
+    state = run.batch_state
+    if state is None:
+        raise Conflict(
+            "run_finished", f"{quoted(run.reference)} is finished, so its pairs are fixed. Log a new run."
+        )
+    state.batches += 1
+    state.at = now()
+    limits.BATCHES.enforce(state.batches, "batches", "Send larger ones.")
+    if table is None:
+        return
+    names = sorted(table.frame.columns)
+    if state.names not in (None, names):
+        raise Invalid(
+            "batch_mismatch",
+            "This batch differs from the earlier ones in the columns"
+            f" {listed(sorted({*names} ^ {*(state.names or ())}))}. Send the same columns in every batch.",
+        )
+    if state.names and table.roles != run.roles:
+        raise Invalid(
+            "batch_mismatch",
+            "This batch gives its columns other roles than the earlier ones. Name the roles when you open"
+            " the run.",
+        )
+    for subject, reading in table.readings.items():
+        if (earlier := state.readings.setdefault(subject, reading)) != reading:
+            raise Invalid(
+                "batch_mismatch",
+                f"This batch has {subject} as {reading}, and earlier ones as {earlier}. Write all batches one"
+                " way, and give the option `decimal` when you open the run.",
+            )
+    state.names = names
+    run.roles = table.roles
+    run.n += len(table.frame)
+    run.dropped += table.dropped
+    limits.RUN_ROWS.enforce(run.n, "rows", "Log a sample, or several runs.")

@@ -1,0 +1,56 @@
+"""A run's labels, as they are set when it is logged or edited."""
+
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+
+from evalbook import times
+from evalbook.domain.run import Labels, Run, flattened
+from evalbook.protocol import limits
+
+
+def new_run(project: str, given: Mapping[str, Any]) -> Run:
+    """An open run with no pairs."""
+    now = times.now()
+    labels = Labels(evaluated_at=now)
+    apply(labels, given)
+    labels.params = given.get("params") or {}  # Here a null is a value, not a removal.
+    return Run(
+        id=secrets.token_hex(16),
+        project=project,
+        name=given["name"],
+        created_at=now,
+        labels=labels,
+        dropped=given.get("dropped", 0),
+    )
+
+
+def apply(labels: Labels, changes: Mapping[str, Any]) -> None:
+    for name in ("dataset", "step", "unit", "note"):
+        if name in changes:
+            setattr(labels, name, changes[name])
+    if changes.get("evaluated_at"):
+        labels.evaluated_at = times.microseconds(changes["evaluated_at"])
+    if "tags" in changes:
+        labels.tags = _merged("tags", labels.tags, changes["tags"])
+    if "params" in changes:
+        labels.params = _merged("params", labels.params, changes["params"])
+
+
+def _merged(name: str, before: dict[str, Any], given: dict[str, Any] | None) -> dict[str, Any]:
+    """Null removes one key, or all of them if it stands for the whole object."""
+    if given is None:
+        return {}
+    removed = {key for key, value in given.items() if value is None}
+    merged = {key: value for key, value in (before | given).items() if key not in removed}
+    _check_size(name, merged)
+    return merged
+
+
+def _check_size(name: str, entries: Mapping[str, Any]) -> None:
+    limits.LABEL_BYTES.enforce(len(orjson.dumps(entries)), f"bytes of {name}", "Keep large values elsewhere.")
+    keys = [key for key, _ in flattened("", entries)]
+    limits.LABEL_KEYS.enforce(len(keys), f"keys in {name}", "Keep the ones you will search by.")
+    limits.NAME_CHARS.enforce(max(map(len, keys), default=0), f"characters in a key of {name}", "Shorten it.")

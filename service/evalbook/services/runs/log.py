@@ -1,0 +1,53 @@
+"""Logging a run in one request."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from evalbook.analysis.columns import FrameColumns
+from evalbook.analysis.scores import stored_scores
+from evalbook.analysis.threads import alongside
+from evalbook.domain.digests import digest
+from evalbook.domain.run import Run
+from evalbook.formats.sheet import ReadOptions, Sheet
+from evalbook.services.caller import Caller
+from evalbook.services.runs import finishing, registration, rescoring
+from evalbook.services.runs.labels import new_run
+from evalbook.services.runs.registration import Origin
+from evalbook.store import chunks
+from evalbook.tables.table import no_pairs, prepare
+
+
+def log_run(
+    caller: Caller, labels: Mapping[str, Any], sheet: Sheet, options: ReadOptions, origin: Origin
+) -> Run:
+    table = prepare(sheet, options)
+    if not len(table.frame):
+        raise no_pairs(table.dropped)
+    run = new_run(caller.project, labels)
+    run.roles = table.roles
+    run.dropped += table.dropped
+    run.line = dict(options.line) if options.line else None
+    run = _store(caller, run, FrameColumns(run.name, run.roles, table.frame), labels, origin)
+    run.notes = table.notes or None
+    return run
+
+
+def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str, Any], origin: Origin) -> Run:
+    database = caller.database
+
+    def request_digest() -> str:
+        return digest([labels, registration.described(run), run.dropped, columns.layout])
+
+    if earlier := registration.replayed(caller, origin, request_digest):
+        return rescoring.current(database, earlier)
+    scores = alongside(columns.n, lambda: stored_scores(columns))
+    test_set = finishing.identify_test_set(database, columns)
+    with database.read() as connection:
+        sound = chunks.sound(connection, columns.chunks)
+    finishing.mark_finished(run, columns, test_set, scores())
+    with database.write() as session:
+        earlier = registration.register(session, caller, run, origin, request_digest, columns.layout)
+        if earlier is None:
+            chunks.add(session, run.seq, columns.chunks, sound)
+            finishing.remember(session, run, test_set)
+    return rescoring.current(database, earlier or run)

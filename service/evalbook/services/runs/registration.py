@@ -1,0 +1,99 @@
+"""Gives a new run its place, unless a retry or a repeated import has stored it already."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from evalbook import times
+from evalbook.domain.digests import digest
+from evalbook.domain.layout import Layout
+from evalbook.domain.run import Run
+from evalbook.errors import Conflict, quoted
+from evalbook.services.caller import Caller
+from evalbook.store import names, request_keys, runs
+from evalbook.store.database import Reader
+from evalbook.store.request_keys import FirstUse
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A request's Idempotency-Key, and for an import what it keeps of the exported run."""
+
+    key: str | None = None
+    restore: Mapping[str, Any] | None = None
+
+
+def described(run: Run) -> dict[str, Any]:
+    """A new run's part in the digest of its request. Digests are stored, so this form must not change."""
+    labels = run.labels
+    description: dict[str, Any] = {"unit": labels.unit, "note": labels.note, "columns": run.roles.named()}
+    description |= {"tags": labels.tags, "params": labels.params}
+    optional = {"line": run.line, "options": run.read_options, "intake": run.batch_state}
+    return description | {name: value for name, value in optional.items() if value}
+
+
+def replayed(caller: Caller, origin: Origin, request_digest: Callable[[], str]) -> Run | None:
+    """The run that an earlier copy of this request stored. Asking first spares scoring it again."""
+    if not origin.key:
+        return None
+    with caller.database.read() as connection:
+        first = request_keys.first_use(connection, caller.project, origin.key)
+        return _first_result(connection, caller, origin.key, request_digest(), first) if first else None
+
+
+def register(
+    session: Session,
+    caller: Caller,
+    run: Run,
+    origin: Origin,
+    request_digest: Callable[[], str],
+    layout: Layout | None,
+) -> Run | None:
+    """Stores the run and returns None, or returns the run that is there in its place."""
+    if origin.restore and (earlier := _restore(session, caller, run, origin.restore)):
+        return earlier
+    if origin.key:
+        ours = request_digest()
+        if first := request_keys.claim(session, run.project, origin.key, ours, run.id):
+            return _first_result(session, caller, origin.key, ours, first)
+    if origin.restore and origin.restore.get("line"):
+        run.line = origin.restore["line"]
+    if not run.version:
+        run.version = names.next_version(session, run.project, run.name)
+    runs.add(session, run, layout)
+    return None
+
+
+def _first_result(reader: Reader, caller: Caller, key: str, ours: str, first: FirstUse) -> Run:
+    if ours != first.digest:
+        raise Conflict(
+            "idempotency_conflict",
+            f"Idempotency-Key {quoted(key)} was first used with other content. Use a new key for a new run.",
+        )
+    earlier = runs.by_id(reader, first.run_id)
+    if earlier is None or not caller.sees(earlier.project):
+        raise Conflict(
+            "run_deleted",
+            f"The run logged with Idempotency-Key {quoted(key)} is no longer here. Use a new key to log it"
+            " again.",
+        )
+    return earlier
+
+
+def _restore(session: Session, caller: Caller, run: Run, original: Mapping[str, Any]) -> Run | None:
+    """Gives the run its exported id, version and times, as far as they are free."""
+    derived = digest([original["id"], run.project])
+    holders = {id: runs.by_id(session, id) for id in (original["id"], derived)}
+    for holder in holders.values():
+        if holder and holder.project == run.project:
+            return holder
+    # Whether an id is taken says something about other projects, so a confined caller never finds out.
+    candidates = [derived] if caller.confined else [original["id"], derived]
+    run.id = next((id for id in candidates if holders[id] is None), run.id)
+    run.created_at = times.microseconds(original["created_at"])
+    names.reserve_version(session, run.project, run.name, original["version"])
+    if runs.by_version(session, run.project, run.name, original["version"]) is None:
+        run.version = original["version"]
+    return None

@@ -1,0 +1,61 @@
+"""The names of runs, which hand out versions, and the projects that they are in."""
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from evalbook.domain.run import Project
+from evalbook.store.database import Reader
+from evalbook.store.models import Name, Run
+from evalbook.store.upserts import upsert
+
+_KEY = ["project", "name"]
+_NEXT_VERSION = upsert(
+    Name,
+    lambda insert: insert.on_conflict_do_update(
+        index_elements=_KEY, set_={"last_version": insert.table.c.last_version + 1}
+    ).returning(insert.table.c.last_version),
+)
+_RESERVE_VERSION = upsert(
+    Name,
+    lambda insert: insert.on_conflict_do_update(
+        index_elements=_KEY,
+        set_={"last_version": insert.excluded.last_version},
+        where=insert.excluded.last_version > insert.table.c.last_version,
+    ),
+)
+
+
+def next_version(session: Session, project: str, name: str) -> int:
+    first = {"project": project, "name": name, "last_version": 1}
+    return int(session.scalar(_NEXT_VERSION(session), first))
+
+
+def reserve_version(session: Session, project: str, name: str, version: int) -> None:
+    """No later run is given this version, or one before it."""
+    session.execute(_RESERVE_VERSION(session), {"project": project, "name": name, "last_version": version})
+
+
+def in_use(reader: Reader, project: str, most: int) -> list[str]:
+    has_runs = select(Run.seq).where(Run.project == Name.project, Run.name == Name.name).exists()
+    query = select(Name.name).where(Name.project == project, has_runs).order_by(Name.name).limit(most)
+    return list(reader.scalars(query))
+
+
+def every_project(reader: Reader) -> list[str]:
+    return list(reader.scalars(select(Name.project).distinct()))
+
+
+def projects(reader: Reader, only: str | None = None) -> list[Project]:
+    """Those that have runs."""
+    known = select(Name.project).distinct()
+    names = (known.where(Name.project == only) if only else known).subquery()
+    inside = Run.project == names.c.project
+    count = select(func.count()).select_from(Run).where(inside)
+    query = select(
+        names.c.project,
+        count.scalar_subquery(),
+        count.where(Run.scored_with.is_(None)).scalar_subquery(),
+        select(func.max(Run.created_at)).where(inside).scalar_subquery(),
+    )
+    found = [Project(*row) for row in reader.execute(query.order_by(names.c.project))]
+    return [project for project in found if project.runs]

@@ -1,0 +1,135 @@
+"""Turns a parsed `where` into SQL over runs."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import Connection, Double, and_, cast, false, func, not_, or_, select
+
+from evalbook.errors import Invalid, nearest, quoted, unknown
+from evalbook.expressions import literals
+from evalbook.expressions.tree import ORDERINGS, Condition, Filter, Value
+from evalbook.store.models import Name, Run
+from evalbook.store.search import values
+from evalbook.store.search.plans import VALUE, Planner, Test
+
+COLUMNS = {
+    **dict.fromkeys(("id", "project", "name", "status", "fingerprint", "dataset"), "text"),
+    **dict.fromkeys(("version", "n", "dropped", "step"), "number"),
+    **dict.fromkeys(("evaluated_at", "created_at"), "time"),
+}
+_FEW_NAMES = 50
+
+
+class SearchFields:
+    """The fields that can be searched in one project, and tests on them."""
+
+    def __init__(
+        self, connection: Connection, project: str, metrics: Collection[str], unstored: Collection[str]
+    ) -> None:
+        self.connection = connection
+        self.project = project
+        self.plan = Planner(connection, project)
+        self._kinds = COLUMNS | dict.fromkeys(metrics, "number") | {"unit": "text", "note": "text"}
+        self._unstored = unstored
+
+    def resolve(self, name: str) -> str:
+        name = name.removeprefix("metrics.")
+        if name in self._kinds:
+            return name
+        if name in self._unstored:
+            raise Invalid(
+                "unknown_field",
+                f"{quoted(name)} is computed on request, so runs cannot be searched or sorted by it."
+                f" Rank them with /leaderboard?metric={name}.",
+            )
+        labelled = name.startswith(("params.", "tags."))
+        if labelled and values.has_field(self.connection, self.project, name):
+            return name
+        known = [field for field in values.fields(self.connection, self.project) if "." in field]
+        if not labelled:
+            same_key = [field for field in known if field.partition(".")[2] in (name, name.partition(".")[2])]
+            raise unknown("field", name, same_key or [*self._kinds, *known], most=30)
+        # A key that no run has yet is no mistake, unless it is nearly one that some run has.
+        by_key = {field.partition(".")[2]: field for field in known}
+        if close := nearest(name.partition(".")[2], by_key, cutoff=0.75):
+            raise Invalid(
+                "unknown_field", f"No run has {quoted(name)}. Did you mean {quoted(by_key[close])}?"
+            )
+        return name
+
+    def test(self, tree: Filter) -> Test:
+        if not isinstance(tree, Condition):
+            parts = [*map(self.test, tree.parts)]
+            return self.plan.all_of(parts) if tree.kind == "and" else self.plan.any_of(parts)
+        field = self.resolve(tree.field)
+        kind = self._kinds.get(field, "text" if field.startswith("tags.") else None)
+        wanted = [_literal(tree, kind, value) for value in tree.values]
+        if field == "name" and tree.test in ("like", "ilike"):
+            # Names are far fewer than runs.
+            test = _compare(Name.name, tree.test, wanted)
+            names = select(Name.name).where(
+                Name.project == self.project, not_(test) if tree.negated else test
+            )
+            found = self.connection.scalars(names.limit(_FEW_NAMES + 1)).all()
+            if len(found) <= _FEW_NAMES:
+                return self.plan.on_column(Run.name.in_(found) if found else false())
+        if field in COLUMNS:
+            column = getattr(Run, field)
+            test = column.is_(None) if tree.test == "null" else _compare(column, tree.test, wanted)
+            return self.plan.on_column(not_(test) if tree.negated else test)
+        if tree.test == "null":
+            return self.plan.has(field) if tree.negated else ~self.plan.has(field)
+        if tree.test == "in":
+            test = _is_one_of(wanted)
+            return self.plan.has(field, not_(test) if tree.negated else test)
+        # Only a value of the same kind has an order, so no other passes, negated or not.
+        is_text = isinstance(wanted[0], str)
+        test = _compare(VALUE.text if is_text else VALUE.number, tree.test, wanted)
+        same_kind = VALUE.kind == "text" if is_text else VALUE.number < math.inf
+        return self.plan.has(field, same_kind, not_(test) if tree.negated else test)
+
+
+def _literal(condition: Condition, kind: str | None, value: Value) -> Any:
+    field = condition.field
+    if kind in ("number", "time") and condition.test in ("like", "ilike"):
+        raise literals.mismatch(field, "no text", value)
+    if kind == "time":
+        return literals.read_time(field, value)
+    if kind == "number" and type(value) not in (int, float):
+        raise literals.mismatch(field, "numbers", value)
+    if kind == "text" and not isinstance(value, str):
+        raise literals.mismatch(field, "text, which takes single quotes", value)
+    return value
+
+
+def _compare(column: Any, test: str, wanted: list[Any]) -> Test:
+    found: Test
+    if float in map(type, wanted) and column is not VALUE.number:
+        column, wanted = cast(column, Double), [float(each) for each in wanted]
+    if test == "in":
+        found = column.in_(wanted)
+    elif test == "like":
+        found = column.like(wanted[0], escape="\\")
+    elif test == "ilike":
+        # ASCII only, which is all that lower() changes in SQLite.
+        found = func.lower(column).like(wanted[0].encode().lower().decode(), escape="\\")
+    else:
+        found = ORDERINGS[test](column, wanted[0])
+    return found
+
+
+def _is_one_of(wanted: list[Value]) -> Test:
+    by_kind: dict[str, list[tuple[float, str | None]]] = {}
+    for kind, number, text in map(values.typed, wanted):
+        by_kind.setdefault("" if text is None else kind, []).append((number, text))
+    tests: list[Test] = []
+    for kind, entries in by_kind.items():
+        test: Test = VALUE.number.in_({number for number, _ in entries})
+        if kind:
+            texts = [text or "" for _, text in entries]
+            test &= VALUE.prefix.in_([text[: values.PREFIX_CHARS] for text in texts])
+            if not all(map(values.is_told_by_prefix, texts)):
+                test = and_(test, VALUE.kind == kind, VALUE.text.in_(texts))
+        tests.append(test)
+    return or_(*tests)
