@@ -6,7 +6,7 @@ This only proposes segments, from sums over bins. Each is then tested like any o
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,16 +30,42 @@ class Feature:
         return np.asarray((first <= each) & (each <= last), dtype=np.float64)
 
 
-# For each of one or two features, its index and the index of one of its ranges.
-Segment = tuple[tuple[int, int], ...]
+class Choice(NamedTuple):
+    """One condition of a segment: the index of a feature, and the index of one of its ranges."""
+
+    feature: int
+    chosen: int
+
+
+Segment = tuple[Choice, ...]  # The rows that meet one condition, or two.
+
+
+class _Tally(NamedTuple):
+    """Sums over a set of rows. Each is an array if there are many sets, or else a number."""
+
+    rows: Any
+    weight: Any
+    worsening: Any
+    squares: Any  # Of the worsening.
+
+    def level(self) -> Any:
+        """The mean worsening of one set, or 0 if it is empty or got better."""
+        return max(self.worsening / self.weight, 0) if self.rows else 0
 
 
 class Search:
+    """Finds the segments where b is worse than a, strongest first.
+
+    It tallies the worsening in each bin of each feature, and of pairs of features, so that judging a
+    candidate needs no pass over the rows.
+    """
+
     def __init__(self, features: Sequence[Feature], worsening: Floats, weight: Floats) -> None:
         """`worsening` is each row's weighted part in how much worse b is."""
         self._features = features
         self._members = [feature.members() for feature in features]
-        self._values = worsening / (np.abs(worsening).max() or 1)
+        largest = np.abs(worsening).max()
+        self._values = worsening / (largest if largest else 1)
         self._weight = weight
         self._left = np.ones(len(worsening), dtype=bool)
         everything = slice(None)
@@ -49,21 +75,28 @@ class Search:
         strength = [self._candidates((index,), 0.0, -np.inf).max() for index in range(len(features))]
         paired = sorted(np.argsort(strength)[::-1][:_PAIRED_FEATURES].tolist())
         self._sums |= {pair: self._tally(pair, everything) for pair in combinations(paired, 2)}
-        # All pairs count, since the data chose among them.
+        # Pairs that were not tallied count as tests too, because the data chose which to leave out.
         sizes = np.array([len(feature.ranges) for feature in features])
-        self._counts = [int(sizes.sum()), int(sizes.sum() ** 2 - (sizes**2).sum()) // 2]
-        self.candidates = sum(self._counts)
+        self._singles = int(sizes.sum())
+        self._pairs = int(sizes.sum() ** 2 - (sizes**2).sum()) // 2
+        self.candidates = self._singles + self._pairs
 
     def tests(self, conditions: int) -> int:
         """Bonferroni's factor. Single features get half of the level, or the many pairs would drown them."""
-        return max(1, self._counts[conditions - 1] * (2 if self._counts[1] else 1))
+        count = self._singles if conditions == 1 else self._pairs
+        if self._pairs:
+            count *= 2
+        return max(1, count)
 
     def propose(self, alpha: float) -> Iterator[tuple[Segment, Codes]]:
         """The strongest segment and its rows, then the strongest among the rows left, and so on."""
         from scipy.special import ndtri
 
         threshold = {size: float(-ndtri(alpha / 2 / self.tests(size))) for size in (1, 2)}
-        while self._sums and (segment := self._strongest(threshold)):
+        while self._sums:
+            segment = self._strongest(threshold)
+            if segment is None:
+                return
             inside = self._mask(segment)
             yield segment, np.flatnonzero(inside)
             taken = np.flatnonzero(inside & self._left)
@@ -72,11 +105,14 @@ class Search:
                 sums -= self._tally(key, taken)
 
     def _mask(self, segment: Segment) -> Any:
-        masks = [self._members[f][r].astype(bool)[self._features[f].bins.codes] for f, r in segment]
+        masks = []
+        for feature, chosen in segment:
+            bin_is_inside = self._members[feature][chosen].astype(bool)
+            masks.append(bin_is_inside[self._features[feature].bins.codes])
         return np.logical_and.reduce(masks)
 
     def _tally(self, key: tuple[int, ...], rows: slice | Codes) -> Floats:
-        """Rows, weight, worsening and its square, in each bin or pair of bins."""
+        """The four sums of a `_Tally`, stacked, for each bin of one feature or pair of bins of two."""
         shape = [self._features[index].bins.count for index in key]
         codes = self._features[key[0]].bins.codes[rows].astype(np.intp)
         if len(key) == 2:
@@ -101,56 +137,71 @@ class Search:
             return np.where(significant, (total - level * weight) / np.sqrt(weight), -np.inf)
 
     def _strongest(self, threshold: dict[int, float]) -> Segment | None:
-        """Sheer strength favours the worst corner of a fault, so it is first widened to one condition if
-        the rest of those rows may be worse too, and then narrowed again where they clearly are not.
+        """The segment to propose next, if any is significant.
+
+        The highest score tends to go to the worst corner of a fault, not to all of it. So a pair of
+        conditions is widened to one if the rows that this adds may be worse too. It is then narrowed
+        again if a large part of its rows is clearly not worse.
         """
-        _, weight, total, _ = whole = self._sums[0,].sum(axis=1)
-        level = max(total / weight, 0) if whole[0] else 0
+        whole = self._sums[(0,)].sum(axis=1)  # The bins of any one feature hold all rows.
+        level = _Tally(*whole).level()
         scores = {key: self._candidates(key, level, threshold[len(key)]) for key in self._sums}
         segment = _best(scores)
         if segment is None or len(segment) == 1:
             return segment
-        wider = [
-            (scores[feature,][chosen], (feature, chosen))
-            for feature, chosen in segment
-            if not self._holds_the_fault(feature, chosen, segment[0][0], segment[1][0], whole)[
-                segment[0][1], segment[1][1]
-            ]
-        ]
-        if not wider or max(wider)[0] == -np.inf:
+        widened = self._widened(segment, scores, whole)
+        if widened is None:
             return segment
-        feature, chosen = condition = max(wider)[1]
-        narrower: dict[tuple[int, ...], Floats] = {
-            key: np.where(
-                self._holds_the_fault(feature, chosen, key[0], key[1], whole, small=True), found, -np.inf
-            )
-            for key, found in scores.items()
-            if len(key) == 2 and feature in key
-        }
-        return _best(narrower) or (condition,)
+        narrower: dict[tuple[int, ...], Floats] = {}
+        for key, found in scores.items():
+            if len(key) == 2 and widened.feature in key:
+                holds = self._holds_the_fault(widened, key, whole, at_most_half=True)
+                narrower[key] = np.where(holds, found, -np.inf)
+        narrowed = _best(narrower)
+        return (widened,) if narrowed is None else narrowed
+
+    def _widened(self, pair: Segment, scores: dict[tuple[int, ...], Floats], whole: Floats) -> Choice | None:
+        """The stronger of a pair's two conditions whose fault may reach beyond the pair."""
+        first, second = pair
+        options = []
+        for condition in pair:
+            holds = self._holds_the_fault(condition, (first.feature, second.feature), whole)
+            score = scores[(condition.feature,)][condition.chosen]
+            if not holds[first.chosen, second.chosen] and score != -np.inf:
+                options.append((score, condition))
+        if not options:
+            return None
+        _, strongest = max(options)
+        return strongest
 
     def _holds_the_fault(
-        self, feature: int, chosen: int, first: int, second: int, whole: Floats, small: bool = False
+        self, condition: Choice, features: tuple[int, ...], whole: Floats, at_most_half: bool = False
     ) -> Any:
-        """For the pairs that include one condition, whether its other rows are clearly not as bad."""
-        parent = self._range_sums((feature,))[:, chosen]
-        inner = self._range_sums((first, second))
-        rest, outside = parent[:, None, None] - inner, whole - parent
-        level = max(outside[2] / outside[1], 0) if outside[0] else 0
+        """For each pair of ranges that includes the condition, whether its other rows are clearly better."""
+        condition_sums = self._range_sums((condition.feature,))[:, condition.chosen]
+        pair_sums = self._range_sums(features)
+        inner = _Tally(*pair_sums)
+        rest = _Tally(*(condition_sums[:, None, None] - pair_sums))
+        level = _Tally(*(whole - condition_sums)).level()
         with np.errstate(all="ignore"):
-            excess, noise = rest[2] - level * rest[1], np.sqrt(np.maximum(rest[3], 1e-12))
-            clean = (excess < 3 * noise) & (
-                (excess + 2 * noise) / rest[1] < (inner[2] / inner[1] - level) / 2
-            )
-        includes = np.indices(inner.shape[1:])[int(feature == second)] == chosen
-        return clean & includes & (rest[0] >= (np.maximum(inner[0], FEWEST_ROWS) if small else FEWEST_ROWS))
+            excess = rest.worsening - level * rest.weight
+            noise = np.sqrt(np.maximum(rest.squares, 1e-12))
+            within_noise = excess < 3 * noise
+            inner_excess = inner.worsening / inner.weight - level
+            under_half_as_bad = (excess + 2 * noise) / rest.weight < inner_excess / 2
+        axis = features.index(condition.feature)
+        includes = np.indices(inner.rows.shape)[axis] == condition.chosen
+        fewest = np.maximum(inner.rows, FEWEST_ROWS) if at_most_half else FEWEST_ROWS
+        return within_noise & under_half_as_bad & includes & (rest.rows >= fewest)
 
 
 def _best(scores: dict[tuple[int, ...], Floats]) -> Segment | None:
-    """Of equals the first, so one condition before two."""
-    best: tuple[float, Segment | None] = (-np.inf, None)
+    """The segment with the highest score. A tie goes to the earlier, so one condition beats two."""
+    best: Segment | None = None
+    best_score = -np.inf
     for key, found in scores.items():
-        if found.max() > best[0] + 1e-9:
-            ranges = map(int, np.unravel_index(found.argmax(), found.shape))
-            best = (found.max(), tuple(zip(key, ranges, strict=True)))
-    return best[1]
+        if found.max() > best_score + 1e-9:
+            best_score = found.max()
+            ranges = np.unravel_index(found.argmax(), found.shape)
+            best = tuple(Choice(feature, int(chosen)) for feature, chosen in zip(key, ranges, strict=True))
+    return best
