@@ -12,6 +12,8 @@ _STEP = 16 * SPAN_ROWS
 
 @dataclass(frozen=True)
 class Axis:
+    """A range of values, cut into bins of equal width."""
+
     low: float
     high: float
     bins: int
@@ -21,8 +23,10 @@ class Axis:
         return cls(float(values.min()), float(values.max()), bins)
 
     def bin(self, values: Floats) -> Codes:
-        # Halved, so that the width of the widest finite range is finite.
-        width = self.high / 2 - self.low / 2 or 1
+        # Working with halves keeps even the widest range from overflowing.
+        width = self.high / 2 - self.low / 2
+        if width == 0:
+            width = 1
         place = (values / 2 - self.low / 2) / width * self.bins
         return place.clip(0, self.bins - 1).astype(np.intp)
 

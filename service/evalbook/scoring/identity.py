@@ -14,11 +14,13 @@ from blake3 import blake3
 from evalbook.scoring.pairs import Codes, Floats, Keys
 from evalbook.scoring.partition import SPAN_ROWS
 
-_U = np.uint64
-_GOLDEN, _TEXT, _MOMENT, _POSITION = map(
-    _U, (0x9E3779B97F4A7C15, 0xD1B54A32D192ED03, 0x8CB92BA72F3D8DD7, 0xA0761D6478BD642F)
-)
-_FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], dtype=_U)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+# A salt for each kind of key keeps a text, a moment and a position from sharing one.
+_TEXT = np.uint64(0xD1B54A32D192ED03)
+_MOMENT = np.uint64(0x8CB92BA72F3D8DD7)
+_POSITION = np.uint64(0xA0761D6478BD642F)
+# The masks that keep the first 0 to 8 bytes of a word.
+_FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], dtype=np.uint64)
 
 
 def mix(values: Keys) -> Keys:
@@ -32,7 +34,7 @@ def mix(values: Keys) -> Keys:
 
 
 def integer_keys(values: Any) -> Keys:
-    return np.asarray(values, dtype=np.int64).view(_U)
+    return np.asarray(values, dtype=np.int64).view(np.uint64)
 
 
 def moment_keys(microseconds: Any) -> Keys:
@@ -45,7 +47,7 @@ def text_keys(texts: pl.Series) -> Keys:
     joined = texts.str.join("").cast(pl.Binary).item() + bytes(8)
     words: Keys = np.ndarray(len(joined) - 7, dtype="<u8", buffer=joined, strides=(1,))
     offsets = np.cumsum(lengths) - lengths
-    keys = lengths.view(_U) * _GOLDEN + _TEXT
+    keys = lengths.view(np.uint64) * _GOLDEN + _TEXT
     rows = np.arange(len(keys))
     while len(rows):
         keys[rows] = mix(keys[rows] ^ (words[offsets] & _FIRST_BYTES[np.minimum(lengths, 8)]))
@@ -62,11 +64,14 @@ def combine_keys(columns: Sequence[Keys]) -> Keys:
 
 
 class Fingerprint:
-    """A sum of row hashes, so neither the order of rows nor their batching matters."""
+    """A hash of a test set: its ids, actuals and weights. Runs that share it can be compared.
+
+    It is a sum of row hashes, so neither the order of keyed rows nor their batching matters.
+    """
 
     def __init__(self) -> None:
         self._rows = 0
-        self._sums = np.zeros(2, dtype=_U)
+        self._sums = np.zeros(2, dtype=np.uint64)
 
     def add(self, keys: Keys | None, actual: Floats, weight: Floats | None) -> None:
         """Without keys, a row is known by its position."""
@@ -74,7 +79,7 @@ class Fingerprint:
             rows = slice(low, low + SPAN_ROWS)
             values = _single_precision(actual[rows])
             start, self._rows = self._rows, self._rows + len(values)
-            key = np.arange(start, self._rows, dtype=_U) ^ _POSITION if keys is None else keys[rows]
+            key = np.arange(start, self._rows, dtype=np.uint64) ^ _POSITION if keys is None else keys[rows]
             hashes = mix(mix(key + _GOLDEN) + values)
             if weight is not None:
                 # Relative to 1, so that weights of 1 are the same as none.
@@ -88,8 +93,9 @@ class Fingerprint:
 
 def _single_precision(values: Floats) -> Keys:
     """The bits of each value, rounded as a cast to float32 rounds but without its narrow range."""
-    bits = (values + 0.0).view(_U)
-    bits += (bits >> 29 & 1) + ((1 << 28) - 1)
+    bits = (values + 0.0).view(np.uint64)  # Adding 0 makes a copy, and turns -0.0 into 0.0.
+    # A float32 has 29 fewer bits. Adding the last kept bit rounds a tie to the even neighbour.
+    bits += ((bits >> 29) & 1) + ((1 << 28) - 1)
     bits >>= 29
     return bits
 
@@ -103,21 +109,23 @@ def first_disagreement(first: Floats, second: Floats) -> int | None:
     A copy may have passed through float32, or through text with 15 digits.
     """
     differing = np.flatnonzero(first != second)
-    rounded = [True, True]
+    first_is_rounded = second_is_rounded = True
     suspect: int | None = None
     for low in range(0, len(differing), 8 * SPAN_ROWS):
         rows: Codes = differing[low : low + 8 * SPAN_ROWS]
-        x, y = first[rows], second[rows]
+        of_first, of_second = first[rows], second[rows]
         with np.errstate(all="ignore"):
-            far = np.abs(x - y) > 1e-14 * np.abs(x)
+            far = np.abs(of_first - of_second) > 1e-14 * np.abs(of_first)
         if not far.any():
             continue
-        suspect = int(rows[far][0]) if suspect is None else suspect
-        broken = far & (_single_precision(x) != _single_precision(y))
+        if suspect is None:
+            suspect = int(rows[far][0])
+        broken = far & (_single_precision(of_first) != _single_precision(of_second))
         if broken.any():
             return int(rows[broken][0])
-        rounded = [was and is_single_precision(side[far]) for was, side in zip(rounded, (x, y), strict=True)]
-    return None if any(rounded) else suspect
+        first_is_rounded = first_is_rounded and is_single_precision(of_first[far])
+        second_is_rounded = second_is_rounded and is_single_precision(of_second[far])
+    return None if first_is_rounded or second_is_rounded else suspect
 
 
 def is_single_precision(values: Floats) -> bool:

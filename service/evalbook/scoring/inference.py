@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evalbook.scoring.influence import Errors, Influence, influence
+from evalbook.scoring.influence import Influence, StandardErrors, influence
 from evalbook.scoring.metrics import Metric
 from evalbook.scoring.pairs import Floats
 from evalbook.scoring.scorer import Score, Scorer
@@ -16,16 +16,19 @@ _ROUNDING = 1e-9  # A standard error below this share of the difference is round
 
 @dataclass(frozen=True)
 class Difference:
-    """b - a on every slice. Whatever cannot be known is NaN."""
+    """How one metric differs between runs a and b on every slice, and how sure that is.
+
+    Each array has a value for each slice. Whatever cannot be known is NaN.
+    """
 
     a: Score
     b: Score
-    delta: Floats
+    delta: Floats  # b - a.
     worsening: Floats  # Positive where b is worse.
     p_value: Floats
     null_error: Floats  # The standard error if the runs are equally good; the test uses it.
     error: Floats  # The standard error at the observed values.
-    freedom: Floats
+    freedom: Floats  # The degrees of freedom of the t distribution.
 
     def adjusted(self, tests: int) -> Floats:
         """Bonferroni's p-value for one of several tests."""
@@ -63,7 +66,7 @@ def intervals(
     cells_are_sampled: bool = False,
 ) -> tuple[dict[str, Score], dict[str, tuple[Floats, Floats]]]:
     """The scores, and the ends of the interval of each that has one."""
-    errors = Errors([scorer], metrics, estimator)
+    errors = StandardErrors([scorer], metrics, estimator)
     scores = scorer.score(metrics)
     usable = [metric for metric in metrics if _has_error(metric, cells_are_sampled, scores[metric.name])]
     found = errors.of([influence(scorer, metric, cells_are_sampled=cells_are_sampled) for metric in usable])
@@ -78,7 +81,7 @@ def differences(
     a: Scorer, b: Scorer, metrics: Sequence[Metric], estimator: Estimator, *, cells_are_sampled: bool = False
 ) -> dict[str, Difference]:
     """Both scorers must hold the same actuals and share one partition."""
-    errors = Errors([a, b], metrics, estimator)
+    errors = StandardErrors([a, b], metrics, estimator)
     scores_a = a.score(metrics)
     b.learn_from(a)
     scores_b = b.score(metrics)
@@ -109,6 +112,11 @@ def null_contrast(a: Scorer, b: Scorer, metric: Metric, cells_are_sampled: bool 
 
 
 def _contrasts(a: Scorer, b: Scorer, metric: Metric, cells_are_sampled: bool) -> dict[str, Influence]:
+    """The influences that a comparison needs standard errors of.
+
+    `null` is b - a if the runs are equally good, and `observed` is b - a at their real values. `sum` is b
+    + a, for a metric whose ideal value may lie between the two.
+    """
     contrasts = {"null": null_contrast(a, b, metric, cells_are_sampled)}
     target = metric.target(a.pairs.levels)
     if metric.combine or target is not None:
@@ -167,16 +175,24 @@ def _has_error(metric: Metric, cells_are_sampled: bool, *scores: Score) -> bool:
 
 
 def _within_bounds(metric: Metric, value: Floats, reach: Floats) -> tuple[Floats, Floats]:
-    """Symmetric on a log or logit scale: such metrics are skewed, and must stay in their range."""
+    """An interval's ends, on a log or logit scale if the metric is bounded, so that they stay in range."""
     low, high = metric.bounds
     if low is not None and high is not None:
         odds = (value - low) / (high - value)
         factor = np.exp(reach * (high - low) / ((value - low) * (high - value)))
         ends = [high - (high - low) / (1 + end) for end in (odds / factor, odds * factor)]
-    elif (edge := high if low is None else low) is not None:
-        factor = np.exp(reach / (value - edge))
-        ends = [edge + (value - edge) / factor, edge + (value - edge) * factor]
+    elif low is not None:
+        ends = _log_scale_ends(value, reach, low)
+    elif high is not None:
+        ends = _log_scale_ends(value, reach, high)
     else:
         ends = [value - reach, value + reach]
-    exact = (reach == 0) | ((value == low) | (value == high)) & np.isfinite(reach)
-    return np.where(exact, value, ends[0]), np.where(exact, value, ends[1])
+    on_a_bound = (value == low) | (value == high)
+    exact = (reach == 0) | (on_a_bound & np.isfinite(reach))
+    lower, upper = ends
+    return np.where(exact, value, lower), np.where(exact, value, upper)
+
+
+def _log_scale_ends(value: Floats, reach: Floats, bound: float) -> list[Floats]:
+    factor = np.exp(reach / (value - bound))
+    return [bound + (value - bound) / factor, bound + (value - bound) * factor]

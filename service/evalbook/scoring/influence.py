@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from evalbook.scoring import terms as t
 from evalbook.scoring.metrics import Metric
-from evalbook.scoring.moments import Key, Moments
+from evalbook.scoring.moments import Moments, RunTerm
 from evalbook.scoring.pairs import Floats
 from evalbook.scoring.partition import SPAN_ROWS
 from evalbook.scoring.scorer import Block, Scorer, blocks_of
@@ -20,12 +19,14 @@ _TOTALS_PER_PASS = 1 << 23  # Bounds memory when there are nearly as many groups
 
 @dataclass(frozen=True)
 class Influence:
-    """A row's influence is its share of the slice times (offset + the sum of slope * term).
+    """How far each row moves a metric, as a straight-line function of the row's terms.
 
-    Slopes are keyed by which scorer's term they apply to. Slopes and the offset are per cell.
+    A row's influence is its share of the slice times (offset + the sum of slope * term). The variance of
+    the metric is about that of the sum of these influences. Slopes and the offset have a value for each
+    cell.
     """
 
-    slopes: dict[Key, Floats]
+    slopes: dict[RunTerm, Floats]
     offset: Floats
 
     def minus(self, other: "Influence") -> "Influence":
@@ -33,20 +34,21 @@ class Influence:
         for key, slope in other.slopes.items():
             slopes[key] = slopes[key] - slope if key in slopes else -slope
         kept = {key: slope for key, slope in slopes.items() if slope.any()}
-        return Influence(kept or slopes, self.offset - other.offset)
+        return Influence(kept if kept else slopes, self.offset - other.offset)
 
     def scaled(self, factor: Floats) -> "Influence":
         slopes = {key: slope * factor for key, slope in self.slopes.items()}
         return Influence(slopes, self.offset * factor)
 
     def on(self, blocks: Sequence[Block]) -> Floats:
+        """The influence of each row in one span, given a block of it for each run."""
         spread = blocks[0].span.spread
-        total: Any = None
-        for (side, term), slope in self.slopes.items():
-            part = blocks[side](term) * spread(slope)
-            total = part if total is None else np.add(total, part, out=total)
+        parts = (blocks[key.side](key.term) * spread(slope) for key, slope in self.slopes.items())
+        total: Floats = next(parts)
+        for part in parts:
+            total += part
         total += spread(self.offset)
-        return total  # type: ignore[no-any-return]
+        return total
 
 
 def influence(
@@ -57,7 +59,9 @@ def influence(
     midway_to: Scorer | None = None,
     cells_are_sampled: bool = False,
 ) -> Influence:
-    """`midway_to` takes the gradient between two scorers' means, where it is the same for both.
+    """The influence of a scorer's rows on one metric.
+
+    `midway_to` takes the gradient halfway to another scorer's means, so that both get the same one.
 
     `cells_are_sampled` says that each averaged cell lies within one group or period, so that only the
     differences between cells are left to vary.
@@ -105,12 +109,16 @@ def _terms_of(metric: Metric) -> Sequence[Term]:
     return [t.at_most_quantile(metric.terms[0], metric.quantile)] if metric.quantile else metric.terms
 
 
-def _keys(terms: Sequence[Term], side: int) -> list[Key]:
-    return [(0 if term in t.OF_TEST_SET else side, term) for term in terms]
+def _keys(terms: Sequence[Term], side: int) -> list[RunTerm]:
+    """Terms that both runs share are filed under the first, so that they cancel in a difference."""
+    return [RunTerm(0 if term in t.OF_TEST_SET else side, term) for term in terms]
 
 
-class Errors:
-    """Standard errors of the metrics of one run, or of two on the same rows. Make it before scoring."""
+class StandardErrors:
+    """Finds the standard errors of the metrics of one run, or of two runs on the same rows.
+
+    Make it before scoring: its passes over the rows also find what the scores need.
+    """
 
     def __init__(self, scorers: Sequence[Scorer], metrics: Sequence[Metric], estimator: Estimator) -> None:
         self._scorers, self._estimator = scorers, estimator
@@ -121,9 +129,9 @@ class Errors:
         if is_plain(estimator) and scorers[0].partition.size > SPAN_ROWS:
             sides = range(len(scorers))
             families = [
-                [key for side in sides for key in _keys(_terms_of(m), side)]
-                for m in metrics
-                if m.quantile != 1
+                [key for side in sides for key in _keys(_terms_of(metric), side)]
+                for metric in metrics
+                if metric.quantile != 1
             ]
             self._moments = Moments(scorers, families)
 
@@ -131,16 +139,24 @@ class Errors:
         """Per influence, the standard error and its degrees of freedom on every slice."""
         shares = self._scorers[0].partition.unit_shares
         influences = [each.scaled(shares) for each in influences]
-        quick = [self._moments and self._moments.squares(each.slopes) for each in influences]
-        by_rows = self._totals([each for each, found in zip(influences, quick, strict=True) if found is None])
+        known_squares = [self._squares_from_moments(each) for each in influences]
+        remaining = [each for each, squares in zip(influences, known_squares, strict=True) if squares is None]
+        by_rows = self._totals(remaining)
         results = []
-        for found in quick:
-            variance, freedom = self._estimator.finish(next(by_rows) if found is None else np.array([found]))
+        for squares in known_squares:
+            totals = next(by_rows) if squares is None else np.array([squares])
+            variance, freedom = self._estimator.finish(totals)
             known = np.isfinite(variance) & (freedom > 0)
             results.append((np.where(known, np.sqrt(variance), np.nan), freedom))
         return results
 
+    def _squares_from_moments(self, influence: Influence) -> float | None:
+        if self._moments is None:
+            return None
+        return self._moments.squares(influence.slopes)
+
     def _totals(self, influences: Sequence[Influence]) -> Iterator[Floats]:
+        """The estimator's totals for each influence, found by going through the rows."""
         partition, estimator = self._scorers[0].partition, self._estimator
         per_pass = max(1, _TOTALS_PER_PASS // max(1, estimator.width))
         for start in range(0, len(influences), per_pass):

@@ -16,7 +16,7 @@ from evalbook.scoring.terms import Term
 
 @dataclass(frozen=True)
 class Gap:
-    """A way for a metric to be undefined: on any row, or on every row, `term` is 1."""
+    """A reason for a metric to be undefined. It applies if `term` is 1 on any row, or on every row."""
 
     reason: str
     term: Term
@@ -33,13 +33,19 @@ class Need:
 
 @dataclass(frozen=True, eq=False)
 class Metric:
+    """The definition of one metric: what to compute on each row, and how to make one number of it.
+
+    Each of `terms` is averaged over the rows, and `combine` turns those means into the value. RMSE, for
+    example, has the one term error² and combines with the square root.
+    """
+
     name: str
     label: str
     formula: str
     terms: tuple[Term, ...]
-    # Must accept complex arrays, which is how its gradient is taken. The default is the plain mean.
+    # It must accept complex arrays, which give its gradient. None keeps the mean of the one term.
     combine: Callable[..., Any] | None = None
-    # Makes it an order statistic of its one term; 1 is the maximum.
+    # If set, the metric is this quantile of its one term instead of a mean. 1 is the maximum.
     quantile: float | None = None
     unit: Literal["target", "target squared", "none"] = "none"
     better: Literal["lower", "higher", "nearer zero", "nearer nominal"] = "lower"

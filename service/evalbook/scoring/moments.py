@@ -6,6 +6,7 @@ so one pass finds them together with the means.
 
 from collections.abc import Iterable, Sequence
 from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,14 +14,24 @@ from evalbook.scoring.pairs import Floats
 from evalbook.scoring.scorer import Scorer, blocks_of
 from evalbook.scoring.terms import Term
 
-Key = tuple[int, Term]  # Which scorer's term.
-
 _TRUSTED = 1e-6  # A result below this share of its parts has lost too many digits to cancellation.
 
 
+class RunTerm(NamedTuple):
+    """A term of one of the runs that are being scored together."""
+
+    side: int  # 0 for the first run and 1 for the second.
+    term: Term
+
+
 class Moments:
-    def __init__(self, scorers: Sequence[Scorer], families: Iterable[Sequence[Key]]) -> None:
-        """Products are summed within each family. The scorers learn their terms' means."""
+    """The sums of some terms and of their products over all rows, from which variances follow."""
+
+    def __init__(self, scorers: Sequence[Scorer], families: Iterable[Sequence[RunTerm]]) -> None:
+        """A family is the terms of one metric. Only products within a family are needed.
+
+        The scorers are told their terms' means, which saves them a pass.
+        """
         families = [list(dict.fromkeys(family)) for family in families]
         self._size = scorers[0].partition.size
         self._sums = {key: 0.0 for family in families for key in family}
@@ -28,9 +39,9 @@ class Moments:
             pair: 0.0 for family in families for pair in combinations_with_replacement(family, 2)
         }
         for side, scorer in enumerate(scorers):
-            scorer.prepare(term for of, term in self._sums if of == side)
+            scorer.prepare(key.term for key in self._sums if key.side == side)
         for blocks in blocks_of(scorers):
-            values = {(side, term): blocks[side](term) for side, term in self._sums}
+            values = {key: blocks[key.side](key.term) for key in self._sums}
             for key, column in values.items():
                 self._sums[key] += blocks[0].span.total(column)
             for first, second in self._products:
@@ -38,7 +49,7 @@ class Moments:
         for (side, term), total in self._sums.items():
             scorers[side].learn({term: np.array([total / self._size])})
 
-    def squares(self, slopes: dict[Key, Floats]) -> float | None:
+    def squares(self, slopes: dict[RunTerm, Floats]) -> float | None:
         """The sum of squares of the centred, weighted sum of terms. None if it must be found by rows."""
         total = size = 0.0
         for first, second in combinations_with_replacement(slopes, 2):

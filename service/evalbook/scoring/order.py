@@ -15,6 +15,8 @@ _BIN_FROM_ROWS = 50_000  # The same, with weights.
 
 
 class _Sorted(NamedTuple):
+    """Values sorted within each cell, from which quantiles are read off."""
+
     values: Floats
     bounds: Codes  # Where each cell starts, and the end.
     cumulative: Floats | None = None  # The weight before each position, and the total.
@@ -46,7 +48,7 @@ class _Sorted(NamedTuple):
 
 
 class Distribution:
-    """Values arranged cell by cell. Whole-number weights act as repeated rows."""
+    """Finds quantiles of values that are arranged by cell. Whole-number weights act as repeated rows."""
 
     def __init__(self, values: Floats, partition: Partition) -> None:
         self._values = values
@@ -60,7 +62,8 @@ class Distribution:
         partition = self._partition
         if partition.weight is None and partition.size > _SELECT_FROM_ROWS * partition.cells:
             return self._select(levels)
-        return [*map(self._sort(levels).quantile, levels)]
+        ordered = self._sort(levels)
+        return [ordered.quantile(level) for level in levels]
 
     def _select(self, levels: Sequence[Floats]) -> list[Floats]:
         bounds = self._partition.bounds.tolist()
@@ -91,13 +94,15 @@ def _sorted_near(levels: Floats, values: Floats, weights: Floats, whole: bool) -
     ascending = np.r_[0xFFFF:0x7FFF:-1, :0x8000]  # Negative floats count downwards.
     in_bin = np.bincount(bins, weights, len(ascending))
     reach = np.cumsum(in_bin[ascending])
-    margin = 1e-9 * reach[-1] + 2 * whole
+    margin = 1e-9 * reach[-1]
+    if whole:
+        margin += 2  # Interpolation also reads the neighbouring ranks.
     kept = np.zeros(len(ascending), dtype=bool)
     for rank in levels * reach[-1]:
         low, high = np.searchsorted(reach, [rank - margin, rank + margin])
         kept[ascending[low : high + 1]] = True
     passed_over = np.empty(len(ascending))
-    passed_over[ascending] = np.cumsum((in_bin * ~kept)[ascending])
+    passed_over[ascending] = np.cumsum(np.where(kept, 0, in_bin)[ascending])
     rows = np.flatnonzero(kept[bins])
     rows = rows[_argsort(values[rows])]
     through = np.cumsum(weights[rows]) + passed_over[bins[rows]]
@@ -137,13 +142,15 @@ def _order(values: Floats, partition: Partition) -> Codes:
 
 
 def _argsort(values: Floats) -> Codes:
-    """A third of np.argsort's time and memory: sort integers that hold leading bits and a position."""
+    """Like np.argsort in a third of its time and memory, by sorting integers that carry their position."""
     if len(values) < 1 << 12:
         return np.argsort(values)
     low_bits = (1 << (len(values) - 1).bit_length()) - 1
+    # Flipping all but the sign of a negative float makes the integers sort as the floats do.
     keys = values.view(np.int64) >> 63
     keys &= (1 << 63) - 1
     keys ^= values.view(np.int64)
+    # The lowest bits make room for the position.
     keys &= ~low_bits
     keys |= np.arange(len(values), dtype=np.int32)
     keys = pl.Series(keys).sort().to_numpy()

@@ -14,6 +14,11 @@ Keys = NDArray[np.uint64]
 
 @dataclass(frozen=True)
 class Pairs:
+    """A run's actuals and predictions, row by row, with the other columns that metrics use.
+
+    `scale` is what MASE divides each error by. `quantiles` maps a level, such as 0.9, to its forecasts.
+    """
+
     actual: Floats
     predicted: Floats
     weight: Floats | None = None
@@ -30,7 +35,7 @@ class Pairs:
 
 @dataclass(frozen=True)
 class Grouping:
-    """A code from 0 to count - 1 for each row."""
+    """Which group each row is in, as a code from 0 to count - 1."""
 
     codes: Codes
     count: int
@@ -39,7 +44,8 @@ class Grouping:
         return self if rows is None else Grouping(self.codes[rows], self.count)
 
     def counts(self) -> Codes:
-        """In steps, because bincount widens all its input to 64 bits."""
+        """The number of rows in each group."""
+        # Counting in steps saves memory, because bincount widens all its input to 64 bits.
         step = max(1 << 18, self.count)
         found = np.zeros(self.count, dtype=np.int64)
         for low in range(0, len(self.codes), step):

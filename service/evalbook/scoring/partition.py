@@ -18,16 +18,20 @@ _STEPS = np.arange(SPAN_ROWS)
 
 @dataclass(frozen=True)
 class Span:
-    """Neighbouring rows, put in order of cell. Sorting only within a span keeps every read in cache."""
+    """A run of neighbouring rows, small enough for the CPU's cache, put in order of cell.
+
+    Rows are sorted only within a span, so that no read jumps across the whole column.
+    """
 
     rows: slice | Codes
-    cells: Codes
-    starts: Codes  # Where each cell's rows begin in the span,
-    lengths: Codes  # how many they are,
-    places: Codes  # and where they begin among all rows in order of cell.
-    order: Codes | None = None  # Of `rows`, if they are not in order of cell already.
+    cells: Codes  # The cells that have rows in this span.
+    starts: Codes  # Where each cell's rows begin in the span.
+    lengths: Codes  # How many rows each cell has in the span.
+    places: Codes  # The position of each cell's first row here, among all rows of the partition.
+    order: Codes | None = None  # What sorts `rows` by cell, or None if they are sorted already.
 
     def positions(self) -> slice | Codes:
+        """Where the span's rows stand when all rows of the partition are in order of cell."""
         if len(self.cells) == 1:
             return slice(self.places[0], self.places[0] + self.lengths[0])
         shifts = np.repeat(self.places - self.starts, self.lengths)
@@ -57,10 +61,14 @@ class Span:
 
 
 class Partition:
-    """Rows by cell. A metric is computed on each cell; a slice is the mean of its cells.
+    """Says which rows each metric is computed on.
 
-    A slice has one cell, unless it is averaged over outputs or series. Rows of zero weight are in no
-    cell, so they cannot make a metric undefined. A row's position is its place in order of cell.
+    A slice is a set of rows that gets one number, such as a region. A cell is a set of rows that a
+    formula is applied to. Usually a slice is one cell. If it is averaged over outputs or series, it has a
+    cell for each, and its number is their mean.
+
+    Rows of zero weight are in no cell, so they cannot make a metric undefined. A row's position is its
+    place when all rows are sorted by cell.
     """
 
     def __init__(
@@ -82,7 +90,10 @@ class Partition:
         cells = None
         if self.size and (slices or averaged):
             outer = slices.take(rows) if slices else Grouping(np.zeros(self.size, dtype=np.uint8), 1)
-            cells, self.owner = outer.cross(averaged.take(rows))[:2] if averaged else outer.compact()
+            if averaged:
+                cells, self.owner, _ = outer.cross(averaged.take(rows))
+            else:
+                cells, self.owner = outer.compact()
             self.lengths = cells.counts()
         self.cells = len(self.owner)
         self.bounds: Codes = np.concatenate(([0], self.lengths.cumsum()))
@@ -90,7 +101,7 @@ class Partition:
         self._is_in_order = rows is None and self.cells <= 1
 
     def _cut(self, chosen: Codes | None, cells: Grouping | None) -> Iterator[Span]:
-        following = self.bounds[:-1].copy()
+        next_place = self.bounds[:-1].copy()
         for low in range(0, self.size, SPAN_ROWS):
             high = min(low + SPAN_ROWS, self.size)
             rows = slice(low, high) if chosen is None else chosen[low:high]
@@ -104,16 +115,21 @@ class Partition:
                 codes = codes.take(order)
             edges = np.flatnonzero(np.concatenate(([True], codes[1:] != codes[:-1], [True]))).astype(np.int32)
             present, lengths = codes[edges[:-1]].astype(np.int32), np.diff(edges)
-            yield Span(rows, present, edges[:-1], lengths, following[present].astype(np.int32), order)
-            following[present] += lengths
+            yield Span(rows, present, edges[:-1], lengths, next_place[present].astype(np.int32), order)
+            next_place[present] += lengths
 
     @lazy
     def first_rows(self) -> Span:
         """The first row of each cell."""
         rows = np.zeros(self.cells, dtype=np.intp)
-        for span in self.spans[::-1] if self.cells > 1 else self.spans[:1]:
+        # Going backwards lets a cell's earliest span write last.
+        spans = self.spans[::-1] if self.cells > 1 else self.spans[:1]
+        for span in spans:
             within = span.starts if span.order is None else span.order[span.starts].astype(np.intp)
-            rows[span.cells] = span.rows.start + within if isinstance(span.rows, slice) else span.rows[within]
+            if isinstance(span.rows, slice):
+                rows[span.cells] = span.rows.start + within
+            else:
+                rows[span.cells] = span.rows[within]
         each = np.arange(self.cells)
         return Span(rows, each, each, np.ones_like(each), self.bounds[:-1])
 
@@ -123,8 +139,11 @@ class Partition:
 
     @lazy
     def _weight_unit(self) -> float:
-        # A power of two, so that scaling is exact and sums of weights cannot overflow.
-        return 1.0 if self.weight is None else float(2.0 ** (np.frexp(self.weight.max())[1] - 1))
+        """A power of two near the largest weight. Dividing by it is exact and keeps sums finite."""
+        if self.weight is None:
+            return 1.0
+        _, exponent = np.frexp(self.weight.max())
+        return float(2.0 ** (exponent - 1))
 
     @lazy
     def cell_weights(self) -> Floats:

@@ -17,6 +17,7 @@ from evalbook.scoring.terms import Term
 _OVERFLOW = "the values are too large or too small for 64-bit floats"
 _NO_ROWS = "there are no rows to score"
 _SMALLEST_NORMAL = 2.3e-308
+_FEWEST_IN_TAIL = 4.99  # A quantile's slope needs five rows beyond it, give or take rounding.
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,10 @@ class Score:
 
 
 class Block:
-    """The rows of one span, with each term computed at most once."""
+    """One span of a run's rows. Calling it with a term gives the term's values, computed once.
+
+    `twin` is the same span of another run on the same test set, which supplies the terms they share.
+    """
 
     def __init__(self, scorer: "Scorer", span: Span, twin: "Block | None" = None) -> None:
         self.pairs = scorer.pairs
@@ -38,10 +42,11 @@ class Block:
         self._known: dict[Term, Floats] = {}
 
     def __call__(self, term: Term) -> Floats:
+        if self._twin is not None and term in t.OF_TEST_SET:
+            return self._twin(term)
         values = self._known.get(term)
         if values is None:
-            shared = self._twin is not None and term in t.OF_TEST_SET
-            values = self._known[term] = self._twin(term) if self._twin and shared else term(self)
+            values = self._known[term] = term(self)
         return values
 
     def take(self, column: Floats) -> Floats:
@@ -61,6 +66,12 @@ class Block:
 
 
 class Scorer:
+    """Computes the metrics of one run on every slice of a partition.
+
+    It remembers each mean, quantile and ranking that it finds, so metrics that share a term share the
+    work. `averaged_over` names a slice's cells in messages.
+    """
+
     def __init__(self, pairs: Pairs, partition: Partition, averaged_over: str = "outputs") -> None:
         self.pairs = pairs
         self.partition = partition
@@ -73,6 +84,7 @@ class Scorer:
         self._only_block = Block(self, partition.spans[0]) if 0 < partition.size <= SPAN_ROWS else None
 
     def learn(self, means: Mapping[Term, Floats]) -> None:
+        """Accept means that were found elsewhere, to save a pass over the rows."""
         self._means |= means
         if t.squared_error in means:
             self._distrust_underflow()
@@ -90,10 +102,11 @@ class Scorer:
         with np.errstate(all="ignore"):
             computable = [metric for metric in metrics if not self.lacks(metric)]
             self.order_statistics(computable, with_spread=False)
-            self.means([term for m in computable if not m.quantile for term in m.terms])
+            self.means([term for metric in computable if not metric.quantile for term in metric.terms])
             return {metric.name: self._score(metric) for metric in metrics}
 
     def lacks(self, metric: Metric) -> str | None:
+        """Why the metric cannot be computed on this run at all, or None if it can."""
         if metric.of_quantiles and not self.pairs.quantiles:
             return "the run has no quantiles"
         if metric.need and not metric.need.met(self.pairs):
@@ -126,12 +139,15 @@ class Scorer:
                     else:
                         block.span.add_sums(total, block(term), weights)
                 if self.partition.cells == 1:
+                    # A total that is no longer finite cannot recover, so its term is dropped.
                     live = [(term, total) for term, total in live if math.isfinite(total[0])]
             self.learn({term: total / self.partition.cell_weights for term, total in totals.items()})
         return [self._means[term] for term in terms]
 
     def prepare(self, terms: Iterable[Term]) -> None:
-        if needed := [each for term in terms for each in t.NEEDS_MEANS.get(term, ())]:
+        """Find in one pass the means that these terms are built from."""
+        needed = [each for term in terms for each in t.NEEDS_MEANS.get(term, ())]
+        if needed:
             self.means(needed)
 
     def first(self, term: Term) -> Floats:
@@ -157,6 +173,7 @@ class Scorer:
         return self._ranks[term]
 
     def _whole(self, term: Term) -> Floats:
+        """The term on all rows, in order of cell."""
         if term in (t.actual, t.predicted):
             return self.partition.arrange(self.pairs.actual if term is t.actual else self.pairs.predicted)
         values = np.empty(self.partition.size)
@@ -165,12 +182,12 @@ class Scorer:
         return values
 
     def order_statistics(self, metrics: Sequence[Metric], with_spread: bool) -> None:
-        """Finds at once all that these metrics need, since each search costs a copy of the column."""
-        wanted = {(m.terms[0], m.quantile) for m in metrics if m.quantile} - self._quantiles.keys()
-        for term in {term for term, _ in wanted}:
-            self._find_quantiles(
-                term, [level for each, level in wanted if each is term], with_spread=with_spread
-            )
+        """Find all quantiles that these metrics need at once, since each search copies the column."""
+        wanted = {(metric.terms[0], metric.quantile) for metric in metrics if metric.quantile}
+        missing = wanted - self._quantiles.keys()
+        for term in {term for term, _ in missing}:
+            levels = [level for each, level in missing if each is term]
+            self._find_quantiles(term, levels, with_spread=with_spread)
 
     def _find_quantiles(self, term: Term, levels: list[float], *, with_spread: bool) -> None:
         distribution = Distribution(self._whole(term), self.partition)
@@ -181,22 +198,26 @@ class Scorer:
             return
         rows = self.partition.lengths
         wanted = [np.full(len(rows), level) for level in levels]
-        for level in levels if with_spread else ():
-            step = 1.96 * np.sqrt(level * (1 - level) / rows)
-            wanted += [np.maximum(level - step, 0), np.minimum(level + step, 1)]
+        if with_spread:
+            # The slope is taken between the ends of a 95% interval around each level.
+            for level in levels:
+                step = 1.96 * np.sqrt(level * (1 - level) / rows)
+                wanted += [np.maximum(level - step, 0), np.minimum(level + step, 1)]
         found = distribution.quantiles(wanted)
         for index, level in enumerate(levels):
             self._quantiles[term, level] = found[index]
             if with_spread:
                 low = len(levels) + 2 * index
-                slope = (found[low + 1] - found[low]) / (wanted[low + 1] - wanted[low])
-                enough = rows * min(level, 1 - level) > 4.99
+                high = low + 1
+                slope = (found[high] - found[low]) / (wanted[high] - wanted[low])
+                enough = rows * min(level, 1 - level) > _FEWEST_IN_TAIL
                 self._spreads[term, level] = np.where(enough & (slope > 0), slope, np.nan)
 
     def _distrust_underflow(self) -> None:
         """Squares of tiny errors round to 0, which would read as a perfect fit."""
         squares = self._means[t.squared_error]
-        if (tiny := squares < _SMALLEST_NORMAL).any():
+        tiny = squares < _SMALLEST_NORMAL
+        if tiny.any():
             squares[tiny & (self.means([t.abs_error])[0] > 0)] = np.nan
 
     def _score(self, metric: Metric) -> Score:
@@ -217,6 +238,7 @@ class Scorer:
         return Score(np.where(defined, values, np.nan), reasons)
 
     def _gaps(self, metric: Metric, undefined: Any) -> dict[int, str]:
+        """For each slice with an undefined cell, the first of the metric's gaps that explains it."""
         partition = self.partition
         reasons: dict[int, str] = {}
         for gap in metric.gaps:

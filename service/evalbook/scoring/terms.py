@@ -11,7 +11,7 @@ import numpy as np
 
 from evalbook.scoring.pairs import Floats, Pairs
 
-_TINY = 5e-324
+_TINY = 5e-324  # The smallest positive float. As a divisor it makes 0 / 0 give 0.
 
 
 class Block(Protocol):
@@ -31,7 +31,7 @@ Term = Callable[[Block], Any]
 
 # Two runs on one test set have these in common, so a comparison computes them once.
 OF_TEST_SET: set[Term] = set()
-# The sum of a product is a dot product, which need not write the product down.
+# The two factors of each product term. Their dot product gives its sum without a temporary array.
 FACTORS: dict[Term, tuple[Term, Term]] = {}
 # The means that a term will ask for, so that one earlier pass can find them all.
 NEEDS_MEANS: dict[Term, list[Term]] = {}
@@ -43,6 +43,7 @@ def _of_test_set(term: Term) -> Term:
 
 
 def _derived(term: Term, *sources: Term) -> Term:
+    """Register a term as built from others, so that it inherits what is known about them."""
     NEEDS_MEANS[term] = [each for source in sources for each in NEEDS_MEANS.get(source, ())]
     return _of_test_set(term) if OF_TEST_SET.issuperset(sources) else term
 
@@ -91,7 +92,8 @@ def centred(term: Term) -> Term:
         values -= block.mean(shifted)
         return values
 
-    NEEDS_MEANS[_derived(distance, term)] = [shifted]
+    _derived(distance, term)
+    NEEDS_MEANS[distance] = [shifted]
     return distance
 
 
@@ -126,7 +128,7 @@ def relative_error(block: Block) -> Floats:
 def symmetric_error(block: Block) -> Floats:
     size = np.abs(block(predicted))
     size += block(abs_actual)
-    if size.max() == np.inf:
+    if size.max() == np.inf:  # The sum overflowed, so halves are added instead.
         size = np.abs(block(predicted)) / 2 + block(abs_actual) / 2
         return block(abs_error) / np.maximum(size, _TINY) / 2
     np.maximum(size, _TINY, out=size)

@@ -19,7 +19,10 @@ _MOST_PERIODS = 1024
 
 @dataclass(frozen=True)
 class Dependence:
-    """Which rows go together. Time codes are in time order."""
+    """Which rows are not independent, because they share a group or are close in time.
+
+    Time codes are in time order. A `horizon` asks for the Diebold-Mariano test, which uses `kernel`.
+    """
 
     group: Grouping | None = None
     time: Grouping | None = None
@@ -28,6 +31,12 @@ class Dependence:
 
 
 class Estimator(Protocol):
+    """One way to turn row influences into a variance.
+
+    `add` gathers each span into an array of `width` totals. `finish` turns those into a variance and its
+    degrees of freedom for every slice. `method` names the test for the reader.
+    """
+
     width: int
     method: str
 
@@ -37,15 +46,12 @@ class Estimator(Protocol):
 
 @np.errstate(all="ignore")
 def estimator(partition: Partition, dependence: Dependence) -> Estimator:
-    group = dependence.group and partition.arrange_codes(dependence.group)
-    time = dependence.time and partition.arrange_codes(dependence.time)
+    group = partition.arrange_codes(dependence.group) if dependence.group else None
+    time = partition.arrange_codes(dependence.time) if dependence.time else None
     if dependence.horizon:
-        return _DieboldMariano(
-            partition,
-            time or Grouping(np.arange(partition.size), partition.size),
-            dependence.horizon,
-            dependence.kernel,
-        )
+        if time is None:
+            time = Grouping(np.arange(partition.size), partition.size)
+        return _DieboldMariano(partition, time, dependence.horizon, dependence.kernel)
     if group and time:
         return _Panel(partition, group, time)
     if time:
@@ -69,6 +75,8 @@ def _freedom(squares: Floats, fourths: Floats, units: Floats) -> Floats:
 
 
 class _Rows:
+    """Treats every row as independent of the others."""
+
     method = "t test on independent rows"
 
     def __init__(self, partition: Partition) -> None:
@@ -86,15 +94,17 @@ class _Rows:
         self._squares = total[partition.owner]
         rows = partition.slice_sums(partition.lengths.astype(np.float64))
         self._freedom = _freedom(total, partition.slice_sums(fourths), rows)
-        self._factors: tuple[Span, Floats] | None = None
+        self._last_span: Span | None = None
+        self._last_factors: Floats = np.empty(0)
 
     def add(self, totals: Floats, span: Span, influence: Floats) -> None:
         if self.partition.weight is None:
             span.add_sums(totals, influence, influence)
             return
-        if self._factors is None or self._factors[0] is not span:
-            self._factors = span, _inflation(self.partition.shares(span), span.spread(self._squares))
-        span.add_sums(totals, influence, influence * self._factors[1])
+        if span is not self._last_span:  # Every metric adds the same span in turn.
+            self._last_span = span
+            self._last_factors = _inflation(self.partition.shares(span), span.spread(self._squares))
+        span.add_sums(totals, influence, influence * self._last_factors)
 
     def finish(self, totals: Floats) -> tuple[Floats, Floats]:
         if self.partition.weight is None:
@@ -108,14 +118,16 @@ class _Units:
     def __init__(self, partition: Partition, grouping: Grouping) -> None:
         units, self.owner, _ = partition.slice_codes().cross(grouping)
         self.codes = units.codes
-        self._seen: tuple[Span, Codes] | None = None
+        self._last_span: Span | None = None
+        self._last_units: Codes = np.empty(0, dtype=np.intp)
         self.width = units.count
         self.counts: Codes = np.bincount(self.owner, minlength=partition.count)
 
     def add(self, totals: Floats, span: Span, influence: Floats) -> None:
-        if self._seen is None or self._seen[0] is not span:
-            self._seen = span, self.codes[span.positions()].astype(np.intp)
-        np.add.at(totals, self._seen[1], influence)
+        if span is not self._last_span:  # Every metric adds the same span in turn.
+            self._last_span = span
+            self._last_units = self.codes[span.positions()].astype(np.intp)
+        np.add.at(totals, self._last_units, influence)
 
     def by_slice(self, values: Floats) -> Floats:
         return np.bincount(self.owner, values, len(self.counts)).astype(np.float64, copy=False)
@@ -126,6 +138,8 @@ class _Units:
 
 
 class _Clusters(_Units):
+    """Treats groups as independent, however alike the rows within each are."""
+
     def __init__(self, partition: Partition, group: Grouping) -> None:
         super().__init__(partition, group)
         self.method = f"t test on the sums of {group.compact()[0].count:,} groups"
@@ -147,7 +161,7 @@ class _Cosines(_Units):
         super().__init__(partition, time)
         if self.counts.max() > _MOST_PERIODS:
             super().__init__(partition, self.pooled(np.minimum(self.counts, _MOST_PERIODS)))
-        # Their rule has 0.4. With fewer terms, errors as persistent as AR(0.8) still keep the level.
+        # The paper's factor is 0.4. With 0.3 the test keeps its level on errors as persistent as AR(0.8).
         wanted = np.maximum(0.3 * self.counts ** (2 / 3) + 1e-9, fewest_terms).astype(np.intp)
         self.terms = np.minimum(wanted, self.counts - 1)
         self.method = "t test on sums by period, with the equal-weighted cosine long-run variance"
@@ -179,8 +193,9 @@ class _Panel:
     def __init__(self, partition: Partition, group: Grouping, time: Grouping) -> None:
         self._series = _Clusters(partition, group)
         self._periods = _Cosines(partition, time, fewest_terms=3)
-        stretches = self._periods.pooled(self._periods.terms + 1).compact()[0]
-        self._overlap = _Units(partition, group.cross(stretches)[0])
+        stretches, _ = self._periods.pooled(self._periods.terms + 1).compact()
+        series_stretches, _, _ = group.cross(stretches)
+        self._overlap = _Units(partition, series_stretches)
         self._cuts = np.cumsum([self._series.width, self._periods.width]).tolist()
         self.width = self._cuts[-1] + self._overlap.width
         self.method = self._series.method + ", widened by the long-run variance of shocks common to them"
@@ -198,11 +213,12 @@ class _Panel:
         by_series, by_period, by_both = self._split(totals)
         between, series_freedom = self._series.finish(by_series)
         over_time, time_freedom = self._periods.finish(by_period)
-        # Both parts hold the noise within series. The cosines do not see a series' own level.
+        # Noise within a series is in both variances, so it is taken out of the one over time. A series'
+        # own level is not part of that noise, because the cosines do not see it.
         stretches = self._periods.terms + 1
-        within = (stretches * self._overlap.by_slice(by_both**2) - self._series.by_slice(by_series**2)) / (
-            stretches - 1
-        )
+        stretch_squares = self._overlap.by_slice(by_both**2)
+        series_squares = self._series.by_slice(by_series**2)
+        within = (stretches * stretch_squares - series_squares) / (stretches - 1)
         common = np.fmax(over_time - np.maximum(within, 0), 0)
         variance = between + common
         # Linear in the shares, which is more cautious than Satterthwaite's squares when one part
