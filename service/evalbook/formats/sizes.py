@@ -9,28 +9,60 @@ from typing import Any
 
 MALFORMED = (IndexError, KeyError, TypeError, ValueError, struct.error, RecursionError, OverflowError)
 
+# The types of Thrift's compact protocol.
+_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET = range(1, 11)
+_STRUCT = 12
+_FIXED_BYTES = {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}
+
+# Field numbers from parquet.thrift, each named after its struct.
+_FILE_ROW_GROUPS = 4
+_GROUP_CHUNKS, _GROUP_ROWS = 1, 3
+_CHUNK_COLUMN = 3
+_COLUMN_VALUES, _COLUMN_STORED_BYTES, _COLUMN_DATA_START, _COLUMN_DICTIONARY_START = 5, 7, 9, 11
+_PAGE_EXPANDED_BYTES, _PAGE_STORED_BYTES = 2, 3
+
+# Field numbers from Arrow's Message.fbs and File.fbs, each named after its table.
+_MESSAGE_KIND, _MESSAGE_HEADER, _MESSAGE_BODY_BYTES = 1, 2, 3
+_DICTIONARY_DATA = 1
+_BATCH_NODES, _BATCH_BUFFERS, _BATCH_COMPRESSION = 1, 2, 3
+_FOOTER_DICTIONARIES, _FOOTER_BATCHES = 2, 3
+# The two kinds of Arrow message that hold data.
+_DICTIONARY_BATCH, _RECORD_BATCH = 2, 3
+
 
 def of_parquet(data: bytes) -> tuple[int, int]:
-    """Bytes in all pages, and values in all columns. Field numbers are from parquet.thrift."""
+    """Bytes in all pages, and values in all columns."""
     (footer_size,) = struct.unpack_from("<I", data, len(data) - 8)
     if not data.endswith(b"PAR1") or footer_size > len(data):
         raise ValueError("its footer is missing")
     footer = _Thrift(data, len(data) - 8 - footer_size).struct()
     size = values = walked = 0
-    for row_group in footer.get(4, ()):
-        for chunk in row_group[1]:
-            column = chunk[3]
-            values += max(abs(column[5]), abs(row_group[3]))
-            start = min(column.get(11) or column[9], column[9] or column[11]) if column[5] else 0
-            reader = _Thrift(data, start)
-            while column[5] and reader.position < start + column[7]:
-                page = reader.struct()
-                size += abs(page[2])
-                reader.position += abs(page[3])
-            walked += abs(column[7])
+    for row_group in footer.get(_FILE_ROW_GROUPS, ()):
+        for chunk in row_group[_GROUP_CHUNKS]:
+            column = chunk[_CHUNK_COLUMN]
+            values += max(abs(column[_COLUMN_VALUES]), abs(row_group[_GROUP_ROWS]))
+            if column[_COLUMN_VALUES]:
+                size += _page_bytes(data, column)
+            walked += abs(column[_COLUMN_STORED_BYTES])
             if walked > len(data):
                 raise ValueError("its columns overlap")
     return size, values
+
+
+def _page_bytes(data: bytes, column: dict[int, Any]) -> int:
+    """The size of one column's pages after decompression."""
+    start = column[_COLUMN_DATA_START]
+    if not start:  # Writers put 0 for a kind of page that is absent.
+        start = column[_COLUMN_DICTIONARY_START]
+    elif column.get(_COLUMN_DICTIONARY_START):
+        start = min(start, column[_COLUMN_DICTIONARY_START])
+    reader = _Thrift(data, start)
+    size = 0
+    while reader.position < start + column[_COLUMN_STORED_BYTES]:
+        page = reader.struct()
+        size += abs(page[_PAGE_EXPANDED_BYTES])
+        reader.position += abs(page[_PAGE_STORED_BYTES])
+    return size
 
 
 class _Thrift:
@@ -44,23 +76,26 @@ class _Thrift:
         fields: dict[int, Any] = {}
         number = 0
         while header := self._byte():
-            number = number + (header >> 4) if header >> 4 else self._value(4)
-            fields[number] = None if header & 15 in (1, 2) else self._value(header & 15)
+            step, kind = divmod(header, 16)
+            number = number + step if step else self._value(_I16)
+            # A boolean field has no bytes of its own, because its type is its value.
+            fields[number] = None if kind in (_TRUE, _FALSE) else self._value(kind)
         return fields
 
     def _value(self, kind: int) -> Any:
-        if kind in (4, 5, 6):
+        if kind in (_I16, _I32, _I64):
             zigzag = self._varint()
-            return zigzag >> 1 ^ -(zigzag & 1)
-        if kind == 12:
+            return (zigzag >> 1) ^ -(zigzag & 1)
+        if kind == _STRUCT:
             return self.struct()
-        if kind in (9, 10):
-            header = self._byte()
-            count = self._varint() if header >> 4 == 15 else header >> 4
+        if kind in (_LIST, _SET):
+            count, element_kind = divmod(self._byte(), 16)
+            if count == 15:  # A longer list gives its length separately.
+                count = self._varint()
             if count > len(self._data) - self.position:
                 raise ValueError("a list is longer than the file")
-            return [self._value(header & 15) for _ in range(count)]
-        skipped = self._varint() if kind == 8 else {1: 1, 2: 1, 3: 1, 7: 8}[kind]
+            return [self._value(element_kind) for _ in range(count)]
+        skipped = self._varint() if kind == _BINARY else _FIXED_BYTES[kind]
         self.position += skipped
         return None
 
@@ -79,17 +114,25 @@ class _Thrift:
 
 
 def of_arrow(data: bytes) -> tuple[int, int]:
-    """Bytes in all buffers, and values in all columns. Field numbers are from Message.fbs."""
+    """Bytes in all buffers, and values in all columns."""
     size = values = 0
-    for message, body in _file_messages(data) if data.startswith(b"ARROW1") else _stream_messages(data):
-        kind = message.scalar(1, "<B")
-        if kind not in (2, 3):
+    messages = _file_messages(data) if data.startswith(b"ARROW1") else _stream_messages(data)
+    for message, body in messages:
+        kind = message.scalar(_MESSAGE_KIND, "<B")
+        if kind not in (_DICTIONARY_BATCH, _RECORD_BATCH):
             continue
-        batch = message.table(2).table(1) if kind == 2 else message.table(2)
-        values += sum(rows for rows, _ in batch.structs(1, "<QQ"))
-        for offset, length in batch.structs(2, "<QQ"):
-            declared = struct.unpack_from("<q", data, body + offset)[0] if length and batch.has(3) else 0
-            size += max(length, declared if declared >= -1 else 1 << 62)
+        batch = message.table(_MESSAGE_HEADER)
+        if kind == _DICTIONARY_BATCH:
+            batch = batch.table(_DICTIONARY_DATA)
+        values += sum(rows for rows, _ in batch.structs(_BATCH_NODES, "<QQ"))
+        for offset, length in batch.structs(_BATCH_BUFFERS, "<QQ"):
+            declared = 0
+            if length and batch.offset_of(_BATCH_COMPRESSION):
+                # A compressed buffer starts with its full size, or -1 if it was left as it is.
+                (declared,) = struct.unpack_from("<q", data, body + offset)
+            if declared < -1:  # A reader would take it for a huge unsigned size.
+                declared = 1 << 62
+            size += max(length, declared)
     return size, values
 
 
@@ -103,19 +146,20 @@ class _Flat:
     def _read(self, form: str, position: int) -> int:
         return int(struct.unpack_from(form, self._data, position)[0])
 
-    def has(self, field: int) -> int:
+    def offset_of(self, field: int) -> int:
         """The field's offset in the table; 0 if it is absent."""
         index, slot = self._start - self._read("<i", self._start), 4 + 2 * field
         return self._read("<H", index + slot) if slot < self._read("<H", index) else 0
 
     def scalar(self, field: int, form: str) -> int:
-        return self.has(field) and self._read(form, self._start + self.has(field))
+        offset = self.offset_of(field)
+        return self._read(form, self._start + offset) if offset else 0
 
     def table(self, field: int) -> "_Flat":
-        return _Flat(self._data, self._start + self.has(field))
+        return _Flat(self._data, self._start + self.offset_of(field))
 
     def structs(self, field: int, form: str) -> Iterator[tuple[int, ...]]:
-        if not self.has(field):
+        if not self.offset_of(field):
             return iter(())
         start = self.table(field)._start
         end = start + 4 + self._read("<I", start) * struct.calcsize(form)
@@ -124,7 +168,8 @@ class _Flat:
 
 def _message(data: bytes, position: int) -> tuple[int, int]:
     """Where a message's metadata starts, and its length."""
-    position += 4 * data.startswith(b"\xff\xff\xff\xff", position)
+    if data.startswith(b"\xff\xff\xff\xff", position):  # Old files lack this marker.
+        position += 4
     (length,) = struct.unpack_from("<I", data, position)
     if position + length > len(data):
         raise ValueError("it is cut short")
@@ -142,7 +187,7 @@ def _stream_messages(data: bytes) -> Iterator[tuple[_Flat, int]]:
             return
         message = _Flat(data, start)
         yield message, start + length
-        position = start + length + message.scalar(3, "<Q")
+        position = start + length + message.scalar(_MESSAGE_BODY_BYTES, "<Q")
 
 
 def _file_messages(data: bytes) -> Iterator[tuple[_Flat, int]]:
@@ -150,6 +195,7 @@ def _file_messages(data: bytes) -> Iterator[tuple[_Flat, int]]:
     if not data.endswith(b"ARROW1") or footer_size > len(data):
         raise ValueError("its footer is missing")
     footer = _Flat(data, len(data) - 10 - footer_size)
-    for field in (2, 3):
+    for field in (_FOOTER_DICTIONARIES, _FOOTER_BATCHES):
         for offset, metadata_length, _ in footer.structs(field, "<QI4xQ"):
-            yield _Flat(data, _message(data, offset)[0]), offset + metadata_length
+            start, _ = _message(data, offset)
+            yield _Flat(data, start), offset + metadata_length
