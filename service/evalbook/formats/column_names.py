@@ -16,6 +16,8 @@ _ASIDE = frozenset(
 
 @dataclass(frozen=True)
 class _Usual:
+    """How the column of one role is usually named: by a whole name, or by a word within its name."""
+
     names: frozenset[str]
     vague: frozenset[str]  # Also common as features, so any of `names` beats them.
     words: frozenset[str]
@@ -52,14 +54,21 @@ def find_column(name: str, names: Sequence[str]) -> str:
 def recognised(cells: Sequence[str], asked: Mapping[str, Any]) -> int:
     """How many of the pair's two roles a row would fill if it were the header."""
     present = {squeezed(cell) for cell in cells}
-    return sum(
-        squeezed(asked[role]) in present if asked.get(role) else bool(fitting(role, cells)) for role in _USUAL
-    )
+    filled = 0
+    for role in _USUAL:
+        if asked.get(role):
+            if squeezed(asked[role]) in present:
+                filled += 1
+        elif fitting(role, cells):
+            filled += 1
+    return filled
 
 
 def fitting(role: str, names: Sequence[str]) -> list[str]:
+    """The columns whose names suggest this role."""
     usual = _USUAL[role]
-    if literal := [name for name in names if squeezed(name) == role]:
+    literal = [name for name in names if squeezed(name) == role]
+    if literal:
         return literal
     clear = [
         name
@@ -73,6 +82,7 @@ def fitting(role: str, names: Sequence[str]) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def squeezed(name: str) -> str:
+    """A name without its case, spaces and punctuation, unless nothing else would be left."""
     return re.sub(r"[\W_]+", "", name.casefold()) or name
 
 

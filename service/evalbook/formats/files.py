@@ -12,7 +12,7 @@ from evalbook.formats import records, sizes
 from evalbook.formats.sheet import ReadOptions, Sheet, check_names, check_size
 from evalbook.protocol import limits
 
-# None: tell by the first bytes.
+# The format that each media type stands for. None leaves it to the file's first bytes.
 MEDIA_TYPES = {
     "text/csv": None,
     "text/tab-separated-values": None,
@@ -26,14 +26,13 @@ MEDIA_TYPES = {
     "application/octet-stream": None,
 }
 _MAGIC = {b"PAR1": "Parquet", b"ARROW1": "Arrow", b"\xff\xff\xff\xff": "Arrow", b"PK\x03\x04": "xlsx"}
-_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?(?:(?:```|//|#).*)?\s*(\[\s*)?\{\s*"')
+_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?(?:(?:```|//|#).*)?\s*(?P<list>\[\s*)?\{\s*"')
 _JSON_COLUMNS = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"[^"]*"\s*:\s*\[[^\]]*,')
 
 
 def read(data: bytes, media_type: str | None, options: ReadOptions) -> Sheet:
     data = decompress(data)
-    kind = next((kind for magic, kind in _MAGIC.items() if data.startswith(magic)), None)
-    kind = kind or MEDIA_TYPES.get(media_type or "") or ("JSON" if _JSON_START.match(data) else None)
+    kind = _format_of(data, media_type)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise UnsupportedType(
             "unsupported_media_type", "This is an xls or a locked workbook. Save it as xlsx or CSV."
@@ -49,6 +48,17 @@ def read(data: bytes, media_type: str | None, options: ReadOptions) -> Sheet:
     from evalbook.formats import delimited
 
     return delimited.read(data, options)
+
+
+def _format_of(data: bytes, media_type: str | None) -> str | None:
+    """A file's signature counts for more than its media type. None means delimited text."""
+    for magic, kind in _MAGIC.items():
+        if data.startswith(magic):
+            return kind
+    declared = MEDIA_TYPES.get(media_type or "")
+    if declared:
+        return declared
+    return "JSON" if _JSON_START.match(data) else None
 
 
 def decompress(data: bytes) -> bytes:
@@ -73,7 +83,8 @@ def _check_expanded(size: int) -> None:
 
 def _read_json(data: bytes, options: ReadOptions) -> Sheet:
     start = _JSON_START.match(data)
-    if (start and start[1]) or (_JSON_COLUMNS.match(data) and data.count(b"{") == 1):
+    is_list_of_rows = start is not None and start["list"] is not None
+    if is_list_of_rows or (_JSON_COLUMNS.match(data) and data.count(b"{") == 1):
         return records.from_table(records.load_json(data, "The file"), options)
     return records.from_lines(data, options)
 
@@ -88,9 +99,10 @@ def _read_columnar(data: bytes, kind: str) -> Sheet:
         else:
             frame = pl.read_ipc(data) if data.startswith(b"ARROW1") else pl.read_ipc_stream(data)
     except (*sizes.MALFORMED, OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        first_line = str(error).split("\n")[0]
         raise Unreadable(
             "unreadable_file",
-            f"The file is not whole {kind} ({str(error).partition(chr(10))[0][:200]}). Check its type;"
+            f"The file is not whole {kind} ({first_line[:200]}). Check its type;"
             " with curl, send it with --data-binary.",
         ) from None
     check_size(*frame.shape)

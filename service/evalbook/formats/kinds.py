@@ -82,8 +82,10 @@ def _moments(column: pl.Series) -> pl.Series:
 def widest(kinds: Iterable[str]) -> str:
     """The kind that can hold a column whose batches were read as these kinds."""
     found = set(kinds) - {"empty"}
-    if len(found) <= 1:
-        return found.pop() if found else "empty"
+    if not found:
+        return "empty"
+    if len(found) == 1:
+        return found.pop()
     if found <= set(NUMBERS):
         return "float"
     return max(found, key=MOMENTS.index) if found <= set(MOMENTS) else "text"

@@ -11,7 +11,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 _FLOATS = {"float64": "<f8", "float32": "<f4"}
-_HEADER = struct.Struct("<qqq")  # Integers are start + step * row + offset; then comes the number of rows.
+# The header holds start, step and the number of rows. A value is start + step * row + its stored offset.
+_HEADER = struct.Struct("<qqq")
 
 
 def encode(column: pl.Series) -> tuple[str, bytes | memoryview]:
@@ -59,7 +60,8 @@ def _encode_integers(values: NDArray[np.int64]) -> bytes:
 
 def _decode_integers(data: bytes) -> NDArray[np.int64]:
     start, step, rows = _HEADER.unpack_from(data)
-    if width := (len(data) - _HEADER.size) // rows:
+    width = (len(data) - _HEADER.size) // rows
+    if width:
         values = np.frombuffer(data, f"<u{width}", offset=_HEADER.size).astype(np.int64)
     else:
         values = np.arange(rows, dtype=np.int64) * step

@@ -30,13 +30,18 @@ class ReadOptions:
 
 @dataclass
 class Sheet:
+    """The cells of a file or request as they were read, before any column has a role.
+
+    It remembers where each row came from, so that an error can point to the line that the sender sees.
+    """
+
     frame: pl.DataFrame
     # What a text cell may be: anything (CSV), a date as well (JSON), or only text (Parquet, Arrow).
     text_holds: Literal["anything", "dates", "text"] = "text"
     separator: str | None = None
-    place_name: str = "row"
+    place_name: str = "row"  # What the source calls a row's place, such as "line".
     first_place: int = 1
-    places: pl.Series | None = None
+    places: pl.Series | None = None  # Each row's place, if they do not simply count up from the first.
     notes: list[str] = field(default_factory=list)
     # Choices made in reading it, which must be the same for all batches of a run.
     readings: dict[str, str] = field(default_factory=dict)
@@ -52,6 +57,7 @@ class Sheet:
         return f"{self.place(row)}, column {quoted(column)}"
 
     def keep(self, rows: pl.Series) -> None:
+        """Drop all other rows. Those that stay keep their places."""
         if self.places is None:
             self.places = pl.int_range(self.first_place, self.first_place + len(rows), eager=True)
         self.frame, self.places = self.frame.filter(rows), self.places.filter(rows)

@@ -36,7 +36,7 @@ def read(data: bytes, options: ReadOptions) -> Sheet:
         raise Unreadable(
             "unreadable_file", f"The workbook cannot be read ({error}). Save it again as xlsx or CSV."
         ) from None
-    header = found[chosen][1]
+    _, header = found[chosen]
     columns = grid.column_names(rows, header, "row")
     sheet = grid.collect(islice(rows, header + 1, None), columns, "row")
     grid.tidy(sheet, rows, header, options, padded=True)
@@ -74,9 +74,9 @@ def _with_placeholders_marked(data: bytes) -> bytes:
     """Libraries that write formulas store a 0 for each, until a spreadsheet program calculates them."""
     marked = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(data)) as archive, zipfile.ZipFile(marked, "w") as copy:
-        if "xl/workbook.xml" not in archive.namelist() or b"fullCalcOnLoad" not in archive.read(
-            "xl/workbook.xml"
-        ):
+        if "xl/workbook.xml" not in archive.namelist():
+            return data
+        if b"fullCalcOnLoad" not in archive.read("xl/workbook.xml"):
             return data
         for name in dict.fromkeys(archive.namelist()):
             content = archive.read(name)
@@ -84,6 +84,15 @@ def _with_placeholders_marked(data: bytes) -> bytes:
                 content = _PLACEHOLDER.sub(rb'<c\1 t="str"><v>formula not calculated</v>', content)
             copy.writestr(name, content)
     return marked.getvalue()
+
+
+def _last_column(sheet_xml: bytes) -> int:
+    """The number of the rightmost column, where A is 1 and AA is 27."""
+    letters = max(_CELL_COLUMN.findall(sheet_xml), key=lambda name: (len(name), name.upper()), default=b"A")
+    number = 0
+    for letter in letters.upper()[:4]:  # Four letters are already past every limit.
+        number = number * 26 + letter - ord("A") + 1
+    return number
 
 
 def _check_expansion(data: bytes) -> None:
@@ -96,8 +105,7 @@ def _check_expansion(data: bytes) -> None:
                 content = part.read(entry.file_size + 1)
             if b"sheetData" not in content:
                 continue
-            letters = max(_CELL_COLUMN.findall(content), key=lambda s: (len(s), s.upper()), default=b"A")
-            width = sum((letter - 64) * 26**place for place, letter in enumerate(letters.upper()[:4][::-1]))
+            width = _last_column(content)
             height = max(map(int, _CELL_ROW.findall(content)), default=0)
             check_size(height, width)
             limits.WORKBOOK_CELLS.enforce(height * width, "cells in a sheet", "Save it as CSV.")

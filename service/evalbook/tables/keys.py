@@ -30,13 +30,16 @@ def _keys(column: pl.Series) -> Keys:
         return _moment_keys(column)
     texts = column.cast(pl.String)
     keys = identity.text_keys(texts)
-    if (whole := texts.str.contains(_INTEGER)).any():
+    whole = texts.str.contains(_INTEGER)
+    if whole.any():
         numbers = texts.filter(whole).str.strip_suffix(".0").cast(pl.Int64, strict=False)
         rows = whole.arg_true().filter(numbers.is_not_null()).to_numpy()
         keys[rows] = identity.integer_keys(numbers.drop_nulls().to_numpy())
-    if (dated := texts.str.contains(dates.ISO)).any():
+    dated = texts.str.contains(dates.ISO)
+    if dated.any():
         moments = dates.parse_iso(texts.filter(dated))
-        keys[dated.arg_true().filter(moments.is_not_null()).to_numpy()] = _moment_keys(moments.drop_nulls())
+        rows = dated.arg_true().filter(moments.is_not_null()).to_numpy()
+        keys[rows] = _moment_keys(moments.drop_nulls())
     return keys
 
 

@@ -12,6 +12,7 @@ _NIXTLA_EXTRA = re.compile(r"^(unique_id|ds|cutoff|y|index)$|-(lo|hi)-[\d.]+$|-m
 
 
 def resolve(names: Sequence[str], asked: Mapping[str, Any]) -> Roles:
+    """The column for each role. Raises if the actual or the prediction is missing or unclear."""
     found: dict[str, Any] = {}
     for role in ("actual", "predicted", *SINGLE):
         if asked.get(role):
@@ -38,16 +39,24 @@ def resolve(names: Sequence[str], asked: Mapping[str, Any]) -> Roles:
 
 def guess(names: Sequence[str], asked: Mapping[str, Any]) -> dict[str, Any]:
     """The roles that are clear, in a table whose others may not be."""
-    pair = {role: fits[0] for role in PAIR if len(fits := fitting(role, names)) == 1}
-    return {role: columns for role, columns in {**pair, **_unasked(names), **asked}.items() if columns}
+    found: dict[str, Any] = {}
+    for role in PAIR:
+        fits = fitting(role, names)
+        if len(fits) == 1:
+            found[role] = fits[0]
+    found.update(_unasked(names))
+    found.update(asked)
+    return {role: columns for role, columns in found.items() if columns}
 
 
 def _unasked(names: Sequence[str]) -> dict[str, Any]:
-    alike = {
-        role: [name for name in names if squeezed(name) == squeezed(usual)]
-        for role, usual in USUAL_NAMES.items()
-    }
-    return {role: found if role == "id" else found[0] for role, found in alike.items() if len(found) == 1}
+    """The roles that a column takes by its name alone."""
+    found: dict[str, Any] = {}
+    for role, usual in USUAL_NAMES.items():
+        alike = [name for name in names if squeezed(name) == squeezed(usual)]
+        if len(alike) == 1:
+            found[role] = alike if role == "id" else alike[0]
+    return found
 
 
 def _only_fit(role: str, free: Sequence[str], names: Sequence[str], stand_in: str | None) -> str:

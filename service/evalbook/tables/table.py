@@ -20,49 +20,74 @@ _PERIOD = r"^[0-9]{4}(?:-[0-9]{2}|-?Q[1-4]|-?[WM][0-9]{2})$"
 
 @dataclass(frozen=True)
 class Table:
+    """Pairs that are ready to store: each column has a type, the roles are known, and no pair has a gap."""
+
     frame: pl.DataFrame
     roles: Roles
-    dropped: int
-    notes: list[str]
-    readings: dict[str, str]
+    dropped: int  # How many rows were left out for a missing value.
+    notes: list[str]  # What the sender should know about how it was read.
+    readings: dict[str, str]  # Choices made in reading it, which all batches of a run must share.
 
 
 def prepare(sheet: Sheet, options: ReadOptions) -> Table:
-    """The result may have no rows, which suits a batch but not a whole run."""
+    """Check a sheet and make a table of it. It may have no rows, which suits a batch but not a run."""
     if not sheet.frame.width:
         raise no_pairs(0)
     ignored = {find_column(name, sheet.frame.columns) for name in options.ignore}
-    columns = {c.name: kinds.normalise(c) for c in sheet.frame.get_columns() if c.name not in ignored}
+    columns = {
+        column.name: kinds.normalise(column)
+        for column in sheet.frame.get_columns()
+        if column.name not in ignored
+    }
     _check_text_lengths(sheet, columns)
-    asked, x = dict(options.columns), None
-    if options.line:
-        x = find_column(options.line["x"], list(columns))
-        asked["predicted"] = _name_for_line(asked, columns)
-    found = roles.resolve([*columns, *([asked["predicted"]] if x else [])], asked)
+    found, line_input = _find_roles(columns, options)
+
     sheet.frame = pl.DataFrame(list(columns.values()))
-    numeric = [name for name in dict.fromkeys([*found.scored, found.scale, x]) if name in columns]
+    numeric = [name for name in dict.fromkeys([*found.scored, found.scale, line_input]) if name in columns]
     columns |= _typed(sheet, found, numeric, options)
-    if options.line and x:
-        predicted = columns[x].cast(pl.Float64) * options.line["slope"] + options.line["intercept"]
+    if options.line and line_input:
+        predicted = columns[line_input].cast(pl.Float64) * options.line["slope"] + options.line["intercept"]
         columns[found.predicted] = predicted.alias(found.predicted)
-    for name in (*found.scored, *filter(None, [found.scale])):
-        columns[name] = columns[name].cast(pl.Float64).rechunk()
-    sheet.frame = pl.DataFrame([_blank_as_null(c, c.name in found.scored) for c in columns.values()])
+    for name in (*found.scored, found.scale):
+        if name:
+            columns[name] = columns[name].cast(pl.Float64).rechunk()
+    sheet.frame = pl.DataFrame(
+        [_blank_as_null(column, column.name in found.scored) for column in columns.values()]
+    )
+
     if sheet.text_holds == "anything":
         totals.settle_sums(sheet, [found.actual, found.predicted], options)
     dropped = _drop_incomplete(sheet, found, options)
     _check_roles(sheet, found)
     if found.time and len(sheet.frame):
-        kind = kinds.kind_of(sheet.frame[found.time])
-        sheet.readings["times"] = (
-            "numbers" if kind in kinds.NUMBERS else "dates" if kind in kinds.MOMENTS else kind
-        )
+        sheet.readings["times"] = _time_reading(sheet.frame[found.time])
     return Table(sheet.frame, found, dropped, sheet.notes, sheet.readings)
 
 
 def no_pairs(dropped: int) -> Invalid:
     cause = f"All {dropped:,} rows lack a value, so none is left" if dropped else "The pairs are empty"
     return Invalid("empty", f"{cause}. Send at least one actual and its prediction.")
+
+
+def _find_roles(columns: dict[str, pl.Series], options: ReadOptions) -> tuple[Roles, str | None]:
+    """The roles, and the column that a `line` computes the predictions from, if one was given."""
+    asked = dict(options.columns)
+    names = list(columns)
+    line_input = None
+    if options.line:
+        line_input = find_column(options.line["x"], names)
+        asked["predicted"] = _name_for_line(asked, columns)
+        names.append(asked["predicted"])
+    return roles.resolve(names, asked), line_input
+
+
+def _time_reading(column: pl.Series) -> str:
+    kind = kinds.kind_of(column)
+    if kind in kinds.NUMBERS:
+        return "numbers"
+    if kind in kinds.MOMENTS:
+        return "dates"
+    return kind
 
 
 def _name_for_line(asked: dict[str, object], columns: dict[str, pl.Series]) -> str:
@@ -86,7 +111,8 @@ def _typed(sheet: Sheet, found: Roles, numeric: list[str], options: ReadOptions)
     """The text columns that turn out to hold something else."""
     texts = {column.name: column for column in sheet.frame.get_columns() if column.dtype == pl.String}
     for name in numeric:
-        if (kind := kinds.kind_of(sheet.frame[name])) not in (*kinds.NUMBERS, "text", "empty"):
+        kind = kinds.kind_of(sheet.frame[name])
+        if kind not in (*kinds.NUMBERS, "text", "empty"):
             raise Invalid(
                 "invalid_number",
                 f"Column {quoted(name)} holds {'booleans' if kind == 'bool' else 'dates'}, not numbers."
@@ -97,17 +123,21 @@ def _typed(sheet: Sheet, found: Roles, numeric: list[str], options: ReadOptions)
     typed: dict[str, pl.Series] = {}
     guess = sheet.text_holds == "anything"
     for name, column in texts.items():
-        if guess and name not in numeric and (whole := _integers(column)) is not None:
-            typed[name] = whole
-    # 1.10 and 1.1 are two ids, so only a column of plain integers is an id's number.
+        if guess and name not in numeric:
+            whole = _integers(column)
+            if whole is not None:
+                typed[name] = whole
+    # Labels are never read as decimals, because 1.10 and 1.1 are two different ids.
     labels = set(found.labelling) - {found.time}
     optional = [name for name in texts if guess and name not in {*numeric, *labels, *typed}]
     typed |= numbers.read_numbers(sheet, [name for name in numeric if name in texts], optional, options)
     for name, column in texts.items():
-        if name not in typed:
-            typed[name] = (
-                _time(sheet, column, options) if name == found.time else _other(sheet, column, options)
-            )
+        if name in typed:
+            continue
+        if name == found.time:
+            typed[name] = _time(sheet, column, options)
+        else:
+            typed[name] = _other(sheet, column, options)
     return typed
 
 
@@ -121,6 +151,7 @@ def _integers(column: pl.Series) -> pl.Series | None:
 
 
 def _other(sheet: Sheet, column: pl.Series, options: ReadOptions) -> pl.Series:
+    """A text column as booleans or dates if it holds them, or else as it is."""
     moments = None
     if sheet.text_holds == "dates":
         moments = dates.read_iso(column)
@@ -135,6 +166,7 @@ def _other(sheet: Sheet, column: pl.Series, options: ReadOptions) -> pl.Series:
 
 
 def _time(sheet: Sheet, column: pl.Series, options: ReadOptions) -> pl.Series:
+    """The time column in a form whose order is the order in time."""
     for reading in (dates.read_dates(sheet, column, options), _integers(column)):
         if reading is not None:
             return reading
@@ -183,7 +215,8 @@ def _check_roles(sheet: Sheet, found: Roles) -> None:
         name = getattr(found, role)
         if name and sheet.frame[name].dtype != pl.Null:
             column = sheet.frame[name]
-            if (row := first_true((column < 0) | column.is_infinite())) is not None:
+            row = first_true((column < 0) | column.is_infinite())
+            if row is not None:
                 raise Invalid(
                     f"invalid_{role}",
                     f"At {sheet.cell(name, row)}, the {role} is {column[row]:g}. A {role} must be finite"
@@ -191,9 +224,8 @@ def _check_roles(sheet: Sheet, found: Roles) -> None:
                 )
     for name in found.labelling:
         if sheet.frame[name].null_count():
-            role = next(
-                r for r in ("group", "time", "output", "id") if getattr(found, r) == name or r == "id"
-            )
+            roles_held = [role for role in ("group", "time", "output") if getattr(found, role) == name]
+            role = roles_held[0] if roles_held else "id"
             raise Invalid(
                 "missing_value",
                 f"At {sheet.cell(name, first_true(sheet.frame[name].is_null()) or 0)}, the {role} is"

@@ -56,7 +56,8 @@ def read_dates(sheet: Sheet, column: pl.Series, options: ReadOptions) -> pl.Seri
         wanted = [chosen] if chosen else formats.values()
         readings = [_whole(column, _parse(column, spelling, each)) for each in wanted]
         valid = [reading for reading in readings if reading is not None]
-        if len(valid) == 2 and (row := first_true(valid[0] != valid[1])) is not None:
+        row = first_true(valid[0] != valid[1]) if len(valid) == 2 else None
+        if row is not None:
             raise Invalid(
                 "ambiguous_date",
                 f"At {sheet.cell(column.name, row)}, {quoted(column[row])} could have the day or the"
@@ -67,6 +68,7 @@ def read_dates(sheet: Sheet, column: pl.Series, options: ReadOptions) -> pl.Seri
 
 
 def _whole(column: pl.Series, parsed: pl.Series) -> pl.Series | None:
+    """The parsed column, if every cell became a date in a year that can be stored."""
     if parsed.null_count() > column.null_count() or not parsed.dt.year().is_between(2, 9998).all():
         return None
     return kinds.normalise(parsed)
@@ -93,8 +95,8 @@ def _with_clock(day: pl.Series, clock: pl.Series) -> pl.Series:
     time = pl.coalesce([text.str.to_time(each, strict=False) for each in _CLOCKS])
     zone = pl.col("zone").str.replace(":", "").str.pad_end(5, "0").cast(pl.Int64, strict=False)
     minutes = (zone.sign() * (zone.abs() // 100 * 60 + zone.abs() % 100)).fill_null(0)
-    unit = "ns" if clock.str.contains(r"\.[0-9]{6}0{0,2}[1-9]").any() else "us"
-    moment = pl.col("day").dt.combine(time, "ns" if unit == "ns" else "us") - pl.duration(minutes=minutes)
+    has_nanoseconds = clock.str.contains(r"\.[0-9]{6}0{0,2}[1-9]").any()
+    moment = pl.col("day").dt.combine(time, "ns" if has_nanoseconds else "us") - pl.duration(minutes=minutes)
     if frame["zone"].null_count() < len(frame):
         moment = moment.dt.replace_time_zone("UTC")
     return frame.select(moment).to_series()

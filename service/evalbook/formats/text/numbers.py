@@ -15,7 +15,7 @@ MISSING = [
     *("#num!", "#ref!", "#name?", "#null!"),
 ]
 
-# Only these, since AR(1) is a name and log(3) is not 3.
+# Calls that print around a number, as in tensor(1.5). Not any call will do: log(3) is not 3.
 _WRAPPER = r"(?:\w+\.)*(?i:\w*tensor|\w*array|b?float[0-9]*|u?int[0-9]*|double)\("
 _KEYWORDS = r"(?:,\s*\w+=.*)?"
 _WRAPPED = rf"^(?:{_WRAPPER})?\[+\s*([^\[\],]*?)\s*\]+{_KEYWORDS}\)?$|^{_WRAPPER}([^,()\[\]]*){_KEYWORDS}\)$"
@@ -36,7 +36,11 @@ _FORMS = {"point": _pattern(",", r"\."), "comma": _pattern(r"\.", ",")}
 
 @dataclass
 class _Reading:
-    """A column's cells without their dress, and which decimal mark each cell allows."""
+    """A text column on its way to numbers.
+
+    `bare` is its cells without currency signs, wrappers and spaces. `allows` says, for each decimal mark,
+    which cells are numbers under it.
+    """
 
     original: pl.Series
     bare: pl.Series
@@ -80,19 +84,36 @@ def read_numbers(
             raise _not_a_number(sheet, column, row)
         if name in required or (row is None and reading.bare.null_count() < len(column)):
             dressed[name] = reading
-    if not dressed:
-        return found
+    if dressed:
+        _read_dressed(sheet, dressed, found, required, options, point_is_usual=point_is_usual)
+    return found
+
+
+def _read_dressed(
+    sheet: Sheet,
+    dressed: dict[str, _Reading],
+    found: dict[str, pl.Series],
+    required: Sequence[str],
+    options: ReadOptions,
+    *,
+    point_is_usual: bool,
+) -> None:
+    """Add to `found` the columns that a plain cast cannot read, with the whole file as evidence."""
     pointed = [name for name in found if _has_point(sheet.frame[name])]
     samples = dressed | {name: _Reading.of(sheet.frame[name].head(1000)) for name in pointed}
-    certain = {name: marks.pop() for name, each in samples.items() if len(marks := each.marks()) == 1}
+    certain: dict[str, str] = {}  # The decimal mark of each column that allows only one.
+    for name, sample in samples.items():
+        marks = sample.marks()
+        if len(marks) == 1:
+            certain[name] = marks.pop()
     of_pair = {mark for name, mark in certain.items() if name in required}
-    settled = of_pair or {*certain.values()}
+    settled = of_pair if of_pair else set(certain.values())
     # A feature such as "64,32" may be a list, so it cannot prove that the pair has decimal commas.
     commas_are_text = not options.decimal and (
         settled == {"point"} or (sheet.separator == "," and "comma" not in of_pair)
     )
     if settled == {"comma"} and point_is_usual and not options.decimal:
-        settled = of_pair or {*_FORMS}
+        settled = of_pair if of_pair else set(_FORMS)
         if not commas_are_text:
             dressed |= {name: _Reading.of(sheet.frame[name]) for name in pointed}
     for name, reading in dressed.items():
@@ -102,7 +123,6 @@ def read_numbers(
             found.pop(name, None)
             with suppress(Invalid):
                 found[name] = _settle(sheet, reading, settled, options)
-    return found
 
 
 def _cast_all(frame: pl.DataFrame, names: Sequence[str]) -> list[pl.Series]:
@@ -120,11 +140,18 @@ def _looks_numeric(column: pl.Series) -> bool:
     head = (column.drop_nulls() if column.null_count() else column).head(50)
     if head.cast(pl.Float64, strict=False).null_count() and _Reading.of(head).first_non_number() is not None:
         return False
-    if head.n_unique() <= _MOST_VERSIONS and len(values := column.unique()) <= _MOST_VERSIONS:
-        short = values.filter(values.str.contains(r"^[0-9]+\.[1-9]$"))
-        if {*(short + "0")} & {*values}:
-            return False
+    if head.n_unique() <= _MOST_VERSIONS and _holds_versions(column):
+        return False
     return len(head) > 0 and not column.str.contains(r"^[+-]?0[0-9]|^-?[0-9]{16,}$").any()
+
+
+def _holds_versions(column: pl.Series) -> bool:
+    """Whether it has a few values, two of which differ only as 3.1 and 3.10 do."""
+    values = column.unique()
+    if len(values) > _MOST_VERSIONS:
+        return False
+    short = values.filter(values.str.contains(r"^[0-9]+\.[1-9]$"))
+    return not set(short + "0").isdisjoint(values)
 
 
 def _undress(column: pl.Series) -> pl.Series:
@@ -143,14 +170,18 @@ def _undress(column: pl.Series) -> pl.Series:
 
 
 def _settle(sheet: Sheet, reading: _Reading, in_file: set[str], options: ReadOptions) -> pl.Series:
-    """Reads a column by the sender's word, its own cells, the rest of the file, or else not at all."""
+    """The column as numbers. Its decimal mark comes from the option, its own cells or the rest of the
+    file, in that order. Raises if none of them decides.
+    """
     name, marks = reading.original.name, reading.marks()
     if options.decimal and options.decimal in marks:
         return reading.under(options.decimal)
     if options.decimal or not marks:
-        unfit = [first_true(~allowed) or 0 for allowed in reading.allows.values()]
-        row = unfit[list(_FORMS).index(options.decimal)] if options.decimal else max(unfit)
-        other = f"`decimal={options.decimal}`" if options.decimal else "the rows above it"
+        first_unfit = {mark: first_true(~allowed) or 0 for mark, allowed in reading.allows.items()}
+        if options.decimal:
+            row, other = first_unfit[options.decimal], f"`decimal={options.decimal}`"
+        else:
+            row, other = max(first_unfit.values()), "the rows above it"
         raise Invalid(
             "invalid_number",
             f"At {sheet.cell(name, row)}, {quoted(reading.original[row])} uses another decimal mark"

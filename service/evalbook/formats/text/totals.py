@@ -24,7 +24,8 @@ def settle_labelled(sheet: Sheet, options: ReadOptions) -> None:
     for row in range(len(frame) - 1, max(0, len(frame) - 10), -1):
         cells = pl.Series(frame.row(row), dtype=pl.String)
         # A label that recurs is a level of a hierarchy, and its rows are data.
-        alone = [p for p in cells.str.contains(_LAST).arg_true() if (frame[:, p] == cells[p]).sum() == 1]
+        labelled = cells.str.contains(_LAST).arg_true()
+        alone = [place for place in labelled if (frame[:, place] == cells[place]).sum() == 1]
         if not alone:
             break
         labels[row] = frame.columns[alone[0]]
