@@ -14,6 +14,7 @@ from evalbook.formats import kinds
 
 
 def passing(tree: Filter, column: Callable[[str], pl.Series]) -> pl.Series:
+    """Whether each row passes the filter. `column` fetches a column by its name."""
     if isinstance(tree, Condition):
         passed = _test(tree, column(tree.field))
         return (~passed if tree.negated else passed).fill_null(False)
@@ -34,7 +35,7 @@ def _test(condition: Condition, column: pl.Series) -> pl.Series:
     values = [_literal(condition.field, kind, value) for value in condition.values]
     if kind in kinds.MOMENTS:
         column = column.dt.epoch("us")
-    elif kind == "int" and float in map(type, values):
+    elif kind == "int" and any(isinstance(value, float) for value in values):
         column = column.cast(pl.Float64)
     if condition.test == "in":
         return column.is_in(pl.Series(values, dtype=column.dtype, strict=False).implode())
@@ -45,11 +46,13 @@ def _test(condition: Condition, column: pl.Series) -> pl.Series:
 def _literal(field: str, kind: str, value: Value) -> Any:
     if kind in kinds.MOMENTS:
         return literals.read_time(field, value)
-    wanted, holds = {
-        "text": ((str,), "text, which takes single quotes"),
-        "bool": ((bool,), "true and false"),
-    }.get(kind, ((int, float), "numbers"))
-    if type(value) not in wanted:
+    if kind == "text":
+        fits, holds = type(value) is str, "text, which takes single quotes"
+    elif kind == "bool":
+        fits, holds = type(value) is bool, "true and false"
+    else:
+        fits, holds = type(value) in (int, float), "numbers"
+    if not fits:
         raise literals.mismatch(field, holds, value)
     return float(value) if kind == "float" else value
 
@@ -58,8 +61,10 @@ def _regex(pattern: str, any_case: bool) -> str:
     """As in SQL: % is any text, _ one character, and a backslash makes either literal."""
 
     def translate(match: re.Match[str]) -> str:
-        if match[0] in ("%", "_"):
-            return ".*" if match[0] == "%" else "."
+        if match[0] == "%":
+            return ".*"
+        if match[0] == "_":
+            return "."
         letter = match[0][-1]
         if any_case and letter.isascii() and letter.isalpha():
             return f"[{letter.lower()}{letter.upper()}]"

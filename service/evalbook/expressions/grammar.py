@@ -51,8 +51,9 @@ def parse(text: str) -> Filter:
     except UnexpectedInput as error:
         at_end = isinstance(error, UnexpectedToken) and error.token.type == "$END"
         position = error.pos_in_stream or 0
-        place = "ends too early"
-        if not at_end:
+        if at_end:
+            place = "ends too early"
+        else:
             place = f"cannot be read from character {position + 1}, {quoted(text[position:])}"
         raise Invalid(
             "invalid_where",
@@ -70,9 +71,11 @@ def parse_sort(text: str) -> list[tuple[str, bool]]:
     limits.SORT_FIELDS.enforce(len(entries), "fields in `sort`", "Use fewer.")
     if not entries or not all(entry.strip("+-") for entry in entries):
         raise Invalid("invalid_sort", "`sort` names no field. Write it as -r2, or name,-version.")
-    return [
-        (field_name(entry.removeprefix("-").removeprefix("+")), entry.startswith("-")) for entry in entries
-    ]
+    fields = []
+    for entry in entries:
+        name = field_name(entry.removeprefix("-").removeprefix("+"))
+        fields.append((name, entry.startswith("-")))
+    return fields
 
 
 def field_name(text: str) -> str:
@@ -105,7 +108,7 @@ def _literal(token: Any) -> Value:
 
 
 class _Builder:
-    """One method for each rule of the grammar."""
+    """Builds the tree while Lark parses. Lark calls the method that is named after each rule."""
 
     def either(self, parts: list[Filter]) -> Filter:
         return Junction("or", tuple(parts))
@@ -133,17 +136,20 @@ class _Builder:
         return Condition(field, "in", (value,), negated=sign in ("!=", "<>"))
 
     def membership(self, parts: list[Any]) -> Filter:
-        return Condition(parts[0], "in", tuple(parts[2:]), negated=bool(parts[1]))
+        field, negated, *values = parts
+        return Condition(field, "in", tuple(values), negated=bool(negated))
 
     def pattern(self, parts: list[Any]) -> Filter:
         field, negated, keyword, token = parts
         text = _unquote(str(token))
-        if (len(text) - len(text.rstrip("\\"))) % 2:
+        final_backslashes = len(text) - len(text.rstrip("\\"))
+        if final_backslashes % 2 == 1:
             raise Invalid("invalid_where", "A pattern ends in a lone backslash. Double it.")
         return Condition(field, keyword.lower(), (text,), negated=bool(negated))
 
     def absence(self, parts: list[Any]) -> Filter:
-        return Condition(parts[0], "null", negated=bool(parts[1]))
+        field, negated = parts
+        return Condition(field, "null", negated=bool(negated))
 
 
 @cache

@@ -1,4 +1,4 @@
-"""A parsed `where`."""
+"""The tree that a `where` is parsed into: conditions, joined by `and` and `or`."""
 
 import operator
 from collections.abc import Callable
@@ -17,10 +17,13 @@ ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
 
 @dataclass(frozen=True)
 class Condition:
-    """One test of one field. As in SQL, a missing value passes none but `null`, negated or not."""
+    """One test of one field, such as rmse < 5.
+
+    As in SQL, a missing value fails every test other than `null`, and fails its negation too.
+    """
 
     field: str
-    test: str  # an ordering, "in", "like", "ilike" or "null"
+    test: str  # A key of ORDERINGS, or "in", "like", "ilike" or "null".
     values: tuple[Value, ...] = ()
     negated: bool = False
 
@@ -43,6 +46,7 @@ def conditions(tree: Filter) -> list[Condition]:
 
 
 def negate(tree: Filter) -> Filter:
+    """The opposite filter. The negation moves down to the conditions, so the tree needs no `not`."""
     if isinstance(tree, Condition):
         return replace(tree, negated=not tree.negated)
     return Junction("or" if tree.kind == "and" else "and", tuple(map(negate, tree.parts)))
