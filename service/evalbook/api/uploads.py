@@ -13,12 +13,12 @@ from werkzeug.formparser import FormDataParser
 
 from evalbook.api import parsing
 from evalbook.errors import Invalid, Unreadable
-from evalbook.formats import files, records
+from evalbook.formats import files, frames, records
 from evalbook.formats.sheet import ReadOptions, Sheet
-from evalbook.protocol import limits
+from evalbook.protocol import frame, limits
 from evalbook.services.admission import admitted
 
-FRAME = "application/vnd.evalbook.frame"
+FRAME = frame.MEDIA_TYPE
 MULTIPART = "multipart/form-data"
 MEDIA_TYPES = [parsing.JSON, *files.MEDIA_TYPES, MULTIPART, FRAME]
 
@@ -74,7 +74,9 @@ def receive(query: Schema, body: Schema) -> Iterator[Upload]:
                 )
             elif media_type in (parsing.JSON, FRAME):
                 loaded, file = (
-                    records.load_frame(data) if media_type == FRAME else (records.load_json(data), None)
+                    frames.load_frame(data, request.mimetype_params.get("version"))
+                    if media_type == FRAME
+                    else (records.load_json(data), None)
                 )
                 given = parsing.load(body, loaded, "field")
                 said |= given | {"columns": said.get("columns", {}) | given.get("columns", {})}

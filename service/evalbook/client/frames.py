@@ -10,6 +10,7 @@ import orjson
 from evalbook.client.transport import Piece
 from evalbook.client.values import Column, as_column, as_numbers, check_indexes, plain
 from evalbook.protocol import limits
+from evalbook.protocol.frame import ALIGNMENT, opening
 
 _CHUNK_ROWS = 1 << 17  # The server's. Batches of whole chunks need no cutting again.
 _BATCH_BYTES = 32 << 20
@@ -44,16 +45,16 @@ class Frame:
                     "count": len(values),
                     "utc": column.utc,
                 }
-                buffers += [np.ascontiguousarray(values).view(np.uint8).data, bytes(-values.nbytes % 8)]
+                raw = np.ascontiguousarray(values).view(np.uint8).data
+                padding = bytes(-values.nbytes % ALIGNMENT)
+                buffers += [raw, padding]
             else:
                 pairs[name] = values.tolist()
         return [header({**labels, "columns": self.roles, "pairs": pairs}), *filter(len, buffers)]
 
 
 def header(document: Mapping[str, Any]) -> bytes:
-    text = orjson.dumps(document, default=plain)
-    text += b" " * (-len(text) % 8)  # Keeps the buffers aligned.
-    return len(text).to_bytes(8, "little") + text
+    return opening(orjson.dumps(document, default=plain))
 
 
 def batch_rows(row_bytes: int) -> int:

@@ -16,9 +16,9 @@ from evalbook.client.dispatch import Dispatcher
 from evalbook.client.results import Run
 from evalbook.client.spool import Courier, Parcel
 from evalbook.client.transport import Piece, Refused, Transport, Unreachable
+from evalbook.protocol.frame import CONTENT_TYPE as FRAME_TYPE
 
 _BATCHES_A_WRITER = 1_000_000
-_FRAME = "application/vnd.evalbook.frame"
 
 
 class Packable(Protocol):
@@ -82,7 +82,7 @@ class Logger:
     ) -> Run:
         if len(batches) == 1:
             parcel = Parcel(
-                uuid.uuid4().hex, labels["name"], "POST", "/runs", _FRAME, body=batches[0].pack(labels)
+                uuid.uuid4().hex, labels["name"], "POST", "/runs", FRAME_TYPE, body=batches[0].pack(labels)
             )
             return _result(labels, self._dispatcher(strict).dispatch(parcel))
         run = OpenRun(self._dispatcher(strict), labels)
@@ -176,7 +176,9 @@ class OpenRun:
         if batch is None:
             with _numbering():
                 batch, self._sent = self._sent, self._sent + 1
-        self._send("PUT", f"/batches/{self._rank * _BATCHES_A_WRITER + int(batch)}", _FRAME, pairs.pack({}))
+        self._send(
+            "PUT", f"/batches/{self._rank * _BATCHES_A_WRITER + int(batch)}", FRAME_TYPE, pairs.pack({})
+        )
 
     def finish(self) -> Run:
         if self._failed:

@@ -1,4 +1,4 @@
-"""Tables that arrive as JSON values, and the client's frame of JSON and raw arrays."""
+"""Tables that arrive as JSON values."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,6 @@ from evalbook.formats.sheet import ReadOptions, Sheet, check_names, check_size
 from evalbook.protocol import limits
 
 _STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|-?Infinity|NaN', re.DOTALL)
-_RAW_TYPES = re.compile(r"[<|](f[48]|[iu][1248]|b1|M8\[(D|ms|us|ns)\])")
 _NONE = type(None)
 
 
@@ -37,34 +36,6 @@ def json_or_text(value: str) -> Any:
         return orjson.loads(value)
     except orjson.JSONDecodeError:
         return value
-
-
-def load_frame(data: bytes) -> tuple[Any, bytes | None]:
-    """A JSON body whose `pairs` may hold {"dtype", "offset", "count"} in place of an array. If it has
-    no `pairs`, what follows it is a file.
-    """
-    view = memoryview(data)
-    size = int.from_bytes(view[:8], "little")
-    body = load_json(view[8 : 8 + size], "The frame's header")
-    try:
-        if "pairs" not in body:
-            return body, data[8 + size :]
-        for name, column in body["pairs"].items():
-            if isinstance(column, dict):
-                body["pairs"][name] = _raw_column(view[8 + size :], **column)
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise Unreadable(
-            "unreadable_file", f"The frame's columns cannot be read ({error}). See docs/files.md."
-        ) from None
-    return body, None
-
-
-def _raw_column(buffers: memoryview, dtype: str, offset: int, count: int, utc: bool = False) -> pl.Series:
-    if not _RAW_TYPES.fullmatch(dtype) or count < 0:
-        raise ValueError(f"unknown dtype {quoted(dtype)}")
-    values = np.require(np.frombuffer(buffers, dtype, count, offset), requirements="A")
-    column = pl.Series(values != 0 if values.dtype == bool else values)
-    return column.dt.replace_time_zone("UTC") if utc and column.dtype == pl.Datetime else column
 
 
 def from_arrays(actual: list[Any], predicted: list[Any]) -> Sheet:
