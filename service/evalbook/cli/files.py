@@ -18,7 +18,8 @@ from evalbook.formats import files
 from evalbook.formats.column_names import find_column
 from evalbook.formats.sheet import ReadOptions
 from evalbook.protocol import limits
-from evalbook.protocol.roles import SINGLE
+from evalbook.protocol.roles import OPTIONAL, USUAL_NAMES
+from evalbook.protocol.values import is_level
 from evalbook.tables.table import Table, no_pairs, prepare
 
 
@@ -32,7 +33,7 @@ class _Batch:
         # The oldest layout copies each text, so a slice does not carry its whole column's buffers.
         self.rows.collect().write_ipc(file, compat_level=pl.CompatLevel.oldest())
         # Roles were settled here, so the server must take no others by their usual names.
-        columns = {"id": [], "weight": "", "group": "", "time": "", **self.columns}
+        columns = {**dict.fromkeys(USUAL_NAMES, ""), "id": [], **self.columns}
         return [frames.header({**labels, "columns": columns}), file.getbuffer()]
 
 
@@ -62,7 +63,7 @@ def log_table(client: Client, labels: dict[str, Any], table: Table) -> Run:
 def read(path: str, reading: Mapping[str, Any], predicted: Sequence[str]) -> list[Table]:
     """One table for each of the `predicted` columns, without the others."""
     said = given(dict(reading))
-    columns = {role: said.pop(role) for role in ("actual", "id", *SINGLE) if role in said}
+    columns = {role: said.pop(role) for role in ("actual", *OPTIONAL) if role in said}
     columns["quantiles"] = _quantiles(said.pop("quantile", ()))
     options = ReadOptions(columns | ({"predicted": predicted[0]} if predicted else {}), **said)
     tables = []
@@ -84,7 +85,7 @@ def read(path: str, reading: Mapping[str, Any], predicted: Sequence[str]) -> lis
 def _quantiles(entries: tuple[str, ...]) -> dict[str, str]:
     levels = pairs_of(entries, "--quantile")
     try:
-        if all(0 < float(level) < 1 for level in levels):
+        if all(is_level(repr(float(level))) for level in levels):
             return levels
     except ValueError:
         pass

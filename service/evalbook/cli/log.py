@@ -7,9 +7,10 @@ import click
 from evalbook.cli.common import emit, fail, given, json_option, options, pairs_of, with_client
 from evalbook.client import Client
 from evalbook.client.results import Runs, printable
+from evalbook.protocol.roles import OPTIONAL
 
 FILE_OPTIONS = (
-    *("actual", "id", "weight", "group", "time", "output", "scale", "quantile", "missing", "ignore"),
+    *("actual", *OPTIONAL, "quantile", "missing", "ignore"),
     *("separator", "decimal", "encoding", "dates", "sheet", "quoting", "totals"),
 )
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from datetime import UTC, date, datetime
 from typing import Any, Literal, TypedDict
 
+from evalbook.errors import TooLarge
+from evalbook.protocol import labels as rules
 from evalbook.protocol import limits
 
 
@@ -50,22 +52,37 @@ def labels_of(name: str, project: str | None, given: dict[str, Any]) -> dict[str
         "evaluated_at": moment,
     }
     labels = {key: plain(value) for key, value in labels.items() if value is not None}
-    _check_labels(labels | {"name": name})
-    if "tags" in labels:
+    if isinstance(labels.get("tags"), dict):
         labels["tags"] = {key: str(value) for key, value in labels["tags"].items() if value is not None}
+    # The client checks too, since a server that is down cannot say what is wrong.
+    for key, value in (labels | {"name": name}).items():
+        _check_type(key, value)
+        try:
+            _check_value(key, value)
+        except (ValueError, TooLarge) as error:
+            raise ValueError(f"`{key}`: {error}") from None
     return labels
 
 
-def _check_labels(labels: dict[str, Any]) -> None:
-    """Here, since a server that is down cannot say what is wrong."""
-    longest = {"project": limits.PROJECT_CHARS.most, "note": limits.NOTE_CHARS.most}
-    for key, value in labels.items():
-        wanted = {"step": int, "tags": dict, "params": dict}.get(key, str)
-        if not isinstance(value, wanted) or isinstance(value, bool):
-            raise TypeError(f"`{key}` must be a {wanted.__name__}, not {type(value).__name__}.")
-        if isinstance(value, str) and len(value) > (most := longest.get(key, limits.NAME_CHARS.most)):
-            raise ValueError(f"`{key}` is longer than {most:,} characters. Shorten it.")
-        if key in ("name", "project") and (not str(value).strip() or min(str(value)) < " "):
-            raise ValueError(f"`{key}` must be printable text, and not blank.")
-    if labels.get("missing", "drop") not in ("refuse", "drop"):
-        raise ValueError("`missing` must be 'refuse' or 'drop'.")
+def _check_type(key: str, value: Any) -> None:
+    wanted = {"step": int, "tags": dict, "params": dict}.get(key, str)
+    if not isinstance(value, wanted) or isinstance(value, bool):
+        raise TypeError(f"`{key}` must be a {wanted.__name__}, not {type(value).__name__}.")
+
+
+def _check_value(key: str, value: Any) -> None:
+    if isinstance(value, dict):
+        rules.check_nested(value)
+        # The server does not count a key whose value is null.
+        rules.check_size(key, {name: each for name, each in value.items() if each is not None})
+    elif isinstance(value, int):
+        rules.check_whole(value)
+    elif key == "missing":
+        if value not in ("refuse", "drop"):
+            raise ValueError("Must be 'refuse' or 'drop'.")
+    else:
+        longest = {"project": limits.PROJECT_CHARS, "note": limits.NOTE_CHARS}.get(key, limits.NAME_CHARS)
+        longest.enforce(len(value), "characters", "Shorten it.")
+        if key in ("name", "project"):
+            rules.check_name(value)
+        rules.check_text(value)

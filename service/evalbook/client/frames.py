@@ -11,10 +11,10 @@ from evalbook.client.transport import Piece
 from evalbook.client.values import Column, as_column, as_numbers, check_indexes, plain
 from evalbook.protocol import limits
 from evalbook.protocol.frame import ALIGNMENT, opening
+from evalbook.protocol.roles import OPTIONAL
+from evalbook.protocol.values import CHUNK_ROWS, NOT_NEGATIVE, is_level, out_of_range
 
-_CHUNK_ROWS = 1 << 17  # The server's. Batches of whole chunks need no cutting again.
 _BATCH_BYTES = 32 << 20
-_ROLES = ("id", "weight", "group", "time", "output", "scale")
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ def header(document: Mapping[str, Any]) -> bytes:
 
 def batch_rows(row_bytes: int) -> int:
     rows = max(1, _BATCH_BYTES // row_bytes)
-    nearly_a_chunk = 3 * rows >= _CHUNK_ROWS
-    return max(1, rows // _CHUNK_ROWS) * _CHUNK_ROWS if nearly_a_chunk else rows
+    nearly_a_chunk = 3 * rows >= CHUNK_ROWS
+    return max(1, rows // CHUNK_ROWS) * CHUNK_ROWS if nearly_a_chunk else rows
 
 
 def _cell_bytes(column: Column) -> int:
@@ -73,7 +73,8 @@ def _cell_bytes(column: Column) -> int:
 def build(actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missing: bool) -> Frame:
     given = _named_columns(extras.get("features"), "features")
     roles: dict[str, Any] = {}
-    for role, value in (("actual", actual), ("predicted", predicted), *((r, extras.get(r)) for r in _ROLES)):
+    arguments = {"actual": actual, "predicted": predicted} | {role: extras.get(role) for role in OPTIONAL}
+    for role, value in arguments.items():
         names_outputs = (
             role == "output" and value is not None and _has_outputs(given.get(roles.get("actual", "")))
         )
@@ -81,8 +82,11 @@ def build(actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missing: 
             roles[role] = _place(given, role, value)
     if "id" not in roles and len(named := [name for name in given if name.lower() == "id"]) == 1:
         roles["id"] = named  # As the server would, so that repeats raise here.
-    for level, value in (extras.get("quantiles") or {}).items():
-        if not 0 < float(level) < 1:
+    quantiles = extras.get("quantiles") or {}
+    if len(quantiles) > limits.QUANTILES.most:
+        raise ValueError(f"A run holds at most {limits.QUANTILES.most} quantiles. Log fewer.")
+    for level, value in quantiles.items():
+        if not is_level(repr(float(level))):
             raise ValueError(f"A quantile's level must be between 0 and 1, not {level}.")
         roles.setdefault("quantiles", {})[repr(float(level))] = _place(given, f"q{level}", value)
     if "predicted" not in roles:
@@ -97,7 +101,12 @@ def build(actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missing: 
         n: (as_numbers if n in (*scored, roles.get("scale")) else as_column)(n, v) for n, v in given.items()
     }
     _check_shapes(columns, roles)
-    _check_values({name: columns[name].values for name in scored if name}, roles.get("weight"), drop_missing)
+    required = {name: columns[name].values for name in scored if name}
+    if not drop_missing:
+        _check_finite(required)
+    for role in NOT_NEGATIVE:
+        if roles.get(role):
+            _check_range(role, columns[roles[role]].values, required)
     _check_cells(columns, roles)
     if columns[roles["actual"]].values.ndim == 2:
         if isinstance(actual, list | tuple) and hasattr(actual[0], "shape") and extras.get("output") is None:
@@ -173,17 +182,28 @@ def _check_shapes(columns: dict[str, Column], roles: dict[str, Any]) -> None:
         )
 
 
-def _check_values(scored: dict[str, Any], weight: str | None, drop_missing: bool) -> None:
-    for name, values in scored.items():
-        if not drop_missing and not (finite := np.isfinite(values)).all():
+def _check_finite(required: dict[str, Any]) -> None:
+    for name, values in required.items():
+        finite = np.isfinite(values)
+        if not finite.all():
             row = np.argwhere(~finite)[0][0]
             raise ValueError(
                 f"`{name}` is missing or not finite at index {row}. Correct it, or pass missing='drop'."
             )
-    if weight and (scored[weight] < 0).any():
+
+
+def _check_range(role: str, values: Any, required: dict[str, Any]) -> None:
+    # One column for each output, so that values for a row and values for each output line up.
+    wrong = out_of_range(values).reshape(len(values), -1)
+    if not wrong.any():
+        return
+    # The server drops incomplete pairs first, and does not judge them.
+    for other in required.values():
+        wrong = wrong & np.isfinite(other).reshape(len(other), -1)
+    if wrong.any():
+        row = np.argwhere(wrong)[0][0]
         raise ValueError(
-            f"`weight` is negative at index {np.argwhere(scored[weight] < 0)[0][0]}. Weights must be 0 or"
-            " more."
+            f"`{role}` is negative or infinite at index {row}. It must be finite, and 0 or more."
         )
 
 
@@ -229,7 +249,7 @@ def check_whole_run(frame: Frame) -> None:
         raise ValueError("Every weight is 0. At least one must be above 0.")
     names = [name for name in (*frame.roles.get("id", ()), frame.roles.get("output")) if name]
     # The server checks ids too. For a large run, checking twice would cost more than sending it.
-    if any(frame.roles.get("id", ())) and len(frame) <= _CHUNK_ROWS:
+    if any(frame.roles.get("id", ())) and len(frame) <= CHUNK_ROWS:
         first = frame.columns[names[0]].values
         if first.dtype.kind in "iu" and (first[1:] > first[:-1]).all():
             return

@@ -6,6 +6,7 @@ from typing import Any
 PAIR = ("actual", "predicted")
 # Beside the pair, these take one column each. `id` takes several, and `quantiles` one for each level.
 SINGLE = ("weight", "group", "time", "output", "scale")
+OPTIONAL = ("id", *SINGLE)
 # A column of such a name takes the role unasked. Case and punctuation do not matter.
 USUAL_NAMES = {"id": "id", "weight": "sample_weight", "group": "unique_id", "time": "ds"}
 

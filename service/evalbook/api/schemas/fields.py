@@ -1,17 +1,25 @@
 """Marshmallow fields and validators for what the built-in ones get wrong or do slowly."""
 
-import re
+from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from marshmallow import ValidationError, fields, validate
 
 from evalbook import times
 from evalbook.formats.records import json_or_text
-from evalbook.protocol import limits
+from evalbook.protocol import labels, limits
 from evalbook.protocol.limits import Limit
+from evalbook.protocol.values import is_level
 
-_CONTROL = r"\x00-\x1f\x7f-\x9f"
+
+def _validate(check: Callable[[Any], None], value: Any) -> None:
+    """Runs a check that the client shares, and reports its failure as marshmallow expects."""
+    try:
+        check(value)
+    except ValueError as error:
+        raise ValidationError(str(error)) from None
 
 
 class Longest(validate.Length):
@@ -39,6 +47,7 @@ class Largest(validate.Range):
 def text(
     limit: Limit = limits.NAME_CHARS, about: str | None = None, least: int | None = None, **options: Any
 ) -> fields.String:
+    # A pattern in place of labels.check_text, so that the OpenAPI document shows it.
     no_nul = validate.Regexp(r"^[^\x00]*$", error="Must not hold a NUL character.")
     return fields.String(
         validate=[Longest(limit, "characters", least), no_nul], metadata=described(about), **options
@@ -46,10 +55,7 @@ def text(
 
 
 def name(limit: Limit = limits.NAME_CHARS, about: str | None = None, **options: Any) -> fields.String:
-    def printable(value: str) -> None:
-        if not value.strip() or re.search(f"[{_CONTROL}]", value):
-            raise ValidationError("Must be printable text, and not blank.")
-
+    printable = partial(_validate, labels.check_name)
     checks: list[Any] = [Longest(limit, "characters in a name", 1), printable]
     return fields.String(validate=checks, metadata=described(about), **options)
 
@@ -67,8 +73,7 @@ class Whole(fields.Integer):
 
     def _validated(self, value: Any) -> int:
         number = super()._validated(value)
-        if (isinstance(value, float) and value != number) or abs(number) >= 2**63:
-            raise ValidationError("Must be a whole number of at most 63 bits.")
+        _validate(labels.check_whole, value if isinstance(value, float) else number)
         return number
 
 
@@ -121,15 +126,10 @@ class Labels(fields.Field[dict[str, Any]]):
         return value
 
 
-def check_labels(value: Any, depth: int = 1) -> None:
-    limits.NESTING.enforce(depth, "levels of nesting", "Flatten the value.")
-    for item in [*value, *value.values()] if isinstance(value, dict) else value:
-        if isinstance(item, dict | list):
-            check_labels(item, depth + 1)
-        elif isinstance(item, str) and "\0" in item:
-            raise ValidationError("Must not hold a NUL character.")
+def check_labels(value: Any) -> None:
+    _validate(labels.check_nested, value)
 
 
 def level(value: str) -> None:
-    if not re.fullmatch(r"0?\.[0-9]+|[0-9](\.[0-9]+)?e-[0-9]+", value) or not 0 < float(value) < 1:
+    if not is_level(value):
         raise ValidationError("A quantile's level must be between 0 and 1, such as 0.9.")

@@ -7,7 +7,7 @@ from marshmallow import Schema, ValidationError, fields, post_load, validate
 from evalbook.api.schemas import fields as f
 from evalbook.api.schemas.fields import Bulk, Labels, Longest, Moment, OneOrMore, Whole
 from evalbook.formats.records import json_or_text
-from evalbook.protocol import limits
+from evalbook.protocol import limits, roles
 
 _NUMBERS = {"type": "array", "items": {"type": ["number", "null", "array"]}}
 
@@ -113,7 +113,7 @@ class FileQuery(InProject, _Roles, _Reading):
 
     @post_load
     def gather(self, data: dict[str, Any], **_: Any) -> dict[str, Any]:
-        columns = {role: data.pop(role) for role in _ROLES if role in data}
+        columns = {role: data.pop(role) for role in (*roles.PAIR, *roles.OPTIONAL) if role in data}
         if "quantile" in data:
             columns |= ColumnRoles().load(
                 {"quantiles": dict(each.split(":", 1) for each in data.pop("quantile"))}
@@ -134,7 +134,7 @@ class RunQuery(RunEdit, FileQuery):
     param = _pairs_of("One param, such as depth:3. The value is JSON, or else text.")
 
 
-_ROLES, _LINE = list(_Roles().fields), list(Line().fields)
+_LINE = list(Line().fields)
 
 
 class Finish(InProject):
