@@ -1,5 +1,5 @@
 from argparse import Namespace
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 
 import numpy as np
@@ -82,7 +82,7 @@ def test_roles_and_features_keep_their_values(client):
         weight=[1, 3],
         params=params,
         tags={"fold": 1},
-        evaluated_at=datetime(2026, 1, 1, tzinfo=UTC),
+        evaluated_at=datetime(2026, 1, 1, tzinfo=timezone.utc),
     )
     assert (run.metrics["mae"], run.columns["id"], run.tags, run.evaluated_at) == (
         0.75,
@@ -101,6 +101,21 @@ def test_a_multi_index_a_namespace_and_a_squeezed_row(client):
     assert (run.n, run.columns["id"], run.params) == (1, ["shop", "day"], {"lr": 0.1})
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2026-01-31T12:00:00.5Z",
+        "2026-01-31T12:00:00.500000000Z",
+        "2026-01-31 13:00:00.50+0100",
+        "2026-01-31T13:00:00.500+01:00",
+        "2026-01-31T07:00:00,5-05",
+    ],
+)
+def test_the_usual_forms_of_a_time(client, text):
+    run = client.log("a", actual=[1], predicted=[1], evaluated_at=text)
+    assert run.evaluated_at == "2026-01-31T12:00:00.500000Z"
+
+
 def test_multi_output_arrays(client):
     actual = pd.DataFrame({"low": [0, 0], "high": [0, 0]})
     run = client.log("a", actual=actual, predicted=np.array([[1, 7], [1, 7]]), id=["x", "y"])
@@ -117,6 +132,7 @@ def test_multi_output_arrays(client):
         ({"actual": pd.Series([1, 2]), "predicted": pd.Series([2, 1], index=[1, 0])}, "indexes"),
         ({"actual": pd.Series([1, 2]), "features": pd.DataFrame({"x": [1, 2]}, index=[5, 6])}, "indexes"),
         ({"predicted": [1, 2, 3]}, "shape"),
+        ({"predicted": [[1, 2], [3]]}, "differ in length"),
         ({"actual": [np.ones(3), np.ones(3)], "predicted": np.ones((2, 3))}, "Concatenate"),
         ({"id": ["x", None]}, "missing at index 1"),
         ({"group": [1, np.nan]}, "missing at index 1"),

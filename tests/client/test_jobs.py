@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import textwrap
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import numpy as np
 import pytest
@@ -41,7 +41,7 @@ def test_each_run_arrives_once_with_its_own_time(client, trouble, mode):
                 run.add(actual=[batch], predicted=[0])
         print(run.result.status)
     """)
-    ended = datetime.now(UTC)
+    ended = datetime.now(timezone.utc)
     assert statuses == ["spooled"] * 3
     trouble.become("well")
     assert cli.evalbook("sync").returncode == cli.evalbook("sync").returncode == 0
@@ -51,7 +51,7 @@ def test_each_run_arrives_once_with_its_own_time(client, trouble, mode):
         ("a", 2, 1.5),
         ("b", 1, 9.5),
     ]
-    assert all(datetime.fromisoformat(run.evaluated_at) < ended for run in runs)
+    assert all(datetime.fromisoformat(run.evaluated_at.replace("Z", "+00:00")) < ended for run in runs)
 
 
 def test_a_later_call_delivers_and_a_refused_run_blocks_nothing(client, trouble, tmp_path):

@@ -31,7 +31,7 @@ def wait_until(condition, seconds=30):
 
 def answers(url):
     with suppress(urllib3.exceptions.HTTPError):
-        return urllib3.request("GET", url, retries=False, timeout=10).status == 200
+        return urllib3.PoolManager().request("GET", url, retries=False, timeout=10).status == 200
     return False
 
 

@@ -44,7 +44,7 @@ class Trouble:
                     for name in ("Content-Type", "Idempotency-Key")
                     if name in self.headers
                 }
-                response = urllib3.request(
+                response = urllib3.PoolManager().request(
                     self.command, trouble.upstream + self.path, body=body, headers=headers
                 )
                 return (

@@ -82,6 +82,9 @@ def fail(message: str, code: int = BAD_INPUT) -> NoReturn:
 
 @contextmanager
 def progress(label: str, steps: int) -> Iterator[Callable[[], None]]:
-    hidden = steps < 2 or not sys.stderr.isatty()
-    with click.progressbar(length=steps, label=printable(label), file=sys.stderr, hidden=hidden) as bar:
+    """Gives the function to call after each step. The bar shows only on a terminal."""
+    if steps < 2 or not sys.stderr.isatty():
+        yield lambda: None
+        return
+    with click.progressbar(length=steps, label=printable(label), file=sys.stderr) as bar:
         yield lambda: bar.update(1)

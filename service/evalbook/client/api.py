@@ -1,11 +1,13 @@
 """The whole API as methods. A run is given by a reference, or as a Run."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from urllib.parse import quote
 
 from evalbook.client import results
@@ -14,6 +16,9 @@ from evalbook.client.results import Result, Run, Runs
 from evalbook.client.spool import Courier, Delivery
 from evalbook.client.transport import Request
 from evalbook.protocol import limits
+
+if TYPE_CHECKING:
+    from typing import Unpack  # Python 3.10 lacks it.
 
 Reference = str | Run
 

@@ -1,7 +1,8 @@
 """What a job may pass beside its pairs, and the checks on its labels."""
 
+import re
 from collections.abc import Mapping
-from datetime import UTC, date, datetime
+from datetime import date, datetime, timezone
 from typing import Any, Literal, TypedDict
 
 from evalbook.errors import TooLarge
@@ -41,8 +42,8 @@ class LogArguments(Labels, Extras, total=False):
 def labels_of(name: str, project: str | None, given: dict[str, Any]) -> dict[str, Any]:
     from evalbook.client.values import plain
 
-    moment = given.get("evaluated_at") or datetime.now(UTC)
-    moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    moment = given.get("evaluated_at") or datetime.now(timezone.utc)
+    moment = _read_time(moment) if isinstance(moment, str) else moment
     if not isinstance(moment, date):
         raise TypeError("`evaluated_at` must be a datetime, a date or ISO 8601 text.")
     labels = {
@@ -62,6 +63,14 @@ def labels_of(name: str, project: str | None, given: dict[str, Any]) -> dict[str
         except (ValueError, TooLarge) as error:
             raise ValueError(f"`{key}`: {error}") from None
     return labels
+
+
+def _read_time(text: str) -> datetime:
+    """Python 3.10 reads only what `isoformat` writes, so the other usual forms are rewritten as that."""
+    text = re.sub(r"Z$", "+00:00", text)
+    text = re.sub(r"(:\d\d)[.,](\d+)", lambda found: f"{found[1]}.{found[2][:6]:0<6}", text)
+    text = re.sub(r"(:[\d.]+[+-]\d\d)(\d\d)?$", lambda found: f"{found[1]}:{found[2] or '00'}", text)
+    return datetime.fromisoformat(text)
 
 
 def _check_type(key: str, value: Any) -> None:

@@ -1,12 +1,14 @@
 """Logging from a training job, which server trouble must neither stop nor hold up."""
 
+from __future__ import annotations
+
 import os
 import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Protocol, Self, Unpack
+from typing import TYPE_CHECKING, Any, Protocol
 
 import orjson
 
@@ -17,6 +19,9 @@ from evalbook.client.results import Run
 from evalbook.client.spool import Courier, Parcel
 from evalbook.client.transport import Piece, Refused, Transport, Unreachable
 from evalbook.protocol.frame import CONTENT_TYPE as FRAME_TYPE
+
+if TYPE_CHECKING:
+    from typing import Self, Unpack  # Python 3.10 lacks them.
 
 _BATCHES_A_WRITER = 1_000_000
 
@@ -104,7 +109,7 @@ class Logger:
         world_size: int = 1,
         strict: bool | None = None,
         **labels: Unpack[Labels],
-    ) -> "OpenRun":
+    ) -> OpenRun:
         """A run that takes batches. Processes that give one `key`, each with its `rank`, feed one run."""
         if strange := labels.keys() - Labels.__annotations__.keys():
             raise TypeError(f"Unknown argument {min(strange)!r}. Arrays go to `add`, and params in `params`.")

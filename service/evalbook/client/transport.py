@@ -18,7 +18,7 @@ from evalbook.settings import is_loopback
 Piece = bytes | memoryview
 
 _PIECE_BYTES = 1 << 20
-_pools: dict[int, urllib3.PoolManager] = {}
+_pools: dict[tuple[int, float], urllib3.PoolManager] = {}
 
 
 class EvalbookError(Exception):
@@ -96,12 +96,10 @@ class Transport:
     def _exchange(self, request: Request, patience: float) -> tuple[int, Iterator[bytes]]:
         size = sum(map(len, request.body))
         headers = {**self._headers, **request.headers, **({"Content-Length": str(size)} if size else {})}
-        # A forked child must not share its parent's sockets.
-        pool = _pools.get(os.getpid()) or _pools.setdefault(os.getpid(), urllib3.PoolManager(maxsize=16))
         with self._as_unreachable():
             self._await_resolver(patience)
             body = _in_pieces(request.body) if size > _PIECE_BYTES else b"".join(request.body) or None
-            response = pool.urlopen(
+            response = _pool(patience).urlopen(
                 request.method,
                 self.url + request.target,
                 body=body,
@@ -110,10 +108,11 @@ class Transport:
                 retries=False,
                 redirect=False,
                 preload_content=False,
+                enforce_content_length=True,  # Otherwise urllib3 1.26 takes half a reply for a whole one.
             )
         return response.status, self._blocks(response)
 
-    def _blocks(self, response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+    def _blocks(self, response: "urllib3.BaseHTTPResponse") -> Iterator[bytes]:
         try:
             with self._as_unreachable():
                 yield from response.stream(_PIECE_BYTES)
@@ -174,6 +173,18 @@ class Transport:
             if passing
             else Refused(status, code, detail)
         )
+
+
+def _pool(patience: float) -> urllib3.PoolManager:
+    """A pool for each process and timeout.
+
+    A forked child must not share its parent's sockets, and urllib3 1.26 sends on a reused socket with the
+    timeout of the request before.
+    """
+    key = (os.getpid(), patience)
+    if key not in _pools:
+        _pools[key] = urllib3.PoolManager(maxsize=16)
+    return _pools[key]
 
 
 def _in_pieces(body: Sequence[Piece]) -> Iterator[Any]:

@@ -69,12 +69,16 @@ def _array(name: str, given: Any) -> NDArray[Any]:
             given = [_array(name, each) for each in given]
         elif len(kinds := set(map(type, given))) > 1 and kinds & {bool, str, np.bool_}:
             return np.array(given, dtype=object)  # Or NumPy would turn True into 1, and 1 into "1".
+    uneven = f"The rows of `{name}` differ in length. Join batches with a concatenation."
     try:
-        return np.asarray(given)
+        values = np.asarray(given)
     except ValueError:
-        raise ValueError(
-            f"The rows of `{name}` differ in length. Join batches with a concatenation."
-        ) from None
+        raise ValueError(uneven) from None
+    # NumPy 1.23 does not raise. It warns, and makes each row one object.
+    made_objects = isinstance(given, list | tuple) and values.dtype.kind == "O" and values.ndim == 1
+    if made_objects and any(isinstance(row, list | tuple | np.ndarray) for row in values):
+        raise ValueError(uneven)
+    return values
 
 
 def as_numbers(name: str, given: Any) -> Column:
