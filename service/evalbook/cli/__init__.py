@@ -2,21 +2,59 @@
 
 import io
 import sys
-from typing import Any
+from importlib.util import find_spec
+from typing import Any, NoReturn
 
 import click
 
 from evalbook import __version__
-from evalbook.cli import admin, log, reading, transfer
+from evalbook.cli import log, reading, transfer
 from evalbook.cli.common import BAD_INPUT, UNREACHABLE, fail
 from evalbook.client import Refused, Unreachable
 from evalbook.errors import Problem
 
+# These are in admin.py, which evalbook-client cannot load.
+DATABASE_COMMANDS = ("serve", "token", "backup", "check", "copy")
+
+_HAS_SERVER = find_spec("evalbook.server") is not None
+
+
+def _ask_for_the_server() -> NoReturn:
+    fail(
+        "This needs the full evalbook package, and only evalbook-client is installed. Run"
+        " `pip uninstall evalbook-client`, then `pip install .` in a clone of evalbook, with Python 3.11 or"
+        " later. To keep this environment's versions, install it in another one."
+    )
+
+
+def _database_commands() -> list[click.Command]:
+    """The real commands, or else stand-ins that take any arguments and say what to install."""
+    if _HAS_SERVER:
+        from evalbook.cli import admin
+
+        return list(admin.COMMANDS)
+    return [
+        click.Command(
+            name,
+            callback=_ask_for_the_server,
+            help="Needs the full evalbook package.",
+            context_settings={"ignore_unknown_options": True, "allow_extra_args": True},
+        )
+        for name in DATABASE_COMMANDS
+    ]
+
 
 class _Commands(click.Group):
+    """Turns what any command raises into a message and an exit code."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except ImportError:
+            # Commands load the code for files and Parquet late, and evalbook-client has none of it.
+            if _HAS_SERVER:
+                raise
+            _ask_for_the_server()
         except Unreachable as error:
             fail(str(error), UNREACHABLE)
         except Problem as problem:
@@ -37,6 +75,5 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-for _module in (admin, log, reading, transfer):
-    for _command in _module.COMMANDS:
-        main.add_command(_command)
+for _command in (*_database_commands(), *log.COMMANDS, *reading.COMMANDS, *transfer.COMMANDS):
+    main.add_command(_command)
