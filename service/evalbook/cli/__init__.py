@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from evalbook import __version__
-from evalbook.cli import log, reading, transfer
+from evalbook.cli import log, questions, transfer
 from evalbook.cli.common import BAD_INPUT, UNREACHABLE, fail
 from evalbook.client import Refused, Unreachable
 from evalbook.errors import Problem
@@ -75,5 +75,5 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-for _command in (*_database_commands(), *log.COMMANDS, *reading.COMMANDS, *transfer.COMMANDS):
+for _command in (*_database_commands(), *log.COMMANDS, *questions.COMMANDS, *transfer.COMMANDS):
     main.add_command(_command)

@@ -8,7 +8,7 @@ from typing import Any
 
 from flask import Flask
 
-from evalbook.cli import files
+from evalbook.cli import pair_files
 from evalbook.client import Client
 from evalbook.client.results import Run
 from evalbook.client.transport import Request, Transport
@@ -36,15 +36,15 @@ def logged(
         app = create_app(str(Path(folder, "evalbook.db")), prefix="")
         client = Client("localhost", project="files", spool=folder, strict=True)
         client.transport = _InProcess(app)
-        names = [files.stem(path) for path in paths]
+        names = [pair_files.stem(path) for path in paths]
         names = names if len(set(names)) == len(set(paths)) else [path[-100:] for path in paths]
         runs = []
         try:
             for index, (path, name) in enumerate(zip(paths, names, strict=True)):
                 own = predicted[index : index + 1] if len(predicted) == len(paths) > 1 else predicted
-                for table in files.read(path, reading, own):
+                for table in pair_files.read(path, reading, own):
                     title = table.roles.predicted if len(set(paths)) == 1 and len(predicted) > 1 else name
-                    runs.append(files.log_table(client, {"name": title}, table))
+                    runs.append(pair_files.log_table(client, {"name": title}, table))
             yield client, runs
         finally:
             app.extensions["database"].close()

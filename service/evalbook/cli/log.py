@@ -68,21 +68,21 @@ def log(
     **labels: Any,
 ) -> None:
     """Log a file of pairs: CSV, TSV, Parquet, Arrow, JSON Lines or xlsx, gzipped or not."""
-    from evalbook.cli import files
+    from evalbook.cli import pair_files
     from evalbook.formats.records import json_or_text
 
     if file == "-" and not name and len(predicted) < 2:
         fail("Standard input has no name. Give --name.")
     # Every column is checked before any is sent, so that a wide file is logged whole or not at all.
-    tables = files.read(file, take_file_options(labels), predicted)
+    tables = pair_files.read(file, take_file_options(labels), predicted)
     params = {key: json_or_text(value) for key, value in pairs_of(param, "--param").items()}
     labels = given({**labels, "project": client.project, "tags": pairs_of(tag, "--tag"), "params": params})
     runs = Runs()
     for table in tables:
-        title = name or files.stem(file)
+        title = name or pair_files.stem(file)
         if len(tables) > 1:
             title = f"{name}-{table.roles.predicted}" if name else table.roles.predicted
-        runs.append(files.log_table(client, labels | {"name": title}, table))
+        runs.append(pair_files.log_table(client, labels | {"name": title}, table))
     if len(runs) > 1:
         emit({"runs": runs}, as_json, runs.result())
         return

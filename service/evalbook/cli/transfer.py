@@ -20,9 +20,9 @@ from evalbook.client.transport import Transport
 @with_client
 def export(client: Client, folder: Path, as_json: bool) -> None:
     """Write a whole project to a folder as Parquet. Again, it fetches only what is new."""
-    from evalbook.cli import archive
+    from evalbook.cli import export_folder
 
-    emit(Result(archive.write(client, folder)), as_json)
+    emit(Result(export_folder.write(client, folder)), as_json)
 
 
 @click.command("import")
@@ -31,9 +31,9 @@ def export(client: Client, folder: Path, as_json: bool) -> None:
 @with_client
 def import_(client: Client, folder: Path, as_json: bool) -> None:
     """Log an exported project, under its own name or --project. Again, it adds only what is new."""
-    from evalbook.cli import archive
+    from evalbook.cli import export_folder
 
-    emit(Result(archive.read(client, folder)), as_json)
+    emit(Result(export_folder.read(client, folder)), as_json)
 
 
 @click.command()

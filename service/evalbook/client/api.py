@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from urllib.parse import quote
 
 from evalbook.client import results
-from evalbook.client.jobs import Logger
+from evalbook.client.logger import Logger
 from evalbook.client.results import Result, Run, Runs
 from evalbook.client.spool import Courier, Delivery
 from evalbook.client.transport import Request

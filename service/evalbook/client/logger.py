@@ -64,7 +64,7 @@ class Logger:
         **more: Unpack[LogArguments],
     ) -> Run:
         """When this returns, the run is on the server or durable in the spool folder."""
-        from evalbook.client import frames
+        from evalbook.client import arrays
 
         given: dict[str, Any] = dict(more)
         labels = labels_of(
@@ -74,8 +74,8 @@ class Logger:
             raise TypeError(
                 f"Unknown argument {min(strange)!r}. Params go in `params`, and other columns in `features`."
             )
-        frame = frames.build(actual, predicted, given, labels.get("missing") == "drop")
-        frames.check_whole_run(frame)
+        frame = arrays.to_frame(actual, predicted, given, labels.get("missing") == "drop")
+        arrays.check_whole_run(frame)
         return self.log_batches(labels, list(frame.batches()), strict)
 
     def log_batches(
@@ -159,7 +159,7 @@ class OpenRun:
         self, *, actual: Any, predicted: Any = None, batch: int | None = None, **extras: Unpack[Extras]
     ) -> None:
         """Rows are ordered by `batch`, by default the order of calls. A child process must give it."""
-        from evalbook.client import frames
+        from evalbook.client import arrays
 
         if strange := extras.keys() - Extras.__annotations__.keys():
             raise TypeError(f"Unknown argument {min(strange)!r}. Other columns go in `features`.")
@@ -168,7 +168,7 @@ class OpenRun:
         if batch is not None and not 0 <= batch < _BATCHES_A_WRITER - 1:
             raise ValueError(f"`batch` must be from 0 to {_BATCHES_A_WRITER - 2:,}.")
         parts = list(
-            frames.build(actual, predicted, extras, self._opening.get("missing") == "drop").batches()
+            arrays.to_frame(actual, predicted, extras, self._opening.get("missing") == "drop").batches()
         )
         if batch is not None and len(parts) > 1:
             raise ValueError(

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 import polars as pl
 
-from evalbook.cli import files
+from evalbook.cli import pair_files
 from evalbook.cli.common import progress, say
 from evalbook.client import Client
 from evalbook.client.results import Run
@@ -145,7 +145,7 @@ def _log(client: Client, row: dict[str, Any], pairs: pl.LazyFrame) -> Run:
         for name in ("name", "dataset", "step", "unit", "note", "evaluated_at", "tags", "params", "dropped")
     }
     restore = {name: row[name] for name in ("id", "version", "created_at", "line")}
-    run = files.send(
+    run = pair_files.send(
         client, labels | {"project": client.project, "restore": restore}, pairs, row["n"], row["columns"]
     )
     if run["fingerprint"] != row["fingerprint"]:

@@ -1,0 +1,205 @@
+"""Checks the arrays that a job passes, and gathers them into a Frame of named columns with roles."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from evalbook.client.frames import Frame
+from evalbook.client.values import Column, as_column, as_numbers, check_indexes, plain
+from evalbook.protocol import limits
+from evalbook.protocol.roles import OPTIONAL
+from evalbook.protocol.values import CHUNK_ROWS, NOT_NEGATIVE, is_level, out_of_range
+
+
+def to_frame(actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missing: bool) -> Frame:
+    given = _named_columns(extras.get("features"), "features")
+    roles: dict[str, Any] = {}
+    arguments = {"actual": actual, "predicted": predicted} | {role: extras.get(role) for role in OPTIONAL}
+    for role, value in arguments.items():
+        names_outputs = (
+            role == "output" and value is not None and _has_outputs(given.get(roles.get("actual", "")))
+        )
+        if value is not None and not names_outputs:
+            roles[role] = _place(given, role, value)
+    if "id" not in roles and len(named := [name for name in given if name.lower() == "id"]) == 1:
+        roles["id"] = named  # As the server would, so that repeats raise here.
+    quantiles = extras.get("quantiles") or {}
+    if len(quantiles) > limits.QUANTILES.most:
+        raise ValueError(f"A run holds at most {limits.QUANTILES.most} quantiles. Log fewer.")
+    for level, value in quantiles.items():
+        if not is_level(repr(float(level))):
+            raise ValueError(f"A quantile's level must be between 0 and 1, not {level}.")
+        roles.setdefault("quantiles", {})[repr(float(level))] = _place(given, f"q{level}", value)
+    if "predicted" not in roles:
+        if "0.5" not in roles.get("quantiles", ()):
+            raise TypeError("Give `predicted`, or a 0.5 quantile to stand in for it.")
+        roles["predicted"] = roles["quantiles"]["0.5"]
+    if "actual" not in roles:
+        raise TypeError("Give `actual`.")
+    check_indexes(given)
+    scored = [roles["actual"], roles["predicted"], *roles.get("quantiles", {}).values(), roles.get("weight")]
+    columns = {
+        n: (as_numbers if n in (*scored, roles.get("scale")) else as_column)(n, v) for n, v in given.items()
+    }
+    _check_shapes(columns, roles)
+    required = {name: columns[name].values for name in scored if name}
+    if not drop_missing:
+        _check_finite(required)
+    for role in NOT_NEGATIVE:
+        if roles.get(role):
+            _check_range(role, columns[roles[role]].values, required)
+    _check_cells(columns, roles)
+    if columns[roles["actual"]].values.ndim == 2:
+        if isinstance(actual, list | tuple) and hasattr(actual[0], "shape") and extras.get("output") is None:
+            raise ValueError(
+                "`actual` is a list of arrays. Concatenate them if they are batches, or stack them if each is"
+                " one row's outputs."
+            )
+        names = extras.get("output", getattr(given[roles["actual"]], "columns", None))
+        _check_output_order(given[roles["actual"]], given[roles["predicted"]])
+        columns, roles["output"] = _one_row_an_output(columns, roles["actual"], names), "output"
+    return Frame(columns, roles)
+
+
+def _has_outputs(actual: Any) -> bool:
+    return as_column("actual", actual).values.ndim > 1
+
+
+def _named_columns(table: Any, argument: str) -> dict[str, Any]:
+    if table is None:
+        return {}
+    if not isinstance(table, Mapping) and not hasattr(table, "columns"):
+        raise TypeError(
+            f"`{argument}` must be a dict of arrays or a data frame, so that its columns have names."
+        )
+    names = table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns)
+    return {str(name): table[name] for name in names}
+
+
+def _place(given: dict[str, Any], role: str, value: Any) -> Any:
+    """Adds a role's array to the columns, unless it names one that is there. Gives the name or names."""
+    if role == "id" and getattr(value, "nlevels", 1) > 1:  # A pandas MultiIndex.
+        value = {
+            name or f"id_{level}": value.get_level_values(level) for level, name in enumerate(value.names)
+        }
+    if role == "id" and (isinstance(value, Mapping) or hasattr(value, "columns")):
+        parts = _named_columns(value, "id")
+        given.update(parts)
+        return list(parts)
+    if (
+        role == "id"
+        and isinstance(value, list | tuple)
+        and 0 < len(value) <= len(given)
+        and all(isinstance(each, str) and each in given for each in value)
+    ):
+        return list(value)
+    if isinstance(value, str):
+        if value and value not in given:
+            raise ValueError(f"`{role}` names the column {value!r}, which is not in `features`.")
+        return [value] if role == "id" else value
+    name = role
+    while name in given:
+        name += "_"
+    given[name] = value
+    return [name] if role == "id" else name
+
+
+def _check_shapes(columns: dict[str, Column], roles: dict[str, Any]) -> None:
+    shape = columns[roles["actual"]].values.shape
+    if len(shape) > 2 or not all(shape):
+        raise ValueError(
+            f"`actual` has shape {shape}. Give at least one row, of one value or one for each output."
+        )
+    for name, column in columns.items():
+        allowed = [shape] if name == roles["predicted"] else [shape, shape[:1]]
+        if column.values.shape not in allowed:
+            raise ValueError(
+                f"`{name}` has shape {column.values.shape}, but `actual` has {shape}. Make them agree."
+            )
+    if len(columns) > limits.COLUMNS.most or np.prod(shape) > limits.RUN_ROWS.most:
+        raise ValueError(
+            f"A run holds at most {limits.RUN_ROWS.most:,} pairs and {limits.COLUMNS.most:,} columns."
+            " Log fewer."
+        )
+
+
+def _check_finite(required: dict[str, Any]) -> None:
+    for name, values in required.items():
+        finite = np.isfinite(values)
+        if not finite.all():
+            row = np.argwhere(~finite)[0][0]
+            raise ValueError(
+                f"`{name}` is missing or not finite at index {row}. Correct it, or pass missing='drop'."
+            )
+
+
+def _check_range(role: str, values: Any, required: dict[str, Any]) -> None:
+    # One column for each output, so that values for a row and values for each output line up.
+    wrong = out_of_range(values).reshape(len(values), -1)
+    if not wrong.any():
+        return
+    # The server drops incomplete pairs first, and does not judge them.
+    for other in required.values():
+        wrong = wrong & np.isfinite(other).reshape(len(other), -1)
+    if wrong.any():
+        row = np.argwhere(wrong)[0][0]
+        raise ValueError(
+            f"`{role}` is negative or infinite at index {row}. It must be finite, and 0 or more."
+        )
+
+
+def _check_cells(columns: dict[str, Column], roles: dict[str, Any]) -> None:
+    labelling = [*roles.get("id", ()), *(roles.get(role) for role in ("group", "time", "output"))]
+    for name, column in columns.items():
+        values = column.values.ravel()
+        if values.dtype.kind == "O":
+            kinds = set(map(type, values.tolist()))
+            if kinds & {list, tuple, dict, set, np.ndarray}:
+                raise TypeError(f"`{name}` holds lists or objects. Give each cell one number, text or date.")
+            if name in labelling and not kinds <= {str, int}:
+                values = np.array([np.nan if plain(cell) is None else cell for cell in values], dtype=object)
+        if name in labelling and values.dtype.kind in "fMO" and (missing := values != values).any():
+            raise ValueError(f"`{name}` is missing at index {missing.argmax()}. Fill it in.")
+
+
+def _check_output_order(actual: Any, predicted: Any) -> None:
+    first, second = (list(getattr(each, "columns", ())) for each in (actual, predicted))
+    if first != second and set(first) == set(second):
+        raise ValueError(
+            "`actual` and `predicted` have their columns in different orders. Put them in one order."
+        )
+
+
+def _one_row_an_output(columns: dict[str, Column], actual: str, names: Any) -> dict[str, Column]:
+    rows, outputs = columns[actual].values.shape
+    labels = np.arange(outputs) if names is None else as_column("output", list(names)).values
+    if len(set(labels.tolist())) != outputs or len(labels) != outputs or "output" in columns:
+        raise ValueError(f"`output` must give {outputs} distinct names, and no feature may be called output.")
+    long = {
+        name: Column(
+            column.values.ravel() if column.values.ndim == 2 else column.values.repeat(outputs), column.utc
+        )
+        for name, column in columns.items()
+    }
+    return long | {"output": Column(np.tile(labels, rows))}
+
+
+def check_whole_run(frame: Frame) -> None:
+    """What only holds of all rows together, and so cannot be asked of one batch."""
+    if (weight := frame.roles.get("weight")) and not frame.columns[weight].values.any():
+        raise ValueError("Every weight is 0. At least one must be above 0.")
+    names = [name for name in (*frame.roles.get("id", ()), frame.roles.get("output")) if name]
+    # The server checks ids too. For a large run, checking twice would cost more than sending it.
+    if any(frame.roles.get("id", ())) and len(frame) <= CHUNK_ROWS:
+        first = frame.columns[names[0]].values
+        if first.dtype.kind in "iu" and (first[1:] > first[:-1]).all():
+            return
+        seen: set[tuple[Any, ...]] = set()
+        for key in zip(*(frame.columns[name].values.tolist() for name in names), strict=True):
+            if key in seen:
+                raise ValueError(
+                    f"The id {', '.join(map(repr, key))} occurs twice. Remove the repeats; samplers pad"
+                    " this way. With id='' rows pair by position."
+                )
+            seen.add(key)
