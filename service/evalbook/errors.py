@@ -5,6 +5,8 @@ from difflib import get_close_matches
 
 
 class Problem(Exception):
+    """A failure with an HTTP status, a stable code for programs, and a detail for people."""
+
     status = 500
 
     def __init__(self, code: str, detail: str) -> None:

@@ -1,4 +1,4 @@
-"""ReadOptions, output and exit codes that the commands share."""
+"""Options, output and exit codes that the commands share."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -50,6 +50,7 @@ def with_client(command: Command) -> Command:
 
 
 def given(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The options that the user set."""
     return {name: value for name, value in arguments.items() if value not in (None, ())}
 
 
@@ -58,7 +59,7 @@ def pairs_of(entries: tuple[str, ...], option: str) -> dict[str, str]:
     split = [entry.split("=" if "=" in entry else ":", 1) for entry in entries]
     if any(len(parts) != 2 or not parts[0] for parts in split):
         raise click.BadParameter("write it as key=value.", param_hint=option)
-    found = {key: value for key, value in split}  # noqa: C416
+    found = {parts[0]: parts[1] for parts in split}
     if len(found) < len(split):
         raise click.BadParameter("a key is given twice. Give each once.", param_hint=option)
     return found

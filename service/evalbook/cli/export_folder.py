@@ -121,7 +121,8 @@ def read(client: Client, folder: Path) -> dict[str, Any]:
             run = present.get((row["created_at"], row["fingerprint"]))
             if run is None or run.name != row["name"]:
                 run = _log(client, row, pairs[row["id"]])
-                added += run.id not in known
+                if run.id not in known:
+                    added += 1
             for alias in set(row["aliases"]) - set(pinned):
                 client.set_alias(alias, run)
             advance()

@@ -16,6 +16,8 @@ from evalbook.server.app import create_app
 
 
 class _InProcess(Transport):
+    """A transport that calls the application directly, with no socket."""
+
     def __init__(self, app: Flask) -> None:
         super().__init__("http://localhost", None)
         self._client = app.test_client()
@@ -37,7 +39,8 @@ def logged(
         client = Client("localhost", project="files", spool=folder, strict=True)
         client.transport = _InProcess(app)
         names = [pair_files.stem(path) for path in paths]
-        names = names if len(set(names)) == len(set(paths)) else [path[-100:] for path in paths]
+        if len(set(names)) != len(set(paths)):  # Files of one name are told apart by their folders.
+            names = [path[-100:] for path in paths]
         runs = []
         try:
             for index, (path, name) in enumerate(zip(paths, names, strict=True)):

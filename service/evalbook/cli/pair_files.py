@@ -25,6 +25,8 @@ from evalbook.tables.table import Table, no_pairs, prepare
 
 @dataclass(frozen=True)
 class _Batch:
+    """A stretch of a file's rows, which is read only when it is packed."""
+
     rows: pl.LazyFrame
     columns: Mapping[str, Any]
 

@@ -1,4 +1,4 @@
-"""Commands that ask about runs."""
+"""Commands that ask about stored runs, and those that pin or delete one."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -85,9 +85,9 @@ def runs(
 ) -> None:
     """List and search a project's runs."""
     found = client.runs(where, sort=sort, limit=limit or None)
-    sorted_by = [
-        name for each in (sort or "").split(",") if (name := each.strip("-+ ")) not in ("", "name", "version")
-    ]
+    sort_fields = [each.strip("-+ ") for each in (sort or "").split(",")]
+    # The table's first column already shows the name and the version.
+    sorted_by = [name for name in sort_fields if name not in ("", "name", "version")]
     emit({"runs": found}, as_json, found.result([*sorted_by, *column]))
 
 
@@ -106,7 +106,8 @@ def show(client: Client, run: str, explain: bool, worst: int | None, as_json: bo
     with _subjects(client, [run], query) as (client, subjects):
         if len(subjects) > 1:
             fail("Give one --predicted. To set two columns side by side, use `evalbook compare`.")
-        if explain + bool(worst) + bool(query["by"] or query["average_by"]) > 1:
+        views = [explain, worst, query["by"] or query["average_by"]]
+        if sum(map(bool, views)) > 1:
             fail("--explain, --worst and --by or --average-by are different views. Give one of them.")
         found = client.run(subjects[0])
         result: Result = found
@@ -237,11 +238,10 @@ def gate(
         click.echo(result.markdown, nl=False)
     else:
         emit(result, as_json)
-    sys.exit(
-        {"pass": 0, "fail": common.FAILED}.get(
-            result.outcome, 0 if allow_inconclusive else common.INCONCLUSIVE
-        )
-    )
+    if result.outcome == "fail":
+        sys.exit(common.FAILED)
+    if result.outcome == "inconclusive" and not allow_inconclusive:
+        sys.exit(common.INCONCLUSIVE)
 
 
 @click.command()

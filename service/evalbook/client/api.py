@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -24,6 +23,8 @@ Reference = str | Run
 
 
 class Dependence(TypedDict, total=False):
+    """The options that say how rows depend on each other, and how sure an interval must be."""
+
     confidence: float
     group: str
     time: str
@@ -32,6 +33,8 @@ class Dependence(TypedDict, total=False):
 
 
 class Slicing(Dependence, total=False):
+    """The options that choose rows and cut them into slices."""
+
     where: str
     average_by: str
     metrics: Sequence[str]
@@ -43,6 +46,8 @@ class Slicing(Dependence, total=False):
 
 
 class Ranking(TypedDict, total=False):
+    """The options of leaderboards, summaries and histories."""
+
     metric: str
     where: str
     average_by: str
@@ -51,7 +56,10 @@ class Ranking(TypedDict, total=False):
 
 
 class Client(Logger):
-    """Only `log` and `open_run` spool. The other methods raise Unreachable or Refused."""
+    """A server's whole API as methods.
+
+    Only `log` and `open_run` spool. The other methods raise Unreachable or Refused.
+    """
 
     def __repr__(self) -> str:
         return f"Client({self.transport.url!r}, project={self.project!r})"
@@ -89,27 +97,18 @@ class Client(Logger):
         self, run: Reference, where: str | None = None, *, sort: str | None = None, limit: int | None = 100
     ) -> Result:
         """For all of a large run, `download` is much faster."""
-        return Result(
-            pairs=list(
-                self._paged(
-                    self._path(run) + "/pairs", "pairs", limits.PAIRS_PAGE.most, limit, where=where, sort=sort
-                )
-            )
-        )
+        path = self._path(run) + "/pairs"
+        found = self._paged(path, "pairs", limits.PAIRS_PAGE.most, limit, where=where, sort=sort)
+        return Result(pairs=list(found))
 
     def download(self, run: Reference, path: str | os.PathLike[str]) -> Path:
         """As CSV if the path ends in .csv, else as Parquet. The file appears only when it is whole."""
         path = Path(path)
         query = {"format": "csv" if path.suffix.lower() == ".csv" else "parquet", "project": self.project}
         partial = path.with_name(f".{path.name}.partial")
+        request = Request("GET", self._path(run) + "/pairs", query)
         try:
-            with (
-                self.transport.stream(Request("GET", self._path(run) + "/pairs", query), self.timeout) as (
-                    _,
-                    blocks,
-                ),
-                partial.open("wb") as file,
-            ):
+            with self.transport.stream(request, self.timeout) as (_, blocks), partial.open("wb") as file:
                 file.writelines(blocks)
             return partial.replace(path)
         finally:
@@ -193,11 +192,8 @@ class Client(Logger):
         )
 
     def set_alias(self, alias: str, run: Reference) -> Run:
-        return Run(
-            self._call(Request.json("PUT", f"/aliases/{quote(alias, safe='')}", {"run": _reference(run)}))[
-                "run"
-            ]
-        )
+        request = Request.json("PUT", f"/aliases/{quote(alias, safe='')}", {"run": _reference(run)})
+        return Run(self._call(request)["run"])
 
     def delete_alias(self, alias: str) -> None:
         self._call(Request("DELETE", f"/aliases/{quote(alias, safe='')}"))
@@ -225,7 +221,9 @@ class Client(Logger):
     def _path(self, run: Reference) -> str:
         reference = _reference(run)
         # Proxies and URL libraries rewrite slashes and dots, so such names go by id.
-        return f"/runs/{self.run(run).id if re.search(r'/|^[.]*$', reference) else quote(reference, safe='')}"
+        if "/" in reference or not reference.strip("."):
+            return f"/runs/{self.run(run).id}"
+        return f"/runs/{quote(reference, safe='')}"
 
     def _paged(self, path: str, key: str, page_size: int, most: int | None, **query: Any) -> Iterator[Any]:
         def everything() -> Iterator[Any]:

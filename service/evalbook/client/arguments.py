@@ -11,6 +11,8 @@ from evalbook.protocol import limits
 
 
 class Labels(TypedDict, total=False):
+    """What describes a run, as opposed to its rows."""
+
     project: str | None
     dataset: str | None
     step: int | None
@@ -36,7 +38,7 @@ class Extras(TypedDict, total=False):
 
 
 class LogArguments(Labels, Extras, total=False):
-    pass
+    """Every optional argument of `log`."""
 
 
 def labels_of(name: str, project: str | None, given: dict[str, Any]) -> dict[str, Any]:

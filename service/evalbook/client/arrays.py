@@ -23,7 +23,7 @@ def to_frame(actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missin
         if value is not None and not names_outputs:
             roles[role] = _place(given, role, value)
     if "id" not in roles and len(named := [name for name in given if name.lower() == "id"]) == 1:
-        roles["id"] = named  # As the server would, so that repeats raise here.
+        roles["id"] = named  # The server takes this column as the id, so repeats should raise here.
     quantiles = extras.get("quantiles") or {}
     if len(quantiles) > limits.QUANTILES.most:
         raise ValueError(f"A run holds at most {limits.QUANTILES.most} quantiles. Log fewer.")
@@ -39,8 +39,10 @@ def to_frame(actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missin
         raise TypeError("Give `actual`.")
     check_indexes(given)
     scored = [roles["actual"], roles["predicted"], *roles.get("quantiles", {}).values(), roles.get("weight")]
+    numeric = [*scored, roles.get("scale")]
     columns = {
-        n: (as_numbers if n in (*scored, roles.get("scale")) else as_column)(n, v) for n, v in given.items()
+        name: as_numbers(name, values) if name in numeric else as_column(name, values)
+        for name, values in given.items()
     }
     _check_shapes(columns, roles)
     required = {name: columns[name].values for name in scored if name}
@@ -159,8 +161,10 @@ def _check_cells(columns: dict[str, Column], roles: dict[str, Any]) -> None:
                 raise TypeError(f"`{name}` holds lists or objects. Give each cell one number, text or date.")
             if name in labelling and not kinds <= {str, int}:
                 values = np.array([np.nan if plain(cell) is None else cell for cell in values], dtype=object)
-        if name in labelling and values.dtype.kind in "fMO" and (missing := values != values).any():
-            raise ValueError(f"`{name}` is missing at index {missing.argmax()}. Fill it in.")
+        if name in labelling and values.dtype.kind in "fMO":
+            missing = values != values  # Only NaN and NaT differ from themselves.
+            if missing.any():
+                raise ValueError(f"`{name}` is missing at index {missing.argmax()}. Fill it in.")
 
 
 def _check_output_order(actual: Any, predicted: Any) -> None:
@@ -194,7 +198,7 @@ def check_whole_run(frame: Frame) -> None:
     if any(frame.roles.get("id", ())) and len(frame) <= CHUNK_ROWS:
         first = frame.columns[names[0]].values
         if first.dtype.kind in "iu" and (first[1:] > first[:-1]).all():
-            return
+            return  # Integers that only rise cannot repeat.
         seen: set[tuple[Any, ...]] = set()
         for key in zip(*(frame.columns[name].values.tolist() for name in names), strict=True):
             if key in seen:

@@ -18,6 +18,8 @@ _REST_SECONDS = 30  # How long an open run's batches go straight to the spool af
 
 
 class Dispatcher:
+    """Decides for each parcel of one run whether it is sent now, spooled or set aside."""
+
     def __init__(self, courier: Courier, strict: bool, timeout: float) -> None:
         self.courier = courier
         self._strict = strict

@@ -17,6 +17,8 @@ _BATCH_BYTES = 32 << 20
 
 @dataclass(frozen=True)
 class Frame:
+    """Checked columns of one length, and the roles that they play."""
+
     columns: dict[str, Column]
     roles: dict[str, Any]
 
@@ -56,9 +58,11 @@ def header(document: Mapping[str, Any]) -> bytes:
 
 
 def batch_rows(row_bytes: int) -> int:
+    """The rows in a batch: whole chunks, which the server need not cut again, unless rows are very wide."""
     rows = max(1, _BATCH_BYTES // row_bytes)
-    nearly_a_chunk = 3 * rows >= CHUNK_ROWS
-    return max(1, rows // CHUNK_ROWS) * CHUNK_ROWS if nearly_a_chunk else rows
+    if 3 * rows < CHUNK_ROWS:
+        return rows
+    return max(1, rows // CHUNK_ROWS) * CHUNK_ROWS
 
 
 def _cell_bytes(column: Column) -> int:

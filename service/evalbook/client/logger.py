@@ -23,15 +23,18 @@ from evalbook.protocol.frame import CONTENT_TYPE as FRAME_TYPE
 if TYPE_CHECKING:
     from typing import Self, Unpack  # Python 3.10 lacks them.
 
+# Each process that feeds a run numbers its batches within a range of this size.
 _BATCHES_A_WRITER = 1_000_000
 
 
 class Packable(Protocol):
+    """A batch of pairs that can write itself as a frame."""
+
     def pack(self, labels: Mapping[str, Any]) -> list[Piece]: ...
 
 
 class Logger:
-    """The part of the client that jobs use."""
+    """The part of the client that logs runs, and spools them when the server is in trouble."""
 
     def __init__(
         self,
@@ -64,15 +67,15 @@ class Logger:
         **more: Unpack[LogArguments],
     ) -> Run:
         """When this returns, the run is on the server or durable in the spool folder."""
-        from evalbook.client import arrays
+        from evalbook.client import arrays  # Late, so that commands start without NumPy.
 
         given: dict[str, Any] = dict(more)
         labels = labels_of(
             name, self.project, {key: given.pop(key) for key in Labels.__annotations__ if key in given}
         )
-        if strange := given.keys() - Extras.__annotations__.keys():
+        if unknown := given.keys() - Extras.__annotations__.keys():
             raise TypeError(
-                f"Unknown argument {min(strange)!r}. Params go in `params`, and other columns in `features`."
+                f"Unknown argument {min(unknown)!r}. Params go in `params`, and other columns in `features`."
             )
         frame = arrays.to_frame(actual, predicted, given, labels.get("missing") == "drop")
         arrays.check_whole_run(frame)
@@ -97,7 +100,7 @@ class Logger:
                 each_sent()
             return run.finish()
         except Refused:
-            run.discard()  # To the caller this was one run, so no half of it may stay.
+            run.discard()  # The caller logged one whole run, so no part of it may stay on the server.
             raise
 
     def open_run(
@@ -111,8 +114,8 @@ class Logger:
         **labels: Unpack[Labels],
     ) -> OpenRun:
         """A run that takes batches. Processes that give one `key`, each with its `rank`, feed one run."""
-        if strange := labels.keys() - Labels.__annotations__.keys():
-            raise TypeError(f"Unknown argument {min(strange)!r}. Arrays go to `add`, and params in `params`.")
+        if unknown := labels.keys() - Labels.__annotations__.keys():
+            raise TypeError(f"Unknown argument {min(unknown)!r}. Arrays go to `add`, and params in `params`.")
         if not 0 <= rank < world_size or (world_size > 1 and not key):
             raise ValueError(
                 "Several processes need one `key` for this evaluation, and each a rank below world_size."
@@ -161,8 +164,8 @@ class OpenRun:
         """Rows are ordered by `batch`, by default the order of calls. A child process must give it."""
         from evalbook.client import arrays
 
-        if strange := extras.keys() - Extras.__annotations__.keys():
-            raise TypeError(f"Unknown argument {min(strange)!r}. Other columns go in `features`.")
+        if unknown := extras.keys() - Extras.__annotations__.keys():
+            raise TypeError(f"Unknown argument {min(unknown)!r}. Other columns go in `features`.")
         if batch is None and os.getpid() != self._owner:
             raise ValueError("In a child process, give each batch its own number: add(..., batch=n).")
         if batch is not None and not 0 <= batch < _BATCHES_A_WRITER - 1:
@@ -209,7 +212,8 @@ class OpenRun:
         try:
             return self._dispatcher.dispatch(parcel, last=method == "POST")
         except Exception:
-            self._failed |= method == "PUT"
+            if method == "PUT":  # A lost batch rules out finishing; a failed finish can be tried again.
+                self._failed = True
             raise
 
     def __enter__(self) -> Self:
@@ -226,7 +230,11 @@ _locks: dict[int, threading.Lock] = {}
 
 
 def _numbering() -> threading.Lock:
-    """Kept outside the run, which can then be pickled, and by process, since a fork may copy it held."""
+    """The lock under which batches get their numbers.
+
+    It is kept outside the run so that a run can be pickled. Each process has its own, because a fork may
+    copy a lock while it is held.
+    """
     return _locks.setdefault(os.getpid(), threading.Lock())
 
 

@@ -15,6 +15,8 @@ _HEADLINE = ("mae", "rmse", "r2")
 
 
 class Result(dict[str, Any]):
+    """A reply as a dict whose keys are attributes too, and which prints as a table."""
+
     def __getattr__(self, name: str) -> Any:
         try:
             return self[name]
@@ -29,7 +31,7 @@ class Result(dict[str, Any]):
         return next((value for value in self.values() if isinstance(value, list)), [dict(self)])
 
     def shown_rows(self) -> list[Row]:
-        """The same for reading, which may have fewer columns."""
+        """The main table as it is printed, which may have fewer columns."""
         return self.rows()
 
     def to_pandas(self) -> Any:
@@ -44,12 +46,11 @@ class Result(dict[str, Any]):
         rows = self.shown_rows()
         names = list(dict.fromkeys(name for row in rows for name in row))
         cells = [[_cell(name, row.get(name)) for name in names] for row in rows[:most]]
-        rest = (
-            [[f"… {len(rows) - len(cells):,} more", *[""] * (len(names) - 1)]]
-            if len(rows) > len(cells)
-            else []
-        )
-        return [[*map(printable, names)], *cells, *rest] if rows else []
+        if not rows:
+            return []
+        if left_out := len(rows) - len(cells):
+            cells.append([f"… {left_out:,} more"] + [""] * (len(names) - 1))
+        return [[printable(name) for name in names], *cells]
 
     def text(self, most: int | None = _SHOWN_ROWS) -> str:
         table = self.table(most)
@@ -64,11 +65,11 @@ class Result(dict[str, Any]):
         printer.text(self.text())
 
     def _repr_html_(self) -> str:
-        rows = [
-            "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
-            for index, row in enumerate(self.table())
-            for tag in ["td" if index else "th"]
-        ]
+        rows = []
+        for index, row in enumerate(self.table()):
+            tag = "th" if index == 0 else "td"
+            cells = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
+            rows.append(f"<tr>{cells}</tr>")
         return f"<p>{html.escape(self.title())}</p><table>{''.join(rows)}</table>"
 
 
@@ -79,7 +80,7 @@ def _padded(column: Sequence[str]) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """So that a stored value cannot send commands to a terminal."""
+    """Escapes control characters, so that a stored value cannot send commands to a terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
@@ -105,16 +106,19 @@ def _flat(run: Row) -> Row:
 
 def _scores(result: Row) -> list[Row]:
     intervals = result.get("intervals")
-    return [
-        {"metric": name, "value": value}
-        | ({"interval": intervals[name]} if intervals else {})
-        | ({"undefined": result["undefined"].get(name)} if result["undefined"] else {})
-        for name, value in result["metrics"].items()
-    ]
+    rows = []
+    for name, value in result["metrics"].items():
+        row = {"metric": name, "value": value}
+        if intervals:
+            row["interval"] = intervals[name]
+        if result["undefined"]:
+            row["undefined"] = result["undefined"].get(name)
+        rows.append(row)
+    return rows
 
 
 class Run(Result):
-    """A run that is spooled or was refused has no id and no metrics, and `reason` says why."""
+    """One logged evaluation. If it is spooled or refused, it has no id or metrics, and `reason` says why."""
 
     id: str | None
     name: str
@@ -141,7 +145,7 @@ class Runs(list[Run]):
     def result(self, columns: Sequence[str] = ()) -> Result:
         shown = dict.fromkeys(["run", "n", *_HEADLINE, *columns, "dataset", "evaluated_at"])
         rows = [
-            _flat(run) | {"run": f"{run.name}@{run.version}" + " (open)" * (run.status == "open")}
+            _flat(run) | {"run": f"{run.name}@{run.version}" + (" (open)" if run.status == "open" else "")}
             for run in self
         ]
         return Result(runs=[{name: row.get(name) for name in shown} for row in rows])
@@ -160,6 +164,8 @@ class Runs(list[Run]):
 
 
 class Metrics(Result):
+    """A run's metrics with their intervals, overall or by slice."""
+
     n: int
     metrics: dict[str, float | None]
     intervals: dict[str, list[float] | None]
@@ -184,6 +190,8 @@ class Metrics(Result):
 
 
 class Explanation(Result):
+    """The working behind a run's metrics, step by step."""
+
     def rows(self) -> list[Row]:
         return [
             {name: step[name] for name in ("title", "working", "value", "reading")} for step in self["steps"]
@@ -191,6 +199,8 @@ class Explanation(Result):
 
 
 class Comparison(Result):
+    """How two runs differ on the same rows, with a verdict."""
+
     verdict: Literal["a", "b", "tie", "inconclusive"]
     summary: str
     metrics: dict[str, dict[str, Any]]
@@ -220,6 +230,8 @@ def _told_apart(row: Row) -> Row:
 
 
 class Segments(Result):
+    """The parts of the data in which run b is worse than run a."""
+
     segments: list[Row]
 
     def title(self) -> str:
@@ -231,23 +243,29 @@ class Segments(Result):
 
 
 class Leaderboard(Result):
+    """Runs in rank order, on one board for each test set."""
+
     boards: list[Row]
 
     def rows(self) -> list[Row]:
         return [
-            {"test_set": board["fingerprint"][:8], "n": board["n"], "rank": entry["rank"]}
-            | {
+            {
+                "test_set": board["fingerprint"][:8],
+                "n": board["n"],
+                "rank": entry["rank"],
                 "name": entry["run"]["name"],
                 "version": entry["run"]["version"],
                 self["metric"]: entry["value"],
+                "tied_with_best": entry["tied_with_best"],
             }
-            | {"tied_with_best": entry["tied_with_best"]}
             for board in self.boards
             for entry in board["entries"]
         ]
 
 
 class Summary(Result):
+    """A metric summarised over groups of runs, such as seeds or folds."""
+
     groups: list[Row]
 
     def rows(self) -> list[Row]:
@@ -258,6 +276,8 @@ class Summary(Result):
 
 
 class History(Result):
+    """A metric over time, as one series for each name."""
+
     series: list[Row]
 
     def rows(self) -> list[Row]:
@@ -271,6 +291,8 @@ class History(Result):
 
 
 class Gate(Result):
+    """A run judged by rules, which is true only on a pass."""
+
     outcome: Literal["pass", "fail", "inconclusive"]
     markdown: str
 
@@ -283,8 +305,9 @@ class Gate(Result):
 
     def rows(self) -> list[Row]:
         names = ("outcome", "metric", "where", "baseline", "candidate", "reason")
-        return [
-            {name: each.get(name, rule.get(name)) for name in names}
-            for rule in self["rules"]
-            for each in (rule, *(part for part in rule.get("slices", ()) if part["outcome"] != "pass"))
-        ]
+        rows = []
+        for rule in self["rules"]:
+            not_passed = [part for part in rule.get("slices", ()) if part["outcome"] != "pass"]
+            # A slice takes from its rule whatever it does not say itself.
+            rows += [{name: (rule | each).get(name) for name in names} for each in (rule, *not_passed)]
+        return rows

@@ -45,6 +45,8 @@ class Delivery:
 
 
 class Courier:
+    """Carries parcels to one server, and looks after that server's folder in the spool."""
+
     def __init__(self, transport: Transport, folder: Path) -> None:
         self.transport = transport
         self.folder = folder / _short_hash(transport.url)
@@ -78,7 +80,7 @@ class Courier:
                 self.transport.call(Request("DELETE", f"/runs/{run['id']}"), patience=30)
 
     def keep(self, parcel: Parcel) -> Path:
-        """Durable when this returns."""
+        """Writes the parcel to the spool. It is safely on disk when this returns."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = self.folder / f"{time.time_ns():020}-{os.urandom(4).hex()}-{_short_hash(parcel.key)}{_SUFFIX}"
         partial = path.with_suffix(".partial")
@@ -149,7 +151,8 @@ class Courier:
         except FileNotFoundError:
             return
         except (ValueError, TypeError, KeyError):
-            report.refused.append(f"{self.set_aside(path, 'The file is damaged.')}: The file is damaged.")
+            damaged = "The file is damaged."
+            report.refused.append(f"{self.set_aside(path, damaged)}: {damaged}")
             return
         reason = self.refusal(parcel.key)
         if reason is None:
@@ -161,7 +164,8 @@ class Courier:
                 reason = refusal.detail
         if reason is None:
             path.unlink(missing_ok=True)
-            report.delivered += parcel.method == "POST"
+            if parcel.method == "POST":  # Runs are counted, and each ends with one POST.
+                report.delivered += 1
         else:
             report.refused.append(
                 f"{parcel.name}: {reason} It is set aside as {self.set_aside(path, reason)}."

@@ -1,9 +1,9 @@
-"""HTTP for the client: one pool for each process, and no wait without progress."""
+"""HTTP for the client: it is safe to fork, and never waits long without progress."""
 
 import os
 import socket
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,7 +22,7 @@ _pools: dict[tuple[int, float], urllib3.PoolManager] = {}
 
 
 class EvalbookError(Exception):
-    pass
+    """The base of the errors that come from talking to a server."""
 
 
 class Unreachable(EvalbookError):
@@ -42,6 +42,8 @@ class Refused(EvalbookError):
 
 @dataclass
 class Request:
+    """One call to the API, whose path follows /api/v1."""
+
     method: str
     path: str
     query: Mapping[str, Any] = field(default_factory=dict)
@@ -61,6 +63,8 @@ class Request:
 
 
 class Transport:
+    """Sends requests to one server, and turns every failure into Unreachable or Refused."""
+
     def __init__(self, url: str, token: str | None) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         parts = urlsplit(self.url)
@@ -91,11 +95,14 @@ class Transport:
                 raise self._failure(status, b"".join(blocks))
             yield status, blocks
         finally:
-            getattr(blocks, "close", tuple)()
+            if isinstance(blocks, Generator):
+                blocks.close()  # Frees the connection if the caller stopped reading early.
 
     def _exchange(self, request: Request, patience: float) -> tuple[int, Iterator[bytes]]:
         size = sum(map(len, request.body))
-        headers = {**self._headers, **request.headers, **({"Content-Length": str(size)} if size else {})}
+        headers = self._headers | request.headers
+        if size:
+            headers["Content-Length"] = str(size)
         with self._as_unreachable():
             self._await_resolver(patience)
             body = _in_pieces(request.body) if size > _PIECE_BYTES else b"".join(request.body) or None
@@ -163,16 +170,14 @@ class Transport:
             return Unreachable(
                 f"{self.url} answered {status}, and not as evalbook does. Check the URL and any proxy."
             )
-        passing = (
+        temporary = (
             status == 429
             or code in ("incomplete_body", "batch_arrived")
             or (status >= 500 and "damaged" not in code)
         )
-        return (
-            Unreachable(f"{self.url} answered {status}: {detail}")
-            if passing
-            else Refused(status, code, detail)
-        )
+        if temporary:
+            return Unreachable(f"{self.url} answered {status}: {detail}")
+        return Refused(status, code, detail)
 
 
 def _pool(patience: float) -> urllib3.PoolManager:

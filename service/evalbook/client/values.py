@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Column:
+    """A column's values, and whether its times are known to be in UTC."""
+
     values: NDArray[Any]
     utc: bool = False
 
