@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.scoring.scorer import Scorer
-from evalbook.tables.chunking import CHUNK_ROWS
 from tests.support.api import Api, parquet
 
 

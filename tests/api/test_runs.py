@@ -8,11 +8,11 @@ import polars as pl
 import pytest
 from openapi_spec_validator import validate
 
+from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.scoring import metrics, terms
 from evalbook.scoring.scorer import Scorer
 from evalbook.server.app import create_app
 from evalbook.services.admin.demo import add_demo
-from evalbook.tables.chunking import CHUNK_ROWS
 from tests.support.api import Api, parquet
 
 

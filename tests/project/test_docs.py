@@ -124,7 +124,7 @@ def test_every_metric_command_and_setting_is_documented():
 
 
 def test_links_between_pages_lead_somewhere():
-    for source in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for source in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target, anchor in re.findall(
             r"\]\((?!http)([^)#]+)#?([^)]*)\)", source.read_text(encoding="utf-8")
         ):

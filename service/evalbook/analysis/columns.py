@@ -12,9 +12,10 @@ from evalbook.formats import kinds
 from evalbook.formats.column_names import find_column
 from evalbook.lazy import lazy
 from evalbook.protocol.roles import Roles
+from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.scoring.pairs import Codes, Floats, Keys, Pairs
 from evalbook.tables import keys
-from evalbook.tables.chunking import CHUNK_ROWS, count_parts, cut, part_of
+from evalbook.tables.chunking import count_parts, cut, part_of
 
 DERIVED = ("error", "residual", "abs_error")
 

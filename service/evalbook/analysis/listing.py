@@ -15,8 +15,8 @@ from evalbook.domain.evaluation import ColumnDescription, PairPage
 from evalbook.domain.questions import Page
 from evalbook.expressions import grammar
 from evalbook.formats.column_names import find_column
+from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.scoring.pairs import Codes
-from evalbook.tables.chunking import CHUNK_ROWS
 
 
 def describe(columns: Columns) -> list[ColumnDescription]:

@@ -1,6 +1,5 @@
 """A run: one model's pairs on one test set, and what is known about them."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -121,12 +120,3 @@ class Preview:
     rows: list[dict[str, str | None]] = field(default_factory=list)
     dropped: int = 0
     problem: str | None = None
-
-
-def flattened(prefix: str, values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """{"optimizer": {"lr": 1}} gives params.optimizer.lr."""
-    for key, value in values.items():
-        if isinstance(value, dict) and value:
-            yield from flattened(f"{prefix}{key}.", value)
-        else:
-            yield prefix + key, value

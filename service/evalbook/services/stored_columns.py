@@ -9,11 +9,11 @@ from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run
 from evalbook.errors import Damaged, quoted
 from evalbook.formats import packing
+from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.scoring.pairs import Floats
 from evalbook.services import references
 from evalbook.store import chunks, runs
 from evalbook.store.database import Database
-from evalbook.tables.chunking import CHUNK_ROWS
 
 
 class StoredColumns(Columns):

@@ -4,8 +4,7 @@ import polars as pl
 
 from evalbook.domain.layout import Chunk, Layout, StoredColumn
 from evalbook.formats import kinds, packing
-
-CHUNK_ROWS = 1 << 17  # Part of the storage format.
+from evalbook.protocol.values import CHUNK_ROWS
 
 
 def cut(frame: pl.DataFrame) -> tuple[Layout, dict[str, Chunk]]:

@@ -12,6 +12,7 @@ from evalbook.formats.sheet import ReadOptions, Sheet, first_true
 from evalbook.formats.text import dates, numbers, totals
 from evalbook.protocol import limits
 from evalbook.protocol.roles import Roles
+from evalbook.protocol.values import NOT_NEGATIVE, out_of_range
 from evalbook.tables import roles
 
 # Periods such as 2024-03, 2024Q1 and 2024-W09, whose order as text is their order in time.
@@ -211,11 +212,11 @@ def _drop_incomplete(sheet: Sheet, found: Roles, options: ReadOptions) -> int:
 
 
 def _check_roles(sheet: Sheet, found: Roles) -> None:
-    for role in ("weight", "scale"):
+    for role in NOT_NEGATIVE:
         name = getattr(found, role)
         if name and sheet.frame[name].dtype != pl.Null:
             column = sheet.frame[name]
-            row = first_true((column < 0) | column.is_infinite())
+            row = first_true(out_of_range(column))
             if row is not None:
                 raise Invalid(
                     f"invalid_{role}",

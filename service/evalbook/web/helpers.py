@@ -13,8 +13,9 @@ from evalbook import wording
 from evalbook.api import parsing
 from evalbook.api.schemas.inputs import InProject
 from evalbook.domain.comparison import MetricDifference
-from evalbook.domain.run import Run, flattened
+from evalbook.domain.run import Run
 from evalbook.errors import Invalid, TooLarge
+from evalbook.protocol.labels import flattened
 from evalbook.scoring import metrics
 from evalbook.services.admin import access
 from evalbook.services.caller import Caller

@@ -10,7 +10,8 @@ from evalbook.domain.comparison import ComparedSlice, Comparison, PairedTest, Se
 from evalbook.domain.evaluation import PairPage, SlicePage
 from evalbook.domain.plots import Trend
 from evalbook.domain.questions import CompareQuestion, Page, Rows, SegmentSearch, Slicing
-from evalbook.domain.run import Run, flattened
+from evalbook.domain.run import Run
+from evalbook.protocol.labels import flattened
 from evalbook.reports import sentences
 from evalbook.services import references
 from evalbook.services.cache import cached

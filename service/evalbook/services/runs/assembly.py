@@ -13,6 +13,7 @@ from evalbook.domain.layout import Layout, StoredColumn
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, Damaged
 from evalbook.formats import kinds
+from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.services import references
 from evalbook.services.admission import admitted
 from evalbook.services.caller import Caller
@@ -20,7 +21,7 @@ from evalbook.services.runs import finishing, rescoring
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.store import batches, chunks, runs
 from evalbook.store.database import Database
-from evalbook.tables.chunking import CHUNK_ROWS, cut
+from evalbook.tables.chunking import cut
 from evalbook.tables.table import no_pairs
 
 _SHOWN_NUMBERS = 12

@@ -8,11 +8,11 @@ from evalbook.analysis.columns import Columns
 from evalbook.analysis.fingerprint import fingerprint
 from evalbook.domain.digests import digest
 from evalbook.domain.run import Run, Scores
+from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.scoring import metrics
 from evalbook.store import results
 from evalbook.store.database import Database
 from evalbook.store.results import Entry
-from evalbook.tables.chunking import CHUNK_ROWS
 
 
 class KnownTestSet(NamedTuple):

@@ -4,11 +4,9 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-import orjson
-
 from evalbook import times
-from evalbook.domain.run import Labels, Run, flattened
-from evalbook.protocol import limits
+from evalbook.domain.run import Labels, Run
+from evalbook.protocol.labels import check_size
 
 
 def new_run(project: str, given: Mapping[str, Any]) -> Run:
@@ -45,12 +43,5 @@ def _merged(name: str, before: dict[str, Any], given: dict[str, Any] | None) -> 
         return {}
     removed = {key for key, value in given.items() if value is None}
     merged = {key: value for key, value in (before | given).items() if key not in removed}
-    _check_size(name, merged)
+    check_size(name, merged)
     return merged
-
-
-def _check_size(name: str, entries: Mapping[str, Any]) -> None:
-    limits.LABEL_BYTES.enforce(len(orjson.dumps(entries)), f"bytes of {name}", "Keep large values elsewhere.")
-    keys = [key for key, _ in flattened("", entries)]
-    limits.LABEL_KEYS.enforce(len(keys), f"keys in {name}", "Keep the ones you will search by.")
-    limits.NAME_CHARS.enforce(max(map(len, keys), default=0), f"characters in a key of {name}", "Shorten it.")

@@ -7,7 +7,8 @@ import orjson
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 from sqlalchemy.orm import aliased
 
-from evalbook.domain.run import Run, flattened
+from evalbook.domain.run import Run
+from evalbook.protocol.labels import flattened
 from evalbook.store.models import RunValue
 
 PREFIX_CHARS = 100
