@@ -80,3 +80,14 @@ def test_every_earlier_format_opens_whole_and_can_be_copied(fixture, database_ur
     (unfinished,) = api.get("/runs", where="status = 'open'")["runs"]
     assert api.call("POST", f"/runs/{unfinished['id']}/finish")["metrics"]["mae"] == 2
     api.database.close()
+
+
+def test_commands_that_only_read_leave_an_old_database_as_it_is(tmp_path):
+    content = lzma.decompress((FIXTURES / "0001.db.xz").read_bytes())
+    (tmp_path / "old.db").write_bytes(content)
+    for command in (["check"], ["token", "list"], ["copy", tmp_path / "new.db"]):
+        assert evalbook(*command, "--database", tmp_path / "old.db").returncode == 0
+    assert (tmp_path / "old.db").read_bytes() == content
+    assert (
+        "migrated from schema 0001" in evalbook("check", "--repair", "--database", tmp_path / "old.db").stderr
+    )

@@ -15,7 +15,9 @@ from evalbook.errors import Problem
 
 # These are in admin.py, which evalbook-client cannot load.
 DATABASE_COMMANDS = ("serve", "token", "backup", "check", "copy")
+_FILE_COMMANDS = ("log", "export", "import")
 
+_NEEDS_THE_SERVER = "Needs the full evalbook package."
 _HAS_SERVER = find_spec("evalbook.server") is not None
 
 
@@ -37,7 +39,7 @@ def _database_commands() -> list[click.Command]:
         click.Command(
             name,
             callback=_ask_for_the_server,
-            help="Needs the full evalbook package.",
+            help=_NEEDS_THE_SERVER,
             context_settings={"ignore_unknown_options": True, "allow_extra_args": True},
         )
         for name in DATABASE_COMMANDS
@@ -76,4 +78,6 @@ def main() -> None:
 
 
 for _command in (*_database_commands(), *log.COMMANDS, *questions.COMMANDS, *transfer.COMMANDS):
+    if not _HAS_SERVER and _command.name in _FILE_COMMANDS:
+        _command.short_help = _NEEDS_THE_SERVER
     main.add_command(_command)

@@ -37,11 +37,11 @@ def _setting(name: str, **options: Any) -> Callable[[Command], Command]:
 
 
 @contextmanager
-def _opened(url: str, *, create: bool = False) -> Iterator["Caller"]:
+def _opened(url: str, *, create: bool = False, to_read: bool = False) -> Iterator["Caller"]:
     from evalbook.services.caller import Caller
-    from evalbook.store.schema import open_database
+    from evalbook.store.schema import open_database, opened_to_read
 
-    with closing(open_database(url, create=create)) as database:
+    with opened_to_read(url) if to_read else closing(open_database(url, create=create)) as database:
         yield Caller(database)
 
 
@@ -108,7 +108,7 @@ def list_(database: str, as_json: bool) -> None:
     """List tokens, without their secrets."""
     from evalbook.services.admin import access
 
-    with _opened(database) as caller:
+    with _opened(database, to_read=True) as caller:
         emit(Result(tokens=[*map(_token_row, access.list_tokens(caller))]), as_json)
 
 
@@ -159,7 +159,7 @@ def check(repair: bool, database: str, as_json: bool) -> None:
     """Verify every chunk and cached metric. Exits 1 if anything is wrong."""
     from evalbook.services.admin import checkup
 
-    with _opened(database) as caller:
+    with _opened(database, to_read=not repair) as caller:
         report = checkup.check(caller.database, repair=repair)
     if as_json:
         emit(report, True)
@@ -178,7 +178,7 @@ def copy(target: str, database: str) -> None:
     """Copy the whole store, tokens too, into an empty database, such as from SQLite to PostgreSQL."""
     from evalbook.store import copying
 
-    with _opened(database) as source, _opened(target, create=True) as empty:
+    with _opened(database, to_read=True) as source, _opened(target, create=True) as empty:
         copying.copy(source.database, empty.database)
     say("Copied. Run `evalbook check` on the target, then serve it.")
 

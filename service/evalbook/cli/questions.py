@@ -64,8 +64,8 @@ def _subjects(
     for name, is_file in zip(names, are_files, strict=True):
         if not is_file and (any(are_files) or name.lower().endswith(_FILE_ENDINGS)):
             fail(
-                f"There is no file {name}. Give only files or only runs; a run with such a name goes by its"
-                " id."
+                f"Give only files or only runs: there is no file {name}. A run that is named like a file"
+                " goes by its id."
             )
     arguments |= {role: reading.pop(role) for role in ("group", "time")}
     if unused := given(reading | {"predicted": predicted}):

@@ -1,12 +1,16 @@
 """Brings a database to the current schema, through Alembic alone."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from sqlalchemy import Connection, inspect
 
 from evalbook import __version__
 from evalbook.errors import Conflict
-from evalbook.store.database import Database
+from evalbook.store.database import Database, logger
+from evalbook.store.sqlite import SQLite
 
 # The newest migration. Knowing it spares every start the import of Alembic.
 REVISION = "0002"
@@ -14,13 +18,41 @@ REVISION = "0002"
 
 def open_database(url: str, *, create: bool = True) -> Database:
     database = Database(url, create=create)
-    with database.translating_errors():
-        with database.read() as connection:
-            current = _revision(connection)
-        if current != REVISION:
-            with database.backend.migration() as connection:
-                _upgrade(connection)
+    current = revision_of(database)
+    if current != REVISION:
+        with database.translating_errors(), database.backend.migration() as connection:
+            _upgrade(connection)
+        if current:
+            logger.warning("The database was migrated from schema %s to %s.", current, REVISION)
     return database
+
+
+@contextmanager
+def opened_to_read(url: str) -> Iterator[Database]:
+    """Never migrates the database itself, which may be a backup or be served by an older release."""
+    with closing(Database(url)) as database:
+        current = revision_of(database)
+        if current == REVISION:
+            yield database
+        elif isinstance(database.backend, SQLite):
+            with tempfile.TemporaryDirectory(prefix="evalbook-") as folder:
+                with database.translating_errors():
+                    database.backend.backup(Path(folder, "copy.db"))
+                with closing(Database(f"{folder}/copy.db")) as copy:
+                    with copy.backend.migration() as connection:
+                        _upgrade(connection)
+                    yield copy
+        else:
+            raise Conflict(
+                "other_schema",
+                f"The database has schema {current or 'none'}, and evalbook {__version__} reads {REVISION}. Run"
+                " `evalbook serve` to migrate it, or use the release that made it.",
+            )
+
+
+def revision_of(database: Database) -> str | None:
+    with database.read() as connection:
+        return _revision(connection)
 
 
 def migrations_folder() -> Path:
