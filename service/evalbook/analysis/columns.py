@@ -63,7 +63,10 @@ class Columns(ABC):
     def field(self, field: str, part: int | None = None) -> pl.Series:
         field = self.find(field)
         if field not in DERIVED:
-            return self.series(self.stored_fields[field], part).alias(field)
+            name = self.stored_fields[field]
+            column = self.series(name, part).alias(field)
+            # So that a float32 0.1 equals the 0.1 of a filter, and is a slice called 0.1.
+            return column.cast(pl.Float32) if name in self.layout.float32 else column
         error = self.series(self.roles.predicted, part) - self.series(self.roles.actual, part)
         if field == "residual":
             return (0 - error).alias(field)  # Negating would turn 0 into -0.
@@ -79,10 +82,15 @@ class Columns(ABC):
     def parts(self) -> range:
         return range(count_parts(self.n))
 
+    def as_sent(self, column: pl.Series) -> pl.Series:
+        """A feature in the precision that it came in. Scored columns stay in that of the metrics."""
+        is_narrow = column.name in self.layout.float32 and column.name not in self.roles.scored
+        return column.cast(pl.Float32) if is_narrow else column
+
     def frames(self) -> Iterator[pl.DataFrame]:
         """Every stored column, a part at a time."""
         for part in self.parts():
-            yield pl.DataFrame([self.series(name, part) for name in self.names])
+            yield pl.DataFrame([self.as_sent(self.series(name, part)) for name in self.names])
 
     def take(self, name: str, rows: Codes) -> pl.Series:
         """Reads only the chunks that hold these rows."""
@@ -129,14 +137,14 @@ class Columns(ABC):
 class FrameColumns(Columns):
     """Pairs that are in memory. They are cut and hashed on first need."""
 
-    def __init__(self, title: str, roles: Roles, frame: pl.DataFrame) -> None:
+    def __init__(self, title: str, roles: Roles, frame: pl.DataFrame, float32: Sequence[str] = ()) -> None:
         super().__init__(title, roles, frame.columns, len(frame))
-        self._frame = frame
+        self._frame, self._float32 = frame, float32
         self._columns = frame.to_dict()
 
     @lazy
     def _cut(self) -> tuple[Layout, dict[str, Chunk]]:
-        return cut(self._frame)
+        return cut(self._frame, self._float32)
 
     @property
     def layout(self) -> Layout:

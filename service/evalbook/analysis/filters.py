@@ -23,7 +23,7 @@ def passing(tree: Filter, column: Callable[[str], pl.Series]) -> pl.Series:
 
 
 def _test(condition: Condition, column: pl.Series) -> pl.Series:
-    kind = kinds.kind_of(column)
+    kind = "float" if column.dtype.is_float() else kinds.kind_of(column)
     if condition.test == "null":
         return column.is_null()
     if kind == "empty":
@@ -35,8 +35,10 @@ def _test(condition: Condition, column: pl.Series) -> pl.Series:
     values = [_literal(condition.field, kind, value) for value in condition.values]
     if kind in kinds.MOMENTS:
         column = column.dt.epoch("us")
-    elif kind == "int" and any(isinstance(value, float) for value in values):
-        column = column.cast(pl.Float64)
+    elif kind == "int" and any(isinstance(value, float) or abs(value) >= 2**63 for value in values):
+        column, values = column.cast(pl.Float64), [float(value) for value in values]
+    elif column.dtype == pl.Float32:
+        values = pl.Series(values).cast(pl.Float32).to_list()
     if condition.test == "in":
         return column.is_in(pl.Series(values, dtype=column.dtype, strict=False).implode())
     passed: pl.Series = ORDERINGS[condition.test](column, values[0])
@@ -44,6 +46,8 @@ def _test(condition: Condition, column: pl.Series) -> pl.Series:
 
 
 def _literal(field: str, kind: str, value: Value) -> Any:
+    if kind == "text" and type(value) is int and abs(value) >= 2**63:
+        return str(value)  # A column with such ids is kept as text.
     if kind in kinds.MOMENTS:
         return literals.read_time(field, value)
     if kind == "text":

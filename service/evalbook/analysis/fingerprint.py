@@ -39,6 +39,7 @@ def _refuse_repeats(columns: Columns, row_keys: Keys) -> None:
         raise Invalid(
             "duplicate_id",
             f"The {columns.describe_row(rows[index])} in column {quoted(columns.roles.id[0])} is on pairs"
-            f" {first:,} and {second:,}, and an id must be unique. Remove the repeats (distributed samplers"
-            " pad this way), name more `id` columns, or leave `id` empty to pair by position.",
+            f" {first:,} and {second:,}, and an id must be unique. Drop rows that repeat exactly with the"
+            " option `repeats=drop` (distributed samplers pad this way), name more `id` columns, or leave"
+            " `id` empty to pair by position.",
         )

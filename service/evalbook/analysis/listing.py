@@ -14,6 +14,7 @@ from evalbook.domain.digests import digest
 from evalbook.domain.evaluation import ColumnDescription, PairPage
 from evalbook.domain.questions import Page
 from evalbook.expressions import grammar
+from evalbook.formats import kinds
 from evalbook.formats.column_names import find_column
 from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.scoring.pairs import Codes
@@ -71,7 +72,10 @@ def frames(columns: Columns, where: str | None) -> Iterator[pl.DataFrame]:
 
 def _rows_of(columns: Columns, rows: Codes, fields: Sequence[str]) -> pl.DataFrame:
     stored = columns.stored_fields
-    taken = {name: columns.take(name, rows) for name in {stored[field] for field in fields}}
+    taken = {
+        name: kinds.as_typed(columns.as_sent(columns.take(name, rows)))
+        for name in {stored[field] for field in fields}
+    }
     return pl.DataFrame([taken[stored[field]].alias(field) for field in fields])
 
 

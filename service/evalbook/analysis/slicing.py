@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 
 from evalbook.expressions.literals import write_field, write_value
+from evalbook.formats import kinds
 from evalbook.protocol import limits
 from evalbook.scoring.pairs import Codes, Grouping, code_type
 
 _DEFAULT_BINS = 10
-_MOST_UNBINNED: dict[Any, int] = {pl.Int64: 100, pl.Float64: 20}
+_MOST_UNBINNED: dict[Any, int] = {pl.Int64: 100, pl.Float64: 20, pl.Float32: 20}
 _MOST_PERIODS = 36
 # The length of each calendar unit in seconds, shortest first.
 _CALENDAR = {
@@ -121,12 +122,13 @@ def by_bin(column: pl.Series, bins: int | None = None) -> Levels:
         values = _distinct(column)
         if len(values) <= few:
             return _levels(column, _positions(values, column), values)
-    finite = column.filter(column.is_finite()) if column.dtype == pl.Float64 else column
+    finite = column.filter(column.is_finite()) if column.dtype.is_float() else column
     if temporal and not bins:
         edges = _calendar_edges(column)
     else:
         edges = _even_edges(finite if len(finite) else column, bins or _DEFAULT_BINS)
-    return _levels(column, _positions(edges, column), edges, column.max())
+    top = kinds.as_typed(column.top_k(1))[0] if column.dtype == pl.Float32 else column.max()
+    return _levels(column, _positions(edges, column), edges, top)
 
 
 def _distinct(column: pl.Series) -> pl.Series:
@@ -145,7 +147,7 @@ def _levels(column: pl.Series, codes: Codes, values: pl.Series, top: Any = None)
     codes = codes.astype(code_type(count))
     if column.null_count():
         codes[column.is_null().to_numpy()] = len(values)
-    return Levels(column.name, Grouping(codes, count), values, top)
+    return Levels(column.name, Grouping(codes, count), kinds.as_typed(values), top)
 
 
 def _positions(edges: pl.Series, column: pl.Series) -> Codes:

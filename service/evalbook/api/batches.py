@@ -36,5 +36,9 @@ def add_batch(caller: Caller, upload: Upload, run: str, number: int) -> StoredBa
 def finish_run(caller: Caller, run: str, body: dict[str, Any]) -> Run:
     """Finish an open run"""
     return assembly.finish(
-        caller.within(body.get("project")), run, body.get("batches"), body.get("require", ())
+        caller.within(body.get("project")),
+        run,
+        body.get("batches"),
+        body.get("require", ()),
+        body.get("repeats"),
     )

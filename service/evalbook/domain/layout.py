@@ -1,6 +1,7 @@
 """How a run's pairs are kept: each column is a list of chunks, and a chunk is known by its hash."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from blake3 import blake3
 
@@ -30,6 +31,11 @@ class Layout:
 
     rows: int
     columns: dict[str, StoredColumn]
+    float32: list[str] = field(default_factory=list)  # The columns that their sender had as float32.
+
+    def for_digest(self) -> dict[str, Any]:
+        """The values alone, which tell whether a request is a repeat."""
+        return {"rows": self.rows, "columns": self.columns}
 
     def hashes(self) -> set[str]:
         return {hash for column in self.columns.values() for hash in column.chunks}

@@ -103,8 +103,7 @@ def _literal(token: Any) -> Value:
         return str(token)
     if not math.isfinite(float(token)):
         raise Invalid("invalid_where", f"{quoted(token)} is too large. Use a smaller number.")
-    whole = token.lstrip("+-").isdigit() and abs(int(token)) < 2**63
-    return int(token) if whole else float(token)
+    return int(token) if token.lstrip("+-").isdigit() else float(token)
 
 
 class _Builder:

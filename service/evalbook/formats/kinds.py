@@ -29,6 +29,11 @@ def kind_of(column: pl.Series) -> str:
     return next(kind for kind, known in DTYPES.items() if known == dtype)
 
 
+def as_typed(column: pl.Series) -> pl.Series:
+    """Each float32 as the shortest decimal that means it: 0.1, and not 0.10000000149011612."""
+    return column.cast(pl.String).cast(pl.Float64) if column.dtype == pl.Float32 else column
+
+
 def normalise(column: pl.Series) -> pl.Series:
     """A column of any Arrow type as one of ours, with the same values."""
     dtype = column.dtype

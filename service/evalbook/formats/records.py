@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
-import orjson
 import polars as pl
 
 from evalbook.errors import Invalid, Unreadable, quoted
@@ -15,26 +15,29 @@ from evalbook.protocol import limits
 
 _STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|-?Infinity|NaN', re.DOTALL)
 _NONE = type(None)
+_NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+# Unlike most readers of JSON, it keeps whole numbers of any size exact.
+_decode = msgspec.json.Decoder().decode
 
 
 def load_json(data: bytes | memoryview, what: str = "The body") -> Any:
     """Python writes NaN and Infinity into JSON. They are read as null, so an error can name the row."""
     limits.JSON_BYTES.enforce(len(data), "bytes of JSON", "Send Parquet or CSV, or batches.")
     try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:
+        return _decode(data)
+    except _NOT_JSON:
         pass
     try:
         repaired = _STRING_OR_NON_FINITE.sub(lambda match: match[1] or b"null", data)
-        return orjson.loads(repaired.removeprefix(b"\xef\xbb\xbf"))
-    except orjson.JSONDecodeError as error:
+        return _decode(repaired.removeprefix(b"\xef\xbb\xbf"))
+    except _NOT_JSON as error:
         raise Unreadable("invalid_json", f"{what} is not valid JSON: {error}. Correct it.") from None
 
 
 def json_or_text(value: str) -> Any:
     try:
-        return orjson.loads(value)
-    except orjson.JSONDecodeError:
+        return _decode(value)
+    except _NOT_JSON:
         return value
 
 
@@ -54,11 +57,11 @@ def from_arrays(actual: list[Any], predicted: list[Any]) -> Sheet:
         columns["output"] = pl.Series(np.tile(np.arange(width), len(actual)))
     sheet = from_columns(columns, ReadOptions())
     for name in ("actual", "predicted"):
-        if sheet.frame[name].dtype == pl.String:
+        if sheet.frame[name].dtype == pl.String and not all(map(_is_number, columns[name])):
             row, value = next(each for each in enumerate(columns[name]) if not _is_number(each[1]))
             raise Invalid(
                 "invalid_number",
-                f"At {sheet.cell(name, row)}, {orjson.dumps(value).decode()[:80]} is not a number."
+                f"At {sheet.cell(name, row)}, {msgspec.json.encode(value).decode()[:80]} is not a number."
                 " Send JSON numbers.",
             )
     return sheet
@@ -100,8 +103,8 @@ def from_lines(data: bytes, options: ReadOptions) -> Sheet:
     limits.JSON_BYTES.enforce(len(data), "bytes of JSON", "Send Parquet or CSV, or batches.")
     lines = {number: line for number, line in enumerate(data.splitlines(), 1) if line.strip()}
     try:
-        rows = list(map(orjson.loads, lines.values()))
-    except orjson.JSONDecodeError:
+        rows = list(map(_decode, lines.values()))
+    except _NOT_JSON:
         rows = [load_json(line, f"Line {number}") for number, line in lines.items()]
     sheet = from_rows(rows, options, "line")
     sheet.places = pl.Series(list(lines), dtype=pl.Int64)
@@ -144,9 +147,11 @@ def _series(name: str, values: list[Any] | pl.Series) -> pl.Series:
         raise kinds.nested(name)
     if types == {int}:
         whole = pl.Series(name, values, dtype=pl.Int64, strict=False)
-        return pl.Series(name, values, dtype=pl.Int128) if whole.null_count() else whole
+        if not whole.null_count() or whole.null_count() == values.count(None):
+            return whole
+        return pl.Series(name, [None if value is None else str(value) for value in values])  # Past 64 bits.
     if types and types <= {int, float}:
         return pl.Series(name, values, dtype=pl.Float64, strict=False)
     if len(types) > 1:
-        values = [v if v is None or type(v) is str else orjson.dumps(v).decode() for v in values]
+        values = [v if v is None or type(v) is str else msgspec.json.encode(v).decode() for v in values]
     return pl.Series(name, values)

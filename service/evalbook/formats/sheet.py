@@ -26,6 +26,7 @@ class ReadOptions:
     sheet: str | None = None
     quoting: Literal["on", "off"] | None = None
     totals: Literal["keep", "drop"] | None = None
+    repeats: Literal["refuse", "drop"] | None = None
 
 
 @dataclass

@@ -55,3 +55,12 @@ def flattened(prefix: str, entries: Mapping[str, Any]) -> Iterator[tuple[str, An
             yield from flattened(f"{prefix}{key}.", value)
         else:
             yield prefix + key, value
+
+
+def exact(value: Any) -> Any:
+    """Whole numbers past 64 bits become text, because most readers of JSON would round them."""
+    if isinstance(value, dict):
+        return {key: exact(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [exact(each) for each in value]
+    return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value

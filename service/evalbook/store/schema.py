@@ -45,8 +45,8 @@ def opened_to_read(url: str) -> Iterator[Database]:
         else:
             raise Conflict(
                 "other_schema",
-                f"The database has schema {current or 'none'}, and evalbook {__version__} reads {REVISION}. Run"
-                " `evalbook serve` to migrate it, or use the release that made it.",
+                f"The database has schema {current or 'none'}, and evalbook {__version__} reads {REVISION}."
+                " Run `evalbook serve` to migrate it, or use the release that made it.",
             )
 
 

@@ -1,5 +1,7 @@
 """Cuts a table into the chunks that it is stored as."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from evalbook.domain.layout import Chunk, Layout, StoredColumn
@@ -7,7 +9,7 @@ from evalbook.formats import kinds, packing
 from evalbook.protocol.values import CHUNK_ROWS
 
 
-def cut(frame: pl.DataFrame) -> tuple[Layout, dict[str, Chunk]]:
+def cut(frame: pl.DataFrame, float32: Sequence[str] = ()) -> tuple[Layout, dict[str, Chunk]]:
     """The layout, and the chunks by their hashes."""
     columns: dict[str, StoredColumn] = {}
     chunks: dict[str, Chunk] = {}
@@ -16,7 +18,7 @@ def cut(frame: pl.DataFrame) -> tuple[Layout, dict[str, Chunk]]:
         hashes = [piece.hash() for piece in pieces]
         chunks.update(zip(hashes, pieces, strict=True))
         columns[column.name] = StoredColumn(kinds.kind_of(column), hashes)
-    return Layout(len(frame), columns), chunks
+    return Layout(len(frame), columns, list(float32)), chunks
 
 
 def count_parts(rows: int) -> int:

@@ -28,6 +28,7 @@ class Table:
     dropped: int  # How many rows were left out for a missing value.
     notes: list[str]  # What the sender should know about how it was read.
     readings: dict[str, str]  # Choices made in reading it, which all batches of a run must share.
+    float32: list[str]  # The columns that came as float32, and have been widened.
 
 
 def prepare(sheet: Sheet, options: ReadOptions) -> Table:
@@ -40,6 +41,7 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
         for column in sheet.frame.get_columns()
         if column.name not in ignored
     }
+    narrow = [name for name, dtype in sheet.frame.schema.items() if dtype == pl.Float32]
     _check_text_lengths(sheet, columns)
     found, line_input = _find_roles(columns, options)
 
@@ -62,7 +64,8 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
     _check_roles(sheet, found)
     if found.time and len(sheet.frame):
         sheet.readings["times"] = _time_reading(sheet.frame[found.time])
-    return Table(sheet.frame, found, dropped, sheet.notes, sheet.readings)
+    float32 = [name for name in narrow if sheet.frame.schema.get(name) == pl.Float64]
+    return Table(sheet.frame, found, dropped, sheet.notes, sheet.readings, float32)
 
 
 def no_pairs(dropped: int) -> Invalid:

@@ -122,12 +122,12 @@ class Labels(fields.Field[dict[str, Any]]):
             raise ValidationError('Must be a JSON object, such as {"depth": "3"}.')
         if self._text_only and not all(each is None or isinstance(each, str) for each in value.values()):
             raise ValidationError("Values must be text. Numbers belong in `params`.")
-        check_labels(value)
-        return value
+        return checked_labels(value)
 
 
-def check_labels(value: Any) -> None:
+def checked_labels(value: dict[str, Any]) -> dict[str, Any]:
     _validate(labels.check_nested, value)
+    return dict(labels.exact(value))
 
 
 def level(value: str) -> None:

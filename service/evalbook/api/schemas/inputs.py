@@ -63,6 +63,7 @@ class Line(Schema):
 
 class _Reading(Schema):
     missing = f.choice("refuse", "drop", about="What to do with a row that lacks a finite value.")
+    repeats = f.choice("refuse", "drop", about="What to do with a row that repeats an id and all its values.")
     ignore = _names("Columns to leave out.")
     decimal = f.choice("point", "comma", about="The decimal mark, where text is ambiguous.")
     dates = f.choice("dmy", "mdy", about="The order in dates such as 01/02/2026.")
@@ -122,8 +123,7 @@ class FileQuery(InProject, _Roles, _Reading):
             data["line"] = Line().load(line)
         for label, convert in (("tag", str), ("param", json_or_text)):
             for key, value in (each.split(":", 1) for each in data.pop(label, ())):
-                data.setdefault(label + "s", {})[key] = convert(value)
-                f.check_labels({key: data[label + "s"][key]})
+                data.setdefault(label + "s", {}).update(f.checked_labels({key: convert(value)}))
         return data | {"columns": columns} if columns else data
 
 
@@ -142,6 +142,7 @@ class Finish(InProject):
         validate=validate.Range(1), metadata=f.described("Refuse unless the batches are 0 to this - 1.")
     )
     require = fields.List(Whole(), metadata=f.described("Refuse if one of these batches is absent."))
+    repeats = f.choice("refuse", "drop", about="In place of what was said when the run was opened.")
 
 
 class AliasTarget(InProject):

@@ -50,9 +50,9 @@ def add_batch(
 ) -> StoredBatch:
     """Without a sheet the batch is empty: a writer's way to say that it has no more."""
     table = prepare(sheet, options) if sheet else None
-    layout, pieces = cut(table.frame if table else pl.DataFrame())
+    layout, pieces = cut(table.frame, table.float32) if table else cut(pl.DataFrame())
     dropped = table.dropped if table else 0
-    ours = digest([layout, dropped])
+    ours = digest([layout.for_digest(), dropped])
     with caller.database.read() as connection:
         sound = chunks.sound(connection, pieces)
     with caller.database.write() as session:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from evalbook.analysis import repeats
 from evalbook.analysis.columns import FrameColumns
 from evalbook.analysis.scores import stored_scores
 from evalbook.analysis.threads import alongside
@@ -27,7 +28,12 @@ def log_run(
     run.roles = table.roles
     run.dropped += table.dropped
     run.line = dict(options.line) if options.line else None
-    run = _store(caller, run, FrameColumns(run.name, run.roles, table.frame), labels, origin)
+    columns = FrameColumns(run.name, run.roles, table.frame, table.float32)
+    keep = repeats.rows_to_keep(columns) if options.repeats == "drop" else None
+    if keep is not None:
+        columns = FrameColumns(run.name, run.roles, table.frame.filter(keep), table.float32)
+        table.notes.append(repeats.note(keep))
+    run = _store(caller, run, columns, labels, origin)
     run.notes = table.notes or None
     return run
 
@@ -36,7 +42,7 @@ def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str,
     database = caller.database
 
     def request_digest() -> str:
-        return digest([labels, registration.described(run), run.dropped, columns.layout])
+        return digest([labels, registration.described(run), run.dropped, columns.layout.for_digest()])
 
     if earlier := registration.replayed(caller, origin, request_digest):
         return rescoring.current(database, earlier)

@@ -16,6 +16,9 @@ from evalbook.store import names, request_keys, runs
 from evalbook.store.database import Reader
 from evalbook.store.request_keys import FirstUse
 
+# Any other option enters a digest only if it was given, so adding one changes no stored digest.
+_OPTIONS_IN_EVERY_DIGEST = ("line", "separator", "decimal", "encoding", "dates", "sheet", "quoting", "totals")
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -30,7 +33,12 @@ def described(run: Run) -> dict[str, Any]:
     labels = run.labels
     description: dict[str, Any] = {"unit": labels.unit, "note": labels.note, "columns": run.roles.named()}
     description |= {"tags": labels.tags, "params": labels.params}
-    optional = {"line": run.line, "options": run.read_options, "intake": run.batch_state}
+    options = {
+        name: value
+        for name, value in (run.read_options or {}).items()
+        if value is not None or name in _OPTIONS_IN_EVERY_DIGEST
+    }
+    optional = {"line": run.line, "options": options, "intake": run.batch_state}
     return description | {name: value for name, value in optional.items() if value}
 
 

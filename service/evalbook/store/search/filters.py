@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Double, and_, cast, false, func, not_, or_, s
 from evalbook.errors import Invalid, nearest, quoted, unknown
 from evalbook.expressions import literals
 from evalbook.expressions.tree import ORDERINGS, Condition, Filter, Value
+from evalbook.protocol.labels import exact
 from evalbook.store.models import Name, Run
 from evalbook.store.search import values
 from evalbook.store.search.plans import VALUE, Planner, Test
@@ -100,6 +101,9 @@ def _literal(condition: Condition, kind: str | None, value: Value) -> Any:
         raise literals.mismatch(field, "numbers", value)
     if kind == "text" and not isinstance(value, str):
         raise literals.mismatch(field, "text, which takes single quotes", value)
+    if type(value) is int and abs(value) >= 2**63:
+        # No column holds such a number, and a param that large is kept exactly.
+        return exact(value) if kind is None and condition.test == "in" else float(value)
     return value
 
 
