@@ -59,7 +59,7 @@ def test_files_need_no_server(run, tmp_path, monkeypatch):
     monkeypatch.setenv("EVALBOOK_URL", f"127.0.0.1:{free_port()}")
     (tmp_path / "a.csv").write_text("actual,predicted\n4,5\n8,7\n9,9\n")
     (tmp_path / "b.csv").write_text("actual,predicted\n4,5\n8,6\n9,7\n")
-    assert run("compare", "a.csv", "b.csv").startswith("a has the lower MAE (0.667 against 1.67)")
+    assert "\na has the lower MAE (0.667 against 1.67)" in run("compare", "a.csv", "b.csv")
     assert (
         run("compare", "wide.csv", "--predicted", "one", "--predicted", "two", "--json")["metrics"]["mae"][
             "delta"

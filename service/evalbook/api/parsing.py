@@ -10,7 +10,7 @@ from marshmallow import Schema, ValidationError, fields
 from werkzeug.datastructures import MultiDict
 
 from evalbook.errors import Invalid, LengthRequired, Unavailable, Unreadable, UnsupportedType, quoted, unknown
-from evalbook.formats import files, records
+from evalbook.formats import archives, records
 from evalbook.protocol import limits
 from evalbook.protocol.limits import Limit
 
@@ -87,7 +87,7 @@ def decoded(data: bytes) -> bytes:
         raise UnsupportedType(
             "unsupported_encoding", f"Content-Encoding {quoted(encoding)} is not supported. Use gzip."
         )
-    return files.decompress(data) if encoding == "gzip" else data
+    return archives.decompress(data) if encoding == "gzip" else data
 
 
 def is_json() -> bool:

@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from evalbook.cli.common import emit, fail, given, json_option, options, pairs_of, with_client
+from evalbook.cli.common import emit, fail, given, json_option, options, pairs_of, say, with_client
 from evalbook.client import Client
-from evalbook.client.results import Runs, printable
+from evalbook.client.results import Runs
 from evalbook.protocol.roles import OPTIONAL
 
 FILE_OPTIONS = (
     *("actual", *OPTIONAL, "quantile", "missing", "ignore"),
-    *("separator", "decimal", "encoding", "dates", "sheet", "quoting", "totals"),
+    *("separator", "decimal", "encoding", "dates", "sheet", "quoting", "totals", "header", "repeats"),
 )
 
 file_options = options(
@@ -33,6 +33,8 @@ file_options = options(
     click.option("--encoding", help="Such as cp1252."),
     click.option("--dates", type=click.Choice(["dmy", "mdy"]), help="The order in 01/02/2026."),
     click.option("--sheet", help="The sheet of a workbook."),
+    click.option("--header", metavar="LINE", help="The line of the header, or none."),
+    click.option("--repeats", type=click.Choice(["refuse", "drop"]), help="What to do with exact repeats."),
     click.option("--quoting", type=click.Choice(["on", "off"]), help="Whether quotes enclose cells."),
     click.option("--totals", type=click.Choice(["keep", "drop"]), help="What to do with rows of totals."),
 )
@@ -82,15 +84,13 @@ def log(
         title = name or pair_files.stem(file)
         if len(tables) > 1:
             title = f"{name}-{table.roles.predicted}" if name else table.roles.predicted
-        runs.append(pair_files.log_table(client, labels | {"name": title}, table))
+        runs.append(
+            pair_files.log_table(client, labels | {"name": title}, table, say if as_json else click.echo)
+        )
     if len(runs) > 1:
         emit({"runs": runs}, as_json, runs.result())
         return
     emit(runs[0], as_json)
-    if not as_json:
-        click.echo(
-            printable("Columns taken: " + ", ".join(f"{r}={c}" for r, c in runs[0]["columns"].items()))
-        )
 
 
 COMMANDS = [log]

@@ -2,8 +2,8 @@
 
 import io
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,12 @@ import polars as pl
 
 from evalbook.cli.common import given, pairs_of, progress, say
 from evalbook.client import Client, frames
-from evalbook.client.results import Run
+from evalbook.client.results import Run, printable
 from evalbook.client.transport import Piece
-from evalbook.errors import Invalid, Problem
+from evalbook.errors import Invalid, Problem, quoted
 from evalbook.formats import files
 from evalbook.formats.column_names import find_column
-from evalbook.formats.sheet import ReadOptions
+from evalbook.formats.sheet import ReadOptions, header_line
 from evalbook.protocol import limits
 from evalbook.protocol.roles import OPTIONAL, USUAL_NAMES
 from evalbook.protocol.values import is_level
@@ -49,16 +49,31 @@ def send(
         return client.log_batches(labels, batches, strict=True, each_sent=advance)
 
 
-def log_table(client: Client, labels: dict[str, Any], table: Table) -> Run:
+def log_table(client: Client, labels: dict[str, Any], table: Table, tell: Callable[[str], None] = say) -> Run:
+    tell(printable(_taken(table)))
     for note in table.notes:
         say(note)
-    return send(
+    run = send(
         client,
-        labels | {"dropped": table.dropped},
+        labels | given({"dropped": table.dropped, "repeats": table.repeats}),
         table.frame.lazy(),
         len(table.frame),
         table.roles.named(),
     )
+    if table.origin:
+        run["file"] = asdict(table.origin)
+    return run
+
+
+def _taken(table: Table) -> str:
+    """Which sheet, header and columns, so that a wrong choice is seen at once."""
+    parts = []
+    if table.origin and table.origin.sheet:
+        parts.append(f"sheet {quoted(table.origin.sheet)}")
+    if table.origin:
+        parts.append(f"header on line {table.origin.header}" if table.origin.header else "no header")
+    parts += [f"{role}={columns}" for role, columns in table.roles.named().items()]
+    return f"Taken: {', '.join(parts)}"
 
 
 @limits.reading_own_file()
@@ -67,6 +82,8 @@ def read(path: str, reading: Mapping[str, Any], predicted: Sequence[str]) -> lis
     said = given(dict(reading))
     columns = {role: said.pop(role) for role in ("actual", *OPTIONAL) if role in said}
     columns["quantiles"] = _quantiles(said.pop("quantile", ()))
+    if "header" in said:
+        said["header"] = _header(said["header"])
     options = ReadOptions(columns | ({"predicted": predicted[0]} if predicted else {}), **said)
     tables = []
     try:
@@ -84,6 +101,13 @@ def read(path: str, reading: Mapping[str, Any], predicted: Sequence[str]) -> lis
     return tables
 
 
+def _header(text: str) -> int | str:
+    try:
+        return header_line(text)
+    except ValueError as error:
+        raise Invalid("invalid_parameter", f"--header: {error}") from None
+
+
 def _quantiles(entries: tuple[str, ...]) -> dict[str, str]:
     levels = pairs_of(entries, "--quantile")
     try:
@@ -95,4 +119,4 @@ def _quantiles(entries: tuple[str, ...]) -> dict[str, str]:
 
 
 def stem(path: str) -> str:
-    return Path(path.removesuffix(".gz")).stem
+    return Path(path.removesuffix(".gz").removesuffix(".zip")).stem

@@ -32,6 +32,7 @@ class Layout:
     rows: int
     columns: dict[str, StoredColumn]
     float32: list[str] = field(default_factory=list)  # The columns that their sender had as float32.
+    source: "SourceText | None" = None
 
     def for_digest(self) -> dict[str, Any]:
         """The values alone, which tell whether a request is a repeat."""
@@ -39,3 +40,14 @@ class Layout:
 
     def hashes(self) -> set[str]:
         return {hash for column in self.columns.values() for hash in column.chunks}
+
+
+@dataclass(frozen=True)
+class SourceText:
+    """For a batch from a text file, its cells as they were written, wherever typing them lost that.
+
+    What 3.10 or 01/02/2026 means can depend on other batches, so the finish types such columns again.
+    """
+
+    separator: str | None
+    layout: Layout

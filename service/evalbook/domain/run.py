@@ -39,6 +39,15 @@ class BatchState:
     readings: dict[str, str] = field(default_factory=dict)  # How ambiguous text was read.
 
 
+@dataclass(frozen=True)
+class FileOrigin:
+    """Where in a text file or a workbook a table was found. `header` is its line, if it has one."""
+
+    header: int | None
+    sheet: str | None = None
+    other_sheets: list[str] = field(default_factory=list)
+
+
 @dataclass(slots=True, kw_only=True)
 class Run:
     """A run without its pairs. It gets its `seq` and `version` when it is stored."""
@@ -61,7 +70,9 @@ class Run:
     content: str | None = None  # Names all the columns with their roles. The cache is keyed on it.
     scores: Scores = field(default_factory=lambda: Scores({}, {}))
     scored_with: str | None = None  # The signature of the metrics' definitions.
-    notes: list[str] | None = None  # How its file was read. They are for the sender, and are not stored.
+    # How its file was read. These two are for the sender, and are not stored.
+    notes: list[str] | None = None
+    file: FileOrigin | None = None
 
     @property
     def reference(self) -> str:
@@ -107,6 +118,7 @@ class StoredBatch:
     n: int
     dropped: int
     notes: list[str] | None
+    file: FileOrigin | None
 
 
 @dataclass
@@ -117,6 +129,7 @@ class Preview:
     n: int
     columns: dict[str, Any]
     notes: list[str]
+    file: FileOrigin | None
     rows: list[dict[str, str | None]] = field(default_factory=list)
     dropped: int = 0
     problem: str | None = None

@@ -5,15 +5,18 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import polars as pl
 
+from evalbook.domain.run import FileOrigin
 from evalbook.errors import Invalid, Unreadable
 from evalbook.formats.sheet import ReadOptions, Sheet, check_size
 from evalbook.formats.text import grid
-from evalbook.formats.text.grid import Row
+from evalbook.formats.text import header as headers
+from evalbook.formats.text.header import HEAD_ROWS, PADDING, Header, Row
 from evalbook.protocol import limits
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
@@ -22,6 +25,8 @@ _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1251", "gb18030", "cp932", "cp949", "big5hkscs"),
 )
+_HEAD_BYTES = 1 << 20
+_NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.,]*(e[-+]?\d+)?\s*", re.IGNORECASE)
 _QUOTED_STARTS = re.compile(rb'"[^\n]*\n"')
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)")
 
@@ -29,28 +34,45 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)")
 def read(data: bytes, options: ReadOptions) -> Sheet:
     data, encoding = _as_utf8(data, options.encoding)
     data = _without_dress(data)
-    separators = [SEPARATORS[options.separator]] if options.separator else SEPARATORS.values()
-    heads = {separator: _head(data, separator, options) for separator in separators}
-    found = {separator: grid.find_header(head, options) for separator, head in heads.items()}
-    # Spaces split titles and names too, so they count only if they reveal more of the roles.
-    separator = max(found, key=lambda each: found[each][0][: 1 if each == " " else None])
-    head, (score, header) = heads[separator], found[separator]
-    if not score:
-        list(islice(_rows(data, separator, options), grid.HEAD_ROWS))
-        raise Invalid("empty", "The file is empty. Send a header row and at least one pair.")
-    if separator != ",":  # There an extra cell may be half of a number.
-        head[header] = head[header][0], _over_its_columns(data, head, header)
-    names = grid.column_names(head, header, "line")
+    separator, head, header = _find_table(data, options)
+    if separator != "," and header.line:  # After a comma, an extra cell may be half of a number.
+        header = replace(header, cells=_over_its_columns(data, head, header))
+    names = grid.column_names(header)
     has_literal_quotes = options.quoting == "off" and b'"' in data
-    sheet = None if has_literal_quotes else _read_plain(data, separator, names, head[header][0])
+    sheet = None if has_literal_quotes else _read_plain(data, separator, names, header.line or 0)
+    if sheet and _repeats_header(sheet, header):
+        sheet = None
     padded = sheet is None or not data.isascii() or any(c in data for c in b' \t\0"' if c != ord(separator))
     if sheet is None:
-        sheet = grid.collect(islice(_rows(data, separator, options), header + 1, None), names, "line")
-    sheet.separator = separator
+        sheet = grid.collect(_rows(data, separator, options), header, names, "line")
+    sheet.separator, sheet.origin = separator, FileOrigin(header.line)
     if not encoding.lower().startswith(("utf", "ascii")) and not options.encoding:
         sheet.notes.append(f"Read as {encoding}. If text looks wrong, set the option `encoding`.")
-    grid.tidy(sheet, head, header, options, padded=padded)
+    grid.tidy(sheet, header, options, padded=padded)
     return sheet
+
+
+def _find_table(data: bytes, options: ReadOptions) -> tuple[str, list[Row], Header]:
+    """The separator under which the first rows look most like a table, with those rows and their header."""
+    start = data[:_HEAD_BYTES].decode(errors="ignore").encode() if len(data) > _HEAD_BYTES else data
+    separators = [mark for mark in SEPARATORS.values() if mark.encode() in start] or [","]
+    found = []
+    for separator in [SEPARATORS[options.separator]] if options.separator else separators:
+        head = _head(start, separator, options)
+        if header := headers.find(head, options, "line"):
+            found.append((separator, head, header))
+    if not found:
+        list(islice(_rows(data, separators[0], options), HEAD_ROWS))  # Raises if quotes are the cause.
+        raise Invalid("empty", "The file is empty. Send a header row and at least one pair.")
+    # Spaces split titles, names and numbers too, so they count only where no other mark gives a table.
+    tables = [each for each in found if each[0] != " " and each[2].fit.has_pair and each[2].fit.all_named]
+    return max(tables or found, key=lambda each: each[2].fit)
+
+
+def _repeats_header(sheet: Sheet, header: Header) -> bool:
+    named = [position for position in header.number_columns if position < len(header.cells)]
+    name = header.cells[max(named)].strip(PADDING) if named else ""
+    return bool(name and sheet.frame.to_series(max(named)).str.contains(name, literal=True).any())
 
 
 def _as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
@@ -80,9 +102,10 @@ def _without_dress(data: bytes) -> bytes:
     return data.removeprefix(b"\xef\xbb\xbf")
 
 
-def _over_its_columns(data: bytes, head: list[Row], header: int) -> Sequence[str]:
+def _over_its_columns(data: bytes, head: list[Row], header: Header) -> Sequence[str]:
     """numpy.savetxt puts a # before the header, and R leaves its quoted row names without one."""
-    cells, below = head[header][1], [row for _, row in head[header + 1 :] if row]
+    cells = header.cells
+    below = [row for line, row in head if row and line > (header.line or 0)]
     if cells[0] == "#" and all(len(row) == len(cells) - 1 for row in below):
         return cells[1:]
     has_row_names = all(len(row) == len(cells) + 1 and row[-1] for row in below)
@@ -114,7 +137,7 @@ def _rows(data: bytes, separator: str, options: ReadOptions) -> Iterator[Row]:
 def _refuse_swallowed_rows(cells: list[str], separator: str, line: int) -> None:
     """Two stray quotes make one cell of all the rows between them."""
     rows = [each.split(separator) for each in separator.join(cells).splitlines()]
-    if len(rows) > 1 and all(len(row) == len(cells) and grid.count_numbers(row) > 1 for row in rows):
+    if len(rows) > 1 and all(len(row) == len(cells) and _count_numbers(row) > 1 for row in rows):
         raise Invalid(
             "ambiguous_row",
             f"A quote on line {line} starts a cell of {len(rows):,} lines, which could be rows of their own."
@@ -122,19 +145,22 @@ def _refuse_swallowed_rows(cells: list[str], separator: str, line: int) -> None:
         )
 
 
+def _count_numbers(cells: Sequence[str]) -> int:
+    return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+
+
 def _head(data: bytes, separator: str, options: ReadOptions) -> list[Row]:
     """The first rows, as far as they can be read with this separator."""
     head: list[Row] = []
-    start = data[: 1 << 20].decode(errors="ignore").encode() if len(data) > 1 << 20 else data
     with suppress(Invalid):
-        for line, cells in islice(_rows(start, separator, options), grid.HEAD_ROWS):
+        for line, cells in islice(_rows(data, separator, options), headers.rows_needed(options)):
             head.append((line, cells[: limits.COLUMNS.most + 1]))
     return head
 
 
 def _read_plain(data: bytes, separator: str, names: list[str], header_line: int) -> Sheet | None:
     """None unless each line is one whole row. Polars would pad a short row without a word."""
-    top = [line[0] for line in islice(_LINE.finditer(data[: 1 << 20]), header_line)]
+    top = [line[0] for line in islice(_LINE.finditer(data[:_HEAD_BYTES]), header_line)]
     if len(top) < header_line or separator == " " or any(not line.endswith(b"\n") for line in top):
         return None
     rows = _count(data, "\n") + (not data.endswith(b"\n")) - header_line

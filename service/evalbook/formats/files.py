@@ -1,18 +1,9 @@
 """Reads an uploaded file of any accepted format into a sheet."""
 
-import gzip
-import io
-import re
-import zlib
+from evalbook.formats import archives, columnar, json_files
+from evalbook.formats.sheet import ReadOptions, Sheet
 
-import polars as pl
-
-from evalbook.errors import Unreadable, UnsupportedType
-from evalbook.formats import records, sizes
-from evalbook.formats.sheet import ReadOptions, Sheet, check_names, check_size
-from evalbook.protocol import limits
-
-# The format that each media type stands for. None leaves it to the file's first bytes.
+# The format of each media type. With None, the file's first bytes tell.
 MEDIA_TYPES = {
     "text/csv": None,
     "text/tab-separated-values": None,
@@ -23,24 +14,33 @@ MEDIA_TYPES = {
     "application/jsonl": "JSON",
     "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
     "application/gzip": None,
+    "application/zip": None,
     "application/octet-stream": None,
 }
-_MAGIC = {b"PAR1": "Parquet", b"ARROW1": "Arrow", b"\xff\xff\xff\xff": "Arrow", b"PK\x03\x04": "xlsx"}
-_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?(?:(?:```|//|#).*)?\s*(?P<list>\[\s*)?\{\s*"')
-_JSON_COLUMNS = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"[^"]*"\s*:\s*\[[^\]]*,')
+_SIGNATURES = {b"PAR1": "Parquet", b"ARROW1": "Arrow", b"\xff\xff\xff\xff": "Arrow", archives.ZIP: "xlsx"}
+# Read as text, these would be refused for a false cause.
+_NOT_READ = {
+    b"\xd0\xcf\x11\xe0": "an xls file or a locked workbook",
+    b"\x93NUMPY": "a NumPy array (npy)",
+    b"\x89HDF": "an HDF5 or NetCDF file",
+    b"\x80\x04\x95": "a pickle",
+    b"\x80\x05\x95": "a pickle",
+    b"SQLite format 3\0": "a SQLite database",
+    b"%PDF-": "a PDF document",
+    b"BZh91AY": "compressed with bzip2",
+    b"\xfd7zXZ\0": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"7z\xbc\xaf\x27\x1c": "a 7z archive",
+}
 
 
 def read(data: bytes, media_type: str | None, options: ReadOptions) -> Sheet:
-    data = decompress(data)
+    data = archives.unzip(archives.decompress(data))
     kind = _format_of(data, media_type)
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise UnsupportedType(
-            "unsupported_media_type", "This is an xls or a locked workbook. Save it as xlsx or CSV."
-        )
     if kind in ("Parquet", "Arrow"):
-        return _read_columnar(data, kind)
+        return columnar.read(data, kind, options)
     if kind == "JSON":
-        return _read_json(data, options)
+        return json_files.read(data, options)
     if kind == "xlsx":
         from evalbook.formats import workbook
 
@@ -52,69 +52,13 @@ def read(data: bytes, media_type: str | None, options: ReadOptions) -> Sheet:
 
 def _format_of(data: bytes, media_type: str | None) -> str | None:
     """A file's signature counts for more than its media type. None means delimited text."""
-    for magic, kind in _MAGIC.items():
-        if data.startswith(magic):
+    for signature, other in _NOT_READ.items():
+        if data.startswith(signature):
+            raise archives.unsupported(other)
+    for signature, kind in _SIGNATURES.items():
+        if data.startswith(signature):
             return kind
     declared = MEDIA_TYPES.get(media_type or "")
     if declared:
         return declared
-    return "JSON" if _JSON_START.match(data) else None
-
-
-def decompress(data: bytes) -> bytes:
-    if not data.startswith(b"\x1f\x8b"):
-        return data
-    expanded = io.BytesIO()
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
-            while piece := stream.read(limits.MIB):
-                expanded.write(piece)
-                _check_expanded(expanded.tell())
-    except (OSError, EOFError, zlib.error) as error:
-        raise Unreadable(
-            "unreadable_file", f"The gzip data is damaged or cut short ({error}). Send it again."
-        ) from None
-    return expanded.getvalue()
-
-
-def _check_expanded(size: int) -> None:
-    limits.EXPANDED_BYTES.enforce(size, "or more bytes after decompression", "Send the run in batches.")
-
-
-def _read_json(data: bytes, options: ReadOptions) -> Sheet:
-    start = _JSON_START.match(data)
-    is_list_of_rows = start is not None and start["list"] is not None
-    if is_list_of_rows or (_JSON_COLUMNS.match(data) and data.count(b"{") == 1):
-        return records.from_table(records.load_json(data, "The file"), options)
-    return records.from_lines(data, options)
-
-
-def _read_columnar(data: bytes, kind: str) -> Sheet:
-    try:
-        size, values = sizes.of_parquet(data) if kind == "Parquet" else sizes.of_arrow(data)
-        _check_expanded(size)
-        limits.REQUEST_CELLS.enforce(values, "cells in one request", "Send the run in batches.")
-        if kind == "Parquet":
-            frame = pl.read_parquet(data)
-        else:
-            frame = pl.read_ipc(data) if data.startswith(b"ARROW1") else pl.read_ipc_stream(data)
-    except (*sizes.MALFORMED, OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        first_line = str(error).split("\n")[0]
-        raise Unreadable(
-            "unreadable_file",
-            f"The file is not whole {kind} ({first_line[:200]}). Check its type;"
-            " with curl, send it with --data-binary.",
-        ) from None
-    check_size(*frame.shape)
-    check_names(frame.columns)
-    # A dictionary can repeat one long text a million times.
-    _check_expanded(sum(map(_text_bytes, frame.get_columns())))
-    return Sheet(frame)
-
-
-def _text_bytes(column: pl.Series) -> int:
-    if isinstance(column.dtype, pl.List | pl.Array):
-        return _text_bytes(column.explode())
-    if isinstance(column.dtype, pl.Categorical | pl.Enum):
-        return int(column.cat.len_bytes().cast(pl.Int64).sum())
-    return int(column.str.len_bytes().cast(pl.Int64).sum()) if column.dtype == pl.String else 0
+    return "JSON" if json_files.START.match(data) else None

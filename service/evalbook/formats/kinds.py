@@ -21,7 +21,8 @@ DTYPES: dict[str, pl.DataType] = {
 NUMBERS = ("int", "float")
 MOMENTS = ("date", "datetime", "datetime_utc", "nanotime", "nanotime_utc")
 
-_DAYS_OF_YEARS_2_TO_9998 = (-718_797, 2_932_531)
+_DAYS_OF_YEARS_1_TO_9999 = (-719_162, 2_932_896)
+_UUID_BYTES = 16
 
 
 def kind_of(column: pl.Series) -> str:
@@ -56,6 +57,8 @@ def normalise(column: pl.Series) -> pl.Series:
         return column.dt.total_seconds(fractional=True)
     if isinstance(dtype, pl.Categorical | pl.Enum | pl.Time):
         return column.cast(pl.String)
+    if dtype == pl.Binary and (column.bin.size() == _UUID_BYTES).all():
+        return column.bin.encode("hex").str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
     raise nested(column.name)
 
 
@@ -72,15 +75,16 @@ def _moments(column: pl.Series) -> pl.Series:
     per_day = 1
     if isinstance(dtype, pl.Datetime):
         per_day = 86_400 * {"ms": 10**3, "us": 10**6, "ns": 10**9}[dtype.time_unit]
-    if not (column.to_physical() // per_day).is_between(*_DAYS_OF_YEARS_2_TO_9998).all():
+    if not (column.to_physical() // per_day).is_between(*_DAYS_OF_YEARS_1_TO_9999).all():
         raise Invalid(
             "invalid_column",
-            f"Column {quoted(column.name)} has a date outside the years 2 to 9998. Check its unit.",
+            f"Column {quoted(column.name)} has a date outside the years 1 to 9999. Check its unit.",
         )
     if not isinstance(dtype, pl.Datetime):
         return column
     finer = dtype.time_unit == "ns" and (column.to_physical() % 1000 != 0).any()
-    column = column.dt.convert_time_zone("UTC") if dtype.time_zone else column
+    if dtype.time_zone:  # The stored numbers are in UTC whatever the zone, which may be only an offset.
+        column = column.to_physical().cast(pl.Datetime(dtype.time_unit, "UTC"))
     return column if finer else column.dt.cast_time_unit("us")
 
 

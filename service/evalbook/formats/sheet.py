@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import polars as pl
 
+from evalbook.domain.run import FileOrigin
 from evalbook.errors import Invalid, quoted
 from evalbook.protocol import limits
 
@@ -26,6 +27,7 @@ class ReadOptions:
     sheet: str | None = None
     quoting: Literal["on", "off"] | None = None
     totals: Literal["keep", "drop"] | None = None
+    header: int | Literal["none"] | None = None  # The line that it is on.
     repeats: Literal["refuse", "drop"] | None = None
 
 
@@ -43,6 +45,8 @@ class Sheet:
     place_name: str = "row"  # What the source calls a row's place, such as "line".
     first_place: int = 1
     places: pl.Series | None = None  # Each row's place, if they do not simply count up from the first.
+    text: pl.DataFrame | None = None  # The cells of a text file, once those of `frame` have been typed.
+    origin: FileOrigin | None = None
     notes: list[str] = field(default_factory=list)
     # Choices made in reading it, which must be the same for all batches of a run.
     readings: dict[str, str] = field(default_factory=dict)
@@ -62,12 +66,30 @@ class Sheet:
         if self.places is None:
             self.places = pl.int_range(self.first_place, self.first_place + len(rows), eager=True)
         self.frame, self.places = self.frame.filter(rows), self.places.filter(rows)
+        if self.text is not None:
+            self.text = self.text.filter(rows)
 
 
 def check_size(rows: int, columns: int) -> None:
     limits.COLUMNS.enforce(columns, "columns", "Leave out the ones you will not slice by.")
     limits.RUN_ROWS.enforce(rows, "rows", "Log a sample, or several runs.")
     limits.REQUEST_CELLS.enforce(rows * columns, "cells in one request", "Send the run in batches.")
+
+
+def header_line(text: str) -> int | Literal["none"]:
+    """Reads the option `header`."""
+    if text.lower() == "none":
+        return "none"
+    if not (
+        text.isascii() and text.isdigit() and len(text) < 6 and 1 <= int(text) <= limits.HEADER_LINE.most
+    ):
+        raise ValueError(f"Must be `none`, or the number of a line from 1 to {limits.HEADER_LINE.most:,}.")
+    return int(text)
+
+
+def numbered_names(count: int) -> list[str]:
+    """For a file that has no header."""
+    return [f"column_{number}" for number in range(1, count + 1)]
 
 
 def check_names(names: Sequence[str]) -> None:

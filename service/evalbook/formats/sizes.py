@@ -4,6 +4,7 @@ Polars does not expose these sizes, and a few compressed kilobytes can hold giga
 """
 
 import struct
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,7 +20,7 @@ _FILE_ROW_GROUPS = 4
 _GROUP_CHUNKS, _GROUP_ROWS = 1, 3
 _CHUNK_COLUMN = 3
 _COLUMN_VALUES, _COLUMN_STORED_BYTES, _COLUMN_DATA_START, _COLUMN_DICTIONARY_START = 5, 7, 9, 11
-_PAGE_EXPANDED_BYTES, _PAGE_STORED_BYTES = 2, 3
+_PAGE_EXPANDED_BYTES, _PAGE_STORED_BYTES, _PAGE_CHECKSUM = 2, 3, 4
 
 # Field numbers from Arrow's Message.fbs and File.fbs, each named after its table.
 _MESSAGE_KIND, _MESSAGE_HEADER, _MESSAGE_BODY_BYTES = 1, 2, 3
@@ -61,6 +62,10 @@ def _page_bytes(data: bytes, column: dict[int, Any]) -> int:
     while reader.position < start + column[_COLUMN_STORED_BYTES]:
         page = reader.struct()
         size += abs(page[_PAGE_EXPANDED_BYTES])
+        content = memoryview(data)[reader.position : reader.position + abs(page[_PAGE_STORED_BYTES])]
+        # Polars does not check this, and would read damaged numbers without a word.
+        if _PAGE_CHECKSUM in page and zlib.crc32(content) != page[_PAGE_CHECKSUM] % 2**32:
+            raise ValueError("a page does not match its checksum")
         reader.position += abs(page[_PAGE_STORED_BYTES])
     return size
 

@@ -5,19 +5,23 @@ import re
 import zipfile
 import zlib
 from datetime import date
-from itertools import islice
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-from evalbook.errors import Invalid, Unreadable, listed, unknown
+from evalbook.domain.run import FileOrigin
+from evalbook.errors import Invalid, Unreadable, listed, quoted, unknown
 from evalbook.formats.sheet import ReadOptions, Sheet, check_size
 from evalbook.formats.text import grid
-from evalbook.formats.text.grid import Row
+from evalbook.formats.text import header as headers
+from evalbook.formats.text.header import Header, Row
 from evalbook.protocol import limits
 
 _CELL_COLUMN = re.compile(rb"""\br\s*=\s*["']([A-Za-z]+)[0-9]""")
 _CALCULATED = re.compile(rb"</f><v>(?!0?</v>)")
 _PLACEHOLDER = re.compile(rb'<c( r="\w+")[^<>]*><f[^<>]*>[^<>]*</f>(?:<v>0?</v>|<v ?/>)')
+_MUCH_LONGER = 4
+# Cells, and then rows, that hold only formatting. The reader gives them no room.
+_BLANKS = [re.compile(rb"<(%s)\b[^<>]*(?:/>|>\s*</\1>)" % tag) for tag in (rb"(?:\w+:)?c", rb"(?:\w+:)?row")]
 _CELL_ROW = re.compile(rb"""\br\s*=\s*["'][A-Za-z]*([0-9]{1,18})""")
 
 
@@ -25,41 +29,65 @@ def read(data: bytes, options: ReadOptions) -> Sheet:
     try:
         _check_expansion(data)
         book = CalamineWorkbook.from_filelike(io.BytesIO(_with_placeholders_marked(data)))
-        if options.sheet and options.sheet not in book.sheet_names:
-            raise unknown("sheet", options.sheet, book.sheet_names)
-        names = [options.sheet] if options.sheet else book.sheet_names
-        heads = {name: _rows(book, name, grid.HEAD_ROWS) for name in names}
-        found = {name: grid.find_header(head, options) for name, head in heads.items()}
-        chosen = _only_table({name: score for name, (score, _) in found.items() if score})
-        rows = _rows(book, chosen, None)
+        name, header = _find_table(book, options)
+        rows = _rows(book, name, None)
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise Unreadable(
             "unreadable_file", f"The workbook cannot be read ({error}). Save it again as xlsx or CSV."
         ) from None
-    _, header = found[chosen]
-    columns = grid.column_names(rows, header, "row")
-    sheet = grid.collect(islice(rows, header + 1, None), columns, "row")
-    grid.tidy(sheet, rows, header, options, padded=True)
+    sheet = grid.collect(rows, header, grid.column_names(header), "row")
+    others = [other for other in book.sheet_names if other != name]
+    sheet.origin = FileOrigin(header.line, name, others)
+    if others:
+        sheet.notes.append(f"Read the sheet {quoted(name)}, and not {listed(others)}.")
+    grid.tidy(sheet, header, options, padded=True)
     return sheet
 
 
-def _only_table(scores: dict[str, tuple[int, ...]]) -> str:
-    if not scores:
-        raise Invalid("empty", "The workbook is empty. Send a header row and at least one pair.")
-    most = max(score[0] for score in scores.values())
-    best = [name for name, score in scores.items() if score[0] == most]
+def _find_table(book: CalamineWorkbook, options: ReadOptions) -> tuple[str, Header]:
+    """The sheet that is asked for, or else the only visible one that could hold the pairs."""
+    if options.sheet and options.sheet not in book.sheet_names:
+        raise unknown("sheet", options.sheet, book.sheet_names)
+    visible = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
+    found = {}
+    for name in [options.sheet] if options.sheet else visible:
+        if header := headers.find(_rows(book, name, headers.rows_needed(options)), options, "row"):
+            found[name] = header
+    if not found:
+        hidden = (
+            " Name a hidden sheet with the option `sheet`." if len(visible) < len(book.sheet_names) else ""
+        )
+        raise Invalid("empty", f"The workbook is empty. Send a header row and at least one pair.{hidden}")
+    tables = {name: header for name, header in found.items() if header.fit.has_pair} or found
+    most = max(header.fit.named_roles for header in tables.values())
+    best = [name for name, header in tables.items() if header.fit.named_roles == most]
+    if len(best) == 1 and not (options.columns.get("actual") and options.columns.get("predicted")):
+        # A short sheet of totals often has the plainest names, while the pairs are on a much longer one.
+        heights = {name: book.get_sheet_by_name(name).height for name in tables} if len(tables) > 1 else {}
+        best += [name for name, height in heights.items() if height >= _MUCH_LONGER * heights[best[0]]]
     if len(best) > 1:
         raise Invalid(
             "ambiguous_sheet",
             f"{len(best)} sheets could hold the pairs: {listed(best)}. Name one with the option `sheet`.",
         )
-    return best[0]
+    return best[0], tables[best[0]]
 
 
 def _rows(book: CalamineWorkbook, name: str, most: int | None) -> list[Row]:
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     first = sheet.start[0] + 1 if sheet.start else 1
-    return [(line, [*map(_text, cells)]) for line, cells in enumerate(sheet.to_python(nrows=most), first)]
+    try:
+        rows = sheet.to_python(nrows=most)
+    except BaseException as error:
+        # The reader panics on some such cells, and a panic is no Exception.
+        if not isinstance(error, OverflowError) and type(error).__name__ != "PanicException":
+            raise
+        raise Invalid(
+            "invalid_table",
+            f"A cell in sheet {quoted(name)} is formatted as a date or a duration, and its number is too"
+            " large for one. Format it as a number.",
+        ) from None
+    return [(line, [*map(_text, cells)]) for line, cells in enumerate(rows, first)]
 
 
 def _text(cell: object) -> str:
@@ -105,6 +133,8 @@ def _check_expansion(data: bytes) -> None:
                 content = part.read(entry.file_size + 1)
             if b"sheetData" not in content:
                 continue
+            for blank in _BLANKS:
+                content = blank.sub(b"", content)
             width = _last_column(content)
             height = max(map(int, _CELL_ROW.findall(content)), default=0)
             check_size(height, width)

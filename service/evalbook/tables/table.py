@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from evalbook.domain.run import FileOrigin
 from evalbook.errors import Invalid, quoted
 from evalbook.formats import kinds
 from evalbook.formats.column_names import find_column
@@ -13,7 +14,7 @@ from evalbook.formats.text import dates, numbers, totals
 from evalbook.protocol import limits
 from evalbook.protocol.roles import Roles
 from evalbook.protocol.values import NOT_NEGATIVE, out_of_range
-from evalbook.tables import roles
+from evalbook.tables import layouts, roles
 
 # Periods such as 2024-03, 2024Q1 and 2024-W09, whose order as text is their order in time.
 _PERIOD = r"^[0-9]{4}(?:-[0-9]{2}|-?Q[1-4]|-?[WM][0-9]{2})$"
@@ -29,6 +30,8 @@ class Table:
     notes: list[str]  # What the sender should know about how it was read.
     readings: dict[str, str]  # Choices made in reading it, which all batches of a run must share.
     float32: list[str]  # The columns that came as float32, and have been widened.
+    origin: FileOrigin | None
+    repeats: str | None  # The option, which only the whole run can act on.
 
 
 def prepare(sheet: Sheet, options: ReadOptions) -> Table:
@@ -46,6 +49,8 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
     found, line_input = _find_roles(columns, options)
 
     sheet.frame = pl.DataFrame(list(columns.values()))
+    if sheet.text_holds == "anything":
+        sheet.text = sheet.frame
     numeric = [name for name in dict.fromkeys([*found.scored, found.scale, line_input]) if name in columns]
     columns |= _typed(sheet, found, numeric, options)
     if options.line and line_input:
@@ -62,10 +67,21 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
         totals.settle_sums(sheet, [found.actual, found.predicted], options)
     dropped = _drop_incomplete(sheet, found, options)
     _check_roles(sheet, found)
+    layouts.check(sheet.frame, found, options)
     if found.time and len(sheet.frame):
         sheet.readings["times"] = _time_reading(sheet.frame[found.time])
     float32 = [name for name in narrow if sheet.frame.schema.get(name) == pl.Float64]
-    return Table(sheet.frame, found, dropped, sheet.notes, sheet.readings, float32)
+    return Table(
+        sheet.frame, found, dropped, sheet.notes, sheet.readings, float32, sheet.origin, options.repeats
+    )
+
+
+def type_whole_column(
+    text: pl.Series, roles: Roles, separator: str | None, options: ReadOptions
+) -> pl.Series:
+    """A text file's column, other than a scored one, as `prepare` would type it."""
+    sheet = Sheet(text.to_frame(), "anything", separator)
+    return _blank_as_null(_typed(sheet, roles, [], options)[text.name], scored=False)
 
 
 def no_pairs(dropped: int) -> Invalid:

@@ -9,6 +9,7 @@ from marshmallow import ValidationError, fields, validate
 
 from evalbook import times
 from evalbook.formats.records import json_or_text
+from evalbook.formats.sheet import header_line
 from evalbook.protocol import labels, limits
 from evalbook.protocol.limits import Limit
 from evalbook.protocol.values import is_level
@@ -83,6 +84,14 @@ class Moment(fields.DateTime):
             return times.in_utc(value)
         except (TypeError, ValueError, OverflowError):
             raise ValidationError("Must be a time such as 2026-01-31T12:00:00Z.") from None
+
+
+class HeaderLine(fields.String):
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
+        try:
+            return header_line(str(value))
+        except ValueError as error:
+            raise ValidationError(str(error)) from None
 
 
 class Bulk(fields.Field[Any]):

@@ -109,6 +109,7 @@ class FileQuery(InProject, _Roles, _Reading):
     separator = f.choice("comma", "semicolon", "tab", "pipe", "space")
     encoding = f.text(about="Such as cp1252.")
     sheet = f.text(about="The sheet of a workbook.")
+    header = f.HeaderLine(metadata=f.described("The line of the header, or `none`."))
     quoting = f.choice("on", "off", about="Whether quotes enclose cells, or are text.")
     totals = f.choice("keep", "drop", about="What to do with rows that look like totals.")
 

@@ -69,7 +69,7 @@ def read_dates(sheet: Sheet, column: pl.Series, options: ReadOptions) -> pl.Seri
 
 def _whole(column: pl.Series, parsed: pl.Series) -> pl.Series | None:
     """The parsed column, if every cell became a date in a year that can be stored."""
-    if parsed.null_count() > column.null_count() or not parsed.dt.year().is_between(2, 9998).all():
+    if parsed.null_count() > column.null_count() or not parsed.dt.year().is_between(1, 9999).all():
         return None
     return kinds.normalise(parsed)
 

@@ -1,51 +1,28 @@
-"""Rows of text cells, from a CSV file or a spreadsheet: finding the header and keeping the data."""
+"""Rows of text cells, from a CSV file or a spreadsheet: naming their columns and keeping only the data."""
 
 import re
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import dropwhile, islice
 
 import polars as pl
 
 from evalbook.errors import Invalid
-from evalbook.formats.column_names import recognised
-from evalbook.formats.sheet import ReadOptions, Sheet, check_names, check_size
+from evalbook.formats.sheet import ReadOptions, Sheet, check_names, check_size, numbered_names
 from evalbook.formats.text import totals
+from evalbook.formats.text.header import PADDING, Header, Row
 from evalbook.wording import counted
 
-HEAD_ROWS = 60
-Row = tuple[int, Sequence[str]]  # Its line number, and its cells.
-
-_NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.,]*(e[-+]?\d+)?\s*", re.IGNORECASE)
-_PADDING = " \t\r\n\0\xa0\ufeff\u200b"
+_DIGITS = re.compile(r"\d+")
+_CELLS_A_STEP = 200_000
 
 
-def find_header(head: Sequence[Row], options: ReadOptions) -> tuple[tuple[int, ...], int]:
-    """The likeliest header among the first rows: how convincing it is, and its index."""
-    filled = [(index, cells) for index, (_, cells) in enumerate(head) if _count_filled(cells)]
-    best: tuple[tuple[int, ...], int] = ((), 0)
-    for (index, cells), (_, below) in zip(filled, [*filled[1:], *filled[-1:]], strict=True):
-        width = _count_filled(cells)
-        named = recognised([cell[:200] for cell in cells], options.columns) if width > 1 else 0
-        numbers = (not count_numbers(cells), count_numbers(below) > 0)
-        score = (named, width > 1, len(cells) == len(below), *numbers, width)
-        if score > best[0]:
-            best = (score, index)
-        if best[0][:5] == (2, True, True, True, True):
-            break
-    return best
-
-
-def column_names(head: Sequence[Row], header: int, place_name: str) -> list[str]:
-    line, cells = head[header]
-    for above, others in head[:header]:
-        if len(others) == len(cells) and count_numbers(others) >= max(2, _count_filled(cells) / 2):
-            raise Invalid(
-                "invalid_table",
-                f"The header seems to be on {place_name} {line}, but {place_name} {above} above it"
-                " looks like data. Put the header first.",
-            )
-    check_size(0, len(cells))
-    names = [" ".join(cell.strip(_PADDING).split()) for cell in cells]
+def column_names(header: Header) -> list[str]:
+    if header.problem:
+        raise header.problem
+    check_size(0, len(header.cells))
+    if header.line is None:
+        return numbered_names(len(header.cells))
+    names = [" ".join(cell.strip(PADDING).split()) for cell in header.cells]
     names[0] = names[0].removeprefix("# ")  # As numpy.savetxt writes it.
     if names[0] in ("", "Unnamed: 0") and "index" not in names:
         names[0] = "index"
@@ -54,40 +31,78 @@ def column_names(head: Sequence[Row], header: int, place_name: str) -> list[str]
     return names
 
 
-def collect(rows: Iterable[Row], names: Sequence[str], place_name: str) -> Sheet:
+def collect(rows: Iterable[Row], header: Header, names: Sequence[str], place_name: str) -> Sheet:
     """The rows below the header, each checked to be as wide as it."""
     width = len(names)
-    named_width = max(p for p, name in enumerate(names) if name != _unnamed(p)) + 1
+    named_width = max(position for position, name in enumerate(names) if name != _unnamed(position)) + 1
     schema = dict.fromkeys(names, pl.String)
     frames, places = [pl.DataFrame(schema=schema)], []
-    remaining = iter(rows)
-    while batch := list(islice(remaining, 1 + 200_000 // width)):
+    repeated: list[int] = []
+    remaining = _data_rows(rows, header, repeated)
+    while batch := list(islice(remaining, 1 + _CELLS_A_STEP // width)):
         kept = []
         for line, cells in batch:
             if len(cells) != width:
-                if not _count_filled(cells):
+                if not _filled(cells):
                     continue
-                if len(cells) < named_width or _count_filled(cells[width:]):
+                if len(cells) < named_width or _filled(cells[width:]):
                     raise _ragged(f"{place_name} {line}", len(cells), named_width)
-            kept.append(cells if len(cells) == width else [*cells[:width], *[""] * (width - len(cells))])
+                cells = [*cells[:width], *[""] * (width - len(cells))]
+            kept.append(cells)
             places.append(line)
         check_size(len(places), width)
         if kept:
             frames.append(pl.DataFrame(list(zip(*kept, strict=True)), schema=schema, orient="col"))
-    return Sheet(
+    sheet = Sheet(
         pl.concat(frames), "anything", place_name=place_name, places=pl.Series(places, dtype=pl.Int64)
     )
+    if repeated:
+        sheet.notes.append(
+            f"Skipped {counted(len(repeated), 'repeat')} of the header, from {place_name} {repeated[0]}."
+        )
+    return sheet
 
 
-def tidy(sheet: Sheet, head: Sequence[Row], header: int, options: ReadOptions, *, padded: bool) -> None:
+def _data_rows(rows: Iterable[Row], header: Header, repeated: list[int]) -> Iterator[Row]:
+    """Appended logs repeat their header, and their titles above it. `repeated` gets those headers' lines."""
+    if header.line is None:
+        yield from rows
+        return
+    names = _filled(header.cells)
+    titles = {_without_digits(cells) for cells in header.titles if _has_words(cells)}
+    held: list[Row] = []  # Rows that may yet turn out to be the titles of a repeated header.
+    for line, cells in dropwhile(lambda row: row[0] <= (header.line or 0), rows):
+        # Looking for one name first is much quicker than trimming every cell.
+        if names[-1] in "".join(cells) and _filled(cells) == names and _has_words(names):
+            held.clear()
+            repeated.append(line)
+        elif titles and (_without_digits(cells) in titles or (held and not _filled(cells))):
+            held.append((line, cells))
+        else:
+            yield from held
+            held.clear()
+            yield line, cells
+    yield from held
+
+
+def _has_words(cells: Sequence[str]) -> bool:
+    return any(character.isalpha() and character not in "eE" for character in "".join(cells))
+
+
+def _without_digits(cells: Sequence[str]) -> str:
+    """A title such as TABLE NO. 2 counts up."""
+    return _DIGITS.sub("0", " ".join("".join(cells).split()))
+
+
+def tidy(sheet: Sheet, header: Header, options: ReadOptions, *, padded: bool) -> None:
     """Removes what is not data: padding, empty rows, empty unnamed columns and rows of totals."""
-    if titles := sum(1 for _, cells in head[:header] if _count_filled(cells)):
-        sheet.notes.append(f"Skipped {counted(titles, sheet.place_name)} above the header.")
+    if header.titles:
+        sheet.notes.append(f"Skipped {counted(len(header.titles), sheet.place_name)} above the header.")
     if padded:
         untidy = sheet.frame.select(pl.all().str.contains("^[^!-~]|[^ -~]|[^!-~]$|^$").any()).row(0)
         cells = pl.nth([position for position, flag in enumerate(untidy) if flag])
         if any(untidy):
-            sheet.frame = sheet.frame.with_columns(cells.str.strip_chars(_PADDING).str.normalize("NFC"))
+            sheet.frame = sheet.frame.with_columns(cells.str.strip_chars(PADDING).str.normalize("NFC"))
             sheet.frame = sheet.frame.with_columns(cells.replace("", None))
     if all(column.null_count() for column in sheet.frame):
         filled = sheet.frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
@@ -104,7 +119,7 @@ def _ragged(place: str, cells: int, headers: int) -> Invalid:
     return Invalid(
         "ragged_row",
         f"The row on {place} has {counted(cells, 'cell')} under {counted(headers, 'header')}. Correct"
-        " it, put quotes around cells that hold the separator, or set the option `separator`.",
+        " it, put quotes around cells that hold the separator, or set the option `separator` or `header`.",
     )
 
 
@@ -112,9 +127,5 @@ def _unnamed(position: int) -> str:
     return f"unnamed_{position + 1}"
 
 
-def _count_filled(cells: Sequence[str]) -> int:
-    return sum(1 for cell in cells if cell.strip(_PADDING))
-
-
-def count_numbers(cells: Sequence[str]) -> int:
-    return sum(1 for cell in cells if _NUMBER.fullmatch(cell))
+def _filled(cells: Sequence[str]) -> list[str]:
+    return [text for cell in cells if (text := cell.strip(PADDING))]

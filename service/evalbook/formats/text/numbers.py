@@ -1,6 +1,7 @@
 """Numbers as people and programs print them."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -22,6 +23,8 @@ _WRAPPED = rf"^(?:{_WRAPPER})?\[+\s*([^\[\],]*?)\s*\]+{_KEYWORDS}\)?$|^{_WRAPPER
 _CURRENCY = r"(?:US|[ACR])?\p{Sc}|\b(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr|zł)\b"
 _SPACED = r"^[+-]?[0-9]{1,3}(?:[ '\u2019][0-9]{3})+(?:[.,][0-9]*)?$"
 _BARE = r"^-?[0-9][0-9.,eE+-]*$"
+_PLAIN = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
+_DIGIT = re.compile(r"\d")
 _MOST_VERSIONS = 30
 _WORDS = r"(?i)^[+-]?(?:nan|inf|infinity)$"
 
@@ -64,6 +67,25 @@ class _Reading:
         return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
 
 
+def are_numbers(cells: Iterable[str]) -> dict[str, bool | None]:
+    """Whether each cell is a number, in any dress and with any decimal mark. None if it is missing."""
+    found: dict[str, bool | None] = {}
+    dressed = []
+    for cell in cells:
+        if cell.lower() in MISSING:
+            found[cell] = None
+        elif _PLAIN.fullmatch(cell):
+            found[cell] = True
+        elif _DIGIT.search(cell):
+            dressed.append(cell)
+        else:
+            found[cell] = False
+    if dressed:
+        allows = _Reading.of(pl.Series(dressed).str.strip_suffix("%")).allows
+        found.update(zip(dressed, allows["point"] | allows["comma"], strict=True))
+    return found
+
+
 def read_numbers(
     sheet: Sheet, required: Sequence[str], optional: Sequence[str], options: ReadOptions
 ) -> dict[str, pl.Series]:
@@ -86,7 +108,20 @@ def read_numbers(
             dressed[name] = reading
     if dressed:
         _read_dressed(sheet, dressed, found, required, options, point_is_usual=point_is_usual)
+    _record_marks(sheet, required, found)
     return found
+
+
+def _record_marks(sheet: Sheet, names: Sequence[str], found: dict[str, pl.Series]) -> None:
+    """A plain cast took any point as the decimal mark, and later batches must do the same."""
+    for name in names:
+        if name in found and _has_point(sheet.frame[name]):
+            sheet.readings.setdefault(mark_of(name), "a point")
+
+
+def mark_of(name: str) -> str:
+    """The key of a column's decimal mark in a sheet's readings."""
+    return f"the decimal mark of column {quoted(name)}"
 
 
 def _read_dressed(
@@ -118,11 +153,14 @@ def _read_dressed(
             dressed |= {name: _Reading.of(sheet.frame[name]) for name in pointed}
     for name, reading in dressed.items():
         if name in required:
-            found[name] = _settle(sheet, reading, settled, options)
+            mark = _settle(sheet, reading, settled, options)
+            found[name] = reading.under(mark)
+            if reading.bare.str.contains("[.,]").any():
+                sheet.readings[mark_of(name)] = f"a {mark}"
         elif not (commas_are_text and certain.get(name) == "comma"):
             found.pop(name, None)
             with suppress(Invalid):
-                found[name] = _settle(sheet, reading, settled, options)
+                found[name] = reading.under(_settle(sheet, reading, settled, options))
 
 
 def _cast_all(frame: pl.DataFrame, names: Sequence[str]) -> list[pl.Series]:
@@ -169,13 +207,13 @@ def _undress(column: pl.Series) -> pl.Series:
     return column.to_frame("cell").select(text).select(bare).to_series().alias(column.name)
 
 
-def _settle(sheet: Sheet, reading: _Reading, in_file: set[str], options: ReadOptions) -> pl.Series:
-    """The column as numbers. Its decimal mark comes from the option, its own cells or the rest of the
+def _settle(sheet: Sheet, reading: _Reading, in_file: set[str], options: ReadOptions) -> str:
+    """The column's decimal mark. It comes from the option, its own cells or the rest of the
     file, in that order. Raises if none of them decides.
     """
     name, marks = reading.original.name, reading.marks()
     if options.decimal and options.decimal in marks:
-        return reading.under(options.decimal)
+        return options.decimal
     if options.decimal or not marks:
         first_unfit = {mark: first_true(~allowed) or 0 for mark, allowed in reading.allows.items()}
         if options.decimal:
@@ -190,7 +228,7 @@ def _settle(sheet: Sheet, reading: _Reading, in_file: set[str], options: ReadOpt
     if len(marks) == 2:
         doubt = first_true(reading.under("point").ne_missing(reading.under("comma")))
         if doubt is None:
-            return reading.under("point")
+            return "point"
         if len(in_file) == 1:
             marks = in_file
         elif (sheet.separator == "," and not in_file) or reading.original.str.starts_with("$").any():
@@ -206,10 +244,9 @@ def _settle(sheet: Sheet, reading: _Reading, in_file: set[str], options: ReadOpt
     if reading.bare.str.contains(",", literal=True).any():
         meaning = "the decimal mark" if mark == "comma" else "thousands marks"
         sheet.notes.append(f"Commas in column {quoted(name)} were read as {meaning}.")
-        sheet.readings[f"commas in column {quoted(name)}"] = meaning
     elif mark == "comma" and _has_point(reading.bare):
         sheet.notes.append(f"Points in column {quoted(name)} were read as thousands marks.")
-    return reading.under(mark)
+    return mark
 
 
 def _not_a_number(sheet: Sheet, column: pl.Series, row: int) -> Invalid:

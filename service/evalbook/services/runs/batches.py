@@ -1,12 +1,13 @@
 """Opening a run, and adding numbered batches to it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import polars as pl
 
 from evalbook.domain.digests import digest
+from evalbook.domain.layout import SourceText
 from evalbook.domain.run import BatchState, Run, StoredBatch
 from evalbook.errors import Conflict, Invalid, listed, quoted
 from evalbook.formats.sheet import ReadOptions, Sheet
@@ -51,6 +52,10 @@ def add_batch(
     """Without a sheet the batch is empty: a writer's way to say that it has no more."""
     table = prepare(sheet, options) if sheet else None
     layout, pieces = cut(table.frame, table.float32) if table else cut(pl.DataFrame())
+    if table and sheet and sheet.text is not None:
+        text_layout, text_pieces = cut(pl.DataFrame(_lost_in_typing(sheet.text, table)))
+        layout = replace(layout, source=SourceText(sheet.separator, text_layout))
+        pieces |= text_pieces
     dropped = table.dropped if table else 0
     ours = digest([layout.for_digest(), dropped])
     with caller.database.read() as connection:
@@ -68,7 +73,15 @@ def add_batch(
                 "batch_conflict",
                 f"Batch {number} is stored with other content. Give each batch its own number.",
             )
-    return StoredBatch(run.id, number, layout.rows, dropped, table.notes or None if table else None)
+    notes = table.notes if table and table.notes else None
+    return StoredBatch(run.id, number, layout.rows, dropped, notes, sheet.origin if sheet else None)
+
+
+def _lost_in_typing(text: pl.DataFrame, table: Table) -> list[pl.Series]:
+    """The columns whose text cannot be had back from their values. Scored ones are numbers for sure."""
+    scored = {*table.roles.scored, table.roles.scale}
+    kept = (pl.Int64, pl.String)
+    return [text[c.name] for c in table.frame if c.name not in scored and c.dtype not in kept]
 
 
 def _admit(run: Run, table: Table | None) -> None:

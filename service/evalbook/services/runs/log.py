@@ -34,7 +34,7 @@ def log_run(
         columns = FrameColumns(run.name, run.roles, table.frame.filter(keep), table.float32)
         table.notes.append(repeats.note(keep))
     run = _store(caller, run, columns, labels, origin)
-    run.notes = table.notes or None
+    run.notes, run.file = table.notes or None, sheet.origin
     return run
 
 

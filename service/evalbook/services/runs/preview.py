@@ -12,7 +12,7 @@ _SHOWN_ROWS = 5
 
 def preview(sheet: Sheet, options: ReadOptions) -> Preview:
     names = sheet.frame.columns
-    found = Preview(names, len(sheet.frame), roles.guess(names, options.columns), sheet.notes)
+    found = Preview(names, len(sheet.frame), roles.guess(names, options.columns), sheet.notes, sheet.origin)
     head = sheet.frame.head(_SHOWN_ROWS)
     cells = {column.name: kinds.normalise(column) for column in head if not column.dtype.is_nested()}
     try:

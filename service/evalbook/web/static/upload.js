@@ -28,7 +28,7 @@ function post(url, headers = {}) {
 function report(message) {
   problem.textContent = message ?? "";
   problem.hidden = !message;
-  if (/option `(missing|separator|decimal|dates|quoting|totals|encoding|sheet)/.test(message)) document.getElementById("reading").open = true;
+  if (/option `(missing|separator|decimal|dates|quoting|totals|encoding|sheet|header|repeats)/.test(message)) document.getElementById("reading").open = true;
 }
 
 function show(preview) {
@@ -51,7 +51,9 @@ function show(preview) {
   table.tHead.replaceChildren(row(preview.names.map(heading)));
   table.tBodies[0].replaceChildren(...preview.rows.map((cells) => row(preview.names.map((name) => element("td", cells[name] ?? "", "clip")))));
   const dropped = preview.dropped ? `, and ${preview.dropped.toLocaleString("en")} to drop` : "";
-  found.textContent = preview.names.length ? [`${preview.n.toLocaleString("en")} rows${dropped}.`, ...preview.notes].join(" ") : "";
+  const header = preview.file?.header ? `, under the header on line ${preview.file.header}` : "";
+  const sheet = preview.file?.sheet ? ` of the sheet “${preview.file.sheet}”` : "";
+  found.textContent = preview.names.length ? [`${preview.n.toLocaleString("en")} rows${dropped}${header}${sheet}.`, ...preview.notes].join(" ") : "";
 }
 
 async function refresh() {
@@ -84,7 +86,7 @@ function take(chosen) {
 form.addEventListener("change", ({ target }) => {
   key = undefined;
   if (target === chooser) return take(chooser.files[0]);
-  if (target.matches("[name=separator], [name=sheet], [name=encoding]")) forgetRoles();
+  if (target.matches("[name=separator], [name=sheet], [name=encoding], [name=header]")) forgetRoles();
   if (!target.matches("[data-label]")) refresh();
 });
 addEventListener("dragover", (event) => event.preventDefault());

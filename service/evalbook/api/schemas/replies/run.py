@@ -8,6 +8,12 @@ from evalbook.api.schemas.replies.common import OmitsAbsent, Timestamp, numbers_
 from evalbook.domain.run import Run
 
 
+class FileSchema(Schema):
+    header = fields.Integer(required=True, allow_none=True)
+    sheet = fields.String(required=True, allow_none=True)
+    other_sheets = fields.List(fields.String(), required=True)
+
+
 class RunSchema(OmitsAbsent):
     id = fields.String(required=True)
     project = fields.String(required=True)
@@ -32,6 +38,7 @@ class RunSchema(OmitsAbsent):
     batches = fields.Integer(attribute="batch_state.batches")
     last_batch_at = Timestamp(attribute="batch_state.at", allow_none=True)
     notes = fields.List(fields.String())
+    file = fields.Nested(FileSchema)
 
     def roles(self, run: Run) -> dict[str, Any]:
         return run.roles.named()
@@ -52,9 +59,11 @@ class BatchSchema(OmitsAbsent):
     n = fields.Integer(required=True)
     dropped = fields.Integer(required=True)
     notes = fields.List(fields.String())
+    file = fields.Nested(FileSchema)
 
 
-class PreviewSchema(Schema):
+class PreviewSchema(OmitsAbsent):
+    file = fields.Nested(FileSchema)
     names = fields.List(fields.String(), required=True)
     n = fields.Integer(required=True)
     dropped = fields.Integer(required=True)

@@ -1,0 +1,67 @@
+"""Refuses tables whose usual names would be taken at their word, and give a wrong number."""
+
+import re
+
+import polars as pl
+
+from evalbook.errors import Invalid, listed, quoted
+from evalbook.formats.column_names import squeezed
+from evalbook.formats.sheet import ReadOptions
+from evalbook.protocol.roles import Roles
+
+_SURELY_A_LEVEL = re.compile(r"quantile|percentile|^tau$|^outputtypeid$")
+_PERHAPS_A_LEVEL = re.compile(r"level|prob|^q$|^p$")
+
+
+def check(frame: pl.DataFrame, roles: Roles, options: ReadOptions) -> None:
+    if not options.columns.get("actual") and not options.line:
+        _refuse_a_coordinate(frame, roles)
+    for column in frame:
+        if column.name not in (*roles.scored, roles.output):
+            _refuse_levels_in_rows(column, frame[roles.actual])
+
+
+def _refuse_a_coordinate(frame: pl.DataFrame, roles: Roles) -> None:
+    """Beside x, y may be a place, unless the prediction is named after it or nothing else is a number."""
+    names = {squeezed(name) for name in frame.columns}
+    named_after_y = squeezed(roles.predicted).startswith(("y", "ŷ")) or roles.predicted.lower().endswith("_y")
+    if squeezed(roles.actual) != "y" or "x" not in names or named_after_y:
+        return
+    taken = {*roles.scored, *roles.labelling, roles.scale}
+    others = [
+        column.name
+        for column in frame
+        if column.dtype.is_numeric()
+        and column.name not in taken
+        and squeezed(column.name) not in ("x", "index")
+    ]
+    if others:
+        raise Invalid(
+            "ambiguous_column",
+            f"Beside x, the column {quoted(roles.actual)} may be a coordinate, so `actual` could also be"
+            f" {listed(others)}. Name it with the option `actual`.",
+        )
+
+
+def _refuse_levels_in_rows(column: pl.Series, actual: pl.Series) -> None:
+    """In this layout a forecast has a row for each level, so the levels have the same actuals."""
+    name = squeezed(column.name)
+    sure = _SURELY_A_LEVEL.search(name)
+    if not (sure or _PERHAPS_A_LEVEL.search(name)):
+        return
+    levels = column.cast(pl.Float64, strict=False) if column.dtype == pl.String else column
+    if not levels.dtype.is_numeric() or not levels.is_between(0, 100 if sure else 1, closed="none").all():
+        return
+    commonest = levels.drop_nulls().alias("level").value_counts(sort=True)["level"].head(2)
+    if len(commonest) < 2:
+        return
+    first, second = (actual.filter(levels == level) for level in commonest)
+    # The last forecast may lack a level, if the file was cut into batches.
+    if len(first) - len(second) <= 1 and second.is_in(first.implode()).all():
+        raise Invalid(
+            "ambiguous_layout",
+            f"The table seems to have a row for each quantile level, in column {quoted(column.name)}, and"
+            " they would be scored as separate predictions. Give each level a column and name it with the"
+            " option `quantile`. If the rows are predictions of their own, leave the column out with"
+            " `ignore`.",
+        )
