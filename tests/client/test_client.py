@@ -90,7 +90,7 @@ def test_roles_and_features_keep_their_values(client):
         {"fold": "1"},
         "2026-01-01T00:00:00Z",
     )
-    assert run.params == {"depth": 3, "rate": 0.5, "path": "x", "layers": [1, 2], "nan": None}
+    assert run.params == {"depth": 3, "rate": 0.5, "path": "x", "layers": [1, 2], "nan": "nan"}
     rows = [list(row.values())[:4] for row in client.pairs(run).pairs]
     assert rows == [["007", "2026-01-01T00:00:00Z", 2**60 + 1, True], ["b", None, None, False]]
 
@@ -148,6 +148,14 @@ def test_multi_output_arrays(client):
         ({"weight": [1, -1]}, "negative"),
         ({"weight": [0, 0]}, "Every weight"),
         ({"step": "1"}, "step"),
+        ({"step": 1.5}, "`step` must be a whole number, not 1.5"),
+        ({"evaluated_at": "yesterday"}, "`evaluated_at` is .yesterday.*ISO 8601"),
+        ({"evaluated_at": pd.NaT}, "not a time"),
+        ({"repeats": "keep"}, "`repeats`: Must be"),
+        ({"quantiles": {0.3: [1, 2], 0.1 + 0.2: [1, 2]}}, "level 0.3 twice"),
+        ({"quantiles": {"low": [1, 2]}}, "between 0 and 1, not low"),
+        ({"quantiles": [[1, 2]]}, "dict from levels"),
+        ({"time": [datetime(2026, 1, 1), datetime.now(timezone.utc)]}, "with and without a zone"),
         ({"depth": 3}, "params"),
         ({"name": ""}, "blank"),
     ],

@@ -1,6 +1,7 @@
 """What a job may pass beside its pairs, and the checks on its labels."""
 
 import re
+import reprlib
 from collections.abc import Mapping
 from datetime import date, datetime, timezone
 from typing import Any, Literal, TypedDict
@@ -8,6 +9,9 @@ from typing import Any, Literal, TypedDict
 from evalbook.errors import TooLarge
 from evalbook.protocol import labels as rules
 from evalbook.protocol import limits
+
+_TIME_ADVICE = "Give a datetime, a date, or ISO 8601 text such as '2026-01-31T12:00:00Z'."
+_WANTED = {int: "a whole number", dict: "a dict or a config object", str: "text"}
 
 
 class Labels(TypedDict, total=False):
@@ -22,6 +26,7 @@ class Labels(TypedDict, total=False):
     tags: Mapping[str, Any] | None
     params: Mapping[str, Any] | None
     missing: Literal["refuse", "drop"] | None
+    repeats: Literal["refuse", "drop"] | None
 
 
 class Extras(TypedDict, total=False):
@@ -42,19 +47,27 @@ class LogArguments(Labels, Extras, total=False):
 
 
 def labels_of(name: str, project: str | None, given: dict[str, Any]) -> dict[str, Any]:
-    from evalbook.client.values import plain
+    from evalbook.client.values import as_params, plain
 
     moment = given.get("evaluated_at") or datetime.now(timezone.utc)
-    moment = _read_time(moment) if isinstance(moment, str) else moment
-    if not isinstance(moment, date):
-        raise TypeError("`evaluated_at` must be a datetime, a date or ISO 8601 text.")
+    if isinstance(moment, str):
+        try:
+            moment = _read_time(moment)
+        except ValueError:
+            raise ValueError(f"`evaluated_at` is {moment!r}, which is not a time. {_TIME_ADVICE}") from None
+    if not isinstance(moment, date) or plain(moment) is None:
+        raise TypeError(f"`evaluated_at` is {moment!r}, which is not a time. {_TIME_ADVICE}")
     labels = {
         **given,
         "name": name,
         "project": given.get("project") or project,
         "evaluated_at": moment,
     }
-    labels = {key: plain(value) for key, value in labels.items() if value is not None}
+    labels = {
+        key: as_params(value) if key == "params" else plain(value)
+        for key, value in labels.items()
+        if value is not None
+    }
     if isinstance(labels.get("tags"), dict):
         labels["tags"] = {key: str(value) for key, value in labels["tags"].items() if value is not None}
     # The client checks too, since a server that is down cannot say what is wrong.
@@ -78,7 +91,7 @@ def _read_time(text: str) -> datetime:
 def _check_type(key: str, value: Any) -> None:
     wanted = {"step": int, "tags": dict, "params": dict}.get(key, str)
     if not isinstance(value, wanted) or isinstance(value, bool):
-        raise TypeError(f"`{key}` must be a {wanted.__name__}, not {type(value).__name__}.")
+        raise TypeError(f"`{key}` must be {_WANTED[wanted]}, not {reprlib.repr(value)}.")
 
 
 def _check_value(key: str, value: Any) -> None:
@@ -88,7 +101,7 @@ def _check_value(key: str, value: Any) -> None:
         rules.check_size(key, {name: each for name, each in value.items() if each is not None})
     elif isinstance(value, int):
         rules.check_whole(value)
-    elif key == "missing":
+    elif key in ("missing", "repeats"):
         if value not in ("refuse", "drop"):
             raise ValueError("Must be 'refuse' or 'drop'.")
     else:

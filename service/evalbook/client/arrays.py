@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from evalbook.client.axes import check_axes, output_names
+from evalbook.client.columns import Column, as_column, as_numbers
 from evalbook.client.frames import Frame
-from evalbook.client.values import Column, as_column, as_numbers, check_indexes, plain
+from evalbook.client.values import plain
 from evalbook.protocol import limits
 from evalbook.protocol.roles import OPTIONAL
-from evalbook.protocol.values import CHUNK_ROWS, NOT_NEGATIVE, is_level, out_of_range
+from evalbook.protocol.values import CHUNK_ROWS, NOT_NEGATIVE, is_level, meant_level, out_of_range
 
 
 def to_frame(actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missing: bool) -> Frame:
@@ -24,24 +26,21 @@ def to_frame(actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missin
             roles[role] = _place(given, role, value)
     if "id" not in roles and len(named := [name for name in given if name.lower() == "id"]) == 1:
         roles["id"] = named  # The server takes this column as the id, so repeats should raise here.
-    quantiles = extras.get("quantiles") or {}
-    if len(quantiles) > limits.QUANTILES.most:
-        raise ValueError(f"A run holds at most {limits.QUANTILES.most} quantiles. Log fewer.")
-    for level, value in quantiles.items():
-        if not is_level(repr(float(level))):
-            raise ValueError(f"A quantile's level must be between 0 and 1, not {level}.")
-        roles.setdefault("quantiles", {})[repr(float(level))] = _place(given, f"q{level}", value)
+    for level, value in _by_level(extras.get("quantiles")).items():
+        roles.setdefault("quantiles", {})[level] = _place(given, f"q{level}", value)
     if "predicted" not in roles:
         if "0.5" not in roles.get("quantiles", ()):
             raise TypeError("Give `predicted`, or a 0.5 quantile to stand in for it.")
         roles["predicted"] = roles["quantiles"]["0.5"]
     if "actual" not in roles:
         raise TypeError("Give `actual`.")
-    check_indexes(given)
+    names = None if "output" in roles else extras.get("output")
+    check_axes({roles["actual"]: given[roles["actual"]]} | given, names)
     scored = [roles["actual"], roles["predicted"], *roles.get("quantiles", {}).values(), roles.get("weight")]
     numeric = [*scored, roles.get("scale")]
+    labelling = [*roles.get("id", ()), *(roles.get(role) for role in ("group", "time", "output"))]
     columns = {
-        name: as_numbers(name, values) if name in numeric else as_column(name, values)
+        name: as_numbers(name, values) if name in numeric else as_column(name, values, name in labelling)
         for name, values in given.items()
     }
     _check_shapes(columns, roles)
@@ -51,21 +50,41 @@ def to_frame(actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missin
     for role in NOT_NEGATIVE:
         if roles.get(role):
             _check_range(role, columns[roles[role]].values, required)
-    _check_cells(columns, roles)
+    _check_labelling({name: columns[name] for name in labelling if name})
     if columns[roles["actual"]].values.ndim == 2:
         if isinstance(actual, list | tuple) and hasattr(actual[0], "shape") and extras.get("output") is None:
             raise ValueError(
                 "`actual` is a list of arrays. Concatenate them if they are batches, or stack them if each is"
                 " one row's outputs."
             )
-        names = extras.get("output", getattr(given[roles["actual"]], "columns", None))
-        _check_output_order(given[roles["actual"]], given[roles["predicted"]])
+        names = output_names(given[roles["actual"]]) if names is None else names
         columns, roles["output"] = _one_row_an_output(columns, roles["actual"], names), "output"
     return Frame(columns, roles)
 
 
+def _by_level(quantiles: Any) -> dict[str, Any]:
+    if quantiles is None:
+        return {}
+    if not hasattr(quantiles, "items"):
+        raise TypeError("`quantiles` must be a dict from levels to arrays, such as {0.1: low, 0.9: high}.")
+    found: dict[str, Any] = {}
+    for given, values in quantiles.items():
+        try:
+            level = repr(meant_level(float(plain(given))))
+        except (TypeError, ValueError):
+            level = ""
+        if not is_level(level):
+            raise ValueError(f"A quantile's level must be between 0 and 1, not {given}.")
+        if level in found:
+            raise ValueError(f"`quantiles` has the level {level} twice. Give it once.")
+        found[level] = values
+    if len(found) > limits.QUANTILES.most:
+        raise ValueError(f"A run holds at most {limits.QUANTILES.most} quantiles. Log fewer.")
+    return found
+
+
 def _has_outputs(actual: Any) -> bool:
-    return as_column("actual", actual).values.ndim > 1
+    return as_numbers("actual", actual).values.ndim > 1
 
 
 def _named_columns(table: Any, argument: str) -> dict[str, Any]:
@@ -76,6 +95,8 @@ def _named_columns(table: Any, argument: str) -> dict[str, Any]:
             f"`{argument}` must be a dict of arrays or a data frame, so that its columns have names."
         )
     names = table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns)
+    if len(set(map(str, names))) < len(names):
+        raise ValueError(f"Two columns of `{argument}` have one name. Rename one of them.")
     return {str(name): table[name] for name in names}
 
 
@@ -151,33 +172,21 @@ def _check_range(role: str, values: Any, required: dict[str, Any]) -> None:
         )
 
 
-def _check_cells(columns: dict[str, Column], roles: dict[str, Any]) -> None:
-    labelling = [*roles.get("id", ()), *(roles.get(role) for role in ("group", "time", "output"))]
+def _check_labelling(columns: dict[str, Column]) -> None:
     for name, column in columns.items():
         values = column.values.ravel()
-        if values.dtype.kind == "O":
-            kinds = set(map(type, values.tolist()))
-            if kinds & {list, tuple, dict, set, np.ndarray}:
-                raise TypeError(f"`{name}` holds lists or objects. Give each cell one number, text or date.")
-            if name in labelling and not kinds <= {str, int}:
-                values = np.array([np.nan if plain(cell) is None else cell for cell in values], dtype=object)
-        if name in labelling and values.dtype.kind in "fMO":
+        if values.dtype.kind in "fMO":
             missing = values != values  # Only NaN and NaT differ from themselves.
+            if values.dtype.kind == "O":
+                missing |= [cell is None for cell in values.tolist()]
             if missing.any():
                 raise ValueError(f"`{name}` is missing at index {missing.argmax()}. Fill it in.")
 
 
-def _check_output_order(actual: Any, predicted: Any) -> None:
-    first, second = (list(getattr(each, "columns", ())) for each in (actual, predicted))
-    if first != second and set(first) == set(second):
-        raise ValueError(
-            "`actual` and `predicted` have their columns in different orders. Put them in one order."
-        )
-
-
 def _one_row_an_output(columns: dict[str, Column], actual: str, names: Any) -> dict[str, Column]:
     rows, outputs = columns[actual].values.shape
-    labels = np.arange(outputs) if names is None else as_column("output", list(names)).values
+    named = as_column("output", range(outputs) if names is None else list(names), exact=True)
+    labels = named.values
     if len(set(labels.tolist())) != outputs or len(labels) != outputs or "output" in columns:
         raise ValueError(f"`output` must give {outputs} distinct names, and no feature may be called output.")
     long = {
@@ -186,10 +195,10 @@ def _one_row_an_output(columns: dict[str, Column], actual: str, names: Any) -> d
         )
         for name, column in columns.items()
     }
-    return long | {"output": Column(np.tile(labels, rows))}
+    return long | {"output": Column(np.tile(labels, rows), named.utc)}
 
 
-def check_whole_run(frame: Frame) -> None:
+def check_whole_run(frame: Frame, drop_repeats: bool = False) -> None:
     """What only holds of all rows together, and so cannot be asked of one batch."""
     if (weight := frame.roles.get("weight")) and not frame.columns[weight].values.any():
         raise ValueError("Every weight is 0. At least one must be above 0.")
@@ -199,11 +208,21 @@ def check_whole_run(frame: Frame) -> None:
         first = frame.columns[names[0]].values
         if first.dtype.kind in "iu" and (first[1:] > first[:-1]).all():
             return  # Integers that only rise cannot repeat.
-        seen: set[tuple[Any, ...]] = set()
-        for key in zip(*(frame.columns[name].values.tolist() for name in names), strict=True):
-            if key in seen:
-                raise ValueError(
-                    f"The id {', '.join(map(repr, key))} occurs twice. Remove the repeats; samplers pad"
-                    " this way. With id='' rows pair by position."
-                )
-            seen.add(key)
+        first_rows: dict[tuple[Any, ...], int] = {}
+        keys = zip(*(frame.columns[name].values.tolist() for name in names), strict=True)
+        for row, key in enumerate(keys):
+            if (earlier := first_rows.setdefault(key, row)) != row:
+                _check_repeat(frame, key, earlier, row, drop_repeats)
+
+
+def _check_repeat(frame: Frame, key: tuple[Any, ...], earlier: int, row: int, drop_repeats: bool) -> None:
+    twice = f"The id {', '.join(map(repr, key))} occurs twice"
+    if not drop_repeats:
+        raise ValueError(
+            f"{twice}. Samplers pad this way; repeats='drop' leaves out rows that repeat exactly."
+            " With id='' rows pair by position."
+        )
+    for name, column in frame.columns.items():
+        a, b = column.values[earlier], column.values[row]
+        if a != b and (a == a or b == b):  # Two gaps are alike.
+            raise ValueError(f"{twice}, with different values of `{name}`. Give each row its own id.")

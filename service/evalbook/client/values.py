@@ -1,139 +1,280 @@
-"""Lists, NumPy, pandas, Polars and PyTorch values as NumPy arrays, told apart by what they can do."""
+"""Params and other single values as JSON can hold them: whole, and the same in every process."""
 
+import contextlib
 import datetime
 import decimal
 import enum
+import functools
+import hashlib
+import inspect
+import math
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
+import random
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import fields, is_dataclass
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+# Whoever logs a database client among the params does not mean to publish its password.
+_PRIVATE = re.compile(
+    r"^_|passw|secret|credential|(^|_)(token|auth|headers)$|(api|access|private)_?key", re.I
+)
+# An object may hold a whole data set. Past these sizes, its text is shortened.
+_LONGEST_TEXT = 4000
+_DEEPEST_TEXT = 24
+_OTHER = object()  # Not a single value.
+
+# The ids of the objects that a value lies in. One that holds itself must not be followed for ever.
+Parents = tuple[int, ...]
+# Objects by id, with their text, so that each is described once however many others hold it.
+Known = dict[int, tuple[Any, str]]
 
 
-@dataclass(frozen=True)
-class Column:
-    """A column's values, and whether its times are known to be in UTC."""
-
-    values: NDArray[Any]
-    utc: bool = False
-
-    def __getitem__(self, rows: slice) -> "Column":
-        return replace(self, values=self.values[rows])
+def as_params(given: Any) -> Any:
+    """An estimator or a plain object that is given as the params stands for its settings."""
+    if _is_estimator(given):
+        return plain(given.get_params())
+    found = plain(given)
+    return plain(_attributes(given)) if isinstance(found, str) and _has_no_text(given) else found
 
 
-def as_column(name: str, given: Any) -> Column:
-    """One value a row, or for a pair's two sides one row of outputs a row."""
-    if isinstance(given, str | bytes | Mapping | set) or given is None:
-        raise TypeError(f"`{name}` must be an array, a list or a series, not {type(given).__name__}.")
-    dtype = getattr(given, "dtype", None)
-    utc = bool(getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None))
-    if utc and hasattr(dtype, "tz"):
-        given = getattr(given, "dt", given).tz_convert(None)
-    values = _array(name, given)
-    if values.ndim == 0 and not hasattr(given, "shape"):
-        raise TypeError(f"`{name}` must be an array, a list or a series, not {type(given).__name__}.")
-    values = np.atleast_1d(values)  # A last batch of one row, squeezed.
-    while values.ndim > 1 and values.shape[-1] == 1:
-        values = values[..., 0]
-    if values.dtype.kind == "M" and np.datetime_data(values.dtype)[0] not in ("D", "ms", "us", "ns"):
-        values = values.astype("M8[D]" if np.datetime_data(values.dtype)[0] in "YMW" else "M8[us]")
-    elif values.dtype.kind == "m":
-        values = values / np.timedelta64(1, "s")
-    elif values.dtype.kind == "f" and values.dtype.itemsize not in (4, 8):
-        values = values.astype(np.float64)
-    elif values.dtype.kind in "cV":
-        raise TypeError(f"`{name}` holds {values.dtype} values. Use real numbers, text or dates.")
-    return Column(
-        values.astype(values.dtype.newbyteorder("<"), copy=False) if values.dtype.kind in "fiuM" else values,
-        utc,
-    )
+def plain(value: Any, parents: Parents = ()) -> Any:
+    """A value as JSON can hold it. Params often hold NumPy scalars, paths, configs and estimators."""
+    single = _single(value)
+    if single is not _OTHER:
+        return single
+    if id(value) in parents:
+        return "..."
+    inside = (*parents, id(value))
+    contents = _contents(value)
+    if contents is value:
+        return _text(value, {})
+    if isinstance(contents, dict):
+        named = {str(plain(key) if callable(key) else key): each for key, each in contents.items()}
+        if len(named) == len(contents):
+            return {key: plain(each, inside) for key, each in named.items()}
+        contents = list(contents.items())  # The keys 1 and "1" would become one.
+    if isinstance(contents, list):
+        return [plain(each, inside) for each in contents]
+    return plain(contents, inside)
 
 
-def _array(name: str, given: Any) -> NDArray[Any]:
-    if hasattr(given, "detach"):
-        tensor = given.detach().cpu()
-        # NumPy has no bfloat16.
-        return np.asarray((tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy())
-    if np.ma.isMaskedArray(given):
-        return np.array(given.tolist(), dtype=object) if given.mask.any() else np.asarray(given)
-    if hasattr(given, "to_pylist"):  # Arrow, whose to_numpy refuses to copy.
-        return np.array(given.to_pylist(), dtype=object) if given.null_count else np.asarray(given)
-    if hasattr(given, "to_numpy"):
-        values = np.asarray(given.to_numpy())
-        # Whole numbers with gaps come out as floats, which would round large ones.
-        if values.dtype.kind == "f" and "int" in str(getattr(given, "dtype", "")).lower():
-            return np.array(given.to_list(), dtype=object)
-        return values
-    if isinstance(given, list | tuple):
-        if given and hasattr(given[0], "detach"):
-            given = [_array(name, each) for each in given]
-        elif len(kinds := set(map(type, given))) > 1 and kinds & {bool, str, np.bool_}:
-            return np.array(given, dtype=object)  # Or NumPy would turn True into 1, and 1 into "1".
-    uneven = f"The rows of `{name}` differ in length. Join batches with a concatenation."
-    try:
-        values = np.asarray(given)
-    except ValueError:
-        raise ValueError(uneven) from None
-    # NumPy 1.23 does not raise. It warns, and makes each row one object.
-    made_objects = isinstance(given, list | tuple) and values.dtype.kind == "O" and values.ndim == 1
-    if made_objects and any(isinstance(row, list | tuple | np.ndarray) for row in values):
-        raise ValueError(uneven)
-    return values
-
-
-def as_numbers(name: str, given: Any) -> Column:
-    values = as_column(name, given).values
-    if values.dtype.kind == "O":
-        cells = [plain(cell) for cell in values.ravel().tolist()]
-        if all(cell is None or type(cell) in (int, float) for cell in cells):
-            return Column(np.array(cells, dtype=np.float64).reshape(values.shape))
-    if values.dtype.kind not in "fiu":
-        found = "booleans" if values.dtype.kind == "b" else "values that are not numbers"
-        raise TypeError(f"`{name}` holds {found}. Convert them to floats.")
-    return Column(values)
-
-
-def check_indexes(arguments: Mapping[str, Any]) -> None:
-    """Pairing by position would silently mispair series that were shuffled or filtered apart."""
-    indexes = [
-        (name, given.index)
-        for name, given in arguments.items()
-        if hasattr(getattr(given, "index", None), "equals")
-    ]
-    for name, index in indexes[1:]:
-        if len(index) == len(indexes[0][1]) and not index.equals(indexes[0][1]):
-            raise ValueError(
-                f"The indexes of `{indexes[0][0]}` and `{name}` differ, so their rows may not belong"
-                " together. Align them with .loc or .reindex, or pass .to_numpy() to pair by position."
-            )
-
-
-def plain(value: Any) -> Any:
-    """A value as JSON can hold it. Params often hold NumPy scalars, paths and estimators."""
-    if value is None or type(value) in (str, bool, float):
+def _single(value: Any) -> Any:
+    if value is None or type(value) in (str, bool):
         return value
     if isinstance(value, enum.Enum):
         return plain(value.value)
-    if isinstance(value, int):
-        return int(value) if -(2**63) <= value < 2**64 else str(value)
-    if type(value).__name__ in ("NAType", "NaTType"):
+    if isinstance(value, int | float | decimal.Decimal | np.floating):
+        return _number(value)
+    if is_gap(value):
         return None
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
-    if isinstance(value, decimal.Decimal):
-        return float(value)
-    if type(value).__name__.endswith("Namespace"):
-        return plain(vars(value))
-    if is_dataclass(value) and not isinstance(value, type):
-        return {each.name: plain(getattr(value, each.name)) for each in fields(value)}
-    if isinstance(value, Mapping):
-        return {str(key): plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [plain(each) for each in value]
+    if isinstance(value, str | range | np.datetime64 | np.timedelta64):
+        return str(value)
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    if hasattr(value, "tolist") and not isinstance(value, type | np.longdouble):
-        return plain(value.tolist())
-    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    if isinstance(value, os.PathLike):
+        return plain(os.fspath(value))
+    return _OTHER
+
+
+def is_gap(value: Any) -> bool:
+    """Whether this is one of the ways to write a missing value, apart from NaN."""
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def _number(value: Any) -> int | float | str:
+    if isinstance(value, decimal.Decimal) and value.is_finite():
+        if value != int(value) or (int(value.as_tuple().exponent) < 0 and abs(value) < 2**53):
+            return float(value) if decimal.Decimal(repr(float(value))) == value else f"{value:f}".rstrip("0")
+        value = int(value)
+    if isinstance(value, int):
+        return int(value) if -(2**63) <= value < 2**64 else str(value)
+    if isinstance(value, (np.float32, np.float16)):
+        value = np.format_float_scientific(value)  # The shortest decimal that means it, as it was typed.
+    number = float(value)
+    return number if math.isfinite(number) else str(number)  # JSON would make null of inf, -inf and nan.
+
+
+def _contents(value: Any) -> Any:
+    """What a container holds, one level down. Anything else comes back as it is."""
+    kind = type(value)
+    if isinstance(value, type) or _is_estimator(value):
+        return value
+    if "omegaconf" in sys.modules and sys.modules["omegaconf"].OmegaConf.is_config(value):
+        return _resolved(value)
+    if kind.__name__.endswith("Namespace"):
+        return dict(vars(value))
+    if is_dataclass(value):
+        return {each.name: getattr(value, each.name, None) for each in fields(value)}
+    if hasattr(kind, "__attrs_attrs__"):
+        return {each.name: getattr(value, each.name, None) for each in value.__attrs_attrs__}
+    if hasattr(kind, "model_dump") or hasattr(kind, "parse_obj"):  # pydantic 2 and 1
+        declared = kind.model_fields if hasattr(kind, "model_fields") else kind.__fields__
+        hidden = [name for name, each in declared.items() if getattr(each, "field_info", each).exclude]
+        return {name: each for name, each in value if name not in hidden}
+    if isinstance(value, Mapping):
+        return dict(value.items())
+    if hasattr(kind, "_asdict"):
+        return dict(value._asdict())
+    if isinstance(value, Set):
+        return sorted(value, key=_set_order)
+    if isinstance(value, Sequence):
+        return list(value)
+    with contextlib.suppress(TypeError, ValueError):  # As from an array on a GPU. It still has its text.
+        return _array_contents(value)
+    return value
+
+
+def _set_order(item: Any) -> tuple[float, str]:
+    """A set's own order differs between processes."""
+    return (item if isinstance(item, int | float) else math.inf, _text(item, {}))
+
+
+def _array_contents(value: Any) -> Any:
+    kind = type(value)
+    if hasattr(kind, "detach") and hasattr(kind, "numpy"):
+        return from_tensor(value)
+    if value is np.ma.masked:
+        return None
+    if isinstance(value, np.generic):
+        return value.tolist()
+    if isinstance(value, np.ndarray):
+        # `tolist` would widen float32. The rows of a matrix are matrices, without end.
+        return list(value.A if isinstance(value, np.matrix) else value) if value.ndim else value[()]
+    if hasattr(kind, "iloc") and value.ndim == 1:  # A pandas Series.
+        if list(value.index) == list(range(len(value))):
+            return value.to_numpy()
+        entries = list(zip(value.index, value.to_numpy(), strict=True))
+        return dict(entries) if value.index.is_unique else entries
+    if hasattr(kind, "iloc"):
+        return dict(value.items())
+    if hasattr(kind, "__array__"):
+        return np.asarray(value)
+    if hasattr(kind, "to_dict"):
+        return value.to_dict()
+    return value.tolist() if hasattr(kind, "tolist") else value
+
+
+def from_tensor(tensor: Any) -> Any:
+    """A PyTorch tensor as a NumPy array, which has no bfloat16 or float8."""
+    tensor = tensor.detach().cpu()
+    is_foreign = "bfloat" in str(tensor.dtype) or "float8" in str(tensor.dtype)
+    return np.asarray((tensor.float() if is_foreign else tensor).numpy())
+
+
+def _resolved(config: Any) -> Any:
+    """An OmegaConf node's entries. One that is `???`, or cannot be resolved, stays as it was written."""
+    omegaconf = sys.modules["omegaconf"]
+    entries = omegaconf.OmegaConf.to_container(config, resolve=False)
+    for key in list(entries) if isinstance(entries, dict) else range(len(entries)):
+        with contextlib.suppress(omegaconf.errors.OmegaConfBaseException):
+            entries[key] = config[key]
+    return entries
+
+
+def _text(value: Any, known: Known, depth: int = 0) -> str:
+    """Like `repr`, but with no memory address in it, and with nothing left out of a large estimator."""
+    if (single := _single(value)) is not _OTHER:
+        return repr(value if type(value) is float else single)
+    if depth > _DEEPEST_TEXT:
+        return "..."
+    if id(value) not in known:
+        known[id(value)] = (value, "...")  # For an object that holds itself.
+        text = _describe(value, lambda part: _text(part, known, depth + 1))
+        known[id(value)] = (value, _shortened(text))
+    return known[id(value)][1]
+
+
+def _describe(value: Any, text: Callable[[Any], str]) -> str:
+    if type(value) in (list, tuple):
+        items = ", ".join(map(text, value))
+        return f"[{items}]" if type(value) is list else f"({items})"
+    if type(value) is dict:
+        return "{" + ", ".join(f"{text(key)}: {text(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, np.ndarray) and value.size > _LONGEST_TEXT and value.dtype.kind != "O":
+        return f"array({value.shape}, {hashlib.sha256(value.tobytes()).hexdigest()[:12]})"
+    if (contents := _contents(value)) is not value:
+        return text(contents)
+    if isinstance(value, FunctionType):
+        return _function_text(value, text)
+    if isinstance(value, MethodType):
+        return f"{text(value.__self__)}.{value.__name__}"
+    if isinstance(value, functools.partial):
+        return f"partial{text((value.func, *value.args, value.keywords))}"
+    if (state := _random_state(value)) is not None:
+        return f"{type(value).__name__}({_digest(text(state))})"
+    if _is_estimator(value) or _has_no_text(value):
+        settings = _changed_params(value) if _is_estimator(value) else _attributes(value)
+        arguments = ", ".join(f"{name}={text(settings[name])}" for name in sorted(settings))
+        return f"{type(value).__name__}({arguments})"
+    return _ADDRESS.sub("", str(value))
+
+
+def _is_estimator(value: Any) -> bool:
+    return hasattr(type(value), "get_params") and hasattr(type(value), "set_params")
+
+
+def _changed_params(estimator: Any) -> dict[str, Any]:
+    """Those that differ from their defaults, as scikit-learn prints them."""
+    declared = inspect.signature(type(estimator).__init__).parameters
+    return {
+        name: each
+        for name, each in estimator.get_params(deep=False).items()
+        if name not in declared or repr(each) != repr(declared[name].default)
+    }
+
+
+def _has_no_text(value: Any) -> bool:
+    """Whether it prints as only its class and address."""
+    kind: Any = type(value)
+    return kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """The public ones, whether they are set on the object or, as config classes do, on its class."""
+    names = [name for name in dir(value) if not _PRIVATE.search(name)]
+    found = {name: inspect.getattr_static(value, name, None) for name in names}
+    slots = {name: getattr(value, name, None) for name in found if inspect.ismemberdescriptor(found[name])}
+    own = getattr(value, "__dict__", ())
+    return {name: each for name, each in found.items() if name in own or not hasattr(each, "__get__")} | slots
+
+
+def _random_state(value: Any) -> Any:
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    if isinstance(value, np.random.RandomState):
+        return value.get_state(legacy=False)
+    return value.getstate() if type(value) is random.Random else None
+
+
+def _function_text(function: FunctionType, text: Callable[[Any], str]) -> str:
+    """A function with no name of its own is known by what it does: its code, and the values that it uses."""
+    if "<" not in function.__qualname__:
+        return f"{function.__module__}.{function.__qualname__}"
+    used = [function.__globals__.get(name) for name in function.__code__.co_names]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # A variable that has no value yet.
+            used.append(cell.cell_contents)
+    facts: list[Any] = [_code_facts(function.__code__), function.__defaults__, function.__kwdefaults__]
+    facts += [each.__name__ if inspect.ismodule(each) else each for each in used]
+    return f"{function.__name__.strip('<>')} {_digest(text(facts))}"
+
+
+def _code_facts(code: CodeType) -> list[Any]:
+    constants = [_code_facts(each) if isinstance(each, CodeType) else each for each in code.co_consts]
+    return [code.co_code.hex(), code.co_names, constants]
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}... {_digest(text)}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]
