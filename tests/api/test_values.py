@@ -82,3 +82,9 @@ def test_exact_repeats_can_be_dropped_across_batches(api, opening, finish):
     finished = api.call("POST", f"{run}/finish", finish)
     assert finished["fingerprint"] == api.table("b", PADDED, repeats="drop")["fingerprint"]
     assert (finished["n"], finished["metrics"]["mae"]) == (3, 3)
+
+
+def test_levels_lose_their_rounding_noise(lite):
+    levels = {"0.49999999999999994": "mid", "0.30000000000000004": "low"}
+    run = lite.table("a", {"actual": [1], "low": [0], "mid": [3]}, columns={"quantiles": levels})
+    assert (run["columns"]["quantiles"], run["metrics"]["mae"]) == ({"0.3": "low", "0.5": "mid"}, 2)

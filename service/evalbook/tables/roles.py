@@ -7,6 +7,7 @@ from typing import Any
 from evalbook.errors import Invalid, listed, quoted
 from evalbook.formats.column_names import find_column, fitting, squeezed
 from evalbook.protocol.roles import PAIR, SINGLE, USUAL_NAMES, Roles
+from evalbook.protocol.values import meant_level
 
 _NIXTLA_EXTRA = re.compile(r"^(unique_id|ds|cutoff|y|index)$|-(lo|hi)-[\d.]+$|-median$")
 
@@ -19,7 +20,7 @@ def resolve(names: Sequence[str], asked: Mapping[str, Any]) -> Roles:
             found[role] = find_column(asked[role], names)
     found["id"] = list(dict.fromkeys(find_column(name, names) for name in asked.get("id") or () if name))
     levels = sorted((asked.get("quantiles") or {}).items(), key=lambda item: float(item[0]))
-    found["quantiles"] = {repr(float(level)): find_column(name, names) for level, name in levels}
+    found["quantiles"] = {repr(meant_level(float(level))): find_column(name, names) for level, name in levels}
     found |= {role: columns for role, columns in _unasked(names).items() if role not in asked}
     taken = {*found["id"], *found["quantiles"].values()}
     taken |= {found.get(role) for role in ("actual", "predicted", *SINGLE)}
