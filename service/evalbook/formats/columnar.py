@@ -15,6 +15,7 @@ from evalbook.protocol import limits
 # Without these, Polars panics on a file that has a zone such as +05:30, or an interval column.
 os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 os.environ.setdefault("POLARS_IMPORT_INTERVAL_AS_STRUCT", "1")
+pl.Config.reload_env_vars()
 
 _POLARS_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 _FAILURES = (*sizes.MALFORMED, OSError, *_POLARS_FAILURES)
