@@ -18,6 +18,7 @@ from evalbook.api import (
     plots,
     projects,
     runs,
+    spooled,
     standings,
     tokens,
 )
@@ -30,7 +31,20 @@ from evalbook.services.admin import access
 from evalbook.services.jobs import JobRunner
 from evalbook.store.schema import open_database
 
-_RESOURCES = (runs, batches, pairs, metrics, comparisons, standings, gate, plots, aliases, projects, tokens)
+_RESOURCES = (
+    runs,
+    batches,
+    pairs,
+    metrics,
+    comparisons,
+    standings,
+    gate,
+    plots,
+    aliases,
+    projects,
+    spooled,
+    tokens,
+)
 _DESCRIPTION = "Keeps regression evaluations as pairs, and tells whether b is really better than a."
 
 
