@@ -3,6 +3,8 @@
 import subprocess
 import sys
 import textwrap
+import threading
+import time
 from datetime import datetime, timezone
 
 import numpy as np
@@ -73,13 +75,14 @@ def test_a_later_call_delivers_and_a_refused_run_blocks_nothing(client, trouble,
 
 def test_a_run_goes_only_to_its_own_server_and_a_token_only_to_its_own(server, client, trouble, tmp_path):
     evalbook.log("theirs", actual=[1], predicted=[1], token="their-secret")
-    assert not any(b"their-secret" in path.read_bytes() for path in tmp_path.glob("spool/*/*"))
+    (kept,) = tmp_path.glob("spool/**/*.request")
+    assert b"their-secret" not in kept.read_bytes()
     client.log("ours", actual=[1], predicted=[1])
     assert cli.evalbook("sync", "--url", server.url).returncode == 4
     assert [run.name for run in client.runs()] == ["ours"]
     trouble.become("well")
     assert cli.evalbook("sync", "--url", server.url, "--token", "our-secret").returncode == 0
-    assert trouble.authorizations == [None]
+    assert set(trouble.authorizations) == {None}
 
 
 def test_strict_raises_and_spools_nothing(client, trouble, tmp_path):
@@ -157,6 +160,102 @@ def test_an_unwritable_spool_costs_neither_the_job_nor_the_run(client, trouble, 
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     assert job('print(evalbook.log("a", actual=[1], predicted=[2]).status)') == ["spooled"]
     trouble.become("well")
-    monkeypatch.setenv("EVALBOOK_SPOOL", str(*tmp_path.glob("evalbook-spool-*")))
     assert cli.evalbook("sync").returncode == 0
+    assert client.run("a").n == 1
+
+
+def log(name="a", **more):
+    return evalbook.log(name, actual=[1], predicted=[2], **more)
+
+
+def test_a_busy_server_is_waited_for_and_asked_once(trouble):
+    trouble.become("scores slowly")
+    assert log().metrics["mae"] == 1
+    assert trouble.paths.count("/api/v1/runs") == 1
+
+
+@pytest.mark.parametrize("backlog", [None, "a", "other"])
+def test_a_stalled_server_holds_a_job_for_two_seconds_at_most(trouble, backlog):
+    if backlog:
+        log(backlog)
+    trouble.become("stalls")
+    started = time.monotonic()
+    assert log().status == "spooled"
+    assert time.monotonic() - started < 2
+
+
+def test_a_job_stays_away_as_long_as_retry_after_says(trouble):
+    trouble.become("429")
+    assert log().status == "spooled"
+    trouble.become("well")
+    assert (log().status, log("other").status, len(trouble.paths)) == ("spooled", "spooled", 1)
+    time.sleep(1)
+    assert log().version == 3
+
+
+def test_a_strict_call_tries_again_after_retry_after_if_it_has_the_time(trouble):
+    trouble.become("429")
+    threading.Timer(0.5, trouble.become, ["well"]).start()
+    assert (log(strict=True).version, len(trouble.paths)) == (1, 2)
+    trouble.become("429")
+    trouble.retry_after = "Fri, 01 Jan 2100 00:00:00 GMT"
+    with pytest.raises(evalbook.Unreachable, match="429") as raised:
+        log(strict=True)
+    assert raised.value.retry_after > 3600
+
+
+def test_runs_can_follow_a_server_that_moved(server, client, trouble):
+    trouble.become("moved")
+    assert f"evalbook sync --url {server.url} --moved-from {trouble.url}" in log().reason
+    trouble.become("down")
+    assert f"--moved-from {trouble.url}" in cli.evalbook("sync", "--url", server.url).stderr
+    assert cli.evalbook("sync", "--url", server.url, "--moved-from", server.url).returncode == 2
+    assert cli.evalbook("sync", "--url", server.url, "--moved-from", trouble.url).returncode == 0
+    assert client.run("a").n == 1
+
+
+def test_the_gate_command_does_not_pass_a_name_that_waits(trouble):
+    trouble.become("well")
+    log()
+    trouble.become("down")
+    evalbook.log("a", actual=[1], predicted=[100])
+    trouble.become("well")
+    gated = cli.evalbook("gate", "a", "--max", "mae=5")
+    assert (gated.returncode, "still waits in the spool" in gated.stderr) == (2, True)
+    cli.evalbook("sync")
+    assert cli.evalbook("gate", "a", "--max", "mae=5").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "proxied"),
+    [("example.org", True), ("127.0.0.1", False), ("a, 127.0.0.0/8", False), ("*", False)],
+)
+def test_proxies(server, trouble, monkeypatch, no_proxy, proxied):
+    trouble.become("well")
+    for name in ("http_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HTTP_PROXY", trouble.url.replace("//", "//me:p%40ss@"))
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    assert log(url=server.url, strict=True).status == "finished"
+    assert trouble.paths == [server.url + "/api/v1/runs"] * proxied
+    assert trouble.passwords == ["Basic bWU6cEBzcw=="] * proxied
+
+
+def test_a_private_ca(trouble, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    trouble.certificate = certificate, key
+    trouble.become("well")
+    url = trouble.url.replace("http", "https")
+    assert "CERTIFICATE_VERIFY_FAILED" in log(url=url).reason
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
+    assert log(url=url).version == 2
+
+
+def test_a_job_can_log_from_an_exit_hook(client):
+    code = (
+        "import atexit, evalbook.client.arrays; atexit.register(evalbook.log, 'a', actual=[1], predicted=[2])"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
     assert client.run("a").n == 1

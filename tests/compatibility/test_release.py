@@ -117,12 +117,22 @@ def test_a_released_spool_is_delivered_whole(server, tmp_path):
     client = Client(server.url, project="kept")
     for run, recorded in zip(client.runs(sort="created_at"), RUNS[:2], strict=True):
         assert_whole(client, run, recorded, but=IDENTITY)
-    assert list(folder.glob("*.request")) == []
+    assert list(folder.rglob("*.request")) == list(folder.glob("refused/*.request"))
 
     # The refused run is read again, and refused for its own fault and not as a damaged file.
     (refusal,) = client.sync(retry_refused=True).refused
     assert refusal.startswith("bad:")
     assert "time order" in refusal
+
+
+def test_a_released_spool_is_whole_though_its_clock_put_the_finish_first(database_url, tmp_path):
+    with Server(database_url, workers=1) as server:
+        folder = readdress_spool(tmp_path / "spool", server.url)
+        *_, first_batch, _, finish = sorted(folder.glob("*.request"))
+        finish.rename(folder / (first_batch.name[:20] + finish.name[20:]))
+        client = Client(server.url, project="kept")
+        assert client.sync().delivered == 2
+        assert_whole(client, client.run("net"), RUNS[1], but=IDENTITY)
 
 
 def test_a_released_export_is_imported_whole(database_url):

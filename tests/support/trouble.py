@@ -1,5 +1,6 @@
 """A proxy on loopback that stands between a job and a real server, and misbehaves on demand."""
 
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -13,10 +14,12 @@ class Trouble:
         self.upstream, self.port = upstream, free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.mode, self.authorizations = "down", []
+        self.paths, self.passwords, self.retry_after = [], [], "1"
+        self.certificate = None  # With its key, to speak TLS.
         self._server, self._released = None, threading.Event()
 
     def become(self, mode):
-        """down, stalls, 503, dies after committing, another service, or well."""
+        """down, stalls, 503, dies after committing, 429, moved, scores slowly, another service, or well."""
         self.mode = mode
         if mode == "down" and self._server:
             self._released.set()
@@ -26,6 +29,10 @@ class Trouble:
         elif mode != "down" and not self._server:
             self._released.clear()
             self._server = ThreadingHTTPServer(("127.0.0.1", self.port), self._handler())
+            if self.certificate:
+                context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+                context.load_cert_chain(*self.certificate)
+                self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
             threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def _handler(self):
@@ -34,18 +41,27 @@ class Trouble:
         class Handler(BaseHTTPRequestHandler):
             def handle_any(self):
                 trouble.authorizations.append(self.headers["Authorization"])
+                trouble.passwords.append(self.headers["Proxy-Authorization"])
+                trouble.paths.append(self.path)
+                path = urllib3.util.parse_url(self.path).request_uri  # A proxy is sent the whole URL.
                 if trouble.mode == "stalls":
                     return trouble._released.wait(60)
                 body = self.rfile.read(int(self.headers["Content-Length"] or 0))
                 if trouble.mode in ("503", "another service"):
                     return self.answer(503 if trouble.mode == "503" else 200, b'{"hello": "there"}')
+                if trouble.mode == "429":
+                    return self.answer(429, b"", {"Retry-After": trouble.retry_after})
+                if trouble.mode == "moved":
+                    return self.answer(308, b"", {"Location": trouble.upstream + path})
+                if trouble.mode == "scores slowly" and self.command == "POST":
+                    trouble._released.wait(2.7)
                 headers = {
                     name: self.headers[name]
                     for name in ("Content-Type", "Idempotency-Key")
                     if name in self.headers
                 }
                 response = urllib3.PoolManager().request(
-                    self.command, trouble.upstream + self.path, body=body, headers=headers
+                    self.command, trouble.upstream + path, body=body, headers=headers
                 )
                 return (
                     None
@@ -53,8 +69,10 @@ class Trouble:
                     else self.answer(response.status, response.data)
                 )
 
-            def answer(self, status, content):
+            def answer(self, status, content, headers=None):
                 self.send_response(status)
+                for name, value in (headers or {}).items():
+                    self.send_header(name, value)
                 self.send_header("Content-Length", str(len(content)))
                 self.end_headers()
                 self.wfile.write(content)

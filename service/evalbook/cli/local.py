@@ -11,7 +11,7 @@ from flask import Flask
 from evalbook.cli import pair_files
 from evalbook.client import Client
 from evalbook.client.results import Run
-from evalbook.client.transport import Request, Transport
+from evalbook.client.transport import Reply, Request, Transport
 from evalbook.server.app import create_app
 
 
@@ -22,11 +22,11 @@ class _InProcess(Transport):
         super().__init__("http://localhost", None)
         self._client = app.test_client()
 
-    def _exchange(self, request: Request, patience: float) -> tuple[int, Iterator[bytes]]:
+    def _exchange(self, request: Request, patience: float) -> Reply:
         response = self._client.open(
             request.target, method=request.method, data=b"".join(request.body), headers=request.headers
         )
-        return response.status_code, iter([response.data])
+        return response.status_code, dict(response.headers), iter([response.data])
 
 
 @contextmanager

@@ -9,9 +9,11 @@ import click
 from evalbook.cli import common
 from evalbook.cli.common import emit, json_option, say, with_client
 from evalbook.client import Client, spool
+from evalbook.client.delivery import Courier
 from evalbook.client.results import Result
-from evalbook.client.spool import Courier
+from evalbook.client.spool import Spool
 from evalbook.client.transport import Transport
+from evalbook.client.waiting import Patient
 
 
 @click.command()
@@ -38,26 +40,42 @@ def import_(client: Client, folder: Path, as_json: bool) -> None:
 
 @click.command()
 @click.option("--retry-refused", is_flag=True, help="Also try the runs that were set aside.")
+@click.option("--moved-from", metavar="URL", help="Send the runs that wait for this old address to --url.")
+@click.option("--adopt", is_flag=True, help="Send runs whose project cannot be told to --project.")
 @json_option
 @with_client
-def sync(client: Client, retry_refused: bool, as_json: bool) -> None:
-    """Deliver spooled runs, each to the server it was meant for. Only --url gets the token."""
+def sync(client: Client, retry_refused: bool, moved_from: str | None, adopt: bool, as_json: bool) -> None:
+    """Deliver spooled runs, each to the server and project it was meant for. Only --url gets the token."""
+    urls = spool.servers(client.spool)
+    ours = [client.transport.url]
+    if moved_from:
+        old = (moved_from if "://" in moved_from else f"http://{moved_from}").rstrip("/")
+        if old not in urls:
+            common.fail(f"Nothing waits for {old}. The spool has runs for {', '.join(urls) or 'no server'}.")
+        ours.append(old)
+        urls.sort(key=lambda url: url != old)  # Its runs were logged before those for the new address.
     reports = []
-    for url in spool.servers(client.spool):
-        courier = Courier(
-            client.transport if url == client.transport.url else Transport(url, None), client.spool
-        )
-        if retry_refused:
-            courier.bring_back()
-        elif earlier := courier.aside():
+    for url in urls:
+        waiting = Spool(client.spool, url)
+        line = Patient(client.transport if url in ours else Transport(url, None), client.timeout)
+        if not retry_refused and (earlier := waiting.aside()):
             say(f"Refused runs and their reasons are in {earlier[0].parent}. --retry-refused tries again.")
-        with common.progress(url, len(courier.waiting())) as advance:
-            report = courier.deliver(client.timeout, each_done=advance)
-        for message in filter(None, [*report.refused, report.trouble]):
+        with common.progress(url, len(waiting.waiting())) as advance:
+            report = Courier(waiting, line, advance).deliver_all(
+                retry_refused=retry_refused, adopt=adopt and url in ours, project=client.project
+            )
+        for message in filter(None, [*report.refused, *report.held, report.trouble]):
             say(message)
+        if report.trouble and url not in ours:
+            say(f"If that server is now at {ours[0]}, add `--moved-from {url}`.")
         reports.append({"url": url, **asdict(report)})
     counts = [
-        {**report, "refused": len(report["refused"]), "trouble": bool(report["trouble"])}
+        {
+            **report,
+            "refused": len(report["refused"]),
+            "held": len(report["held"]),
+            "trouble": bool(report["trouble"]),
+        }
         for report in reports
     ]
     emit({"servers": reports}, as_json, Result(servers=counts))

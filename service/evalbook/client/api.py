@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from urllib.parse import quote
 
 from evalbook.client import results
+from evalbook.client.delivery import Courier, Delivery
 from evalbook.client.logger import Logger
 from evalbook.client.results import Result, Run, Runs
-from evalbook.client.spool import Courier, Delivery
-from evalbook.client.transport import Request
+from evalbook.client.transport import Refused, Request
+from evalbook.client.waiting import Patient
 from evalbook.protocol import limits
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Client(Logger):
         return self._call(Request("GET", path, query))
 
     def run(self, run: Reference, *, project: str | None = None) -> Run:
-        return Run(self.get("/resolve", run=_reference(run), project=project))
+        return Run(self.get("/resolve", run=self._reference(run, project), project=project))
 
     def runs(
         self,
@@ -130,7 +131,9 @@ class Client(Logger):
         **query: Unpack[Slicing],
     ) -> results.Comparison:
         return results.Comparison(
-            self._sliced("/compare", a=_reference(a), b=_reference(b), metric=metric, rows=rows, **query)
+            self._sliced(
+                "/compare", a=self._reference(a), b=self._reference(b), metric=metric, rows=rows, **query
+            )
         )
 
     def compare_pairs(
@@ -143,7 +146,7 @@ class Client(Logger):
         limit: int = 100,
         rows: Literal["all", "shared"] | None = None,
     ) -> Result:
-        query = {"a": _reference(a), "b": _reference(b), "where": where, "sort": sort, "rows": rows}
+        query = {"a": self._reference(a), "b": self._reference(b), "where": where, "sort": sort, "rows": rows}
         return Result(
             pairs=list(self._paged("/compare/pairs", "pairs", limits.PAIRS_PAGE.most, limit, **query))
         )
@@ -158,7 +161,14 @@ class Client(Logger):
         **query: Unpack[Slicing],
     ) -> results.Segments:
         return results.Segments(
-            self.get("/compare/segments", a=_reference(a), b=_reference(b), metric=metric, rows=rows, **query)
+            self.get(
+                "/compare/segments",
+                a=self._reference(a),
+                b=self._reference(b),
+                metric=metric,
+                rows=rows,
+                **query,
+            )
         )
 
     def leaderboard(
@@ -184,15 +194,15 @@ class Client(Logger):
         **query: Unpack[Dependence],
     ) -> results.Gate:
         runs = {
-            "candidate": _reference(candidate),
-            "baseline": None if baseline is None else _reference(baseline),
+            "candidate": self._reference(candidate),
+            "baseline": None if baseline is None else self._reference(baseline),
         }
         return results.Gate(
             self._call(Request.json("POST", "/gate", {**runs, "rules": rules, "rows": rows, **query}))
         )
 
     def set_alias(self, alias: str, run: Reference) -> Run:
-        request = Request.json("PUT", f"/aliases/{quote(alias, safe='')}", {"run": _reference(run)})
+        request = Request.json("PUT", f"/aliases/{quote(alias, safe='')}", {"run": self._reference(run)})
         return Run(self._call(request)["run"])
 
     def delete_alias(self, alias: str) -> None:
@@ -207,19 +217,22 @@ class Client(Logger):
     def catalogue(self) -> Result:
         return Result(self.get("/metrics"))
 
-    def sync(self, *, retry_refused: bool = False) -> Delivery:
-        """Delivers what waits in the spool for this client's server."""
-        courier = Courier(self.transport, self.spool)
-        if retry_refused:
-            courier.bring_back()
-        return courier.deliver(self.timeout)
+    def sync(self, *, retry_refused: bool = False, adopt: bool = False) -> Delivery:
+        """Delivers what waits in the spool for this client's server, as far as its token may.
+
+        With `adopt`, runs whose project cannot be told go to this client's project.
+        """
+        return self._courier().deliver_all(retry_refused=retry_refused, adopt=adopt, project=self.project)
+
+    def _courier(self) -> Courier:
+        return Courier(self._spool(), Patient(self.transport, self.timeout))
 
     def _call(self, request: Request) -> Any:
         request.query = {**request.query, "project": request.query.get("project") or self.project}
-        return self.transport.call(request, self.timeout)
+        return Patient(self.transport, self.timeout).call(request)
 
     def _path(self, run: Reference) -> str:
-        reference = _reference(run)
+        reference = self._reference(run)
         # Proxies and URL libraries rewrite slashes and dots, so such names go by id.
         if "/" in reference or not reference.strip("."):
             return f"/runs/{self.run(run).id}"
@@ -247,12 +260,21 @@ class Client(Logger):
             document |= {"slices": document["slices"] + page["slices"], "next": page["next"]}
         return document
 
-
-def _reference(run: Reference) -> str:
-    if isinstance(run, str):
+    def _reference(self, run: Reference, project: str | None = None) -> str:
+        if not isinstance(run, str):
+            if run["id"] is None:
+                raise ValueError(
+                    f"The run {run['name']!r} is {run['status']}, and not on the server yet."
+                    " Call sync() first."
+                )
+            return str(run["id"])
+        # While a newer version waits, the server would answer about an older model.
+        for name in dict.fromkeys([run, run.removesuffix("@previous")]):
+            if self._courier().is_waiting(name, project or self.project):
+                raise Refused(
+                    409,
+                    "run_spooled",
+                    f"A run of {name!r} still waits in the spool, so {run!r} would mean an older one. Run"
+                    " `evalbook sync` first, or give a version or an id.",
+                )
         return run
-    if run["id"] is None:
-        raise ValueError(
-            f"The run {run['name']!r} is {run['status']}, and not on the server yet. Call sync() first."
-        )
-    return str(run["id"])

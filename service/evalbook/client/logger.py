@@ -14,17 +14,15 @@ import orjson
 
 from evalbook import settings
 from evalbook.client.arguments import Extras, Labels, LogArguments, labels_of
-from evalbook.client.dispatch import Dispatcher
+from evalbook.client.parcels import BATCHES_A_WRITER, Parcel, end_mark
 from evalbook.client.results import Run
-from evalbook.client.spool import Courier, Parcel
+from evalbook.client.send_or_spool import Outbox
+from evalbook.client.spool import Spool
 from evalbook.client.transport import Piece, Refused, Transport, Unreachable
 from evalbook.protocol.frame import CONTENT_TYPE as FRAME_TYPE
 
 if TYPE_CHECKING:
     from typing import Self, Unpack  # Python 3.10 lacks them.
-
-# Each process that feeds a run numbers its batches within a range of this size.
-_BATCHES_A_WRITER = 1_000_000
 
 
 class Packable(Protocol):
@@ -89,11 +87,19 @@ class Logger:
         each_sent: Callable[[], None] = lambda: None,
     ) -> Run:
         if len(batches) == 1:
+            body = batches[0].pack(labels)
             parcel = Parcel(
-                uuid.uuid4().hex, labels["name"], "POST", "/runs", FRAME_TYPE, body=batches[0].pack(labels)
+                uuid.uuid4().hex,
+                labels["name"],
+                "POST",
+                "/runs",
+                FRAME_TYPE,
+                None,
+                body,
+                labels.get("project"),
             )
-            return _result(labels, self._dispatcher(strict).dispatch(parcel))
-        run = OpenRun(self._dispatcher(strict), labels)
+            return _result(labels, self._outbox(strict).post(parcel))
+        run = OpenRun(self._outbox(strict), labels)
         try:
             for batch in batches:
                 run.add_packable(batch)
@@ -121,13 +127,14 @@ class Logger:
                 "Several processes need one `key` for this evaluation, and each a rank below world_size."
             )
         return OpenRun(
-            self._dispatcher(strict), labels_of(name, self.project, dict(labels)), key, rank, world_size
+            self._outbox(strict), labels_of(name, self.project, dict(labels)), key, rank, world_size
         )
 
-    def _dispatcher(self, strict: bool | None) -> Dispatcher:
-        return Dispatcher(
-            Courier(self.transport, self.spool), self.strict if strict is None else strict, self.timeout
-        )
+    def _outbox(self, strict: bool | None) -> Outbox:
+        return Outbox(self.transport, self._spool(), self.strict if strict is None else strict, self.timeout)
+
+    def _spool(self) -> Spool:
+        return Spool(self.spool, self.transport.url)
 
 
 def _result(labels: Mapping[str, Any], outcome: Mapping[str, Any]) -> Run:
@@ -141,13 +148,13 @@ class OpenRun:
 
     def __init__(
         self,
-        dispatcher: Dispatcher,
+        outbox: Outbox,
         labels: dict[str, Any],
         key: str | None = None,
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
-        self._dispatcher = dispatcher
+        self._outbox = outbox
         self._opening = {**labels, "status": "open"}
         self._key = (
             uuid.uuid5(uuid.NAMESPACE_OID, f"{labels['name']}\0{key}").hex if key else uuid.uuid4().hex
@@ -155,6 +162,7 @@ class OpenRun:
         self._rank, self._world_size = rank, world_size
         self._owner = os.getpid()
         self._sent = 0
+        self._numbers: set[int] = set()
         self._failed = False
         self.result = _result(labels, {"status": "open"})
 
@@ -168,8 +176,8 @@ class OpenRun:
             raise TypeError(f"Unknown argument {min(unknown)!r}. Other columns go in `features`.")
         if batch is None and os.getpid() != self._owner:
             raise ValueError("In a child process, give each batch its own number: add(..., batch=n).")
-        if batch is not None and not 0 <= batch < _BATCHES_A_WRITER - 1:
-            raise ValueError(f"`batch` must be from 0 to {_BATCHES_A_WRITER - 2:,}.")
+        if batch is not None and not 0 <= batch < BATCHES_A_WRITER - 1:
+            raise ValueError(f"`batch` must be from 0 to {BATCHES_A_WRITER - 2:,}.")
         parts = list(
             arrays.to_frame(actual, predicted, extras, self._opening.get("missing") == "drop").batches()
         )
@@ -184,20 +192,20 @@ class OpenRun:
         if batch is None:
             with _numbering():
                 batch, self._sent = self._sent, self._sent + 1
-        self._send(
-            "PUT", f"/batches/{self._rank * _BATCHES_A_WRITER + int(batch)}", FRAME_TYPE, pairs.pack({})
-        )
+        number = self._rank * BATCHES_A_WRITER + int(batch)
+        self._numbers.add(number)
+        self._send("PUT", f"/batches/{number}", FRAME_TYPE, pairs.pack({}))
 
     def finish(self) -> Run:
         if self._failed:
             raise Unreachable("A batch of this run was not stored, so it cannot be finished. Log it again.")
-        request: dict[str, Any] = {}
+        # The batches are named, so that the server refuses to finish without one of them.
+        request = {"require": sorted(self._numbers)}
         if self._world_size > 1:
             # Each writer ends with an empty batch. The finish that finds them all there succeeds.
-            request["require"] = [(rank + 1) * _BATCHES_A_WRITER - 1 for rank in range(self._world_size)]
-            self._send(
-                "PUT", f"/batches/{request['require'][self._rank]}", "application/json", [b'{"pairs":{}}']
-            )
+            path = f"/batches/{end_mark(self._rank)}"
+            self._send("PUT", path, "application/json", [b'{"pairs":{}}'], after=request["require"])
+            request = {"require": [end_mark(rank) for rank in range(self._world_size)]}
         self.result = _result(
             self._opening, self._send("POST", "/finish", "application/json", [orjson.dumps(request)])
         )
@@ -205,13 +213,16 @@ class OpenRun:
 
     def discard(self) -> None:
         """Deletes what the server has of this run, as far as it can be reached."""
-        self._dispatcher.courier.discard(self._key)
+        self._outbox.sender.discard(self._key)
 
-    def _send(self, method: str, path: str, content_type: str, body: Any) -> dict[str, Any]:
+    def _send(
+        self, method: str, path: str, content_type: str, body: Any, after: Sequence[int] = ()
+    ) -> dict[str, Any]:
         parcel = Parcel(self._key, self._opening["name"], method, path, content_type, self._opening, body)
+        parcel.project, parcel.after = self._opening.get("project"), after
         try:
-            return self._dispatcher.dispatch(parcel, last=method == "POST")
-        except Exception:
+            return self._outbox.post(parcel, last=method == "POST")
+        except BaseException:
             if method == "PUT":  # A lost batch rules out finishing; a failed finish can be tried again.
                 self._failed = True
             raise

@@ -1,212 +1,263 @@
-"""Requests that wait on disk for their server, and their delivery, exactly once and in order.
+"""The files in which requests wait for their server.
 
-A file is one JSON line and then the request's body. It holds no token.
+    SPOOL/server/tray/queue/number-random-run.request
+
+A tray holds what was logged for one project, or with one token if no project was named, and a queue what was
+logged under one name. So nothing here has to list the files of others. A file is one JSON line and then the
+request's body. It holds no token.
 """
 
 import hashlib
 import os
 import sys
-import time
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import orjson
 
-from evalbook.client.transport import Piece, Refused, Request, Transport, Unreachable
+from evalbook.client.parcels import Parcel
+from evalbook.protocol import frame
+
+DAMAGE = (ValueError, TypeError, KeyError, AttributeError)  # What reading a damaged file raises.
 
 _SUFFIX = ".request"
 _SET_ASIDE = "refused"
+_TRAY = "for-"
+# Release 0.1.0 numbered files by the clock, in nanoseconds. Those sort before these.
+_FIRST_NUMBER = 10**19
 
 
-@dataclass
-class Parcel:
-    """One request for one run. A run in batches has several, all with the same key and `opening`."""
+class Spool:
+    """One server's part of the spool folder."""
 
-    key: str
-    name: str
-    method: str
-    path: str  # For a run in batches, what follows /runs/{id}.
-    content_type: str
-    opening: dict[str, Any] | None = None
-    body: Sequence[Piece] = ()
-
-
-@dataclass
-class Delivery:
-    """What a pass over the spool did."""
-
-    delivered: int = 0
-    refused: list[str] = field(default_factory=list)
-    waiting: int = 0
-    trouble: str | None = None
-
-
-class Courier:
-    """Carries parcels to one server, and looks after that server's folder in the spool."""
-
-    def __init__(self, transport: Transport, folder: Path) -> None:
-        self.transport = transport
-        self.folder = folder / _short_hash(transport.url)
-        self._opened: dict[str, dict[str, Any]] = {}
-
-    def send(self, parcel: Parcel, patience: float) -> Any:
-        """Every step can be repeated: a run has its idempotency key, and a batch its number."""
-        keyed = {"Idempotency-Key": parcel.key}
-        request = Request(
-            parcel.method, parcel.path, body=parcel.body, headers={"Content-Type": parcel.content_type}
-        )
-        if parcel.opening is None:
-            request.headers |= keyed
-            return _expect("id", self.transport.call(request, patience))
-        run = self._opened.get(parcel.key)
-        if run is None:
-            opening = Request.json("POST", "/runs", parcel.opening)
-            opening.headers |= keyed
-            run = self._opened[parcel.key] = _expect("id", self.transport.call(opening, patience))
-        request.path = f"/runs/{run['id']}{parcel.path}"
-        try:
-            return _expect("n", self.transport.call(request, patience))
-        except Refused as refusal:
-            if refusal.code == "batches_missing" and b"require" in bytes(parcel.body[0]):
-                return run  # Other writers are not done. The last of them finishes the run.
-            raise
-
-    def discard(self, key: str) -> None:
-        if (run := self._opened.get(key)) and run["status"] == "open":
-            with suppress(Refused, Unreachable):
-                self.transport.call(Request("DELETE", f"/runs/{run['id']}"), patience=30)
+    def __init__(self, root: Path, url: str) -> None:
+        self.url = url
+        self._root = root
+        self.folder = root / _short_hash(url)
+        self.spare = _spare_root(root) / self.folder.name
 
     def keep(self, parcel: Parcel) -> Path:
-        """Writes the parcel to the spool. It is safely on disk when this returns."""
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path = self.folder / f"{time.time_ns():020}-{os.urandom(4).hex()}-{_short_hash(parcel.key)}{_SUFFIX}"
-        partial = path.with_suffix(".partial")
-        header = {name: value for name, value in vars(parcel).items() if name != "body"}
-        try:
-            with partial.open("wb") as file:
-                file.write(orjson.dumps({"url": self.transport.url, **header}) + b"\n")
-                file.writelines(parcel.body)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.rename(path)
-        finally:
-            partial.unlink(missing_ok=True)
-        if sys.platform != "win32":
-            for folder in (self.folder, self.folder.parent):
-                descriptor = os.open(folder, os.O_RDONLY)
-                os.fsync(descriptor)
-                os.close(descriptor)
-        return path
+        """Puts the parcel at the end of its queue. It is safely on disk when this returns."""
+        # Once a name waits in the spare folder it goes on there, which keeps its order.
+        if not any(self.spare in queue.parents for queue in self.queues_of(parcel.name)):
+            with suppress(OSError):
+                return self._write(self.folder, parcel, _FIRST_NUMBER)
+        # Containers often have a read-only home, which must not cost the job.
+        self.spare.parent.mkdir(mode=0o700, exist_ok=True)
+        if not _is_ours(self.spare.parent):
+            raise PermissionError(f"{self._root} cannot be written. Set EVALBOOK_SPOOL to a folder that can.")
+        return self._write(self.spare, parcel, 2 * _FIRST_NUMBER)
+
+    def trays(self) -> list[Path]:
+        for folder in self._folders():
+            for loose in _requests(folder):  # Left by release 0.1.0, or brought back from `refused`.
+                with suppress(OSError):
+                    self._file(loose)
+        return [
+            tray for folder in self._folders() for tray in _entries(folder) if tray.name.startswith(_TRAY)
+        ]
+
+    def queues(self, tray: Path) -> Iterator[Path]:
+        return _entries(tray)
+
+    def queues_of(self, name: str) -> list[Path]:
+        queues = [tray / _short_hash(name) for tray in self.trays()]
+        return [queue for queue in queues if any(_entries(queue))]
+
+    def sample(self, queues: Iterable[Path]) -> Parcel | None:
+        """Any one of the parcels in these queues, without its body."""
+        for queue in queues:
+            for path in _entries(queue):
+                with suppress(FileNotFoundError, *DAMAGE):
+                    return _parcel(_header(path))
+        return None
+
+    def waiting(self) -> list[Path]:
+        return [path for tray in self.trays() for queue in _entries(tray) for path in _requests(queue)]
+
+    def remove(self, path: Path) -> None:
+        path.unlink(missing_ok=True)
+        _drop_if_empty(path.parent)
 
     def set_aside(self, path: Path, reason: str) -> Path:
-        target = self.folder / _SET_ASIDE / path.name
+        target = (self.spare if self.spare in path.parents else self.folder) / _SET_ASIDE / path.name
         target.parent.mkdir(mode=0o700, exist_ok=True)
         target.with_suffix(".reason").write_text(reason + "\n", encoding="utf-8")
         with suppress(FileNotFoundError):
             path.rename(target)
+        _drop_if_empty(path.parent)
         return target
 
-    def waiting(self, key: str | None = None) -> list[Path]:
-        return _requests(self.folder, key)
+    def aside(self) -> list[Path]:
+        return [path for folder in self._folders() for path in _requests(folder / _SET_ASIDE)]
 
     def refusal(self, key: str) -> str | None:
         """Why a part of this run was set aside. The rest must follow it, or the run would end up short."""
-        for path in _requests(self.folder / _SET_ASIDE, key):
-            with suppress(OSError):
-                return path.with_suffix(".reason").read_text(encoding="utf-8").strip()
+        run = _short_hash(key)
+        for path in self.aside():
+            if _run_of(path) == run:
+                with suppress(OSError):
+                    return path.with_suffix(".reason").read_text(encoding="utf-8").strip()
+                return "A part of this run was set aside."
         return None
-
-    def aside(self) -> list[Path]:
-        return _requests(self.folder / _SET_ASIDE)
 
     def bring_back(self) -> None:
         for path in self.aside():
-            path.rename(self.folder / path.name)
             path.with_suffix(".reason").unlink(missing_ok=True)
+            path.rename(path.parents[1] / path.name)
 
-    def deliver(
-        self, patience: float, seconds: float = float("inf"), each_done: Callable[[], None] = lambda: None
-    ) -> Delivery:
-        """Oldest first, until the server fails or `seconds` have passed. Safe beside other processes."""
-        report, paths = Delivery(), self.waiting()
-        deadline = time.monotonic() + seconds
-        for index, path in enumerate(paths):
-            try:
-                self._deliver_one(path, patience, report)
-            except (Unreachable, Refused) as trouble:
-                report.waiting, report.trouble = len(paths) - index, str(trouble)
-                break
-            each_done()
-            if time.monotonic() > deadline:
-                report.waiting = len(paths) - index - 1
-                break
-        return report
+    def _folders(self) -> list[Path]:
+        return [self.folder, self.spare] if _is_ours(self.spare.parent) else [self.folder]
 
-    def _deliver_one(self, path: Path, patience: float, report: Delivery) -> None:
+    def _write(self, folder: Path, parcel: Parcel, first: int) -> Path:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        name = f"{first + _count(folder)}-{os.urandom(4).hex()}-{_short_hash(parcel.key)}{_SUFFIX}"
+        partial = (folder / name).with_suffix(".partial")
+        header = {name: value for name, value in vars(parcel).items() if name != "body"}
         try:
-            _, parcel = _read(path)
-        except FileNotFoundError:
+            with partial.open("wb") as file:
+                file.write(orjson.dumps({"url": self.url, **header}) + b"\n")
+                file.writelines(parcel.body)
+                file.flush()
+                os.fsync(file.fileno())
+            path = _move(partial, _queue(folder, parcel) / name)
+        finally:
+            partial.unlink(missing_ok=True)
+        for parent in path.parents[:4]:
+            _flush(parent)
+        return path
+
+    def _file(self, loose: Path) -> None:
+        try:
+            parcel = _parcel(_header(loose))
+        except DAMAGE:
+            self.set_aside(loose, "The file is damaged.")
             return
-        except (ValueError, TypeError, KeyError):
-            damaged = "The file is damaged."
-            report.refused.append(f"{self.set_aside(path, damaged)}: {damaged}")
-            return
-        reason = self.refusal(parcel.key)
-        if reason is None:
-            try:
-                self.send(parcel, patience)
-            except Refused as refusal:
-                if awaits_access(refusal):
-                    raise
-                reason = refusal.detail
-        if reason is None:
-            path.unlink(missing_ok=True)
-            if parcel.method == "POST":  # Runs are counted, and each ends with one POST.
-                report.delivered += 1
-        else:
-            report.refused.append(
-                f"{parcel.name}: {reason} It is set aside as {self.set_aside(path, reason)}."
-            )
+        _move(loose, _queue(loose.parent, parcel) / loose.name)
 
 
-def awaits_access(refusal: Refused) -> bool:
-    """Nothing is wrong with the run itself, so it should wait for a token."""
-    return refusal.status == 401 or refusal.code == "loopback_only"
+def in_order(queues: Iterable[Path]) -> list[Path]:
+    """Run by run, as they were begun. Batches come before their finish, whatever clock numbered them."""
+    runs: dict[str, list[Path]] = {}
+    for path in sorted((path for queue in queues for path in _requests(queue)), key=lambda path: path.name):
+        runs.setdefault(_run_of(path), []).append(path)
+    return [path for parts in runs.values() for path in (sorted(parts, key=_stage) if parts[1:] else parts)]
 
 
-def servers(folder: Path) -> list[str]:
-    """The URL of every server that has requests waiting or set aside."""
-    found = []
-    for each in sorted(folder.glob("*/")):
-        for path in [*_requests(each), *_requests(each / _SET_ASIDE)]:
-            with suppress(OSError, ValueError, TypeError, KeyError):
-                found.append(_read(path)[0])
-                break
-    return found
+def _stage(path: Path) -> int:
+    """0 for a batch, 1 for an end mark, which is the only batch in JSON, and 2 for a finish."""
+    with suppress(OSError, *DAMAGE):
+        header = _header(path)
+        return 2 if header["method"] == "POST" else int(header["content_type"] == "application/json")
+    return 0
 
 
-def _requests(folder: Path, key: str | None = None) -> list[Path]:
-    ending = _SUFFIX if key is None else _short_hash(key) + _SUFFIX
-    try:
-        return sorted(path for path in folder.iterdir() if path.name.endswith(ending))
-    except OSError:
-        return []
-
-
-def _read(path: Path) -> tuple[str, Parcel]:
+def read(path: Path) -> Parcel:
+    parcel = _parcel(_header(path))
     with path.open("rb") as file:
-        header = orjson.loads(file.readline())
-        return header.pop("url"), Parcel(**header, body=[file.read()])
+        file.readline()
+        parcel.body = [file.read()]
+    return parcel
 
 
-def _expect(field: str, document: Any) -> dict[str, Any]:
-    """A captive portal or another service may answer 200 to anything, and the run must not be let go."""
-    if not isinstance(document, dict) or field not in document:
-        raise Unreachable("The server did not answer as evalbook does. Check the URL.")
-    return document
+def servers(root: Path) -> list[str]:
+    """The URL of every server that has requests waiting or set aside."""
+    found = set()
+    for each in [root, *filter(_is_ours, [_spare_root(root)])]:
+        for folder in _entries(each):
+            for path in folder.rglob("*" + _SUFFIX):
+                with suppress(OSError, *DAMAGE):
+                    found.add(_header(path)["url"])
+                    break
+    return sorted(found)
+
+
+def _header(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        header: dict[str, Any] = orjson.loads(file.readline())
+        if "project" not in header:  # Release 0.1.0 kept it only among the run's labels.
+            labels = header["opening"] or orjson.loads(frame.split(file.read())[0])
+            header["project"] = labels.get("project")
+    return header
+
+
+def _parcel(header: dict[str, Any]) -> Parcel:
+    return Parcel(**{name: value for name, value in header.items() if name != "url"})
+
+
+def _queue(folder: Path, parcel: Parcel) -> Path:
+    addressee = f"project {parcel.project}" if parcel.project else f"token {parcel.token_id}"
+    return folder / (_TRAY + _short_hash(addressee)) / _short_hash(parcel.name)
+
+
+def _move(source: Path, target: Path) -> Path:
+    while True:
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            return source.rename(target)
+        except (FileNotFoundError, FileExistsError):
+            # Another process may have removed the queue just now, for being empty.
+            if not source.exists() or target.parent.is_file():
+                raise
+
+
+def _drop_if_empty(queue: Path) -> None:
+    with suppress(OSError):
+        queue.rmdir()
+
+
+def _count(folder: Path) -> int:
+    """The next number. Appending is atomic, so the file's length counts across processes with no lock."""
+    with (folder / "counter").open("ab", buffering=0) as file:
+        file.write(b".")
+        os.fsync(file.fileno())
+        return file.tell()
+
+
+def _flush(folder: Path) -> None:
+    if sys.platform != "win32":
+        with suppress(FileNotFoundError):  # Another process has delivered the file already.
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def _spare_root(root: Path) -> Path:
+    """Where requests go when `root` cannot be written. Every process that uses `root` finds it."""
+    owner = "" if sys.platform == "win32" else os.getuid()
+    try:
+        return Path(tempfile.gettempdir(), "evalbook-spool-" + _short_hash(f"{owner} {root}"))
+    except OSError:  # No temporary folder can be written either.
+        return root / "spare"
+
+
+def _is_ours(folder: Path) -> bool:
+    """Anyone can make a folder of that name among the temporary files."""
+    try:
+        owner = folder.lstat().st_uid
+    except OSError:
+        return False
+    return sys.platform == "win32" or owner == os.getuid()
+
+
+def _entries(folder: Path) -> Iterator[Path]:
+    """Lazy, so that taking the first costs the same in a folder of any size."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            yield folder / entry.name
+
+
+def _requests(folder: Path) -> list[Path]:
+    return [path for path in _entries(folder) if path.name.endswith(_SUFFIX)]
+
+
+def _run_of(path: Path) -> str:
+    return path.stem.rpartition("-")[2]
 
 
 def _short_hash(text: str) -> str:

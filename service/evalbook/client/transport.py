@@ -1,24 +1,24 @@
-"""HTTP for the client: it is safe to fork, and never waits long without progress."""
+"""One HTTP request and its reply, safe to fork. Waiting and asking again are in waiting.py."""
 
+import hashlib
 import os
-import socket
-import threading
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode, urljoin, urlsplit
 
 import orjson
 import urllib3
 
 from evalbook import __version__
-from evalbook.settings import is_loopback
+from evalbook.client import proxies
 
 Piece = bytes | memoryview
+Reply = tuple[int, Mapping[str, str], Iterator[bytes]]  # The status, the headers and the body.
 
 _PIECE_BYTES = 1 << 20
-_pools: dict[tuple[int, float], urllib3.PoolManager] = {}
+_pools: dict[tuple[int, float, str | None, str | None], urllib3.PoolManager] = {}
 
 
 class EvalbookError(Exception):
@@ -27,6 +27,8 @@ class EvalbookError(Exception):
 
 class Unreachable(EvalbookError):
     """The server did not answer, or asked for another try. The request may or may not have taken effect."""
+
+    retry_after: float | None = None  # The seconds that the server asked for.
 
 
 class Refused(EvalbookError):
@@ -42,13 +44,15 @@ class Refused(EvalbookError):
 
 @dataclass
 class Request:
-    """One call to the API, whose path follows /api/v1."""
+    """One call to the API, whose path follows `root`."""
 
     method: str
     path: str
     query: Mapping[str, Any] = field(default_factory=dict)
     body: Sequence[Piece] = ()
     headers: dict[str, str] = field(default_factory=dict)
+    root: str = "/api/v1"
+    before_piece: Callable[[], None] = lambda: None  # Called as a large body goes out.
 
     @classmethod
     def json(cls, method: str, path: str, document: Any) -> "Request":
@@ -59,7 +63,7 @@ class Request:
         query = urlencode(
             {name: value for name, value in self.query.items() if value is not None}, doseq=True
         )
-        return f"/api/v1{self.path}?{query}".removesuffix("?")
+        return f"{self.root}{self.path}?{query}".removesuffix("?")
 
 
 class Transport:
@@ -70,13 +74,13 @@ class Transport:
         parts = urlsplit(self.url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
             raise ValueError("The server's URL must look like http://host:8000. A token goes in `token`.")
-        self._host = parts.hostname
-        self._resolved = is_loopback(self._host)
+        self.token_id = ""  # As `evalbook token list` shows it. It grants nothing.
         self._headers = {"User-Agent": f"evalbook/{__version__}"}
         if token := (token or "").strip():
             if not (token.isascii() and token.isprintable()):
                 raise ValueError("The token holds characters that no token has. Copy it again.")
             self._headers["Authorization"] = f"Bearer {token}"
+            self.token_id = hashlib.sha256(token.encode()).hexdigest()[:12]
 
     def call(self, request: Request, patience: float) -> Any:
         with self.stream(request, patience) as (status, blocks):
@@ -89,24 +93,26 @@ class Transport:
     @contextmanager
     def stream(self, request: Request, patience: float) -> Iterator[tuple[int, Iterator[bytes]]]:
         """`patience` is how many seconds may pass with no byte sent or received."""
-        status, blocks = self._exchange(request, patience)
+        status, headers, blocks = self._exchange(request, patience)
         try:
             if status >= 300:
-                raise self._failure(status, b"".join(blocks))
+                failure = self._failure(status, headers, b"".join(blocks))
+                if isinstance(failure, Unreachable) and status in (429, 503):
+                    failure.retry_after = _seconds(headers.get("Retry-After"))
+                raise failure
             yield status, blocks
         finally:
             if isinstance(blocks, Generator):
                 blocks.close()  # Frees the connection if the caller stopped reading early.
 
-    def _exchange(self, request: Request, patience: float) -> tuple[int, Iterator[bytes]]:
+    def _exchange(self, request: Request, patience: float) -> Reply:
         size = sum(map(len, request.body))
         headers = self._headers | request.headers
         if size:
             headers["Content-Length"] = str(size)
         with self._as_unreachable():
-            self._await_resolver(patience)
-            body = _in_pieces(request.body) if size > _PIECE_BYTES else b"".join(request.body) or None
-            response = _pool(patience).urlopen(
+            body = _in_pieces(request) if size > _PIECE_BYTES else b"".join(request.body) or None
+            response = _pool(self.url, patience).urlopen(
                 request.method,
                 self.url + request.target,
                 body=body,
@@ -117,7 +123,7 @@ class Transport:
                 preload_content=False,
                 enforce_content_length=True,  # Otherwise urllib3 1.26 takes half a reply for a whole one.
             )
-        return response.status, self._blocks(response)
+        return response.status, response.headers, self._blocks(response)
 
     def _blocks(self, response: "urllib3.BaseHTTPResponse") -> Iterator[bytes]:
         try:
@@ -129,34 +135,26 @@ class Transport:
         finally:
             response.release_conn()
 
-    def _await_resolver(self, patience: float) -> None:
-        """Socket timeouts do not cover name lookups, and a dead resolver hangs for half a minute."""
-
-        def look_up() -> None:
-            with suppress(OSError, UnicodeError):
-                socket.getaddrinfo(self._host, None)
-
-        if not self._resolved:
-            lookup = threading.Thread(target=look_up, daemon=True)
-            lookup.start()
-            lookup.join(patience)
-            if lookup.is_alive():
-                raise TimeoutError("its name could not be looked up in time")
-            self._resolved = True
-
     @contextmanager
     def _as_unreachable(self) -> Iterator[None]:
         try:
             yield
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            self._resolved = is_loopback(self._host)
             cause = error.__cause__ or error.__context__ or error
+            route = " through the proxy that the environment names" if proxies.proxy_for(self.url) else ""
             raise Unreachable(
-                f"No answer from {self.url} ({cause}). Check that `evalbook serve` is running there, or set"
-                " EVALBOOK_URL."
+                f"No answer from {self.url}{route} ({cause}). Check that `evalbook serve` is running there,"
+                " or set EVALBOOK_URL."
             ) from error
 
-    def _failure(self, status: int, data: bytes) -> EvalbookError:
+    def _failure(self, status: int, headers: Mapping[str, str], data: bytes) -> EvalbookError:
+        if status < 400 and "Location" in headers:
+            # It is not followed, since the token was given for this address only.
+            moved = urljoin(self.url, headers["Location"].partition("/api/v1/")[0] or "/").rstrip("/")
+            return Unreachable(
+                f"{self.url} has moved to {moved}. If you trust that address, set EVALBOOK_URL to it, and"
+                f" send it what waits with `evalbook sync --url {moved} --moved-from {self.url}`."
+            )
         try:
             problem = orjson.loads(data)
             code, detail = str(problem["code"]), str(problem["detail"])
@@ -180,20 +178,30 @@ class Transport:
         return Refused(status, code, detail)
 
 
-def _pool(patience: float) -> urllib3.PoolManager:
+def _seconds(retry_after: str | None) -> float | None:
+    """The header holds seconds or a date."""
+    with suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+        return urllib3.Retry().parse_retry_after(retry_after) if retry_after else None
+    return None
+
+
+def _pool(url: str, patience: float) -> urllib3.PoolManager:
     """A pool for each process and timeout.
 
     A forked child must not share its parent's sockets, and urllib3 1.26 sends on a reused socket with the
     timeout of the request before.
     """
-    key = (os.getpid(), patience)
+    proxy, bundle = proxies.proxy_for(url), proxies.ca_bundle()
+    key = (os.getpid(), patience, proxy, bundle)
     if key not in _pools:
-        _pools[key] = urllib3.PoolManager(maxsize=16)
+        _pools[key] = proxies.new_pool(proxy, bundle)
     return _pools[key]
 
 
-def _in_pieces(body: Sequence[Piece]) -> Iterator[Any]:
+def _in_pieces(request: Request) -> Iterator[bytes]:
     """A socket's timeout covers a whole send, so short sends make it a timeout on progress."""
-    for part in (memoryview(each) for each in body):
+    for part in (memoryview(each) for each in request.body):
         for start in range(0, len(part), _PIECE_BYTES):
-            yield part[start : start + _PIECE_BYTES]
+            piece = bytes(part[start : start + _PIECE_BYTES])
+            request.before_piece()
+            yield piece

@@ -1,0 +1,208 @@
+"""Takes what waits in the spool to the server: each run to its own project, and each name in order."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from evalbook.client import spool as files
+from evalbook.client.parcels import Parcel, Sender, expect
+from evalbook.client.spool import Spool
+from evalbook.client.transport import EvalbookError, Refused, Request, Unreachable
+from evalbook.client.waiting import Line, Stalled
+
+_NAMES_IN_PASSING = 200
+_REST_SECONDS = 30
+
+# By queue, when this process will next try in passing a name whose first run failed.
+_resting_until: dict[Path, float] = {}
+
+
+@dataclass
+class Delivery:
+    """What a pass over the spool did."""
+
+    delivered: int = 0
+    refused: list[str] = field(default_factory=list)
+    held: list[str] = field(default_factory=list)  # Why some runs stay, though the server answers.
+    waiting: int = 0
+    trouble: str | None = None
+
+
+class Courier:
+    """One pass over a server's spool, with one caller's token. It is safe beside other processes."""
+
+    def __init__(self, spool: Spool, line: Line, each_done: Callable[[], None] = lambda: None) -> None:
+        self.report = Delivery()
+        self._spool = spool
+        self._line = line
+        self._sender = Sender(line)
+        self._each_done = each_done
+        self._projects: dict[Path, str | None] = {}  # By tray, for those that this caller may deliver.
+        self._closed: dict[Path, Refused] = {}  # The other trays, with the reason.
+        self._adopt_into: str | None = None
+
+    def deliver_all(
+        self, *, retry_refused: bool = False, adopt: bool = False, project: str | None = None
+    ) -> Delivery:
+        """With `adopt`, runs whose project nobody can tell go to `project`, or else to the token's."""
+        if retry_refused:
+            self._spool.bring_back()
+        try:
+            if adopt:
+                self._adopt_into = project or self._ask(None, self._line.transport.token_id)
+            self._deliver_names(self._queues(), float("inf"))
+        except EvalbookError as trouble:
+            self.report.trouble = str(trouble)
+        self.report.held += [refusal.detail for refusal in self._closed.values()]
+        self.report.waiting = len(self._spool.waiting())
+        return self.report
+
+    def deliver_some(self, seconds: float, but: str) -> None:
+        """What a job does in passing for the names other than its own."""
+        now, own = time.monotonic(), self._spool.queues_of(but)
+        due = (queue for queue in self._queues() if queue not in own and _resting_until.get(queue, 0) <= now)
+        self._deliver_names(islice(due, _NAMES_IN_PASSING), now + seconds)
+
+    def deliver_name(self, name: str) -> None:
+        """Raises unless everything under this name that the caller may deliver has left the spool."""
+        queues = [queue for queue in self._spool.queues_of(name) if self._may_deliver(queue.parent)]
+        for path in files.in_order(queues):
+            self._deliver(path)
+
+    def is_waiting(self, name: str, project: str | None) -> bool:
+        """Whether a run of this name waits for this project, or may do."""
+        for queue in self._spool.queues_of(name):
+            if self._may_deliver(queue.parent):
+                ours = project or self._ask(None, self._line.transport.token_id)
+                theirs = self._projects[queue.parent]
+                if theirs == ours or None in (theirs, ours):
+                    return True
+            elif (refusal := self._closed.get(queue.parent)) and refusal.code == "project_unknown":
+                return True
+        return False
+
+    def _queues(self) -> Iterator[Path]:
+        for tray in self._spool.trays():
+            if self._may_deliver(tray):
+                yield from self._spool.queues(tray)
+
+    def _deliver_names(self, queues: Iterator[Path], deadline: float) -> None:
+        # A name can be in several trays that mean one project, so its queues are merged.
+        names = {queue.name for queue in queues}
+        trays = list(self._projects)
+        lines = [files.in_order(tray / name for tray in trays) for name in names]
+        held: set[tuple[str | None, str]] = set()
+        for paths in sorted(filter(None, lines), key=lambda paths: paths[0].name):
+            for path in paths:
+                name = (self._projects[path.parents[1]], path.parent.name)
+                if name in held:
+                    continue
+                if time.monotonic() > deadline:
+                    return
+                try:
+                    self._deliver(path)
+                except Stalled:
+                    raise
+                except Unreachable as failure:
+                    ready = self._line.server_is_ready()
+                    if ready or failure.retry_after:
+                        _resting_until[path.parent] = time.monotonic() + _REST_SECONDS
+                    if not ready:
+                        raise Stalled(str(failure)) from failure
+                    held.add(name)  # The server is well, so the fault is this run's.
+                    self.report.held.append(str(failure))
+
+    def _deliver(self, path: Path) -> None:
+        try:
+            parcel = files.read(path)
+        except FileNotFoundError:
+            return
+        except files.DAMAGE:
+            self._set_aside(path, path.name, "The file is damaged.")
+            return
+        reason = self._spool.refusal(parcel.key) if parcel.opening else None
+        if reason is None:
+            try:
+                self._sender.send(parcel, self._projects[path.parents[1]])
+            except Unreachable as failure:
+                failure.args = (f"{parcel.name}: {failure} Its later versions wait behind {path}.",)
+                raise
+            except Refused as refusal:
+                if refusal.status in (401, 403):  # That is about this caller, and not about the run.
+                    raise
+                reason = refusal.detail
+        if reason is None:
+            self._spool.remove(path)
+            if parcel.method == "POST":  # Runs are counted, and each ends with one POST.
+                self.report.delivered += 1
+        else:
+            self._set_aside(path, parcel.name, reason)
+        self._each_done()
+
+    def _set_aside(self, path: Path, name: str, reason: str) -> None:
+        self.report.refused.append(
+            f"{name}: {reason} It is set aside as {self._spool.set_aside(path, reason)}."
+        )
+
+    def _may_deliver(self, tray: Path) -> bool:
+        if tray not in self._projects and tray not in self._closed:
+            sample = self._spool.sample(self._spool.queues(tray))
+            if sample is None:
+                self._sweep(tray)
+                return False
+            try:
+                self._projects[tray] = self._project_of(sample, tray)
+            except Refused as refusal:
+                if refusal.code not in ("wrong_project", "project_unknown"):
+                    raise
+                self._closed[tray] = refusal
+        return tray in self._projects
+
+    def _sweep(self, tray: Path) -> None:
+        """Sets aside what cannot be read, in a tray that held nothing else."""
+        for path in files.in_order(self._spool.queues(tray)):
+            try:
+                files.read(path)
+            except FileNotFoundError:
+                continue
+            except files.DAMAGE:
+                self._set_aside(path, path.name, "The file is damaged.")
+
+    def _project_of(self, parcel: Parcel, tray: Path) -> str | None:
+        """None leaves it to the token, which is then the one that the run was logged with."""
+        if self._adopt_into and not parcel.project and not parcel.token_id:
+            return self._adopt_into
+        try:
+            project = self._ask(parcel.project, parcel.token_id)
+        except Refused as refusal:
+            if refusal.code != "wrong_project":
+                raise
+            detail = f"The runs in {tray} are for another project. Sync with a token for that project."
+            if not parcel.project and not parcel.token_id:
+                detail += " They name none, so `evalbook sync --adopt` would take them into this one."
+            raise Refused(refusal.status, refusal.code, detail) from None
+        if project or parcel.token_id == self._line.transport.token_id:
+            return project
+        if self._adopt_into:
+            return self._adopt_into
+        raise Refused(
+            409,
+            "project_unknown",
+            f"The runs in {tray} name no project, and no token that the server knows. To say where they"
+            " belong, run `evalbook sync --adopt --project NAME`.",
+        )
+
+    def _ask(self, project: str | None, token_id: str | None) -> str | None:
+        """Where such a run belongs. Asking first also spares listing files for a server that is down."""
+        if not project and token_id == "":
+            project = "default"
+        request = Request("GET", "/destination", {"project": project, "token_id": token_id or None})
+        try:
+            found: str | None = expect("project", self._line.call(request))["project"]
+        except Refused as refusal:
+            if refusal.code != "not_found":
+                raise
+            return project  # An older server cannot say.
+        return found

@@ -1,0 +1,98 @@
+"""The requests that make up a run, and how each is sent so that it can safely be sent again."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from evalbook.client.transport import Piece, Refused, Request, Unreachable
+from evalbook.client.waiting import Line
+
+# Each process that feeds a run numbers its batches within a range of this size.
+BATCHES_A_WRITER = 1_000_000
+
+
+def end_mark(rank: int) -> int:
+    """The number of the empty batch by which one of several writers says that it is done."""
+    return (rank + 1) * BATCHES_A_WRITER - 1
+
+
+@dataclass
+class Parcel:
+    """One request for one run. A run in batches has several, all with the same key and `opening`."""
+
+    key: str
+    name: str
+    method: str
+    path: str  # For a run in batches, what follows /runs/{id}.
+    content_type: str
+    opening: dict[str, Any] | None = None
+    body: Sequence[Piece] = ()
+    project: str | None = None  # As the job named it.
+    token_id: str | None = None  # Empty if the job had no token. None if the spool does not say.
+    after: Sequence[int] = ()  # The batches that the server must have before it gets this end mark.
+
+
+class Sender:
+    """Sends parcels. Each step can be repeated: a run has its idempotency key, and a batch its number."""
+
+    def __init__(self, line: Line) -> None:
+        self.line = line
+        self._opened: dict[str, dict[str, Any]] = {}
+
+    def send(self, parcel: Parcel, project: str | None = None) -> dict[str, Any]:
+        """`project` is for a parcel that names none, and goes with another token than it was logged with."""
+        keyed = {"Idempotency-Key": parcel.key}
+        request = Request(
+            parcel.method, parcel.path, body=parcel.body, headers={"Content-Type": parcel.content_type}
+        )
+        if parcel.opening is None:
+            request.headers |= keyed
+            request.query = {"project": None if parcel.project else project}
+            return expect("id", self.line.call(request))
+        run = self._opened.get(parcel.key)
+        if run is None:
+            opening = Request.json(
+                "POST", "/runs", ({"project": project} if project else {}) | parcel.opening
+            )
+            opening.headers |= keyed
+            run = self._opened[parcel.key] = expect("id", self.line.call(opening))
+        request.path = f"/runs/{run['id']}{parcel.path}"
+        if parcel.after:
+            self._check_arrived(run["id"], parcel.after)
+        try:
+            return expect("n", self.line.call(request))
+        except Refused as refusal:
+            if refusal.code == "batches_missing" and _awaits_other_writers(parcel):
+                return run  # The last of them finishes the run.
+            raise
+
+    def discard(self, key: str) -> None:
+        if (run := self._opened.get(key)) and run["status"] == "open":
+            with suppress(Refused, Unreachable):
+                self.line.call(Request("DELETE", f"/runs/{run['id']}"))
+
+    def _check_arrived(self, run: str, numbers: Sequence[int]) -> None:
+        try:
+            arrived = expect("numbers", self.line.call(Request("GET", f"/runs/{run}/batches")))["numbers"]
+        except Refused as refusal:
+            if refusal.code == "not_found":  # An older server cannot say.
+                return
+            raise
+        if absent := set(numbers) - set(arrived):
+            raise Refused(
+                409, "batches_missing", f"Batch {min(absent)} never reached the server. Log the run again."
+            )
+
+
+def _awaits_other_writers(finish: Parcel) -> bool:
+    return end_mark(0) in orjson.loads(b"".join(finish.body)).get("require", ())
+
+
+def expect(field: str, document: Any) -> dict[str, Any]:
+    """A captive portal or another service may answer 200 to anything, and the run must not be let go."""
+    if not isinstance(document, dict) or field not in document:
+        raise Unreachable("The server did not answer as evalbook does. Check the URL.")
+    return document

@@ -1,0 +1,99 @@
+"""Decides for each parcel of a run whether it is sent now, spooled or set aside."""
+
+import logging
+import time
+from contextlib import suppress
+from typing import Any
+
+from evalbook.client.delivery import Courier
+from evalbook.client.parcels import Parcel, Sender
+from evalbook.client.spool import Spool
+from evalbook.client.transport import Refused, Transport, Unreachable
+from evalbook.client.waiting import Hurried, Patient, Stalled
+
+logger = logging.getLogger("evalbook")
+
+_PASSING_SECONDS = 1.0  # What a call spends on the backlog of other names.
+_REST_SECONDS = 30  # How long an open run's batches go straight to the spool after a failure.
+
+
+class Outbox:
+    """Takes the parcels of one run. If `strict`, it raises where it would otherwise spool."""
+
+    def __init__(self, transport: Transport, spool: Spool, strict: bool, timeout: float) -> None:
+        self.sender = Sender(Patient(transport, timeout) if strict else Hurried(transport, timeout))
+        self._transport = transport
+        self._spool = spool
+        self._strict = strict
+        self._rest_until = 0.0
+        self._warned = False
+
+    def post(self, parcel: Parcel, *, last: bool = True) -> dict[str, Any]:
+        parcel.token_id = self._transport.token_id
+        if not last and time.monotonic() < self._rest_until:
+            return self._keep(parcel, Unreachable("The server failed a moment ago."))
+        try:
+            self._deliver_other_names(parcel.name)
+            self._deliver_earlier(parcel)
+            return dict(self.sender.send(parcel))
+        except (Unreachable, Refused) as failure:
+            if self._strict:
+                raise
+            self._rest_until = time.monotonic() + _REST_SECONDS
+            return self._keep(parcel, failure)
+
+    def _deliver_other_names(self, own: str) -> None:
+        # With a short timeout, since a job has no reason to wait while another's run is scored.
+        courier = Courier(self._spool, Hurried(self._transport, _PASSING_SECONDS))
+        try:
+            with suppress(OSError, Refused):
+                courier.deliver_some(_PASSING_SECONDS, but=own)
+        except Unreachable as failure:
+            if not self._strict and (isinstance(failure, Stalled) or not self.sender.line.server_is_ready()):
+                raise
+        finally:
+            _warn_of(courier)
+
+    def _deliver_earlier(self, parcel: Parcel) -> None:
+        """Nothing overtakes what waits under its name, so versions and batches keep their order."""
+        courier = Courier(self._spool, self.sender.line)
+        try:
+            courier.deliver_name(parcel.name)
+        except OSError as error:
+            raise Unreachable(f"Earlier runs of {parcel.name!r} cannot leave the spool ({error}).") from error
+        finally:
+            _warn_of(courier)
+        if parcel.opening and (reason := self._spool.refusal(parcel.key)):
+            raise Refused(409, "batch_refused", reason)
+
+    def _keep(self, parcel: Parcel, failure: Unreachable | Refused) -> dict[str, Any]:
+        path, status = self._spool.keep(parcel), "spooled"
+        if isinstance(failure, Refused) and not _awaits_access(failure):
+            path, status = self._spool.set_aside(path, failure.detail), "refused"
+            logger.warning("evalbook refused %r: %s It is set aside as %s.", parcel.name, failure, path)
+        elif not self._warned:
+            logger.warning(
+                "%s Run %r waits in %s for a later call or `evalbook sync`.",
+                failure,
+                parcel.name,
+                path.parent,
+            )
+        if self._spool.spare in path.parents and not self._warned:
+            logger.warning(
+                "%s cannot be written, so that is a temporary folder. Set EVALBOOK_SPOOL to one that can.",
+                self._spool.folder.parent,
+            )
+        self._warned = True
+        return {"status": status, "reason": str(failure)}
+
+
+def _awaits_access(refusal: Refused) -> bool:
+    """Nothing is wrong with the run itself, so it should wait for a token."""
+    return refusal.status == 401 or refusal.code == "loopback_only"
+
+
+def _warn_of(courier: Courier) -> None:
+    for refusal in courier.report.refused:
+        logger.warning("evalbook refused %s", refusal)
+    for reason in courier.report.held:
+        logger.warning("evalbook could not deliver %s", reason)

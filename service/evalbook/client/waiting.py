@@ -1,0 +1,123 @@
+"""How long to wait for an answer, and when to ask again."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, replace
+from typing import Any
+
+from evalbook.client.transport import EvalbookError, Request, Transport, Unreachable
+
+# Together these leave a job time to write the spool within two seconds.
+_SILENT_SECONDS = 0.3  # After this long without progress, the server is asked whether it is alive.
+_READY_SECONDS = 1.3  # It has this long to say so.
+
+_TRIES = 3
+_READY = Request("GET", "/ready", root="")
+
+# By URL, when a server that sent Retry-After wants to hear from this process again.
+_away_until: dict[str, float] = {}
+
+
+class Stalled(Unreachable):
+    """The server as a whole is silent or wants a pause, so no other request would fare better."""
+
+
+@dataclass(frozen=True)
+class Patient:
+    """Calls for someone who needs the answer: waits up to `timeout`, also when Retry-After says to."""
+
+    transport: Transport
+    timeout: float
+
+    def call(self, request: Request) -> Any:
+        deadline = time.monotonic() + self.timeout
+        for _ in range(_TRIES - 1):
+            try:
+                return self.transport.call(request, self.timeout)
+            except Unreachable as failure:
+                if failure.retry_after is None or time.monotonic() + failure.retry_after > deadline:
+                    raise
+                time.sleep(failure.retry_after)
+        return self.transport.call(request, self.timeout)
+
+    def server_is_ready(self) -> bool:
+        return _is_ready(self.transport, self.timeout)
+
+
+@dataclass(frozen=True)
+class Hurried:
+    """Calls for a job: waits up to `timeout` for a server that is busy, but not for one that has stalled."""
+
+    transport: Transport
+    timeout: float
+
+    def call(self, request: Request) -> Any:
+        url = self.transport.url
+        if (left := _away_until.get(url, 0) - time.monotonic()) > 0:
+            raise Stalled(f"{url} asked to be left alone for another {left:.1f} s.")
+        try:
+            return self._watch(request)
+        except Unreachable as failure:
+            if failure.retry_after:
+                _away_until[url] = time.monotonic() + failure.retry_after
+            raise
+
+    def server_is_ready(self) -> bool:
+        if time.monotonic() < _away_until.get(self.transport.url, 0):
+            return False
+        ready = self._ask_if_ready()
+        wait([ready], _READY_SECONDS / 2)  # A failure has already used some of the job's time.
+        return ready.done() and ready.result()
+
+    def _ask_if_ready(self) -> "Future[bool]":
+        return _in_a_thread(lambda: _is_ready(self.transport, _READY_SECONDS))
+
+    def _watch(self, request: Request) -> Any:
+        progressed, abandoned = threading.Event(), threading.Event()
+
+        def before_piece() -> None:
+            if abandoned.is_set():  # The job has its arrays back, and may be changing them.
+                raise Stalled("The request was abandoned.")
+            progressed.set()
+
+        watched = replace(request, before_piece=before_piece)
+        answer = _in_a_thread(lambda: self.transport.call(watched, self.timeout))
+        try:
+            while not wait([answer], _SILENT_SECONDS).done:
+                progressed.clear()
+                ready = self._ask_if_ready()
+                wait([answer, ready], _READY_SECONDS, FIRST_COMPLETED)
+                if not (answer.done() or progressed.is_set() or (ready.done() and ready.result())):
+                    raise Stalled(f"{self.transport.url} has stopped answering.")
+            return answer.result()
+        finally:
+            abandoned.set()
+
+
+Line = Patient | Hurried
+
+
+def _is_ready(transport: Transport, patience: float) -> bool:
+    try:
+        return bool(transport.call(_READY, patience) == {"status": "ready"})
+    except EvalbookError:
+        return False
+
+
+def _in_a_thread(work: Callable[[], Any]) -> "Future[Any]":
+    """A socket's timeout does not cover looking up a name, and an executor's threads would delay the exit."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    try:
+        threading.Thread(target=run, daemon=True).start()
+    except RuntimeError:  # Python starts no threads in an exit hook.
+        run()
+    return future
