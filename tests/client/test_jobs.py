@@ -174,6 +174,12 @@ def test_a_busy_server_is_waited_for_and_asked_once(trouble):
     assert trouble.paths.count("/api/v1/runs") == 1
 
 
+def test_a_short_wait_needs_no_answer_from_ready(trouble):
+    trouble.hides_ready, trouble.scoring_seconds = True, 0.6
+    trouble.become("scores slowly")
+    assert log().status == "finished"
+
+
 @pytest.mark.parametrize("backlog", [None, "a", "other"])
 def test_a_stalled_server_holds_a_job_for_two_seconds_at_most(trouble, backlog):
     if backlog:

@@ -161,7 +161,7 @@ def test_a_backlog_that_cannot_move_is_not_listed(network, spool, monkeypatch, o
     theirs, ours = (network.client(spool, network.token(project)) for project in "ab")
     for serial in range(100):
         log_in_an_outage(network, theirs, "net" if one_name else f"net-{serial}")
-    seen, scandir = [], os.scandir
+    seen, scandir, listdir = [], os.scandir, os.listdir
 
     class Counting:
         def __init__(self, folder):
@@ -174,6 +174,7 @@ def test_a_backlog_that_cannot_move_is_not_listed(network, spool, monkeypatch, o
             self.entries.close()
 
     monkeypatch.setattr(os, "scandir", Counting)
+    monkeypatch.setattr(os, "listdir", lambda folder: seen.extend(listdir(folder)) or listdir(folder))
     network.down = outage
     assert log(theirs if outage else ours).status == ("spooled" if outage else "finished")
     assert 0 < len(seen) < 40

@@ -15,6 +15,7 @@ class Trouble:
         self.url = f"http://127.0.0.1:{self.port}"
         self.mode, self.authorizations = "down", []
         self.paths, self.passwords, self.retry_after = [], [], "1"
+        self.hides_ready, self.scoring_seconds = False, 2.7
         self.certificate = None  # With its key, to speak TLS.
         self._server, self._released = None, threading.Event()
 
@@ -49,12 +50,14 @@ class Trouble:
                 body = self.rfile.read(int(self.headers["Content-Length"] or 0))
                 if trouble.mode in ("503", "another service"):
                     return self.answer(503 if trouble.mode == "503" else 200, b'{"hello": "there"}')
+                if trouble.hides_ready and path == "/ready":
+                    return self.answer(404, b"")
                 if trouble.mode == "429":
                     return self.answer(429, b"", {"Retry-After": trouble.retry_after})
                 if trouble.mode == "moved":
                     return self.answer(308, b"", {"Location": trouble.upstream + path})
                 if trouble.mode == "scores slowly" and self.command == "POST":
-                    trouble._released.wait(2.7)
+                    trouble._released.wait(trouble.scoring_seconds)
                 headers = {
                     name: self.headers[name]
                     for name in ("Content-Type", "Idempotency-Key")

@@ -92,7 +92,7 @@ class Courier:
         # A name can be in several trays that mean one project, so its queues are merged.
         names = {queue.name for queue in queues}
         trays = list(self._projects)
-        lines = [files.in_order(tray / name for tray in trays) for name in names]
+        lines = [list(files.in_order(tray / name for tray in trays)) for name in names]
         held: set[tuple[str | None, str]] = set()
         for paths in sorted(filter(None, lines), key=lambda paths: paths[0].name):
             for path in paths:

@@ -98,7 +98,7 @@ class Spool:
         """Why a part of this run was set aside. The rest must follow it, or the run would end up short."""
         run = _short_hash(key)
         for path in self.aside():
-            if _run_of(path) == run:
+            if _run_of(path.name) == run:
                 with suppress(OSError):
                     return path.with_suffix(".reason").read_text(encoding="utf-8").strip()
                 return "A part of this run was set aside."
@@ -139,12 +139,19 @@ class Spool:
         _move(loose, _queue(loose.parent, parcel) / loose.name)
 
 
-def in_order(queues: Iterable[Path]) -> list[Path]:
+def in_order(queues: Iterable[Path]) -> Iterator[Path]:
     """Run by run, as they were begun. Batches come before their finish, whatever clock numbered them."""
-    runs: dict[str, list[Path]] = {}
-    for path in sorted((path for queue in queues for path in _requests(queue)), key=lambda path: path.name):
-        runs.setdefault(_run_of(path), []).append(path)
-    return [path for parts in runs.values() for path in (sorted(parts, key=_stage) if parts[1:] else parts)]
+    # Plain names, since making a Path of each is slow and delivery may stop at the first.
+    homes: dict[str, Path] = {}
+    for queue in queues:
+        with suppress(OSError):
+            homes |= dict.fromkeys(os.listdir(queue), queue)  # noqa: PTH208
+    runs: dict[str, list[str]] = {}
+    for name in sorted(homes):
+        if name.endswith(_SUFFIX):
+            runs.setdefault(_run_of(name), []).append(name)
+    for names in runs.values():
+        yield from sorted((homes[name] / name for name in names), key=_stage)
 
 
 def _stage(path: Path) -> int:
@@ -256,8 +263,8 @@ def _requests(folder: Path) -> list[Path]:
     return [path for path in _entries(folder) if path.name.endswith(_SUFFIX)]
 
 
-def _run_of(path: Path) -> str:
-    return path.stem.rpartition("-")[2]
+def _run_of(file_name: str) -> str:
+    return file_name.removesuffix(_SUFFIX).rpartition("-")[2]
 
 
 def _short_hash(text: str) -> str:

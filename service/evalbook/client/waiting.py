@@ -87,9 +87,12 @@ class Hurried:
         try:
             while not wait([answer], _SILENT_SECONDS).done:
                 progressed.clear()
-                ready = self._ask_if_ready()
+                ready, deadline = self._ask_if_ready(), time.monotonic() + _READY_SECONDS
                 wait([answer, ready], _READY_SECONDS, FIRST_COMPLETED)
-                if not (answer.done() or progressed.is_set() or (ready.done() and ready.result())):
+                if ready.done() and ready.result():
+                    continue
+                wait([answer], max(0, deadline - time.monotonic()))  # A proxy may hide /ready.
+                if not (answer.done() or progressed.is_set()):
                     raise Stalled(f"{self.transport.url} has stopped answering.")
             return answer.result()
         finally:
