@@ -190,6 +190,13 @@ def test_a_stalled_server_holds_a_job_for_two_seconds_at_most(trouble, backlog):
     assert time.monotonic() - started < 2
 
 
+def test_a_large_run_waits_for_a_stalled_server_only_once(trouble, monkeypatch):
+    monkeypatch.setattr(frames, "_BATCH_BYTES", 1 << 20)
+    trouble.become("stalls")
+    assert evalbook.log("a", actual=np.zeros(140_000), predicted=np.ones(140_000)).status == "spooled"
+    assert trouble.paths == ["/api/v1/runs", "/ready"]
+
+
 def test_a_job_stays_away_as_long_as_retry_after_says(trouble):
     trouble.become("429")
     assert log().status == "spooled"

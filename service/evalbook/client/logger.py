@@ -104,7 +104,7 @@ class Logger:
             for batch in batches:
                 run.add_packable(batch)
                 each_sent()
-            return run.finish()
+            return run._finish(insist=False)  # One call waits for a stalled server only once.
         except Refused:
             run.discard()  # The caller logged one whole run, so no part of it may stay on the server.
             raise
@@ -197,6 +197,9 @@ class OpenRun:
         self._send("PUT", f"/batches/{number}", FRAME_TYPE, pairs.pack({}))
 
     def finish(self) -> Run:
+        return self._finish(insist=True)
+
+    def _finish(self, *, insist: bool) -> Run:
         if self._failed:
             raise Unreachable("A batch of this run was not stored, so it cannot be finished. Log it again.")
         # The batches are named, so that the server refuses to finish without one of them.
@@ -207,7 +210,8 @@ class OpenRun:
             self._send("PUT", path, "application/json", [b'{"pairs":{}}'], after=request["require"])
             request = {"require": [end_mark(rank) for rank in range(self._world_size)]}
         self.result = _result(
-            self._opening, self._send("POST", "/finish", "application/json", [orjson.dumps(request)])
+            self._opening,
+            self._send("POST", "/finish", "application/json", [orjson.dumps(request)], insist=insist),
         )
         return self.result
 
@@ -216,12 +220,18 @@ class OpenRun:
         self._outbox.sender.discard(self._key)
 
     def _send(
-        self, method: str, path: str, content_type: str, body: Any, after: Sequence[int] = ()
+        self,
+        method: str,
+        path: str,
+        content_type: str,
+        body: Any,
+        after: Sequence[int] = (),
+        insist: bool = False,
     ) -> dict[str, Any]:
         parcel = Parcel(self._key, self._opening["name"], method, path, content_type, self._opening, body)
         parcel.project, parcel.after = self._opening.get("project"), after
         try:
-            return self._outbox.post(parcel, last=method == "POST")
+            return self._outbox.post(parcel, insist=insist)
         except BaseException:
             if method == "PUT":  # A lost batch rules out finishing; a failed finish can be tried again.
                 self._failed = True

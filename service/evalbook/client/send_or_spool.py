@@ -28,9 +28,10 @@ class Outbox:
         self._rest_until = 0.0
         self._warned = False
 
-    def post(self, parcel: Parcel, *, last: bool = True) -> dict[str, Any]:
+    def post(self, parcel: Parcel, *, insist: bool = False) -> dict[str, Any]:
+        """With `insist`, the server is tried even if it failed a moment ago."""
         parcel.token_id = self._transport.token_id
-        if not last and time.monotonic() < self._rest_until:
+        if not insist and time.monotonic() < self._rest_until:
             return self._keep(parcel, Unreachable("The server failed a moment ago."))
         try:
             self._deliver_other_names(parcel.name)
