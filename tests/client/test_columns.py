@@ -146,3 +146,7 @@ def test_only_exact_repeats_may_be_dropped():
 def test_one_instant_in_two_zones_is_one_id(client):
     with pytest.raises(ValueError, match="occurs twice"):
         log(client, 2, id=[INSTANTS[0], INSTANTS[0].astimezone(tz.gettz("Europe/Berlin"))])
+
+
+def test_log_drops_exact_repeats(client):
+    assert client.log("a", actual=[1, 2, 1], predicted=[2, 2, 2], id=[7, 8, 7], repeats="drop").n == 2

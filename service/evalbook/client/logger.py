@@ -76,7 +76,7 @@ class Logger:
                 f"Unknown argument {min(unknown)!r}. Params go in `params`, and other columns in `features`."
             )
         frame = arrays.to_frame(actual, predicted, given, labels.get("missing") == "drop")
-        arrays.check_whole_run(frame)
+        arrays.check_whole_run(frame, labels.get("repeats") == "drop")
         return self.log_batches(labels, list(frame.batches()), strict)
 
     def log_batches(
