@@ -103,3 +103,9 @@ def test_every_row_of_data_is_read_or_the_file_is_refused(names, rows, titles, s
     else:
         with pytest.raises(Invalid, match="header=none"):
             files.read(data, None, ReadOptions())
+
+
+def test_two_neighbouring_rows_that_could_each_be_the_header_are_ambiguous(lite):
+    content = "name,ist,soll\nx,k.A.,n.v.\na,1,2\n"
+    assert "line 1 or 2" in preview(lite, content, expect=422)["detail"]
+    assert "line 2" in lite.file(content, actual="ist", predicted="soll", expect=422)["detail"]

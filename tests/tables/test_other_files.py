@@ -87,6 +87,8 @@ def test_every_layout_of_pandas_json(lite, orient, index, indent):
         assert "header=none" in lite.file(content, ANY, expect=422)["detail"]
         options = {"header": "none", "actual": "column_1", "predicted": "column_2"}
     assert lite.file(content, ANY, **options)["metrics"]["mae"] == 1.5
+    if orient not in ("records", "values"):
+        assert str(lite.get("/runs/file/pairs")["pairs"][0]["index"]) == str(index[0])
 
 
 def zipped(*names):
@@ -99,7 +101,9 @@ def zipped(*names):
 
 
 def test_archives_are_read_and_other_formats_are_named(lite):
-    assert lite.file(zipped("a.csv", "__MACOSX/._a.csv"), "application/zip")["metrics"]["mae"] == 2
+    assert (
+        lite.file(zipped("a.csv", "__MACOSX/._a.csv", ".DS_Store"), "application/zip")["metrics"]["mae"] == 2
+    )
     assert "2 files" in lite.file(zipped("a.csv", "b.csv"), ANY, expect=422)["detail"]
     assert "npy" in lite.file(written(lambda file: np.save(file, np.ones(3))), ANY, expect=415)["detail"]
     assert "npz" in lite.file(written(lambda file: np.savez(file, y=np.ones(3))), ANY, expect=415)["detail"]
@@ -197,3 +201,31 @@ def test_batches_that_disagree_on_the_pairs_decimal_mark_are_refused(lite, step)
     rows = ["1.200.000,1", "1.200,1"][::step]
     assert in_batches(lite, "y,yhat", rows) == "batch_mismatch"
     assert {row["y"] for row in in_batches(lite, "y,yhat", rows, decimal="comma")} == {1_200_000, 1200}
+
+
+@pytest.mark.parametrize("footer", ["mean,3,3\nstd,2.6,1", "Total,9,9\nmean,3,3\nmax,6,4", "All,3,3"])
+def test_rows_of_statistics_are_not_scored(lite, footer):
+    content = f"id,y,yhat\na,1,2\nb,2,4\nc,6,3\n{footer}\n"
+    assert lite.file(content, expect=422)["code"] == "ambiguous_row"
+    assert lite.file(content, totals="drop")["n"] == 3
+
+
+def test_a_row_of_totals_is_noticed_alone_in_a_batch(lite):
+    assert in_batches(lite, "shop,y,yhat", ["a,1,2", "Total,1,2"]) == "ambiguous_row"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2024.09", "2024.10"],
+        ["+4912345678", "+4912345679"],
+        ["2024-01-01T00:00:00.123456789", "2024-01-01T00:00:00.123456790"],
+    ],
+)
+def test_months_telephone_numbers_and_nanoseconds_keep_their_digits(lite, cells):
+    lite.file("x,y,yhat\n" + "".join(f"{cell},1,2\n" for cell in cells))
+    assert [row["x"] for row in lite.get("/runs/file/pairs")["pairs"]] == cells
+
+
+def test_a_pair_in_two_currencies_is_refused(lite):
+    assert "one currency" in lite.file("y,yhat\n$1,€2\n", expect=422)["detail"]

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zipfile
 import zlib
 from typing import IO
@@ -11,6 +12,7 @@ from evalbook.protocol import limits
 
 ZIP = b"PK\x03\x04"
 
+_NO_CONTENT = re.compile(r"/$|^__MACOSX/|\.DS_Store$")  # Folders, and what macOS adds.
 # A zip file that has one of these parts is another format, which is named rather than misread.
 _OTHER_FORMATS = {
     ".npy": "a NumPy archive (npz)",
@@ -41,8 +43,7 @@ def unzip(data: bytes) -> bytes:
         return data
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            # macOS adds a folder of its own to every archive.
-            names = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX/")]
+            names = [name for name in archive.namelist() if not _NO_CONTENT.search(name)]
             for ending, other in _OTHER_FORMATS.items():
                 if any(name.endswith(ending) for name in names):
                     raise unsupported(other)

@@ -35,7 +35,7 @@ def read(data: bytes, options: ReadOptions) -> Sheet:
                 "The JSON file has rows of values, and no names. With the option `header=none` its columns"
                 " are column_1, column_2 and so on.",
             )
-        return _from_lists(numbered_names(len(document[0])), document, options)
+        return records.from_columns(_columns_of(numbered_names(len(document[0])), document), options)
     return records.from_rows(document, options)
 
 
@@ -44,10 +44,12 @@ def _from_object(document: dict[str, Any], options: ReadOptions) -> Sheet:
     if document.keys() == {"schema", "data"} and isinstance(document["data"], list):
         return records.from_rows(document["data"], options)
     if {"columns", "data"} <= document.keys() <= {"columns", "index", "data"} and _are_lists(values):
-        return _from_lists([str(name) for name in document["columns"]], document["data"], options)
+        names = [str(name) for name in document["columns"]]
+        index = {"index": document["index"]} if "index" in document else {}
+        return records.from_columns(index | _columns_of(names, document["data"]), options)
     if values and all(isinstance(value, dict) for value in values):
         return _from_nested(document, options)
-    if _are_lists(values) and any(len(value) > 1 for value in values):
+    if sum(isinstance(value, list) and len(value) > 1 for value in values) > 1:
         return records.from_columns(document, options)
     return records.from_rows([document], options)
 
@@ -56,13 +58,13 @@ def _are_lists(values: list[Any]) -> bool:
     return all(isinstance(value, list) for value in values)
 
 
-def _from_lists(names: list[str], rows: list[Any], options: ReadOptions) -> Sheet:
+def _columns_of(names: list[str], rows: list[Any]) -> dict[str, list[Any]]:
     check_size(len(rows), len(names))
     check_names(names)
     for number, row in enumerate(rows, 1):
         if not isinstance(row, list) or len(row) != len(names):
             raise Invalid("ragged_row", f"Row {number} does not have {len(names)} values. Correct it.")
-    return records.from_columns({name: [row[at] for row in rows] for at, name in enumerate(names)}, options)
+    return {name: [row[at] for row in rows] for at, name in enumerate(names)}
 
 
 def _from_nested(document: dict[str, dict[str, Any]], options: ReadOptions) -> Sheet:

@@ -1,5 +1,7 @@
 """Dates as people and programs print them."""
 
+from typing import Literal
+
 import polars as pl
 
 from evalbook.errors import Invalid, quoted
@@ -96,7 +98,8 @@ def _with_clock(day: pl.Series, clock: pl.Series) -> pl.Series:
     zone = pl.col("zone").str.replace(":", "").str.pad_end(5, "0").cast(pl.Int64, strict=False)
     minutes = (zone.sign() * (zone.abs() // 100 * 60 + zone.abs() % 100)).fill_null(0)
     has_nanoseconds = clock.str.contains(r"\.[0-9]{6}0{0,2}[1-9]").any()
-    moment = pl.col("day").dt.combine(time, "ns" if has_nanoseconds else "us") - pl.duration(minutes=minutes)
+    unit: Literal["ns", "us"] = "ns" if has_nanoseconds else "us"
+    moment = pl.col("day").dt.combine(time, unit) - pl.duration(minutes=minutes, time_unit=unit)
     if frame["zone"].null_count() < len(frame):
         moment = moment.dt.replace_time_zone("UTC")
     return frame.select(moment).to_series()

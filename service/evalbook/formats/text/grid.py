@@ -119,7 +119,8 @@ def _ragged(place: str, cells: int, headers: int) -> Invalid:
     return Invalid(
         "ragged_row",
         f"The row on {place} has {counted(cells, 'cell')} under {counted(headers, 'header')}. Correct"
-        " it, put quotes around cells that hold the separator, or set the option `separator` or `header`.",
+        " it or remove it, put quotes around cells that hold the separator, or set the option `separator`"
+        " or `header`.",
     )
 
 

@@ -1,7 +1,8 @@
 """Finds the header among a file's first rows, from their shape.
 
 The rule: the header is the row above the first row of numbers that has words over the most columns of
-numbers. Of rows that are equal in that, the fuller one wins, then one that names the pair, then the lower.
+numbers. Of rows that are equal in that, the fuller one wins, then one that names the pair.
+A tie goes to the lower row if a blank line sets the other off, and otherwise the sender is asked.
 """
 
 from collections import Counter
@@ -74,7 +75,10 @@ def find(head: Sequence[Row], options: ReadOptions, place_name: str) -> Header |
         if chosen is None:
             problem = _no_such_line(said, place_name)
     else:
-        chosen = _best([row for row in shapes if not data or row.line < data.line], columns, options)
+        above = [row for row in shapes if not data or row.line < data.line]
+        chosen = _best(above, columns, options)
+        if data and chosen and _names_columns(chosen, columns):
+            problem = _rival_above(chosen, above, columns, options, place_name)
         if data and not (chosen and _names_columns(chosen, columns)):
             # Numbers can be names, but only the sender can say so: here, by asking for them.
             asks_for_it = all(options.columns.get(role) in data.cells for role in ("actual", "predicted"))
@@ -85,7 +89,7 @@ def find(head: Sequence[Row], options: ReadOptions, place_name: str) -> Header |
     if chosen is None:
         return Header(None, [""] * len(shapes[0].cells), titles, columns, fit, problem)
     cells = next(cells for line, cells in head if line == chosen.line)
-    return Header(chosen.line, cells, titles, columns, fit)
+    return Header(chosen.line, cells, titles, columns, fit, problem)
 
 
 def _shapes(head: Sequence[Row]) -> list[_Shape]:
@@ -122,15 +126,29 @@ def _names_columns(row: _Shape, columns: set[int]) -> bool:
     return bool(row.words & columns) and (_filled(row) > 1 or len(columns) == 1)
 
 
-def _best(candidates: Sequence[_Shape], columns: set[int], options: ReadOptions) -> _Shape | None:
-    def rank(row: _Shape) -> tuple[int, ...]:
-        names = [row.cells[position] for position in row.words & columns]
-        distinct = len(set(names))  # A row of units or of placeholders repeats itself.
-        # Without a column of numbers nothing marks the data's start, so no lower row may be preferred.
-        nearness = row.line if columns else -row.line
-        return distinct, _filled(row), recognised(row.cells, options.columns), nearness
+def _rank(row: _Shape, columns: set[int], options: ReadOptions) -> tuple[int, int, int]:
+    names = {row.cells[position] for position in row.words & columns}  # A row of units repeats itself.
+    return len(names), _filled(row), recognised(row.cells, options.columns)
 
-    return max(candidates, key=rank, default=None)
+
+def _best(candidates: Sequence[_Shape], columns: set[int], options: ReadOptions) -> _Shape | None:
+    # Without a column of numbers nothing marks the data's start, so no lower row may be preferred.
+    preferred_first = reversed(candidates) if columns else candidates
+    return max(preferred_first, key=lambda row: _rank(row, columns, options), default=None)
+
+
+def _rival_above(
+    chosen: _Shape, rows: Sequence[_Shape], columns: set[int], options: ReadOptions, place_name: str
+) -> Invalid | None:
+    """The lower of two such rows may as well be units, or a first row whose numbers are missing."""
+    rival = next((row for row in rows if row.line == chosen.line - 1), None)
+    if rival is None or _rank(rival, columns, options) != _rank(chosen, columns, options):
+        return None
+    return Invalid(
+        "ambiguous_header",
+        f"The header could be on {place_name} {rival.line} or {chosen.line}. Say which with the option"
+        f" `header`, as in `header={chosen.line}`, and remove a row of units if there is one.",
+    )
 
 
 def _filled(row: _Shape) -> int:

@@ -25,6 +25,7 @@ _SPACED = r"^[+-]?[0-9]{1,3}(?:[ '\u2019][0-9]{3})+(?:[.,][0-9]*)?$"
 _BARE = r"^-?[0-9][0-9.,eE+-]*$"
 _PLAIN = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
 _DIGIT = re.compile(r"\d")
+_MONTH = r"^(?:19|20)[0-9]{2}\.(?:0[1-9]|1[0-2])$"  # As a number, October would read as January.
 _MOST_VERSIONS = 30
 _WORDS = r"(?i)^[+-]?(?:nan|inf|infinity)$"
 
@@ -107,9 +108,24 @@ def read_numbers(
         if name in required or (row is None and reading.bare.null_count() < len(column)):
             dressed[name] = reading
     if dressed:
+        _refuse_mixed_currencies(sheet, [name for name in required if name in dressed])
         _read_dressed(sheet, dressed, found, required, options, point_is_usual=point_is_usual)
     _record_marks(sheet, required, found)
     return found
+
+
+def _refuse_mixed_currencies(sheet: Sheet, names: Sequence[str]) -> None:
+    first = None
+    for name in names:
+        signs = sheet.frame[name].str.extract(r"(\p{Sc})")
+        first = first or signs.drop_nulls().first()
+        row = first_true(signs != first) if first else None
+        if row is not None:
+            raise Invalid(
+                "invalid_number",
+                f"At {sheet.cell(name, row)}, the amount is in {signs[row]}, and others are in {first!s}."
+                " Convert them to one currency.",
+            )
 
 
 def _record_marks(sheet: Sheet, names: Sequence[str], found: dict[str, pl.Series]) -> None:
@@ -178,9 +194,11 @@ def _looks_numeric(column: pl.Series) -> bool:
     head = (column.drop_nulls() if column.null_count() else column).head(50)
     if head.cast(pl.Float64, strict=False).null_count() and _Reading.of(head).first_non_number() is not None:
         return False
+    if head.str.contains(_MONTH).all() and column.str.contains(_MONTH).all():
+        return False
     if head.n_unique() <= _MOST_VERSIONS and _holds_versions(column):
         return False
-    return len(head) > 0 and not column.str.contains(r"^[+-]?0[0-9]|^-?[0-9]{16,}$").any()
+    return len(head) > 0 and not column.str.contains(r"^[+-]?0[0-9]|^-?[0-9]{16,}$|^\+[0-9]{7,}$").any()
 
 
 def _holds_versions(column: pl.Series) -> bool:

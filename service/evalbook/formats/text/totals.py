@@ -9,7 +9,10 @@ from evalbook.errors import Invalid, quoted
 from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.wording import counted
 
-_LAST = r"(?i)^(?:(?:grand )?totals?\b.*|.+ total|sum|summe|gesamt|average|mean):?$"
+_TOTAL = r"(?i)^(?:(?:grand )?totals?\b.*|.+ total|sum|summe|gesamt):?$"
+_SUMMARY = _TOTAL + r"|^(?:average|mean):?$|^(?-i:All)$"
+# These can be names too, so they count only beside one of the others.
+_STATISTIC = r"(?i)^(?:std|sd|stdev|median|min|max|count):?$"
 _ANYWHERE = r"(?i)^sub[- ]?totals?\b"
 _OF_GROUP = _ANYWHERE + r"|. total$"  # As Excel labels them, above a grand total.
 _FEWEST_SUMMED = 4  # Since 1, 2, 3 is a sum too.
@@ -18,17 +21,9 @@ _FEWEST_SUMMED = 4  # Since 1, 2, 3 is a sum too.
 def settle_labelled(sheet: Sheet, options: ReadOptions) -> None:
     """For a sheet whose cells are all still text."""
     frame = sheet.frame
-    if options.totals == "keep" or len(frame) < 2:
+    if options.totals == "keep" or not len(frame):
         return
-    labels: dict[int, str] = {}  # The column that holds each such row's label.
-    for row in range(len(frame) - 1, max(0, len(frame) - 10), -1):
-        cells = pl.Series(frame.row(row), dtype=pl.String)
-        # A label that recurs is a level of a hierarchy, and its rows are data.
-        labelled = cells.str.contains(_LAST).arg_true()
-        alone = [place for place in labelled if (frame[:, place] == cells[place]).sum() == 1]
-        if not alone:
-            break
-        labels[row] = frame.columns[alone[0]]
+    labels = _labels_at_the_end(frame)
     pattern = _OF_GROUP if labels else _ANYWHERE
     is_number = pl.Series(frame.row(0), dtype=pl.String).cast(pl.Float64, strict=False).is_not_null()
     for position, column in enumerate(frame.get_columns()):
@@ -37,6 +32,24 @@ def settle_labelled(sheet: Sheet, options: ReadOptions) -> None:
     if labels:
         row, name = min(labels.items())
         _settle(sheet, list(labels), f"At {sheet.cell(name, row)}, {quoted(frame[name][row])}", options)
+
+
+def _labels_at_the_end(frame: pl.DataFrame) -> dict[int, str]:
+    """The last rows, if they sum up the others, each with the column that holds its label."""
+    labels: dict[int, str] = {}
+    is_summary = False
+    for row in reversed(range(max(0, len(frame) - 10), len(frame))):
+        cells = pl.Series(frame.row(row), dtype=pl.String)
+        # A first row has nothing above it to average, but it may be the total of earlier batches.
+        sure = cells.str.contains(_SUMMARY if row else _TOTAL)
+        labelled = (sure | cells.str.contains(_STATISTIC) if row else sure).arg_true()
+        # A label that recurs is a level of a hierarchy, and its rows are data.
+        alone = [place for place in labelled if (frame[:, place] == cells[place]).sum() == 1]
+        if not alone:
+            break
+        labels[row] = frame.columns[alone[0]]
+        is_summary |= any(sure[place] for place in alone)
+    return labels if is_summary else {}
 
 
 def settle_sums(sheet: Sheet, pair: Sequence[str], options: ReadOptions) -> None:
