@@ -1,7 +1,11 @@
-"""Jobs, and a cache that is keyed on the content of runs."""
+"""Jobs, a cache that is keyed on content, splits, and the moves of aliases."""
+
+import json
+import re
 
 import sqlalchemy as sa
 from alembic import op
+from blake3 import blake3
 
 revision = "0002"
 down_revision = "0001"
@@ -14,7 +18,62 @@ def required(kind: sa.types.TypeEngine, *names: str) -> list[sa.Column]:
     return [sa.Column(name, kind, nullable=False) for name in names]
 
 
+SPLITS = {
+    **dict.fromkeys(("train", "training", "trn"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "validation"),
+    **dict.fromkeys(("test", "testing", "holdout", "heldout", "tst"), "test"),
+}
+
+
+def split_of(dataset: str | None) -> str | None:
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", dataset or "").lower()) or [""]
+    return SPLITS.get("".join(words)) or SPLITS.get("".join(words[-2:])) or SPLITS.get(words[-1])
+
+
+def new_columns(seq: int, dataset: str | None, labels: str, layout: str | None) -> dict:
+    roles = json.loads(labels)["columns"]
+    in_order = None
+    if layout:
+        stored = json.loads(layout)["columns"]
+        content = [stored.get(roles.get(role)) for role in ("actual", "weight", "output")]
+        in_order = blake3(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest(16)
+    return {
+        "seq": seq,
+        "split": split_of(dataset),
+        "in_order": in_order,
+        "has_ids": bool(roles.get("id")),
+        "is_plain": not (roles.get("weight") or roles.get("output")),
+    }
+
+
+def describe_runs() -> None:
+    op.add_column("runs", sa.Column("in_order", TEXT))
+    op.add_column("runs", sa.Column("split", TEXT))
+    op.add_column("runs", sa.Column("has_ids", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("runs", sa.Column("is_plain", sa.Boolean, nullable=False, server_default=sa.true()))
+    page = sa.text(
+        "SELECT seq, dataset, labels, layout FROM runs JOIN run_details ON run_seq = seq"
+        " WHERE seq > :after ORDER BY seq LIMIT 500"
+    )
+    fill = sa.text(
+        "UPDATE runs SET split = :split, in_order = :in_order, has_ids = :has_ids, is_plain = :is_plain"
+        " WHERE seq = :seq"
+    )
+    connection, after = op.get_bind(), 0
+    while rows := connection.execute(page, {"after": after}).all():
+        connection.execute(fill, [new_columns(*row) for row in rows])
+        after = rows[-1].seq
+
+
 def upgrade() -> None:
+    describe_runs()
+    op.create_table(
+        "alias_moves",
+        *required(TEXT, "project", "alias"),
+        *required(WHOLE, "at"),
+        *(sa.Column(name, TEXT) for name in ("run_id", "reference", "by")),
+        sa.PrimaryKeyConstraint("project", "alias", "at"),
+    )
     op.add_column("runs", sa.Column("content", TEXT))
     # An id names a run's content as surely as a digest does. It is only shared with no other run.
     op.execute("UPDATE runs SET content = id WHERE status = 'finished'")

@@ -1,4 +1,5 @@
 import lzma
+import sqlite3
 import subprocess
 import sys
 from contextlib import closing
@@ -91,3 +92,17 @@ def test_commands_that_only_read_leave_an_old_database_as_it_is(tmp_path):
     assert (
         "migrated from schema 0001" in evalbook("check", "--repair", "--database", tmp_path / "old.db").stderr
     )
+
+
+def test_old_runs_get_their_split_and_join_new_runs_without_ids(tmp_path):
+    path = tmp_path / "old.db"
+    path.write_bytes(lzma.decompress((FIXTURES / "0001.db.xz").read_bytes()))
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("UPDATE runs SET dataset = 'houses-val' WHERE name = 'line'")
+        connection.execute("DELETE FROM tokens")
+    api = Api(create_app(str(path)))
+    assert api.names(split="validation") == ["line", "line"]
+    api.log("new")
+    assert len(api.sql("SELECT DISTINCT in_order FROM runs WHERE name IN ('line', 'new')")) == 1
+    assert api.sql("SELECT name FROM runs WHERE has_ids AND NOT is_plain") == [("模型",)]
+    api.database.close()

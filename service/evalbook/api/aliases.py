@@ -26,7 +26,7 @@ def list_aliases(caller: Caller) -> dict[str, list[PinnedRun]]:
 @route("PUT", "/aliases/<path:alias>", AliasSchema, body=inputs.AliasTarget)
 def set_alias(caller: Caller, alias: str, body: dict[str, Any]) -> PinnedRun:
     """Pin `@alias` to a run"""
-    return aliases.set_alias(caller.within(body.get("project")), _checked(alias), body["run"])
+    return aliases.set_alias(caller.narrowed(body), _checked(alias), body["run"])
 
 
 @route("DELETE", "/aliases/<path:alias>", None)

@@ -19,7 +19,7 @@ route = Routes("gate", "May the candidate ship?")
 def run_gate(caller: Caller, body: dict[str, Any]) -> GateResult:
     """Judge a candidate by rules"""
     return gate(
-        caller.within(body.get("project")),
+        caller.narrowed(body),
         body["candidate"],
         body.get("baseline"),
         [Rule(**rule) for rule in body["rules"]],

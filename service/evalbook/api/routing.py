@@ -12,7 +12,7 @@ from flask_smorest import Blueprint
 from marshmallow import Schema
 
 from evalbook.api import parsing, uploads
-from evalbook.api.schemas.inputs import InProject
+from evalbook.api.schemas.inputs import AmongRuns
 from evalbook.api.schemas.replies.common import ProblemSchema
 
 PROBLEM = "application/problem+json"
@@ -43,7 +43,7 @@ class _Operation:
     """What a route takes and gives."""
 
     returns: type[Schema] | None
-    query: type[Schema] = InProject
+    query: type[Schema] = AmongRuns
     body: type[Schema] | None = None
     status: int = 200
     upload: bool = False  # Whether the body may also be a file.
@@ -54,7 +54,7 @@ class _Operation:
         query = self.query()
         body = self.body() if self.body else None
         returns = self.returns() if self.returns else None
-        has_defaults = self.query is not InProject
+        has_defaults = self.query is not AmongRuns
 
         def call(values: dict[str, Any]) -> Any:
             if self.upload and body:
@@ -62,7 +62,7 @@ class _Operation:
                     return view(g.caller.within(upload.labels.pop("project", None)), upload, **values)
             if has_defaults or request.args:
                 values |= parsing.parameters(query, request.args)
-            caller = g.caller.within(values.pop("project", None))
+            caller = g.caller.narrowed(values)
             if body:
                 values["body"] = parsing.json_body(body)
             return view(caller, **values)

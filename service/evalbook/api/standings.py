@@ -4,7 +4,7 @@ from typing import Any
 
 from evalbook.api import questions
 from evalbook.api.routing import Routes
-from evalbook.api.schemas import queries
+from evalbook.api.schemas import standings
 from evalbook.api.schemas.replies.standings import HistorySchema, LeaderboardSchema, SummarySchema
 from evalbook.domain.questions import Ranking
 from evalbook.domain.standings import History, Leaderboard, Summary
@@ -16,19 +16,19 @@ from evalbook.services.monitor.history import history
 route = Routes("standings", "Which model leads, and since when?")
 
 
-@route("GET", "/leaderboard", LeaderboardSchema, queries.LeaderboardQuery)
+@route("GET", "/leaderboard", LeaderboardSchema, standings.LeaderboardQuery)
 def read_leaderboard(caller: Caller, confidence: float, boards: int, **query: Any) -> Leaderboard:
     """Rank each name's latest version, on one board for each test set"""
     return leaderboard(caller, questions.pick(Ranking, query), confidence, boards)
 
 
-@route("GET", "/summary", SummarySchema, queries.SummaryQuery)
+@route("GET", "/summary", SummarySchema, standings.SummaryQuery)
 def read_summary(caller: Caller, group_by: list[str], **query: Any) -> Summary:
     """A metric over seeds or folds"""
     return summary(caller, questions.pick(Ranking, query), group_by)
 
 
-@route("GET", "/history", HistorySchema, queries.HistoryQuery)
+@route("GET", "/history", HistorySchema, standings.HistoryQuery)
 def read_history(caller: Caller, confidence: float, **query: Any) -> History:
     """A metric over time, with regressions and changes of test set marked"""
     return history(caller, questions.pick(Ranking, query), query.get("name"), confidence, query.get("cursor"))

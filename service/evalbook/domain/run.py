@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from evalbook.protocol import splits
 from evalbook.protocol.roles import Roles
 
 Status = Literal["open", "finished"]
@@ -19,6 +20,13 @@ class Labels:
     note: str | None = None
     tags: dict[str, str] = field(default_factory=dict)
     params: dict[str, Any] = field(default_factory=dict)
+    given_split: str | None = None  # Empty text switches off the one that the dataset implies.
+
+    @property
+    def split(self) -> str | None:
+        if self.given_split is None:
+            return splits.implied_by(self.dataset)
+        return self.given_split or None
 
 
 @dataclass
@@ -67,6 +75,7 @@ class Run:
     read_options: dict[str, Any] | None = None  # What holds for all its batches.
     batch_state: BatchState | None = None
     fingerprint: str | None = None  # Names the test set.
+    in_order: str | None = None  # Names its actuals, weights and outputs in their stored order.
     content: str | None = None  # Names all the columns with their roles. The cache is keyed on it.
     scores: Scores = field(default_factory=lambda: Scores({}, {}))
     scored_with: str | None = None  # The signature of the metrics' definitions.
@@ -77,6 +86,15 @@ class Run:
     @property
     def reference(self) -> str:
         return f"{self.name}@{self.version}"
+
+    @property
+    def has_ids(self) -> bool:
+        return bool(self.roles.id)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every row counts the same in its metrics."""
+        return not (self.roles.weight or self.roles.output)
 
 
 class RunHandle(Protocol):
@@ -101,6 +119,16 @@ class PinnedRun:
     alias: str
     project: str
     run: Run
+
+
+@dataclass(frozen=True)
+class AliasMove:
+    """`run` is an id, and None if the alias was deleted. `by` is the name of a token, if one was used."""
+
+    run: str | None
+    reference: str | None
+    at: int
+    by: str | None
 
 
 @dataclass(frozen=True)

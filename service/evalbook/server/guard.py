@@ -83,7 +83,10 @@ class Guard:
                 f"This needs the {role} role, and the token has {token.role}. Use another token.",
             )
         g.caller = Caller(
-            self._database, token.project or DEFAULT_PROJECT, confined=token.project is not None
+            self._database,
+            token.project or DEFAULT_PROJECT,
+            confined=token.project is not None,
+            token_name=token.name,
         )
 
 

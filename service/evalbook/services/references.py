@@ -3,7 +3,8 @@
 import re
 
 from evalbook.domain.run import Run
-from evalbook.errors import Conflict, NotFound, nearest, quoted
+from evalbook.errors import Conflict, NotFound, listed, nearest, quoted
+from evalbook.protocol import splits
 from evalbook.services.caller import Caller
 from evalbook.store import aliases, names, runs
 from evalbook.store.database import Reader
@@ -27,6 +28,22 @@ def finished(caller: Caller, reference: str) -> Run:
     return run
 
 
+def to_judge(caller: Caller, reference: str) -> Run:
+    """For a verdict, which must not come to rest on training data because that was logged last."""
+    run = finished(caller, reference)
+    on_train = run.labels.split in splits.spellings(splits.TRAIN)
+    if on_train and reference == run.name and caller.split is None and caller.dataset is None:
+        with caller.database.read() as reader:
+            others = set(runs.splits_of(reader, run.project, run.name)) - {*splits.spellings(splits.TRAIN)}
+        if others:
+            raise Conflict(
+                "ambiguous_split",
+                f"The latest version of {quoted(run.name)} is on its training data, and it also has runs on"
+                f" {listed(sorted(others))}. Say which to judge, as in split={min(others)}.",
+            )
+    return run
+
+
 def gone() -> NotFound:
     return NotFound("run_not_found", "The run has just been deleted. Choose another.")
 
@@ -41,11 +58,13 @@ def still_there(run: Run | None) -> Run:
 def _match(reader: Reader, caller: Caller, reference: str) -> Run | None:
     if _ID.fullmatch(reference) and (run := runs.by_id(reader, reference)) and caller.sees(run.project):
         return run
-    if run := runs.latest(reader, caller.project, reference):
+    narrowing = runs.on(caller.split, caller.dataset)
+    if run := runs.latest(reader, caller.project, reference, narrowing):
         return run
     name, at, suffix = reference.rpartition("@")
-    if at and suffix == "previous" and (run := runs.latest(reader, caller.project, name, back=1)):
-        return run
+    if at and suffix == "previous" and (run := runs.latest(reader, caller.project, name, narrowing)):
+        same_split = runs.on(run.labels.split or "", None)
+        return runs.latest(reader, caller.project, name, [*narrowing, *same_split], back=1)
     if at and _VERSION.fullmatch(suffix):
         run = runs.by_version(reader, caller.project, name, int(suffix))
         if run and run.status == "finished":
@@ -67,6 +86,9 @@ def _not_found(reader: Reader, caller: Caller, reference: str) -> NotFound:
         fix = "It is still open: finish it, or use its id."
     elif close:
         fix = f"Did you mean {quoted(close)}?"
+    narrowing = {"split": caller.split, "dataset": caller.dataset}
+    among = "".join(f", {label} {quoted(value)}" for label, value in narrowing.items() if value is not None)
     return NotFound(
-        "run_not_found", f"No run matches {quoted(reference)} in project {quoted(caller.project)}. {fix}"
+        "run_not_found",
+        f"No run matches {quoted(reference)} in project {quoted(caller.project)}{among}. {fix}",
     )

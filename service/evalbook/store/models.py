@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, LargeBinary
+from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, LargeBinary, false, true
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from evalbook.domain.layout import Layout
@@ -62,7 +62,11 @@ class Run(Base):
     dropped: Mapped[int]
     fingerprint: Mapped[str | None]
     content: Mapped[str | None]
+    in_order: Mapped[str | None]
+    has_ids: Mapped[bool] = mapped_column(server_default=false())
+    is_plain: Mapped[bool] = mapped_column(server_default=true())
     dataset: Mapped[str | None]
+    split: Mapped[str | None]
     step: Mapped[int | None]
     evaluated_at: Mapped[int]
     created_at: Mapped[int]
@@ -83,6 +87,7 @@ class Details:
     line: dict[str, Any] | None = None
     options: dict[str, Any] | None = None
     intake: BatchState | None = None
+    split: str | None = None  # As it was given.
 
 
 class RunDetail(Base):
@@ -162,6 +167,19 @@ class Alias(Base):
     project: Mapped[TextKey]
     name: Mapped[TextKey]
     run_seq: Mapped[int] = mapped_column(ForeignKey("runs.seq"))
+
+
+class AliasMove(Base):
+    """Outlives the run that it names."""
+
+    __tablename__ = "alias_moves"
+
+    project: Mapped[TextKey]
+    alias: Mapped[TextKey]
+    at: Mapped[int] = mapped_column(primary_key=True)
+    run_id: Mapped[str | None]
+    reference: Mapped[str | None]
+    by: Mapped[str | None]
 
 
 class CachedResult(Base):

@@ -8,16 +8,18 @@ from sqlalchemy.orm import Session
 
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import Labels, Run
+from evalbook.protocol import splits
 from evalbook.store import chunks, models, results
 from evalbook.store.database import Reader
 from evalbook.store.models import Details, RunDetail
 from evalbook.store.search import values
+from evalbook.store.search.plans import Test
 
 _Row = models.Run
 # The columns of `runs` that are fields of a Run, and those that are fields of its Labels.
 _FIELDS = (
     *("seq", "id", "project", "name", "version", "status", "n", "dropped"),
-    *("fingerprint", "content", "created_at", "scored_with"),
+    *("fingerprint", "in_order", "content", "created_at", "scored_with"),
 )
 _LABELS = ("evaluated_at", "dataset", "step")
 _SEQS_A_QUERY = 5000
@@ -49,7 +51,16 @@ def from_row(row: Sequence[Any]) -> Run:
     evaluated_at, dataset, step, details, scores = row[len(_FIELDS) :]
     return Run(
         **dict(zip(_FIELDS, row, strict=False)),
-        labels=Labels(evaluated_at, dataset, step, details.unit, details.note, details.tags, details.params),
+        labels=Labels(
+            evaluated_at,
+            dataset,
+            step,
+            details.unit,
+            details.note,
+            details.tags,
+            details.params,
+            details.split,
+        ),
         roles=details.columns,
         line=details.line,
         read_options=details.options,
@@ -84,8 +95,29 @@ def by_version(reader: Reader, project: str, name: str, version: int) -> Run | N
     return find(reader, _BY_VERSION, project=project, name=name, version=version)
 
 
-def latest(reader: Reader, project: str, name: str, back: int = 0) -> Run | None:
-    return find(reader, _LATEST, project=project, name=name, back=back)
+def latest(reader: Reader, project: str, name: str, tests: Sequence[Test] = (), back: int = 0) -> Run | None:
+    """The last finished version of those that pass the tests, or one further back."""
+    return find(reader, _LATEST.where(*tests) if tests else _LATEST, project=project, name=name, back=back)
+
+
+def on(split: str | None, dataset: str | None) -> list[Test]:
+    """Tests that narrow runs to a split and a dataset. Empty text means the runs that have none."""
+    tests: list[Test] = []
+    if split is not None:
+        tests.append(_Row.split.in_(splits.spellings(split)) if split else _Row.split.is_(None))
+    if dataset is not None:
+        tests.append(_Row.dataset == dataset if dataset else _Row.dataset.is_(None))
+    return tests
+
+
+def splits_of(reader: Reader, project: str, name: str) -> list[str]:
+    query = select(_Row.split).where(_Row.project == project, _Row.name == name, _Row.status == "finished")
+    return sorted(split for split in reader.scalars(query.distinct()) if split)
+
+
+def newer_and_open(reader: Reader, run: Run) -> Run | None:
+    query = _NAMED.where(_Row.status == "open", _Row.version > run.version).order_by(_Row.version.desc())
+    return find(reader, query.limit(1), project=run.project, name=run.name)
 
 
 def locked(session: Session, seq: int, *, to_delete: bool = False) -> Run | None:
@@ -137,7 +169,8 @@ def remove(session: Session, seq: int) -> None:
 
 def _columns(run: Run) -> dict[str, Any]:
     columns = {name: getattr(run, name) for name in _FIELDS if name != "seq"}
-    return columns | {name: getattr(run.labels, name) for name in _LABELS}
+    columns |= {name: getattr(run.labels, name) for name in (*_LABELS, "split")}
+    return columns | {"has_ids": run.has_ids, "is_plain": run.is_plain}
 
 
 def _details(run: Run) -> Details:
@@ -151,4 +184,5 @@ def _details(run: Run) -> Details:
         run.line,
         run.read_options,
         run.batch_state,
+        labels.given_split,
     )

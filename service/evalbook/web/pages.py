@@ -3,7 +3,7 @@
 from flask import Blueprint, render_template, request
 
 from evalbook.api import questions
-from evalbook.api.schemas import queries
+from evalbook.api.schemas import queries, standings
 from evalbook.domain.questions import Ranking
 from evalbook.domain.standings import History, Leaderboard
 from evalbook.scoring import metrics
@@ -45,7 +45,7 @@ def board() -> str:
     caller = current_caller()
 
     def answer() -> Leaderboard:
-        query = asked(queries.LeaderboardQuery, "metric", "where", "average_by")
+        query = asked(standings.LeaderboardQuery, "metric", "where", "average_by")
         return leaderboard(caller, questions.pick(Ranking, query, limit=_BOARD_ROWS))
 
     result, error = attempt(answer)
@@ -57,7 +57,7 @@ def over_time() -> str:
     caller = current_caller()
 
     def answer() -> History:
-        query = asked(queries.HistoryQuery, "metric", "where", "name", "average_by", "cursor")
+        query = asked(standings.HistoryQuery, "metric", "where", "name", "average_by", "cursor")
         return history(caller, questions.pick(Ranking, query), query.get("name"), cursor=query.get("cursor"))
 
     result, error = attempt(answer)

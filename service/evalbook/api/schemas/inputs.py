@@ -20,9 +20,15 @@ class InProject(Schema):
     project = f.name(limits.PROJECT_CHARS, "Default: the token's project, or `default`.")
 
 
+class AmongRuns(InProject):
+    split = f.text(about="Only the runs on this split. Empty: those that have none.")
+    dataset = f.text(about="Only the runs on this dataset.")
+
+
 class RunEdit(InProject):
     name = f.name()
     dataset = f.text(allow_none=True)
+    split = f.text(about="Default: what the dataset's name implies. Empty: none.", allow_none=True)
     step = Whole(allow_none=True)
     unit = f.text(about="The unit of the actuals, for readings and axes.", allow_none=True)
     note = f.text(limits.NOTE_CHARS, allow_none=True)
@@ -146,7 +152,7 @@ class Finish(InProject):
     repeats = f.choice("refuse", "drop", about="In place of what was said when the run was opened.")
 
 
-class AliasTarget(InProject):
+class AliasTarget(AmongRuns):
     run = f.text(limits.REFERENCE_CHARS, "A reference.", required=True)
 
 

@@ -6,7 +6,7 @@ from marshmallow import Schema, fields, validate
 
 from evalbook.api.schemas import fields as f
 from evalbook.api.schemas.fields import Largest, Longest, OneOrMore, Whole
-from evalbook.api.schemas.inputs import InProject
+from evalbook.api.schemas.inputs import AmongRuns
 from evalbook.protocol import limits
 from evalbook.protocol.limits import Limit
 
@@ -15,11 +15,11 @@ def _reference(about: str, **options: Any) -> fields.String:
     return f.text(limits.REFERENCE_CHARS, about, **options)
 
 
-def _limit(limit: Limit, default: int, what: str) -> Whole:
+def page_size(limit: Limit, default: int, what: str) -> Whole:
     return Whole(load_default=default, validate=Largest(limit, f"{what} on a page"))
 
 
-def _fields(limit: Limit, about: str, **options: Any) -> OneOrMore:
+def field_list(limit: Limit, about: str, **options: Any) -> OneOrMore:
     return OneOrMore(
         f.text(limits.REFERENCE_CHARS),
         validate=Longest(limit, "fields"),
@@ -41,19 +41,19 @@ class _Sorted(Schema):
     cursor = fields.String(metadata=f.described("The `next` of the page before."))
 
 
-class _Metric(Schema):
+class Deciding(Schema):
     metric = f.text(about="The metric that decides.", load_default="rmse")
 
 
-class _Averaged(Schema):
+class Averaged(Schema):
     average_by = _field("Take the mean of the metric over the values of this column.")
 
 
-class _Confidence(Schema):
+class Confidence(Schema):
     confidence = fields.Float(load_default=0.95, validate=validate.Range(0.5, 0.999999))
 
 
-class _Dependence(_Confidence):
+class _Dependence(Confidence):
     group = _field("Overrides the runs' `group` role. Empty: none.")
     time = _field("Overrides the runs' `time` role. Empty: none.")
     horizon = Whole(
@@ -64,7 +64,7 @@ class _Dependence(_Confidence):
 
 
 class _By(Schema):
-    by = _fields(limits.SLICE_COLUMNS, "Slice by these columns.")
+    by = field_list(limits.SLICE_COLUMNS, "Slice by these columns.")
     bins = Whole(
         validate=Largest(limits.BINS, "bins", 0), metadata=f.described("For numbers and dates; 0 for none.")
     )
@@ -74,34 +74,34 @@ class _Shared(Schema):
     rows = f.choice("all", "shared", about="`shared` compares on the ids that both runs have.")
 
 
-class _Duo(InProject, _Where, _Shared):
+class _Duo(AmongRuns, _Where, _Shared):
     a = _reference("The baseline.", required=True)
     b = _reference("The challenger.", required=True)
 
 
-class Resolve(InProject):
+class Resolve(AmongRuns):
     run = _reference("A reference, which here may hold a slash.", required=True)
 
 
-class RunSearch(InProject, _Where, _Sorted):
-    limit = _limit(limits.RUNS_PAGE, 50, "runs")
+class RunSearch(AmongRuns, _Where, _Sorted):
+    limit = page_size(limits.RUNS_PAGE, 50, "runs")
 
 
-class Rows(InProject, _Where):
+class Rows(AmongRuns, _Where):
     pass
 
 
 class PairsQuery(Rows, _Sorted):
-    limit = _limit(limits.PAIRS_PAGE, 100, "pairs")
+    limit = page_size(limits.PAIRS_PAGE, 100, "pairs")
     format = f.choice("json", "csv", "parquet", about="`csv` and `parquet` send all stored columns and rows.")
 
 
-class MetricsQuery(Rows, _Sorted, _Averaged, _Dependence, _By):
-    metrics = _fields(limits.COLUMNS, "Only these metrics, or `all`.")
-    limit = _limit(limits.SLICES_PAGE, 1000, "slices")
+class MetricsQuery(Rows, _Sorted, Averaged, _Dependence, _By):
+    metrics = field_list(limits.COLUMNS, "Only these metrics, or `all`.")
+    limit = page_size(limits.SLICES_PAGE, 1000, "slices")
 
 
-class CompareQuery(_Duo, MetricsQuery, _Metric):
+class CompareQuery(_Duo, MetricsQuery, Deciding):
     pass
 
 
@@ -111,29 +111,12 @@ class ComparePairsQuery(_Duo, _Sorted):
         "`-delta` for the rows that got worse most, `delta` for better.",
         load_default="-delta",
     )
-    limit = _limit(limits.PAIRS_PAGE, 100, "pairs")
+    limit = page_size(limits.PAIRS_PAGE, 100, "pairs")
 
 
-class SegmentsQuery(_Duo, _Metric, _Dependence):
-    by = _fields(limits.COLUMNS, "The features to search. Default: all.")
-    limit = _limit(limits.SEGMENTS, 10, "segments")
-
-
-class _ManyRuns(Rows, _Metric, _Averaged):
-    limit = _limit(limits.RUNS_PAGE, 1000, "entries")
-
-
-class LeaderboardQuery(_ManyRuns, _Confidence):
-    boards = _limit(limits.RUNS_PAGE, 50, "boards")
-
-
-class SummaryQuery(_ManyRuns):
-    group_by = _fields(limits.SORT_FIELDS, "Such as `name` or `params.depth`.", load_default=["name"])
-
-
-class HistoryQuery(_ManyRuns, _Confidence):
-    name = f.text(about="Default: every name.")
-    cursor = fields.String(metadata=f.described("The `next` of the page before, for older points."))
+class SegmentsQuery(_Duo, Deciding, _Dependence):
+    by = field_list(limits.COLUMNS, "The features to search. Default: all.")
+    limit = page_size(limits.SEGMENTS, 10, "segments")
 
 
 class PlotQuery(Rows):
@@ -148,7 +131,7 @@ class ComparePlotQuery(_Duo, PlotQuery):
     pass
 
 
-class GateRule(_Where, _Averaged, _By):
+class GateRule(_Where, Averaged, _By):
     metric = f.text(required=True)
     max = fields.Float()
     min = fields.Float()
@@ -159,7 +142,7 @@ class GateRule(_Where, _Averaged, _By):
     min_rows = Whole(validate=validate.Range(0), metadata=f.described("Pass over slices with fewer rows."))
 
 
-class GateRequest(InProject, _Dependence, _Shared):
+class GateRequest(AmongRuns, _Dependence, _Shared):
     candidate = _reference("The run to judge.", required=True)
     baseline = _reference("The run that it may not fall behind.", allow_none=True)
     rules = fields.List(

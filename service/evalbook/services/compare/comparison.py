@@ -106,7 +106,7 @@ def compare_trend(
 
 
 def _both(caller: Caller, reference_a: str, reference_b: str) -> tuple[Run, Run]:
-    return references.finished(caller, reference_a), references.finished(caller, reference_b)
+    return references.to_judge(caller, reference_a), references.to_judge(caller, reference_b)
 
 
 def _columns(caller: Caller, a: Run, b: Run) -> tuple[StoredColumns, StoredColumns]:

@@ -30,8 +30,8 @@ def gate(
     uncertainty: Uncertainty,
     rows: Rows = "all",
 ) -> GateResult:
-    run = references.finished(caller, candidate)
-    base = references.finished(caller, baseline) if baseline else None
+    run = references.to_judge(caller, candidate)
+    base = references.to_judge(caller, baseline) if baseline else None
     if base and base.seq == run.seq:
         raise Invalid(
             "same_run",

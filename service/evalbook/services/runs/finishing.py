@@ -41,6 +41,8 @@ def mark_finished(run: Run, columns: Columns, test_set: KnownTestSet, scores: Sc
     run.batch_state = None
     run.n = columns.n
     run.fingerprint = test_set.fingerprint
+    roles = columns.roles
+    run.in_order = digest(columns.content([roles.actual, roles.weight, roles.output]))
     run.content = digest([columns.names, columns.layout, columns.roles])
     run.scores = scores
     run.scored_with = metrics.signature()

@@ -29,6 +29,8 @@ def apply(labels: Labels, changes: Mapping[str, Any]) -> None:
     for name in ("dataset", "step", "unit", "note"):
         if name in changes:
             setattr(labels, name, changes[name])
+    if "split" in changes:
+        labels.given_split = changes["split"]
     if changes.get("evaluated_at"):
         labels.evaluated_at = times.microseconds(changes["evaluated_at"])
     if "tags" in changes:

@@ -22,7 +22,8 @@ def searching(caller: Caller, where: str | None) -> Iterator[tuple[SearchFields,
     stored = [metric.name for metric in metrics.REGISTRY.values() if metric.stored]
     with caller.database.read() as connection:
         fields = SearchFields(connection, caller.project, stored, metrics.REGISTRY)
-        yield fields, [fields.test(tree)] if tree else []
+        narrowing = runs.on(caller.split, caller.dataset)
+        yield fields, [fields.test(tree), *narrowing] if tree else narrowing
 
 
 def list_runs(

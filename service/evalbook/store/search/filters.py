@@ -15,7 +15,7 @@ from evalbook.store.search import values
 from evalbook.store.search.plans import VALUE, Planner, Test
 
 COLUMNS = {
-    **dict.fromkeys(("id", "project", "name", "status", "fingerprint", "dataset"), "text"),
+    **dict.fromkeys(("id", "project", "name", "status", "fingerprint", "dataset", "split"), "text"),
     **dict.fromkeys(("version", "n", "dropped", "step"), "number"),
     **dict.fromkeys(("evaluated_at", "created_at"), "time"),
 }

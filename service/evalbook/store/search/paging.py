@@ -14,7 +14,7 @@ from evalbook.store.models import Run, RunValue
 from evalbook.store.search.filters import COLUMNS, SearchFields
 from evalbook.store.search.plans import Test
 
-_NULLABLE = ("fingerprint", "dataset", "step")
+_NULLABLE = ("fingerprint", "dataset", "split", "step")
 
 
 @dataclass(frozen=True)

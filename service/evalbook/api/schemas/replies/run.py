@@ -27,6 +27,7 @@ class RunSchema(OmitsAbsent):
     metrics = numbers_by_name(attribute="scores.metrics")
     undefined = texts_by_name(attribute="scores.undefined")
     dataset = fields.String(attribute="labels.dataset", required=True, allow_none=True)
+    split = fields.String(attribute="labels.split", required=True, allow_none=True)
     step = fields.Integer(attribute="labels.step", required=True, allow_none=True)
     unit = fields.String(attribute="labels.unit", required=True, allow_none=True)
     note = fields.String(attribute="labels.note", required=True, allow_none=True)
