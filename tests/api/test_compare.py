@@ -38,8 +38,10 @@ def test_independent_rows_get_the_paired_t_test(api, orders):
     errors = [(frame["predicted"] - frame["actual"]).to_numpy() for frame in (other, orders)]
     for name, power in (("mae", 1), ("mse", 2)):
         test = stats.ttest_rel(*(np.abs(each) ** power for each in errors))
+        # The correction for skew can only make it less sure, and here by very little.
+        assert found[name]["p_value"] >= test.pvalue * (1 - 1e-9)
         assert (found[name]["p_value"], *found[name]["interval"]) == approx(
-            (test.pvalue, *test.confidence_interval())
+            (test.pvalue, *test.confidence_interval()), rel=0.002
         )
     assert found["rmse"]["p_value"] == approx(found["mse"]["p_value"]) == found["r2"]["p_value"]
 

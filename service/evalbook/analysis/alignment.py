@@ -1,6 +1,7 @@
 """Pairs up the rows of two runs, and checks that they are one test set."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Literal
 
@@ -12,14 +13,19 @@ from evalbook.analysis.columns import Columns
 from evalbook.domain.questions import Rows
 from evalbook.errors import Conflict, quoted
 from evalbook.formats.column_names import find_column
+from evalbook.lazy import lazy
 from evalbook.scoring import identity
 from evalbook.scoring.pairs import Codes, Floats, Keys, Pairs
 from evalbook.tables.chunking import part_of
-from evalbook.wording import apart, counted
+from evalbook.wording import apart, counted, number
+
+_HARMLESS_ROUNDING = 0.01  # As a share of the larger RMSE.
 
 
 class AlignedRuns:
     """A ColumnSource for two runs, in the row order of a. It has the columns of both."""
+
+    test_sets = None
 
     def __init__(self, a: Columns, b: Columns, rows: Rows = "all") -> None:
         self.a, self.b = a, b
@@ -34,6 +40,51 @@ class AlignedRuns:
         self.shared_count = a.n if self.rows is None else len(self.rows)
         self.roles = replace(a.roles, group=a.roles.group or b.roles.group, time=a.roles.time or b.roles.time)
         self.holders = _holders(a, b)
+        self.order: Codes | None = None
+        self._read: dict[str | None, Floats] = {}
+        if self.paired_by == "position":
+            self._check_order_of_columns()
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        return {field: holder.kinds[field] for field, holder in self.holders.items()}
+
+    @lazy
+    def views(self) -> Sequence["AlignedRuns"]:
+        """So that it makes no difference to a test which of the two runs is called a."""
+        a, b = self.a, self.b
+        roles = replace(self.roles, group=b.roles.group or a.roles.group, time=b.roles.time or a.roles.time)
+        if self.in_b is None and roles == self.roles and not self._differing_columns():
+            return [self]
+        other = copy(self)
+        other.roles, other.holders, other.order = roles, _holders(b, a), self.in_b
+        return [self, other]
+
+    def _differing_columns(self) -> list[str]:
+        a, b = self.a, self.b
+        shared = [name for name in self.holders if name in a.names and name in b.names]
+        return [name for name in shared if a.content([name]) != b.content([name])]
+
+    def _check_order_of_columns(self) -> None:
+        """Equal actuals do not prove equal rows: overlapping windows of a backtest repeat each actual."""
+        a, b = self.a, self.b
+        for name in self._differing_columns():
+            if name in (*a.roles.scored, a.roles.output, b.roles.output) or a.kind(name) != b.kind(name):
+                continue
+            first, second = a.series(name), b.series(name)
+            differs = first.ne_missing(second)
+            moved = [
+                pl.DataFrame({"actual": a.series(a.roles.actual), "value": column}).filter(differs)
+                for column in (first, second)
+            ]
+            if differs.any() and moved[0].sort("actual", "value").equals(moved[1].sort("actual", "value")):
+                row = differs.arg_true()[0]
+                raise Conflict(
+                    "order_differs",
+                    f"In row {row + 1:,}, {quoted(name)} is {quoted(first[row])} in {_name(a)} and"
+                    f" {quoted(second[row])} in {_name(b)}, so their rows are in different orders. Log both"
+                    " with ids, or in one order.",
+                )
 
     def _pair_by_id(self, shared: bool) -> None:
         a, b = self.a, self.b
@@ -103,12 +154,46 @@ class AlignedRuns:
     def pairs(self, of_a: Pairs | None = None) -> tuple[Pairs, Pairs]:
         self._check_outputs()
         of_a = of_a or self.a.pairs()
-        actual = self._agreed("actual", of_a.actual)
-        of_a = replace(of_a, actual=actual)
+        own_actual = of_a.actual
+        of_a = replace(of_a, actual=self._agreed("actual", own_actual))
         if self.a.roles.weight or self.b.roles.weight:
             weight = self._agreed("weight", np.ones(self.n) if of_a.weight is None else of_a.weight)
             of_a = replace(of_a, weight=weight)
-        return of_a, self.b.pairs(of_a, self.in_b)
+        of_b = self.b.pairs(of_a, self.in_b)
+        if self.b.roles.actual in self._read:
+            self._check_rounding(own_actual, of_a, of_b)
+        self._read.clear()
+        return of_a, of_b
+
+    def _check_rounding(self, own_actual: Floats, of_a: Pairs, of_b: Pairs) -> None:
+        """A float32 copy of large actuals can be further from them than the predictions are."""
+        rows = slice(None) if self.rows is None else self.rows
+        rounding = (self._of_b(self.b.roles.actual, own_actual) - own_actual)[rows]
+        if not rounding.any():
+            return
+        with np.errstate(all="ignore"):
+            errors = max(np.linalg.norm((pairs.predicted - pairs.actual)[rows]) for pairs in (of_a, of_b))
+            if 0 < errors * _HARMLESS_ROUNDING < np.linalg.norm(rounding):
+                raise Conflict(
+                    "actuals_differ",
+                    f"The actuals of {_name(self.a)} and {_name(self.b)} differ by up to"
+                    f" {number(np.abs(rounding).max())}, which is too much beside their errors. One was"
+                    " rounded to float32: log it again in float64.",
+                )
+
+    def _have_equal(self, role: str) -> bool:
+        a, b = self.a, self.b
+        return a.content([getattr(a.roles, role)]) == b.content([getattr(b.roles, role)])
+
+    def _of_b(self, name: str | None, stand_in: Floats) -> Floats:
+        """A column of b in a's order, which is all ones if it has no name."""
+        if name not in self._read:
+            values = self.b.floats(name) if name else np.ones(self.b.n)
+            if self.in_b is not None:
+                values = values[self.in_b]
+                np.copyto(values, stand_in, where=self.in_b < 0)
+            self._read[name] = values
+        return self._read[name]
 
     def check_scales(self, of_a: Pairs) -> None:
         """Or the same errors over a larger scale would pass for a better model."""
@@ -128,13 +213,9 @@ class AlignedRuns:
 
     def _agreed(self, role: str, first: Floats) -> Floats:
         """The column that both runs have for this role, from the more precise of the two."""
-        names = [getattr(each.roles, role) for each in (self.a, self.b)]
-        if self.in_b is None and self.a.content(names[:1]) == self.b.content(names[1:]):
+        if self.in_b is None and self._have_equal(role):
             return first
-        second = self.b.floats(names[1]) if names[1] else np.ones(self.b.n)
-        if self.in_b is not None:
-            second = second[self.in_b]
-            np.copyto(second, first, where=self.in_b < 0)
+        second = self._of_b(getattr(self.b.roles, role), first)
         if np.array_equal(first, second):
             return first
         row = identity.first_disagreement(first, second)

@@ -23,7 +23,7 @@ DERIVED = ("error", "residual", "abs_error")
 class Columns(ABC):
     """A ColumnSource for one run. A subclass says where its values are."""
 
-    rows = None
+    rows = order = test_sets = None
 
     def __init__(self, title: str, roles: Roles, names: list[str], n: int) -> None:
         self.title = title  # What messages call the run.
@@ -56,6 +56,17 @@ class Columns(ABC):
             is_taken = name in DERIVED or pair.get(name, name) != name
             fields[f"columns.{name}" if is_taken else name] = name
         return fields | pair
+
+    @lazy
+    def kinds(self) -> dict[str, str]:
+        predictions = {self.roles.predicted, *self.roles.quantiles.values()}
+        return {
+            field: self.kind(name) for field, name in self.stored_fields.items() if name not in predictions
+        }
+
+    @property
+    def views(self) -> Sequence["Columns"]:
+        return [self]
 
     def find(self, field: str) -> str:
         return find_column(field, [*self.stored_fields, *DERIVED])

@@ -1,6 +1,8 @@
 """The metrics of one run: with intervals, by slice, or one alone."""
 
-from evalbook.analysis import slice_pages
+from collections.abc import Sequence
+
+from evalbook.analysis import pooling, slice_pages
 from evalbook.analysis.columns import Columns
 from evalbook.analysis.scores import finite, finite_interval, of_slice
 from evalbook.analysis.selection import Selection, chosen_metrics
@@ -22,8 +24,8 @@ def usual_metrics(quantiles: bool) -> list[Metric]:
 def evaluate(columns: Columns, question: MetricsQuestion) -> Evaluation:
     quantiles = bool(columns.roles.quantiles)
     wanted = chosen_metrics(question.metrics, metrics.available(quantiles=quantiles), quantiles=quantiles)
-    selection = Selection(columns, question)
     pairs = columns.pairs()
+    selection = Selection(columns, question, lambda partition: [Scorer(pairs, partition)])
     partition = selection.partition(pairs.weight)
     estimator = selection.estimator(partition)
     scorer = selection.scorer(pairs, partition)
@@ -39,7 +41,7 @@ def evaluate(columns: Columns, question: MetricsQuestion) -> Evaluation:
         selection.n,
         intervals,
         question.uncertainty.confidence,
-        estimator.method,
+        ". ".join([estimator.method, *selection.remarks]),
     )
     if quantiles:
         evaluation.quantiles = _level_scores(scorer)
@@ -74,7 +76,17 @@ def by_slice(columns: Columns, question: MetricsQuestion, slicing: Slicing) -> S
 
 
 def one_value(columns: Columns, metric: Metric, average_by: str | None) -> float | None:
-    selection = Selection(columns, MetricsQuestion(average_by=average_by))
-    pairs = columns.pairs()
-    scorer = selection.scorer(pairs, selection.partition(pairs.weight))
+    return pooled_value([[columns]], metric, average_by)
+
+
+def pooled_value(
+    test_sets: Sequence[Sequence[Columns]], metric: Metric, average_by: str | None
+) -> float | None:
+    """One metric of a set of runs, given as the runs on each test set."""
+    selection = Selection(
+        pooling.pooled([runs[0] for runs in test_sets]), MetricsQuestion(average_by=average_by)
+    )
+    side = pooling.Side.of([pooling.read_repeats(runs, runs[0].pairs()) for runs in test_sets])
+    partition = selection.partition(side.repeats[0].weight)
+    scorer = side.combined([selection.scorer(pairs, partition) for pairs in side.repeats])
     return finite(scorer.score([metric])[metric.name].values[0])

@@ -4,35 +4,44 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from evalbook.analysis import slice_pages
+from evalbook.analysis import pooling, slice_pages
 from evalbook.analysis.alignment import AlignedRuns
 from evalbook.analysis.columns import Columns
+from evalbook.analysis.pooling import Matchup, Side
 from evalbook.analysis.scores import finite, finite_interval
 from evalbook.analysis.selection import Selection, chosen_metrics
 from evalbook.domain.comparison import Better, ComparedSlice, Judgement, MetricDifference, PairedTest, Verdict
 from evalbook.domain.evaluation import SlicePage
 from evalbook.domain.questions import CompareQuestion, Slicing
-from evalbook.errors import Invalid
+from evalbook.errors import Conflict, Invalid
 from evalbook.scoring import inference, metrics, terms
 from evalbook.scoring.inference import Difference
 from evalbook.scoring.metrics import Metric
 from evalbook.scoring.pairs import Codes, Floats, Pairs
 from evalbook.scoring.partition import Partition
+from evalbook.scoring.scorer import Scorer
+from evalbook.wording import counted
+
+_SCALES_DIFFER = "the runs have different scales"
 
 
-class PairedRuns:
-    """Two runs, aligned row by row and ready to be tested on any of their rows."""
+class PairedSets:
+    """Two sets of runs, aligned row by row and ready to be tested on any of their rows."""
 
-    def __init__(self, a: Columns, b: Columns, question: CompareQuestion, of_a: Pairs | None = None) -> None:
-        """`of_a` spares reading a's pairs again, when it meets many rivals."""
-        self.question = question
-        self.aligned = AlignedRuns(a, b, question.rows)
-        self.selection = Selection(self.aligned, question)
-        self.a, self.b = self.aligned.pairs(of_a)
+    def __init__(
+        self, matchups: Sequence[Matchup], question: CompareQuestion, of_a: Pairs | None = None
+    ) -> None:
+        """`of_a` spares reading the pairs of a single run a again, when it meets many rivals."""
+        self.question, self._matchups = question, matchups
         self.metric = metrics.find(question.metric)
-        if terms.scaled_error in self.metric.terms:
-            self.aligned.check_scales(self.a)
-        same_levels = bool(self.a.levels) and self.a.levels == self.b.levels
+        self._scales_agree = True
+        self.aligned = [AlignedRuns(a[0], b[0], question.rows) for a, b in matchups]
+        read = [self._read(each, aligned, of_a) for each, aligned in zip(matchups, self.aligned, strict=True)]
+        self.a, self.b = (Side.of(side) for side in zip(*read, strict=True))
+        self._weight = self.a.repeats[0].weight
+        self.selection = Selection(pooling.pooled(self.aligned), question, self.scorers)
+        levels = {pairs.levels for pairs in (*self.a.repeats, *self.b.repeats)}
+        same_levels = len(levels) == 1 and levels != {()}
         usual = metrics.available(quantiles=same_levels, stored_only=True)
         wanted = chosen_metrics(question.metrics, usual, quantiles=same_levels)
         self.metrics = list(dict.fromkeys([*wanted, self.metric]))
@@ -42,23 +51,51 @@ class PairedRuns:
                 "Quantile metrics need both runs to have the same levels. Choose another metric.",
             )
 
+    def _read(
+        self, matchup: Matchup, aligned: AlignedRuns, of_a: Pairs | None
+    ) -> tuple[list[Pairs], list[Pairs]]:
+        """The pairs of a's runs and of b's, all in the order of a's first."""
+        first, of_b = aligned.pairs(of_a)
+        others = [
+            AlignedRuns(matchup.a[0], run, self.question.rows) for run in (*matchup.a[1:], *matchup.b[1:])
+        ]
+        repeats = [each.pairs(first)[1] for each in others]
+        try:
+            for each in (aligned, *others):
+                each.check_scales(first)
+        except Conflict:
+            if terms.scaled_error in self.metric.terms:
+                raise
+            self._scales_agree = False
+        split = len(matchup.a) - 1
+        return [first, *repeats[:split]], [of_b, *repeats[split:]]
+
     def test(self) -> PairedTest:
         """On all the selected rows."""
-        aligned = self.aligned
-        (judged,), method = self._judge(self.partition(), tests=1)
+        (judged,), method = self._judge(self.partition(), [self.selection.n], tests=1)
         return PairedTest(
-            metrics=judged.metrics,
-            undefined=judged.undefined,
-            verdict=judged.verdict,
-            paired_by=aligned.paired_by,
+            **vars(judged),
+            paired_by="id" if all(each.paired_by == "id" for each in self.aligned) else "position",
             n=self.selection.n,
-            only_a=aligned.a.n - aligned.shared_count,
-            only_b=aligned.b.n - aligned.shared_count,
+            only_a=sum(each.a.n - each.shared_count for each in self.aligned),
+            only_b=sum(each.b.n - each.shared_count for each in self.aligned),
             metric=self.metric.name,
             confidence=self.question.uncertainty.confidence,
-            method=f"Paired {method}",
+            method=". ".join([f"Paired {method}", *self._what_else_counts(), *self.selection.remarks]),
             page=None,
         )
+
+    def _what_else_counts(self) -> list[str]:
+        counts = [sum(len(runs) for runs in side) for side in zip(*self._matchups, strict=True)]
+        sides = {"a": (self.a, counts[0]), "b": (self.b, counts[1])}
+        scatter = [f"{name}'s {count} runs" for name, (side, count) in sides.items() if side.fewest > 1]
+        if len(self._matchups) > 1:
+            scatter.append(f"the {counted(len(self._matchups), 'test set')}")
+        if not scatter:
+            return []
+        return [
+            f"It is widened by the luck of training, as seen in the scatter of {' and of '.join(scatter)}"
+        ]
 
     def by_slice(self, slicing: Slicing) -> SlicePage[ComparedSlice]:
         def sort_values(key: str, partition: Partition) -> Floats:
@@ -66,8 +103,9 @@ class PairedRuns:
             return found
 
         sort_keys = ["delta", "worsening", "p_value"]
-        chosen = slice_pages.choose(self.selection, slicing, self.a.weight, sort_keys, sort_values)
-        judged = self._judge(chosen.partition, chosen.total)[0] if chosen.headings else []
+        chosen = slice_pages.choose(self.selection, slicing, self._weight, sort_keys, sort_values)
+        sizes = [heading.n for heading in chosen.headings]
+        judged = self._judge(chosen.partition, sizes, chosen.total)[0] if sizes else []
         slices = [
             ComparedSlice(**vars(judgement), **vars(heading))
             for judgement, heading in zip(judged, chosen.headings, strict=True)
@@ -78,7 +116,14 @@ class PairedRuns:
         return finite(self.difference(self.partition()).p_value[0])
 
     def partition(self, rows: Codes | None = None) -> Partition:
-        return self.selection.partition(self.a.weight, rows=rows)
+        return self.selection.partition(self._weight, rows=rows)
+
+    def scorers(self, partition: Partition) -> list[Scorer]:
+        """For a and for b."""
+        return [
+            side.combined([self.selection.scorer(pairs, partition) for pairs in side.repeats])
+            for side in (self.a, self.b)
+        ]
 
     def difference(self, partition: Partition) -> Difference:
         """In the deciding metric alone."""
@@ -89,11 +134,15 @@ class PairedRuns:
     ) -> tuple[dict[str, Difference], str]:
         selection = self.selection
         estimator = selection.estimator(partition)
-        a, b = (selection.scorer(pairs, partition) for pairs in (self.a, self.b))
+        a, b = self.scorers(partition)
         found = inference.differences(a, b, wanted, estimator, cells_are_sampled=selection.cells_are_sampled)
+        for metric in wanted:
+            if terms.scaled_error in metric.terms and not self._scales_agree:
+                # The same errors over a larger scale would pass for a better model.
+                found[metric.name] = Difference.undefined(partition.count, _SCALES_DIFFER)
         return found, estimator.method
 
-    def _judge(self, partition: Partition, tests: int) -> tuple[list[Judgement], str]:
+    def _judge(self, partition: Partition, sizes: Sequence[int], tests: int) -> tuple[list[Judgement], str]:
         """Each slice's metrics and verdict, corrected for the number of tests, and the method."""
         uncertainty = self.question.uncertainty
         found, method = self._differences(partition, self.metrics)
@@ -107,27 +156,49 @@ class PairedRuns:
                 verdict = "tie"
             elif deciding.better and deciding.is_significant(uncertainty.confidence):
                 verdict = deciding.better
-            judged.append(Judgement(differences, _reasons(found, index), verdict))
+            needed = _rows_needed(deciding, sizes[index], uncertainty.alpha / tests)
+            judged.append(
+                Judgement(
+                    differences,
+                    _reasons(found, index),
+                    verdict,
+                    needed if verdict == "inconclusive" else None,
+                )
+            )
         return judged, method
 
     def _identical(self, partition: Partition) -> list[bool]:
         """For each slice, whether the predictions that the deciding metric rests on are the same."""
         if not partition.size:
             return [False] * partition.count
-        differs = self.a.predicted != self.b.predicted
-        if self.metric.of_quantiles:
-            by_level = [self.a.quantiles[level] != self.b.quantiles[level] for level in self.a.levels]
-            differs = np.logical_or.reduce(by_level)
+        first, *others = (*self.a.repeats, *self.b.repeats)
+        differs = np.zeros(len(first), dtype=bool)
+        for other in others:
+            if self.metric.of_quantiles:
+                for level in first.levels:
+                    differs |= first.quantiles[level] != other.quantiles[level]
+            else:
+                differs |= first.predicted != other.predicted
         per_cell = np.logical_or.reduceat(partition.arrange(differs), partition.bounds[:-1])
         return list((partition.slice_sums(per_cell) == 0) & (partition.cells_per_slice > 0))
 
 
+class PairedRuns(PairedSets):
+    """One run against one."""
+
+    def __init__(self, a: Columns, b: Columns, question: CompareQuestion, of_a: Pairs | None = None) -> None:
+        super().__init__([Matchup([a], [b])], question, of_a)
+
+
 def per_slice(difference: Difference, alpha: float, tests: int) -> list[MetricDifference]:
     """Each slice's difference, as one of so many tests."""
+    corrected = difference.interval(alpha / tests)
     columns = (
         *(difference.a.values, difference.b.values, difference.delta, difference.worsening),
-        *difference.interval(alpha / tests),
+        *corrected,
         difference.adjusted(tests),
+        difference.luck,
+        *(difference.interval(alpha) if tests > 1 else corrected),
     )
     rows = zip(*(column.tolist() for column in columns), strict=True)
     return [
@@ -138,9 +209,19 @@ def per_slice(difference: Difference, alpha: float, tests: int) -> list[MetricDi
             _better(worsening),
             finite_interval(low, high),
             finite(p_value),
+            finite_interval(*uncorrected),
+            finite(luck) or 0,
         )
-        for a, b, delta, worsening, low, high, p_value in rows
+        for a, b, delta, worsening, low, high, p_value, luck, *uncorrected in rows
     ]
+
+
+def _rows_needed(found: MetricDifference, n: int, alpha: float) -> int | None:
+    if not (found.delta and found.interval):
+        return None
+    end_towards_zero = found.interval[0 if found.delta > 0 else 1]
+    reach = abs(found.delta - end_towards_zero)
+    return inference.rows_needed(n, reach, abs(found.delta), found.luck, alpha)
 
 
 def _better(worsening: float) -> Better | None:

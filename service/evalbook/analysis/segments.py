@@ -9,7 +9,7 @@ import polars as pl
 
 from evalbook.analysis import slicing
 from evalbook.analysis.alignment import AlignedRuns
-from evalbook.analysis.paired import PairedRuns, per_slice
+from evalbook.analysis.paired import PairedSets, per_slice
 from evalbook.analysis.slicing import Levels
 from evalbook.domain.comparison import Segment, Segments
 from evalbook.domain.questions import SegmentSearch
@@ -37,23 +37,25 @@ class _Searchable(NamedTuple):
         return self.levels.where(int(self.level_of_bin[first]), int(self.level_of_bin[last]))
 
 
-def find(paired: PairedRuns, search: SegmentSearch) -> Segments:
-    metric, aligned, partition = paired.metric, paired.aligned, paired.partition()
+def find(paired: PairedSets, search: SegmentSearch) -> Segments:
+    metric, source, partition = paired.metric, paired.selection.source, paired.partition()
     where, uncertainty = paired.question.where, paired.question.uncertainty
     if metric.quantile or metric.better not in ("lower", "higher"):
         raise Invalid(
             "invalid_metric",
             f"Segments are found from each row's loss, which {metric.name} lacks. Use mae or rmse.",
         )
-    fields = [aligned.find(name) for name in search.features] or _features(aligned)
-    columns = [each for field in fields if (each := _searchable(aligned.field(field), partition))]
+    fields = [source.find(name) for name in search.features]
+    if not fields:
+        fields = [field for field in _features(paired.aligned[0]) if field in source.kinds]
+    columns = [each for field in fields if (each := _searchable(source.field(field), partition))]
     found = Segments(metric.name, [each.levels.field for each in columns], segments=[], candidates=0)
     losses = _row_losses(paired, partition) if columns and partition.size >= 2 * FEWEST_ROWS else None
     if losses is None:
         return found
     proposer = Search([each.feature for each in columns], *losses)
     found.candidates = proposer.candidates
-    row_at = partition.arrange(np.arange(aligned.n, dtype=np.int32))
+    row_at = partition.arrange(np.arange(source.n, dtype=np.int32))
     within = [f"({where})"] if where and where.strip() else []
     for proposal, positions in islice(proposer.propose(uncertainty.alpha), 2 * search.limit):
         rows = np.sort(row_at[positions])
@@ -123,9 +125,9 @@ def _searchable(column: pl.Series, partition: Partition) -> _Searchable | None:
     return _Searchable(levels, Feature(grouping, ranges), kept) if ranges else None
 
 
-def _row_losses(paired: PairedRuns, partition: Partition) -> tuple[Floats, Floats] | None:
+def _row_losses(paired: PairedSets, partition: Partition) -> tuple[Floats, Floats] | None:
     """Each row's part in how much worse b is, and its share of the weight."""
-    a, b = (paired.selection.scorer(pairs, partition) for pairs in (paired.a, paired.b))
+    a, b = paired.scorers(partition)
     if a.lacks(paired.metric) or b.lacks(paired.metric):
         return None
     worsening, shares = np.empty(partition.size), np.empty(partition.size)

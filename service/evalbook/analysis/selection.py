@@ -1,18 +1,18 @@
 """Which rows a question is about, how they are averaged, and which of them depend on each other."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
 
-from evalbook.analysis import filters, slicing
+from evalbook.analysis import filters, slicing, undeclared
 from evalbook.analysis.source import ColumnSource
 from evalbook.domain.questions import MetricsQuestion
 from evalbook.errors import Invalid
 from evalbook.expressions import grammar
 from evalbook.expressions.tree import Filter, conditions
 from evalbook.lazy import lazy
-from evalbook.scoring import metrics, variance
+from evalbook.scoring import combined, identity, metrics
 from evalbook.scoring.metrics import Metric
 from evalbook.scoring.pairs import Codes, Floats, Grouping, Pairs
 from evalbook.scoring.partition import Partition
@@ -41,21 +41,26 @@ def chosen_metrics(names: Sequence[str], usual: Sequence[Metric], *, quantiles: 
 
 
 class Selection:
-    """The rows of a source that a question selects, ready to be scored and given a standard error."""
+    """The rows of a source that a question selects, ready to be scored and given a standard error.
 
-    def __init__(self, source: ColumnSource, question: MetricsQuestion) -> None:
-        self.source, self.question = source, question
+    `scorers` gives those of the one or two sides. Their errors show any dependence that no role declares.
+    """
+
+    def __init__(
+        self,
+        source: ColumnSource,
+        question: MetricsQuestion,
+        scorers: Callable[[Partition], Sequence[Scorer]] | None = None,
+    ) -> None:
+        self.source, self.question, self._scorers = source, question, scorers
         self.rows = matching(source, question.where)
         self.n = source.n if self.rows is None else len(self.rows)
+        self.remarks: list[str] = []  # What the reader of a test should know besides its method.
         roles = source.roles
-        self._groupings: dict[str, Grouping] = {}
+        self._groupings: dict[tuple[ColumnSource, str], Grouping] = {}
         self._average_by = self._column(question.average_by, None)
-        self._group = self._column(question.uncertainty.group, roles.group)
-        self._time = self._column(question.uncertainty.time, roles.time)
         if self._average_by == roles.output:
             self._average_by = None  # Outputs are averaged anyway.
-        if self._average_by and not self._group and self._average_by != self._time:
-            self._group = self._average_by
         self._averaged = self._crossed([name for name in (self._average_by, roles.output) if name])
 
     def _column(self, asked: str | None, default: str | None) -> str | None:
@@ -63,10 +68,11 @@ class Selection:
             return default
         return self.source.find(asked) if asked else None
 
-    def _grouping(self, field: str) -> Grouping:
-        if field not in self._groupings:
-            self._groupings[field] = slicing.by_value(self.source.field(field)).grouping
-        return self._groupings[field]
+    def _grouping(self, field: str, view: ColumnSource | None = None) -> Grouping:
+        view = view or self.source
+        if (view, field) not in self._groupings:
+            self._groupings[view, field] = slicing.by_value(view.field(field)).grouping
+        return self._groupings[view, field]
 
     def _crossed(self, fields: Sequence[str]) -> Grouping | None:
         crossed = None
@@ -75,16 +81,28 @@ class Selection:
         return crossed
 
     @lazy
-    def dependence(self) -> Dependence:
+    def _known_dependences(self) -> list[Dependence]:
+        return _distinct([self._known_dependence(view) for view in self.source.views])
+
+    def _known_dependence(self, view: ColumnSource) -> Dependence:
         asked = self.question.uncertainty
-        group = self._grouping(self._group) if self._group else None
-        time = self._grouping(self._time) if self._time else None
+        group_name, time_name = (
+            self._column(asked.group, view.roles.group),
+            self._column(asked.time, view.roles.time),
+        )
+        if not group_name and self._average_by != time_name:
+            group_name = self._average_by
+        group = self._grouping(group_name, view) if group_name else None
+        time = self._grouping(time_name, view) if time_name else None
         if time and time.count == 1:
             time = None
-        if not group and not time and self.source.roles.output:
-            group = self._samples(self.source.roles.output)
+        reason = ""
+        if not group and not time and view.roles.output:
+            group = self._samples(view.roles.output)
+        elif not group and not time and (group := self._recurring_rows):
+            reason = "a row that recurs in several test sets is one unit"
         if not (asked.horizon or asked.variance):
-            return Dependence(group, time)
+            return Dependence(group, time, reason=reason)
         if group and group.count > 1 and not time:
             raise Invalid(
                 "invalid_roles",
@@ -93,9 +111,34 @@ class Selection:
         return Dependence(None, time, asked.horizon or 1, asked.variance or "acf")
 
     @lazy
+    def _recurring_rows(self) -> Grouping | None:
+        source = self.source
+        if source.test_sets is None:
+            return None
+        if not source.roles.id:
+            self.remarks.append("Without ids, overlap between the test sets could not be checked")
+            return None
+        keys = source.keys(source.roles.id)
+        return slicing.by_value(pl.Series(keys)).grouping if len(identity.repeated_keys(keys)) else None
+
+    @lazy
+    def _dependences(self) -> list[Dependence]:
+        known, source, asked = self._known_dependences, self.source, self.question.uncertainty
+        is_told = (asked.group, asked.time, asked.horizon, asked.variance) != (None,) * 4
+        if is_told or source.roles.group or source.roles.time or self._average_by or not self._scorers:
+            return known
+        # All rows are looked at, so that a slice gets the same test as a filter that selects it.
+        scorers = self._scorers(Partition(source.n, rows=source.rows))
+        errors, actual = undeclared.signals(scorers), scorers[0].pairs.actual
+        found = [each for view in source.views if errors for each in undeclared.find(view, errors, actual)]
+        if found:
+            self.remarks.append(undeclared.SWITCH_OFF)
+        return _distinct([*known, *found])
+
+    @lazy
     def cells_are_sampled(self) -> bool:
         """Whether each averaged series lies within one group or period."""
-        units = filter(None, (self.dependence.group, self.dependence.time))
+        units = [each for way in self._known_dependences for each in (way.group, way.time) if each]
         return self._averaged is not None and any(map(self._averaged.lies_within, units))
 
     def _samples(self, output: str) -> Grouping:
@@ -116,4 +159,8 @@ class Selection:
         return Scorer(pairs, partition, f"values of {self._average_by}" if self._average_by else "outputs")
 
     def estimator(self, partition: Partition) -> Estimator:
-        return variance.estimator(partition, self.dependence)
+        return combined.estimator(partition, self._dependences, self.source.test_sets)
+
+
+def _distinct(ways: Sequence[Dependence]) -> list[Dependence]:
+    return [way for index, way in enumerate(ways) if way not in ways[:index]]

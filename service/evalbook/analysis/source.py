@@ -1,16 +1,16 @@
 """Where an analysis gets its columns from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import polars as pl
 
 from evalbook.protocol.roles import Roles
-from evalbook.scoring.pairs import Codes, Keys
+from evalbook.scoring.pairs import Codes, Grouping, Keys
 
 
 class ColumnSource(Protocol):
-    """Rows that can be filtered, sliced and grouped: those of one run, or of two side by side."""
+    """Rows that can be filtered, sliced and grouped: of one run, two side by side, or pooled ones."""
 
     @property
     def n(self) -> int: ...
@@ -21,6 +21,22 @@ class ColumnSource(Protocol):
     @property
     def rows(self) -> Codes | None:
         """The rows that may be scored. None means all."""
+
+    @property
+    def kinds(self) -> Mapping[str, str]:
+        """Each stored field that is no prediction, and the kind of its values."""
+
+    @property
+    def order(self) -> Codes | None:
+        """Each row's place as it was logged, if that is not its place here."""
+
+    @property
+    def test_sets(self) -> Grouping | None:
+        """Which one each row is from, if several are pooled."""
+
+    @property
+    def views(self) -> Sequence["ColumnSource"]:
+        """Itself, and then the same rows as b describes them, if that may differ."""
 
     def find(self, field: str) -> str:
         """The field that a user means by this name."""

@@ -20,6 +20,8 @@ class MetricDifference:
     better: Better | None
     interval: Interval | None
     p_value: float | None
+    uncorrected: Interval | None  # The interval if this were the only slice.
+    luck: float  # The share of the variance that is the luck of training.
 
     def is_significant(self, confidence: float) -> bool:
         return self.p_value is not None and self.p_value < 1 - confidence
@@ -32,6 +34,7 @@ class Judgement:
     metrics: dict[str, MetricDifference]
     undefined: dict[str, str]
     verdict: Verdict
+    rows_needed: int | None  # About how many would settle an inconclusive verdict.
 
 
 @dataclass

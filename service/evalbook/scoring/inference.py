@@ -1,5 +1,6 @@
 """Intervals for one run's metrics, and tests of the difference between two runs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from evalbook.scoring.influence import Influence, StandardErrors, influence
 from evalbook.scoring.metrics import Metric
 from evalbook.scoring.pairs import Floats
 from evalbook.scoring.scorer import Score, Scorer
-from evalbook.scoring.variance import Estimator
+from evalbook.scoring.variance import Estimator, Variance, critical
 
 _ROUNDING = 1e-9  # A standard error below this share of the difference is rounding noise.
 
@@ -29,6 +30,14 @@ class Difference:
     null_error: Floats  # The standard error if the runs are equally good; the test uses it.
     error: Floats  # The standard error at the observed values.
     freedom: Floats  # The degrees of freedom of the t distribution.
+    skew: Floats  # Of the estimate of `delta`.
+    luck: Floats  # The share of the variance that is the luck of training.
+
+    @classmethod
+    def undefined(cls, slices: int, reason: str) -> "Difference":
+        unknown = np.full(slices, np.nan)
+        score = Score(unknown, dict.fromkeys(range(slices), reason))
+        return cls(score, score, *[unknown] * 8)
 
     def adjusted(self, tests: int) -> Floats:
         """Bonferroni's p-value for one of several tests."""
@@ -41,15 +50,16 @@ class Difference:
         from `error` at the observed difference to `null_error` at 0.
         """
         with np.errstate(all="ignore"):
-            critical = _critical(self.freedom, alpha)
+            usual, outward_skew = critical(self.freedom, alpha), np.where(self.delta < 0, -1, 1) * self.skew
+            to_zero, from_zero = (_skewed_critical(usual, each) for each in (outward_skew, -outward_skew))
             size, significant = np.abs(self.delta), self.p_value < alpha
-            null_reach, reach = critical * self.null_error, critical * self.error
+            null_reach, reach = to_zero * self.null_error, to_zero * self.error
             inward = np.where(
                 significant,
                 reach / (1 - (null_reach - reach) / size),
                 np.maximum(null_reach, size),
             )
-            outward = np.where(significant, reach, np.maximum(null_reach, reach))
+            outward = np.where(significant, reach, np.maximum(null_reach, reach)) * from_zero / to_zero
             unknown = np.isnan(self.p_value) | ((null_reach == 0) & (size > 0) & ~significant)
             sign = np.where(unknown, np.nan, np.where(self.delta < 0, -1, 1))
             near, far = self.delta - sign * inward, self.delta + sign * outward
@@ -71,8 +81,10 @@ def intervals(
     usable = [metric for metric in metrics if _has_error(metric, cells_are_sampled, scores[metric.name])]
     found = errors.of([influence(scorer, metric, cells_are_sampled=cells_are_sampled) for metric in usable])
     return scores, {
-        metric.name: _within_bounds(metric, scores[metric.name].values, _critical(freedom, alpha) * error)
-        for metric, (error, freedom) in zip(usable, found, strict=True)
+        metric.name: _within_bounds(
+            metric, scores[metric.name].values, critical(each.freedom, alpha) * each.value**0.5
+        )
+        for metric, each in zip(usable, found, strict=True)
     }
 
 
@@ -130,41 +142,67 @@ def _contrasts(a: Scorer, b: Scorer, metric: Metric, cells_are_sampled: bool) ->
 
 
 def _difference(
-    metric: Metric, a: Score, b: Score, errors: dict[str, tuple[Floats, Floats]], levels: Sequence[float]
+    metric: Metric, a: Score, b: Score, variances: dict[str, Variance], levels: Sequence[float]
 ) -> Difference:
     delta: Floats = b.values - a.values
     worsening: Floats = metric.loss(b.values, levels) - metric.loss(a.values, levels)
     unknown: Floats = np.full(len(delta), np.nan)
-    raw_error, freedom = errors.get("null", (unknown, unknown))
+    null = variances.get("null", Variance(unknown, unknown))
+    raw_error, freedom = np.sqrt(null.value), null.freedom
     size: Floats = np.maximum(np.abs(a.values), np.abs(b.values))
     null_error: Floats = np.where(
         raw_error <= np.maximum(_ROUNDING * np.abs(delta), 1e-16 * size), 0, raw_error
     )
-    error: Floats = errors["observed"][0] if "observed" in errors else null_error
-    p_value: Floats = _p_value(delta, null_error, freedom)
-    if "sum" in errors:
+    error: Floats = np.sqrt(variances["observed"].value) if "observed" in variances else null_error
+    # A percentile's influences take only a few values, so no few rows can skew it.
+    skew: Floats = np.where((null_error > 0) & (metric.quantile is None), null.skew, 0)
+    p_value: Floats = _p_value(delta, null_error, freedom, skew)
+    if of_sum := variances.get("sum"):
         # On opposite sides of the ideal value, two runs can differ and be equally far from it.
         target = metric.target(levels) or 0
         opposite = (a.values - target) * (b.values - target) < 0
-        p_value = np.where(opposite, np.maximum(p_value, _p_value(worsening, *errors["sum"])), p_value)
+        of_distances = _p_value(worsening, np.sqrt(of_sum.value), of_sum.freedom, np.zeros(len(delta)))
+        p_value = np.where(opposite, np.maximum(p_value, of_distances), p_value)
     error = np.where(np.isfinite(error), error, null_error)
-    return Difference(a, b, delta, worsening, p_value, null_error, error, freedom)
+    return Difference(
+        a, b, delta, worsening, p_value, null_error, error, freedom, skew, null.luck / null.value
+    )
 
 
-def _p_value(delta: Floats, error: Floats, freedom: Floats) -> Floats:
+def _p_value(delta: Floats, error: Floats, freedom: Floats, skew: Floats) -> Floats:
+    """Of the t test or of Hall's correction of it for skew, whichever is less sure."""
     from scipy.special import stdtr
 
-    tail = 2 * stdtr(freedom, -np.abs(delta) / error)
+    t = delta / error
+    corrected = t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6
+    tail = 2 * stdtr(freedom, -np.minimum(np.abs(t), np.abs(corrected)))
     # With the same difference on every unit t is infinite, and only the signs are evidence.
     p_value = np.where(error == 0, np.where(delta == 0, 1, 0.5**freedom), tail)
     return np.where(np.isfinite(delta), p_value, np.nan)
 
 
-def _critical(freedom: Floats, alpha: float) -> Floats:
-    from scipy.special import stdtrit
+def _skewed_critical(usual: Floats, skew: Floats) -> Floats:
+    """The positive t at which both the t test and Hall's correction pass the usual critical value."""
+    shifted = usual - skew / 6
+    root = np.cbrt(1 + skew * shifted)
+    return np.asarray(np.maximum(usual, 3 * shifted / (root**2 + root + 1)))
 
-    distinct, back = np.unique(freedom, return_inverse=True)
-    return np.asarray(-stdtrit(distinct, alpha / 2), dtype=np.float64)[back]
+
+def rows_needed(n: int, reach: float, margin: float, luck: float, alpha: float) -> int | None:
+    """About how many rows make it four in five that an interval's `reach` stays within `margin`.
+
+    None if no number would, because the `luck` of training is too large a share of the variance.
+    """
+    from scipy.special import ndtri
+
+    if not (reach and margin):
+        return None
+    allowed = min(margin / reach / (1 + ndtri(0.8) / ndtri(1 - alpha / 2)), 1) ** 2
+    if allowed <= luck + 1e-12:
+        return None
+    needed = max(n * (1 - luck) / (allowed - luck), n + 1)
+    unit = 10 ** max(int(math.log10(needed)) - 1, 0)
+    return int(math.ceil(needed / unit) * unit)
 
 
 def _has_error(metric: Metric, cells_are_sampled: bool, *scores: Score) -> bool:

@@ -1,7 +1,7 @@
 """The delta method: each row's influence on a metric, and the standard error of their sum."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,11 +10,27 @@ from evalbook.scoring.metrics import Metric
 from evalbook.scoring.moments import Moments, RunTerm
 from evalbook.scoring.pairs import Floats
 from evalbook.scoring.partition import SPAN_ROWS
+from evalbook.scoring.repeats import Repeats
 from evalbook.scoring.scorer import Block, Scorer, blocks_of
 from evalbook.scoring.terms import Term
-from evalbook.scoring.variance import Estimator, is_plain
+from evalbook.scoring.variance import Estimator, Variance, is_plain
 
 _TOTALS_PER_PASS = 1 << 23  # Bounds memory when there are nearly as many groups as rows.
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """How far each of a side's repeats lies from their mean: on every slice, and row by row."""
+
+    repeats: Repeats
+    gaps: list[Floats]
+    influences: list["Influence"]
+
+    def excess(self, by_rows: Sequence[Variance]) -> tuple[Floats, Floats]:
+        """The variance of the repeats' mean beyond what their rows explain, and its degrees of freedom."""
+        each = [gap**2 - rows.value for gap, rows in zip(self.gaps, by_rows, strict=True)]
+        freedom = self.repeats.count - 1
+        return np.tensordot(self.repeats.shares, each, 1) / freedom, np.array(float(freedom))
 
 
 @dataclass(frozen=True)
@@ -28,22 +44,23 @@ class Influence:
 
     slopes: dict[RunTerm, Floats]
     offset: Floats
+    scatters: tuple[Scatter, ...] = ()
 
     def minus(self, other: "Influence") -> "Influence":
         slopes = dict(self.slopes)
         for key, slope in other.slopes.items():
             slopes[key] = slopes[key] - slope if key in slopes else -slope
         kept = {key: slope for key, slope in slopes.items() if slope.any()}
-        return Influence(kept if kept else slopes, self.offset - other.offset)
+        return Influence(kept if kept else slopes, self.offset - other.offset, self.scatters + other.scatters)
 
     def scaled(self, factor: Floats) -> "Influence":
         slopes = {key: slope * factor for key, slope in self.slopes.items()}
-        return Influence(slopes, self.offset * factor)
+        return replace(self, slopes=slopes, offset=self.offset * factor)
 
     def on(self, blocks: Sequence[Block]) -> Floats:
         """The influence of each row in one span, given a block of it for each run."""
         spread = blocks[0].span.spread
-        parts = (blocks[key.side](key.term) * spread(slope) for key, slope in self.slopes.items())
+        parts = (key.on(blocks) * spread(slope) for key, slope in self.slopes.items())
         total: Floats = next(parts)
         for part in parts:
             total += part
@@ -81,7 +98,23 @@ def influence(
         # Centred on their own cell alone, the influences of a cell's only group would sum to 0.
         cells = scorer.cell_values(metric)
         offset = offset + cells - scorer.partition.slice_means(cells)[scorer.partition.owner]
-    return Influence(dict(zip(_keys(terms, side), slopes, strict=True)), np.asarray(offset))
+    keyed = dict(zip(_keys(terms, side), slopes, strict=True))
+    scatters = (_scatter(scorer, metric, keyed),) if isinstance(scorer, Repeats) else ()
+    return Influence(keyed, np.asarray(offset), scatters)
+
+
+def _scatter(repeats: Repeats, metric: Metric, slopes: dict[RunTerm, Floats]) -> Scatter:
+    own = {key: slope for key, slope in slopes.items() if key.term not in t.OF_TEST_SET}
+    partition, scatter = repeats.partition, Scatter(repeats, [], [])
+    for index, run in enumerate(repeats.runs):
+        shift = sum(s * (run.means([key.term])[0] - repeats.means([key.term])[0]) for key, s in own.items())
+        by_cell = run.cell_values(metric) - repeats.cell_values(metric) if metric.quantile else shift
+        gap = partition.slice_means(np.asarray(by_cell))
+        of_run = {key._replace(run=index): slope for key, slope in own.items()}
+        of_mean = {key: -slope for key, slope in own.items()}
+        scatter.gaps.append(gap)
+        scatter.influences.append(Influence(of_run | of_mean, by_cell - gap[partition.owner] - shift))
+    return scatter
 
 
 def _gradient(metric: Metric, means: Sequence[Floats]) -> list[Floats]:
@@ -114,6 +147,15 @@ def _keys(terms: Sequence[Term], side: int) -> list[RunTerm]:
     return [RunTerm(0 if term in t.OF_TEST_SET else side, term) for term in terms]
 
 
+def _families(scorers: Sequence[Scorer], terms: Sequence[Term]) -> Iterator[list[RunTerm]]:
+    """The sets of one metric's terms that occur together in an influence."""
+    yield [key for side in range(len(scorers)) for key in _keys(terms, side)]
+    for side, scorer in enumerate(scorers):
+        own = [RunTerm(side, term) for term in terms if term not in t.OF_TEST_SET]
+        for index in range(len(scorer.runs) if isinstance(scorer, Repeats) else 0):
+            yield [*own, *(key._replace(run=index) for key in own)]
+
+
 class StandardErrors:
     """Finds the standard errors of the metrics of one run, or of two runs on the same rows.
 
@@ -127,33 +169,28 @@ class StandardErrors:
         for scorer in scorers:
             scorer.order_statistics(metrics, with_spread=True)
         if is_plain(estimator) and scorers[0].partition.size > SPAN_ROWS:
-            sides = range(len(scorers))
-            families = [
-                [key for side in sides for key in _keys(_terms_of(metric), side)]
-                for metric in metrics
-                if metric.quantile != 1
-            ]
-            self._moments = Moments(scorers, families)
+            tested = [_terms_of(metric) for metric in metrics if metric.quantile != 1]
+            self._moments = Moments(scorers, [each for terms in tested for each in _families(scorers, terms)])
 
-    def of(self, influences: Sequence[Influence]) -> list[tuple[Floats, Floats]]:
-        """Per influence, the standard error and its degrees of freedom on every slice."""
+    def of(self, influences: Sequence[Influence]) -> list[Variance]:
+        """Per influence, the variance on every slice. It is NaN where there are too few units."""
+        of_repeats = [each for whole in influences for s in whole.scatters for each in s.influences]
+        by_rows = iter(self._by_rows([*of_repeats, *influences]))
+        excesses = [
+            [scatter.excess([next(by_rows) for _ in scatter.gaps]) for scatter in whole.scatters]
+            for whole in influences
+        ]
+        return [rows.widened(own) if own else rows for rows, own in zip(by_rows, excesses, strict=True)]
+
+    def _by_rows(self, influences: Sequence[Influence]) -> Iterator[Variance]:
         shares = self._scorers[0].partition.unit_shares
         influences = [each.scaled(shares) for each in influences]
-        known_squares = [self._squares_from_moments(each) for each in influences]
-        remaining = [each for each, squares in zip(influences, known_squares, strict=True) if squares is None]
-        by_rows = self._totals(remaining)
-        results = []
-        for squares in known_squares:
-            totals = next(by_rows) if squares is None else np.array([squares])
-            variance, freedom = self._estimator.finish(totals)
-            known = np.isfinite(variance) & (freedom > 0)
-            results.append((np.where(known, np.sqrt(variance), np.nan), freedom))
-        return results
-
-    def _squares_from_moments(self, influence: Influence) -> float | None:
-        if self._moments is None:
-            return None
-        return self._moments.squares(influence.slopes)
+        known = [self._moments.totals(each.slopes) if self._moments else None for each in influences]
+        found = self._totals([each for each, totals in zip(influences, known, strict=True) if totals is None])
+        for totals in known:
+            variance = self._estimator.finish(next(found) if totals is None else totals)
+            usable = np.isfinite(variance.value) & (variance.freedom > 0)
+            yield variance._replace(value=np.where(usable, variance.value, np.nan))
 
     def _totals(self, influences: Sequence[Influence]) -> Iterator[Floats]:
         """The estimator's totals for each influence, found by going through the rows."""

@@ -40,6 +40,9 @@ class Grouping:
     codes: Codes
     count: int
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grouping) and np.array_equal(self.codes, other.codes)
+
     def take(self, rows: Codes | None) -> "Grouping":
         return self if rows is None else Grouping(self.codes[rows], self.count)
 

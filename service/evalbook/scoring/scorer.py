@@ -46,8 +46,16 @@ class Block:
             return self._twin(term)
         values = self._known.get(term)
         if values is None:
-            values = self._known[term] = term(self)
+            values = self._known[term] = self.compute(term)
         return values
+
+    def compute(self, term: Term) -> Floats:
+        values: Floats = term(self)
+        return values
+
+    def of_run(self, run: int | None) -> "Block":
+        """In a block of several repeats, that of one of them."""
+        return self
 
     def take(self, column: Floats) -> Floats:
         return self.span.take(column)
@@ -75,13 +83,13 @@ class Scorer:
     def __init__(self, pairs: Pairs, partition: Partition, averaged_over: str = "outputs") -> None:
         self.pairs = pairs
         self.partition = partition
-        self._averaged_over = averaged_over
+        self.averaged_over = averaged_over
         self._means: dict[Term, Floats] = {}
         self._firsts: dict[Term, Floats] = {}
         self._quantiles: dict[tuple[Term, float], Floats] = {}
         self._ranks: dict[Term, Floats] = {}
         self._spreads: dict[tuple[Term, float], Floats] = {}
-        self._only_block = Block(self, partition.spans[0]) if 0 < partition.size <= SPAN_ROWS else None
+        self._only_block = self.block(partition.spans[0]) if 0 < partition.size <= SPAN_ROWS else None
 
     def learn(self, means: Mapping[Term, Floats]) -> None:
         """Accept means that were found elsewhere, to save a pass over the rows."""
@@ -93,10 +101,13 @@ class Scorer:
         """Take over what a scorer of the same rows and actuals has found out about them."""
         self.learn({term: mean for term, mean in twin._means.items() if term in t.OF_TEST_SET})
 
+    def block(self, span: Span, twin: Block | None = None) -> Block:
+        return Block(self, span, twin)
+
     def blocks(self) -> Iterator[Block]:
         if self._only_block:
             return iter([self._only_block])
-        return (Block(self, span) for span in self.partition.spans)
+        return (self.block(span) for span in self.partition.spans)
 
     def score(self, metrics: Sequence[Metric]) -> dict[str, Score]:
         with np.errstate(all="ignore"):
@@ -244,17 +255,17 @@ class Scorer:
         for gap in metric.gaps:
             if not undefined.any():
                 break
-            hit = self._rows_where(gap.term, stop_at_first=gap.rows == "any")
+            hit = self.rows_where(gap.term, stop_at_first=gap.rows == "any")
             applies = undefined & (hit > 0 if gap.rows == "any" else hit == partition.lengths)
             undefined = undefined & ~applies
             counts = np.bincount(partition.owner[applies], minlength=partition.count)
             for index in np.flatnonzero(counts).tolist():
                 cells = partition.cells_per_slice[index]
-                among = f" in {counts[index]} of {cells} {self._averaged_over}" if cells > 1 else ""
+                among = f" in {counts[index]} of {cells} {self.averaged_over}" if cells > 1 else ""
                 reasons.setdefault(index, gap.reason + among)
         return reasons
 
-    def _rows_where(self, flag: Term, *, stop_at_first: bool) -> Floats:
+    def rows_where(self, flag: Term, *, stop_at_first: bool) -> Floats:
         counts = np.zeros(self.partition.cells)
         for block in self.blocks():
             block.span.add_sums(counts, block(flag))
@@ -266,4 +277,4 @@ class Scorer:
 def blocks_of(scorers: Sequence[Scorer]) -> Iterator[list[Block]]:
     """The same rows of each of several runs on one test set."""
     for first in scorers[0].blocks():
-        yield [first, *(Block(scorer, first.span, first) for scorer in scorers[1:])]
+        yield [first, *(scorer.block(first.span, first) for scorer in scorers[1:])]

@@ -4,9 +4,10 @@ Each estimator gathers totals block by block, then gives a variance and its degr
 every slice. The variance is NaN where a slice has too few independent units.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -28,6 +29,45 @@ class Dependence:
     time: Grouping | None = None
     horizon: int | None = None
     kernel: Literal["acf", "bartlett"] = "acf"
+    reason: str = field(default="", compare=False)  # For the reader, if no role declared it.
+
+
+class Variance(NamedTuple):
+    """The variance of an estimate on every slice, and what else its test needs."""
+
+    value: Floats
+    freedom: Floats
+    skew: Any = 0.0  # Of the estimate, where rows are independent.
+    luck: Any = 0.0  # The part of `value` that is the luck of training, which more rows do not shrink.
+
+    def widened(self, excesses: Sequence[tuple[Floats, Floats]]) -> "Variance":
+        """With the luck of training added. Each excess has its degrees of freedom, and may be negative."""
+        known = [(np.nan_to_num(excess), freedom) for excess, freedom in excesses]
+        luck = np.maximum(sum(excess for excess, _ in known), 0)
+        value = self.value + luck
+        luck_freedom = sum(np.maximum(excess, 0) for excess, _ in known) ** 2 / sum(
+            np.maximum(excess, 0) ** 2 / freedom for excess, freedom in known
+        )
+        share = np.where(luck > 0, luck / value, 0)
+        freedom = _blend(share, luck_freedom, self.freedom)
+        return Variance(value, freedom, self.skew * (1 - share) ** 1.5, self.luck + luck)
+
+
+def _blend(share: Floats, its_freedom: Any, other_freedom: Floats) -> Floats:
+    """The degrees of freedom of a sum of two variances, one of which has this share.
+
+    It is linear in the shares, which is more cautious than Satterthwaite's squares when one part rests on
+    very few terms.
+    """
+    return np.where(share > 0, 1 / ((1 - share) / other_freedom + share / its_freedom), other_freedom)
+
+
+def critical(freedom: Floats, alpha: float) -> Floats:
+    """The t that a two-sided test must pass."""
+    from scipy.special import stdtrit
+
+    distinct, back = np.unique(freedom, return_inverse=True)
+    return np.asarray(-stdtrit(distinct, alpha / 2), dtype=np.float64)[back]
 
 
 class Estimator(Protocol):
@@ -41,7 +81,24 @@ class Estimator(Protocol):
     method: str
 
     def add(self, totals: Floats, span: Span, influence: Floats) -> None: ...
-    def finish(self, totals: Floats) -> tuple[Floats, Floats]: ...
+    def finish(self, totals: Floats) -> Variance: ...
+
+
+class Composite:
+    """An estimator that keeps the totals of several others, one after another."""
+
+    def __init__(self, parts: Sequence[Any]) -> None:
+        self._parts = parts
+        self._ends = np.cumsum([part.width for part in parts]).tolist()
+        self.width: int = self._ends[-1]
+
+    def split(self, totals: Floats) -> Iterator[tuple[Estimator, Floats]]:
+        for part, end in zip(self._parts, self._ends, strict=True):
+            yield part, totals[end - part.width : end]
+
+    def add(self, totals: Floats, span: Span, influence: Floats) -> None:
+        for part, own in self.split(totals):
+            part.add(own, span, influence)
 
 
 @np.errstate(all="ignore")
@@ -60,8 +117,8 @@ def estimator(partition: Partition, dependence: Dependence) -> Estimator:
 
 
 def is_plain(estimator: Estimator) -> bool:
-    """Whether its one total is the plain sum of squared influences."""
-    return isinstance(estimator, _Rows) and estimator.width == 1 and estimator.partition.weight is None
+    """Whether its totals are just the plain sums of the influences' squares and cubes."""
+    return isinstance(estimator, _Rows) and estimator.width == 2 and estimator.partition.weight is None
 
 
 def _inflation(share: Floats, squares: Floats) -> Floats:
@@ -81,11 +138,11 @@ class _Rows:
 
     def __init__(self, partition: Partition) -> None:
         self.partition = partition
-        self.width = partition.cells
+        self.width = 2 * partition.cells  # The squares of each cell, and then the cubes.
         if partition.weight is None:
             squares, fourths = (partition.lengths * partition.unit_shares**power for power in (2, 4))
         else:
-            squares, fourths = np.zeros(self.width), np.zeros(self.width)
+            squares, fourths = np.zeros(partition.cells), np.zeros(partition.cells)
             for span in partition.spans:
                 squared = partition.shares(span) ** 2
                 span.add_sums(squares, squared)
@@ -98,18 +155,24 @@ class _Rows:
         self._last_factors: Floats = np.empty(0)
 
     def add(self, totals: Floats, span: Span, influence: Floats) -> None:
+        squares, cubes = totals.reshape(2, -1)
+        squared = influence * influence
+        span.add_sums(cubes, squared, influence)
         if self.partition.weight is None:
-            span.add_sums(totals, influence, influence)
+            span.add_sums(squares, squared)
             return
         if span is not self._last_span:  # Every metric adds the same span in turn.
             self._last_span = span
             self._last_factors = _inflation(self.partition.shares(span), span.spread(self._squares))
-        span.add_sums(totals, influence, influence * self._last_factors)
+        span.add_sums(squares, squared, self._last_factors)
 
-    def finish(self, totals: Floats) -> tuple[Floats, Floats]:
+    def finish(self, totals: Floats) -> Variance:
+        squares, cubes = totals.reshape(2, -1)
         if self.partition.weight is None:
-            totals = totals * _inflation(self.partition.unit_shares, self._squares)
-        return self.partition.slice_sums(totals), self._freedom
+            squares = squares * _inflation(self.partition.unit_shares, self._squares)
+        variance = self.partition.slice_sums(squares)
+        skew = self.partition.slice_sums(cubes) / variance**1.5
+        return Variance(variance, self._freedom, np.where(np.isfinite(skew), skew, 0))
 
 
 class _Units:
@@ -150,8 +213,8 @@ class _Clusters(_Units):
         self._factors = _inflation(shares, squares[self.owner])
         self._freedom = _freedom(squares, self.by_slice(shares**4), self.counts.astype(np.float64))
 
-    def finish(self, totals: Floats) -> tuple[Floats, Floats]:
-        return self.by_slice(totals**2 * self._factors), self._freedom
+    def finish(self, totals: Floats) -> Variance:
+        return Variance(self.by_slice(totals**2 * self._factors), self._freedom)
 
 
 class _Cosines(_Units):
@@ -171,23 +234,23 @@ class _Cosines(_Units):
         part = self.places() * parts[self.owner] // self.counts[self.owner]
         return Grouping(part.astype(np.uint16)[self.codes], _MOST_PERIODS)
 
-    def finish(self, totals: Floats) -> tuple[Floats, Floats]:
+    def finish(self, totals: Floats) -> Variance:
         variance = np.full(len(self.counts), np.nan)
         starts = np.cumsum(self.counts) - self.counts
         for periods in np.unique(self.counts[self.counts > 1]).tolist():
             alike = np.flatnonzero(self.counts == periods)
             series = totals[starts[alike, None] + np.arange(periods)]
-            swings = series @ _cosines(periods, int(self.terms[alike[0]]))
+            swings = series @ cosines(periods, int(self.terms[alike[0]]))
             variance[alike] = 2 * (swings**2).mean(axis=1)
-        return variance, np.where(self.terms > 0, self.terms, np.nan)
+        return Variance(variance, np.where(self.terms > 0, self.terms, np.nan))
 
 
 @lru_cache(maxsize=64)
-def _cosines(periods: int, terms: int) -> Floats:
+def cosines(periods: int, terms: int) -> Floats:
     return np.cos(np.pi * np.outer(np.arange(periods) + 0.5, np.arange(1, terms + 1)) / periods)
 
 
-class _Panel:
+class _Panel(Composite):
     """The variance between series, plus whatever their movement together over time adds to it."""
 
     def __init__(self, partition: Partition, group: Grouping, time: Grouping) -> None:
@@ -196,23 +259,13 @@ class _Panel:
         stretches, _ = self._periods.pooled(self._periods.terms + 1).compact()
         series_stretches, _, _ = group.cross(stretches)
         self._overlap = _Units(partition, series_stretches)
-        self._cuts = np.cumsum([self._series.width, self._periods.width]).tolist()
-        self.width = self._cuts[-1] + self._overlap.width
+        super().__init__([self._series, self._periods, self._overlap])
         self.method = self._series.method + ", widened by the long-run variance of shocks common to them"
 
-    def _split(self, totals: Floats) -> tuple[Floats, Floats, Floats]:
-        first, second = self._cuts
-        return totals[:first], totals[first:second], totals[second:]
-
-    def add(self, totals: Floats, span: Span, influence: Floats) -> None:
-        parts = (self._series, self._periods, self._overlap)
-        for units, part in zip(parts, self._split(totals), strict=True):
-            units.add(part, span, influence)
-
-    def finish(self, totals: Floats) -> tuple[Floats, Floats]:
-        by_series, by_period, by_both = self._split(totals)
-        between, series_freedom = self._series.finish(by_series)
-        over_time, time_freedom = self._periods.finish(by_period)
+    def finish(self, totals: Floats) -> Variance:
+        by_series, by_period, by_both = (own for _, own in self.split(totals))
+        between, series_freedom, *_ = self._series.finish(by_series)
+        over_time, time_freedom, *_ = self._periods.finish(by_period)
         # Noise within a series is in both variances, so it is taken out of the one over time. A series'
         # own level is not part of that noise, because the cosines do not see it.
         stretches = self._periods.terms + 1
@@ -221,12 +274,9 @@ class _Panel:
         within = (stretches * stretch_squares - series_squares) / (stretches - 1)
         common = np.fmax(over_time - np.maximum(within, 0), 0)
         variance = between + common
-        # Linear in the shares, which is more cautious than Satterthwaite's squares when one part
-        # rests on very few terms.
-        share = np.where(common > 0, common / variance, 0)
-        freedom = 1 / ((1 - share) / series_freedom + np.where(common > 0, share / time_freedom, 0))
+        freedom = _blend(np.where(common > 0, common / variance, 0), time_freedom, series_freedom)
         alone = self._series.counts == 1
-        return np.where(alone, over_time, variance), np.where(alone, time_freedom, freedom)
+        return Variance(np.where(alone, over_time, variance), np.where(alone, time_freedom, freedom))
 
 
 class _DieboldMariano(_Units):
@@ -240,7 +290,7 @@ class _DieboldMariano(_Units):
         if horizon > 1 and kernel == "acf":
             self.method += " (at horizon 1 where that is negative)"
 
-    def finish(self, totals: Floats) -> tuple[Floats, Floats]:
+    def finish(self, totals: Floats) -> Variance:
         plain = self.by_slice(totals**2)
         variance = plain.copy()
         for lag in range(1, min(self._horizon, self.width)):
@@ -254,4 +304,4 @@ class _DieboldMariano(_Units):
         horizon = np.where(variance > 0, self._horizon, 1)
         correction = (periods + 1 - 2 * horizon + horizon * (horizon - 1) / periods) / periods
         variance = np.where(variance > 0, variance, plain) / correction
-        return variance, np.where(periods > self._horizon, periods - 1.0, np.nan)
+        return Variance(variance, np.where(periods > self._horizon, periods - 1.0, np.nan))

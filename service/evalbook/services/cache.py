@@ -62,7 +62,7 @@ def _fill(
     with database.read() as connection:
         known = results.get(connection, list(missing))  # The request ahead of this one may have filled it.
     missing = {key: about for key, about in missing.items() if key not in known}
-    with admitted(sum(about[0].n for about in missing.values())):
+    with admitted(sum(run.n for about in missing.values() for run in about[1:] or about)):
         entries = [
             Entry(key, {run.seq for run in about}, msgspec.json.encode(compute(about)))
             for key, about in missing.items()

@@ -20,6 +20,7 @@ class JudgementSchema(Schema):
     metrics = fields.Dict(fields.String(), fields.Nested(DifferenceSchema), required=True)
     undefined = texts_by_name()
     verdict = fields.String(required=True, validate=validate.OneOf(["a", "b", "tie", "inconclusive"]))
+    rows_needed = fields.Integer(required=True, allow_none=True)
 
 
 class ComparedSliceSchema(JudgementSchema, SliceHeadingSchema):

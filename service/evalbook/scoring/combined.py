@@ -1,0 +1,61 @@
+"""Estimators made of others: the most cautious of several, and one for pooled test sets."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from evalbook.scoring import variance
+from evalbook.scoring.pairs import Floats, Grouping
+from evalbook.scoring.partition import Partition
+from evalbook.scoring.variance import Composite, Dependence, Estimator, Variance
+
+
+def estimator(partition: Partition, ways: Sequence[Dependence], test_sets: Grouping | None) -> Estimator:
+    """For rows that may depend on each other in any of these ways."""
+    each = [_for_one_way(partition, way, test_sets) for way in ways]
+    return each[0] if len(each) == 1 else _Cautious(each)
+
+
+def _for_one_way(partition: Partition, way: Dependence, test_sets: Grouping | None) -> Estimator:
+    rows = variance.estimator(partition, way)
+    if way.reason:
+        rows.method += f", because {way.reason}"
+    if test_sets is None:
+        return rows
+    parts = [rows, variance.estimator(partition, Dependence(test_sets))]
+    if way.group and not way.time and not way.group.lies_within(test_sets):
+        # Of a group that spans test sets, their scatter sees only each piece by itself.
+        parts.append(variance.estimator(partition, Dependence(way.group.cross(test_sets)[0])))
+    return _TestSets(parts)
+
+
+class _Cautious(Composite):
+    """On each slice, the estimator that gives the widest 95% interval, among those that give one."""
+
+    def __init__(self, parts: Sequence[Estimator]) -> None:
+        super().__init__(parts)
+        self.method = "; and ".join(part.method for part in reversed(parts)) + "; whichever is less sure"
+
+    def finish(self, totals: Floats) -> Variance:
+        found = [part.finish(own) for part, own in self.split(totals)]
+        reach = [np.sqrt(each.value) * variance.critical(each.freedom, 0.05) for each in found]
+        widest = np.nan_to_num(reach, nan=-1).argmax(axis=0)
+        each = np.arange(len(widest))
+        stacked = np.array([np.broadcast_arrays(*fields) for fields in found])
+        return Variance(*stacked[widest, :, each].T)
+
+
+class _TestSets(Composite):
+    """The variance of the rows, plus however much more the test sets differ than their rows explain.
+
+    Each fold has a model of its own, whose luck in training no row shows.
+    """
+
+    def __init__(self, parts: Sequence[Estimator]) -> None:
+        super().__init__(parts)
+        self.method = parts[0].method
+
+    def finish(self, totals: Floats) -> Variance:
+        rows, between, *pieces = (part.finish(own) for part, own in self.split(totals))
+        explained = pieces[0] if pieces else rows
+        return rows.widened([(between.value - explained.value, between.freedom)])

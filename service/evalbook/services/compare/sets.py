@@ -1,0 +1,162 @@
+"""Sets of runs. Runs on the same test set are repeats, and different test sets are pooled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import msgspec
+
+from evalbook.analysis import evaluation
+from evalbook.analysis.columns import Columns
+from evalbook.analysis.paired import PairedSets
+from evalbook.analysis.pooling import Matchup
+from evalbook.domain.comparison import QuickTest
+from evalbook.domain.questions import CompareQuestion, Ranking, Rows
+from evalbook.domain.run import Run, RunHandle
+from evalbook.domain.test_sets import OnTestSet, identify
+from evalbook.errors import Conflict, Invalid, NotFound, TooLarge, quoted
+from evalbook.protocol import limits
+from evalbook.scoring import metrics
+from evalbook.services.cache import cached
+from evalbook.services.caller import Caller
+from evalbook.services.stored_columns import StoredColumns
+from evalbook.wording import counted
+
+_VALUE: Any = float | None
+
+
+class Member(RunHandle, OnTestSet, Protocol):
+    """As much of a finished run as it takes to put it in a set."""
+
+
+Members = Sequence[Member]
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """For each test set, the runs that each side has on it. `left_out` counts each side's other rows."""
+
+    test_sets: Sequence[Sequence[Members]]
+    left_out: tuple[int, ...] = (0, 0)
+
+    @property
+    def runs(self) -> list[Member]:
+        return [run for sides in self.test_sets for side in sides for run in side]
+
+    @property
+    def shape(self) -> list[list[int]]:
+        """With the content of `runs`, it tells one lineup from any other."""
+        return [[len(side) for side in sides] for sides in self.test_sets]
+
+    def columns(self, caller: Caller) -> list[list[list[Columns]]]:
+        def read(run: Member) -> Columns:
+            if isinstance(run, Run):
+                return StoredColumns(caller.database, run)
+            return StoredColumns.by_seq(caller.database, run.seq)
+
+        return [[[*map(read, side)] for side in sides] for sides in self.test_sets]
+
+    def paired(self, caller: Caller, question: CompareQuestion) -> PairedSets:
+        return PairedSets([Matchup(*sides) for sides in self.columns(caller)], question)
+
+
+def by_test_set(*sides: Members) -> list[list[list[Member]]]:
+    """For each test set, oldest first, the runs that each side has on it."""
+    runs = sorted(((run, index) for index, side in enumerate(sides) for run in side), key=lambda e: e[0].seq)
+    found: dict[str, list[list[Member]]] = {}
+    for (run, index), name in zip(runs, identify([run for run, _ in runs]), strict=True):
+        found.setdefault(name, [[] for _ in sides])[index].append(run)
+    # The others are paired with a side's first run, which works in any order only if that one has ids.
+    return [[sorted(side, key=lambda run: not run.has_ids) for side in each] for each in found.values()]
+
+
+def line_up(a: Members, b: Members, rows: Rows = "all") -> Lineup:
+    test_sets = by_test_set(a, b)
+    own_a, own_b = ([each[side] for each in test_sets if each[side]] for side in (0, 1))
+    if len(own_a) == len(own_b) == 1:
+        # Pairing their rows tells whether they are one test set, and if not, which row differs.
+        return _within_limits(Lineup([[own_a[0], own_b[0]]]))
+    shared = [each for each in test_sets if all(each)]
+    if not shared or (rows != "shared" and len(shared) < len(test_sets)):
+        raise Conflict(
+            "test_sets_differ",
+            f"One side has runs on {counted(len(own_a), 'test set')} and the other on {len(own_b):,}, and"
+            + (
+                f" they share {len(shared):,}. Compare on those with rows=shared."
+                if shared
+                else " they share none. Score both on the same test sets."
+            ),
+        )
+    left_out = [sum(each[side][0].n for each in test_sets if not each[1 - side]) for side in (0, 1)]
+    return _within_limits(Lineup(shared, tuple(left_out)))
+
+
+def _within_limits(lineup: Lineup) -> Lineup:
+    if len(lineup.runs) > 2:
+        # Every test set is held as many times over as there are different shares of repeats.
+        rows = sum(sides[0][0].n for sides in lineup.test_sets)
+        copies = sum(1 + sum(count - 1 for count in set(side)) for side in zip(*lineup.shape, strict=True))
+        limits.SET_PAIRS.enforce(rows * copies, "pairs in sets of runs", "Choose fewer runs.")
+    return lineup
+
+
+def refuse_checkpoints(runs: Sequence[Run]) -> None:
+    """The steps of one trial are not repeats of it: they share its luck, and differ by design."""
+    trials: dict[tuple[str, str, bytes], Run] = {}
+    for run, test_set in zip(runs, identify(runs), strict=True):
+        trial = (run.name, test_set, msgspec.json.encode(run.labels.params, order="sorted"))
+        first = trials.setdefault(trial, run)
+        if first.labels.step != run.labels.step:
+            step = max(each.labels.step for each in (first, run) if each.labels.step is not None)
+            raise Conflict(
+                "mixed_checkpoints",
+                f"{quoted(first.reference)} and {quoted(run.reference)} are checkpoints of one trial, not"
+                f" repeats of it. Choose one step, as in `step = {step}`.",
+            )
+
+
+def pooled_values(caller: Caller, sides: Sequence[Members], ranking: Ranking) -> list[float | None]:
+    """Each side's metric on all its test sets together. None if it is undefined, or the side too large."""
+    metric = metrics.find(ranking.metric)
+
+    def value(side: Members) -> float | None:
+        lineup = _within_limits(Lineup(by_test_set(side)))
+
+        def compute() -> float | None:
+            test_sets = [runs for (runs,) in lineup.columns(caller)]
+            return evaluation.pooled_value(test_sets, metric, ranking.average_by)
+
+        question = ["pooled", lineup.shape, metric.name, ranking.average_by]
+        found: float | None = cached(caller.database, lineup.runs, question, _VALUE, compute)
+        return found
+
+    values: list[float | None] = []
+    for side in sides:
+        try:
+            values.append(value(side))
+        except (Conflict, Invalid, NotFound, TooLarge):
+            values.append(None)
+    return values
+
+
+def quick_set_tests(
+    caller: Caller, duos: Sequence[tuple[Members, Members]], ranking: Ranking
+) -> list[QuickTest]:
+    """For each two sets, whether they cover the same test sets, and the p-value of their difference."""
+    question = CompareQuestion([ranking.metric], average_by=ranking.average_by, metric=ranking.metric)
+
+    def test(lineup: Lineup) -> QuickTest:
+        def compute() -> QuickTest:
+            return QuickTest(same_test_set=True, p_value=lineup.paired(caller, question).p_value())
+
+        return cached(caller.database, lineup.runs, ["set test", lineup.shape, question], QuickTest, compute)
+
+    found = []
+    for a, b in duos:
+        try:
+            found.append(test(line_up(a, b)))
+        except Conflict:
+            found.append(QuickTest(same_test_set=False, p_value=None))
+        except (Invalid, NotFound, TooLarge):
+            found.append(QuickTest(same_test_set=True, p_value=None))
+    return found
