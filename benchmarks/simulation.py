@@ -1,6 +1,6 @@
 """How often does evalbook name a winner that is not one? Also power, and the coverage of intervals.
 
-    python -m benchmarks.simulation [TRIALS]
+    python -m benchmarks.simulation [TRIALS] [WORDS IN THE NAMES OF DESIGNS]
 
 Each trial makes up two or more models' errors, and asks the service's own comparison code.
 """
@@ -17,7 +17,8 @@ import polars as pl
 
 from evalbook.analysis import segments
 from evalbook.analysis.columns import FrameColumns
-from evalbook.analysis.paired import PairedRuns
+from evalbook.analysis.paired import PairedRuns, PairedSets
+from evalbook.analysis.pooling import Matchup
 from evalbook.domain.questions import CompareQuestion, Page, SegmentSearch, Slicing
 from evalbook.protocol.roles import Roles
 from evalbook.services.compare.leaderboard import corrected
@@ -32,6 +33,10 @@ class Design:
     errors: Callable  # From a generator and those columns to one model's errors.
     kind: str = "pair"
     worse: float = 1.3  # The factor on b's errors when power is measured.
+    declared: bool = True  # Whether the columns `group` and `time` are given their roles.
+    seeds: int = 1
+    luck: float = 0  # By how much the size of a model's errors varies from one training to the next.
+    folds: tuple[int, int] = (1, 1)  # How many, and how many times they are drawn.
 
 
 def rows(size):
@@ -88,6 +93,37 @@ def shocked(rho):
     )
 
 
+def shown(make, **columns):
+    """Adds columns that no role declares, each made from the others."""
+
+    def with_columns(rng):
+        made = make(rng)
+        return made | {name: column(made) for name, column in columns.items()}
+
+    return with_columns
+
+
+def as_dates(columns):
+    return np.datetime64("2026-01-01") + columns["time"].astype("timedelta64[D]")
+
+
+def shuffled_groups(rng):
+    return {"row": np.arange(1000), "group": rng.permutation(np.arange(1000) // 25)}
+
+
+def faintly_by_group(rng, columns):
+    return 0.5 * rng.normal(size=40)[columns["group"]] + normal(rng, columns)
+
+
+def briefly_persistent(rng, columns):
+    return autoregressive(rng, (len(columns["row"]),), 0.4)
+
+
+def rarely_large(rng, columns):
+    """2% of the errors are 7 times the rest. The RMSE is that of `normal`."""
+    return normal(rng, columns) * np.where(rng.random(len(columns["row"])) < 0.02, 7, 1) / 1.4
+
+
 def features(rng):
     numbers = {f"x{index}": rng.normal(size=2000) for index in range(3)}
     return {
@@ -98,6 +134,7 @@ def features(rng):
     }
 
 
+PATIENTS = shown(shuffled_groups, patient_id=lambda made: made["group"])
 DESIGNS = [
     Design("independent, n = 10", rows(10), normal, worse=3),
     Design("independent, n = 30", rows(30), normal, worse=2),
@@ -122,13 +159,70 @@ DESIGNS = [
     Design("20 slices of 100", features, normal, "slices", 2),
     Design("segment search, 5 features", features, normal, "segments", 2),
     Design("10 equal models on a board", rows(300), normal, "board"),
+    Design("a date column, AR(1), n = 365", shown(panel(1, 365), date=as_dates), persistent, declared=False),
+    Design("no column, AR(1), ρ = 0.8, n = 365", panel(1, 365), persistent, declared=False),
+    Design("no column, AR(1), ρ = 0.4, n = 365", panel(1, 365), briefly_persistent, declared=False),
+    Design("no column, 40 adjacent groups of 25", groups(lambda rng: 25), by_group, declared=False),
+    Design("`patient_id`, 40 shuffled groups", PATIENTS, by_group, declared=False),
+    Design("`patient_id`, faint group effects", PATIENTS, faintly_by_group, declared=False),
+    Design("`patient_id`, no group effects", PATIENTS, normal, worse=1.1, declared=False),
+    Design(
+        "`series` and a date column, common shock",
+        shown(panel(30, 60), date=as_dates, series=lambda made: made["group"]),
+        shocked(0.5),
+        worse=1.5,
+        declared=False,
+    ),
+    Design("b has rare large errors, n = 1,000", rows(1000), normal, "skewed"),
+    *(
+        Design(
+            f"{seeds} seeds a side, {luck:.0%} apart",
+            rows(1000),
+            normal,
+            "sets",
+            1.15,
+            seeds=seeds,
+            luck=luck,
+        )
+        for seeds in (3, 5, 10)
+        for luck in (0, 0.02, 0.05)
+    ),
+    *(
+        Design(
+            f"5 folds{again}, {luck:.0%} apart", rows(1000), normal, "sets", 1.2, luck=luck, folds=(5, times)
+        )
+        for times, again in ((1, ""), (3, " drawn 3 times"))
+        for luck in (0, 0.05)
+    ),
+    Design("5 folds of 3 seeds, 5% apart", rows(1000), normal, "sets", 1.2, seeds=3, luck=0.05, folds=(5, 1)),
 ]
 
 
 def as_run(columns, actual, errors):
     frame = pl.DataFrame({**columns, "actual": actual, "predicted": actual + errors}).drop("row")
     roles = {role: role for role in ("actual", "predicted", "weight", "group", "time") if role in frame}
-    return FrameColumns("model", Roles(**roles), frame)
+    return FrameColumns("model", Roles(**roles, id=["id"] if "id" in frame else []), frame)
+
+
+def paired_sets(design, rng, actual, worse, question):
+    """A run's errors are those of its setting, with some of its own, times its luck in training."""
+
+    def run(of_setting, size, rows):
+        own = 0.95 * of_setting[rows] + 0.3 * rng.normal(size=len(rows))
+        return as_run({"row": rows, "id": rows}, actual[rows], own * size * rng.lognormal(0, design.luck))
+
+    settings = [(rng.normal(size=len(actual)), size) for size in (1, worse)]
+    folds, times = design.folds
+    test_sets = [
+        np.sort(rows) for _ in range(times) for rows in np.split(rng.permutation(len(actual)), folds)
+    ]
+    return PairedSets(
+        [
+            Matchup(*([run(*each, rows) for _ in range(design.seeds)] for each in settings))
+            for rows in test_sets
+        ],
+        question,
+    )
 
 
 def trial(design, rng, metric, worse):
@@ -136,6 +230,11 @@ def trial(design, rng, metric, worse):
     columns = design.columns(rng)
     actual = rng.normal(0, 3, len(columns["row"]))
     errors = [design.errors(rng, columns) for _ in range(10 if design.kind == "board" else 2)]
+    if design.kind == "skewed":
+        # Its mean absolute error is 0.8 of the other's, so for MAE it is scaled to be equal too.
+        errors[1] = rarely_large(rng, columns) / (0.8 if metric == "mae" else 1)
+    if not design.declared:
+        columns = {name: values for name, values in columns.items() if name not in ("group", "time")}
     errors[1] = errors[1] * (np.where(columns["slice"] == 0, worse, 1) if "slice" in columns else worse)
     question = CompareQuestion(metric=metric, metrics=[metric])
     if design.kind == "board":
@@ -145,6 +244,8 @@ def trial(design, rng, metric, worse):
         )
         p_values = (PairedRuns(best, rival, question).p_value() for rival in rivals)
         return any(corrected(p_value, len(errors)) < 0.05 for p_value in p_values), None
+    if design.kind == "sets":
+        return paired_sets(design, rng, actual, worse, question).p_value() < 0.05, None
     paired = PairedRuns(*(as_run(columns, actual, each) for each in errors), question)
     if design.kind == "segments":
         return bool(segments.find(paired, SegmentSearch(limit=1)).segments), None
@@ -180,7 +281,7 @@ def table_row(index, trials):
         sizes.append(f"{false_winners(design, trials, metric):.1%}")
         results = run_trials(design, trials, metric, design.worse)
         powers.append(f"{np.mean([named for named, _ in results]):.0%}")
-        if design.kind == "pair":
+        if design.kind == "pair" and design.declared:
             truth = (design.worse - 1) * true_value(design, metric)
             coverages.append(f"{np.mean([ends[0] <= truth <= ends[1] for _, ends in results]):.1%}")
     cells = [design.name, " / ".join(sizes), f"× {design.worse:g}", " / ".join(powers), " / ".join(coverages)]
@@ -191,7 +292,8 @@ if __name__ == "__main__":
     count = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
     print(f"{count} trials a cell; each cell is RMSE / MAE.\n")
     print("| design | false winners | b's errors | power | coverage |\n| --- | --- | --- | --- | --- |")
+    chosen = [
+        index for index, each in enumerate(DESIGNS) if any(w in each.name for w in sys.argv[2:] or [""])
+    ]
     with get_context("spawn").Pool() as pool:
-        print(
-            "\n".join(pool.starmap(table_row, [(index, count) for index in range(len(DESIGNS))], chunksize=1))
-        )
+        print("\n".join(pool.starmap(table_row, [(index, count) for index in chosen], chunksize=1)))

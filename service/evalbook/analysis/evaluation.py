@@ -1,4 +1,4 @@
-"""The metrics of one run: with intervals, by slice, or one alone."""
+"""The metrics of a run or of a set of runs: with intervals, by slice, or one alone."""
 
 from collections.abc import Sequence
 
@@ -14,6 +14,8 @@ from evalbook.scoring.pairs import Floats
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.scorer import Scorer
 
+TestSets = Sequence[Sequence[Columns]]  # The runs on each test set.
+
 
 def usual_metrics(quantiles: bool) -> list[Metric]:
     return [
@@ -21,14 +23,26 @@ def usual_metrics(quantiles: bool) -> list[Metric]:
     ]
 
 
-def evaluate(columns: Columns, question: MetricsQuestion) -> Evaluation:
-    quantiles = bool(columns.roles.quantiles)
+class _Scored:
+    """A set's selected rows and predictions, ready to be scored on any partition."""
+
+    def __init__(self, test_sets: TestSets, question: MetricsQuestion) -> None:
+        source = pooling.pooled([runs[0] for runs in test_sets])
+        self.selection = Selection(source, question, lambda partition: [self.scorer(partition)])
+        self._side = pooling.Side.of([pooling.read_repeats(runs, runs[0].pairs()) for runs in test_sets])
+        self.weight = self._side.repeats[0].weight
+        self.has_quantiles = all(pairs.quantiles for pairs in self._side.repeats)
+
+    def scorer(self, partition: Partition | None = None) -> Scorer:
+        partition = partition or self.selection.partition(self.weight)
+        return self._side.combined([self.selection.scorer(pairs, partition) for pairs in self._side.repeats])
+
+
+def evaluate(test_sets: TestSets, question: MetricsQuestion) -> Evaluation:
+    scored = _Scored(test_sets, question)
+    selection, scorer, quantiles = scored.selection, scored.scorer(), scored.has_quantiles
     wanted = chosen_metrics(question.metrics, metrics.available(quantiles=quantiles), quantiles=quantiles)
-    pairs = columns.pairs()
-    selection = Selection(columns, question, lambda partition: [Scorer(pairs, partition)])
-    partition = selection.partition(pairs.weight)
-    estimator = selection.estimator(partition)
-    scorer = selection.scorer(pairs, partition)
+    estimator = selection.estimator(scorer.partition)
     scores, ends = inference.intervals(
         scorer, wanted, estimator, question.uncertainty.alpha, cells_are_sampled=selection.cells_are_sampled
     )
@@ -57,17 +71,16 @@ def _level_scores(scorer: Scorer) -> list[LevelScores]:
     ]
 
 
-def by_slice(columns: Columns, question: MetricsQuestion, slicing: Slicing) -> SlicePage[ScoredSlice]:
-    quantiles = bool(columns.roles.quantiles)
+def by_slice(test_sets: TestSets, question: MetricsQuestion, slicing: Slicing) -> SlicePage[ScoredSlice]:
+    scored = _Scored(test_sets, question)
+    quantiles = scored.has_quantiles
     wanted = chosen_metrics(question.metrics, usual_metrics(quantiles), quantiles=quantiles)
-    selection = Selection(columns, question)
-    pairs = columns.pairs()
 
     def values(name: str, partition: Partition) -> Floats:
-        return selection.scorer(pairs, partition).score([metrics.find(name)])[name].values
+        return scored.scorer(partition).score([metrics.find(name)])[name].values
 
-    chosen = slice_pages.choose(selection, slicing, pairs.weight, list(metrics.REGISTRY), values)
-    scores = selection.scorer(pairs, chosen.partition).score(wanted)
+    chosen = slice_pages.choose(scored.selection, slicing, scored.weight, list(metrics.REGISTRY), values)
+    scores = scored.scorer(chosen.partition).score(wanted)
     slices = [
         ScoredSlice(**vars(of_slice(scores, index)), **vars(heading))
         for index, heading in enumerate(chosen.headings)
@@ -79,14 +92,6 @@ def one_value(columns: Columns, metric: Metric, average_by: str | None) -> float
     return pooled_value([[columns]], metric, average_by)
 
 
-def pooled_value(
-    test_sets: Sequence[Sequence[Columns]], metric: Metric, average_by: str | None
-) -> float | None:
-    """One metric of a set of runs, given as the runs on each test set."""
-    selection = Selection(
-        pooling.pooled([runs[0] for runs in test_sets]), MetricsQuestion(average_by=average_by)
-    )
-    side = pooling.Side.of([pooling.read_repeats(runs, runs[0].pairs()) for runs in test_sets])
-    partition = selection.partition(side.repeats[0].weight)
-    scorer = side.combined([selection.scorer(pairs, partition) for pairs in side.repeats])
+def pooled_value(test_sets: TestSets, metric: Metric, average_by: str | None) -> float | None:
+    scorer = _Scored(test_sets, MetricsQuestion(average_by=average_by)).scorer()
     return finite(scorer.score([metric])[metric.name].values[0])

@@ -17,11 +17,12 @@ route = Routes("comparisons", "Is b really better than a, and where?")
 
 
 @route("GET", "/compare", ComparisonSchema, queries.CompareQuery)
-def compare(caller: Caller, a: str, b: str, **query: Any) -> Comparison:
-    """Compare two runs
+def compare(caller: Caller, **query: Any) -> Comparison:
+    """Compare two runs, or two sets of runs
 
     `delta` is b - a. Slices are corrected for their number.
     """
+    a, b = questions.side(query, "a"), questions.side(query, "b")
     return comparison.compare(caller, a, b, questions.for_comparison(query), questions.slicing(query))
 
 
@@ -33,7 +34,8 @@ def compare_pairs(caller: Caller, a: str, b: str, **query: Any) -> PairPage:
 
 
 @route("GET", "/compare/segments", SegmentsSchema, queries.SegmentsQuery)
-def compare_segments(caller: Caller, a: str, b: str, **query: Any) -> Segments:
+def compare_segments(caller: Caller, **query: Any) -> Segments:
     """Search the features for where b is worse than a"""
     search = SegmentSearch(query.get("by", ()), query["limit"])
+    a, b = questions.side(query, "a"), questions.side(query, "b")
     return comparison.find_segments(caller, a, b, questions.for_comparison(query), search)

@@ -20,8 +20,8 @@ def run_gate(caller: Caller, body: dict[str, Any]) -> GateResult:
     """Judge a candidate by rules"""
     return gate(
         caller.narrowed(body),
-        body["candidate"],
-        body.get("baseline"),
+        questions.side(body, "candidate", "field"),
+        questions.optional_side(body, "baseline", "field"),
         [Rule(**rule) for rule in body["rules"]],
         questions.pick(Uncertainty, body),
         body.get("rows", "all"),

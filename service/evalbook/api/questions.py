@@ -4,7 +4,16 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Page, Slicing, Uncertainty
+from evalbook.domain.questions import (
+    CompareQuestion,
+    MetricsQuestion,
+    Page,
+    RunSearch,
+    Slicing,
+    Uncertainty,
+    Wanted,
+)
+from evalbook.errors import Invalid
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -28,3 +37,20 @@ def for_comparison(query: Mapping[str, Any]) -> CompareQuestion:
 
 def slicing(query: Mapping[str, Any]) -> Slicing | None:
     return pick(Slicing, query, page=pick(Page, query)) if query.get("by") else None
+
+
+def optional_side(query: Mapping[str, Any], name: str, noun: str = "parameter") -> Wanted | None:
+    """The reference in `name`, or the search in `name_runs`."""
+    reference, where = query.get(name), query.get(f"{name}_runs")
+    if reference and where:
+        raise Invalid(f"invalid_{noun}", f"`{name}` and `{name}_runs` are both given. Keep one of them.")
+    return RunSearch(where) if where else reference or None
+
+
+def side(query: Mapping[str, Any], name: str, noun: str = "parameter") -> Wanted:
+    wanted = optional_side(query, name, noun)
+    if wanted is None:
+        raise Invalid(
+            f"invalid_{noun}", f"`{name}` is missing. Give a run in it, or a search in `{name}_runs`."
+        )
+    return wanted

@@ -1,5 +1,6 @@
-"""Answers about two runs."""
+"""Answers about two runs, or two sets of runs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,6 +9,40 @@ from evalbook.domain.run import Run
 
 Better = Literal["a", "b", "tie"]
 Verdict = Literal["a", "b", "tie", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class RunSet:
+    """The runs that a search found, such as the seeds and folds of one setting."""
+
+    where: str
+    runs: list[Run]
+    test_sets: int
+
+
+Side = Run | RunSet
+
+
+def runs_of(side: Side) -> list[Run]:
+    return side.runs if isinstance(side, RunSet) else [side]
+
+
+@dataclass
+class Basis:
+    """The data that a verdict rests on. Where its runs' labels differ, all of them are named."""
+
+    dataset: str | None
+    split: str | None
+
+    @classmethod
+    def of(cls, sides: Sequence[Side]) -> "Basis":
+        labels = [run.labels for side in sides for run in runs_of(side)]
+        return cls(_named([each.dataset for each in labels]), _named([each.split for each in labels]))
+
+
+def _named(values: Sequence[str | None]) -> str | None:
+    names = sorted(set(filter(None, values)))
+    return (", ".join(names) if len(names) <= 3 else f"{names[0]} … {names[-1]}") or None
 
 
 @dataclass
@@ -57,11 +92,12 @@ class PairedTest(Judgement):
 
 
 @dataclass
-class Comparison(PairedTest):
+class Comparison(Basis, PairedTest):
     """The test together with the runs' labels."""
 
-    a: Run
-    b: Run
+    a: Side
+    b: Side
+    where: str | None
     params: dict[str, dict[str, Any]]  # Those that differ.
     summary: str
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from evalbook.domain.comparison import Basis, Side
 from evalbook.domain.evaluation import Interval
-from evalbook.domain.run import Run
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 
@@ -21,11 +21,16 @@ class Rule:
     min: float | None = None
     max_worsening: float | None = None  # A fraction of the baseline's value.
     max_worsening_absolute: float | None = None
-    by: list[str] | None = None
+    by: list[str] | None = None  # Every slice must pass.
+    veto_by: list[str] | None = None  # No slice may fail.
     bins: int | None = None
     where: str | None = None
     average_by: str | None = None
     min_rows: int | None = None
+
+    @property
+    def has_limits(self) -> bool:
+        return self.max is not None or self.min is not None
 
     @property
     def compares(self) -> bool:
@@ -43,6 +48,7 @@ class Ruling:
     interval: Interval | None
     outcome: Outcome
     reason: str
+    rows_needed: int | None
 
 
 @dataclass
@@ -55,13 +61,17 @@ class SliceRuling(Ruling):
 class RuleResult(Ruling):
     rule: Rule
     slices: list[SliceRuling] | None = None
+    undecided: list[Any] | None = None  # The slices that neither passed nor vetoed.
 
 
 @dataclass
-class GateResult:
+class GateResult(Basis):
     outcome: Outcome
-    candidate: Run
-    baseline: Run | None
+    candidate: Side
+    baseline: Side | None
+    n: int  # The candidate's pairs that were judged against the baseline.
+    only_candidate: int
+    notes: list[str]
     confidence: float
     rules: list[RuleResult]
     markdown: str = ""

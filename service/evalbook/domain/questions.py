@@ -8,6 +8,16 @@ Rows = Literal["all", "shared"]
 
 
 @dataclass(frozen=True)
+class RunSearch:
+    """All the finished runs that pass `where`, taken as one set."""
+
+    where: str
+
+
+Wanted = str | RunSearch  # A side of a comparison. Text is a reference to one run.
+
+
+@dataclass(frozen=True)
 class Page:
     """Which part of a listing is wanted, and in which order."""
 

@@ -3,9 +3,11 @@
 import html
 import re
 
+from evalbook.domain.comparison import RunSet, Side
 from evalbook.domain.gate import GateResult, Rule, Ruling
+from evalbook.reports import sentences
 from evalbook.scoring import metrics
-from evalbook.wording import apart, interval, number, percent
+from evalbook.wording import apart, counted, interval, number, percent
 
 _MARKS = {"pass": "✅ pass", "fail": "❌ fail", "inconclusive": "⚠️ inconclusive"}
 _SHOWN_SLICES = 10
@@ -16,11 +18,15 @@ _LINKING = re.compile(r"@|#(?=\d)|:(?=//)|(?<=www)\.")
 
 
 def markdown(gate: GateResult) -> str:
-    runs = [f"**{_text(run.name)}** v{run.version}" for run in (gate.candidate, gate.baseline) if run]
+    sides = [_name(side) for side in (gate.candidate, gate.baseline) if side]
+    pairs = f"{gate.n:,} pairs"
+    if gate.only_candidate:
+        pairs = f"the {pairs} that they share, of the candidate's {gate.n + gate.only_candidate:,}"
+    remarks = [_text(each) for each in (sentences.rests_on(gate), *gate.notes) if each]
     lines = [
         f"### evalbook gate: {_MARKS[gate.outcome]}",
         "",
-        f"Candidate {' against baseline '.join(runs)}, on {gate.candidate.n:,} pairs.",
+        " ".join([f"Candidate {' against baseline '.join(sides)}, on {pairs}.", *remarks]),
         "",
         f"| outcome | rule | baseline | candidate | change ({percent(gate.confidence, 4)} interval) | why |",
         "| --- | --- | ---: | ---: | ---: | --- |",
@@ -30,6 +36,12 @@ def markdown(gate: GateResult) -> str:
         troubled = [each for each in result.slices or () if each.outcome != "pass"]
         lines += [_row(f"↳ {each.where}", each) for each in troubled[:_SHOWN_SLICES]]
     return "\n".join(lines) + "\n"
+
+
+def _name(side: Side) -> str:
+    if isinstance(side, RunSet):
+        return f"**{_text(side.where)}** ({counted(len(side.runs), 'run')})"
+    return f"**{_text(side.name)}** v{side.version}"
 
 
 def _describe(rule: Rule) -> str:
@@ -44,6 +56,8 @@ def _describe(rule: Rule) -> str:
         parts.append(f"at most {number(rule.max_worsening_absolute, 6)} worse")
     if rule.by:
         parts.append(f"by {', '.join(rule.by)}")
+    if rule.veto_by:
+        parts.append(f"with a veto by {', '.join(rule.veto_by)}")
     if rule.where is not None:
         parts.append(f"where {rule.where}")
     return f"{metrics.find(rule.metric).label} {', '.join(parts)}"
@@ -53,7 +67,10 @@ def _row(title: str, ruling: Ruling) -> str:
     baseline, candidate = apart(ruling.baseline, ruling.candidate)
     change = "" if ruling.delta is None else f"{number(ruling.delta)} ({interval(ruling.interval)})"
     baseline = "" if ruling.baseline is None else baseline
-    cells = [_MARKS[ruling.outcome], _text(title), baseline, candidate, change, _text(ruling.reason)]
+    reason = ruling.reason
+    if ruling.rows_needed:
+        reason += f"; about {ruling.rows_needed:,} rows would settle it"
+    cells = [_MARKS[ruling.outcome], _text(title), baseline, candidate, change, _text(reason)]
     return f"| {' | '.join(cells)} |"
 
 

@@ -2,21 +2,37 @@
 
 from collections.abc import Callable
 
-from evalbook.domain.comparison import MetricDifference, PairedTest
-from evalbook.domain.run import Run, Scores
+from evalbook.domain.comparison import Basis, MetricDifference, PairedTest, RunSet, Side
+from evalbook.domain.run import Scores
+from evalbook.errors import quoted
 from evalbook.scoring import metrics
 from evalbook.wording import apart, counted, number, p_value, percent
 
 _COMPARATIVES = {"lower": "lower", "higher": "higher", "nearer zero": "smaller", "nearer nominal": "truer"}
 
 
-def names_of(a: Run, b: Run) -> tuple[str, str]:
+def names_of(a: Side, b: Side) -> tuple[str, str]:
     """The shortest names that tell the two apart."""
+    if isinstance(a, RunSet) or isinstance(b, RunSet):
+        return name_of(a), name_of(b)
     if a.name != b.name:
         return a.name, b.name
     if a.project != b.project:
         return f"{a.reference} in {a.project}", f"{b.reference} in {b.project}"
     return a.reference, b.reference
+
+
+def name_of(side: Side) -> str:
+    return f"{side.where} ({counted(len(side.runs), 'run')})" if isinstance(side, RunSet) else side.reference
+
+
+def rests_on(basis: Basis, where: str | None = None) -> str:
+    """Empty if there is nothing to name."""
+    labels = {"dataset": basis.dataset, "split": basis.split}
+    parts = [f"{label} {quoted(value)}" for label, value in labels.items() if value]
+    if where:
+        parts.append(f"the rows where {where}")
+    return f"This is on {', '.join(parts)}." if parts else ""
 
 
 def summary(name_a: str, name_b: str, test: PairedTest) -> str:
@@ -42,6 +58,8 @@ def summary(name_a: str, name_b: str, test: PairedTest) -> str:
         if mae and mae.better == found.better and not mae_is_clear and "mse" in test.metrics:
             lead = f"the lower {_against('mae', mae)} and {_against('mse', test.metrics['mse'])}"
         sentence = f"{leader} has {lead}, but {counted(test.n, 'pair')} cannot rule out chance."
+        if found.luck > 0.5:
+            sentence = f"{leader} has {lead}, but the luck of training may explain that."
     if mae and mae_is_clear and mae.better != test.verdict:
         owner = name_a if mae.better == "a" else name_b
         sentence += f" The lower {_against('mae', mae)} of {owner} is beyond chance."

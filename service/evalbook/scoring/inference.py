@@ -200,9 +200,13 @@ def rows_needed(n: int, reach: float, margin: float, luck: float, alpha: float) 
     allowed = min(margin / reach / (1 + ndtri(0.8) / ndtri(1 - alpha / 2)), 1) ** 2
     if allowed <= luck + 1e-12:
         return None
-    needed = max(n * (1 - luck) / (allowed - luck), n + 1)
-    unit = 10 ** max(int(math.log10(needed)) - 1, 0)
-    return int(math.ceil(needed / unit) * unit)
+    return roughly(max(n * (1 - luck) / (allowed - luck), n + 1))
+
+
+def roughly(count: float) -> int:
+    """Rounded up to two digits."""
+    unit = 10 ** max(int(math.log10(count)) - 1, 0)
+    return int(math.ceil(count / unit) * unit)
 
 
 def _has_error(metric: Metric, cells_are_sampled: bool, *scores: Score) -> bool:

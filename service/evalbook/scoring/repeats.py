@@ -72,7 +72,11 @@ class _MeanBlock(Block):
         return self if run is None else self._runs[run]
 
     def compute(self, term: Term) -> Floats:
-        total = self._runs[0](term) * self._shares[0]
-        for block, share in zip(self._runs[1:], self._shares[1:], strict=True):
-            total += block(term) * share
+        values = [block(term) for block in self._runs]
+        if len(set(self._shares)) > 1:
+            return np.asarray(np.average(values, axis=0, weights=self._shares))
+        total = values[0] + values[1]
+        for each in values[2:]:
+            total += each
+        total *= self._shares[0]
         return total

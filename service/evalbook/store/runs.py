@@ -45,6 +45,8 @@ _STALE = union_all(
     _IN_PROJECT.where(_Row.scored_with > bindparam("signature")),
 ).limit(100)
 
+FINISHED = _Row.status == "finished"
+
 
 def from_row(row: Sequence[Any]) -> Run:
     """For a row of WHOLE."""

@@ -90,7 +90,7 @@ def compare_segments() -> str:
     """A part of the comparison page that loads later, since the search can take a second or two."""
     caller = current_caller()
     query = asked(queries.SegmentsQuery, "a", "b", "where", "rows", "metric", "limit")
-    a, b, question = query["a"], query["b"], questions.for_comparison(query)
+    a, b, question = questions.side(query, "a"), questions.side(query, "b"), questions.for_comparison(query)
     wanted = SegmentSearch(limit=query["limit"])
     result, error = attempt(lambda: comparison.find_segments(caller, a, b, question, wanted))
     return render_template("segments.html", result=result, error=error, a=a, b=b)

@@ -79,6 +79,19 @@ class _Duo(AmongRuns, _Where, _Shared):
     b = _reference("The challenger.", required=True)
 
 
+def _search(name: str, **options: Any) -> fields.String:
+    return f.text(
+        limits.WHERE_CHARS, f"Instead of `{name}`: all runs that pass this filter, as a set.", **options
+    )
+
+
+class _Sides(AmongRuns, _Where, _Shared):
+    a = _reference("The baseline.")
+    b = _reference("The challenger.")
+    a_runs = _search("a")
+    b_runs = _search("b")
+
+
 class Resolve(AmongRuns):
     run = _reference("A reference, which here may hold a slash.", required=True)
 
@@ -101,7 +114,7 @@ class MetricsQuery(Rows, _Sorted, Averaged, _Dependence, _By):
     limit = page_size(limits.SLICES_PAGE, 1000, "slices")
 
 
-class CompareQuery(_Duo, MetricsQuery, Deciding):
+class CompareQuery(_Sides, MetricsQuery, Deciding):
     pass
 
 
@@ -114,7 +127,7 @@ class ComparePairsQuery(_Duo, _Sorted):
     limit = page_size(limits.PAIRS_PAGE, 100, "pairs")
 
 
-class SegmentsQuery(_Duo, Deciding, _Dependence):
+class SegmentsQuery(_Sides, Deciding, _Dependence):
     by = field_list(limits.COLUMNS, "The features to search. Default: all.")
     limit = page_size(limits.SEGMENTS, 10, "segments")
 
@@ -133,6 +146,7 @@ class ComparePlotQuery(_Duo, PlotQuery):
 
 class GateRule(_Where, Averaged, _By):
     metric = f.text(required=True)
+    veto_by = field_list(limits.SLICE_COLUMNS, "Like `by`, but a slice counts only if it fails.")
     max = fields.Float()
     min = fields.Float()
     max_worsening = fields.Float(
@@ -143,7 +157,9 @@ class GateRule(_Where, Averaged, _By):
 
 
 class GateRequest(AmongRuns, _Dependence, _Shared):
-    candidate = _reference("The run to judge.", required=True)
+    candidate = _reference("The run to judge.", allow_none=True)
+    candidate_runs = _search("candidate", allow_none=True)
+    baseline_runs = _search("baseline", allow_none=True)
     baseline = _reference("The run that it may not fall behind.", allow_none=True)
     rules = fields.List(
         fields.Nested(GateRule), required=True, validate=Longest(limits.GATE_RULES, "rules", 1)

@@ -1,72 +1,73 @@
-"""Two runs against each other: the verdict, and where and on which rows they differ."""
+"""Two runs, or sets of runs, against each other: the verdict, and where and on which rows they differ."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 from evalbook.analysis import listing, plots, segments
 from evalbook.analysis.alignment import AlignedRuns
-from evalbook.analysis.paired import PairedRuns
-from evalbook.domain.comparison import ComparedSlice, Comparison, PairedTest, Segments
+from evalbook.domain.comparison import Basis, ComparedSlice, Comparison, PairedTest, Segments, Side, runs_of
 from evalbook.domain.evaluation import PairPage, SlicePage
 from evalbook.domain.plots import Trend
-from evalbook.domain.questions import CompareQuestion, Page, Rows, SegmentSearch, Slicing
+from evalbook.domain.questions import CompareQuestion, Page, Rows, SegmentSearch, Slicing, Wanted
 from evalbook.domain.run import Run
 from evalbook.protocol.labels import flattened
 from evalbook.reports import sentences
 from evalbook.services import references
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
-from evalbook.services.runs import rescoring
+from evalbook.services.compare import sets, sides
 from evalbook.services.stored_columns import StoredColumns
 
 
 def compare(
     caller: Caller,
-    reference_a: str,
-    reference_b: str,
+    wanted_a: Wanted,
+    wanted_b: Wanted,
     question: CompareQuestion,
     slicing: Slicing | None = None,
 ) -> Comparison:
-    a, b = _both(caller, reference_a, reference_b)
-    tested = paired_test(caller, a, b, question, slicing)
+    a, b = sides.find_both(caller, wanted_a, wanted_b)
+    tested, basis = paired_test(caller, runs_of(a), runs_of(b), question, slicing), Basis.of([a, b])
+    where = question.where if question.where and question.where.strip() else None
+    summary = [sentences.summary(*sentences.names_of(a, b), tested), sentences.rests_on(basis, where)]
     return Comparison(
         **vars(tested),
-        a=rescoring.current(caller.database, a),
-        b=rescoring.current(caller.database, b),
+        **vars(basis),
+        a=sides.current(caller, a),
+        b=sides.current(caller, b),
+        where=where,
         params=_differing_params(a, b),
-        summary=sentences.summary(*sentences.names_of(a, b), tested),
+        summary=" ".join(filter(None, summary)),
     )
 
 
 def paired_test(
-    caller: Caller, a: Run, b: Run, question: CompareQuestion, slicing: Slicing | None
+    caller: Caller, a: sets.Members, b: sets.Members, question: CompareQuestion, slicing: Slicing | None
 ) -> PairedTest:
     """The slices are cached apart from the whole, which all their pages share."""
-    database = caller.database
-    paired = functools.cache(lambda: PairedRuns(*_columns(caller, a, b), question))
+    lineup = sets.line_up(a, b, question.rows)
+    paired = functools.cache(lambda: lineup.paired(caller, question))
     page = None
     if slicing:
-        page = cached(
-            database,
-            [a, b],
-            ["slices", question, slicing],
-            SlicePage[ComparedSlice],
-            lambda: paired().by_slice(slicing),
-        )
-    tested = cached(database, [a, b], ["compare", question], PairedTest, lambda: paired().test())
-    tested.page = page
-    return tested
+        asked = ["slices", question, slicing]
+        page = lineup.cached(caller, asked, SlicePage[ComparedSlice], lambda: paired().by_slice(slicing))
+    tested = lineup.cached(caller, ["compare", question], PairedTest, lambda: paired().test())
+    more_a, more_b = lineup.left_out
+    return replace(tested, page=page, only_a=tested.only_a + more_a, only_b=tested.only_b + more_b)
 
 
 def find_segments(
-    caller: Caller, reference_a: str, reference_b: str, question: CompareQuestion, search: SegmentSearch
+    caller: Caller, wanted_a: Wanted, wanted_b: Wanted, question: CompareQuestion, search: SegmentSearch
 ) -> Segments:
-    a, b = _both(caller, reference_a, reference_b)
-
-    def compute() -> Segments:
-        return segments.find(PairedRuns(*_columns(caller, a, b), question), search)
-
-    return cached(caller.database, [a, b], ["segments", question, search], Segments, compute)
+    a, b = sides.find_both(caller, wanted_a, wanted_b)
+    lineup = sets.line_up(runs_of(a), runs_of(b), question.rows)
+    return lineup.cached(
+        caller,
+        ["segments", question, search],
+        Segments,
+        lambda: segments.find(lineup.paired(caller, question), search),
+    )
 
 
 def compare_pairs(
@@ -113,8 +114,14 @@ def _columns(caller: Caller, a: Run, b: Run) -> tuple[StoredColumns, StoredColum
     return StoredColumns(caller.database, a), StoredColumns(caller.database, b)
 
 
-def _differing_params(a: Run, b: Run) -> dict[str, dict[str, Any]]:
-    of_a, of_b = (dict(flattened("", run.labels.params)) for run in (a, b))
+def _params(side: Side) -> dict[str, Any]:
+    """Of a set, those that all its runs share, which leaves out the seed."""
+    first, *others = (dict(flattened("", run.labels.params)) for run in runs_of(side))
+    return {key: value for key, value in first.items() if all(_same(value, each.get(key)) for each in others)}
+
+
+def _differing_params(a: Side, b: Side) -> dict[str, dict[str, Any]]:
+    of_a, of_b = _params(a), _params(b)
     return {
         key: {"a": of_a.get(key), "b": of_b.get(key)}
         for key in sorted({*of_a, *of_b})

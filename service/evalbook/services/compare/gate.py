@@ -3,51 +3,54 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from evalbook.analysis.rules import judge_difference, judge_value
+from evalbook.analysis import rules as judging
+from evalbook.domain.comparison import Basis, Side, runs_of
 from evalbook.domain.evaluation import SliceHeading
-from evalbook.domain.gate import WORST_FIRST, GateResult, Rule, RuleResult, Ruling, SliceRuling, worst
-from evalbook.domain.questions import CompareQuestion, Page, Rows, Slicing, Uncertainty
+from evalbook.domain.gate import GateResult, Rule, RuleResult, Ruling, worst
+from evalbook.domain.questions import CompareQuestion, Page, Rows, Slicing, Uncertainty, Wanted
 from evalbook.domain.run import Run
 from evalbook.errors import Invalid, quoted
 from evalbook.protocol import limits
 from evalbook.reports.gate import markdown
 from evalbook.scoring import metrics
-from evalbook.services import references
 from evalbook.services.caller import Caller
+from evalbook.services.compare import sets, sides
 from evalbook.services.compare.comparison import paired_test
-from evalbook.services.inspect.metrics import evaluate
-from evalbook.services.runs import rescoring
-from evalbook.wording import counted
-
-_SHOWN_SLICES = 100
+from evalbook.store import runs
 
 
 def gate(
     caller: Caller,
-    candidate: str,
-    baseline: str | None,
+    candidate: Wanted,
+    baseline: Wanted | None,
     rules: Sequence[Rule],
     uncertainty: Uncertainty,
     rows: Rows = "all",
 ) -> GateResult:
-    run = references.to_judge(caller, candidate)
-    base = references.to_judge(caller, baseline) if baseline else None
-    if base and base.seq == run.seq:
+    new, old = (
+        sides.find_both(caller, candidate, baseline) if baseline else (sides.find(caller, candidate), None)
+    )
+    if isinstance(new, Run) and isinstance(old, Run) and old.seq == new.seq:
         raise Invalid(
             "same_run",
-            f"The candidate and the baseline are both {quoted(run.reference)}, so the gate would prove"
-            f" nothing. Use an alias or {quoted(run.name + '@previous')} as the baseline.",
+            f"The candidate and the baseline are both {quoted(new.reference)}, so the gate would prove"
+            f" nothing. Use an alias or {quoted(new.name + '@previous')} as the baseline.",
         )
     for rule in rules:
-        _check(rule, has_baseline=base is not None)
+        _check(rule, has_baseline=old is not None)
     question = CompareQuestion(uncertainty=uncertainty, rows=rows)
-    results = [_apply(caller, run, base, rule, question) for rule in rules]
+    judge = _Judge(caller, new, old, question)
+    results = [judge.apply(rule) for rule in rules]
     result = GateResult(
+        **vars(Basis.of([new, old] if old else [new])),
         outcome=worst(results),
-        candidate=rescoring.current(caller.database, run),
-        baseline=rescoring.current(caller.database, base) if base else None,
+        candidate=sides.current(caller, new),
+        baseline=sides.current(caller, old) if old else None,
+        n=judge.size - judge.unshared,
+        only_candidate=judge.unshared,
         confidence=uncertainty.confidence,
         rules=results,
+        notes=_notes(caller, candidate, new),
     )
     result.markdown = markdown(result)
     return result
@@ -59,53 +62,77 @@ def _check(rule: Rule, has_baseline: bool) -> None:
         raise Invalid(
             "invalid_rule", f"The rule on {rule.metric} limits worsening, so it needs a `baseline`."
         )
-    if not rule.compares and rule.max is None and rule.min is None:
+    if not (rule.compares or rule.has_limits):
         raise Invalid(
             "invalid_rule", f"The rule on {rule.metric} sets no limit. Add max, min or max_worsening."
         )
+    if rule.by and rule.veto_by:
+        raise Invalid(
+            "invalid_rule", f"The rule on {rule.metric} has both by and veto_by. Make it two rules."
+        )
 
 
-def _apply(caller: Caller, run: Run, base: Run | None, rule: Rule, question: CompareQuestion) -> RuleResult:
-    question = replace(
-        question, metric=rule.metric, metrics=[rule.metric], where=rule.where, average_by=rule.average_by
-    )
-    slicing = Slicing(rule.by, Page(limits.SLICES_PAGE.most), rule.bins) if rule.by else None
-    slices: list[tuple[SliceHeading, Ruling]] = []
-    if base and rule.compares:
-        tested = paired_test(caller, base, run, question, slicing)
-        whole = judge_difference(rule, tested, tested.n, run.roles.levels)
-        if tested.page:
-            _check_slice_count(tested.page.slice_count)
-            slices = [(s, judge_difference(rule, s, s.n, run.roles.levels)) for s in tested.page.slices]
-    else:
-        scored = evaluate(caller, run, question, slicing)
-        whole = judge_value(rule, scored, scored.n)
+def _notes(caller: Caller, wanted: Wanted, candidate: Side) -> list[str]:
+    if not (isinstance(candidate, Run) and wanted == candidate.name):
+        return []
+    with caller.database.read() as reader:
+        newer = runs.newer_and_open(reader, candidate)
+    return [f"The newer {newer.reference} is still open, and was not judged."] if newer else []
+
+
+class _Judge:
+    """Applies rules to one candidate. `unshared` counts its rows that comparisons have left out."""
+
+    def __init__(
+        self, caller: Caller, candidate: Side, baseline: Side | None, question: CompareQuestion
+    ) -> None:
+        self._caller, self._question = caller, question
+        self._candidate, self._baseline = runs_of(candidate), baseline
+        self.size = sum(on_one[0].n for (on_one,) in sets.by_test_set(self._candidate))
+        self.unshared = 0
+
+    def apply(self, rule: Rule) -> RuleResult:
+        if not (self._baseline and rule.compares):
+            return self._on_values(rule)
+        result = self._on_differences(rule, self._baseline)
+        if rule.has_limits and self.unshared:
+            # A limit is about the candidate alone, so it holds on all its rows and not only the shared ones.
+            alone = self._on_values(rule)
+            if alone.outcome != "pass":
+                return replace(alone, reason=f"on the whole run {alone.reason}")
+            unlimited = self._on_differences(replace(rule, max=None, min=None), self._baseline)
+            return replace(unlimited, rule=rule)
+        return result
+
+    def _asked(self, rule: Rule) -> tuple[CompareQuestion, Slicing | None]:
+        question = replace(
+            self._question,
+            metric=rule.metric,
+            metrics=[rule.metric],
+            where=rule.where,
+            average_by=rule.average_by,
+        )
+        by = rule.by or rule.veto_by
+        return question, Slicing(by, Page(limits.SLICES_PAGE.most), rule.bins) if by else None
+
+    def _on_values(self, rule: Rule) -> RuleResult:
+        scored = sets.evaluate(self._caller, self._candidate, *self._asked(rule))
+        slices: list[tuple[SliceHeading, Ruling]] = []
         if scored.page:
             _check_slice_count(scored.page.slice_count)
-            slices = [(each, judge_value(rule, each, each.n)) for each in scored.page.slices]
-    result = RuleResult(**vars(whole), rule=rule)
-    if slicing:
-        _add_slices(result, [SliceRuling(**vars(r), slice=s.value, where=s.where) for s, r in slices])
-    return result
+            slices = [(each, judging.judge_value(rule, each, each.n)) for each in scored.page.slices]
+        return judging.combine(rule, judging.judge_value(rule, scored, scored.n), slices)
+
+    def _on_differences(self, rule: Rule, baseline: Side) -> RuleResult:
+        tested = paired_test(self._caller, runs_of(baseline), self._candidate, *self._asked(rule))
+        self.unshared = tested.only_b
+        levels, alpha = self._candidate[0].roles.levels, self._question.uncertainty.alpha
+        slices: list[tuple[SliceHeading, Ruling]] = []
+        if tested.page:
+            _check_slice_count(tested.page.slice_count)
+            slices = [(s, judging.judge_difference(rule, s, s.n, levels, alpha)) for s in tested.page.slices]
+        return judging.combine(rule, judging.judge_difference(rule, tested, tested.n, levels, alpha), slices)
 
 
 def _check_slice_count(count: int) -> None:
     limits.SLICES_PAGE.enforce(count, "slices in a rule", "Slice more coarsely.")
-
-
-def _add_slices(result: RuleResult, slices: list[SliceRuling]) -> None:
-    """The rule holds only if it holds on all rows together and on every slice that is large enough."""
-    judged = [each for each in slices if each.n >= (result.rule.min_rows or 0)]
-    judged.sort(key=lambda each: WORST_FIRST.index(each.outcome))
-    result.slices = judged[:_SHOWN_SLICES]
-    if not judged:
-        result.outcome, result.reason = "fail", "no slice has enough rows to be judged"
-        return
-    outcome = worst(judged)
-    count = sum(each.outcome == outcome for each in judged)
-    reason = f"{outcome} in {count:,} of {counted(len(judged), 'slice')}"
-    if len(judged) < len(slices):
-        reason += f", leaving out {len(slices) - len(judged):,} below `min_rows`"
-    if result.outcome != "pass":
-        reason = f"on all rows {result.reason}; {reason}"
-    result.outcome, result.reason = worst([result, *judged]), reason

@@ -1,6 +1,6 @@
 """Sets of runs. Runs on the same test set are repeats, and different test sets are pooled."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,13 +11,14 @@ from evalbook.analysis.columns import Columns
 from evalbook.analysis.paired import PairedSets
 from evalbook.analysis.pooling import Matchup
 from evalbook.domain.comparison import QuickTest
-from evalbook.domain.questions import CompareQuestion, Ranking, Rows
+from evalbook.domain.evaluation import Evaluation, ScoredSlice, SlicePage
+from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Ranking, Rows, Slicing
 from evalbook.domain.run import Run, RunHandle
 from evalbook.domain.test_sets import OnTestSet, identify
 from evalbook.errors import Conflict, Invalid, NotFound, TooLarge, quoted
 from evalbook.protocol import limits
 from evalbook.scoring import metrics
-from evalbook.services.cache import cached
+from evalbook.services.cache import Answer, cached
 from evalbook.services.caller import Caller
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.wording import counted
@@ -55,6 +56,15 @@ class Lineup:
             return StoredColumns.by_seq(caller.database, run.seq)
 
         return [[[*map(read, side)] for side in sides] for sides in self.test_sets]
+
+    def cached(
+        self, caller: Caller, question: Any, kind: type[Answer], compute: Callable[[], Answer]
+    ) -> Answer:
+        return cached(caller.database, self.runs, [self.shape, question], kind, compute)
+
+    def alone(self, caller: Caller) -> evaluation.TestSets:
+        """For a lineup of one side."""
+        return [runs for (runs,) in self.columns(caller)]
 
     def paired(self, caller: Caller, question: CompareQuestion) -> PairedSets:
         return PairedSets([Matchup(*sides) for sides in self.columns(caller)], question)
@@ -115,6 +125,24 @@ def refuse_checkpoints(runs: Sequence[Run]) -> None:
             )
 
 
+def evaluate(caller: Caller, runs: Members, question: MetricsQuestion, slicing: Slicing | None) -> Evaluation:
+    """The slices are cached apart from the whole, which all their pages share."""
+    lineup = _within_limits(Lineup(by_test_set(runs)))
+    page = None
+    if slicing:
+        page = lineup.cached(
+            caller,
+            ["slices", question, slicing],
+            SlicePage[ScoredSlice],
+            lambda: evaluation.by_slice(lineup.alone(caller), question, slicing),
+        )
+    found = lineup.cached(
+        caller, ["metrics", question], Evaluation, lambda: evaluation.evaluate(lineup.alone(caller), question)
+    )
+    found.page = page
+    return found
+
+
 def pooled_values(caller: Caller, sides: Sequence[Members], ranking: Ranking) -> list[float | None]:
     """Each side's metric on all its test sets together. None if it is undefined, or the side too large."""
     metric = metrics.find(ranking.metric)
@@ -122,12 +150,13 @@ def pooled_values(caller: Caller, sides: Sequence[Members], ranking: Ranking) ->
     def value(side: Members) -> float | None:
         lineup = _within_limits(Lineup(by_test_set(side)))
 
-        def compute() -> float | None:
-            test_sets = [runs for (runs,) in lineup.columns(caller)]
-            return evaluation.pooled_value(test_sets, metric, ranking.average_by)
-
-        question = ["pooled", lineup.shape, metric.name, ranking.average_by]
-        found: float | None = cached(caller.database, lineup.runs, question, _VALUE, compute)
+        question = ["pooled", metric.name, ranking.average_by]
+        found: float | None = lineup.cached(
+            caller,
+            question,
+            _VALUE,
+            lambda: evaluation.pooled_value(lineup.alone(caller), metric, ranking.average_by),
+        )
         return found
 
     values: list[float | None] = []
@@ -149,7 +178,7 @@ def quick_set_tests(
         def compute() -> QuickTest:
             return QuickTest(same_test_set=True, p_value=lineup.paired(caller, question).p_value())
 
-        return cached(caller.database, lineup.runs, ["set test", lineup.shape, question], QuickTest, compute)
+        return lineup.cached(caller, ["set test", question], QuickTest, compute)
 
     found = []
     for a, b in duos:

@@ -1,45 +1,21 @@
 """A run's metrics with their intervals, and the working behind them."""
 
-from evalbook.analysis import evaluation
 from evalbook.analysis.working import work_out
-from evalbook.domain.evaluation import Evaluation, Explanation, ScoredSlice, SlicePage, Working
+from evalbook.domain.evaluation import Evaluation, Explanation, Working
 from evalbook.domain.questions import MetricsQuestion, Slicing
-from evalbook.domain.run import Run
 from evalbook.reports import sentences
 from evalbook.reports.steps import steps_of
 from evalbook.services import references
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
+from evalbook.services.compare import sets
 from evalbook.services.stored_columns import StoredColumns
 
 
 def run_metrics(
     caller: Caller, reference: str, question: MetricsQuestion, slicing: Slicing | None = None
 ) -> Evaluation:
-    return evaluate(caller, references.finished(caller, reference), question, slicing)
-
-
-def evaluate(caller: Caller, run: Run, question: MetricsQuestion, slicing: Slicing | None) -> Evaluation:
-    """The slices are cached apart from the whole, which all their pages share."""
-    database = caller.database
-    page = None
-    if slicing:
-        page = cached(
-            database,
-            [run],
-            ["slices", question, slicing],
-            SlicePage[ScoredSlice],
-            lambda: evaluation.by_slice(StoredColumns(database, run), question, slicing),
-        )
-    found = cached(
-        database,
-        [run],
-        ["metrics", question],
-        Evaluation,
-        lambda: evaluation.evaluate(StoredColumns(database, run), question),
-    )
-    found.page = page
-    return found
+    return sets.evaluate(caller, [references.finished(caller, reference)], question, slicing)
 
 
 def explain(caller: Caller, reference: str, where: str | None = None) -> Explanation:

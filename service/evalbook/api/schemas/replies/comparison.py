@@ -1,10 +1,42 @@
 """Answers about two runs."""
 
+from typing import Any
+
 from marshmallow import Schema, fields, validate
 
 from evalbook.api.schemas.replies.common import texts_by_name
 from evalbook.api.schemas.replies.evaluation import SlicedSchema, SliceHeadingSchema
 from evalbook.api.schemas.replies.run import RunSchema
+from evalbook.domain.comparison import RunSet
+
+
+class RunSetSchema(Schema):
+    runs = fields.Function(lambda found: len(found.runs), required=True, metadata={"type": "integer"})
+    test_sets = fields.Integer(required=True)
+    where = fields.String(required=True)
+
+
+class SideField(fields.Field[Any]):
+    """A run, or a set of runs."""
+
+    forms = (RunSchema(), RunSetSchema())
+
+    def _serialize(self, value: Any, attr: str | None, obj: Any, **kwargs: Any) -> Any:
+        of_run, of_set = self.forms
+        return value and (of_set if isinstance(value, RunSet) else of_run).dump(value)
+
+
+def describe_side(converter: Any, field: fields.Field[Any], **_: Any) -> dict[str, Any]:
+    """Tells OpenAPI the forms of a SideField."""
+    if not isinstance(field, SideField):
+        return {}
+    forms = [converter.resolve_nested_schema(form) for form in field.forms]
+    return {"anyOf": [*forms, {"type": "null"}] if field.allow_none else forms}
+
+
+class BasisSchema(Schema):
+    dataset = fields.String(required=True, allow_none=True)
+    split = fields.String(required=True, allow_none=True)
 
 
 class DifferenceSchema(Schema):
@@ -27,10 +59,11 @@ class ComparedSliceSchema(JudgementSchema, SliceHeadingSchema):
     pass
 
 
-class ComparisonSchema(SlicedSchema, JudgementSchema):
+class ComparisonSchema(BasisSchema, SlicedSchema, JudgementSchema):
     summary = fields.String(required=True)
-    a = fields.Nested(RunSchema, required=True)
-    b = fields.Nested(RunSchema, required=True)
+    a = SideField(required=True)
+    b = SideField(required=True)
+    where = fields.String(required=True, allow_none=True)
     paired_by = fields.String(required=True, validate=validate.OneOf(["id", "position"]))
     n = fields.Integer(required=True)
     only_a = fields.Integer(required=True)

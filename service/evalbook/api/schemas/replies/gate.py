@@ -3,7 +3,7 @@
 from marshmallow import Schema, fields, validate
 
 from evalbook.api.schemas.replies.common import OmitsAbsent
-from evalbook.api.schemas.replies.run import RunSchema
+from evalbook.api.schemas.replies.comparison import BasisSchema, SideField
 from evalbook.domain.gate import WORST_FIRST
 
 
@@ -15,6 +15,7 @@ class _Judged(Schema):
     interval = fields.List(fields.Float(), required=True, allow_none=True)
     outcome = fields.String(required=True, validate=validate.OneOf(WORST_FIRST))
     reason = fields.String(required=True)
+    rows_needed = fields.Integer(required=True, allow_none=True)
 
 
 class SliceRulingSchema(_Judged):
@@ -31,17 +32,22 @@ class RulingSchema(_Judged, OmitsAbsent):
     max_worsening = fields.Float(attribute="rule.max_worsening")
     max_worsening_absolute = fields.Float(attribute="rule.max_worsening_absolute")
     by = fields.List(fields.String(), attribute="rule.by")
+    veto_by = fields.List(fields.String(), attribute="rule.veto_by")
     bins = fields.Integer(attribute="rule.bins")
     where = fields.String(attribute="rule.where")
     average_by = fields.String(attribute="rule.average_by")
     min_rows = fields.Integer(attribute="rule.min_rows")
     slices = fields.List(fields.Nested(SliceRulingSchema))
+    undecided = fields.List(fields.Raw(allow_none=True))
 
 
-class GateSchema(Schema):
+class GateSchema(BasisSchema):
     outcome = fields.String(required=True, validate=validate.OneOf(WORST_FIRST))
-    candidate = fields.Nested(RunSchema, required=True)
-    baseline = fields.Nested(RunSchema, required=True, allow_none=True)
+    candidate = SideField(required=True)
+    baseline = SideField(required=True, allow_none=True)
+    n = fields.Integer(required=True)
+    only_candidate = fields.Integer(required=True)
+    notes = fields.List(fields.String(), required=True)
     confidence = fields.Float(required=True)
     rules = fields.List(fields.Nested(RulingSchema), required=True)
     markdown = fields.String(required=True)
