@@ -7,8 +7,8 @@ from marshmallow import Schema
 from evalbook.api import parsing
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import fields, inputs
-from evalbook.api.schemas.replies.run import AliasesSchema, AliasSchema
-from evalbook.domain.run import PinnedRun
+from evalbook.api.schemas.replies.run import AliasesSchema, AliasMovesSchema, AliasSchema
+from evalbook.domain.run import AliasMove, PinnedRun
 from evalbook.services.caller import Caller
 from evalbook.services.runs import aliases
 
@@ -33,6 +33,12 @@ def set_alias(caller: Caller, alias: str, body: dict[str, Any]) -> PinnedRun:
 def delete_alias(caller: Caller, alias: str) -> None:
     """Delete an alias"""
     aliases.delete_alias(caller, _checked(alias))
+
+
+@route("GET", "/aliases/<path:alias>/moves", AliasMovesSchema)
+def list_alias_moves(caller: Caller, alias: str) -> dict[str, list[AliasMove]]:
+    """Who moved an alias, and when, newest first"""
+    return {"moves": aliases.list_moves(caller, _checked(alias))}
 
 
 def _checked(alias: str) -> str:

@@ -3,16 +3,23 @@
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
-from evalbook.domain.run import Run
-from evalbook.store import runs
+from evalbook.domain.run import AliasMove, Run
+from evalbook.store import models, runs
 from evalbook.store.database import Reader
 from evalbook.store.models import Alias
 from evalbook.store.upserts import insert_if_new
+from evalbook.times import now
 
 _PINNED = runs.WHOLE.join(Alias).where(Alias.project == bindparam("project"))
 _RUN = _PINNED.where(Alias.name == bindparam("name"))
 _ALL = _PINNED.add_columns(Alias.name).order_by(Alias.name)
 _ADD_IF_NEW = insert_if_new(Alias)
+_Move = models.AliasMove
+_MOVES = (
+    select(_Move.run_id, _Move.reference, _Move.at, _Move.by)
+    .where(_Move.project == bindparam("project"), _Move.alias == bindparam("name"))
+    .order_by(_Move.at.desc())
+)
 
 
 def run(reader: Reader, project: str, name: str) -> Run | None:
@@ -40,3 +47,16 @@ def unpin(session: Session, project: str, name: str) -> bool:
 
 def of_run(session: Session, run_seq: int) -> list[str]:
     return list(session.scalars(select(Alias.name).where(Alias.run_seq == run_seq).order_by(Alias.name)))
+
+
+def record_move(session: Session, project: str, name: str, to: Run | None, by: str | None) -> None:
+    """Call it after `pin` or `unpin`, whose lock puts moves in order. A repeated request is no move."""
+    last = session.execute(_MOVES.limit(1), {"project": project, "name": name}).first()
+    run_id, reference = (to.id, to.reference) if to else (None, None)
+    if last is None or last.run_id != run_id:
+        at = max(now(), last.at + 1) if last else now()  # Servers' clocks may disagree.
+        session.add(_Move(project=project, alias=name, at=at, run_id=run_id, reference=reference, by=by))
+
+
+def moves(reader: Reader, project: str, name: str) -> list[AliasMove]:
+    return [AliasMove(*row) for row in reader.execute(_MOVES, {"project": project, "name": name})]

@@ -1,6 +1,6 @@
 """Pinning names such as @champion to runs."""
 
-from evalbook.domain.run import PinnedRun
+from evalbook.domain.run import AliasMove, PinnedRun
 from evalbook.errors import Invalid, NotFound, quoted
 from evalbook.services import references
 from evalbook.services.caller import Caller
@@ -18,6 +18,7 @@ def set_alias(caller: Caller, alias: str, reference: str) -> PinnedRun:
                 f"An alias pins a run of its own project. Pass project={quoted(run.project)} for this run.",
             )
         aliases.pin(session, caller.project, alias, run.seq)
+        aliases.record_move(session, caller.project, alias, run, caller.token_name)
     return PinnedRun(alias, caller.project, rescoring.current(caller.database, run))
 
 
@@ -33,7 +34,20 @@ def list_aliases(caller: Caller) -> list[PinnedRun]:
 def delete_alias(caller: Caller, alias: str) -> None:
     with caller.database.write() as session:
         if not aliases.unpin(session, caller.project, alias):
-            raise NotFound(
-                "alias_not_found",
-                f"Project {quoted(caller.project)} has no alias {quoted(alias)}. Check both names.",
-            )
+            raise _not_found(caller, alias)
+        aliases.record_move(session, caller.project, alias, None, caller.token_name)
+
+
+def list_moves(caller: Caller, alias: str) -> list[AliasMove]:
+    """Newest first. They outlive the alias and its runs."""
+    with caller.database.read() as connection:
+        moves = aliases.moves(connection, caller.project, alias)
+        if not moves and aliases.run(connection, caller.project, alias) is None:
+            raise _not_found(caller, alias)
+    return moves
+
+
+def _not_found(caller: Caller, alias: str) -> NotFound:
+    return NotFound(
+        "alias_not_found", f"Project {quoted(caller.project)} has no alias {quoted(alias)}. Check both names."
+    )

@@ -93,3 +93,14 @@ class AliasSchema(Schema):
 
 class AliasesSchema(Schema):
     aliases = fields.List(fields.Nested(AliasSchema), required=True)
+
+
+class AliasMoveSchema(Schema):
+    run = fields.String(required=True, allow_none=True)
+    reference = fields.String(required=True, allow_none=True)
+    at = Timestamp(required=True)
+    by = fields.String(required=True, allow_none=True)
+
+
+class AliasMovesSchema(Schema):
+    moves = fields.List(fields.Nested(AliasMoveSchema), required=True)
