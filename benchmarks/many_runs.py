@@ -108,6 +108,11 @@ def timings(server, project):
         yield f"{name}: first time", milliseconds(partial(get, f"/api/v1/{path}"))
         yield f"{name}: again", median_ms(partial(get, f"/api/v1/{path}"), 5)
     yield "summary of all runs", median_ms(partial(get, "/api/v1/summary", group_by="params.depth"), 3)
+    for name, query in (
+        ("every run", {"entries": "all"}),
+        ("sets", {"group_by": "params.rate", "where": "step < 50"}),
+    ):
+        yield f"leaderboard of {name}", median_ms(partial(get, "/api/v1/leaderboard", **query), 3)
     for path in ("/runs", "/history", "/leaderboard"):
         yield f"page: {path[1:]}", median_ms(partial(get, path), 5)
 

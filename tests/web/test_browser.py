@@ -155,3 +155,29 @@ def test_signing_in_and_uploading_under_a_prefix(page, tmp_path):
         upload(page, page.url, "a", "actual,predicted\n1,2\n")
         page.get_by_role("button", name="Sign out").click()
         expect(page.locator("h1")).to_have_text("Sign in")
+
+
+def test_pages_say_what_they_rest_on_and_keep_a_split_in_their_links(page, server, client):
+    for name, error in (("net", 1), ("net", 3), ("line", 2)):
+        for dataset, start in (("houses-test", 0), ("houses-train", 50)):
+            actual = np.arange(40.0) + start
+            client.log(name, actual=actual, predicted=actual + error * np.sin(actual), dataset=dataset)
+    client.set_alias("champion", "net@1")
+    main, project = page.locator("main"), f"project={client.project}"
+    assert page.request.get(f"{server.url}/compare?a=net&b=line&{project}").status == 409
+    page.goto(f"{server.url}/leaderboard?{project}&group_by=name")
+    expect(page.locator("tbody th").nth(1)).to_contain_text("net 2 runs")
+    expect(main).to_contain_text("split: train")
+    page.goto(f"{server.url}/leaderboard?{project}&split=test")
+    expect(main).not_to_contain_text("split: train")
+    expect(page.locator(".pinned")).to_contain_text("@champion net@1")
+    page.get_by_role("link", name="@1 was better").click()
+    expect(page.locator(".facts")).to_contain_text("dataset: houses-test")
+    page.locator("h1 a").first.click()
+    expect(page.locator(".facts")).to_contain_text("split: test")
+    page.get_by_role("navigation").get_by_role("link", name="History").click()
+    settle(page)
+    expect(page.locator("[data-chart] canvas")).to_have_count(1)
+    expect(page.locator("tbody tr")).to_contain_text(["regression", "not tested"])
+    page.get_by_title("Show every split").click()
+    expect(page.locator("[data-chart] canvas")).to_have_count(2)

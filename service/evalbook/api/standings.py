@@ -17,9 +17,12 @@ route = Routes("standings", "Which model leads, and since when?")
 
 
 @route("GET", "/leaderboard", LeaderboardSchema, standings.LeaderboardQuery)
-def read_leaderboard(caller: Caller, confidence: float, boards: int, **query: Any) -> Leaderboard:
-    """Rank each name's latest version, on one board for each test set"""
-    return leaderboard(caller, questions.pick(Ranking, query), confidence, boards)
+def read_leaderboard(
+    caller: Caller, confidence: float, boards: int, entries: str, **query: Any
+) -> Leaderboard:
+    """Rank each name's latest version, every run, or sets of runs, on one board for each test set"""
+    ranking = questions.pick(Ranking, query)
+    return leaderboard(caller, ranking, confidence, boards, entries == "all", query.get("group_by", ()))
 
 
 @route("GET", "/summary", SummarySchema, standings.SummaryQuery)

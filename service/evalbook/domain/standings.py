@@ -7,22 +7,48 @@ from evalbook.domain.run import Run
 
 
 @dataclass
+class BetterVersion:
+    """The best of an entry's older versions on its test set. `run` is an id."""
+
+    run: str
+    version: int
+    value: float
+
+
+@dataclass
 class BoardEntry:
+    """One run, or the set of `runs` that share a `key`, of which `run` is then the best."""
+
     rank: int | None
     run: Run
     value: float | None
     tied_with_best: bool | None
     p_value: float | None
+    better_version: BetterVersion | None = None
+    key: Any = None
+    runs: int = 1
+
+
+@dataclass
+class PinnedEntry:
+    alias: str
+    run: Run
+    value: float | None
 
 
 @dataclass
 class Board:
-    """The ranking on one test set."""
+    """The ranking on one test set or, for sets of runs, on the same several."""
 
     fingerprint: str
+    dataset: str | None
+    split: str | None
+    levels: list[float] | None  # Of the quantiles, if the metric rests on them.
     n: int
+    test_sets: int
     entry_count: int
     entries: list[BoardEntry]
+    pinned: list[PinnedEntry]
 
 
 @dataclass
@@ -46,9 +72,15 @@ class Leaderboard:
 
 @dataclass
 class Group:
-    """The runs that share a `key`. `count` of them have a value, and `undefined` have none."""
+    """The runs that share a `key` and a split. `count` of them have a value, and `undefined` have none."""
 
     key: Any
+    split: str | None
+    pooled: float | None
+    n: int
+    dropped: int
+    test_sets: int
+    comparable: bool
     count: int
     undefined: int
     mean: float | None = None
@@ -75,7 +107,9 @@ class Point:
     step: int | None
     value: float | None
     fingerprint: str
+    dataset: str | None
     previous: str | None = None
+    tested_against: str | None = None
     test_set_changed: bool = False
     regression: bool = False
     p_value: float | None = None
@@ -84,6 +118,7 @@ class Point:
 @dataclass
 class Series:
     name: str
+    split: str | None
     points: list[Point]
 
 

@@ -11,7 +11,7 @@ from werkzeug.datastructures import MultiDict
 
 from evalbook import wording
 from evalbook.api import parsing
-from evalbook.api.schemas.inputs import InProject
+from evalbook.api.schemas.inputs import AmongRuns
 from evalbook.domain.comparison import MetricDifference
 from evalbook.domain.run import Run
 from evalbook.errors import Invalid, TooLarge
@@ -19,10 +19,14 @@ from evalbook.protocol.labels import flattened
 from evalbook.scoring import metrics
 from evalbook.services.admin import access
 from evalbook.services.caller import Caller
+from evalbook.services.compare.ranking import is_training
 from evalbook.times import timestamp
 from evalbook.web.assets import asset_url
 
 Answer = TypeVar("Answer")
+
+# The links that keep `split` and `dataset`. To an upload, these would be labels.
+_NARROWED = ("pages.", "run_pages.", "standings.", "runs.list_runs")
 
 
 def asked(schema: type[Schema], *names: str) -> dict[str, Any]:
@@ -32,8 +36,8 @@ def asked(schema: type[Schema], *names: str) -> dict[str, Any]:
 
 
 def current_caller() -> Caller:
-    """In the project that the address names, which the page's links then keep."""
-    caller: Caller = g.caller.within(asked(InProject, "project").get("project"))
+    """In the project, split and dataset that the address names, which the page's links then keep."""
+    caller: Caller = g.caller.narrowed(asked(AmongRuns, "project", "split", "dataset"))
     g.caller = caller
     return caller
 
@@ -54,8 +58,15 @@ def context() -> dict[str, Any]:
     }
 
 
+def narrowing() -> dict[str, str]:
+    labels = {"split": g.caller.split, "dataset": g.caller.dataset} if "caller" in g else {}
+    return {name: value for name, value in labels.items() if value}
+
+
 def link(endpoint: str, /, **arguments: Any) -> str:
     """A page or an API route, in the current project."""
+    if endpoint.startswith(_NARROWED):
+        arguments = narrowing() | arguments
     given = {name: value for name, value in arguments.items() if value not in (None, "", [])}
     return url_for(endpoint, **{"project": g.caller.project, **given})
 
@@ -108,8 +119,20 @@ def reach_of(entries: list[MetricDifference]) -> float:
 GLOBALS: dict[str, Any] = {
     **{
         each.__name__: each
-        for each in (asset_url, link, here, field_value, shown, unit_of, whisker, reach_of, timestamp)
+        for each in (
+            asset_url,
+            link,
+            narrowing,
+            here,
+            field_value,
+            shown,
+            unit_of,
+            whisker,
+            reach_of,
+            timestamp,
+        )
     },
+    "is_training": is_training,
     "wording": wording,
     "METRICS": metrics.REGISTRY,
 }

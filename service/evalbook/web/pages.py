@@ -14,7 +14,7 @@ from evalbook.web.helpers import asked, attempt, current_caller
 
 blueprint = Blueprint("pages", __name__)
 
-_USUAL_COLUMNS = ["mae", "rmse", "r2", "n", "dataset", "evaluated_at"]
+_USUAL_COLUMNS = ["mae", "rmse", "r2", "n", "dataset", "split", "evaluated_at"]
 _MOST_COLUMNS = 40
 _BOARD_ROWS = 100
 
@@ -45,8 +45,11 @@ def board() -> str:
     caller = current_caller()
 
     def answer() -> Leaderboard:
-        query = asked(standings.LeaderboardQuery, "metric", "where", "average_by")
-        return leaderboard(caller, questions.pick(Ranking, query, limit=_BOARD_ROWS))
+        query = asked(standings.LeaderboardQuery, "metric", "where", "average_by", "entries", "group_by")
+        ranking = questions.pick(Ranking, query, limit=_BOARD_ROWS)
+        return leaderboard(
+            caller, ranking, every_run=query["entries"] == "all", group_by=query.get("group_by", ())
+        )
 
     result, error = attempt(answer)
     return render_template("leaderboard.html", result=result, error=error)

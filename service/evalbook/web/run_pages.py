@@ -11,6 +11,7 @@ from evalbook.api.schemas import queries
 from evalbook.domain.questions import MetricsQuestion, Page, SegmentSearch, Slicing
 from evalbook.errors import Conflict, Invalid
 from evalbook.reports import sentences
+from evalbook.services import references
 from evalbook.services.compare import comparison
 from evalbook.services.inspect import metrics, pairs
 from evalbook.services.runs import manage, search
@@ -61,8 +62,8 @@ def compare() -> str | Response:
             (manage.get_run(caller, each) for each in ticked), key=lambda run: run.created_at
         )
         return redirect(link("run_pages.compare", a=older.id, b=newer.id))
-    references = asked(queries.CompareQuery, "a", "b")
-    a, b = (manage.get_run(caller, references[side]) for side in "ab")
+    sides = asked(queries.CompareQuery, "a", "b")
+    a, b = (manage.get_run(caller, references.to_judge(caller, sides[side]).id) for side in "ab")
     caller = g.caller = caller.within(a.project)
 
     def answer() -> dict[str, Any]:

@@ -13,6 +13,12 @@ class _ManyRuns(Rows, Deciding, Averaged):
 
 class LeaderboardQuery(_ManyRuns, Confidence):
     boards = page_size(limits.RUNS_PAGE, 50, "boards")
+    entries = f.choice(
+        "latest", "all", about="Each name's latest version, or every run.", load_default="latest"
+    )
+    group_by = field_list(
+        limits.SORT_FIELDS, "Rank the sets of runs that share these, such as `params.depth`."
+    )
 
 
 class SummaryQuery(_ManyRuns):

@@ -2,74 +2,87 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from statistics import fmean
-from typing import NamedTuple
 
 from evalbook.domain.questions import Ranking
-from evalbook.domain.standings import Board, BoardEntry, Leaderboard, OverallStanding
+from evalbook.domain.standings import (
+    BetterVersion,
+    Board,
+    BoardEntry,
+    Leaderboard,
+    OverallStanding,
+    PinnedEntry,
+)
+from evalbook.errors import Invalid
 from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
-from evalbook.services.compare.ranking import losses, quick_tests, values_of
-from evalbook.services.runs.search import searching
+from evalbook.services.compare.entrants import Contest, Entrant, of_runs, of_sets
+from evalbook.services.compare.ranking import quick_tests
+from evalbook.services.compare.sets import quick_set_tests
 from evalbook.store import runs
-from evalbook.store.search import standings
-from evalbook.store.search.standings import Standing
+from evalbook.store.search.standings import Member, Standing
 
 
-class _Entrant(NamedTuple):
-    """Sorts best first."""
-
-    loss: float
-    name: str
-    value: float | None
-    run: Standing
-
-
-def leaderboard(caller: Caller, ranking: Ranking, confidence: float = 0.95, boards: int = 50) -> Leaderboard:
-    waiting = _by_test_set(caller, ranking)
+def leaderboard(
+    caller: Caller,
+    ranking: Ranking,
+    confidence: float = 0.95,
+    boards: int = 50,
+    every_run: bool = False,
+    group_by: Sequence[str] = (),
+) -> Leaderboard:
+    metrics.find(ranking.metric)
+    if every_run and group_by:
+        raise Invalid(
+            "invalid_parameter", "`entries=all` ranks single runs and `group_by` ranks sets. Leave one out."
+        )
+    waiting = of_sets(caller, ranking, group_by) if group_by else of_runs(caller, ranking, every_run)
     shown: list[Board] = []
     ranked = []
     while waiting and len(shown) < boards:
-        entrants, p_values, strangers = _tested(caller, waiting.pop(0), ranking)
-        shown.append(_board(caller, entrants, p_values, 1 - confidence, ranking.limit))
-        ranked.append(entrants)
+        contest = waiting.pop(0)
+        p_values, strangers = _test(caller, contest, ranking)
+        shown.append(_board(caller, contest, p_values, 1 - confidence, ranking))
+        ranked.append(contest)
         if strangers:
-            waiting.insert(0, strangers)
+            waiting.insert(0, replace(contest, entrants=strangers))
     ranked += waiting
-    overall = _overall(ranked)[: ranking.limit] if len(ranked) > 1 else None
+    held_out = [contest.entrants for contest in ranked if not contest.training]
+    overall = _overall(held_out)[: ranking.limit] if len(held_out) > 1 else None
     return Leaderboard(ranking.metric, confidence, shown, len(ranked), overall)
 
 
-def _by_test_set(caller: Caller, ranking: Ranking) -> list[list[_Entrant]]:
-    """The fullest board first, and of equals the one with the newest run."""
-    metrics.find(ranking.metric)
-    with searching(caller, ranking.where) as (fields, tests):
-        latest = standings.latest_per_test_set(fields, tests, ranking.metric)
-    values = values_of(caller, latest, ranking)
-    boards: dict[str, list[_Entrant]] = defaultdict(list)
-    for run, value, loss in zip(latest, values, losses(caller, latest, values, ranking), strict=True):
-        boards[run.fingerprint].append(_Entrant(loss, run.name, value, run))
-    return sorted(
-        map(sorted, boards.values()), key=lambda board: (-len(board), -max(each.run.seq for each in board))
-    )
-
-
-def _tested(
-    caller: Caller, entrants: list[_Entrant], ranking: Ranking
-) -> tuple[list[_Entrant], dict[int, float | None], list[_Entrant]]:
-    """Tests each entrant against the best, and gives those that stay, their p-values, and the strangers.
+def _test(
+    caller: Caller, contest: Contest, ranking: Ranking
+) -> tuple[dict[int, float | None], list[Entrant]]:
+    """Tests each entrant against the best. Gives the p-values, and takes out the strangers.
 
     Actuals that differ only beyond float32's precision share a fingerprint. The test finds them out, and
     they get a board of their own.
     """
-    rivals = [each.run for each in entrants[1 : ranking.limit] if each.value is not None]
-    results = quick_tests(caller, [(entrants[0].run, rival) for rival in rivals], ranking)
-    p_values = {run.seq: result.p_value for run, result in zip(rivals, results, strict=True)}
-    apart = {run.seq for run, result in zip(rivals, results, strict=True) if not result.same_test_set}
-    staying = [each for each in entrants if each.run.seq not in apart]
-    return staying, p_values, [each for each in entrants if each.run.seq in apart]
+    best, *others = entrants = contest.entrants
+    rivals = [each for each in others[: ranking.limit - 1] if each.value is not None]
+    if all(len(each.side) == 1 for each in (best, *rivals)):
+        results = quick_tests(caller, [(best.run, each.run) for each in rivals], ranking)
+    else:
+        results = quick_set_tests(caller, [(best.side, each.side) for each in rivals], ranking)
+    tested = {each.run.seq: result for each, result in zip(rivals, results, strict=True)}
+    apart = {seq for seq, result in tested.items() if not result.same_test_set}
+    contest.entrants = [each for each in entrants if each.run.seq not in apart]
+    p_values = {seq: result.p_value for seq, result in tested.items()}
+    return p_values, [each for each in entrants if each.run.seq in apart]
+
+
+def _strangers(
+    caller: Caller, duos: Iterable[tuple[Standing | Member, Standing | Member]], ranking: Ranking
+) -> set[int]:
+    """The second runs that a comparison would not pair with the first. Only other copies can be such."""
+    doubtful = [(first, second) for first, second in duos if first.in_order != second.in_order]
+    results = quick_tests(caller, doubtful, ranking) if doubtful else []
+    return {duo[1].seq for duo, result in zip(doubtful, results, strict=True) if not result.same_test_set}
 
 
 def corrected(p_value: float, entries: int) -> float:
@@ -78,32 +91,74 @@ def corrected(p_value: float, entries: int) -> float:
 
 
 def _board(
-    caller: Caller, entrants: list[_Entrant], p_values: dict[int, float | None], alpha: float, limit: int
+    caller: Caller, contest: Contest, p_values: dict[int, float | None], alpha: float, ranking: Ranking
 ) -> Board:
-    ranked = [each.loss for each in entrants if each.value is not None]
-    shown = {each.run.seq: each for each in entrants[:limit]}
+    ranked = [each.loss for each in contest.entrants if each.value is not None]
+    shown = {each.run.seq: each for each in contest.entrants[: ranking.limit]}
+    apart = _strangers(
+        caller, [(each.run, each.better[0]) for each in shown.values() if each.better], ranking
+    )
     with caller.database.read() as connection:
         found = runs.by_seqs(connection, list(shown))
     entries = []
     for run in found:
         entrant, plain = shown[run.seq], p_values.get(run.seq)
-        if entrant.value is None:
-            entries.append(BoardEntry(None, run, None, tied_with_best=False, p_value=None))
-            continue
-        p_value = None if plain is None else corrected(plain, len(ranked))
-        tied = None if p_value is None else p_value >= alpha
-        rank = bisect_left(ranked, entrant.loss) + 1
-        entries.append(BoardEntry(rank, run, entrant.value, True if rank == 1 else tied, p_value))
-    best = entrants[0].run
-    return Board(best.fingerprint, best.n, len(entrants), entries)
+        entry = BoardEntry(None, run, entrant.value, False, None, key=entrant.key, runs=len(entrant.side))
+        entries.append(entry)
+        if entrant.better and entrant.better[0].seq not in apart:
+            older, value = entrant.better
+            entry.better_version = BetterVersion(older.id, older.version, value)
+        if entrant.value is not None:
+            entry.rank = bisect_left(ranked, entrant.loss) + 1
+            entry.p_value = None if plain is None else corrected(plain, len(ranked))
+            tied = None if entry.p_value is None else entry.p_value >= alpha
+            entry.tied_with_best = True if entry.rank == 1 else tied
+    return Board(
+        fingerprint=contest.fingerprint,
+        dataset=_dataset(contest),
+        split=_commonest(each.run.split for each in contest.entrants),
+        levels=list(contest.levels) or None,
+        n=contest.n,
+        test_sets=contest.test_sets,
+        entry_count=len(contest.entrants),
+        entries=entries,
+        pinned=_pinned(caller, contest, ranking),
+    )
 
 
-def _overall(boards: Sequence[list[_Entrant]]) -> list[OverallStanding]:
+def _dataset(contest: Contest) -> str | None:
+    """Test sets that are pooled have a name only if they all have the same one."""
+    names = [run.dataset for each in contest.entrants for run in each.side]
+    return None if contest.test_sets > 1 and len(set(names)) > 1 else _commonest(names)
+
+
+def _commonest(labels: Iterable[str | None]) -> str | None:
+    counts = Counter(filter(None, labels))
+    return max(counts, key=counts.__getitem__, default=None)
+
+
+def _pinned(caller: Caller, contest: Contest, ranking: Ranking) -> list[PinnedEntry]:
+    if not contest.pinned:
+        return []
+    pinned = [each.run for each in contest.pinned.values()]
+    apart = _strangers(caller, [(contest.entrants[0].run, run) for run in pinned], ranking)
+    with caller.database.read() as connection:
+        found = {
+            run.seq: run for run in runs.by_seqs(connection, [r.seq for r in pinned if r.seq not in apart])
+        }
+    return [
+        PinnedEntry(alias, found[each.run.seq], each.value)
+        for alias, each in contest.pinned.items()
+        if each.run.seq in found
+    ]
+
+
+def _overall(boards: Sequence[list[Entrant]]) -> list[OverallStanding]:
     """A name's win rate is the share of rivals that it beats on a board, a tie counting half."""
     ranks: dict[str, list[float]] = defaultdict(list)
     win_rates: dict[str, list[float]] = defaultdict(list)
     for entrants in boards:
-        scored = [each for each in entrants if each.value is not None]
+        scored = [each for each in entrants if each.is_latest and each.value is not None]
         if len(scored) < 2:
             continue
         ranked = [each.loss for each in scored]

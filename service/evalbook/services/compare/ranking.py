@@ -10,6 +10,7 @@ from evalbook.analysis.paired import PairedRuns
 from evalbook.domain.comparison import QuickTest
 from evalbook.domain.questions import CompareQuestion, Ranking
 from evalbook.errors import Conflict, Invalid, NotFound
+from evalbook.protocol import splits
 from evalbook.scoring import metrics
 from evalbook.scoring.pairs import Pairs
 from evalbook.services.cache import Subject, cached_each
@@ -18,7 +19,13 @@ from evalbook.services.stored_columns import StoredColumns
 from evalbook.store import runs
 from evalbook.store.search.standings import Member, Standing
 
+Levels = tuple[float, ...]
+
 _VALUE: Any = float | None
+
+
+def is_training(split: str | None) -> bool:
+    return split is not None and splits.TRAIN in splits.spellings(split)
 
 
 def values_of(caller: Caller, standings: Sequence[Standing | Member], ranking: Ranking) -> list[float | None]:
@@ -40,20 +47,19 @@ def values_of(caller: Caller, standings: Sequence[Standing | Member], ranking: R
     return found
 
 
-def losses(
-    caller: Caller, standings: Sequence[Standing | Member], values: Sequence[float | None], ranking: Ranking
-) -> list[float]:
-    """The values on a scale where lower is better, and undefined is worst."""
-    metric = metrics.find(ranking.metric)
-    levels: dict[int, list[float]] = {}
-    if metric.better == "nearer nominal":
-        with caller.database.read() as connection:
-            found = runs.by_seqs(connection, [standing.seq for standing in standings])
-        levels = {run.seq: run.roles.levels for run in found}
-    return [
-        math.inf if value is None else metric.loss(value, levels.get(standing.seq, ()))
-        for standing, value in zip(standings, values, strict=True)
-    ]
+def levels_of(caller: Caller, standings: Sequence[Standing | Member], ranking: Ranking) -> list[Levels]:
+    """Each run's quantile levels, if the metric rests on them. Values at other levels are not comparable."""
+    if not metrics.find(ranking.metric).of_quantiles:
+        return [()] * len(standings)
+    with caller.database.read() as connection:
+        found = runs.by_seqs(connection, [standing.seq for standing in standings])
+    levels = {run.seq: tuple(run.roles.levels) for run in found}
+    return [levels.get(standing.seq, ()) for standing in standings]
+
+
+def loss_of(value: float | None, levels: Levels, ranking: Ranking) -> float:
+    """The value on a scale where lower is better, and undefined is worst."""
+    return math.inf if value is None else float(metrics.find(ranking.metric).loss(value, levels))
 
 
 def quick_tests(caller: Caller, duos: Sequence[Subject], ranking: Ranking) -> list[QuickTest]:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, and_, func, null, select
+from sqlalchemy import Connection, Select, and_, func, null, select, union
 from sqlalchemy.orm import aliased
 
-from evalbook.store.models import Run, RunValue
+from evalbook.store.models import Alias, Run, RunValue
 from evalbook.store.search import paging, values
 from evalbook.store.search.filters import COLUMNS, SearchFields
 from evalbook.store.search.paging import Key
@@ -18,24 +18,36 @@ class Standing(NamedTuple):
 
     seq: int
     content: str
+    n: int
+    fingerprint: str
+    in_order: str | None
+    has_ids: bool
+    split: str | None
+    dataset: str | None
+    step: int | None
     id: str
     name: str
     version: int
-    fingerprint: str
-    n: int
     evaluated_at: int
-    step: int | None
     value: float | None  # None too for a metric that is not stored.
 
 
 class Member(NamedTuple):
-    """The same, with the values of the fields that runs are grouped by."""
+    """The same for a run in a group, with the values of the fields that runs are grouped by."""
 
     seq: int
     content: str
     n: int
+    fingerprint: str
+    in_order: str | None
+    has_ids: bool
+    split: str | None
+    dataset: str | None
+    step: int | None
+    dropped: int
+    is_plain: bool
     value: float | None
-    key: list[Any]
+    key: tuple[Any, ...]  # For `key_values`.
 
 
 def _finished(fields: SearchFields, tests: Sequence[Test], *columns: Any) -> Select[*tuple[Any, ...]]:
@@ -52,18 +64,64 @@ def _value(metric: str) -> Any:
     )
 
 
+def _columns(metric: str) -> list[Any]:
+    return [*(getattr(Run, name) for name in Standing._fields[:-1]), _value(metric)]
+
+
 def _standings(fields: SearchFields, tests: Sequence[Test], metric: str) -> Select[*tuple[Any, ...]]:
-    return _finished(fields, tests, *(getattr(Run, name) for name in Standing._fields[:-1]), _value(metric))
+    return _finished(fields, tests, *_columns(metric))
 
 
-def latest_per_test_set(fields: SearchFields, tests: Sequence[Test], metric: str) -> list[Standing]:
-    """Each name's latest version on each test set."""
-    newest = _finished(fields, tests, Run.name, func.max(Run.version).label("version"))
-    chosen = newest.group_by(Run.name, Run.fingerprint).subquery()
-    same = and_(Run.name == chosen.c.name, Run.version == chosen.c.version)
-    return list(
-        map(Standing._make, fields.connection.execute(_standings(fields, [], metric).join(chosen, same)))
+def _read(fields: SearchFields, query: Select[*tuple[Any, ...]]) -> list[Standing]:
+    return list(map(Standing._make, fields.connection.execute(query).all()))
+
+
+def every(fields: SearchFields, tests: Sequence[Test], metric: str) -> list[Standing]:
+    return _read(fields, _standings(fields, tests, metric))
+
+
+def latest_and_best(fields: SearchFields, tests: Sequence[Test], metric: str, better: str) -> list[Standing]:
+    """Each name's latest and best versions on each test set, and any run that has one of the best values."""
+    value = _value(metric)
+    best = (
+        func.max(value) if better == "higher" else func.min(value if better == "lower" else func.abs(value))
     )
+    tops = (
+        _finished(fields, tests, Run.name, func.max(Run.version).label("version"), best.label("best"))
+        .group_by(Run.name, Run.fingerprint, Run.in_order, Run.split)
+        .cte()
+    )
+    same = and_(Run.project == fields.project, Run.name == tops.c.name, Run.version == tops.c.version)
+    entry = aliased(RunValue)
+    valued = select(entry.run_seq).where(entry.project == fields.project, entry.field == metric)
+    seqs = union(
+        select(Run.seq).join_from(tops, Run, same),
+        valued.where(entry.number.in_(select(tops.c.best))),
+        valued.where(entry.number.in_(select(-tops.c.best))),  # For the value that is nearest to zero.
+    )
+    found = select(*_columns(metric)).where(Run.seq.in_(seqs), Run.status == "finished", *tests)
+    return _read(fields, found)
+
+
+def pinned(fields: SearchFields, metric: str) -> dict[str, Standing]:
+    """By alias."""
+    query = select(*_columns(metric), Alias.name).join_from(Alias, Run).where(Alias.project == fields.project)
+    rows = fields.connection.execute(query.order_by(Alias.name))
+    return {row[-1]: Standing._make(row[:-1]) for row in rows}
+
+
+def of_names(
+    fields: SearchFields, tests: Sequence[Test], metric: str, first: str, last: str
+) -> list[Standing]:
+    """All the runs of a range of names, in order of name, evaluation time and version."""
+    query = _standings(fields, [*tests, Run.name >= first, Run.name <= last], metric)
+    return _read(fields, query.order_by(Run.name, Run.evaluated_at, Run.version))
+
+
+def below(connection: Connection, project: str, metric: str, limit: float) -> set[int]:
+    """The runs whose stored value is under a limit."""
+    tests = RunValue.project == project, RunValue.field == metric, RunValue.number < limit
+    return set(connection.scalars(select(RunValue.run_seq).where(*tests)))
 
 
 def newest_first(
@@ -79,13 +137,14 @@ def newest_first(
     query = _standings(fields, [*tests, *([] if name is None else [Run.name == name])], metric)
     if after:
         query = query.where(paging.beyond(keys, after))
-    return list(map(Standing._make, fields.connection.execute(paging.in_order(query, keys).limit(limit))))
+    return _read(fields, paging.in_order(query, keys).limit(limit))
 
 
 def grouped(
     fields: SearchFields, tests: Sequence[Test], metric: str, group_by: Sequence[str]
 ) -> list[Member]:
-    query = _finished(fields, tests, Run.seq, Run.content, Run.n, _value(metric))
+    own = [*(getattr(Run, name) for name in Member._fields[:-2]), _value(metric)]
+    query = _finished(fields, tests, *own)
     for name in group_by:
         if name in COLUMNS:
             query = query.add_columns(null(), getattr(Run, name), null())
@@ -93,11 +152,11 @@ def grouped(
             entry = aliased(RunValue)
             query = query.outerjoin(entry, and_(entry.run_seq == Run.seq, entry.field == name))
             query = query.add_columns(entry.kind, entry.number, entry.text)
-    rows = fields.connection.execute(query)
-    return [Member(seq, content, n, value, _key(rest)) for seq, content, n, value, *rest in rows]
+    width = len(own)
+    return [Member._make((*row[:width], row[width:])) for row in fields.connection.execute(query).all()]
 
 
-def _key(cells: list[Any]) -> list[Any]:
+def key_values(cells: Sequence[Any]) -> list[Any]:
     """Each field has a kind, a number and a text. A column of `runs` has no kind, and needs no reading."""
     triples = zip(cells[0::3], cells[1::3], cells[2::3], strict=True)
     return [values.plain(kind, number, text) if kind else number for kind, number, text in triples]

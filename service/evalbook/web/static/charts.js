@@ -159,8 +159,8 @@ const CHARTS = {
     };
   },
 
-  history({ series }, { label }) {
-    const versions = series[0]?.points ?? [];
+  history({ series }, { label, split }) {
+    const versions = series.find((each) => each.split === split)?.points ?? [];
     const times = versions.map((point) => Date.parse(point.evaluated_at));
     // Versions logged within minutes of each other read better by their order.
     const timed = times.at(-1) - times[0] > 3_600_000;
@@ -177,14 +177,14 @@ const CHARTS = {
     const changes = versions.flatMap((point, index) => (point.test_set_changed ? [{ xAxis: place(index) }] : []));
     const markLine = { ...guide(changes), label: { show: changes.length < 5, formatter: "new test set", align: "right", color: color("muted") } };
     const formatter = ({ data: { point } }) =>
-      tip(`version ${point.version}`, `${label}: ${number(point.value)}`, point.regression && "significantly worse than the one before");
+      tip(`version ${point.version}`, `${label}: ${number(point.value)}`, point.tested_against ? point.regression && "significantly worse than the one before" : "not tested");
     const across = timed ? { field: "evaluated (UTC)", kind: "time" } : { field: "version", kind: "category", categories: versions.map((p) => `@${p.version}`) };
     return {
       xAxis: axis(across, null, timed ? ROOMY : {}),
       yAxis: axis(numbers(label)),
       tooltip: { formatter },
       series: [{ type: "line", data, color: color("a"), symbol: "circle", symbolSize: versions.length > 80 ? 4 : 9, showAllSymbol: true, markLine }],
-      caption: versions.some((point) => point.regression) ? "▲ is significantly worse than the version before." : "",
+      caption: versions.some((point) => point.regression) ? "▲ is significantly worse than the version before it on its test set." : "",
     };
   },
 };

@@ -6,19 +6,39 @@ from evalbook.api.schemas.replies.common import OmitsAbsent, Timestamp
 from evalbook.api.schemas.replies.run import RunSchema
 
 
+class BetterVersionSchema(Schema):
+    run = fields.String(required=True)
+    version = fields.Integer(required=True)
+    value = fields.Float(required=True)
+
+
+class PinnedEntrySchema(Schema):
+    alias = fields.String(required=True)
+    run = fields.Nested(RunSchema, required=True)
+    value = fields.Float(required=True, allow_none=True)
+
+
 class EntrySchema(Schema):
     rank = fields.Integer(required=True, allow_none=True)
     run = fields.Nested(RunSchema, required=True)
     value = fields.Float(required=True, allow_none=True)
     tied_with_best = fields.Boolean(required=True, allow_none=True)
     p_value = fields.Float(required=True, allow_none=True)
+    better_version = fields.Nested(BetterVersionSchema, required=True, allow_none=True)
+    key = fields.Raw(required=True, allow_none=True)
+    runs = fields.Integer(required=True)
 
 
 class BoardSchema(Schema):
     fingerprint = fields.String(required=True)
+    dataset = fields.String(required=True, allow_none=True)
+    split = fields.String(required=True, allow_none=True)
+    levels = fields.List(fields.Float(), required=True, allow_none=True)
+    test_sets = fields.Integer(required=True)
     n = fields.Integer(required=True)
     entry_count = fields.Integer(required=True)
     entries = fields.List(fields.Nested(EntrySchema), required=True)
+    pinned = fields.List(fields.Nested(PinnedEntrySchema), required=True)
 
 
 class OverallSchema(Schema):
@@ -38,6 +58,12 @@ class LeaderboardSchema(OmitsAbsent):
 
 class GroupSchema(Schema):
     key = fields.Raw(required=True, allow_none=True)
+    split = fields.String(required=True, allow_none=True)
+    pooled = fields.Float(required=True, allow_none=True)
+    n = fields.Integer(required=True)
+    dropped = fields.Integer(required=True)
+    test_sets = fields.Integer(required=True)
+    comparable = fields.Boolean(required=True)
     count = fields.Integer(required=True)
     undefined = fields.Integer(required=True)
     mean = fields.Float(required=True, allow_none=True)
@@ -60,7 +86,9 @@ class PointSchema(Schema):
     step = fields.Integer(required=True, allow_none=True)
     value = fields.Float(required=True, allow_none=True)
     fingerprint = fields.String(required=True)
+    dataset = fields.String(required=True, allow_none=True)
     previous = fields.String(required=True, allow_none=True)
+    tested_against = fields.String(required=True, allow_none=True)
     test_set_changed = fields.Boolean(required=True)
     regression = fields.Boolean(required=True)
     p_value = fields.Float(required=True, allow_none=True)
@@ -68,6 +96,7 @@ class PointSchema(Schema):
 
 class SeriesSchema(Schema):
     name = fields.String(required=True)
+    split = fields.String(required=True, allow_none=True)
     points = fields.List(fields.Nested(PointSchema), required=True)
 
 
