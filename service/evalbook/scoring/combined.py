@@ -58,4 +58,8 @@ class _TestSets(Composite):
     def finish(self, totals: Floats) -> Variance:
         rows, between, *pieces = (part.finish(own) for part, own in self.split(totals))
         explained = pieces[0] if pieces else rows
-        return rows.widened([(between.value - explained.value, between.freedom)])
+        found = rows.widened([(between.value - explained.value, between.freedom)])
+        # A small excess is often a large one seen by chance. The root leans towards the plain t test on
+        # the test sets, the more so the more of them there are, since it then costs little power.
+        share = (found.luck / found.value) ** (1 / between.freedom)
+        return found._replace(freedom=variance.blend(share, between.freedom, rows.freedom))

@@ -49,11 +49,11 @@ class Variance(NamedTuple):
             np.maximum(excess, 0) ** 2 / freedom for excess, freedom in known
         )
         share = np.where(luck > 0, luck / value, 0)
-        freedom = _blend(share, luck_freedom, self.freedom)
+        freedom = blend(share, luck_freedom, self.freedom)
         return Variance(value, freedom, self.skew * (1 - share) ** 1.5, self.luck + luck)
 
 
-def _blend(share: Floats, its_freedom: Any, other_freedom: Floats) -> Floats:
+def blend(share: Floats, its_freedom: Any, other_freedom: Floats) -> Floats:
     """The degrees of freedom of a sum of two variances, one of which has this share.
 
     It is linear in the shares, which is more cautious than Satterthwaite's squares when one part rests on
@@ -274,7 +274,7 @@ class _Panel(Composite):
         within = (stretches * stretch_squares - series_squares) / (stretches - 1)
         common = np.fmax(over_time - np.maximum(within, 0), 0)
         variance = between + common
-        freedom = _blend(np.where(common > 0, common / variance, 0), time_freedom, series_freedom)
+        freedom = blend(np.where(common > 0, common / variance, 0), time_freedom, series_freedom)
         alone = self._series.counts == 1
         return Variance(np.where(alone, over_time, variance), np.where(alone, time_freedom, freedom))
 
