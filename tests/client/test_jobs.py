@@ -272,3 +272,19 @@ def test_a_job_can_log_from_an_exit_hook(client):
     )
     subprocess.run([sys.executable, "-c", code], check=True)
     assert client.run("a").n == 1
+
+
+@pytest.mark.parametrize("backlog", [None, "other"])
+def test_a_stalled_server_is_waited_for_once_and_used_as_soon_as_it_is_back(client, trouble, backlog):
+    if backlog:
+        log(backlog)
+    trouble.become("stalls")
+    log(step=1)
+    started = time.monotonic()
+    assert {log(step=step).status for step in (2, 3, 4)} == {"spooled"}
+    assert time.monotonic() - started < 1.5
+    trouble.become("well")
+    log(step=5)
+    time.sleep(0.5)
+    assert log(step=6).status == "finished"
+    assert [run.step for run in client.runs("name = 'a'", sort="version")] == [1, 2, 3, 4, 5, 6]

@@ -13,11 +13,16 @@ from evalbook.client.transport import EvalbookError, Request, Transport, Unreach
 _SILENT_SECONDS = 0.3  # After this long without progress, the server is asked whether it is alive.
 _READY_SECONDS = 1.3  # It has this long to say so.
 
+_GLANCE_SECONDS = 0.05  # What a call gives a server that has just stalled, to show that it is back.
+_STALL_SECONDS = 15  # After this long it gets the full wait again, since a proxy may hide /ready.
+
 _TRIES = 3
 _READY = Request("GET", "/ready", root="")
 
 # By URL, when a server that sent Retry-After wants to hear from this process again.
 _away_until: dict[str, float] = {}
+# By URL, until when a server counts as stalled unless it says that it is ready.
+_stalled_until: dict[str, float] = {}
 
 
 class Stalled(Unreachable):
@@ -57,6 +62,8 @@ class Hurried:
         url = self.transport.url
         if (left := _away_until.get(url, 0) - time.monotonic()) > 0:
             raise Stalled(f"{url} asked to be left alone for another {left:.1f} s.")
+        if self._has_just_stalled() and not self.server_is_ready():
+            raise Stalled(f"{url} has stopped answering.")
         try:
             return self._watch(request)
         except Unreachable as failure:
@@ -67,12 +74,27 @@ class Hurried:
     def server_is_ready(self) -> bool:
         if time.monotonic() < _away_until.get(self.transport.url, 0):
             return False
-        ready = self._ask_if_ready()
-        wait([ready], _READY_SECONDS / 2)  # A failure has already used some of the job's time.
+        stalled, ready = self._has_just_stalled(), self._ask_if_ready()
+        # A failure has already used some of the job's time.
+        wait([ready], _GLANCE_SECONDS if stalled else _READY_SECONDS / 2)
+        if not (stalled or ready.done()):
+            self._note_stall()
         return ready.done() and ready.result()
 
+    def _has_just_stalled(self) -> bool:
+        return time.monotonic() < _stalled_until.get(self.transport.url, 0)
+
+    def _note_stall(self) -> None:
+        _stalled_until[self.transport.url] = time.monotonic() + _STALL_SECONDS
+
     def _ask_if_ready(self) -> "Future[bool]":
-        return _in_a_thread(lambda: _is_ready(self.transport, _READY_SECONDS))
+        def ask() -> bool:
+            # An answer that comes too late for this call still serves the next.
+            if ready := _is_ready(self.transport, _READY_SECONDS):
+                _stalled_until.pop(self.transport.url, None)
+            return ready
+
+        return _in_a_thread(ask)
 
     def _watch(self, request: Request) -> Any:
         progressed, abandoned = threading.Event(), threading.Event()
@@ -93,6 +115,7 @@ class Hurried:
                     continue
                 wait([answer], max(0, deadline - time.monotonic()))  # A proxy may hide /ready.
                 if not (answer.done() or progressed.is_set()):
+                    self._note_stall()
                     raise Stalled(f"{self.transport.url} has stopped answering.")
             return answer.result()
         finally:
