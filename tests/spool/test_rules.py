@@ -178,3 +178,19 @@ def test_a_backlog_that_cannot_move_is_not_listed(network, spool, monkeypatch, o
     network.down = outage
     assert log(theirs if outage else ours).status == ("spooled" if outage else "finished")
     assert 0 < len(seen) < 40
+
+
+@pytest.mark.parametrize("outage", [False, True])
+@pytest.mark.parametrize("labels", [{}, {"step": 2}])
+def test_a_key_that_was_used_before_is_reported_once(network, spool, caplog, labels, outage):
+    client = network.client(spool)
+    with client.open_run("net", key="k") as run:
+        run.add(actual=[0], predicted=[1])
+    network.down = outage
+    with client.open_run("net", key="k", **labels) as run:
+        for batch in range(3):
+            run.add(actual=[batch], predicted=[50])
+    network.down = False
+    (said,) = client.sync().refused if outage else caplog.messages
+    assert "`key` was used before" in said
+    assert "own number" not in said

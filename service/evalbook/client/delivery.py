@@ -122,24 +122,26 @@ class Courier:
         except files.DAMAGE:
             self._set_aside(path, path.name, "The file is damaged.")
             return
-        reason = self._spool.refusal(parcel.key) if parcel.opening else None
-        if reason is None:
-            try:
-                self._sender.send(parcel, self._projects[path.parents[1]])
-            except Unreachable as failure:
-                failure.args = (f"{parcel.name}: {failure} Its later versions wait behind {path}.",)
-                raise
-            except Refused as refusal:
-                if refusal.status in (401, 403):  # That is about this caller, and not about the run.
-                    raise
-                reason = refusal.detail
-        if reason is None:
-            self._spool.remove(path)
-            if parcel.method == "POST":  # Runs are counted, and each ends with one POST.
-                self.report.delivered += 1
+        if parcel.opening and (reason := self._spool.refusal(parcel.key)):
+            self._spool.set_aside(path, reason)  # The run was reported with its first refused part.
         else:
-            self._set_aside(path, parcel.name, reason)
+            self._send(path, parcel)
         self._each_done()
+
+    def _send(self, path: Path, parcel: Parcel) -> None:
+        try:
+            reply = self._sender.send(parcel, self._projects[path.parents[1]])
+        except Unreachable as failure:
+            failure.args = (f"{parcel.name}: {failure} Its later versions wait behind {path}.",)
+            raise
+        except Refused as refusal:
+            if refusal.status in (401, 403):  # That is about this caller, and not about the run.
+                raise
+            self._set_aside(path, parcel.name, refusal.detail)
+            return
+        self._spool.remove(path)
+        if parcel.method == "POST":  # Runs are counted, and each ends with one POST.
+            self.report.delivered += 1
 
     def _set_aside(self, path: Path, name: str, reason: str) -> None:
         self.report.refused.append(

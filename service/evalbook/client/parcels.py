@@ -13,6 +13,9 @@ from evalbook.client.waiting import Line
 # Each process that feeds a run numbers its batches within a range of this size.
 BATCHES_A_WRITER = 1_000_000
 
+_KEY_USED = "This `key` was used before,"
+_NEW_KEY = "Give each evaluation a new key."
+
 
 def end_mark(rank: int) -> int:
     """The number of the empty batch by which one of several writers says that it is done."""
@@ -58,7 +61,14 @@ class Sender:
                 "POST", "/runs", ({"project": project} if project else {}) | parcel.opening
             )
             opening.headers |= keyed
-            run = self._opened[parcel.key] = expect("id", self.line.call(opening))
+            try:
+                run = self._opened[parcel.key] = expect("id", self.line.call(opening))
+            except Refused as refusal:
+                if refusal.code == "idempotency_conflict":
+                    raise Refused(
+                        refusal.status, refusal.code, f"{_KEY_USED} with other labels. {_NEW_KEY}"
+                    ) from None
+                raise
         request.path = f"/runs/{run['id']}{parcel.path}"
         if parcel.after:
             self._check_arrived(run["id"], parcel.after)
@@ -67,6 +77,12 @@ class Sender:
         except Refused as refusal:
             if refusal.code == "batches_missing" and _awaits_other_writers(parcel):
                 return run  # The last of them finishes the run.
+            if refusal.status == 409 and run["status"] == "finished":
+                detail = f"{_KEY_USED} for {run['name']}@{run['version']}, which is finished. {_NEW_KEY}"
+                raise Refused(refusal.status, refusal.code, detail) from None
+            if refusal.code == "batch_conflict":
+                detail = f"{refusal.detail} If the run's `key` was used before, give a new one."
+                raise Refused(refusal.status, refusal.code, detail) from None
             raise
 
     def discard(self, key: str) -> None:

@@ -27,11 +27,12 @@ class Outbox:
         self._strict = strict
         self._rest_until = 0.0
         self._warned = False
+        self._refused = False
 
     def post(self, parcel: Parcel, *, insist: bool = False) -> dict[str, Any]:
         """With `insist`, the server is tried even if it failed a moment ago."""
         parcel.token_id = self._transport.token_id
-        if not insist and time.monotonic() < self._rest_until:
+        if not (insist or self._refused) and time.monotonic() < self._rest_until:
             return self._keep(parcel, Unreachable("The server failed a moment ago."))
         try:
             self._deliver_other_names(parcel.name)
@@ -71,7 +72,9 @@ class Outbox:
         path, status = self._spool.keep(parcel), "spooled"
         if isinstance(failure, Refused) and not _awaits_access(failure):
             path, status = self._spool.set_aside(path, failure.detail), "refused"
-            logger.warning("evalbook refused %r: %s It is set aside as %s.", parcel.name, failure, path)
+            if not self._refused:  # The rest of the run follows it, for the same reason.
+                logger.warning("evalbook refused %r: %s It is set aside as %s.", parcel.name, failure, path)
+            self._refused = True
         elif not self._warned:
             logger.warning(
                 "%s Run %r waits in %s for a later call or `evalbook sync`.",
