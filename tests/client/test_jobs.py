@@ -288,3 +288,18 @@ def test_a_stalled_server_is_waited_for_once_and_used_as_soon_as_it_is_back(clie
     time.sleep(0.5)
     assert log(step=6).status == "finished"
     assert [run.step for run in client.runs("name = 'a'", sort="version")] == [1, 2, 3, 4, 5, 6]
+
+
+def test_localhost_and_its_number_are_one_address(client, trouble):
+    client.log("a", actual=[1], predicted=[1])
+    log(url=trouble.url.replace("127.0.0.1", "localhost"))
+    trouble.become("well")
+    assert "still waits in the spool" in cli.evalbook("gate", "a", "--max", "mae=0.5").stderr
+    assert log().version == 3
+
+
+def test_a_gate_says_that_its_name_waits_for_another_address(server, client, trouble):
+    client.log("a", actual=[1], predicted=[1])
+    log()
+    said = cli.evalbook("gate", "a", "--max", "mae=5", "--url", server.url).stderr
+    assert f"evalbook sync --url {server.url} --moved-from {trouble.url}" in said

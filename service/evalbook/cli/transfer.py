@@ -8,7 +8,7 @@ import click
 
 from evalbook.cli import common
 from evalbook.cli.common import emit, json_option, say, with_client
-from evalbook.client import Client, spool
+from evalbook.client import Client, addresses, spool
 from evalbook.client.delivery import Courier
 from evalbook.client.results import Result
 from evalbook.client.spool import Spool
@@ -46,10 +46,11 @@ def import_(client: Client, folder: Path, as_json: bool) -> None:
 @with_client
 def sync(client: Client, retry_refused: bool, moved_from: str | None, adopt: bool, as_json: bool) -> None:
     """Deliver spooled runs, each to the server and project it was meant for. Only --url gets the token."""
-    urls = spool.servers(client.spool)
     ours = [client.transport.url]
+    urls = [ours[0] if addresses.same(url, ours[0]) else url for url in spool.servers(client.spool)]
     if moved_from:
         old = (moved_from if "://" in moved_from else f"http://{moved_from}").rstrip("/")
+        old = next((url for url in urls if addresses.same(url, old)), old)
         if old not in urls:
             common.fail(f"Nothing waits for {old}. The spool has runs for {', '.join(urls) or 'no server'}.")
         ours.append(old)

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from urllib.parse import quote
 
-from evalbook.client import results
+from evalbook.client import addresses, results, spool
 from evalbook.client.delivery import Courier, Delivery
 from evalbook.client.logger import Logger
 from evalbook.client.results import Result, Run, Runs
+from evalbook.client.send_or_spool import logger
 from evalbook.client.transport import Refused, Request
 from evalbook.client.waiting import Patient
 from evalbook.protocol import limits
@@ -277,4 +278,13 @@ class Client(Logger):
                     f"A run of {name!r} still waits in the spool, so {run!r} would mean an older one. Run"
                     " `evalbook sync` first, or give a version or an id.",
                 )
+            for url in spool.servers(self.spool):
+                if not addresses.same(url, self.transport.url) and spool.Spool(self.spool, url).queues_of(
+                    name
+                ):
+                    logger.warning(
+                        f"A run of {name!r} waits in the spool for {url}. If that server is now at"
+                        f" {self.transport.url}, {run!r} means an older run until you run"
+                        f" `evalbook sync --url {self.transport.url} --moved-from {url}`."
+                    )
         return run

@@ -18,6 +18,7 @@ from typing import Any
 
 import orjson
 
+from evalbook.client import addresses
 from evalbook.client.parcels import Parcel
 from evalbook.protocol import frame
 
@@ -36,7 +37,9 @@ class Spool:
     def __init__(self, root: Path, url: str) -> None:
         self.url = url
         self._root = root
-        self.folder = root / _short_hash(url)
+        # Release 0.1.0 had a folder for each spelling, so all are read. Only the first is written.
+        self._spellings = [_short_hash(each) for each in addresses.spellings(url)]
+        self.folder = root / self._spellings[0]
         self.spare = _spare_root(root) / self.folder.name
 
     def keep(self, parcel: Parcel) -> Path:
@@ -110,7 +113,8 @@ class Spool:
             path.rename(path.parents[1] / path.name)
 
     def _folders(self) -> list[Path]:
-        return [self.folder, self.spare] if _is_ours(self.spare.parent) else [self.folder]
+        roots = [self._root, *filter(_is_ours, [self.spare.parent])]
+        return [root / spelling for root in roots for spelling in self._spellings]
 
     def _write(self, folder: Path, parcel: Parcel, first: int) -> Path:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -172,14 +176,15 @@ def read(path: Path) -> Parcel:
 
 def servers(root: Path) -> list[str]:
     """The URL of every server that has requests waiting or set aside."""
-    found = set()
+    found = {}
     for each in [root, *filter(_is_ours, [_spare_root(root)])]:
         for folder in _entries(each):
             for path in folder.rglob("*" + _SUFFIX):
                 with suppress(OSError, *DAMAGE):
-                    found.add(_header(path)["url"])
+                    url = _header(path)["url"]
+                    found[addresses.spellings(url)[0]] = url
                     break
-    return sorted(found)
+    return sorted(found.values())
 
 
 def _header(path: Path) -> dict[str, Any]:
