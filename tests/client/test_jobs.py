@@ -303,3 +303,15 @@ def test_a_gate_says_that_its_name_waits_for_another_address(server, client, tro
     log()
     said = cli.evalbook("gate", "a", "--max", "mae=5", "--url", server.url).stderr
     assert f"evalbook sync --url {server.url} --moved-from {trouble.url}" in said
+
+
+def test_sync_lists_and_discards_with_no_server(trouble):
+    assert "Nothing waits" in cli.evalbook("sync").stdout
+    log("kept")
+    with evalbook.open_run("stray") as run:
+        run.add(actual=[1], predicted=[1])
+    assert cli.evalbook("sync").stdout.split()[-4:] == ["0", "0", "0", "2"]
+    assert cli.evalbook("sync", "--discard", "--yes").returncode == 2
+    assert "stray" in cli.evalbook("sync", "--discard", "--name", "stray", "--yes").stdout
+    (listed,) = cli.evalbook("sync", "--list").stdout.splitlines()[1:]
+    assert (listed.split()[0], "waiting" in listed) == ("kept", True)

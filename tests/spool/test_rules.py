@@ -194,3 +194,56 @@ def test_a_key_that_was_used_before_is_reported_once(network, spool, caplog, lab
     (said,) = client.sync().refused if outage else caplog.messages
     assert "`key` was used before" in said
     assert "own number" not in said
+
+
+@pytest.mark.parametrize("outage", [False, True])
+@pytest.mark.parametrize("way_out", ["log", "spool", "discard"])
+def test_a_name_is_not_judged_while_its_newest_run_is_refused(network, spool, outage, way_out):
+    client, other = (network.client(spool, network.token(project)) for project in "ab")
+    log(client)
+    network.down = outage
+    log(client, time=["soon"])
+    network.down = False
+    client.sync(retry_refused=True)
+    log(other)
+    assert other.gate("net", rules=RULES)
+    assert other.discard("net").runs == []
+    with pytest.raises(Refused, match=r"newest run of 'net' was refused.*time order"):
+        client.gate("net", rules=RULES)
+    if way_out == "discard":
+        assert [run["state"] for run in client.discard("net").runs] == ["refused"]
+    else:
+        log(client) if way_out == "log" else log_in_an_outage(network, client)
+        client.sync()
+        client.sync(retry_refused=True)
+    assert f"net@{1 if way_out == 'discard' else 2}" in client.gate("net", rules=RULES).title()
+
+
+def test_held_runs_are_listed_and_adopted_or_discarded_by_name(network, spool):
+    token, _ = network.token("a"), network.token("b")
+    client, stray = network.client(spool, token), network.client(spool, replace(token, secret="evb_typo"))
+    log(client)
+    for name in ("net", "ours", "theirs"):
+        log(stray, name)
+    log_in_an_outage(network, network.client(spool, network.token(), "b"))
+    assert [(run["name"], run["state"], run["project"]) for run in client.spooled().runs] == [
+        ("net", "held", None),
+        ("ours", "held", None),
+        ("theirs", "held", None),
+        ("net", "held", "b"),
+    ]
+    assert "another project, 'b'" in client.spooled("net").runs[1]["reason"]
+    assert client.sync(adopt=True, name="ours").delivered == 1
+    with pytest.raises(Refused, match="--discard"):
+        client.gate("net", rules=RULES)
+    client.discard("net")
+    assert client.gate("net", rules=RULES)
+    assert [(run["name"], run["project"]) for run in client.spooled().runs] == [
+        ("theirs", None),
+        ("net", "b"),
+    ]
+
+
+def test_a_job_without_a_token_is_told_where_to_put_one(network, spool):
+    network.token("a")
+    assert "EVALBOOK_TOKEN" in log(network.client(spool)).reason

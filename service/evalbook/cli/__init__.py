@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from evalbook import __version__
-from evalbook.cli import log, questions, transfer
+from evalbook.cli import log, questions, sync, transfer
 from evalbook.cli.common import BAD_INPUT, UNREACHABLE, fail
 from evalbook.client import Refused, Unreachable
 from evalbook.errors import Problem
@@ -77,7 +77,13 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-for _command in (*_database_commands(), *log.COMMANDS, *questions.COMMANDS, *transfer.COMMANDS):
+for _command in (
+    *_database_commands(),
+    *log.COMMANDS,
+    *questions.COMMANDS,
+    *transfer.COMMANDS,
+    *sync.COMMANDS,
+):
     if not _HAS_SERVER and _command.name in _FILE_COMMANDS:
         _command.short_help = _NEEDS_THE_SERVER
     main.add_command(_command)

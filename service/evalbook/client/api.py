@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from urllib.parse import quote
 
-from evalbook.client import addresses, results, spool
+from evalbook.client import results
+from evalbook.client.backlog import Backlog
 from evalbook.client.delivery import Courier, Delivery
 from evalbook.client.logger import Logger
 from evalbook.client.results import Result, Run, Runs
-from evalbook.client.send_or_spool import logger
-from evalbook.client.transport import Refused, Request
+from evalbook.client.transport import Request
 from evalbook.client.waiting import Patient
 from evalbook.protocol import limits
 
@@ -218,15 +218,29 @@ class Client(Logger):
     def catalogue(self) -> Result:
         return Result(self.get("/metrics"))
 
-    def sync(self, *, retry_refused: bool = False, adopt: bool = False) -> Delivery:
+    def sync(self, *, retry_refused: bool = False, adopt: bool = False, name: str | None = None) -> Delivery:
         """Delivers what waits in the spool for this client's server, as far as its token may.
 
-        With `adopt`, runs whose project cannot be told go to this client's project.
+        With `adopt`, runs whose project cannot be told become the latest versions in this client's project.
         """
-        return self._courier().deliver_all(retry_refused=retry_refused, adopt=adopt, project=self.project)
+        courier = Courier(self._spool(), Patient(self.transport, self.timeout))
+        return courier.deliver_all(retry_refused=retry_refused, adopt=adopt, project=self.project, name=name)
 
-    def _courier(self) -> Courier:
-        return Courier(self._spool(), Patient(self.transport, self.timeout))
+    def spooled(self, name: str | None = None) -> Result:
+        """The runs in the spool for this client's server: waiting, held or refused."""
+        return Result(runs=[run.row for run in self._backlog().runs(name)])
+
+    def discard(self, name: str) -> Result:
+        """Deletes this name's runs from the spool, except those of other projects, and lists them."""
+        if not name:
+            raise ValueError("Give the name of the runs to discard.")
+        backlog = self._backlog()
+        runs = backlog.own_runs(name, self.project)
+        backlog.discard(runs)
+        return Result(runs=[run.row for run in runs])
+
+    def _backlog(self) -> Backlog:
+        return Backlog(self._spool(), Patient(self.transport, self.timeout))
 
     def _call(self, request: Request) -> Any:
         request.query = {**request.query, "project": request.query.get("project") or self.project}
@@ -269,22 +283,5 @@ class Client(Logger):
                     " Call sync() first."
                 )
             return str(run["id"])
-        # While a newer version waits, the server would answer about an older model.
-        for name in dict.fromkeys([run, run.removesuffix("@previous")]):
-            if self._courier().is_waiting(name, project or self.project):
-                raise Refused(
-                    409,
-                    "run_spooled",
-                    f"A run of {name!r} still waits in the spool, so {run!r} would mean an older one. Run"
-                    " `evalbook sync` first, or give a version or an id.",
-                )
-            for url in spool.servers(self.spool):
-                if not addresses.same(url, self.transport.url) and spool.Spool(self.spool, url).queues_of(
-                    name
-                ):
-                    logger.warning(
-                        f"A run of {name!r} waits in the spool for {url}. If that server is now at"
-                        f" {self.transport.url}, {run!r} means an older run until you run"
-                        f" `evalbook sync --url {self.transport.url} --moved-from {url}`."
-                    )
+        self._backlog().check_is_latest(run, project or self.project)
         return run

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -11,6 +12,11 @@ from evalbook.client.parcels import Parcel, Sender, expect
 from evalbook.client.spool import Spool
 from evalbook.client.transport import EvalbookError, Refused, Request, Unreachable
 from evalbook.client.waiting import Line, Stalled
+
+WAYS_OUT = (
+    "`evalbook sync --list` shows what is in the spool. `evalbook sync --name NAME --adopt --project PROJECT`"
+    " makes held runs the latest versions there, and `evalbook sync --name NAME --discard` deletes them."
+)
 
 _NAMES_IN_PASSING = 200
 _REST_SECONDS = 30
@@ -26,7 +32,7 @@ class Delivery:
     delivered: int = 0
     refused: list[str] = field(default_factory=list)
     held: list[str] = field(default_factory=list)  # Why some runs stay, though the server answers.
-    waiting: int = 0
+    waiting: int = 0  # The runs that stay, for whatever reason.
     trouble: str | None = None
 
 
@@ -42,21 +48,27 @@ class Courier:
         self._projects: dict[Path, str | None] = {}  # By tray, for those that this caller may deliver.
         self._closed: dict[Path, Refused] = {}  # The other trays, with the reason.
         self._adopt_into: str | None = None
+        self._destinations: dict[tuple[str | None, str | None], str | None] = {}
 
     def deliver_all(
-        self, *, retry_refused: bool = False, adopt: bool = False, project: str | None = None
+        self,
+        *,
+        retry_refused: bool = False,
+        adopt: bool = False,
+        project: str | None = None,
+        name: str | None = None,
     ) -> Delivery:
         """With `adopt`, runs whose project nobody can tell go to `project`, or else to the token's."""
         if retry_refused:
-            self._spool.bring_back()
+            self._spool.bring_back(name)
         try:
             if adopt:
                 self._adopt_into = project or self._ask(None, self._line.transport.token_id)
-            self._deliver_names(self._queues(), float("inf"))
+            self._deliver_names(self._queues(name), float("inf"))
         except EvalbookError as trouble:
             self.report.trouble = str(trouble)
         self.report.held += [refusal.detail for refusal in self._closed.values()]
-        self.report.waiting = len(self._spool.waiting())
+        self.report.waiting = len(files.by_run(self._spool.waiting(name)))
         return self.report
 
     def deliver_some(self, seconds: float, but: str) -> None:
@@ -67,8 +79,7 @@ class Courier:
 
     def deliver_name(self, name: str) -> None:
         """Raises unless everything under this name that the caller may deliver has left the spool."""
-        queues = [queue for queue in self._spool.queues_of(name) if self._may_deliver(queue.parent)]
-        for path in files.in_order(queues):
+        for path in files.in_order(self._queues(name)):
             self._deliver(path)
 
     def is_waiting(self, name: str, project: str | None) -> bool:
@@ -83,7 +94,35 @@ class Courier:
                 return True
         return False
 
-    def _queues(self) -> Iterator[Path]:
+    def why_held(self, tray: Path) -> str | None:
+        return None if self._may_deliver(tray) or tray not in self._closed else self._closed[tray].detail
+
+    def may_be_for(self, parcel: Parcel | None, project: str | None) -> bool:
+        """Whether the parcel is for this project, by default the token's, or nobody can tell."""
+        token_id = self._line.transport.token_id
+        if parcel is None or (parcel.project, parcel.token_id) == (project, token_id):
+            return True
+        if parcel.project and project:
+            return parcel.project == project
+        try:
+            theirs, ours = self._ask(parcel.project, parcel.token_id), project or self._ask(None, token_id)
+        except Refused as refusal:
+            if refusal.code != "wrong_project":
+                raise
+            return False
+        return theirs == ours or None in (theirs, ours)
+
+    def note_arrival(self, name: str, project: str | None) -> None:
+        """The name's newest run is on the server now, so what was refused before no longer stops a gate."""
+        with suppress(OSError, EvalbookError):
+            for path in self._spool.newest_refused(name):
+                if self.may_be_for(files.peek(path), project):
+                    self._spool.mark_followed(path, name)
+
+    def _queues(self, name: str | None = None) -> Iterator[Path]:
+        if name:
+            yield from (queue for queue in self._spool.queues_of(name) if self._may_deliver(queue.parent))
+            return
         for tray in self._spool.trays():
             if self._may_deliver(tray):
                 yield from self._spool.queues(tray)
@@ -142,6 +181,7 @@ class Courier:
         self._spool.remove(path)
         if parcel.method == "POST":  # Runs are counted, and each ends with one POST.
             self.report.delivered += 1
+            self.note_arrival(parcel.name, reply.get("project"))
 
     def _set_aside(self, path: Path, name: str, reason: str) -> None:
         self.report.refused.append(
@@ -181,9 +221,12 @@ class Courier:
         except Refused as refusal:
             if refusal.code != "wrong_project":
                 raise
-            detail = f"The runs in {tray} are for another project. Sync with a token for that project."
+            whose = repr(parcel.project or "default")
+            if parcel.token_id and not parcel.project:  # The server does not tell one project of another.
+                whose = f"that of the token {parcel.token_id}"
+            detail = f"The runs in {tray} are for another project, {whose}. Sync with a token for it."
             if not parcel.project and not parcel.token_id:
-                detail += " They name none, so `evalbook sync --adopt` would take them into this one."
+                detail += f" They name none, so this project can adopt them. {WAYS_OUT}"
             raise Refused(refusal.status, refusal.code, detail) from None
         if project or parcel.token_id == self._line.transport.token_id:
             return project
@@ -192,14 +235,15 @@ class Courier:
         raise Refused(
             409,
             "project_unknown",
-            f"The runs in {tray} name no project, and no token that the server knows. To say where they"
-            " belong, run `evalbook sync --adopt --project NAME`.",
+            f"The runs in {tray} name no project, and no token that the server knows. {WAYS_OUT}",
         )
 
     def _ask(self, project: str | None, token_id: str | None) -> str | None:
         """Where such a run belongs. Asking first also spares listing files for a server that is down."""
         if not project and token_id == "":
             project = "default"
+        if (project, token_id) in self._destinations:
+            return self._destinations[project, token_id]
         request = Request("GET", "/destination", {"project": project, "token_id": token_id or None})
         try:
             found: str | None = expect("project", self._line.call(request))["project"]
@@ -207,4 +251,5 @@ class Courier:
             if refusal.code != "not_found":
                 raise
             return project  # An older server cannot say.
+        self._destinations[project, token_id] = found
         return found

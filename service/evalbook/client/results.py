@@ -104,6 +104,10 @@ def _flat(run: Row) -> Row:
     return {**plain, **run["metrics"], **nested}
 
 
+def _side(run: Row) -> str:
+    return f"{run['name']}@{run['version']}"
+
+
 def _scores(result: Row) -> list[Row]:
     intervals = result.get("intervals")
     rows = []
@@ -301,7 +305,8 @@ class Gate(Result):
         return self.outcome == "pass"
 
     def title(self) -> str:
-        return f"Gate: {self.outcome}"
+        against = f" against {_side(self['baseline'])}" if self.get("baseline") else ""
+        return f"Gate: {self.outcome}, for {_side(self['candidate'])}{against}"
 
     def rows(self) -> list[Row]:
         names = ("outcome", "metric", "where", "baseline", "candidate", "reason")

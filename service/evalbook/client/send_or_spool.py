@@ -37,12 +37,15 @@ class Outbox:
         try:
             self._deliver_other_names(parcel.name)
             self._deliver_earlier(parcel)
-            return dict(self.sender.send(parcel))
+            reply = dict(self.sender.send(parcel))
         except (Unreachable, Refused) as failure:
             if self._strict:
                 raise
             self._rest_until = time.monotonic() + _REST_SECONDS
             return self._keep(parcel, failure)
+        if parcel.method == "POST":
+            Courier(self._spool, self.sender.line).note_arrival(parcel.name, reply.get("project"))
+        return reply
 
     def _deliver_other_names(self, own: str) -> None:
         # With a short timeout, since a job has no reason to wait while another's run is scored.

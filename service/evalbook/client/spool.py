@@ -26,6 +26,8 @@ DAMAGE = (ValueError, TypeError, KeyError, AttributeError)  # What reading a dam
 
 _SUFFIX = ".request"
 _SET_ASIDE = "refused"
+_NEWEST = "newest"  # In `refused`: for each name, an empty file for each refusal that no run has followed.
+_FOLLOWED = ".followed"
 _TRAY = "for-"
 # Release 0.1.0 numbered files by the clock, in nanoseconds. Those sort before these.
 _FIRST_NUMBER = 10**19
@@ -74,12 +76,20 @@ class Spool:
         """Any one of the parcels in these queues, without its body."""
         for queue in queues:
             for path in _entries(queue):
-                with suppress(FileNotFoundError, *DAMAGE):
-                    return _parcel(_header(path))
+                if parcel := peek(path):
+                    return parcel
         return None
 
-    def waiting(self) -> list[Path]:
-        return [path for tray in self.trays() for queue in _entries(tray) for path in _requests(queue)]
+    def waiting(self, name: str | None = None) -> list[Path]:
+        queues = (
+            self.queues_of(name) if name else [queue for tray in self.trays() for queue in _entries(tray)]
+        )
+        return [path for queue in queues for path in _requests(queue)]
+
+    def discard(self, path: Path) -> None:
+        self.remove(path)
+        for suffix in (".reason", _FOLLOWED):
+            path.with_suffix(suffix).unlink(missing_ok=True)
 
     def remove(self, path: Path) -> None:
         path.unlink(missing_ok=True)
@@ -89,6 +99,10 @@ class Spool:
         target = (self.spare if self.spare in path.parents else self.folder) / _SET_ASIDE / path.name
         target.parent.mkdir(mode=0o700, exist_ok=True)
         target.with_suffix(".reason").write_text(reason + "\n", encoding="utf-8")
+        if not target.with_suffix(_FOLLOWED).exists():  # A retry that fails does not make it the newest.
+            mark = target.parent / _NEWEST / path.parent.name / path.name
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
         with suppress(FileNotFoundError):
             path.rename(target)
         _drop_if_empty(path.parent)
@@ -97,18 +111,27 @@ class Spool:
     def aside(self) -> list[Path]:
         return [path for folder in self._folders() for path in _requests(folder / _SET_ASIDE)]
 
+    def newest_refused(self, name: str) -> list[Path]:
+        """What was set aside under this name, with no later run since."""
+        homes = [folder / _SET_ASIDE for folder in self._folders()]
+        paths = [home / mark.name for home in homes for mark in _entries(home / _NEWEST / _short_hash(name))]
+        return [path for path in paths if path.exists()]
+
+    def mark_followed(self, path: Path, name: str) -> None:
+        (path.parent / _NEWEST / _short_hash(name) / path.name).replace(path.with_suffix(_FOLLOWED))
+
     def refusal(self, key: str) -> str | None:
         """Why a part of this run was set aside. The rest must follow it, or the run would end up short."""
         run = _short_hash(key)
         for path in self.aside():
             if _run_of(path.name) == run:
-                with suppress(OSError):
-                    return path.with_suffix(".reason").read_text(encoding="utf-8").strip()
-                return "A part of this run was set aside."
+                return reason_for(path)
         return None
 
-    def bring_back(self) -> None:
+    def bring_back(self, name: str | None = None) -> None:
         for path in self.aside():
+            if name and not ((parcel := peek(path)) and parcel.name == name):
+                continue
             path.with_suffix(".reason").unlink(missing_ok=True)
             path.rename(path.parents[1] / path.name)
 
@@ -164,6 +187,26 @@ def _stage(path: Path) -> int:
         header = _header(path)
         return 2 if header["method"] == "POST" else int(header["content_type"] == "application/json")
     return 0
+
+
+def by_run(paths: Iterable[Path]) -> list[list[Path]]:
+    runs: dict[str, list[Path]] = {}
+    for path in sorted(paths, key=lambda path: path.name):
+        runs.setdefault(_run_of(path.name), []).append(path)
+    return list(runs.values())
+
+
+def reason_for(set_aside: Path) -> str:
+    with suppress(OSError):
+        return set_aside.with_suffix(".reason").read_text(encoding="utf-8").strip()
+    return "A part of this run was set aside."
+
+
+def peek(path: Path) -> Parcel | None:
+    """The parcel without its body, unless the file is gone or damaged."""
+    with suppress(FileNotFoundError, *DAMAGE):
+        return _parcel(_header(path))
+    return None
 
 
 def read(path: Path) -> Parcel:

@@ -168,6 +168,8 @@ class Transport:
             return Unreachable(
                 f"{self.url} answered {status}, and not as evalbook does. Check the URL and any proxy."
             )
+        if code == "token_required":
+            detail = f"{self.url} needs a token. Set EVALBOOK_TOKEN to one."
         temporary = (
             status == 429
             or code in ("incomplete_body", "batch_arrived")

@@ -1,0 +1,115 @@
+"""The runs in a spool as a user sees them: listed, discarded, and kept from being passed over."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from evalbook.client import addresses
+from evalbook.client import spool as files
+from evalbook.client.delivery import WAYS_OUT, Courier
+from evalbook.client.parcels import Parcel
+from evalbook.client.send_or_spool import logger
+from evalbook.client.spool import Spool
+from evalbook.client.transport import EvalbookError, Refused
+from evalbook.client.waiting import Patient
+
+
+@dataclass
+class SpooledRun:
+    """One run's files, and the row that describes it."""
+
+    paths: list[Path]
+    parcel: Parcel | None  # None if it is damaged.
+    row: dict[str, Any]
+
+
+class Backlog:
+    """What one server's part of a spool holds."""
+
+    def __init__(self, spool: Spool, line: Patient) -> None:
+        self._spool = spool
+        self._url = line.transport.url
+        self._courier = Courier(spool, line)
+        self._answers = True
+
+    def runs(self, name: str | None = None) -> list[SpooledRun]:
+        """Oldest first."""
+        aside, found = set(self._spool.aside()), []
+        for paths in files.by_run([*self._spool.waiting(name), *aside]):
+            parcel = files.peek(paths[0])
+            if name and not (parcel and parcel.name == name):
+                continue
+            with suppress(FileNotFoundError):  # Another process has delivered it.
+                logged = datetime.fromtimestamp(paths[0].stat().st_mtime, timezone.utc)
+                state, reason = self._state(paths[0], aside)
+                row = {
+                    "name": parcel and parcel.name,
+                    "logged_at": logged.isoformat(timespec="seconds"),
+                    "state": state,
+                    "project": parcel and parcel.project,
+                    "token_id": (parcel and parcel.token_id) or None,
+                    "url": self._spool.url,
+                    "reason": reason,
+                }
+                found.append(SpooledRun(paths, parcel, row))
+        return found
+
+    def own_runs(self, name: str, project: str | None) -> list[SpooledRun]:
+        """Leaves out those of other projects, and any that only a server which is down could place."""
+        own = []
+        for run in self.runs(name):
+            with suppress(EvalbookError):
+                if self._courier.may_be_for(run.parcel, project):
+                    own.append(run)
+        return own
+
+    def discard(self, runs: list[SpooledRun]) -> None:
+        for run in runs:
+            # Last first: a finish that outlived its batches would be delivered.
+            for path in reversed(run.paths):
+                self._spool.discard(path)
+
+    def check_is_latest(self, reference: str, project: str | None) -> None:
+        """Raises if the server would answer about an older model than the last one logged here."""
+        for name in dict.fromkeys([reference, reference.removesuffix("@previous")]):
+            older = f"so {reference!r} would mean an older one"
+            if self._courier.is_waiting(name, project):
+                held = any(self._courier.why_held(queue.parent) for queue in self._spool.queues_of(name))
+                raise Refused(
+                    409,
+                    "run_spooled",
+                    f"A run of {name!r} still waits in the spool, {older}. Run `evalbook sync` first, or give"
+                    " a version or an id." + (f" {WAYS_OUT}" if held else ""),
+                )
+            for path in self._spool.newest_refused(name):
+                if self._courier.may_be_for(files.peek(path), project):
+                    raise Refused(
+                        409,
+                        "run_refused",
+                        f"The newest run of {name!r} was refused, {older}. {files.reason_for(path)} Log it"
+                        " again, give a version or an id, or run `evalbook sync --name NAME` with"
+                        " --retry-refused or --discard.",
+                    )
+            self._warn_of_other_addresses(name, reference)
+
+    def _warn_of_other_addresses(self, name: str, reference: str) -> None:
+        root = self._spool.folder.parent
+        for url in files.servers(root):
+            if not addresses.same(url, self._url) and Spool(root, url).queues_of(name):
+                logger.warning(
+                    f"A run of {name!r} waits in the spool for {url}. If that server is now at {self._url},"
+                    f" {reference!r} means an older run until you run"
+                    f" `evalbook sync --url {self._url} --moved-from {url}`."
+                )
+
+    def _state(self, path: Path, aside: set[Path]) -> tuple[str, str | None]:
+        if path in aside:
+            return "refused", files.reason_for(path)
+        try:
+            if self._answers and (reason := self._courier.why_held(path.parents[1])):
+                return "held", reason
+        except EvalbookError:
+            self._answers = False
+        return "waiting", None
