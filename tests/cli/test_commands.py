@@ -120,3 +120,9 @@ def test_export_keeps_runs_that_have_since_been_deleted(run, client):
     assert pl.read_parquet("out/runs.parquet")["name"].to_list() == ["one"]
     run("import", "out/removed")
     assert client.run("two").version == 1
+
+
+def test_one_models_quantile_is_not_given_to_another(run, client):
+    both = ("--predicted", "one", "--predicted", "two")
+    assert "one --predicted" in run("log", "wide.csv", *both, "--quantile", "0.1=id", code=2)
+    assert client.runs() == []

@@ -82,6 +82,12 @@ def read(path: str, reading: Mapping[str, Any], predicted: Sequence[str]) -> lis
     said = given(dict(reading))
     columns = {role: said.pop(role) for role in ("actual", *OPTIONAL) if role in said}
     columns["quantiles"] = _quantiles(said.pop("quantile", ()))
+    if columns["quantiles"] and len(predicted) > 1:
+        raise Invalid(
+            "invalid_roles",
+            "--quantile names one model's column, and each --predicted would get it. Give one --predicted"
+            " at a time, with its own --quantile.",
+        )
     if "header" in said:
         said["header"] = _header(said["header"])
     options = ReadOptions(columns | ({"predicted": predicted[0]} if predicted else {}), **said)
