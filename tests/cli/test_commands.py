@@ -126,3 +126,18 @@ def test_one_models_quantile_is_not_given_to_another(run, client):
     both = ("--predicted", "one", "--predicted", "two")
     assert "one --predicted" in run("log", "wide.csv", *both, "--quantile", "0.1=id", code=2)
     assert client.runs() == []
+
+
+def test_export_and_import_keep_a_split_that_was_given_or_switched_off(run, client, tmp_path):
+    for split in ([], ["--split", "test"], ["--split", ""]):
+        run("log", "wide.csv", "--predicted", "one", "--dataset", "houses/train", *split)
+    run("export", "out")
+
+    def imported(project):
+        run("import", "out", "--project", project)
+        return [each["split"] for each in client.runs(sort="version", project=project)]
+
+    assert imported(f"{client.project}-copy") == ["train", "test", None]
+    index = tmp_path / "out/runs.parquet"
+    pl.read_parquet(index.read_bytes()).drop("split").write_parquet(index)
+    assert imported(f"{client.project}-old") == ["train"] * 3

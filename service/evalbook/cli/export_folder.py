@@ -13,6 +13,7 @@ from evalbook.cli.common import progress, say
 from evalbook.client import Client
 from evalbook.client.results import Run
 from evalbook.errors import Conflict, Invalid, NotFound, quoted
+from evalbook.protocol import splits
 
 _PLAIN: dict[str, Any] = {
     **dict.fromkeys(("id", "project", "name", "fingerprint", "dataset", "unit", "note"), pl.String),
@@ -61,7 +62,13 @@ def _index(runs: list[Run], aliases: dict[str, Run]) -> pl.DataFrame:
         | {name: orjson.dumps(run.get(name)).decode() for name in _JSON}
         for run in runs
     ]
-    schema = _PLAIN | dict.fromkeys((*_TIMES, *_JSON), pl.String) | {"aliases": pl.List(pl.String)} | metrics
+    schema = (
+        _PLAIN
+        | {"split": pl.String}
+        | dict.fromkeys((*_TIMES, *_JSON), pl.String)
+        | {"aliases": pl.List(pl.String)}
+        | metrics
+    )
     frame = pl.DataFrame({name: [row.get(name) for row in rows] for name in schema}, schema=schema)
     return frame.with_columns(
         pl.col(_TIMES).str.to_datetime("%Y-%m-%dT%H:%M:%S%.fZ", time_unit="us", time_zone="UTC")
@@ -101,6 +108,8 @@ def _read_index(folder: Path) -> pl.DataFrame:
         raise Invalid(
             "invalid_export", f"{folder} is not an export ({error}). Give a folder made by `evalbook export`."
         ) from None
+    if "split" not in index.columns:  # Release 0.1.0 had none.
+        return index.with_columns(split=pl.Series(map(splits.implied_by, index["dataset"]), dtype=pl.String))
     return index
 
 
@@ -145,6 +154,9 @@ def _log(client: Client, row: dict[str, Any], pairs: pl.LazyFrame) -> Run:
         name: row[name]
         for name in ("name", "dataset", "step", "unit", "note", "evaluated_at", "tags", "params", "dropped")
     }
+    # A split that the dataset implies stays implied, so that it follows an edit of the dataset.
+    if row["split"] != splits.implied_by(row["dataset"]):
+        labels["split"] = row["split"] or ""
     restore = {name: row[name] for name in ("id", "version", "created_at", "line")}
     run = pair_files.send(
         client, labels | {"project": client.project, "restore": restore}, pairs, row["n"], row["columns"]

@@ -51,6 +51,7 @@ def take_file_options(arguments: dict[str, Any]) -> dict[str, Any]:
 )
 @file_options
 @click.option("--dataset")
+@click.option("--split", help="Such as test; '' for none.  [default: what the dataset's name implies]")
 @click.option("--step", type=click.IntRange(-(2**63), 2**63 - 1), metavar="INTEGER")
 @click.option("--unit", help="The unit of the actuals.")
 @click.option("--note")

@@ -19,6 +19,7 @@ class Labels(TypedDict, total=False):
 
     project: str | None
     dataset: str | None
+    split: str | None  # By default what the dataset's name implies. Empty text switches that off.
     step: int | None
     unit: str | None
     note: str | None
