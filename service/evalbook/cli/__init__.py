@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from evalbook import __version__
-from evalbook.cli import log, questions, sync, transfer
+from evalbook.cli import log, questions, release, sync, transfer
 from evalbook.cli.common import BAD_INPUT, UNREACHABLE, fail
 from evalbook.client import Refused, Unreachable
 from evalbook.errors import Problem
@@ -81,6 +81,7 @@ for _command in (
     *_database_commands(),
     *log.COMMANDS,
     *questions.COMMANDS,
+    *release.COMMANDS,
     *transfer.COMMANDS,
     *sync.COMMANDS,
 ):

@@ -1,23 +1,22 @@
-"""Commands that ask about stored runs, and those that pin or delete one."""
+"""Commands that ask about stored runs."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import click
-import orjson
 
-from evalbook.cli import common
 from evalbook.cli.common import (
+    among_options,
     average_option,
+    confidence_option,
     emit,
     fail,
     given,
     json_option,
     metric_option,
-    pairs_of,
+    rows_option,
     where_option,
     with_client,
 )
@@ -41,10 +40,6 @@ _FILE_ENDINGS = (
 )
 
 _by_option = click.option("--by", multiple=True, help="Slice by this column.")
-_confidence_option = click.option("--confidence", type=float, help="[default: 0.95]")
-_rows_option = click.option(
-    "--rows", type=click.Choice(["all", "shared"]), help="shared: only the ids that both have."
-)
 
 
 @contextmanager
@@ -54,7 +49,11 @@ def _subjects(
     """The runs that a command is about: on the server, or read from files."""
     reading, predicted = take_file_options(arguments), arguments.pop("predicted")
     are_files = [name == "-" or Path(name).is_file() for name in names]
-    if all(are_files):
+    if names and all(are_files):
+        if unused := given({name: arguments.get(name) for name in ("split", "dataset", "a_runs", "b_runs")}):
+            fail(
+                f"--{min(unused).replace('_', '-')} chooses among stored runs, and does not apply to a file."
+            )
         with uncollected():
             from evalbook.cli import local
 
@@ -78,13 +77,20 @@ def _subjects(
 @click.option("--sort", help="A field; a leading - for descending.  [default: newest first]")
 @click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="0 for all.")
 @click.option("--column", multiple=True, help="Also show this field, such as params.depth.")
+@among_options
 @json_option
 @with_client
 def runs(
-    client: Client, where: str | None, sort: str | None, limit: int, column: tuple[str, ...], as_json: bool
+    client: Client,
+    where: str | None,
+    sort: str | None,
+    limit: int,
+    column: tuple[str, ...],
+    as_json: bool,
+    **among: Any,
 ) -> None:
     """List and search a project's runs."""
-    found = client.runs(where, sort=sort, limit=limit or None)
+    found = client.runs(where, sort=sort, limit=limit or None, **among)
     sort_fields = [each.strip("-+ ") for each in (sort or "").split(",")]
     # The table's first column already shows the name and the version.
     sorted_by = [name for name in sort_fields if name not in ("", "name", "version")]
@@ -99,6 +105,7 @@ def runs(
 @click.option("--explain", is_flag=True, help="Show the working, step by step.")
 @click.option("--worst", type=click.IntRange(1), help="Show this many of the worst rows.")
 @file_options
+@among_options
 @json_option
 @with_client
 def show(client: Client, run: str, explain: bool, worst: int | None, as_json: bool, **query: Any) -> None:
@@ -109,7 +116,7 @@ def show(client: Client, run: str, explain: bool, worst: int | None, as_json: bo
         views = [explain, worst, query["by"] or query["average_by"]]
         if sum(map(bool, views)) > 1:
             fail("--explain, --worst and --by or --average-by are different views. Give one of them.")
-        found = client.run(subjects[0])
+        found = client.run(subjects[0], split=query.pop("split"), dataset=query.pop("dataset"))
         result: Result = found
         if explain:
             result = client.explain(found, query["where"])
@@ -123,29 +130,36 @@ def show(client: Client, run: str, explain: bool, worst: int | None, as_json: bo
 
 
 @click.command()
-@click.argument("a")
+@click.argument("a", required=False)
 @click.argument("b", required=False)
+@click.option("--a-runs", metavar="FILTER", help='A set of runs in place of A, such as "params.depth = 3".')
+@click.option("--b-runs", metavar="FILTER", help="A set of runs in place of B.")
 @metric_option
 @_by_option
 @where_option
 @average_option
-@_rows_option
-@_confidence_option
+@rows_option
+@confidence_option
 @click.option("--horizon", type=int, help="Use the Diebold-Mariano test at this horizon.")
 @click.option("--variance", type=click.Choice(["acf", "bartlett"]))
 @click.option("--segments", is_flag=True, help="Also search the features for where B is worse.")
 @file_options
+@among_options
 @json_option
 @with_client
-def compare(client: Client, a: str, b: str | None, segments: bool, as_json: bool, **query: Any) -> None:
+def compare(
+    client: Client, a: str | None, b: str | None, segments: bool, as_json: bool, **query: Any
+) -> None:
     """Is B better than A? Give two runs, two files, or one file with two --predicted."""
-    with _subjects(client, [a] if b is None else [a, b], query) as (client, subjects):
-        if len(subjects) != 2:
-            fail("Give two runs, two files, or one file with two --predicted.")
-        result = client.compare(subjects[0], subjects[1], **given(query))
-        found = (
-            client.segments(subjects[0], subjects[1], **given(query | {"by": ()})) if segments else Result()
-        )
+    with _subjects(client, [each for each in (a, b) if each is not None], query) as (client, subjects):
+        sides = [side for side in "ab" if query[f"{side}_runs"] is None]
+        if len(subjects) != len(sides):
+            fail(
+                "Give two runs, two files, or one file with two --predicted. --a-runs and --b-runs each replace a run."
+            )
+        query |= dict(zip(sides, subjects, strict=True))
+        result = client.compare(**given(query))
+        found = client.segments(**given(query | {"by": ()})) if segments else Result()
     emit(found | result, as_json, result)
     if found and not as_json:
         click.echo()
@@ -153,10 +167,13 @@ def compare(client: Client, a: str, b: str | None, segments: bool, as_json: bool
 
 
 @click.command()
+@click.option("--entries", type=click.Choice(["latest", "all"]), help="all: every run.  [default: latest]")
+@click.option("--group-by", multiple=True, help="Rank sets of runs, such as by params.depth.")
 @metric_option
 @where_option
 @average_option
-@_confidence_option
+@confidence_option
+@among_options
 @json_option
 @with_client
 def leaderboard(client: Client, as_json: bool, **query: Any) -> None:
@@ -175,6 +192,7 @@ def leaderboard(client: Client, as_json: bool, **query: Any) -> None:
 @where_option
 @average_option
 @click.option("--limit", type=int, help="The newest this many.  [default: 1000]")
+@among_options
 @json_option
 @with_client
 def history(client: Client, name: str | None, named: str | None, as_json: bool, **query: Any) -> None:
@@ -187,6 +205,7 @@ def history(client: Client, name: str | None, named: str | None, as_json: bool, 
 @metric_option
 @where_option
 @average_option
+@among_options
 @json_option
 @with_client
 def summary(client: Client, as_json: bool, **query: Any) -> None:
@@ -194,86 +213,4 @@ def summary(client: Client, as_json: bool, **query: Any) -> None:
     emit(client.summary(**given(query)), as_json)
 
 
-@click.command()
-@click.argument("candidate")
-@click.option("--baseline", help="The run that it may not fall behind, such as @champion.")
-@click.option("--max-worsening", multiple=True, metavar="METRIC=FRACTION", help="Such as rmse=0.02.")
-@click.option("--max", multiple=True, metavar="METRIC=VALUE")
-@click.option("--min", multiple=True, metavar="METRIC=VALUE")
-@click.option("--by", multiple=True, help="Hold each slice of this column to those rules.")
-@click.option("--rules", type=click.File("rb"), help="A JSON file with a list of further rules.")
-@_rows_option
-@_confidence_option
-@click.option("--allow-inconclusive", is_flag=True, help="Exit 0 unless a rule fails.")
-@click.option("--markdown", is_flag=True, help="Print the report for a pull request.")
-@json_option
-@with_client
-def gate(
-    client: Client,
-    candidate: str,
-    by: tuple[str, ...],
-    rules: IO[bytes] | None,
-    allow_inconclusive: bool,
-    markdown: bool,
-    as_json: bool,
-    **query: Any,
-) -> None:
-    """Judge a run by rules. Exits 0 on a pass, 1 on a fail and 3 if inconclusive."""
-    try:
-        listed = [
-            {"metric": metric, kind: float(limit), **({"by": by} if by else {})}
-            for kind in ("max_worsening", "max", "min")
-            for metric, limit in pairs_of(query.pop(kind), f"--{kind.replace('_', '-')}").items()
-        ]
-        listed += [dict(rule) for rule in orjson.loads(rules.read())] if rules else []
-    except (ValueError, TypeError) as error:
-        fail(
-            f"The rules cannot be read ({error}). Give numbers, as in --max mae=15, and a JSON list in"
-            " --rules."
-        )
-    if not listed:
-        fail("The gate has no rules. Give one, such as --max-worsening rmse=0.02.")
-    result = client.gate(candidate, rules=listed, **given(query))
-    if markdown:
-        click.echo(result.markdown, nl=False)
-    else:
-        emit(result, as_json)
-    if result.outcome == "fail":
-        sys.exit(common.FAILED)
-    if result.outcome == "inconclusive" and not allow_inconclusive:
-        sys.exit(common.INCONCLUSIVE)
-
-
-@click.command()
-@click.argument("name", required=False)
-@click.argument("run", required=False)
-@click.option("--delete", is_flag=True, help="Delete the alias.")
-@json_option
-@with_client
-def alias(client: Client, name: str | None, run: str | None, delete: bool, as_json: bool) -> None:
-    """Pin @NAME to a run. With no arguments, list the aliases."""
-    if name and delete:
-        client.delete_alias(name)
-    elif name and run:
-        client.set_alias(name, run)
-    elif name or delete:
-        fail("Give NAME and RUN to pin an alias, or NAME and --delete to delete it.")
-    pinned = [
-        {"alias": f"@{each}", "run": f"{run.name}@{run.version}", "id": run.id}
-        for each, run in client.aliases().items()
-    ]
-    emit(Result(aliases=pinned), as_json)
-
-
-@click.command()
-@click.argument("run")
-@click.option("--yes", is_flag=True, help="Do not ask.")
-@with_client
-def delete(client: Client, run: str, yes: bool) -> None:
-    """Delete a run for good."""
-    found = client.run(run)
-    if yes or click.confirm(printable(f"Delete {found.title()}?"), abort=True, err=True):
-        client.delete(found)
-
-
-COMMANDS = [runs, show, compare, leaderboard, history, summary, gate, alias, delete]
+COMMANDS = [runs, show, compare, leaderboard, history, summary]

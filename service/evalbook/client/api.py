@@ -6,13 +6,14 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 
-from evalbook.client import results
+from evalbook.client import results, standings
 from evalbook.client.backlog import Backlog
 from evalbook.client.delivery import Courier, Delivery
 from evalbook.client.logger import Logger
+from evalbook.client.options import Among, Dependence, Ranking, Slicing
 from evalbook.client.results import Result, Run, Runs
 from evalbook.client.transport import Request
 from evalbook.client.waiting import Patient
@@ -22,39 +23,6 @@ if TYPE_CHECKING:
     from typing import Unpack  # Python 3.10 lacks it.
 
 Reference = str | Run
-
-
-class Dependence(TypedDict, total=False):
-    """The options that say how rows depend on each other, and how sure an interval must be."""
-
-    confidence: float
-    group: str
-    time: str
-    horizon: int
-    variance: Literal["acf", "bartlett"]
-
-
-class Slicing(Dependence, total=False):
-    """The options that choose rows and cut them into slices."""
-
-    where: str
-    average_by: str
-    metrics: Sequence[str]
-    by: str | Sequence[str]
-    bins: int
-    sort: str
-    limit: int
-    cursor: str
-
-
-class Ranking(TypedDict, total=False):
-    """The options of leaderboards, summaries and histories."""
-
-    metric: str
-    where: str
-    average_by: str
-    limit: int
-    project: str
 
 
 class Client(Logger):
@@ -70,8 +38,8 @@ class Client(Logger):
         """Any GET route, by its path under /api/v1."""
         return self._call(Request("GET", path, query))
 
-    def run(self, run: Reference, *, project: str | None = None) -> Run:
-        return Run(self.get("/resolve", run=self._reference(run, project), project=project))
+    def run(self, run: Reference, *, project: str | None = None, **among: Unpack[Among]) -> Run:
+        return Run(self.get("/resolve", run=self._reference(run, project), project=project, **among))
 
     def runs(
         self,
@@ -80,35 +48,43 @@ class Client(Logger):
         sort: str | None = None,
         limit: int | None = None,
         project: str | None = None,
+        **among: Unpack[Among],
     ) -> Runs:
         """All that match, or the first `limit`."""
         found = self._paged(
-            "/runs", "runs", limits.RUNS_PAGE.most, limit, where=where, sort=sort, project=project
+            "/runs", "runs", limits.RUNS_PAGE.most, limit, where=where, sort=sort, project=project, **among
         )
         return Runs(map(Run, found))
 
     def edit(self, run: Reference, **labels: Any) -> Run:
+        """Here `split` and `dataset` are labels to set. To narrow a name, pass the result of `run`."""
         from evalbook.client.values import plain
 
         return Run(self._call(Request.json("PATCH", self._path(run), plain(labels))))
 
-    def delete(self, run: Reference) -> None:
-        self._call(Request("DELETE", self._path(run)))
+    def delete(self, run: Reference, **among: Unpack[Among]) -> None:
+        self._call(Request("DELETE", self._path(run, among), among))
 
     def pairs(
-        self, run: Reference, where: str | None = None, *, sort: str | None = None, limit: int | None = 100
+        self,
+        run: Reference,
+        where: str | None = None,
+        *,
+        sort: str | None = None,
+        limit: int | None = 100,
+        **among: Unpack[Among],
     ) -> Result:
         """For all of a large run, `download` is much faster."""
-        path = self._path(run) + "/pairs"
-        found = self._paged(path, "pairs", limits.PAIRS_PAGE.most, limit, where=where, sort=sort)
+        path = self._path(run, among) + "/pairs"
+        found = self._paged(path, "pairs", limits.PAIRS_PAGE.most, limit, where=where, sort=sort, **among)
         return Result(pairs=list(found))
 
-    def download(self, run: Reference, path: str | os.PathLike[str]) -> Path:
+    def download(self, run: Reference, path: str | os.PathLike[str], **among: Unpack[Among]) -> Path:
         """As CSV if the path ends in .csv, else as Parquet. The file appears only when it is whole."""
         path = Path(path)
         query = {"format": "csv" if path.suffix.lower() == ".csv" else "parquet", "project": self.project}
         partial = path.with_name(f".{path.name}.partial")
-        request = Request("GET", self._path(run) + "/pairs", query)
+        request = Request("GET", self._path(run, among) + "/pairs", {**query, **among})
         try:
             with self.transport.stream(request, self.timeout) as (_, blocks), partial.open("wb") as file:
                 file.writelines(blocks)
@@ -117,25 +93,27 @@ class Client(Logger):
             partial.unlink(missing_ok=True)
 
     def metrics(self, run: Reference, **query: Unpack[Slicing]) -> results.Metrics:
-        return results.Metrics(self._sliced(self._path(run) + "/metrics", **query))
+        return results.Metrics(self._sliced(self._path(run, query) + "/metrics", **query))
 
-    def explain(self, run: Reference, where: str | None = None) -> results.Explanation:
-        return results.Explanation(self.get(self._path(run) + "/explain", where=where))
+    def explain(
+        self, run: Reference, where: str | None = None, **among: Unpack[Among]
+    ) -> results.Explanation:
+        return results.Explanation(self.get(self._path(run, among) + "/explain", where=where, **among))
 
     def compare(
         self,
-        a: Reference,
-        b: Reference,
+        a: Reference | None = None,
+        b: Reference | None = None,
         *,
+        a_runs: str | None = None,
+        b_runs: str | None = None,
         metric: str | None = None,
         rows: Literal["all", "shared"] | None = None,
         **query: Unpack[Slicing],
     ) -> results.Comparison:
-        return results.Comparison(
-            self._sliced(
-                "/compare", a=self._reference(a), b=self._reference(b), metric=metric, rows=rows, **query
-            )
-        )
+        """Each side is a run, or a search such as `a_runs="params.depth = 3"`."""
+        sides = self._side("a", a, a_runs) | self._side("b", b, b_runs)
+        return results.Comparison(self._sliced("/compare", metric=metric, rows=rows, **sides, **query))
 
     def compare_pairs(
         self,
@@ -146,64 +124,70 @@ class Client(Logger):
         sort: str | None = None,
         limit: int = 100,
         rows: Literal["all", "shared"] | None = None,
+        **among: Unpack[Among],
     ) -> Result:
         query = {"a": self._reference(a), "b": self._reference(b), "where": where, "sort": sort, "rows": rows}
         return Result(
-            pairs=list(self._paged("/compare/pairs", "pairs", limits.PAIRS_PAGE.most, limit, **query))
+            pairs=list(
+                self._paged("/compare/pairs", "pairs", limits.PAIRS_PAGE.most, limit, **query, **among)
+            )
         )
 
     def segments(
         self,
-        a: Reference,
-        b: Reference,
+        a: Reference | None = None,
+        b: Reference | None = None,
         *,
+        a_runs: str | None = None,
+        b_runs: str | None = None,
         metric: str | None = None,
         rows: Literal["all", "shared"] | None = None,
         **query: Unpack[Slicing],
     ) -> results.Segments:
-        return results.Segments(
-            self.get(
-                "/compare/segments",
-                a=self._reference(a),
-                b=self._reference(b),
-                metric=metric,
-                rows=rows,
-                **query,
-            )
-        )
+        sides = self._side("a", a, a_runs) | self._side("b", b, b_runs)
+        return results.Segments(self.get("/compare/segments", metric=metric, rows=rows, **sides, **query))
 
     def leaderboard(
-        self, *, confidence: float | None = None, **query: Unpack[Ranking]
-    ) -> results.Leaderboard:
-        return results.Leaderboard(self.get("/leaderboard", confidence=confidence, **query))
+        self,
+        *,
+        entries: Literal["latest", "all"] | None = None,
+        group_by: str | Sequence[str] | None = None,
+        confidence: float | None = None,
+        **query: Unpack[Ranking],
+    ) -> standings.Leaderboard:
+        return standings.Leaderboard(
+            self.get("/leaderboard", entries=entries, group_by=group_by, confidence=confidence, **query)
+        )
 
-    def summary(self, group_by: str | Sequence[str] = "name", **query: Unpack[Ranking]) -> results.Summary:
-        return results.Summary(self.get("/summary", group_by=group_by, **query))
+    def summary(self, group_by: str | Sequence[str] = "name", **query: Unpack[Ranking]) -> standings.Summary:
+        return standings.Summary(self.get("/summary", group_by=group_by, **query))
 
     def history(
         self, name: str | None = None, *, cursor: str | None = None, **query: Unpack[Ranking]
-    ) -> results.History:
-        return results.History(self.get("/history", name=name, cursor=cursor, **query))
+    ) -> standings.History:
+        return standings.History(self.get("/history", name=name, cursor=cursor, **query))
 
     def gate(
         self,
-        candidate: Reference,
+        candidate: Reference | None = None,
         baseline: Reference | None = None,
         *,
+        candidate_runs: str | None = None,
+        baseline_runs: str | None = None,
         rules: Sequence[Mapping[str, Any]],
         rows: Literal["all", "shared"] = "all",
         **query: Unpack[Dependence],
     ) -> results.Gate:
-        runs = {
-            "candidate": self._reference(candidate),
-            "baseline": None if baseline is None else self._reference(baseline),
-        }
-        return results.Gate(
-            self._call(Request.json("POST", "/gate", {**runs, "rules": rules, "rows": rows, **query}))
-        )
+        body: dict[str, Any] = {"rules": rules, "rows": rows, **_given(query)}
+        body |= self._side("candidate", candidate, candidate_runs)
+        if baseline is not None or baseline_runs is not None:
+            body |= self._side("baseline", baseline, baseline_runs)
+        return results.Gate(self._call(Request.json("POST", "/gate", body)))
 
-    def set_alias(self, alias: str, run: Reference) -> Run:
-        request = Request.json("PUT", f"/aliases/{quote(alias, safe='')}", {"run": self._reference(run)})
+    def set_alias(self, alias: str, run: Reference, **among: Unpack[Among]) -> Run:
+        request = Request.json(
+            "PUT", f"/aliases/{quote(alias, safe='')}", {"run": self._reference(run), **_given(among)}
+        )
         return Run(self._call(request)["run"])
 
     def delete_alias(self, alias: str) -> None:
@@ -211,6 +195,10 @@ class Client(Logger):
 
     def aliases(self) -> dict[str, Run]:
         return {each["alias"]: Run(each["run"]) for each in self.get("/aliases")["aliases"]}
+
+    def alias_moves(self, alias: str) -> results.Moves:
+        """Who pinned the alias to which run, and when. Newest first."""
+        return results.Moves(self.get(f"/aliases/{quote(alias, safe='')}/moves"))
 
     def projects(self) -> Result:
         return Result(self.get("/projects"))
@@ -246,11 +234,20 @@ class Client(Logger):
         request.query = {**request.query, "project": request.query.get("project") or self.project}
         return Patient(self.transport, self.timeout).call(request)
 
-    def _path(self, run: Reference) -> str:
+    def _side(self, side: str, run: Reference | None, search: str | None) -> dict[str, str]:
+        if run is not None and search is None:
+            return {side: self._reference(run)}
+        if run is None and search is not None:
+            self._backlog().warn_of_any()
+            return {f"{side}_runs": search}
+        raise TypeError(f"Give either `{side}` or `{side}_runs`.")
+
+    def _path(self, run: Reference, among: Among | None = None) -> str:
         reference = self._reference(run)
         # Proxies and URL libraries rewrite slashes and dots, so such names go by id.
         if "/" in reference or not reference.strip("."):
-            return f"/runs/{self.run(run).id}"
+            among = among or {}
+            return f"/runs/{self.run(run, split=among.get('split'), dataset=among.get('dataset')).id}"
         return f"/runs/{quote(reference, safe='')}"
 
     def _paged(self, path: str, key: str, page_size: int, most: int | None, **query: Any) -> Iterator[Any]:
@@ -285,3 +282,7 @@ class Client(Logger):
             return str(run["id"])
         self._backlog().check_is_latest(run, project or self.project)
         return run
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

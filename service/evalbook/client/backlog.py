@@ -94,6 +94,11 @@ class Backlog:
                     )
             self._warn_of_other_addresses(name, reference)
 
+    def warn_of_any(self) -> None:
+        """Only the server can tell what a search matches, so any run that waits may be missing from it."""
+        if any(self._spool.sample(self._spool.queues(tray)) for tray in self._spool.trays()):
+            logger.warning("Runs wait in the spool, and a search does not find them. Run `evalbook sync`.")
+
     def _warn_of_other_addresses(self, name: str, reference: str) -> None:
         root = self._spool.folder.parent
         for url in files.servers(root):

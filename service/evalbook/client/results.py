@@ -26,6 +26,10 @@ class Result(dict[str, Any]):
     def title(self) -> str:
         return ""
 
+    def remarks(self) -> list[str]:
+        """The lines that are printed under the table."""
+        return []
+
     def rows(self) -> list[Row]:
         """The result's main table: by default its first list."""
         return next((value for value in self.values() if isinstance(value, list)), [dict(self)])
@@ -56,7 +60,10 @@ class Result(dict[str, Any]):
         table = self.table(most)
         columns = [_padded(column) for column in zip(*table, strict=True)]
         lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-        return "\n".join(filter(None, [printable(self.title()), *lines])) or "(none)"
+        return (
+            "\n".join(filter(None, [printable(self.title()), *lines, *map(printable, self.remarks())]))
+            or "(none)"
+        )
 
     def __repr__(self) -> str:
         return self.text()
@@ -70,7 +77,8 @@ class Result(dict[str, Any]):
             tag = "th" if index == 0 else "td"
             cells = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
             rows.append(f"<tr>{cells}</tr>")
-        return f"<p>{html.escape(self.title())}</p><table>{''.join(rows)}</table>"
+        remarks = "".join(f"<p>{html.escape(remark)}</p>" for remark in self.remarks())
+        return f"<p>{html.escape(self.title())}</p><table>{''.join(rows)}</table>{remarks}"
 
 
 def _padded(column: Sequence[str]) -> list[str]:
@@ -104,8 +112,26 @@ def _flat(run: Row) -> Row:
     return {**plain, **run["metrics"], **nested}
 
 
-def _side(run: Row) -> str:
+def reference(run: Row) -> str:
     return f"{run['name']}@{run['version']}"
+
+
+def without_empty(rows: list[Row], *optional: str) -> list[Row]:
+    """Leaves out each optional column that says nothing in any row."""
+    empty = {name for name in optional if not any(row.get(name) for row in rows)}
+    return [{name: value for name, value in row.items() if name not in empty} for row in rows]
+
+
+def _side(side: Row) -> str:
+    if "runs" not in side:
+        return reference(side)
+    runs, test_sets = wording.counted(side["runs"], "run"), wording.counted(side["test_sets"], "test set")
+    return f"{side['where']} ({runs}, {test_sets})"
+
+
+def _data(result: Row) -> str:
+    """The dataset and the split that a result rests on, to follow other text."""
+    return "".join(f", {label} {result[label]}" for label in ("dataset", "split") if result.get(label))
 
 
 def _scores(result: Row) -> list[Row]:
@@ -137,7 +163,7 @@ class Run(Result):
         dropped = f", {self['dropped']:,} dropped" if self["dropped"] else ""
         state = "" if self.status == "finished" else ", still open"
         pairs = wording.counted(self["n"], "pair")
-        return f"{self.name}@{self.version} in {self['project']}: {pairs}{dropped}{state}"
+        return f"{self.name}@{self.version} in {self['project']}: {pairs}{dropped}{_data(self)}{state}"
 
     def rows(self) -> list[Row]:
         return _scores(self)
@@ -147,12 +173,12 @@ class Runs(list[Run]):
     """A list of runs that prints and converts as a result does."""
 
     def result(self, columns: Sequence[str] = ()) -> Result:
-        shown = dict.fromkeys(["run", "n", *_HEADLINE, *columns, "dataset", "evaluated_at"])
+        shown = dict.fromkeys(["run", "n", *_HEADLINE, *columns, "dataset", "split", "evaluated_at"])
         rows = [
             _flat(run) | {"run": f"{run.name}@{run.version}" + (" (open)" if run.status == "open" else "")}
             for run in self
         ]
-        return Result(runs=[{name: row.get(name) for name in shown} for row in rows])
+        return Result(runs=without_empty([{name: row.get(name) for name in shown} for row in rows], "split"))
 
     def to_pandas(self) -> Any:
         return Result(runs=[*map(_flat, self)]).to_pandas()
@@ -212,6 +238,12 @@ class Comparison(Result):
     def title(self) -> str:
         return self.summary
 
+    def remarks(self) -> list[str]:
+        remarks = [f"a is {_side(self['a'])} and b is {_side(self['b'])}{_data(self)}."]
+        if self.get("rows_needed"):
+            remarks.append(f"About {self['rows_needed']:,} rows would settle a difference of this size.")
+        return remarks
+
     def rows(self) -> list[Row]:
         if "slices" not in self:
             return [{"metric": name, **entry} for name, entry in self.metrics.items()]
@@ -246,51 +278,19 @@ class Segments(Result):
         return self.segments
 
 
-class Leaderboard(Result):
-    """Runs in rank order, on one board for each test set."""
+class Moves(Result):
+    """The runs that an alias has been pinned to."""
 
-    boards: list[Row]
-
-    def rows(self) -> list[Row]:
-        return [
-            {
-                "test_set": board["fingerprint"][:8],
-                "n": board["n"],
-                "rank": entry["rank"],
-                "name": entry["run"]["name"],
-                "version": entry["run"]["version"],
-                self["metric"]: entry["value"],
-                "tied_with_best": entry["tied_with_best"],
-            }
-            for board in self.boards
-            for entry in board["entries"]
-        ]
-
-
-class Summary(Result):
-    """A metric summarised over groups of runs, such as seeds or folds."""
-
-    groups: list[Row]
-
-    def rows(self) -> list[Row]:
-        return [
-            each | {"best": each["best"] and f"{each['best']['name']}@{each['best']['version']}"}
-            for each in self.groups
-        ]
-
-
-class History(Result):
-    """A metric over time, as one series for each name."""
-
-    series: list[Row]
-
-    def rows(self) -> list[Row]:
-        return [{"name": each["name"], **point} for each in self.series for point in each["points"]]
+    moves: list[Row]
 
     def shown_rows(self) -> list[Row]:
-        names = ("name", "version", "evaluated_at", "step", "value", "test_set_changed", "regression")
         return [
-            {self["metric"] if name == "value" else name: row[name] for name in names} for row in self.rows()
+            {
+                "run": move.get("reference") or move["run"] or "(deleted)",
+                "moved_at": move["at"],
+                "by": move["by"],
+            }
+            for move in self.moves
         ]
 
 
@@ -306,13 +306,22 @@ class Gate(Result):
 
     def title(self) -> str:
         against = f" against {_side(self['baseline'])}" if self.get("baseline") else ""
-        return f"Gate: {self.outcome}, for {_side(self['candidate'])}{against}"
+        return f"Gate: {self.outcome}, for {_side(self['candidate'])}{against}{_data(self)}"
+
+    def remarks(self) -> list[str]:
+        return list(self.get("notes") or ())
+
+    def shown_rows(self) -> list[Row]:
+        return without_empty(self.rows(), "rows_needed")
 
     def rows(self) -> list[Row]:
-        names = ("outcome", "metric", "where", "baseline", "candidate", "reason")
+        names = ("outcome", "metric", "where", "baseline", "candidate", "rows_needed", "reason")
         rows = []
         for rule in self["rules"]:
             not_passed = [part for part in rule.get("slices", ()) if part["outcome"] != "pass"]
-            # A slice takes from its rule whatever it does not say itself.
-            rows += [{name: (rule | each).get(name) for name in names} for each in (rule, *not_passed)]
+            # A slice takes from its rule whatever it does not say itself, except the rows it needs.
+            rows += [
+                {name: (rule | {"rows_needed": None} | each).get(name) for name in names}
+                for each in (rule, *not_passed)
+            ]
         return rows

@@ -1,0 +1,133 @@
+"""Commands that decide what is released: gate, alias and delete."""
+
+import sys
+from typing import IO, Any
+
+import click
+import orjson
+
+from evalbook.cli import common
+from evalbook.cli.common import (
+    among_options,
+    confidence_option,
+    emit,
+    fail,
+    given,
+    json_option,
+    pairs_of,
+    rows_option,
+    with_client,
+)
+from evalbook.client import Client
+from evalbook.client.results import Result, printable
+
+_LIMITS = ("max_worsening", "max", "min")
+
+
+@click.command()
+@click.argument("candidate", required=False)
+@click.option("--candidate-runs", metavar="FILTER", help="A set of runs in place of CANDIDATE.")
+@click.option("--baseline", help="The run that it may not fall behind, such as @champion.")
+@click.option("--baseline-runs", metavar="FILTER", help="A set of runs in place of --baseline.")
+@click.option("--max-worsening", multiple=True, metavar="METRIC=FRACTION", help="Such as rmse=0.02.")
+@click.option("--max", multiple=True, metavar="METRIC=VALUE")
+@click.option("--min", multiple=True, metavar="METRIC=VALUE")
+@click.option(
+    "--veto-by", multiple=True, help="Also fail if a slice of this column is shown to break a rule."
+)
+@click.option("--by", multiple=True, help="Hold each slice of this column to those rules.")
+@click.option("--rules", type=click.File("rb"), help="A JSON file with a list of further rules.")
+@rows_option
+@confidence_option
+@click.option("--allow-inconclusive", is_flag=True, help="Exit 0 unless a rule fails.")
+@click.option("--markdown", is_flag=True, help="Print the report for a pull request.")
+@among_options
+@json_option
+@with_client
+def gate(
+    client: Client,
+    candidate: str | None,
+    veto_by: tuple[str, ...],
+    by: tuple[str, ...],
+    rules: IO[bytes] | None,
+    allow_inconclusive: bool,
+    markdown: bool,
+    as_json: bool,
+    **query: Any,
+) -> None:
+    """Judge a run by rules. Exits 0 on a pass, 1 on a fail and 3 if inconclusive."""
+    if (candidate is None) == (query["candidate_runs"] is None):
+        fail("Give either a run to judge or --candidate-runs.")
+    if query["baseline"] is not None and query["baseline_runs"] is not None:
+        fail("Give either --baseline or --baseline-runs.")
+    slicing = given({"by": by, "veto_by": veto_by})
+    if slicing and not any(query[kind] for kind in _LIMITS):
+        fail("--by and --veto-by go with --max-worsening, --max or --min. In --rules, each rule has its own.")
+    try:
+        listed = [
+            {"metric": metric, kind: float(limit), **slicing}
+            for kind in _LIMITS
+            for metric, limit in pairs_of(query.pop(kind), f"--{kind.replace('_', '-')}").items()
+        ]
+        listed += [dict(rule) for rule in orjson.loads(rules.read())] if rules else []
+    except (ValueError, TypeError) as error:
+        fail(
+            f"The rules cannot be read ({error}). Give numbers, as in --max mae=15, and a JSON list in"
+            " --rules."
+        )
+    if not listed:
+        fail("The gate has no rules. Give one, such as --max-worsening rmse=0.02.")
+    result = client.gate(candidate, rules=listed, **given(query))
+    if markdown:
+        click.echo(result.markdown, nl=False)
+    else:
+        emit(result, as_json)
+    if result.outcome == "fail":
+        sys.exit(common.FAILED)
+    if result.outcome == "inconclusive" and not allow_inconclusive:
+        sys.exit(common.INCONCLUSIVE)
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.argument("run", required=False)
+@click.option("--delete", is_flag=True, help="Delete the alias.")
+@click.option("--moves", is_flag=True, help="Show who pinned it to which run, and when.")
+@among_options
+@json_option
+@with_client
+def alias(
+    client: Client, name: str | None, run: str | None, delete: bool, moves: bool, as_json: bool, **among: Any
+) -> None:
+    """Pin @NAME to a run. With no arguments, list the aliases."""
+    if moves:
+        if not name or run or delete:
+            fail("Give --moves with only the alias's NAME.")
+        emit(client.alias_moves(name), as_json)
+        return
+    if name and delete:
+        client.delete_alias(name)
+    elif name and run:
+        client.set_alias(name, run, **among)
+    elif name or delete:
+        fail("Give NAME and RUN to pin an alias, or NAME and --delete to delete it.")
+    pinned = [
+        {"alias": f"@{each}", "run": f"{run.name}@{run.version}", "id": run.id}
+        for each, run in client.aliases().items()
+    ]
+    emit(Result(aliases=pinned), as_json)
+
+
+@click.command()
+@click.argument("run")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@among_options
+@with_client
+def delete(client: Client, run: str, yes: bool, **among: Any) -> None:
+    """Delete a run for good."""
+    found = client.run(run, **among)
+    if yes or click.confirm(printable(f"Delete {found.title()}?"), abort=True, err=True):
+        client.delete(found)
+
+
+COMMANDS = [gate, alias, delete]

@@ -1,0 +1,84 @@
+"""Replies about many runs: leaderboards, summaries and histories."""
+
+from typing import Any
+
+from evalbook import wording
+from evalbook.client.results import Result, Row, reference, without_empty
+
+
+class Leaderboard(Result):
+    """Runs or sets of runs in rank order, on one board for each test set."""
+
+    boards: list[Row]
+
+    def rows(self) -> list[Row]:
+        return [self._row(board, entry) for board in self.boards for entry in board["entries"]]
+
+    def shown_rows(self) -> list[Row]:
+        rows = []
+        for board in self.boards:
+            for entry in board["entries"]:
+                row = self._row(board, entry)
+                if better := entry.get("better_version"):
+                    row["better_version"] = f"@{better['version']}: {wording.number(better['value'], 5)}"
+                rows.append(row)
+            for pinned in board.get("pinned") or ():
+                rows.append(self._row(board, pinned) | {"pinned": f"@{pinned['alias']}"})
+        return without_empty(rows, "dataset", "split", "better_version")
+
+    def _row(self, board: Row, entry: Row) -> Row:
+        if "key" in entry:
+            who = {"key": entry["key"]}
+        else:
+            who = {"name": entry["run"]["name"], "version": entry["run"]["version"]}
+        return {
+            "test_set": board["fingerprint"][:8],
+            "dataset": board.get("dataset"),
+            "split": board.get("split"),
+            "n": board["n"],
+            "rank": entry.get("rank"),
+            **who,
+            self["metric"]: entry["value"],
+            "tied_with_best": entry.get("tied_with_best"),
+            "better_version": (entry.get("better_version") or {}).get("version"),
+        }
+
+
+class Summary(Result):
+    """A metric summarised over groups of runs, such as seeds or folds."""
+
+    groups: list[Row]
+
+    def rows(self) -> list[Row]:
+        return [each | {"best": each["best"] and reference(each["best"])} for each in self.groups]
+
+    def shown_rows(self) -> list[Row]:
+        # An empty cell, which is how False prints, would be too easy to miss.
+        rows = [row | {"comparable": "no"} if row.get("comparable") is False else row for row in self.rows()]
+        return without_empty(rows, "split", "undefined", "dropped")
+
+
+class History(Result):
+    """A metric over time, as one series for each name and split."""
+
+    series: list[Row]
+
+    def rows(self) -> list[Row]:
+        return [
+            {"name": each["name"], "split": each.get("split"), **point}
+            for each in self.series
+            for point in each["points"]
+        ]
+
+    def shown_rows(self) -> list[Row]:
+        names = ("name", "split", "version", "evaluated_at", "step", "value", "test_set_changed")
+        rows = [
+            {self["metric"] if name == "value" else name: row[name] for name in names}
+            | {"regression": _regression(row)}
+            for row in self.rows()
+        ]
+        return without_empty(rows, "split")
+
+
+def _regression(point: Row) -> Any:
+    return "not tested" if point.get("tested_against", "") is None else point["regression"]
