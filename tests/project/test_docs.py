@@ -80,6 +80,24 @@ def test_python_recipes(client, index):
     assert {each.status for each in client.runs()} == {"finished"}
 
 
+@pytest.mark.parametrize(("index", "runs"), [(0, 10), (1, 36)], ids=["GridSearchCV", "Optuna"])
+def test_tuning_recipes(client, index, runs, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # LightGBM's threads spin when other tests take the cores.
+    printed = run(sys.executable, "-c", blocks("docs/tuning.md", "python")[index])
+    assert len(client.runs()) == runs
+    assert "b has the lower" in printed
+
+
+def test_the_mlflow_recipe_links_each_way(client, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / 'mlflow.db'}")
+    printed = run(sys.executable, "-c", blocks("docs/tuning.md", "python")[2], cwd=tmp_path)
+    link = printed.splitlines()[-1]
+    assert "ridge@1" in printed
+    assert link.endswith(client.run("ridge").id)
+    assert answers(link)
+
+
 def test_shell_recipes(server, client, tmp_path):
     needs("curl")
     rng = np.random.default_rng(0)

@@ -2,6 +2,7 @@
 
 from evalbook.client.api import Client
 from evalbook.client.logger import OpenRun, log, open_run
+from evalbook.client.scorers import scorer
 from evalbook.client.transport import EvalbookError, Refused, Unreachable
 
-__all__ = ["Client", "EvalbookError", "OpenRun", "Refused", "Unreachable", "log", "open_run"]
+__all__ = ["Client", "EvalbookError", "OpenRun", "Refused", "Unreachable", "log", "open_run", "scorer"]
