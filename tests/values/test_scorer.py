@@ -21,7 +21,9 @@ X.index = y.index = X.index + 1000
 def test_a_search_logs_its_held_out_folds_and_nothing_else(client, n_jobs):
     scoring = evalbook.scorer("ridge", dataset="diabetes/train", features=["bmi"], params={"data": 7})
     model = make_pipeline(StandardScaler(), Ridge())
-    search = GridSearchCV(model, {"ridge__alpha": [1, 1000]}, scoring=scoring, cv=2, n_jobs=n_jobs, return_train_score=True)
+    search = GridSearchCV(
+        model, {"ridge__alpha": [1, 1000]}, scoring=scoring, cv=2, n_jobs=n_jobs, return_train_score=True
+    )
     search.fit(X, y).score(X, y)
     runs = client.runs()
     assert [(run["split"], run["n"], run["params"]["data"]) for run in runs] == [("validation", 221, 7)] * 4
@@ -51,7 +53,10 @@ def test_a_direct_call_logs_and_claims_no_split(client):
 @pytest.mark.parametrize(("features", "spooled"), [((), 2), (["absent"], 0)])
 def test_trouble_does_not_cost_the_score(features, spooled):
     url = f"http://127.0.0.1:{free_port()}"
-    scoring = {"ours": evalbook.scorer("ridge", url=url, features=features), "theirs": "neg_root_mean_squared_error"}
+    scoring = {
+        "ours": evalbook.scorer("ridge", url=url, features=features),
+        "theirs": "neg_root_mean_squared_error",
+    }
     scores = cross_validate(Ridge(), X, y, cv=2, scoring=scoring)
     assert scores["test_ours"] == pytest.approx(scores["test_theirs"])
     assert len(evalbook.Client(url).spooled().runs) == spooled

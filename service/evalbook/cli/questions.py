@@ -155,7 +155,8 @@ def compare(
         sides = [side for side in "ab" if query[f"{side}_runs"] is None]
         if len(subjects) != len(sides):
             fail(
-                "Give two runs, two files, or one file with two --predicted. --a-runs and --b-runs each replace a run."
+                "Give two runs, two files, or one file with two --predicted. --a-runs and --b-runs"
+                " each replace a run."
             )
         query |= dict(zip(sides, subjects, strict=True))
         result = client.compare(**given(query))

@@ -67,7 +67,10 @@ class Scorer:
 
         from evalbook.client.values import as_params
 
-        given: dict[str, Any] = {**held_out, **self._labels}
+        given: dict[str, Any] = {
+            **held_out,
+            **{key: value for key, value in self._labels.items() if value is not None},
+        }
         given["params"] = estimator.get_params() | as_params(given.get("params") or {})
         if self._features:
             given["features"] = {name: X[name] for name in self._features}
@@ -94,17 +97,17 @@ def _held_out(rows: Any, caller: FrameType | None) -> dict[str, Any] | None:
 
     A scorer is not told which side of a fold it is given, so this looks at the function that cut the fold.
     """
-    frame = caller
+    index, frame = getattr(rows, "index", None), caller
     while frame:
         if frame.f_code.co_name == "_fit_and_score" and _is_sklearn(frame):
             fold = frame.f_locals
             if fold.get("X_test") is not rows:
                 return None
-            return {"split": "validation", "id": rows.index if _has_ids(fold["X"]) else fold["test"]}
+            return {"split": "validation", "id": index if _has_ids(fold["X"]) else fold["test"]}
         frame = frame.f_back
     if caller and _is_sklearn(caller):  # Such as `search.score` or `permutation_importance`.
         return None
-    return {"id": rows.index} if _has_ids(rows) else {}
+    return {"id": index} if _has_ids(rows) else {}
 
 
 def _is_sklearn(frame: FrameType) -> bool:
