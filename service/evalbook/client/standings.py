@@ -12,23 +12,28 @@ class Leaderboard(Result):
     boards: list[Row]
 
     def rows(self) -> list[Row]:
-        return [self._row(board, entry) for board in self.boards for entry in board["entries"]]
+        grouped = self._is_grouped()
+        return [self._row(board, entry, grouped) for board in self.boards for entry in board["entries"]]
 
     def shown_rows(self) -> list[Row]:
-        rows = []
+        rows, grouped = [], self._is_grouped()
         for board in self.boards:
             for entry in board["entries"]:
-                row = self._row(board, entry)
+                row = self._row(board, entry, grouped)
                 if better := entry.get("better_version"):
                     row["better_version"] = f"@{better['version']}: {wording.number(better['value'], 5)}"
                 rows.append(row)
             for pinned in board.get("pinned") or ():
-                rows.append(self._row(board, pinned) | {"pinned": f"@{pinned['alias']}"})
+                rows.append(self._row(board, pinned, False) | {"pinned": f"@{pinned['alias']}"})
         return without_empty(rows, "dataset", "split", "better_version")
 
-    def _row(self, board: Row, entry: Row) -> Row:
-        if "key" in entry:
-            who = {"key": entry["key"]}
+    def _is_grouped(self) -> bool:
+        entries = [entry for board in self.boards for entry in board["entries"]]
+        return any(entry.get("key") is not None or entry.get("runs", 1) > 1 for entry in entries)
+
+    def _row(self, board: Row, entry: Row, grouped: bool) -> Row:
+        if grouped:
+            who = {"key": entry["key"], "runs": entry["runs"]}
         else:
             who = {"name": entry["run"]["name"], "version": entry["run"]["version"]}
         return {
