@@ -80,12 +80,16 @@ def test_python_recipes(client, index):
     assert {each.status for each in client.runs()} == {"finished"}
 
 
-@pytest.mark.parametrize(("index", "runs"), [(0, 10), (1, 36)], ids=["GridSearchCV", "Optuna"])
-def test_tuning_recipes(client, index, runs, monkeypatch):
+@pytest.mark.parametrize(
+    ("index", "runs", "winner"),
+    [(0, 10, "alpha = 0.1 (5 runs)"), (1, 36, "num_leaves = 16 (3 runs)")],
+    ids=["GridSearchCV", "Optuna"],
+)
+def test_tuning_recipes(client, index, runs, winner, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # LightGBM's threads spin when other tests take the cores.
     printed = run(sys.executable, "-c", blocks("docs/tuning.md", "python")[index])
     assert len(client.runs()) == runs
-    assert "b has the lower" in printed
+    assert f"{winner} is better than" in printed
 
 
 def test_the_mlflow_recipe_links_each_way(client, tmp_path, monkeypatch):
