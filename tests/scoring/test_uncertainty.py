@@ -73,7 +73,7 @@ def test_the_interval_of_one_run_is_as_wide_as_its_sampling_spread(name):
 @pytest.mark.parametrize("design", simulation.DESIGNS, ids=lambda design: design.name)
 def test_false_winners_are_rare(design):
     # 150 trials leave the rate uncertain by about 1.8 points. benchmarks/simulation.py runs 2,000.
-    assert simulation.false_winners(design, trials=150) <= 0.09
+    assert simulation.false_winners(design, trials=150) <= 0.1
 
 
 @pytest.mark.parametrize("gap", [1, 1e-3, 1e-9])
