@@ -43,7 +43,7 @@ def test_a_date_column_is_used_even_if_the_rows_are_shuffled(lite):
     assert "'date'" in lite.get("/runs/a/metrics")["method"]
 
 
-@pytest.mark.parametrize("name", ["patient_id", "PatientID", "series", "Store No"])
+@pytest.mark.parametrize("name", ["patient_id", "PatientID", "series", "Store No", "patient_nbr"])
 def test_a_column_that_names_a_unit_is_a_group(lite, name):
     patient, errors = of_patients(np.random.default_rng(1))
     log_both(lite, {name: patient}, errors)
@@ -142,3 +142,9 @@ def test_rows_in_another_order_with_the_same_actuals_are_refused(lite):
     assert "'cutoff'" in lite.compare(expect=409)["detail"]
     lite.table("b", rows | {"cutoff": [1, 2, 1, 2], "latency": [4, 3, 2, 1]})
     assert lite.compare()["verdict"] == "tie"
+
+
+def test_dates_that_are_written_as_numbers_are_dates(lite):
+    day, errors = of_patients(np.random.default_rng(1))
+    log_both(lite, {"order_date": 20260101 + day}, errors)
+    assert "'order_date'" in lite.compare()["method"]

@@ -81,3 +81,11 @@ def test_a_newer_version_that_is_still_open_is_named(lite):
     lite.log("new")
     lite.call("POST", "/runs", {"name": "new", "status": "open"})
     assert "new@2" in gate(lite, {"metric": "mae", "max": 9}, baseline=None)["notes"][0]
+
+
+def test_rows_that_the_candidate_skipped_are_named(lite):
+    lite.table("old", {"id": [1, 2, 3], "actual": [1, 2, 3], "predicted": [2, 3, 4]})
+    lite.table("new", {"id": [1, 2], "actual": [1, 2], "predicted": [2, 3]})
+    body = {"candidate": "new", "baseline": "old", "rows": "shared"}
+    result = lite.call("POST", "/gate", body | {"rules": [{"metric": "mae", "max_worsening": 0}]})
+    assert "lacks 1 pair" in result["markdown"]

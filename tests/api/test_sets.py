@@ -118,3 +118,25 @@ def test_segments_and_the_gate_take_sets(lite):
     assert [rule["outcome"] for rule in gate["rules"]] == ["fail", "pass"]
     assert {rule["candidate"] for rule in gate["rules"]} == {compare(lite)["metrics"]["mae"]["b"]}
     assert "(3 runs)" in gate["markdown"]
+
+
+def test_a_column_of_another_kind_in_one_fold_is_left_out(lite):
+    for fold, when in enumerate(("2026-01-01T09:00", "2026-01-01T09:00Z")):
+        for name, error in (("a", 1), ("b", 2)):
+            lite.file(f"when,actual,predicted\n{when},{fold},{fold + error}\n{when},5,9\n", name=name)
+    assert compare(lite)["n"] == 4
+    assert "another kind" in compare(lite, by="when", expect=422)["detail"]
+
+
+def test_folds_with_and_without_weights_are_not_pooled(lite):
+    for name in "ab":
+        lite.log(name)
+        lite.table(name, {"actual": [1, 2], "predicted": [2, 4], "sample_weight": [50, 50]})
+    assert compare(lite, expect=409)["code"] == "weights_differ"
+
+
+def test_the_worst_error_of_a_set_is_that_of_its_worst_run(lite):
+    for worst in (1, 1, 10):
+        lite.log("b", [0, 0], [0, worst])
+    body = {"candidate_runs": SETS["b_runs"], "rules": [{"metric": "max_ae", "max": 5}]}
+    assert lite.call("POST", "/gate", body)["rules"][0]["candidate"] == 10

@@ -68,3 +68,9 @@ def test_wrong_arguments_raise_before_any_fit_and_a_pickle_holds_no_token(monkey
             evalbook.scorer("ridge", **wrong)
     monkeypatch.setenv("EVALBOOK_TOKEN", "evb_secret")
     assert b"evb_secret" not in pickle.dumps(evalbook.scorer("ridge"))
+
+
+def test_the_score_of_several_outputs_is_that_of_the_logged_run(client):
+    both = np.c_[y, 100 * y]
+    score = evalbook.scorer("two")(Ridge().fit(X, both), X, both)
+    assert -score == pytest.approx(client.run("two").metrics["rmse"])

@@ -12,10 +12,10 @@ import polars as pl
 from evalbook.analysis.alignment import AlignedRuns
 from evalbook.analysis.columns import Columns
 from evalbook.analysis.source import ColumnSource
-from evalbook.errors import Conflict
-from evalbook.formats.column_names import find_column
+from evalbook.errors import Conflict, Invalid, quoted
+from evalbook.formats.kinds import NUMBERS
 from evalbook.lazy import lazy
-from evalbook.scoring.pairs import Codes, Floats, Grouping, Keys, Pairs, code_type
+from evalbook.scoring.pairs import Codes, Grouping, Keys, Pairs, code_type
 from evalbook.scoring.repeats import Repeats
 from evalbook.scoring.scorer import Scorer
 
@@ -56,16 +56,19 @@ class Side:
 def _joined(parts: Sequence[Pairs]) -> Pairs:
     if len(parts) == 1:
         return parts[0]
-
-    def weight(part: Pairs) -> Floats:
-        return np.ones(len(part)) if part.weight is None else part.weight
-
+    weights = [part.weight for part in parts if part.weight is not None]
+    if 0 < len(weights) < len(parts):
+        raise Conflict(
+            "weights_differ",
+            "Only some of the test sets have weights, so they cannot be pooled. Log all with weights, or"
+            " none.",
+        )
     scales = [part.scale for part in parts if part.scale is not None]
     levels = parts[0].levels if len({part.levels for part in parts}) == 1 else ()
     return Pairs(
         np.concatenate([part.actual for part in parts]),
         np.concatenate([part.predicted for part in parts]),
-        np.concatenate([*map(weight, parts)]) if any(part.weight is not None for part in parts) else None,
+        np.concatenate(weights) if weights else None,
         np.concatenate(scales) if len(scales) == len(parts) else None,
         {level: np.concatenate([part.quantiles[level] for part in parts]) for level in levels},
     )
@@ -78,6 +81,13 @@ def pooled(test_sets: Sequence[ColumnSource]) -> ColumnSource:
 def read_repeats(runs: Sequence[Columns], first: Pairs) -> list[Pairs]:
     """The pairs of runs on one test set, in the order of the first, whose pairs are given."""
     return [first, *(AlignedRuns(runs[0], run).pairs(first)[1] for run in runs[1:])]
+
+
+def _common_kind(kinds: Sequence[str | None]) -> str | None:
+    found = set(kinds) - {"empty"} or {"empty"}
+    if found == {*NUMBERS}:
+        return "float"
+    return found.pop() if len(found) == 1 else None
 
 
 class _Pooled:
@@ -93,7 +103,7 @@ class _Pooled:
             np.arange(len(sizes), dtype=code_type(len(sizes))).repeat(sizes), len(sizes)
         )
         self.kinds = {
-            name: kind for name, kind in first.kinds.items() if all(name in s.kinds for s in others)
+            name: kind for name in first.kinds if (kind := _common_kind([s.kinds.get(name) for s in sources]))
         }
         self.rows = self._concatenated([source.rows for source in sources])
         self.order = self._concatenated([source.order for source in sources])
@@ -125,7 +135,13 @@ class _Pooled:
 
     def find(self, field: str) -> str:
         field = self._sources[0].find(field)
-        return find_column(field, list(self.kinds)) if field in self._sources[0].kinds else field
+        if field in self._sources[0].kinds and field not in self.kinds:
+            raise Invalid(
+                "unknown_column",
+                f"The column {quoted(field)} is missing on some of the test sets, or holds another kind of"
+                " value there. Choose runs that all have it.",
+            )
+        return field
 
     def field(self, field: str, part: int | None = None) -> pl.Series:
         field = self.find(field)

@@ -9,7 +9,7 @@ import numpy as np
 from evalbook.analysis import slicing
 from evalbook.analysis.source import ColumnSource
 from evalbook.errors import quoted
-from evalbook.formats.kinds import MOMENTS
+from evalbook.formats.kinds import MOMENTS, NUMBERS
 from evalbook.scoring import likeness, terms
 from evalbook.scoring.pairs import Floats, Grouping, code_type
 from evalbook.scoring.scorer import Scorer, blocks_of
@@ -18,11 +18,12 @@ from evalbook.scoring.variance import Dependence
 SWITCH_OFF = "To treat the rows as independent, pass `group` and `time` empty (group=&time=)"
 
 _UNITS = re.compile(
-    r"(.* )?(id|uid|uuid|key|series|group|cluster|patient|subject|participant|person|user|customer|client"
+    r"(.* )?(id|uid|uuid|key|mrn|series|group|cluster|patient|subject|participant|person|user|customer|client"
     r"|account|household|student|school|hospital|store|site|station|device|sensor|machine|vehicle|engine"
-    r"|item|sku|product|session|well|ticker|symbol)( (no|nr|number|code|name))?"
+    r"|item|sku|product|session|well|ticker|symbol)( (no|nr|nbr|num|number|code|name))?"
     r"|(patient|subject|user|customer|store|item|series|p)id"
 )
+_NUMBERED_DATES = re.compile(r"(.* )?(date|datetime|timestamp|ds)")  # As in 20260101.
 _MOST_COLUMNS = 4  # Of dates, and of units. Each costs a pass over the rows.
 _FEWEST_UNITS = 5  # Fewer values are a category, whatever the column is called.
 _MOST_PERIODS = 1 << 14
@@ -73,7 +74,15 @@ def _strongest(suspects: Sequence[_Suspect | None]) -> _Suspect | None:
 
 
 def _dates(source: ColumnSource) -> list[str]:
-    return sorted(name for name, kind in source.kinds.items() if kind in MOMENTS)[:_MOST_COLUMNS]
+    return [
+        name
+        for name, kind in sorted(source.kinds.items())
+        if kind in MOMENTS or (kind in NUMBERS and _NUMBERED_DATES.fullmatch(_words(name)))
+    ][:_MOST_COLUMNS]
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
 
 
 def _units(source: ColumnSource) -> list[str]:
@@ -81,8 +90,7 @@ def _units(source: ColumnSource) -> list[str]:
     for name, kind in sorted(source.kinds.items()):
         if kind not in ("int", "text", "float") or name == source.roles.output or [name] == list(ids):
             continue
-        words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
-        if _UNITS.fullmatch(words) or (name in ids[:1] and kind == "text"):
+        if _UNITS.fullmatch(_words(name)) or (name in ids[:1] and kind == "text"):
             found.append(name)
     return found[:_MOST_COLUMNS]
 

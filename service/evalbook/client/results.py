@@ -240,6 +240,8 @@ class Comparison(Result):
 
     def remarks(self) -> list[str]:
         remarks = [f"a is {_side(self['a'])} and b is {_side(self['b'])}{_data(self)}."]
+        if self["only_a"] or self["only_b"]:
+            remarks.append(f"{self['only_a']:,} pairs are only in a, and {self['only_b']:,} only in b.")
         if self.get("rows_needed"):
             remarks.append(f"About {self['rows_needed']:,} rows would settle a difference of this size.")
         return remarks

@@ -49,16 +49,16 @@ class Scorer:
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         predicted = estimator.predict(X)
         function = getattr(importlib.import_module("sklearn.metrics"), _FUNCTIONS[self._metric])
-        value = float(function(y, predicted, sample_weight=sample_weight))
+        by_output = function(y, predicted, sample_weight=sample_weight, multioutput="raw_values")
+        # The mean of the outputs' values, as the run that is logged has it.
+        value = float((by_output**0.5 if self._metric == "rmse" else by_output).mean())
         if (held_out := _held_out(X, _caller())) is not None:
             try:
                 self._log(estimator, X, y, predicted, sample_weight, held_out)
             except (ValueError, TypeError, KeyError, OSError) as error:
                 # scikit-learn would replace the score with NaN, and the fit would be lost.
                 logger.warning("evalbook could not log a fold of %r: %s", self._name, error)
-        if self._metric == "r2":
-            return value
-        return -float(value**0.5) if self._metric == "rmse" else -value
+        return value if self._metric == "r2" else -value
 
     def _log(
         self, estimator: Any, X: Any, y: Any, predicted: Any, weight: Any, held_out: Mapping[str, Any]

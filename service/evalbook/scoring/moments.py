@@ -15,7 +15,7 @@ from evalbook.scoring.repeats import Repeats
 from evalbook.scoring.scorer import Block, Scorer, blocks_of
 from evalbook.scoring.terms import Term
 
-_TRUSTED = 1e-6  # A result below this share of its parts has lost too many digits to cancellation.
+_TRUSTED = 1e-8  # A result below this share of its parts has lost too many digits to cancellation.
 
 
 class RunTerm(NamedTuple):

@@ -47,6 +47,8 @@ class Repeats(Scorer):
         return [self._means[term] for term in terms]
 
     def quantile(self, term: Term, level: float) -> Floats:
+        if level == 1:  # A limit on the worst error must hold for every run.
+            return np.asarray(np.max([run.quantile(term, 1) for run in self.runs], axis=0))
         return self.mean_of(lambda run: run.quantile(term, level))
 
     def spread(self, term: Term, level: float) -> Floats:

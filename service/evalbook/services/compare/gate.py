@@ -17,6 +17,7 @@ from evalbook.services.caller import Caller
 from evalbook.services.compare import sets, sides
 from evalbook.services.compare.comparison import paired_test
 from evalbook.store import runs
+from evalbook.wording import counted
 
 
 def gate(
@@ -50,7 +51,7 @@ def gate(
         only_candidate=judge.unshared,
         confidence=uncertainty.confidence,
         rules=results,
-        notes=_notes(caller, candidate, new),
+        notes=[*_left_out(new, judge.skipped), *_newer_version(caller, candidate, new)],
     )
     result.markdown = markdown(result)
     return result
@@ -72,7 +73,16 @@ def _check(rule: Rule, has_baseline: bool) -> None:
         )
 
 
-def _notes(caller: Caller, wanted: Wanted, candidate: Side) -> list[str]:
+def _left_out(candidate: Side, skipped: int) -> list[str]:
+    notes = []
+    if skipped:
+        notes.append(f"The candidate lacks {counted(skipped, 'pair')} that the baseline has.")
+    if dropped := sum(run.dropped for run in runs_of(candidate)):
+        notes.append(f"The candidate was logged without {counted(dropped, 'row')} that lacked a value.")
+    return notes
+
+
+def _newer_version(caller: Caller, wanted: Wanted, candidate: Side) -> list[str]:
     if not (isinstance(candidate, Run) and wanted == candidate.name):
         return []
     with caller.database.read() as reader:
@@ -81,7 +91,10 @@ def _notes(caller: Caller, wanted: Wanted, candidate: Side) -> list[str]:
 
 
 class _Judge:
-    """Applies rules to one candidate. `unshared` counts its rows that comparisons have left out."""
+    """Applies rules to one candidate.
+
+    Comparisons leave out `unshared` of its rows, and `skipped` of the baseline's.
+    """
 
     def __init__(
         self, caller: Caller, candidate: Side, baseline: Side | None, question: CompareQuestion
@@ -89,7 +102,7 @@ class _Judge:
         self._caller, self._question = caller, question
         self._candidate, self._baseline = runs_of(candidate), baseline
         self.size = sum(on_one[0].n for (on_one,) in sets.by_test_set(self._candidate))
-        self.unshared = 0
+        self.unshared = self.skipped = 0
 
     def apply(self, rule: Rule) -> RuleResult:
         if not (self._baseline and rule.compares):
@@ -125,7 +138,7 @@ class _Judge:
 
     def _on_differences(self, rule: Rule, baseline: Side) -> RuleResult:
         tested = paired_test(self._caller, runs_of(baseline), self._candidate, *self._asked(rule))
-        self.unshared = tested.only_b
+        self.unshared, self.skipped = tested.only_b, tested.only_a
         levels, alpha = self._candidate[0].roles.levels, self._question.uncertainty.alpha
         slices: list[tuple[SliceHeading, Ruling]] = []
         if tested.page:
