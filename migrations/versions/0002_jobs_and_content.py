@@ -74,6 +74,8 @@ def upgrade() -> None:
         *(sa.Column(name, TEXT) for name in ("run_id", "reference", "by")),
         sa.PrimaryKeyConstraint("project", "alias", "at"),
     )
+    op.add_column("runs", sa.Column("pending", WHOLE, nullable=False, server_default="0"))
+    op.add_column("runs", sa.Column("revision", WHOLE, nullable=False, server_default="1"))
     op.add_column("runs", sa.Column("content", TEXT))
     # An id names a run's content as surely as a digest does. It is only shared with no other run.
     op.execute("UPDATE runs SET content = id WHERE status = 'finished'")

@@ -70,6 +70,8 @@ class Run:
     labels: Labels
     n: int = 0
     dropped: int = 0
+    pending: int = 0  # Rows whose actuals have yet to come. They are not in `n`.
+    revision: int = 1
     roles: Roles = field(default_factory=Roles)
     line: dict[str, Any] | None = None  # The straight line that stands in for predictions.
     read_options: dict[str, Any] | None = None  # What holds for all its batches.

@@ -1,4 +1,4 @@
-"""Answers about many runs: leaderboards, summaries and histories."""
+"""Answers about many runs: leaderboards and summaries."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -95,35 +95,3 @@ class Summary:
     metric: str
     groups: list[Group]
     group_count: int
-
-
-@dataclass
-class Point:
-    """One run in a history."""
-
-    run: str
-    version: int
-    evaluated_at: int
-    step: int | None
-    value: float | None
-    fingerprint: str
-    dataset: str | None
-    previous: str | None = None
-    tested_against: str | None = None
-    test_set_changed: bool = False
-    regression: bool = False
-    p_value: float | None = None
-
-
-@dataclass
-class Series:
-    name: str
-    split: str | None
-    points: list[Point]
-
-
-@dataclass
-class History:
-    metric: str
-    series: list[Series]
-    next: str | None

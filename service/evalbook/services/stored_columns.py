@@ -36,6 +36,11 @@ class StoredColumns(Columns):
             run = references.still_there(runs.by_seq(connection, seq))
         return cls(database, run)
 
+    @classmethod
+    def with_pending(cls, database: Database, run: Run) -> "StoredColumns":
+        """All the run's rows, also those whose actual is still missing."""
+        return cls(database, run)
+
     @property
     def layout(self) -> Layout:
         return self._layout

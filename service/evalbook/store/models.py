@@ -60,6 +60,8 @@ class Run(Base):
     status: Mapped[str]
     n: Mapped[int]
     dropped: Mapped[int]
+    pending: Mapped[int] = mapped_column(server_default="0")
+    revision: Mapped[int] = mapped_column(server_default="1")
     fingerprint: Mapped[str | None]
     content: Mapped[str | None]
     in_order: Mapped[str | None]

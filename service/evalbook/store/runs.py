@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import Labels, Run
 from evalbook.protocol import splits
-from evalbook.store import chunks, models, results
+from evalbook.store import chunks, models, results, watches
 from evalbook.store.database import Reader
 from evalbook.store.models import Details, RunDetail
 from evalbook.store.search import values
@@ -18,7 +18,7 @@ from evalbook.store.search.plans import Test
 _Row = models.Run
 # The columns of `runs` that are fields of a Run, and those that are fields of its Labels.
 _FIELDS = (
-    *("seq", "id", "project", "name", "version", "status", "n", "dropped"),
+    *("seq", "id", "project", "name", "version", "status", "n", "dropped", "pending", "revision"),
     *("fingerprint", "in_order", "content", "created_at", "scored_with"),
 )
 _LABELS = ("evaluated_at", "dataset", "step")
@@ -147,11 +147,14 @@ def add(session: Session, run: Run, layout: Layout | None) -> None:
     detail = {"run_seq": run.seq, "labels": _details(run), "scores": run.scores, "layout": layout}
     connection.execute(_ADD_DETAIL, detail)
     values.add(connection, run)
+    watches.wake(session, run.project)
 
 
 def save(session: Session, run: Run, *, reindex: bool = True, layout: Layout | None = None) -> None:
     """For a run that this transaction has locked."""
     row = session.get_one(_Row, run.seq)
+    for project in sorted({row.project, run.project}):
+        watches.wake(session, project)
     for name, value in _columns(run).items():
         setattr(row, name, value)
     row.detail.details = _details(run)
@@ -166,7 +169,8 @@ def save(session: Session, run: Run, *, reindex: bool = True, layout: Layout | N
 def remove(session: Session, seq: int) -> None:
     chunks.release(session, seq)
     results.remove_of_run(session, seq)
-    session.execute(delete(_Row).where(_Row.seq == seq))
+    for project in session.scalars(delete(_Row).where(_Row.seq == seq).returning(_Row.project)).all():
+        watches.wake(session, project)
 
 
 def _columns(run: Run) -> dict[str, Any]:

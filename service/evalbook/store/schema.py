@@ -13,7 +13,7 @@ from evalbook.store.database import Database, logger
 from evalbook.store.sqlite import SQLite
 
 # The newest migration. Knowing it spares every start the import of Alembic.
-REVISION = "0002"
+REVISION = "0003"
 
 
 def open_database(url: str, *, create: bool = True) -> Database:

@@ -4,8 +4,9 @@ from flask import Blueprint, render_template, request
 
 from evalbook.api import questions
 from evalbook.api.schemas import queries, standings
+from evalbook.domain.history import History
 from evalbook.domain.questions import Ranking
-from evalbook.domain.standings import History, Leaderboard
+from evalbook.domain.standings import Leaderboard
 from evalbook.scoring import metrics
 from evalbook.services.compare.leaderboard import leaderboard
 from evalbook.services.monitor.history import history
@@ -61,7 +62,9 @@ def over_time() -> str:
 
     def answer() -> History:
         query = asked(standings.HistoryQuery, "metric", "where", "name", "average_by", "cursor")
-        return history(caller, questions.pick(Ranking, query), query.get("name"), cursor=query.get("cursor"))
+        return history(
+            caller, questions.pick(Ranking, query), query.get("name", ()), cursor=query.get("cursor")
+        )
 
     result, error = attempt(answer)
     series = sorted(result.series, key=lambda each: -len(each.points)) if result else []

@@ -1,6 +1,6 @@
 """Schemas for the questions about many runs."""
 
-from marshmallow import fields
+from marshmallow import Schema, fields
 
 from evalbook.api.schemas import fields as f
 from evalbook.api.schemas.queries import Averaged, Confidence, Deciding, Rows, field_list, page_size
@@ -25,6 +25,13 @@ class SummaryQuery(_ManyRuns):
     group_by = field_list(limits.SORT_FIELDS, "Such as `name` or `params.depth`.", load_default=["name"])
 
 
-class HistoryQuery(_ManyRuns, Confidence):
-    name = f.text(about="Default: every name.")
+class TimelineFields(Schema):
+    every = f.choice("day", "week", "month", "quarter", about="Pools the rows into calendar periods.")
+    zone = f.text(about="The calendar's time zone, such as `Europe/Berlin`. Default: UTC.")
+    x = f.choice("evaluated_at", "step", about="What orders the runs. `step` gives a learning curve.")
+    by = f.text(limits.REFERENCE_CHARS, "A column of the rows. Each of its values gets a series.")
+
+
+class HistoryQuery(_ManyRuns, Confidence, TimelineFields):
+    name = field_list(limits.COLUMNS, "One or several. Default: every name.")
     cursor = fields.String(metadata=f.described("The `next` of the page before, for older points."))

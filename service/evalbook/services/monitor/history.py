@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from evalbook.domain import cursors
+from evalbook.domain.history import History, Series, Timeline
 from evalbook.domain.questions import Ranking
-from evalbook.domain.standings import History, Series
 from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.compare.ranking import is_training
@@ -18,15 +18,16 @@ from evalbook.store.search.standings import Standing
 def history(
     caller: Caller,
     ranking: Ranking,
-    name: str | None = None,
+    names: Sequence[str] = (),
     confidence: float = 0.95,
     cursor: str | None = None,
+    timeline: Timeline | None = None,
 ) -> History:
     """A page holds the newest points, oldest first. `next` leads to older ones."""
     metrics.find(ranking.metric)
     _, after = cursors.decode(cursor, "history")
     with searching(caller, ranking.where) as (fields, tests):
-        found = standings.newest_first(fields, tests, ranking.metric, name, ranking.limit + 1, after)
+        found = standings.newest_first(fields, tests, ranking.metric, names, ranking.limit + 1, after)
         if not found:
             return History(ranking.metric, [], None)
         page = found[: ranking.limit]

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from evalbook.domain import test_sets
+from evalbook.domain.history import Point
 from evalbook.domain.questions import Ranking
-from evalbook.domain.standings import Point
 from evalbook.services.caller import Caller
 from evalbook.services.compare.ranking import Levels, levels_of, loss_of, quick_tests, values_of
 from evalbook.store.search.standings import Standing

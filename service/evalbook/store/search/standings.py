@@ -128,13 +128,13 @@ def newest_first(
     fields: SearchFields,
     tests: Sequence[Test],
     metric: str,
-    name: str | None,
+    names: Sequence[str],
     limit: int,
     after: Sequence[Any],
 ) -> list[Standing]:
     """In the reverse order of name, evaluation time and version."""
     keys = [Key(column, True) for column in (Run.name, Run.evaluated_at, Run.version)]
-    query = _standings(fields, [*tests, *([] if name is None else [Run.name == name])], metric)
+    query = _standings(fields, [*tests, *([Run.name.in_(names)] if names else [])], metric)
     if after:
         query = query.where(paging.beyond(keys, after))
     return _read(fields, paging.in_order(query, keys).limit(limit))

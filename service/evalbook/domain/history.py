@@ -1,0 +1,84 @@
+"""A metric over time."""
+
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, Literal
+
+from evalbook.domain.evaluation import Interval
+
+Every = Literal["day", "week", "month", "quarter"]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """How a history is laid out. Without `every`, each run is a point."""
+
+    every: Every | None = None
+    zone: str = "UTC"
+    x: Literal["evaluated_at", "step"] = "evaluated_at"
+    by: str | None = None  # A column of the rows, which gives a series for each of its values.
+
+
+@dataclass
+class Point:
+    """One run in a history. It `decides` whether the series is degraded unless it is mostly pending."""
+
+    run: str
+    version: int
+    evaluated_at: int
+    step: int | None
+    value: float | None
+    fingerprint: str
+    dataset: str | None
+    previous: str | None = None
+    tested_against: str | None = None
+    test_set_changed: bool = False
+    regression: bool = False
+    p_value: float | None = None
+    n: int = 0
+    pending: int = 0
+    decides: bool = True
+
+
+@dataclass
+class Period:
+    """The rows of one calendar period. It does not decide if it is mostly pending, or has only begun."""
+
+    period: date
+    n: int
+    pending: int
+    value: float | None
+    interval: Interval | None
+    decides: bool = True
+
+
+@dataclass
+class Degraded:
+    """`since` is a period's first day, or a run's `evaluated_at` in ISO 8601."""
+
+    since: str
+    before: float
+    after: float
+    p_value: float
+
+
+@dataclass
+class Series:
+    """It is `learning` while too few of its points decide to tell whether it is degraded."""
+
+    name: str
+    split: str | None
+    points: list[Point] | list[Period]
+    degraded: Degraded | None = None
+    learning: bool = True
+    slice: Any = None
+    where: str | None = None  # Selects the rows of the slice.
+    time: str | None = None  # The column that rows were put into periods by, or `evaluated_at`.
+    replaced: int = 0
+
+
+@dataclass
+class History:
+    metric: str
+    series: list[Series]
+    next: str | None
