@@ -23,7 +23,7 @@ def usual_metrics(quantiles: bool) -> list[Metric]:
     ]
 
 
-class _Scored:
+class ScoredSet:
     """A set's selected rows and predictions, ready to be scored on any partition."""
 
     def __init__(self, test_sets: TestSets, question: MetricsQuestion) -> None:
@@ -39,7 +39,7 @@ class _Scored:
 
 
 def evaluate(test_sets: TestSets, question: MetricsQuestion) -> Evaluation:
-    scored = _Scored(test_sets, question)
+    scored = ScoredSet(test_sets, question)
     selection, scorer, quantiles = scored.selection, scored.scorer(), scored.has_quantiles
     wanted = chosen_metrics(question.metrics, metrics.available(quantiles=quantiles), quantiles=quantiles)
     estimator = selection.estimator(scorer.partition)
@@ -72,7 +72,7 @@ def _level_scores(scorer: Scorer) -> list[LevelScores]:
 
 
 def by_slice(test_sets: TestSets, question: MetricsQuestion, slicing: Slicing) -> SlicePage[ScoredSlice]:
-    scored = _Scored(test_sets, question)
+    scored = ScoredSet(test_sets, question)
     quantiles = scored.has_quantiles
     wanted = chosen_metrics(question.metrics, usual_metrics(quantiles), quantiles=quantiles)
 
@@ -93,5 +93,5 @@ def one_value(columns: Columns, metric: Metric, average_by: str | None) -> float
 
 
 def pooled_value(test_sets: TestSets, metric: Metric, average_by: str | None) -> float | None:
-    scorer = _Scored(test_sets, MetricsQuestion(average_by=average_by)).scorer()
+    scorer = ScoredSet(test_sets, MetricsQuestion(average_by=average_by)).scorer()
     return finite(scorer.score([metric])[metric.name].values[0])

@@ -25,7 +25,7 @@ _MOST_VALUES = 20  # Up to this many distinct numbers are searched one by one.
 _MOST_CATEGORIES = 100
 
 
-class _Searchable(NamedTuple):
+class Searchable(NamedTuple):
     """A column's levels, its bins for the search, and the level that each bin stands for."""
 
     levels: Levels
@@ -48,7 +48,7 @@ def find(paired: PairedSets, search: SegmentSearch) -> Segments:
     fields = [source.find(name) for name in search.features]
     if not fields:
         fields = [field for field in _features(paired.aligned[0]) if field in source.kinds]
-    columns = [each for field in fields if (each := _searchable(source.field(field), partition))]
+    columns = [each for field in fields if (each := searchable(source.field(field), partition))]
     found = Segments(metric.name, [each.levels.field for each in columns], segments=[], candidates=0)
     losses = _row_losses(paired, partition) if columns and partition.size >= 2 * FEWEST_ROWS else None
     if losses is None:
@@ -98,7 +98,7 @@ def _same_in_both(aligned: AlignedRuns, name: str) -> bool:
     return first.cast(kind).equals(second.cast(kind))
 
 
-def _searchable(column: pl.Series, partition: Partition) -> _Searchable | None:
+def searchable(column: pl.Series, partition: Partition) -> Searchable | None:
     ordered = column.dtype.is_numeric() or column.dtype.is_temporal()
     many = column.head(20_000).n_unique()
     if not ordered and many > 10_000:
@@ -122,7 +122,7 @@ def _searchable(column: pl.Series, partition: Partition) -> _Searchable | None:
         ]
     elif ordered:
         ranges += [*((0, high) for high in range(1, last)), *((low, last) for low in range(1, last))]
-    return _Searchable(levels, Feature(grouping, ranges), kept) if ranges else None
+    return Searchable(levels, Feature(grouping, ranges), kept) if ranges else None
 
 
 def _row_losses(paired: PairedSets, partition: Partition) -> tuple[Floats, Floats] | None:

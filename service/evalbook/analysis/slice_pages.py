@@ -38,7 +38,7 @@ def choose(
     sort_values: Callable[[str, Partition], Floats],
 ) -> ChosenSlices:
     """Slices sort by `value`, by `n`, or by one of `sort_keys`, for which `sort_values` gives each's."""
-    slices = slicing.crossed([_levels(selection.source, field, asked.bins) for field in asked.by])
+    slices = slicing.crossed([_levels(selection.source, field, asked) for field in asked.by])
     grouping, rows, page = slices.grouping, selection.rows, asked.page
     counts = grouping.take(rows).counts()
     present = np.flatnonzero(counts)
@@ -53,7 +53,7 @@ def choose(
     else:
         raise unknown("sort", key, ["value", "n", *sort_keys])
     ordered = present[np.argsort(-standing if descending else standing, kind="stable")]
-    listing = digest([asked.by, asked.bins, page.sort, selection.question.where])[:8]
+    listing = digest([asked.by, asked.bins, asked.zone, page.sort, selection.question.where])[:8]
     start, _ = cursors.decode(page.cursor, listing)
     chosen = ordered[start : start + page.limit]
     if not np.array_equal(chosen, np.arange(grouping.count)):
@@ -72,9 +72,9 @@ def choose(
     )
 
 
-def _levels(source: ColumnSource, field: str, bins: int | None) -> slicing.Levels:
+def _levels(source: ColumnSource, field: str, asked: Slicing) -> slicing.Levels:
     """Ids, groups and outputs are labels even if they are numbers, so they are binned only on request."""
-    column, roles = source.field(field), source.roles
+    column, roles, bins = slicing.in_zone(source.field(field), asked.zone), source.roles, asked.bins
     is_id = column.name in roles.id and column.name != roles.time
     is_label = is_id or column.name in (roles.group, roles.output)
     if bins == 0 or (is_label and not bins):

@@ -101,6 +101,13 @@ def crossed(levels: Sequence[Levels]) -> Slices:
     return Slices(grouping, levels, codes)
 
 
+def in_zone(column: pl.Series, zone: str) -> pl.Series:
+    """Times as the clocks of a zone show them. Those without one are in UTC. Dates stay as they are."""
+    if zone == "UTC" or not isinstance(column.dtype, pl.Datetime):
+        return column
+    return column.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+
+
 def by_value(column: pl.Series) -> Levels:
     if column.dtype == pl.Null:
         return Levels(column.name, Grouping(np.zeros(len(column), np.uint8), 1), column.clear())

@@ -25,4 +25,5 @@ def run_gate(caller: Caller, body: dict[str, Any]) -> GateResult:
         [Rule(**rule) for rule in body["rules"]],
         questions.pick(Uncertainty, body),
         body.get("rows", "all"),
+        body.get("allow_pending", False),
     )

@@ -6,7 +6,7 @@ from evalbook.api import questions
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import standings
 from evalbook.api.schemas.replies.standings import HistorySchema, LeaderboardSchema, SummarySchema
-from evalbook.domain.history import History
+from evalbook.domain.history import History, Timeline
 from evalbook.domain.questions import Ranking
 from evalbook.domain.standings import Leaderboard, Summary
 from evalbook.services.caller import Caller
@@ -34,7 +34,6 @@ def read_summary(caller: Caller, group_by: list[str], **query: Any) -> Summary:
 
 @route("GET", "/history", HistorySchema, standings.HistoryQuery)
 def read_history(caller: Caller, confidence: float, **query: Any) -> History:
-    """A metric over time, with regressions and changes of test set marked"""
-    return history(
-        caller, questions.pick(Ranking, query), query.get("name", ()), confidence, query.get("cursor")
-    )
+    """A metric over time, run by run or period by period, and since when it has been worse"""
+    ranking, timeline = questions.pick(Ranking, query), questions.pick(Timeline, query)
+    return history(caller, ranking, query.get("name", ()), confidence, query.get("cursor"), timeline)

@@ -18,6 +18,7 @@ class RunSet:
     where: str
     runs: list[Run]
     test_sets: int
+    pending: int  # Also of runs that have no actuals at all yet, and so are not among `runs`.
 
 
 Side = Run | RunSet
@@ -33,11 +34,15 @@ class Basis:
 
     dataset: str | None
     split: str | None
+    pending: int  # Rows that still wait for their actuals, on the side that has more.
 
     @classmethod
     def of(cls, sides: Sequence[Side]) -> "Basis":
         labels = [run.labels for side in sides for run in runs_of(side)]
-        return cls(_named([each.dataset for each in labels]), _named([each.split for each in labels]))
+        pending = max(side.pending for side in sides)
+        return cls(
+            _named([each.dataset for each in labels]), _named([each.split for each in labels]), pending
+        )
 
 
 def _named(values: Sequence[str | None]) -> str | None:

@@ -24,6 +24,7 @@ class Rule:
     by: list[str] | None = None  # Every slice must pass.
     veto_by: list[str] | None = None  # No slice may fail.
     bins: int | None = None
+    zone: str | None = None
     where: str | None = None
     average_by: str | None = None
     min_rows: int | None = None

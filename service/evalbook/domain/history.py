@@ -1,6 +1,6 @@
 """A metric over time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, Literal
 
@@ -53,6 +53,17 @@ class Period:
 
 
 @dataclass
+class Shift:
+    """Rows that account for a `share` of a change. `n` counts those that were looked at after it."""
+
+    where: str
+    n: int
+    before: float | None
+    after: float | None
+    share: float
+
+
+@dataclass
 class Degraded:
     """`since` is a period's first day, or a run's `evaluated_at` in ISO 8601."""
 
@@ -60,6 +71,8 @@ class Degraded:
     before: float
     after: float
     p_value: float
+    shape: Literal["step", "creep"] = "step"
+    segments: list[Shift] = field(default_factory=list)
 
 
 @dataclass

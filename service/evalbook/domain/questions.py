@@ -33,6 +33,7 @@ class Slicing:
     by: Sequence[str]
     page: Page
     bins: int | None = None
+    zone: str = "UTC"  # Of the calendar, for slices by date.
 
 
 @dataclass(frozen=True)

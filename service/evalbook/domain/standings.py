@@ -78,6 +78,7 @@ class Group:
     split: str | None
     pooled: float | None
     n: int
+    pending: int
     dropped: int
     test_sets: int
     comparable: bool

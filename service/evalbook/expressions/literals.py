@@ -5,7 +5,7 @@ from datetime import datetime
 
 from evalbook import times
 from evalbook.errors import Invalid, quoted
-from evalbook.expressions.tree import Value
+from evalbook.expressions.tree import Filter, Junction, Value
 
 
 def write_field(name: str) -> str:
@@ -35,3 +35,12 @@ def mismatch(field: str, holds: str, value: object) -> Invalid:
         "invalid_where",
         f"{quoted(field)} holds {holds}, so it cannot be tested against {write_value(value)[:80]}.",
     )
+
+
+def write_filter(tree: Filter) -> str:
+    """Text that parses to the same filter."""
+    if isinstance(tree, Junction):
+        return f"({f' {tree.kind} '.join(map(write_filter, tree.parts))})"
+    values = ", ".join(map(write_value, tree.values))
+    test = {"null": "is null", "in": f"in ({values})"}.get(tree.test, f"{tree.test} {values}")
+    return f"{'not ' if tree.negated else ''}{write_field(tree.field)} {test}"

@@ -32,7 +32,10 @@ def rests_on(basis: Basis, where: str | None = None) -> str:
     parts = [f"{label} {quoted(value)}" for label, value in labels.items() if value]
     if where:
         parts.append(f"the rows where {where}")
-    return f"This is on {', '.join(parts)}." if parts else ""
+    said = [f"This is on {', '.join(parts)}."] if parts else []
+    if basis.pending:
+        said.append(f"The actuals of {counted(basis.pending, 'more row')} are pending.")
+    return " ".join(said)
 
 
 def summary(name_a: str, name_b: str, test: PairedTest) -> str:

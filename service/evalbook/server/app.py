@@ -23,7 +23,7 @@ from evalbook.api import (
     tokens,
 )
 from evalbook.api.routing import needs, reply
-from evalbook.api.schemas.replies.comparison import describe_side
+from evalbook.api.schemas.replies.common import describe_forms
 from evalbook.errors import Forbidden
 from evalbook.server import guard, problems
 from evalbook.server.middleware import Observed, Proxied
@@ -56,7 +56,7 @@ def create_app(database_url: str | None = None, prefix: str | None = None) -> Fl
     database = open_database(database_url or settings.database_url())
     telemetry = Telemetry()
     api = Api(app, spec_kwargs={"info": {"description": _DESCRIPTION}, "security": [{"token": []}, {}]})
-    api.ma_plugin.converter.add_attribute_function(describe_side)
+    api.ma_plugin.converter.add_attribute_function(describe_forms)
     api.DEFAULT_ERROR_RESPONSE_NAME = None
     api.spec.components.security_scheme("token", {"type": "http", "scheme": "bearer"})
     for routes in _RESOURCES:

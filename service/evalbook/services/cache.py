@@ -24,6 +24,7 @@ from evalbook.store.results import Entry
 
 Answer = TypeVar("Answer")
 Subject = Sequence[RunHandle]  # The runs that one answer is about.
+About = TypeVar("About", bound=Subject)
 
 _in_flight: WeakValueDictionary[str, Any] = WeakValueDictionary()
 _guard = threading.Lock()
@@ -37,14 +38,18 @@ def cached(
 
 def cached_each(
     database: Database,
-    subjects: Sequence[Subject],
+    subjects: Sequence[About],
     question: Any,
     kind: type[Answer],
-    compute: Callable[[Subject], Answer],
+    compute: Callable[[About], Answer],
+    details: Sequence[Any] | None = None,
 ) -> list[Answer]:
-    """The answer to one question about each subject."""
+    """The answer to one question about each subject. `details` has any part of it that varies with them."""
     asked = digest([__version__, metrics.signature(), question])
-    keys = [digest([asked, *(run.content for run in about)]) for about in subjects]
+    keys = [
+        digest([asked, detail, *(run.content for run in about)])
+        for about, detail in zip(subjects, details or [None] * len(subjects), strict=True)
+    ]
     with database.read() as connection:
         known = results.get(connection, keys)
     missing = {key: about for key, about in zip(keys, subjects, strict=True) if key not in known}
@@ -56,9 +61,7 @@ def cached_each(
     return [msgspec.json.decode(known[key], type=kind) for key in keys]
 
 
-def _fill(
-    database: Database, missing: dict[str, Subject], compute: Callable[[Subject], Any]
-) -> dict[str, bytes]:
+def _fill(database: Database, missing: dict[str, About], compute: Callable[[About], Any]) -> dict[str, bytes]:
     with database.read() as connection:
         known = results.get(connection, list(missing))  # The request ahead of this one may have filled it.
     missing = {key: about for key, about in missing.items() if key not in known}

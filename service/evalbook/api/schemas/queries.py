@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from marshmallow import Schema, fields, validate
+import polars as pl
+from marshmallow import Schema, ValidationError, fields, validate
 
 from evalbook.api.schemas import fields as f
 from evalbook.api.schemas.fields import Largest, Longest, OneOrMore, Whole
@@ -63,7 +64,21 @@ class _Dependence(Confidence):
     variance = f.choice("acf", "bartlett", about="The variance of the Diebold-Mariano test.")
 
 
-class _By(Schema):
+def _check_zone(name: str) -> None:
+    try:
+        pl.Series([0], dtype=pl.Datetime("us", "UTC")).dt.convert_time_zone(name).dt.date()
+    except pl.exceptions.PolarsError:
+        raise ValidationError("Not a time zone. Give a name such as Europe/Berlin.") from None
+
+
+class Zoned(Schema):
+    zone = fields.String(
+        validate=[validate.Length(1, 64), _check_zone],
+        metadata=f.described("The calendar's time zone, such as `Europe/Berlin`. Default: UTC."),
+    )
+
+
+class _By(Zoned):
     by = field_list(limits.SLICE_COLUMNS, "Slice by these columns.")
     bins = Whole(
         validate=Largest(limits.BINS, "bins", 0), metadata=f.described("For numbers and dates; 0 for none.")
@@ -161,6 +176,7 @@ class GateRequest(AmongRuns, _Dependence, _Shared):
     candidate_runs = _search("candidate", allow_none=True)
     baseline_runs = _search("baseline", allow_none=True)
     baseline = _reference("The run that it may not fall behind.", allow_none=True)
+    allow_pending = fields.Boolean(metadata=f.described("Judge on the actuals that have come so far."))
     rules = fields.List(
         fields.Nested(GateRule), required=True, validate=Longest(limits.GATE_RULES, "rules", 1)
     )

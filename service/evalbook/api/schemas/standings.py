@@ -1,9 +1,9 @@
 """Schemas for the questions about many runs."""
 
-from marshmallow import Schema, fields
+from marshmallow import fields
 
 from evalbook.api.schemas import fields as f
-from evalbook.api.schemas.queries import Averaged, Confidence, Deciding, Rows, field_list, page_size
+from evalbook.api.schemas.queries import Averaged, Confidence, Deciding, Rows, Zoned, field_list, page_size
 from evalbook.protocol import limits
 
 
@@ -25,9 +25,8 @@ class SummaryQuery(_ManyRuns):
     group_by = field_list(limits.SORT_FIELDS, "Such as `name` or `params.depth`.", load_default=["name"])
 
 
-class TimelineFields(Schema):
+class TimelineFields(Zoned):
     every = f.choice("day", "week", "month", "quarter", about="Pools the rows into calendar periods.")
-    zone = f.text(about="The calendar's time zone, such as `Europe/Berlin`. Default: UTC.")
     x = f.choice("evaluated_at", "step", about="What orders the runs. `step` gives a learning curve.")
     by = f.text(limits.REFERENCE_CHARS, "A column of the rows. Each of its values gets a series.")
 

@@ -58,6 +58,7 @@ def of_runs(caller: Caller, ranking: Ranking, every_run: bool) -> list[Contest]:
     metric = metrics.find(ranking.metric)
     stored = metric.stored and not ranking.average_by
     with searching(caller, ranking.where) as (fields, tests):
+        tests = [*tests, standings.HAS_ACTUALS]
         if stored and not (every_run or metric.of_quantiles):
             found = standings.latest_and_best(fields, tests, metric.name, metric.better)
         else:

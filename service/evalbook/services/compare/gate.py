@@ -27,6 +27,7 @@ def gate(
     rules: Sequence[Rule],
     uncertainty: Uncertainty,
     rows: Rows = "all",
+    allow_pending: bool = False,
 ) -> GateResult:
     new, old = (
         sides.find_both(caller, candidate, baseline) if baseline else (sides.find(caller, candidate), None)
@@ -41,9 +42,10 @@ def gate(
         _check(rule, has_baseline=old is not None)
     question = CompareQuestion(uncertainty=uncertainty, rows=rows)
     judge = _Judge(caller, new, old, question)
-    results = [judge.apply(rule) for rule in rules]
+    basis = Basis.of([new, old] if old else [new])
+    results = [_allowing_for(basis.pending, judge.apply(rule), allow_pending) for rule in rules]
     result = GateResult(
-        **vars(Basis.of([new, old] if old else [new])),
+        **vars(basis),
         outcome=worst(results),
         candidate=sides.current(caller, new),
         baseline=sides.current(caller, old) if old else None,
@@ -55,6 +57,14 @@ def gate(
     )
     result.markdown = markdown(result)
     return result
+
+
+def _allowing_for(pending: int, result: RuleResult, allowed: bool) -> RuleResult:
+    """The actuals that come first are rarely typical, so neither a pass nor a fail is final."""
+    if not pending or allowed or not result.n:
+        return result
+    reason = f"the actuals of {counted(pending, 'row')} are pending; so far {result.outcome}: {result.reason}"
+    return replace(result, outcome="inconclusive", reason=reason, rows_needed=None)
 
 
 def _check(rule: Rule, has_baseline: bool) -> None:
@@ -105,6 +115,11 @@ class _Judge:
         self.unshared = self.skipped = 0
 
     def apply(self, rule: Rule) -> RuleResult:
+        baseline = runs_of(self._baseline) if self._baseline and rule.compares else []
+        if not all(run.n for run in (*self._candidate, *baseline)):
+            return RuleResult(
+                0, None, None, None, None, "inconclusive", "all actuals are pending", None, rule
+            )
         if not (self._baseline and rule.compares):
             return self._on_values(rule)
         result = self._on_differences(rule, self._baseline)
@@ -126,7 +141,9 @@ class _Judge:
             average_by=rule.average_by,
         )
         by = rule.by or rule.veto_by
-        return question, Slicing(by, Page(limits.SLICES_PAGE.most), rule.bins) if by else None
+        return question, Slicing(
+            by, Page(limits.SLICES_PAGE.most), rule.bins, rule.zone or "UTC"
+        ) if by else None
 
     def _on_values(self, rule: Rule) -> RuleResult:
         scored = sets.evaluate(self._caller, self._candidate, *self._asked(rule))

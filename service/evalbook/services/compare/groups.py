@@ -43,6 +43,10 @@ class RunSet:
         return sum(self.members[places[0]].n for places in self.repeats.values())
 
     @property
+    def pending(self) -> int:
+        return sum(member.pending for member in self.members)
+
+    @property
     def dropped(self) -> int:
         return sum(max(self.members[place].dropped for place in places) for places in self.repeats.values())
 
@@ -106,7 +110,7 @@ def _pool(caller: Caller, sets: Sequence[RunSet], ranking: Ranking) -> None:
 
 def _values_suffice(each: RunSet, ranking: Ranking) -> bool:
     metric, one_test_set = metrics.find(ranking.metric), len(each.repeats) == 1
-    if ranking.average_by:
+    if ranking.average_by or metric.quantile == 1:
         return False
     if metric.quantile is not None or metric.name in _LINEAR_ON_ONE_TEST_SET:
         return one_test_set

@@ -81,11 +81,15 @@ def by_test_set(*sides: Members) -> list[list[list[Member]]]:
 
 
 def line_up(a: Members, b: Members, rows: Rows = "all") -> Lineup:
+    if not all(run.n for run in (*a, *b)):
+        raise Conflict(
+            "actuals_pending", "A side has no actuals yet, so nothing can be compared. Post them first."
+        )
     test_sets = by_test_set(a, b)
     own_a, own_b = ([each[side] for each in test_sets if each[side]] for side in (0, 1))
     if len(own_a) == len(own_b) == 1:
         # Pairing their rows tells whether they are one test set, and if not, which row differs.
-        return _within_limits(Lineup([[own_a[0], own_b[0]]]))
+        return within_limits(Lineup([[own_a[0], own_b[0]]]))
     shared = [each for each in test_sets if all(each)]
     if not shared or (rows != "shared" and len(shared) < len(test_sets)):
         raise Conflict(
@@ -98,10 +102,10 @@ def line_up(a: Members, b: Members, rows: Rows = "all") -> Lineup:
             ),
         )
     left_out = [sum(each[side][0].n for each in test_sets if not each[1 - side]) for side in (0, 1)]
-    return _within_limits(Lineup(shared, tuple(left_out)))
+    return within_limits(Lineup(shared, tuple(left_out)))
 
 
-def _within_limits(lineup: Lineup) -> Lineup:
+def within_limits(lineup: Lineup) -> Lineup:
     if len(lineup.runs) > 2:
         # Every test set is held as many times over as there are different shares of repeats.
         rows = sum(sides[0][0].n for sides in lineup.test_sets)
@@ -127,7 +131,7 @@ def refuse_checkpoints(runs: Sequence[Run]) -> None:
 
 def evaluate(caller: Caller, runs: Members, question: MetricsQuestion, slicing: Slicing | None) -> Evaluation:
     """The slices are cached apart from the whole, which all their pages share."""
-    lineup = _within_limits(Lineup(by_test_set(runs)))
+    lineup = within_limits(Lineup(by_test_set(runs)))
     page = None
     if slicing:
         page = lineup.cached(
@@ -148,7 +152,7 @@ def pooled_values(caller: Caller, sides: Sequence[Members], ranking: Ranking) ->
     metric = metrics.find(ranking.metric)
 
     def value(side: Members) -> float | None:
-        lineup = _within_limits(Lineup(by_test_set(side)))
+        lineup = within_limits(Lineup(by_test_set(side)))
 
         question = ["pooled", metric.name, ranking.average_by]
         found: float | None = lineup.cached(

@@ -54,5 +54,6 @@ def _search(caller: Caller, wanted: RunSearch) -> RunSet:
             f"The runs that match {quoted(wanted.where)} are on the splits {listed(splits)}. Choose one, as"
             f" in split={next(filter(None, splits))}.",
         )
-    sets.refuse_checkpoints(found)
-    return RunSet(wanted.where, found, len(set(identify(found))))
+    scored = [run for run in found if run.n] or found[:1]
+    sets.refuse_checkpoints(scored)
+    return RunSet(wanted.where, scored, len(set(identify(scored))), sum(run.pending for run in found))

@@ -68,6 +68,7 @@ def _group(each: RunSet, comparable: bool, best: Run | None) -> Group:
         split=each.split,
         pooled=each.pooled,
         n=each.n,
+        pending=each.pending,
         dropped=each.dropped,
         test_sets=len(each.repeats),
         comparable=comparable,

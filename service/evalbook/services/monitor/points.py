@@ -7,7 +7,14 @@ from evalbook.domain.history import Point
 from evalbook.domain.questions import Ranking
 from evalbook.services.caller import Caller
 from evalbook.services.compare.ranking import Levels, levels_of, loss_of, quick_tests, values_of
+from evalbook.services.monitor.degradation import mostly_known
 from evalbook.store.search.standings import Standing
+
+
+def as_point(run: Standing, value: float | None) -> Point:
+    point = Point(run.id, run.version, run.evaluated_at, run.step, value, run.fingerprint, run.dataset)
+    point.n, point.pending, point.decides = run.n, run.pending, mostly_known(run.n, run.pending)
+    return point
 
 
 def points_of(
@@ -28,16 +35,14 @@ def points_of(
         for index, run in enumerate(line):
             ground = names[index], levels[run.seq]
             if run.seq in wanted:
-                point = Point(
-                    run.id, run.version, run.evaluated_at, run.step, None, run.fingerprint, run.dataset
-                )
+                point = as_point(run, None)
                 points[run.seq] = point
                 if index:
                     point.previous, point.test_set_changed = (
                         line[index - 1].id,
                         names[index] != names[index - 1],
                     )
-                if ground in last:
+                if ground in last and run.n:
                     duos.append((last[ground], run))
             last[ground] = run
 

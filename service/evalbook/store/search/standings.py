@@ -12,6 +12,9 @@ from evalbook.store.search.filters import COLUMNS, SearchFields
 from evalbook.store.search.paging import Key
 from evalbook.store.search.plans import Test
 
+HAS_STEP = Run.step.is_not(None)
+HAS_ACTUALS = Run.n > 0
+
 
 class Standing(NamedTuple):
     """A finished run, with its value of one metric."""
@@ -25,6 +28,7 @@ class Standing(NamedTuple):
     split: str | None
     dataset: str | None
     step: int | None
+    pending: int
     id: str
     name: str
     version: int
@@ -44,6 +48,7 @@ class Member(NamedTuple):
     split: str | None
     dataset: str | None
     step: int | None
+    pending: int
     dropped: int
     is_plain: bool
     value: float | None
@@ -76,6 +81,15 @@ def _read(fields: SearchFields, query: Select[*tuple[Any, ...]]) -> list[Standin
     return list(map(Standing._make, fields.connection.execute(query).all()))
 
 
+def named(names: Sequence[str]) -> list[Test]:
+    """No names means every name."""
+    return [Run.name.in_(names)] if names else []
+
+
+def seqs(fields: SearchFields, tests: Sequence[Test]) -> list[int]:
+    return list(fields.connection.scalars(_finished(fields, tests, Run.seq).order_by(Run.seq)))
+
+
 def every(fields: SearchFields, tests: Sequence[Test], metric: str) -> list[Standing]:
     return _read(fields, _standings(fields, tests, metric))
 
@@ -94,12 +108,12 @@ def latest_and_best(fields: SearchFields, tests: Sequence[Test], metric: str, be
     same = and_(Run.project == fields.project, Run.name == tops.c.name, Run.version == tops.c.version)
     entry = aliased(RunValue)
     valued = select(entry.run_seq).where(entry.project == fields.project, entry.field == metric)
-    seqs = union(
+    chosen = union(
         select(Run.seq).join_from(tops, Run, same),
         valued.where(entry.number.in_(select(tops.c.best))),
         valued.where(entry.number.in_(select(-tops.c.best))),  # For the value that is nearest to zero.
     )
-    found = select(*_columns(metric)).where(Run.seq.in_(seqs), Run.status == "finished", *tests)
+    found = select(*_columns(metric)).where(Run.seq.in_(chosen), Run.status == "finished", *tests)
     return _read(fields, found)
 
 
@@ -128,13 +142,12 @@ def newest_first(
     fields: SearchFields,
     tests: Sequence[Test],
     metric: str,
-    names: Sequence[str],
     limit: int,
     after: Sequence[Any],
 ) -> list[Standing]:
     """In the reverse order of name, evaluation time and version."""
     keys = [Key(column, True) for column in (Run.name, Run.evaluated_at, Run.version)]
-    query = _standings(fields, [*tests, *([Run.name.in_(names)] if names else [])], metric)
+    query = _standings(fields, tests, metric)
     if after:
         query = query.where(paging.beyond(keys, after))
     return _read(fields, paging.in_order(query, keys).limit(limit))

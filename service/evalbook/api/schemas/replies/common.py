@@ -1,6 +1,6 @@
 """What the schemas of replies share."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from marshmallow import Schema, fields, post_dump
 
@@ -46,3 +46,20 @@ class ProblemSchema(Schema):
     status = fields.Integer(required=True)
     code = fields.String(required=True)
     detail = fields.String(required=True)
+
+
+class OneOfForms(fields.Field[Any]):
+    """An object that is dumped through the schema of its type."""
+
+    forms: ClassVar[dict[type, Schema]]
+
+    def _serialize(self, value: Any, attr: str | None, obj: Any, **kwargs: Any) -> Any:
+        return value and self.forms[type(value)].dump(value)
+
+
+def describe_forms(converter: Any, field: fields.Field[Any], **_: Any) -> dict[str, Any]:
+    """Tells OpenAPI about a OneOfForms."""
+    if not isinstance(field, OneOfForms):
+        return {}
+    forms = [converter.resolve_nested_schema(form) for form in field.forms.values()]
+    return {"anyOf": [*forms, {"type": "null"}] if field.allow_none else forms}

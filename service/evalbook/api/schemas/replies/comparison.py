@@ -1,13 +1,14 @@
 """Answers about two runs."""
 
-from typing import Any
+from typing import ClassVar
 
 from marshmallow import Schema, fields, validate
 
-from evalbook.api.schemas.replies.common import texts_by_name
+from evalbook.api.schemas.replies.common import OneOfForms, texts_by_name
 from evalbook.api.schemas.replies.evaluation import SlicedSchema, SliceHeadingSchema
 from evalbook.api.schemas.replies.run import RunSchema
 from evalbook.domain.comparison import RunSet
+from evalbook.domain.run import Run
 
 
 class RunSetSchema(Schema):
@@ -16,26 +17,15 @@ class RunSetSchema(Schema):
     where = fields.String(required=True)
 
 
-class SideField(fields.Field[Any]):
+class SideField(OneOfForms):
     """A run, or a set of runs."""
 
-    forms = (RunSchema(), RunSetSchema())
-
-    def _serialize(self, value: Any, attr: str | None, obj: Any, **kwargs: Any) -> Any:
-        of_run, of_set = self.forms
-        return value and (of_set if isinstance(value, RunSet) else of_run).dump(value)
-
-
-def describe_side(converter: Any, field: fields.Field[Any], **_: Any) -> dict[str, Any]:
-    """Tells OpenAPI the forms of a SideField."""
-    if not isinstance(field, SideField):
-        return {}
-    forms = [converter.resolve_nested_schema(form) for form in field.forms]
-    return {"anyOf": [*forms, {"type": "null"}] if field.allow_none else forms}
+    forms: ClassVar = {Run: RunSchema(), RunSet: RunSetSchema()}
 
 
 class BasisSchema(Schema):
     dataset = fields.String(required=True, allow_none=True)
+    pending = fields.Integer(required=True)
     split = fields.String(required=True, allow_none=True)
 
 

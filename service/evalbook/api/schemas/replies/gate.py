@@ -33,6 +33,7 @@ class RulingSchema(_Judged, OmitsAbsent):
     max_worsening_absolute = fields.Float(attribute="rule.max_worsening_absolute")
     by = fields.List(fields.String(), attribute="rule.by")
     veto_by = fields.List(fields.String(), attribute="rule.veto_by")
+    zone = fields.String(attribute="rule.zone")
     bins = fields.Integer(attribute="rule.bins")
     where = fields.String(attribute="rule.where")
     average_by = fields.String(attribute="rule.average_by")

@@ -1,9 +1,12 @@
 """Leaderboards, summaries and histories."""
 
-from marshmallow import Schema, fields
+from typing import ClassVar
 
-from evalbook.api.schemas.replies.common import OmitsAbsent, Timestamp
+from marshmallow import Schema, fields, validate
+
+from evalbook.api.schemas.replies.common import OmitsAbsent, OneOfForms, Timestamp
 from evalbook.api.schemas.replies.run import RunSchema
+from evalbook.domain.history import Period, Point
 
 
 class BetterVersionSchema(Schema):
@@ -61,6 +64,7 @@ class GroupSchema(Schema):
     split = fields.String(required=True, allow_none=True)
     pooled = fields.Float(required=True, allow_none=True)
     n = fields.Integer(required=True)
+    pending = fields.Integer(required=True)
     dropped = fields.Integer(required=True)
     test_sets = fields.Integer(required=True)
     comparable = fields.Boolean(required=True)
@@ -79,7 +83,13 @@ class SummarySchema(Schema):
     group_count = fields.Integer(required=True)
 
 
-class PointSchema(Schema):
+class _Counted(Schema):
+    n = fields.Integer(required=True)
+    pending = fields.Integer(required=True)
+    decides = fields.Boolean(required=True)
+
+
+class PointSchema(_Counted):
     run = fields.String(required=True)
     version = fields.Integer(required=True)
     evaluated_at = Timestamp(required=True)
@@ -94,10 +104,43 @@ class PointSchema(Schema):
     p_value = fields.Float(required=True, allow_none=True)
 
 
+class PeriodSchema(_Counted):
+    period = fields.Date(required=True)
+    value = fields.Float(required=True, allow_none=True)
+    interval = fields.List(fields.Float(), required=True, allow_none=True)
+
+
+class _PointOrPeriod(OneOfForms):
+    forms: ClassVar = {Point: PointSchema(), Period: PeriodSchema()}
+
+
+class ShiftSchema(Schema):
+    where = fields.String(required=True)
+    n = fields.Integer(required=True)
+    before = fields.Float(required=True, allow_none=True)
+    after = fields.Float(required=True, allow_none=True)
+    share = fields.Float(required=True)
+
+
+class DegradedSchema(Schema):
+    since = fields.String(required=True)
+    before = fields.Float(required=True)
+    after = fields.Float(required=True)
+    p_value = fields.Float(required=True)
+    shape = fields.String(required=True, validate=validate.OneOf(["step", "creep"]))
+    segments = fields.List(fields.Nested(ShiftSchema), required=True)
+
+
 class SeriesSchema(Schema):
     name = fields.String(required=True)
     split = fields.String(required=True, allow_none=True)
-    points = fields.List(fields.Nested(PointSchema), required=True)
+    slice = fields.Raw(required=True, allow_none=True)
+    where = fields.String(required=True, allow_none=True)
+    time = fields.String(required=True, allow_none=True)
+    replaced = fields.Integer(required=True)
+    learning = fields.Boolean(required=True)
+    degraded = fields.Nested(DegradedSchema, required=True, allow_none=True)
+    points = fields.List(_PointOrPeriod(), required=True)
 
 
 class HistorySchema(Schema):

@@ -1,0 +1,164 @@
+"""Puts rows into calendar periods, and scores each period."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from evalbook.analysis import slicing
+from evalbook.analysis.columns import Columns
+from evalbook.analysis.evaluation import ScoredSet, TestSets
+from evalbook.analysis.scores import finite, finite_interval
+from evalbook.analysis.selection import matching
+from evalbook.analysis.source import ColumnSource
+from evalbook.domain.evaluation import Interval
+from evalbook.domain.history import Timeline
+from evalbook.domain.questions import MetricsQuestion
+from evalbook.formats.kinds import MOMENTS
+from evalbook.protocol import limits
+from evalbook.scoring import identity, inference, metrics
+from evalbook.scoring.pairs import Grouping, code_type
+
+_LENGTHS = {"day": "1d", "week": "1w", "month": "1mo", "quarter": "1q"}
+
+
+@dataclass
+class Cell:
+    """The rows of one period, and with `by` of one value of that column.
+
+    `period` is None for rows that have no time of their own, and go by their run's.
+    """
+
+    period: date | None
+    slice: Any
+    where: str | None
+    n: int
+    pending: int = 0
+    value: float | None = None
+    interval: Interval | None = None
+
+
+@dataclass
+class Outline:
+    """Where a run's rows fall. `times` stands for their ids and times together, in any order."""
+
+    column: str | None
+    times: int
+    cells: list[Cell]
+
+
+def time_column(columns: Columns) -> str | None:
+    dates = [name for name, kind in columns.kinds.items() if kind in MOMENTS]
+    if columns.roles.time in dates:
+        return columns.roles.time
+    return dates[0] if len(dates) == 1 else None
+
+
+def first_days(times: pl.Series, timeline: Timeline) -> pl.Series:
+    """The period that each time lies in."""
+    return slicing.in_zone(times, timeline.zone).dt.date().dt.truncate(_LENGTHS[timeline.every or "day"])
+
+
+def outline(columns: Columns, timeline: Timeline, where: str | None) -> Outline:
+    """`columns` holds the pending rows too."""
+    name, rows = time_column(columns), matching(columns, where)
+    periods = _periods(columns, timeline, None)
+    slices = _sliced(columns, periods, timeline)
+    grouping = slices.grouping.take(rows)
+    waiting = np.isnan(columns.floats(columns.roles.actual))
+    counts = grouping.counts()
+    pending = np.bincount(
+        grouping.codes[waiting if rows is None else waiting[rows]], minlength=grouping.count
+    )
+    cells = [
+        _cell(slices, index, int(counts[index] - pending[index]), int(pending[index]))
+        for index in np.flatnonzero(counts).tolist()
+    ]
+    keys = [columns.keys(columns.roles.key)] if columns.roles.id else []
+    if name:
+        keys.append(identity.moment_keys(columns.field(name).dt.epoch("us").fill_null(0).to_numpy()))
+    return Outline(name, int(identity.mix(identity.combine_keys(keys).copy()).sum()) if keys else 0, cells)
+
+
+def score(
+    test_sets: TestSets,
+    own_periods: Sequence[date],
+    wanted: Sequence[date],
+    timeline: Timeline,
+    question: MetricsQuestion,
+) -> list[Cell]:
+    """The wanted periods of these runs. `own_periods` has that of each test set's `evaluated_at`."""
+    scored, metric = ScoredSet(test_sets, question), metrics.find(question.metrics[0])
+    selection = scored.selection
+    periods = periods_of(test_sets, own_periods, timeline)
+    slices, rows = _sliced(selection.source, periods, timeline), selection.rows
+    is_wanted = periods.values.is_in(wanted).to_numpy()
+    if not is_wanted.all():
+        inside = is_wanted[periods.grouping.codes]
+        rows = np.flatnonzero(inside) if rows is None else rows[inside[rows]]
+    partition = selection.partition(
+        scored.weight, slices.grouping if slices.grouping.count > 1 else None, rows
+    )
+    scores, ends = inference.intervals(
+        scored.scorer(partition),
+        [metric],
+        selection.estimator(partition),
+        question.uncertainty.alpha,
+        cells_are_sampled=selection.cells_are_sampled,
+    )
+    counts, cells = slices.grouping.take(rows).counts(), []
+    for index in np.flatnonzero(counts).tolist():
+        cell = _cell(slices, index, int(counts[index]))
+        cell.value = finite(scores[metric.name].values[index])
+        if metric.name in ends:
+            cell.interval = finite_interval(*(end[index] for end in ends[metric.name]))
+        cells.append(cell)
+    return cells
+
+
+def periods_of(test_sets: TestSets, own_periods: Sequence[date], timeline: Timeline) -> slicing.Levels:
+    """The period of every pooled row."""
+    each = [_periods(runs[0], timeline, own) for runs, own in zip(test_sets, own_periods, strict=True)]
+    values = pl.concat([levels.values for levels in each]).unique().sort()
+    places = [
+        values.search_sorted(levels.values).to_numpy().astype(code_type(len(values))) for levels in each
+    ]
+    codes = np.concatenate([place[levels.grouping.codes] for place, levels in zip(places, each, strict=True)])
+    return slicing.Levels("period", Grouping(codes, len(values)), values)
+
+
+def _periods(columns: Columns, timeline: Timeline, otherwise: date | None) -> slicing.Levels:
+    name = time_column(columns)
+    days = pl.Series([otherwise], dtype=pl.Date)
+    if name:
+        times = columns.field(name)
+        ends = first_days(pl.Series([times.min(), times.max()], dtype=times.dtype), timeline)
+        # Most runs lie within one period, which spares converting every time.
+        is_one = ends.n_unique() == 1 and not times.null_count()
+        days = ends.head(1) if is_one else first_days(times, timeline).fill_null(days)
+    levels = slicing.by_value(days)
+    if len(days) == 1:
+        return slicing.Levels("period", Grouping(np.zeros(columns.n, np.uint8), 1), levels.values)
+    limits.PERIODS.enforce(levels.grouping.count, "periods in a history", "Choose a longer `every`.")
+    return levels
+
+
+def _sliced(source: ColumnSource, periods: slicing.Levels, timeline: Timeline) -> slicing.Slices:
+    if not timeline.by:
+        return slicing.crossed([periods])
+    values = slicing.by_value(source.field(timeline.by))
+    limits.HISTORY_SLICES.enforce(values.grouping.count, "values of `by`", "Choose a coarser column.")
+    return slicing.crossed([periods, values])
+
+
+def _cell(slices: slicing.Slices, index: int, n: int, pending: int = 0) -> Cell:
+    period, *by = [
+        (levels, int(codes[index])) for levels, codes in zip(slices.levels, slices.codes, strict=True)
+    ]
+    cell = Cell(period[0].label(period[1]), None, None, n, pending)
+    for levels, code in by:
+        cell.slice, cell.where = levels.label(code), levels.where(code, code)
+    return cell
