@@ -144,6 +144,14 @@ def test_rows_in_another_order_with_the_same_actuals_are_refused(lite):
     assert lite.compare()["verdict"] == "tie"
 
 
+def test_many_different_times_are_checked_too(lite):
+    rng = np.random.default_rng(8)
+    seconds = rng.permutation(70_000)
+    errors = rng.normal(size=(2, 70))[:, seconds // 1000] + rng.normal(size=(2, 70_000))
+    log_both(lite, {"at": np.datetime64("2026-01-01", "ms") + seconds * 1000}, errors)
+    assert "'at'" in lite.compare()["method"]
+
+
 def test_dates_that_are_written_as_numbers_are_dates(lite):
     day, errors = of_patients(np.random.default_rng(1))
     log_both(lite, {"order_date": 20260101 + day}, errors)

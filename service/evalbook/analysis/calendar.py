@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -50,6 +50,13 @@ class Outline:
     cells: list[Cell]
 
 
+class Placing(NamedTuple):
+    """The period of a run's rows that have no time. With `holds_all`, that of all its rows."""
+
+    period: date | None
+    holds_all: bool = False
+
+
 def time_column(columns: Columns) -> str | None:
     dates = [name for name, kind in columns.kinds.items() if kind in MOMENTS]
     if columns.roles.time in dates:
@@ -65,7 +72,7 @@ def first_days(times: pl.Series, timeline: Timeline) -> pl.Series:
 def outline(columns: Columns, timeline: Timeline, where: str | None) -> Outline:
     """`columns` holds the pending rows too."""
     name, rows = time_column(columns), matching(columns, where)
-    periods = _periods(columns, timeline, None)
+    periods = _periods(columns, timeline, Placing(None))
     slices = _sliced(columns, periods, timeline)
     grouping = slices.grouping.take(rows)
     waiting = np.isnan(columns.floats(columns.roles.actual))
@@ -85,15 +92,15 @@ def outline(columns: Columns, timeline: Timeline, where: str | None) -> Outline:
 
 def score(
     test_sets: TestSets,
-    own_periods: Sequence[date],
+    placings: Sequence[Placing],
     wanted: Sequence[date],
     timeline: Timeline,
     question: MetricsQuestion,
 ) -> list[Cell]:
-    """The wanted periods of these runs. `own_periods` has that of each test set's `evaluated_at`."""
+    """The wanted periods of these runs. There is a placing for each test set."""
     scored, metric = ScoredSet(test_sets, question), metrics.find(question.metrics[0])
     selection = scored.selection
-    periods = periods_of(test_sets, own_periods, timeline)
+    periods = periods_of(test_sets, placings, timeline)
     slices, rows = _sliced(selection.source, periods, timeline), selection.rows
     is_wanted = periods.values.is_in(wanted).to_numpy()
     if not is_wanted.all():
@@ -119,9 +126,9 @@ def score(
     return cells
 
 
-def periods_of(test_sets: TestSets, own_periods: Sequence[date], timeline: Timeline) -> slicing.Levels:
+def periods_of(test_sets: TestSets, placings: Sequence[Placing], timeline: Timeline) -> slicing.Levels:
     """The period of every pooled row."""
-    each = [_periods(runs[0], timeline, own) for runs, own in zip(test_sets, own_periods, strict=True)]
+    each = [_periods(runs[0], timeline, own) for runs, own in zip(test_sets, placings, strict=True)]
     values = pl.concat([levels.values for levels in each]).unique().sort()
     places = [
         values.search_sorted(levels.values).to_numpy().astype(code_type(len(values))) for levels in each
@@ -130,10 +137,10 @@ def periods_of(test_sets: TestSets, own_periods: Sequence[date], timeline: Timel
     return slicing.Levels("period", Grouping(codes, len(values)), values)
 
 
-def _periods(columns: Columns, timeline: Timeline, otherwise: date | None) -> slicing.Levels:
+def _periods(columns: Columns, timeline: Timeline, placing: Placing) -> slicing.Levels:
     name = time_column(columns)
-    days = pl.Series([otherwise], dtype=pl.Date)
-    if name:
+    days = pl.Series([placing.period], dtype=pl.Date)
+    if name and not placing.holds_all:
         times = columns.field(name)
         ends = first_days(pl.Series([times.min(), times.max()], dtype=times.dtype), timeline)
         # Most runs lie within one period, which spares converting every time.

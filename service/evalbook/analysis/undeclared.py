@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from evalbook.analysis import slicing
 from evalbook.analysis.source import ColumnSource
 from evalbook.errors import quoted
 from evalbook.formats.kinds import MOMENTS, NUMBERS
 from evalbook.scoring import likeness, terms
+from evalbook.scoring.density import Axis
 from evalbook.scoring.pairs import Floats, Grouping, code_type
 from evalbook.scoring.scorer import Scorer, blocks_of
 from evalbook.scoring.variance import Dependence
@@ -96,13 +98,23 @@ def _units(source: ColumnSource) -> list[str]:
 
 
 def _by_date(source: ColumnSource, name: str, errors: Sequence[Floats]) -> _Suspect | None:
-    periods = slicing.by_value(source.field(name)).grouping
+    periods = _periods(source.field(name))
     scored, p_value = periods.take(source.rows), 1.0
     for values in errors:
         totals = likeness.totals(values, scored)
         p_value = min(p_value, likeness.within_groups(values, totals), likeness.along(totals))
     reason = f"errors are alike when close in {quoted(name)}"
     return _Suspect(p_value, periods, reason) if p_value < _CHANCE else None
+
+
+def _periods(column: pl.Series) -> Grouping:
+    """Many different times are put into periods of equal length, which spares sorting them."""
+    if len(column) > 4 * _MOST_PERIODS and column.dtype.is_temporal() and not column.null_count():
+        times = column.to_physical().to_numpy().astype(np.float64)
+        codes = Axis.covering(times, _MOST_PERIODS).bin(times)
+        if np.count_nonzero(np.bincount(codes)) > _MOST_PERIODS // 16:
+            return Grouping(codes.astype(code_type(_MOST_PERIODS)), _MOST_PERIODS)
+    return slicing.by_value(column).grouping
 
 
 def _by_unit(source: ColumnSource, name: str, errors: Sequence[Floats]) -> _Suspect | None:

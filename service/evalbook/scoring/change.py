@@ -65,7 +65,7 @@ def _in_window(values: Floats) -> Change | None:
     scatter = max(np.sqrt(rest @ rest / (count - 2)), _LEAST_SCATTER)
     # Fitting the change takes some correlation out of what is left, which the second term gives back.
     seen = rest[1:] @ rest[:-1] / (scatter**2 * (count - 2))
-    correlation = float(np.clip(seen + 2 / count, 0, _MOST_CORRELATION))
+    correlation = float(np.clip(seen + 3 / count, 0, _MOST_CORRELATION))
     t = np.sqrt(fit @ fit * (1 - correlation) / (1 + correlation)) / scatter
     # A recovery is itself among what is left, so it is judged by the median step between neighbours.
     usual_scatter = max(
@@ -100,4 +100,5 @@ def _has_recovered(values: Floats, fit: Floats, usual: float, scatter: float, co
     seen, expected = (np.cumsum(each[::-1]) / counts for each in (values, fit))
     independent = np.maximum(counts * (1 - correlation) / (1 + correlation), 1)
     is_sure = (expected - seen) * np.sqrt(independent) > -ndtri(LEVEL / len(values)) * scatter
-    return bool((is_sure & (seen < (usual + expected) / 2)).any())
+    is_long_enough = counts >= len(values) / 12  # A quiet holiday does not end a bad year.
+    return bool((is_sure & is_long_enough & (seen < (usual + expected) / 2)).any())

@@ -14,7 +14,7 @@ import polars as pl
 
 from evalbook import times
 from evalbook.analysis import calendar, shifts
-from evalbook.analysis.calendar import Cell, Outline
+from evalbook.analysis.calendar import Cell, Outline, Placing
 from evalbook.analysis.evaluation import ScoredSet
 from evalbook.domain.history import Period, Series, Shift, Timeline
 from evalbook.domain.questions import MetricsQuestion
@@ -42,6 +42,12 @@ class _Rows:
 
     def __post_init__(self) -> None:
         self.periods = {cell.period or self.own_period for cell in self.outline.cells if cell.n}
+
+    @property
+    def placing(self) -> Placing:
+        return (
+            Placing(min(self.periods), holds_all=True) if len(self.periods) == 1 else Placing(self.own_period)
+        )
 
 
 class Calendar:
@@ -143,10 +149,10 @@ class Calendar:
 
         def compute(part: _Part) -> list[Cell]:
             test_sets = part.lineup.alone(self._caller)
-            return calendar.score(test_sets, part.own_periods, part.periods, self._timeline, self._question)
+            return calendar.score(test_sets, part.placings, part.periods, self._timeline, self._question)
 
         asked = ["periods", self._timeline, self._question]
-        details = [[part.lineup.shape, part.own_periods, part.periods] for part in parts]
+        details = [[part.lineup.shape, part.placings, part.periods] for part in parts]
         scored = cached_each(self._caller.database, parts, asked, list[Cell], compute, details)
         return [cell for cells in scored for cell in cells]
 
@@ -176,7 +182,7 @@ class Calendar:
 
         def compute() -> list[Shift]:
             test_sets = part.lineup.alone(self._caller)
-            periods = calendar.periods_of(test_sets, part.own_periods, self._timeline)
+            periods = calendar.periods_of(test_sets, part.placings, self._timeline)
             inside, late = (
                 periods.values.is_in(each).to_numpy()[periods.grouping.codes]
                 for each in (part.periods, after)
@@ -185,7 +191,7 @@ class Calendar:
                 ScoredSet(test_sets, question), self._metric, inside, np.ascontiguousarray(late)
             )
 
-        asked = ["shifts", self._timeline, question, part.own_periods, before, after]
+        asked = ["shifts", self._timeline, question, part.placings, before, after]
         with suppress(Conflict):  # The runs before and after cannot be pooled.
             return part.lineup.cached(self._caller, asked, list[Shift], compute)
         return []
@@ -196,7 +202,7 @@ class _Part(list[sets.Member]):
 
     def __init__(self, found: Sequence[_Rows], periods: list[date]) -> None:
         self.lineup = sets.within_limits(sets.Lineup([[rows.runs] for rows in found]))
-        self.own_periods, self.periods = [rows.own_period for rows in found], periods
+        self.placings, self.periods = [rows.placing for rows in found], periods
         super().__init__(self.lineup.runs)
 
 
