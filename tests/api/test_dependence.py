@@ -99,8 +99,7 @@ def test_swapping_a_and_b_never_changes_the_p_value(lite, difference):
 
 
 @pytest.mark.parametrize("size", [400, 40_000])
-@pytest.mark.parametrize("confidence", [0.5, 0.8, 0.95])
-def test_skewed_differences_must_also_pass_halls_correction(lite, size, confidence):
+def test_skewed_differences_must_also_pass_halls_correction(lite, size):
     rng = np.random.default_rng(6)
     errors = [rng.normal(size=size), 0.7 * rng.normal(size=size)]
     errors[1][:: size // 4] = 0.22 * size**0.5
@@ -109,12 +108,13 @@ def test_skewed_differences_must_also_pass_halls_correction(lite, size, confiden
     t, spread = stats.ttest_1samp(change, 0).statistic, change.std(ddof=1)
     skew = np.mean((change - change.mean()) ** 3) / spread**3 / size**0.5
     corrected = t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6
-    found = lite.compare(confidence=confidence)["metrics"]["mse"]
+    found = lite.compare()["metrics"]["mse"]
     assert abs(corrected) < 0.9 * abs(t)
     assert found["p_value"] == approx(2 * stats.t.sf(abs(corrected), size - 1))
     for side, inside in ((0.98, False), (1.02, True)):
         interval = lite.compare(confidence=1 - found["p_value"] / side)["metrics"]["mse"]["interval"]
         assert (interval[0] <= 0 <= interval[1]) == inside
+        assert inside or abs(interval[1]) < 0.03 * abs(found["delta"])
 
 
 def test_differing_scales_leave_mase_undefined(lite):
