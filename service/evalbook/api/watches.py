@@ -1,0 +1,63 @@
+"""Routes for watches and their alerts."""
+
+from typing import Any
+
+from flask import current_app
+from marshmallow import Schema
+
+from evalbook.api import parsing, questions
+from evalbook.api.routing import Routes
+from evalbook.api.schemas import fields
+from evalbook.api.schemas.replies.watches import AlertsSchema, WatchesSchema, WatchSchema
+from evalbook.api.schemas.watches import AlertsQuery, WatchRequest
+from evalbook.domain.watches import AlertPage, Rule, Watch
+from evalbook.services.caller import Caller
+from evalbook.services.monitor import alerts, watches
+
+route = Routes("watches", "Be told when a model gets worse.")
+
+_WATCH = Schema.from_dict({"watch": fields.name()})()
+
+
+@route("GET", "/watches", WatchesSchema)
+def list_watches(caller: Caller) -> dict[str, list[Watch]]:
+    """A project's watches"""
+    return {"watches": watches.list_watches(caller)}
+
+
+@route("PUT", "/watches/<path:watch>", WatchSchema, body=WatchRequest)
+def set_watch(caller: Caller, watch: str, body: dict[str, Any]) -> Watch:
+    """Create a watch, or replace its settings
+
+    The secret that signs its alerts is only in the reply that creates it.
+    """
+    caller = caller.narrowed(body)
+    names = tuple(dict.fromkeys(body.get("name", ())))
+    rule = questions.pick(Rule, body, names=names, split=caller.split, dataset=caller.dataset)
+    hosts = current_app.extensions["webhook_hosts"]
+    return watches.set_watch(caller, _checked(watch), rule, body.get("webhook"), hosts)
+
+
+@route("GET", "/watches/<path:watch>", WatchSchema)
+def read_watch(caller: Caller, watch: str) -> Watch:
+    """A watch, with its state"""
+    return watches.read_watch(caller, _checked(watch))
+
+
+@route("DELETE", "/watches/<path:watch>", None)
+def delete_watch(caller: Caller, watch: str) -> None:
+    """Delete a watch
+
+    Its alerts stay listed, and those not yet delivered are cancelled.
+    """
+    watches.delete_watch(caller, _checked(watch))
+
+
+@route("GET", "/alerts", AlertsSchema, AlertsQuery)
+def list_alerts(caller: Caller, limit: int, watch: str | None = None, cursor: str | None = None) -> AlertPage:
+    """A project's alerts, newest first"""
+    return alerts.list_alerts(caller, watch, limit, cursor)
+
+
+def _checked(watch: str) -> str:
+    return str(parsing.load(_WATCH, {"watch": watch}, "parameter")["watch"])

@@ -1,0 +1,91 @@
+"""Watches on a history, and the alerts that they raise."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from evalbook.domain.history import Every
+
+State = Literal["learning", "ok", "firing"]
+AlertType = Literal["watch.firing", "watch.resolved"]
+Delivery = Literal["none", "pending", "delivered", "failed", "cancelled"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A history, and what in it makes a watch fire. The names are part of the storage format."""
+
+    names: tuple[str, ...] = ()  # Empty for every name.
+    metric: str = "rmse"
+    split: str | None = None
+    dataset: str | None = None
+    where: str | None = None
+    average_by: str | None = None
+    every: Every | None = None
+    zone: str = "UTC"
+    by: str | None = None
+    min_worsening: float = 0.0
+    max: float | None = None
+    min: float | None = None
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why one series fires. The names are part of the storage format."""
+
+    kind: Literal["degraded", "max", "min"]
+    name: str
+    split: str | None
+    where: str | None  # Selects the series' slice.
+    since: str  # When it got worse, or the point that is past a bound.
+    value: float
+    reference: float  # The value before it got worse, or the bound.
+    segments: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    state: State
+    reasons: list[Reason] = field(default_factory=list)  # The first few.
+    reason_count: int = 0
+
+
+@dataclass(frozen=True)
+class Watch:
+    """While `error` says why its history cannot be read, the state stays as it was."""
+
+    watch: str
+    project: str
+    rule: Rule
+    webhook: str | None  # Only the host, since the rest of such a URL is often a secret.
+    state: State
+    reasons: list[Reason]
+    reason_count: int
+    error: str | None
+    changed_at: int
+    checked_at: int
+    secret: str | None = None  # Known only at the moment of creation.
+
+    @property
+    def name(self) -> Any:
+        """As it is usually given: one name, or else a list."""
+        names = self.rule.names
+        return names[0] if len(names) == 1 else list(names) or None
+
+
+@dataclass(frozen=True)
+class Alert:
+    id: str
+    watch: str
+    type: AlertType
+    at: int
+    text: str
+    reasons: list[Reason]
+    delivery: Delivery
+    attempts: int
+    error: str | None  # Of the last attempt.
+
+
+@dataclass(frozen=True)
+class AlertPage:
+    alerts: list[Alert]
+    next: str | None
