@@ -18,6 +18,7 @@ services:
     environment:
       EVALBOOK_DATABASE_URL: postgresql://evalbook@database/evalbook
       PGPASSWORD: ${POSTGRES_PASSWORD:?Put a POSTGRES_PASSWORD in .env}
+      EVALBOOK_WEBHOOK_HOSTS: ${EVALBOOK_WEBHOOK_HOSTS:-}
     ports:
       - ${EVALBOOK_PUBLISH:-127.0.0.1:8000}:8000
     depends_on:

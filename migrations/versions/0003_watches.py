@@ -7,11 +7,27 @@ revision = "0003"
 down_revision = "0002"
 
 TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def _required(kind: sa.types.TypeEngine, *names: str) -> list[sa.Column]:
+    return [sa.Column(name, kind, nullable=False) for name in names]
 
 
 def upgrade() -> None:
     op.create_table(
         "watches",
-        *(sa.Column(name, TEXT, nullable=False) for name in ("project", "name", "settings")),
+        *_required(TEXT, "project", "name", "rule", "secret", "verdict"),
+        *_required(INTEGER, "changed_at", "checked_at"),
+        *(sa.Column(name, TEXT) for name in ("webhook", "error", "seen")),
         sa.PrimaryKeyConstraint("project", "name"),
     )
+    op.create_table(
+        "alerts",
+        *_required(TEXT, "id", "project", "watch", "type", "text", "reasons", "delivery"),
+        *_required(INTEGER, "at", "attempts"),
+        sa.Column("error", TEXT),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("alerts_by_time", "alerts", ["project", "at", "id"])
+    op.create_index("alerts_by_delivery", "alerts", ["delivery", "project", "watch", "at"])

@@ -17,6 +17,10 @@ def database_url() -> str:
     return os.environ.get("EVALBOOK_DATABASE_URL") or str(data_folder() / "evalbook.db")
 
 
+def webhook_hosts() -> list[str]:
+    return os.environ.get("EVALBOOK_WEBHOOK_HOSTS", "").split()
+
+
 def is_loopback(host: str) -> bool:
     if host in ("127.0.0.1", "localhost"):
         return True

@@ -8,6 +8,7 @@ import numpy as np
 import orjson
 from jsonschema_rs import validator_for
 
+from evalbook.store.watches import WAKE_WATCHES
 from tests.support.server import wait_until
 
 _documents = []
@@ -96,7 +97,7 @@ class Api:
             return [tuple(row) for row in result] if result.returns_rows else None
 
     def wait_for_jobs(self):
-        wait_until(lambda: self.sql("SELECT count(*) FROM jobs") == [(0,)])
+        wait_until(lambda: self.sql(f"SELECT count(*) FROM jobs WHERE kind != '{WAKE_WATCHES}'") == [(0,)])
 
 
 def parquet(frame, **options):

@@ -52,11 +52,28 @@ def _opened(url: str, *, create: bool = False, to_read: bool = False) -> Iterato
 @_setting("workers", type=click.IntRange(1), help="Default: one a core, up to 8.")
 @_setting("demo", is_flag=True, help="Add the demo project.")
 @_setting("prefix", default="", help="The path that a proxy serves evalbook under.")
-def serve(host: str, port: int, database: str, workers: int | None, demo: bool, prefix: str) -> None:
+@click.option(
+    "--webhook-host",
+    "webhook_hosts",
+    multiple=True,
+    envvar="EVALBOOK_WEBHOOK_HOSTS",
+    show_envvar=True,
+    metavar="HOST[:PORT]",
+    help="A host that watches may post alerts to. Repeat it for several.  [default: none]",
+)
+def serve(
+    host: str,
+    port: int,
+    database: str,
+    workers: int | None,
+    demo: bool,
+    prefix: str,
+    webhook_hosts: tuple[str, ...],
+) -> None:
     """Run the server. It creates or migrates the database first."""
     from evalbook.server import serve
 
-    serve.serve(host, port, database, workers or serve.default_workers(), demo, prefix)
+    serve.serve(host, port, database, workers or serve.default_workers(), demo, prefix, webhook_hosts)
 
 
 @click.group()

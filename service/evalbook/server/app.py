@@ -1,11 +1,13 @@
 """The application factory. Any WSGI server can run `evalbook.server.app:create_app()`."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import flask_swagger_ui
 from flask import Flask, Response, current_app, g, render_template, request, send_from_directory
 from flask_smorest import Api
+from prometheus_client import generate_latest
 
 from evalbook import __version__, settings, web
 from evalbook.api import (
@@ -21,13 +23,16 @@ from evalbook.api import (
     spooled,
     standings,
     tokens,
+    watches,
 )
 from evalbook.api.routing import needs, reply
 from evalbook.api.schemas.replies.common import describe_forms
+from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Forbidden
 from evalbook.server import guard, problems
 from evalbook.server.middleware import Observed, Proxied
 from evalbook.server.telemetry import Telemetry
+from evalbook.server.watch_figures import WatchFigures
 from evalbook.services.admin import access
 from evalbook.services.jobs import JobRunner
 from evalbook.store.schema import open_database
@@ -41,6 +46,7 @@ _RESOURCES = (
     standings,
     gate,
     plots,
+    watches,
     aliases,
     projects,
     spooled,
@@ -49,7 +55,10 @@ _RESOURCES = (
 _DESCRIPTION = "Keeps regression evaluations as pairs, and tells whether b is really better than a."
 
 
-def create_app(database_url: str | None = None, prefix: str | None = None) -> Flask:
+def create_app(
+    database_url: str | None = None, prefix: str | None = None, webhook_hosts: Sequence[str] | None = None
+) -> Flask:
+    hosts = WebhookHosts(settings.webhook_hosts() if webhook_hosts is None else webhook_hosts)
     app = Flask("evalbook.web", static_folder=None)
     app.config.update(API_TITLE="evalbook", API_VERSION=__version__, OPENAPI_VERSION="3.1.0")
     app.url_map.merge_slashes = False
@@ -61,8 +70,10 @@ def create_app(database_url: str | None = None, prefix: str | None = None) -> Fl
     api.spec.components.security_scheme("token", {"type": "http", "scheme": "bearer"})
     for routes in _RESOURCES:
         api.register_blueprint(routes.route.blueprint)
-    job_runner = JobRunner(database)
-    app.extensions.update(database=database, job_runner=job_runner, api=api, telemetry=telemetry)
+    job_runner = JobRunner(database, hosts)
+    app.extensions.update(
+        database=database, job_runner=job_runner, api=api, telemetry=telemetry, webhook_hosts=hosts
+    )
     for path, view in _AROUND_THE_API.items():
         app.add_url_rule(path, view_func=view)
     web.install(app)
@@ -107,9 +118,9 @@ def prometheus() -> Response:
         raise Forbidden(
             "wrong_project", "These figures cover every project. Use a token that has no project."
         )
-    return Response(
-        current_app.extensions["telemetry"].exposition(), content_type="text/plain; version=0.0.4"
-    )
+    figures = current_app.extensions["telemetry"].exposition()
+    figures += generate_latest(WatchFigures(current_app.extensions["database"]))
+    return Response(figures, content_type="text/plain; version=0.0.4")
 
 
 _AROUND_THE_API = {

@@ -8,6 +8,7 @@ import socket
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,15 @@ def default_workers() -> int:
     return min(cores or 1, MOST_WORKERS)
 
 
-def serve(host: str, port: int, database_url: str, workers: int, demo: bool, prefix: str) -> None:
+def serve(
+    host: str,
+    port: int,
+    database_url: str,
+    workers: int,
+    demo: bool,
+    prefix: str,
+    webhook_hosts: Sequence[str],
+) -> None:
     from granian import Granian
     from granian.constants import HTTPModes, Interfaces
 
@@ -61,7 +70,9 @@ def serve(host: str, port: int, database_url: str, workers: int, demo: bool, pre
         )
         shown = f"[{host}]" if ":" in host else host
         print(f"evalbook is starting at http://{shown}:{port}{prefix}", flush=True)
-        loader = partial(_load_worker, database_url, prefix, not is_loopback(address), demo, refusal)
+        loader = partial(
+            _load_worker, database_url, prefix, webhook_hosts, not is_loopback(address), demo, refusal
+        )
         try:
             server.serve(target_loader=loader, wrap_loader=False)
         finally:
@@ -83,7 +94,9 @@ def _claim(host: str, port: int) -> tuple[str, int]:
 
 
 @uncollected()
-def _load_worker(database_url: str, prefix: str, wide: bool, demo: bool, refusal: Path) -> Any:
+def _load_worker(
+    database_url: str, prefix: str, webhook_hosts: Sequence[str], wide: bool, demo: bool, refusal: Path
+) -> Any:
     """Workers migrate under a lock. A step before them would add half a second to every start."""
     from evalbook.server.app import create_app
     from evalbook.server.telemetry import log_as_json
@@ -96,7 +109,7 @@ def _load_worker(database_url: str, prefix: str, wide: bool, demo: bool, refusal
     # A short request then waits at most this long for its turn beside a long computation.
     sys.setswitchinterval(0.001)
     try:
-        app = create_app(database_url, prefix)
+        app = create_app(database_url, prefix, webhook_hosts)
         database = app.extensions["database"]
         if wide and not access.tokens_exist(database):
             raise Forbidden(

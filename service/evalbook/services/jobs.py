@@ -3,16 +3,22 @@
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 
+from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Problem
+from evalbook.services.monitor import checks
+from evalbook.services.monitor.alerts import deliver_next
 from evalbook.services.runs import rescoring
-from evalbook.store import chunks, jobs
+from evalbook.store import alerts, chunks, jobs, watches
 from evalbook.store.database import Database
 from evalbook.store.models import Job
 
 _LOOK_SECONDS = 2.0  # How often a worker looks for jobs that it was not woken for.
 _LONGEST_WAIT_SECONDS = 300
+_SENDERS = 8  # Deliveries at once in a worker, each in a thread, since a receiver may be slow.
+_NO_HOSTS = WebhookHosts()
 
 logger = logging.getLogger("evalbook")
 
@@ -23,38 +29,60 @@ def _free_chunks(database: Database, job: Job) -> bool:
     return True
 
 
-# Each does a short stretch of work, and says whether that was all.
-_HANDLERS: dict[str, Callable[[Database, Job], bool]] = {
-    chunks.FREE_CHUNKS: _free_chunks,
-    rescoring.RESCORE: lambda database, job: rescoring.catch_up(database, job.subject),
-}
+def _handlers(hosts: WebhookHosts) -> dict[str, Callable[[Database, Job], bool]]:
+    """Each does a short stretch of work, and says whether that was all."""
+    return {
+        chunks.FREE_CHUNKS: _free_chunks,
+        rescoring.RESCORE: lambda database, job: rescoring.catch_up(database, job.subject),
+        watches.CHECK_WATCHES: lambda database, job: checks.check_project(database, job.subject),
+        watches.WAKE_WATCHES: lambda database, _: checks.wake_all(database),
+        alerts.DELIVER_ALERTS: lambda database, job: deliver_next(database, job.subject, hosts),
+    }
 
 
-def run_next(database: Database) -> bool:
-    """False if no job is due."""
+def run_next(database: Database, hosts: WebhookHosts = _NO_HOSTS) -> bool:
+    """Runs one job in this thread. False if none is due."""
+    job = _lease(database)
+    if job:
+        _work(database, job, hosts)
+    return job is not None
+
+
+def _lease(database: Database, but: Collection[str] = ()) -> Job | None:
     with database.read() as connection:
-        if not jobs.any_due(connection):
-            return False
+        if not jobs.any_due(connection, but):
+            return None
     with database.write(durable=False) as session:
-        job = jobs.lease(session)
-    if job is None:
-        return False
+        return jobs.lease(session, but)
+
+
+def _work(database: Database, job: Job, hosts: WebhookHosts) -> None:
     done, wait_seconds = False, 0
     try:
-        done = _HANDLERS[job.kind](database, job)
+        done = _handlers(hosts)[job.kind](database, job)
     except Exception as error:
         logger.error("job %s failed: %s", job.kind, error, exc_info=not isinstance(error, Problem))
         wait_seconds = min(2**job.attempts, _LONGEST_WAIT_SECONDS)
     with database.write(durable=False) as session:
         jobs.settle(session, job, done=done, wait_seconds=wait_seconds)
-    return True
+
+
+@contextmanager
+def _surviving() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, Problem):  # The database has logged its own.
+            logger.exception("jobs could not be run")
 
 
 class JobRunner:
     """The thread that takes jobs in this process, until the database is closed."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, hosts: WebhookHosts = _NO_HOSTS) -> None:
         self._database = database
+        self._hosts = hosts
+        self._senders: set[threading.Thread] = set()
         self._guard = threading.Lock()
         self._thread: threading.Thread | None = None
         self._process: int | None = None
@@ -76,14 +104,31 @@ class JobRunner:
         self._database.jobs_waiting.set()
         if self._thread:
             self._thread.join(jobs.LEASE_SECONDS)
+        for sender in self._senders.copy():
+            sender.join(jobs.LEASE_SECONDS)
 
     def _run(self) -> None:
         while not self._stopping:
             self._database.jobs_waiting.wait(_LOOK_SECONDS)
             self._database.jobs_waiting.clear()
-            try:
-                while not self._stopping and run_next(self._database):
+            with _surviving():
+                while not self._stopping and self._take_next():
                     pass
-            except Exception as error:
-                if not isinstance(error, Problem):  # The database has logged its own.
-                    logger.exception("jobs could not be run")
+
+    def _take_next(self) -> bool:
+        job = _lease(self._database, [alerts.DELIVER_ALERTS] if len(self._senders) >= _SENDERS else [])
+        if job is None:
+            return False
+        if job.kind == alerts.DELIVER_ALERTS:
+            sender = threading.Thread(target=self._send, args=[job], name="evalbook-webhook", daemon=True)
+            self._senders.add(sender)
+            sender.start()
+        else:
+            _work(self._database, job, self._hosts)
+        return True
+
+    def _send(self, job: Job) -> None:
+        with _surviving():
+            _work(self._database, job, self._hosts)
+        self._senders.discard(threading.current_thread())
+        self._database.jobs_waiting.set()

@@ -1,7 +1,7 @@
 """Work that no request should wait for. A job is written in the transaction that makes it necessary."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import Select, select
@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from evalbook.store.database import Reader
 from evalbook.store.models import Job
-from evalbook.store.upserts import upsert
+from evalbook.store.upserts import insert_if_new, upsert
 from evalbook.times import now
 
 LEASE_SECONDS = 60
@@ -20,11 +20,17 @@ _REQUEST = upsert(
         index_elements=["kind", "subject"], set_={"requests": Job.requests + 1}
     ),
 )
+_ADD = insert_if_new(Job)
 
 
 def request(session: Session, kind: str, subject: str) -> None:
     """Asks for work on one subject, such as a project. Asking again before it starts adds nothing."""
     session.execute(_REQUEST(session), {"kind": kind, "subject": subject, "due_at": now()})
+
+
+def schedule(session: Session, kind: str, due_at: int) -> None:
+    """Asks for work at a later time. Asking again for the same time adds nothing."""
+    session.execute(_ADD(session), {"kind": kind, "subject": str(due_at), "due_at": due_at})
 
 
 def add_each(session: Session, kind: str, payloads: Sequence[Any]) -> None:
@@ -37,13 +43,16 @@ def payloads(reader: Reader, kind: str) -> list[Any]:
     return list(reader.scalars(select(Job.payload).where(Job.kind == kind)))
 
 
-def any_due(reader: Reader) -> bool:
-    return reader.scalar(_due().with_only_columns(Job.kind)) is not None
+def any_due(reader: Reader, but: Collection[str] = ()) -> bool:
+    return reader.scalar(_due(but).with_only_columns(Job.kind)) is not None
 
 
-def lease(session: Session) -> Job | None:
-    """The job that has waited longest. If its worker dies, it is due again when the lease ends."""
-    job = session.scalar(_due().with_for_update(skip_locked=True))
+def lease(session: Session, but: Collection[str] = ()) -> Job | None:
+    """The job that has waited longest, of any kind `but` these.
+
+    If its worker dies, it is due again when the lease ends.
+    """
+    job = session.scalar(_due(but).with_for_update(skip_locked=True))
     if job:
         job.due_at = now() + LEASE_SECONDS * 10**6
         job.attempts += 1
@@ -63,5 +72,5 @@ def settle(session: Session, leased: Job, *, done: bool, wait_seconds: float = 0
         job.attempts = 0
 
 
-def _due() -> Select[Job]:
-    return select(Job).where(Job.due_at <= now()).order_by(Job.due_at).limit(1)
+def _due(but: Collection[str]) -> Select[Job]:
+    return select(Job).where(Job.due_at <= now(), Job.kind.not_in(but)).order_by(Job.due_at).limit(1)

@@ -1,11 +1,11 @@
 """The tables of watches and their alerts."""
 
-from typing import Any
-
+from sqlalchemy import Index
 from sqlalchemy.orm import Mapped, mapped_column
 
+from evalbook.domain.watches import AlertType, Delivery, Reason, Rule, Verdict
 from evalbook.store.models import Base, TextKey
-from evalbook.store.types import Json
+from evalbook.store.types import TEXT, Json
 
 
 class Watch(Base):
@@ -13,4 +13,32 @@ class Watch(Base):
 
     project: Mapped[TextKey]
     name: Mapped[TextKey]
-    settings: Mapped[Any] = mapped_column(Json(Any))
+    rule: Mapped[Rule] = mapped_column(Json(Rule))
+    webhook: Mapped[str | None]
+    secret: Mapped[str]  # Not hashed, since alerts are signed with it.
+    verdict: Mapped[Verdict] = mapped_column(Json(Verdict))
+    error: Mapped[str | None]
+    seen: Mapped[str | None]  # A digest of all that the last check rested on.
+    changed_at: Mapped[int]
+    checked_at: Mapped[int]  # Rises with every write, which shows a slow check that it was overtaken.
+
+
+class Alert(Base):
+    """A change of state. Those whose delivery is pending are the outbox. It outlives its watch."""
+
+    __tablename__ = "alerts"
+    __table_args__ = (
+        Index("alerts_by_time", "project", "at", "id"),
+        Index("alerts_by_delivery", "delivery", "project", "watch", "at"),
+    )
+
+    id: Mapped[TextKey]
+    project: Mapped[str]
+    watch: Mapped[str]
+    type: Mapped[AlertType] = mapped_column(TEXT)
+    at: Mapped[int]
+    text: Mapped[str]
+    reasons: Mapped[list[Reason]] = mapped_column(Json(list[Reason]))
+    delivery: Mapped[Delivery] = mapped_column(TEXT)
+    attempts: Mapped[int] = mapped_column(default=0)
+    error: Mapped[str | None]

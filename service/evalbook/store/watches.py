@@ -1,17 +1,70 @@
 """Watches in and out of their rows."""
 
-from sqlalchemy import bindparam, select
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Text, bindparam, func, select, type_coerce
 from sqlalchemy.orm import Session
 
+from evalbook.domain.watches import Rule, Verdict
 from evalbook.store import jobs
+from evalbook.store.database import Reader
+from evalbook.store.models import Run, RunDetail
+from evalbook.store.upserts import insert_if_new
 from evalbook.store.watch_models import Watch
+from evalbook.times import now
 
 CHECK_WATCHES = "check watches"
+WAKE_WATCHES = "wake watches"
+
+_HOUR = 3600 * 10**6
 
 _ANY = select(Watch.name).where(Watch.project == bindparam("project")).limit(1)
+_ADD = insert_if_new(Watch)
 
 
 def wake(session: Session, project: str) -> None:
     """Call it in the transaction that changes a run of the project."""
     if session.connection().scalar(_ANY, {"project": project}):
         jobs.request(session, CHECK_WATCHES, project)
+
+
+def wake_next_hour(session: Session) -> None:
+    """A period can end, and so begin to decide, without any run arriving."""
+    jobs.schedule(session, WAKE_WATCHES, (now() // _HOUR + 1) * _HOUR)
+
+
+def projects(reader: Reader) -> list[str]:
+    return list(reader.scalars(select(Watch.project).distinct().order_by(Watch.project)))
+
+
+def every(session: Session, project: str | None) -> list[Watch]:
+    """Those of one project, or of all."""
+    query = select(Watch).order_by(Watch.project, Watch.name)
+    return list(session.scalars(query if project is None else query.where(Watch.project == project)))
+
+
+def count(reader: Reader, project: str) -> int:
+    return reader.scalar(select(func.count()).where(Watch.project == project)) or 0
+
+
+def find(session: Session, project: str, name: str, *, lock: bool = False) -> Watch | None:
+    return session.get(Watch, (project, name), with_for_update=lock or None)
+
+
+def add_if_new(session: Session, project: str, name: str, rule: Rule, secret: str) -> None:
+    """A new watch is learning, and has never been checked."""
+    row = {"project": project, "name": name, "rule": rule, "secret": secret, "verdict": Verdict("learning")}
+    session.execute(_ADD(session), row | {"changed_at": now(), "checked_at": 0})
+
+
+def watched_runs(reader: Reader, project: str, names: Sequence[str]) -> Sequence[Any]:
+    """All that a history can tell about the finished runs of these names, or of every name, oldest first."""
+    labels = type_coerce(RunDetail.details, Text)  # As stored, since they are only compared.
+    query = select(*Run.__table__.columns, labels).join(RunDetail)
+    query = query.where(Run.project == project, Run.status == "finished")
+    return reader.execute((query.where(Run.name.in_(names)) if names else query).order_by(Run.seq)).all()
+
+
+def run_names(reader: Reader, project: str) -> list[str]:
+    return list(reader.scalars(select(Run.name).where(Run.project == project).distinct().order_by(Run.name)))

@@ -1,0 +1,101 @@
+"""Judges a history by the rule of a watch."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from hashlib import blake2b
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from evalbook import __version__
+from evalbook.domain.history import Period, Point, Series, Timeline
+from evalbook.domain.questions import Ranking
+from evalbook.domain.watches import Reason, Rule, Verdict
+from evalbook.errors import Invalid, quoted
+from evalbook.scoring import metrics
+from evalbook.services.caller import Caller
+from evalbook.services.monitor.history import history
+from evalbook.store import runs, watches
+from evalbook.times import now, timestamp
+
+_REASONS = 20
+_SEGMENTS = 3
+
+
+def grounds(caller: Caller, rule: Rule) -> str:
+    """A digest of all that a verdict rests on. It holds the day, because periods end at midnight."""
+    try:
+        today = datetime.fromtimestamp(now() / 10**6, ZoneInfo(rule.zone)).date()
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise Invalid(
+            "unknown_zone", f"Unknown time zone {quoted(rule.zone)}. Use a name such as Europe/Berlin."
+        ) from None
+    with caller.database.read() as connection:
+        rows = watches.watched_runs(connection, caller.project, rule.names)
+    return blake2b(repr((__version__, rule, today, rows)).encode(), digest_size=16).hexdigest()
+
+
+def judge(caller: Caller, rule: Rule) -> Verdict:
+    """It fires if any series does, and is learning while none can be judged."""
+    reasons: list[Reason] = []
+    judged = False
+    for series in _series(caller, rule):
+        newest = _newest_deciding(series.points)
+        has_bound = rule.max is not None or rule.min is not None
+        judged |= not series.learning or (has_bound and newest is not None)
+        reasons += _degradation(caller, rule, series)
+        if newest:
+            reasons += _broken_bound(rule, series, *newest)
+    if reasons:
+        return Verdict("firing", reasons[:_REASONS], len(reasons))
+    return Verdict("ok" if judged else "learning")
+
+
+def _series(caller: Caller, rule: Rule) -> Iterator[Series]:
+    """One name at a time, so that no name's newest points are beyond the first page."""
+    caller = replace(caller, split=rule.split, dataset=rule.dataset)
+    ranking = Ranking(rule.metric, rule.where, rule.average_by)
+    timeline = Timeline(every=rule.every, zone=rule.zone, by=rule.by)
+    with caller.database.read() as connection:
+        names = rule.names or watches.run_names(connection, caller.project)
+    # A project with no runs is asked too, which finds the mistakes in a rule.
+    for wanted in [[name] for name in names] or [[]]:
+        yield from history(caller, ranking, wanted, timeline=timeline).series
+
+
+def _newest_deciding(points: Sequence[Point | Period]) -> tuple[str, float] | None:
+    """Its time and its value."""
+    for point in reversed(points):
+        if point.decides and point.value is not None:
+            when = point.period.isoformat() if isinstance(point, Period) else timestamp(point.evaluated_at)
+            return when, point.value
+    return None
+
+
+def _broken_bound(rule: Rule, series: Series, when: str, value: float) -> list[Reason]:
+    if rule.max is not None and value > rule.max:
+        return [Reason("max", series.name, series.split, series.where, when, value, rule.max)]
+    if rule.min is not None and value < rule.min:
+        return [Reason("min", series.name, series.split, series.where, when, value, rule.min)]
+    return []
+
+
+def _degradation(caller: Caller, rule: Rule, series: Series) -> list[Reason]:
+    found = series.degraded
+    if found is None:
+        return []
+    metric = metrics.find(rule.metric)
+    levels = _levels(caller, rule, series) if metric.of_quantiles else ()
+    before, after = metric.loss(found.before, levels), metric.loss(found.after, levels)
+    # As in a gate, the fraction is of the distance to the ideal value, where there is one.
+    if rule.min_worsening and after - before < rule.min_worsening * abs(before):
+        return []
+    segments = [segment.where for segment in found.segments[:_SEGMENTS]]
+    about = series.name, series.split, series.where
+    return [Reason("degraded", *about, found.since, found.after, found.before, segments)]
+
+
+def _levels(caller: Caller, rule: Rule, series: Series) -> Sequence[float]:
+    """Those of the series' latest run, which set the nominal coverage."""
+    with caller.database.read() as connection:
+        run = runs.latest(connection, caller.project, series.name, runs.on(series.split or "", rule.dataset))
+    return run.roles.levels if run else ()
