@@ -80,6 +80,7 @@ def test_deleting_the_runs_ends_the_firing(one):
         {"min": 3, "max": 2},
         {"min_worsening": -0.1},
         {"x": "step"},
+        {"by": "region"},
         {"maxx": 1},
         {"webhook": ""},
     ],

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime
 from hashlib import blake2b
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import polars as pl
 
 from evalbook import __version__
+from evalbook.analysis import calendar
 from evalbook.domain.history import Period, Point, Series, Timeline
 from evalbook.domain.questions import Ranking
 from evalbook.domain.watches import Reason, Rule, Verdict
-from evalbook.errors import Invalid, quoted
 from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.monitor.history import history
@@ -23,12 +23,8 @@ _SEGMENTS = 3
 
 def grounds(caller: Caller, rule: Rule) -> str:
     """A digest of all that a verdict rests on. It holds the day, because periods end at midnight."""
-    try:
-        today = datetime.fromtimestamp(now() / 10**6, ZoneInfo(rule.zone)).date()
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise Invalid(
-            "unknown_zone", f"Unknown time zone {quoted(rule.zone)}. Use a name such as Europe/Berlin."
-        ) from None
+    moment = pl.Series([now()]).cast(pl.Datetime("us", "UTC"))
+    today = calendar.first_days(moment, Timeline("day", rule.zone)).item()
     with caller.database.read() as connection:
         rows = watches.watched_runs(connection, caller.project, rule.names)
     return blake2b(repr((__version__, rule, today, rows)).encode(), digest_size=16).hexdigest()
