@@ -202,3 +202,10 @@ TESTS = [
 def test_a_written_filter_parses_to_itself(where):
     tree = grammar.parse(where)
     assert grammar.parse(write_filter(tree)) == tree
+
+
+def test_the_running_period_decides_only_once_it_is_nearly_whole(lite):
+    today = datetime.now(UTC)
+    for back, size in ((2, 10), (1, 10), (0, 7)):
+        lite.log("eta", [back] * size, [1] * size, evaluated_at=(today - timedelta(weeks=back)).isoformat())
+    assert [point["decides"] for point in series(lite, every="week")["points"]] == [True, True, False]

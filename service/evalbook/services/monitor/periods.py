@@ -161,11 +161,12 @@ class Calendar:
         sizes = [point.n + point.pending for point in points]
         for point in points:
             point.decides = degradation.mostly_known(point.n, point.pending)
+        is_over = points[-1].period < self._periods_at([times.now()], self._timeline.every)[0]
         if len(points) == 1:
-            points[0].decides &= points[0].period < self._periods_at([times.now()], self._timeline.every)[0]
+            points[0].decides &= is_over
             return
         points[0].decides &= sizes[0] > median(sizes[1:5]) / 2
-        points[-1].decides &= sizes[-1] > median(sizes[-5:-1]) / 2
+        points[-1].decides &= sizes[-1] > median(sizes[-5:-1]) * (0.5 if is_over else 0.9)
 
     def _shifts(
         self, found: Sequence[_Rows], before: list[date], after: list[date], where: str | None
