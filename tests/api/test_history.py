@@ -209,3 +209,8 @@ def test_the_running_period_decides_only_once_it_is_nearly_whole(lite):
     for back, size in ((2, 10), (1, 10), (0, 7)):
         lite.log("eta", [back] * size, [1] * size, evaluated_at=(today - timedelta(weeks=back)).isoformat())
     assert [point["decides"] for point in series(lite, every="week")["points"]] == [True, True, False]
+
+
+def test_a_week_of_seven_dates_has_a_usable_interval(lite):
+    lite.frame("eta", days(0, 140).with_columns(pl.col("at").dt.date()), time="at")
+    assert all(point["interval"][1] < 1.5 * point["value"] for point in series(lite, every="week")["points"])

@@ -23,6 +23,7 @@ from evalbook.scoring import identity, inference, metrics
 from evalbook.scoring.pairs import Grouping, code_type
 
 _LENGTHS = {"day": "1d", "week": "1w", "month": "1mo", "quarter": "1q"}
+_FEWEST_TERMS = 4  # The seven dates of a week would get one, and with it an interval too wide to use.
 
 
 @dataclass
@@ -112,7 +113,7 @@ def score(
     scores, ends = inference.intervals(
         scored.scorer(partition),
         [metric],
-        selection.estimator(partition),
+        selection.estimator(partition, _FEWEST_TERMS),
         question.uncertainty.alpha,
         cells_are_sampled=selection.cells_are_sampled,
     )

@@ -1,6 +1,7 @@
 """Which rows a question is about, how they are averaged, and which of them depend on each other."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -158,8 +159,9 @@ class Selection:
     def scorer(self, pairs: Pairs, partition: Partition) -> Scorer:
         return Scorer(pairs, partition, f"values of {self._average_by}" if self._average_by else "outputs")
 
-    def estimator(self, partition: Partition) -> Estimator:
-        return combined.estimator(partition, self._dependences, self.source.test_sets)
+    def estimator(self, partition: Partition, fewest_terms: int = 1) -> Estimator:
+        ways = [replace(way, fewest_terms=fewest_terms) for way in self._dependences]
+        return combined.estimator(partition, ways, self.source.test_sets)
 
 
 def _distinct(ways: Sequence[Dependence]) -> list[Dependence]:

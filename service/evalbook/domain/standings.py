@@ -27,6 +27,7 @@ class BoardEntry:
     better_version: BetterVersion | None = None
     key: Any = None
     runs: int = 1
+    pending: int = 0
 
 
 @dataclass

@@ -29,6 +29,7 @@ class Dependence:
     time: Grouping | None = None
     horizon: int | None = None
     kernel: Literal["acf", "bartlett"] = "acf"
+    fewest_terms: int = 1  # Of the variance over time, however few periods there are.
     reason: str = field(default="", compare=False)  # For the reader, if no role declared it.
 
 
@@ -112,7 +113,7 @@ def estimator(partition: Partition, dependence: Dependence) -> Estimator:
     if group and time:
         return _Panel(partition, group, time)
     if time:
-        return _Cosines(partition, time)
+        return _Cosines(partition, time, dependence.fewest_terms)
     return _Clusters(partition, group) if group else _Rows(partition)
 
 
@@ -220,7 +221,7 @@ class _Clusters(_Units):
 class _Cosines(_Units):
     """Equal-weighted cosine estimate of the long-run variance (Lazarus, Lewis, Stock and Watson)."""
 
-    def __init__(self, partition: Partition, time: Grouping, fewest_terms: int = 1) -> None:
+    def __init__(self, partition: Partition, time: Grouping, fewest_terms: int) -> None:
         super().__init__(partition, time)
         if self.counts.max() > _MOST_PERIODS:
             super().__init__(partition, self.pooled(np.minimum(self.counts, _MOST_PERIODS)))

@@ -30,6 +30,7 @@ class EntrySchema(Schema):
     better_version = fields.Nested(BetterVersionSchema, required=True, allow_none=True)
     key = fields.Raw(required=True, allow_none=True)
     runs = fields.Integer(required=True)
+    pending = fields.Integer(required=True)
 
 
 class BoardSchema(Schema):
