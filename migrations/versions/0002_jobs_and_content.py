@@ -1,4 +1,4 @@
-"""Jobs, a cache that is keyed on content, splits, and the moves of aliases."""
+"""Jobs, a cache that is keyed on content, splits, the moves of aliases, and posted actuals."""
 
 import json
 import re
@@ -65,8 +65,63 @@ def describe_runs() -> None:
         after = rows[-1].seq
 
 
+def owner(name: str, target: str, kind: sa.types.TypeEngine = TEXT) -> sa.Column:
+    """A part of the primary key, whose row takes this one with it."""
+    return sa.Column(name, kind, sa.ForeignKey(target, ondelete="CASCADE"), primary_key=True)
+
+
+def make_room_for_actuals() -> None:
+    op.create_table(
+        "revisions",
+        owner("run_seq", "runs.seq", WHOLE),
+        sa.Column("revision", WHOLE, primary_key=True),
+        *required(WHOLE, "n", "pending"),
+        *required(TEXT, "fingerprint", "in_order", "content", "scored_with", "scores", "layout"),
+    )
+    op.create_table(
+        "id_sets",
+        sa.Column("name", TEXT, primary_key=True),
+        *required(TEXT, "project", "dataset"),
+        *required(WHOLE, "created_at", "low", "high"),
+        *required(sa.LargeBinary(), "sample"),
+        *required(TEXT, "hash"),
+        *required(sa.LargeBinary(), "data"),
+    )
+    op.create_index("id_sets_by_dataset", "id_sets", ["project", "dataset"])
+    op.create_table("id_overlaps", owner("name", "id_sets.name"), owner("other", "id_sets.name"))
+    op.create_index("id_overlaps_by_other", "id_overlaps", ["other"])
+    op.create_table(
+        "run_id_sets",
+        owner("run_seq", "runs.seq", WHOLE),
+        sa.Column("matching", TEXT, primary_key=True),
+        sa.Column("id_set", TEXT, sa.ForeignKey("id_sets.name")),
+    )
+    op.create_index("run_id_sets_by_set", "run_id_sets", ["id_set"])
+    op.create_table(
+        "posts",
+        sa.Column("id", TEXT, primary_key=True),
+        *required(TEXT, "project", "dataset"),
+        *required(WHOLE, "number", "created_at", "changed"),
+        *required(TEXT, "matching"),
+        sa.Column("id_set", TEXT, sa.ForeignKey("id_sets.name"), nullable=False),
+        *required(TEXT, "details", "layout"),
+    )
+    op.create_index("posts_in_order", "posts", ["project", "dataset", "number"], unique=True)
+    op.create_index("posts_by_correction", "posts", ["project", "dataset", "changed"])
+    op.create_index("posts_by_set", "posts", ["id_set"])
+    op.create_table("run_posts", owner("run_seq", "runs.seq", WHOLE), owner("post_id", "posts.id"))
+    op.create_index("run_posts_by_post", "run_posts", ["post_id"])
+    op.create_table(
+        "post_chunks",
+        owner("post_id", "posts.id"),
+        sa.Column("hash", TEXT, sa.ForeignKey("chunks.hash"), primary_key=True),
+    )
+    op.create_index("post_chunks_by_hash", "post_chunks", ["hash"])
+
+
 def upgrade() -> None:
     describe_runs()
+    make_room_for_actuals()
     op.create_table(
         "alias_moves",
         *required(TEXT, "project", "alias"),

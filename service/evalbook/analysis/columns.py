@@ -24,6 +24,7 @@ class Columns(ABC):
     """A ColumnSource for one run. A subclass says where its values are."""
 
     rows = order = test_sets = None
+    pending = 0  # How many of the run's rows are left out, because they have no actual yet.
 
     def __init__(self, title: str, roles: Roles, names: list[str], n: int) -> None:
         self.title = title  # What messages call the run.
@@ -91,7 +92,8 @@ class Columns(ABC):
         return [self.layout.columns[name] if name else None for name in names]
 
     def parts(self) -> range:
-        return range(count_parts(self.n))
+        """With no rows there is one empty part, which still has the columns' types."""
+        return range(count_parts(self.n) or 1)
 
     def as_sent(self, column: pl.Series) -> pl.Series:
         """A feature in the precision that it came in. Scored columns stay in that of the metrics."""

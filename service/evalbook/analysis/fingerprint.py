@@ -9,7 +9,7 @@ from evalbook.scoring.pairs import Keys
 from evalbook.tables import keys
 
 
-def fingerprint(columns: Columns) -> str:
+def fingerprint(columns: Columns, *, check_ids: bool = True) -> str:
     roles = columns.roles
     row_keys = None
     if roles.key:
@@ -18,7 +18,8 @@ def fingerprint(columns: Columns) -> str:
             # In order of content, so that neither the columns' names nor the order of naming them matters.
             names.sort(key=lambda name: (int(columns.keys([name]).sum()), name))
         row_keys = columns.keys(names)
-        _refuse_repeats(columns, row_keys)
+        if check_ids:
+            _refuse_repeats(columns, row_keys)
     elif roles.output:
         positions = np.arange(columns.n, dtype=np.uint64)
         row_keys = identity.combine_keys([positions, columns.keys([roles.output])])

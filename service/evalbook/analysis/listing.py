@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from evalbook.analysis.alignment import AlignedRuns
-from evalbook.analysis.columns import Columns
+from evalbook.analysis.columns import DERIVED, Columns
 from evalbook.analysis.selection import matching
 from evalbook.domain import cursors
 from evalbook.domain.digests import digest
@@ -37,6 +37,12 @@ def of_run(columns: Columns, where: str | None, page: Page) -> PairPage:
     frame = _rows_of(columns, rows, list(columns.stored_fields))
     error = frame["predicted"] - frame["actual"]
     return PairPage(_records(frame.with_columns(error=error, residual=0 - error)), following)
+
+
+def sorts_by_outcome(columns: Columns, page: Page) -> bool:
+    """Whether the order is one in which a pending row has no place."""
+    fields = [columns.find(name) for name, _ in grammar.parse_sort(page.sort)] if page.sort else []
+    return any(field in DERIVED or columns.stored_fields[field] == columns.roles.actual for field in fields)
 
 
 def side_by_side(aligned: AlignedRuns, where: str | None, page: Page) -> PairPage:

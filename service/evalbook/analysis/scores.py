@@ -1,7 +1,7 @@
 """Scores as results hold them, and the metrics that are stored with every run."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from evalbook.analysis import slicing
@@ -12,6 +12,12 @@ from evalbook.errors import Invalid
 from evalbook.scoring import metrics
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.scorer import Score, Scorer
+
+NO_ACTUALS = "no actuals have arrived yet"
+
+
+def no_weight() -> Invalid:
+    return Invalid("invalid_weight", "Every weight is 0. At least one must be above 0.")
 
 
 def finite(value: Any) -> float | None:
@@ -29,12 +35,21 @@ def of_slice(scores: Mapping[str, Score], index: int = 0) -> Scores:
     )
 
 
+def unscored(names: Iterable[str], reason: str) -> Scores:
+    undefined = dict.fromkeys(names, reason)
+    return Scores(dict.fromkeys(undefined), undefined)
+
+
 def stored_scores(columns: Columns) -> Scores:
     roles = columns.roles
+    wanted = metrics.available(quantiles=bool(roles.quantiles), stored_only=True)
+    if not columns.n:
+        return unscored((metric.name for metric in wanted), NO_ACTUALS)
     outputs = slicing.by_value(columns.series(roles.output)).grouping if roles.output else None
     pairs = columns.pairs()
     partition = Partition(columns.n, pairs.weight, averaged=outputs)
+    if not partition.size and columns.pending:
+        return unscored((metric.name for metric in wanted), "every row that has an actual has a weight of 0")
     if not partition.size:
-        raise Invalid("invalid_weight", "Every weight is 0. At least one must be above 0.")
-    wanted = metrics.available(quantiles=bool(roles.quantiles), stored_only=True)
+        raise no_weight()
     return of_slice(Scorer(pairs, partition).score(wanted))

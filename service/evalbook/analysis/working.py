@@ -4,7 +4,7 @@ import numpy as np
 
 from evalbook.analysis import slicing
 from evalbook.analysis.columns import Columns
-from evalbook.analysis.scores import finite, of_slice
+from evalbook.analysis.scores import finite, of_slice, stored_scores
 from evalbook.analysis.selection import matching
 from evalbook.domain.evaluation import Working
 from evalbook.scoring import metrics, terms
@@ -24,6 +24,12 @@ _SUMS = {
 
 @np.errstate(all="ignore")
 def work_out(columns: Columns, where: str | None) -> Working:
+    if not columns.n:
+        nothing = dict.fromkeys([*_SUMS, "total_weight", "mean_actual"])
+        weighted = bool(columns.roles.weight)
+        return Working(
+            **vars(stored_scores(columns)), n=0, weighted=weighted, output=None, sums=nothing, rows=[]
+        )
     rows = matching(columns, where)
     output = None
     if columns.roles.output:

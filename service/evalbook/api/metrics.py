@@ -4,7 +4,7 @@ from typing import Any
 
 from evalbook.api import questions
 from evalbook.api.routing import Routes
-from evalbook.api.schemas import queries
+from evalbook.api.schemas.actuals import RevisedMetrics, RevisedRows
 from evalbook.api.schemas.replies.evaluation import CatalogueSchema, ExplanationSchema, MetricsSchema
 from evalbook.domain.evaluation import Evaluation, Explanation
 from evalbook.scoring.metrics import REGISTRY, Metric
@@ -20,13 +20,15 @@ def list_metrics(caller: Caller) -> dict[str, list[Metric]]:
     return {"metrics": list(REGISTRY.values())}
 
 
-@route("GET", "/runs/<run>/metrics", MetricsSchema, queries.MetricsQuery)
-def read_metrics(caller: Caller, run: str, **query: Any) -> Evaluation:
+@route("GET", "/runs/<run>/metrics", MetricsSchema, RevisedMetrics)
+def read_metrics(caller: Caller, run: str, revision: int | None = None, **query: Any) -> Evaluation:
     """Every metric with its interval, and slices"""
-    return metrics.run_metrics(caller, run, questions.for_metrics(query), questions.slicing(query))
+    return metrics.run_metrics(caller, run, questions.for_metrics(query), questions.slicing(query), revision)
 
 
-@route("GET", "/runs/<run>/explain", ExplanationSchema, queries.Rows)
-def explain_run(caller: Caller, run: str, where: str | None = None) -> Explanation:
+@route("GET", "/runs/<run>/explain", ExplanationSchema, RevisedRows)
+def explain_run(
+    caller: Caller, run: str, where: str | None = None, revision: int | None = None
+) -> Explanation:
     """The working, step by step and in plain words"""
-    return metrics.explain(caller, run, where)
+    return metrics.explain(caller, run, where, revision)

@@ -6,6 +6,7 @@ from flask import Response, after_this_request, request
 
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import inputs, queries
+from evalbook.api.schemas.actuals import Revised, RevisedResolve
 from evalbook.api.schemas.replies.run import PreviewSchema, RunPageSchema, RunSchema, SearchFieldsSchema
 from evalbook.api.uploads import Upload
 from evalbook.domain.run import Preview, Run, RunPage
@@ -19,10 +20,25 @@ from evalbook.services.runs.registration import Origin
 
 route = Routes("runs", "Log, find, edit and delete runs.")
 
-_KEY = {"Idempotency-Key": "A repeat gives the first result and stores nothing."}
+IDEMPOTENCY_KEY = {"Idempotency-Key": "A repeat gives the first result and stores nothing."}
 
 
-@route("POST", "/runs", RunSchema, inputs.RunQuery, inputs.RunBody, status=201, upload=True, headers=_KEY)
+def origin_of(upload: Upload) -> Origin:
+    origin = Origin(request.headers.get("Idempotency-Key"), upload.labels.pop("restore", None))
+    limits.REFERENCE_CHARS.enforce(len(origin.key or ""), "characters in Idempotency-Key", "Use a UUID.")
+    return origin
+
+
+@route(
+    "POST",
+    "/runs",
+    RunSchema,
+    inputs.RunQuery,
+    inputs.RunBody,
+    status=201,
+    upload=True,
+    headers=IDEMPOTENCY_KEY,
+)
 def log_run(caller: Caller, upload: Upload) -> Run:
     """Log a run
 
@@ -33,8 +49,7 @@ def log_run(caller: Caller, upload: Upload) -> Run:
         raise Invalid(
             "invalid_field", "The run has no `name`. Give it in the JSON body, or in the query for a file."
         )
-    origin = Origin(request.headers.get("Idempotency-Key"), labels.pop("restore", None))
-    limits.REFERENCE_CHARS.enforce(len(origin.key or ""), "characters in Idempotency-Key", "Use a UUID.")
+    origin = origin_of(upload)
     if labels.pop("status", None) != "open":
         run = log.log_run(caller, labels, *upload.read(options), origin)
     elif upload.inline:
@@ -68,19 +83,19 @@ def list_fields(caller: Caller) -> dict[str, list[str]]:
     return {"names": search.list_fields(caller)}
 
 
-@route("GET", "/runs/<run>", RunSchema)
-def get_run(caller: Caller, run: str) -> Run:
+@route("GET", "/runs/<run>", RunSchema, Revised)
+def get_run(caller: Caller, run: str, revision: int | None = None) -> Run:
     """Read a run
 
     `run` is an id, a name, `name@3`, `name@previous` or `@alias`.
     """
-    return manage.get_run(caller, run)
+    return manage.get_run(caller, run, revision)
 
 
-@route("GET", "/resolve", RunSchema, queries.Resolve)
-def resolve_run(caller: Caller, run: str) -> Run:
+@route("GET", "/resolve", RunSchema, RevisedResolve)
+def resolve_run(caller: Caller, run: str, revision: int | None = None) -> Run:
     """Read a run whose name cannot go in a path"""
-    return manage.get_run(caller, run)
+    return manage.get_run(caller, run, revision)
 
 
 @route("PATCH", "/runs/<run>", RunSchema, body=inputs.RunEdit)

@@ -50,6 +50,7 @@ class Evaluation(Scores):
     quantiles: list[LevelScores] | None = None
     crossings: int | None = None
     page: SlicePage[ScoredSlice] | None = None
+    pending: int = 0  # Rows that are not in `n`, because their actuals have yet to come.
 
 
 @dataclass
@@ -80,6 +81,7 @@ class Explanation(Working):
     unit: str | None
     readings: dict[str, str]
     steps: list[Step]
+    pending: int = 0
 
 
 @dataclass

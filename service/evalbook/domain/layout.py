@@ -33,6 +33,7 @@ class Layout:
     columns: dict[str, StoredColumn]
     float32: list[str] = field(default_factory=list)  # The columns that their sender had as float32.
     source: "SourceText | None" = None
+    pending: int = 0  # How many of a finished run's rows have NaN for an actual.
 
     def for_digest(self) -> dict[str, Any]:
         """The values alone, which tell whether a request is a repeat."""

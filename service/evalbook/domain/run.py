@@ -162,4 +162,5 @@ class Preview:
     file: FileOrigin | None
     rows: list[dict[str, str | None]] = field(default_factory=list)
     dropped: int = 0
+    pending: int = 0
     problem: str | None = None

@@ -29,7 +29,7 @@ def decode(name: str, encoding: str, data: bytes) -> pl.Series:
     if encoding in _FLOATS:
         return pl.Series(name, floats(encoding, data), nan_to_null=True)
     if encoding == "integers":
-        return pl.Series(name, _decode_integers(data))
+        return pl.Series(name, integers(data))
     return pl.read_parquet(data).to_series().alias(name)
 
 
@@ -58,7 +58,7 @@ def _encode_integers(values: NDArray[np.int64]) -> bytes:
     return b"".join([_HEADER.pack(low, 0, len(values)), (values - low).astype(f"<u{width}").data])
 
 
-def _decode_integers(data: bytes) -> NDArray[np.int64]:
+def integers(data: bytes) -> NDArray[np.int64]:
     start, step, rows = _HEADER.unpack_from(data)
     width = (len(data) - _HEADER.size) // rows
     if width:

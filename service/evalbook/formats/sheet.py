@@ -29,6 +29,7 @@ class ReadOptions:
     totals: Literal["keep", "drop"] | None = None
     header: int | Literal["none"] | None = None  # The line that it is on.
     repeats: Literal["refuse", "drop"] | None = None
+    actuals: Literal["dataset"] | None = None  # Rows may come without an actual, and wait for it.
 
 
 @dataclass

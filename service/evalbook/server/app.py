@@ -11,6 +11,7 @@ from prometheus_client import generate_latest
 
 from evalbook import __version__, settings, web
 from evalbook.api import (
+    actuals,
     aliases,
     batches,
     comparisons,
@@ -40,6 +41,7 @@ from evalbook.store.schema import open_database
 _RESOURCES = (
     runs,
     batches,
+    actuals,
     pairs,
     metrics,
     comparisons,

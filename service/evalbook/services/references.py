@@ -6,23 +6,29 @@ from evalbook.domain.run import Run
 from evalbook.errors import Conflict, NotFound, listed, nearest, quoted
 from evalbook.protocol import splits
 from evalbook.services.caller import Caller
-from evalbook.store import aliases, names, runs
+from evalbook.store import aliases, names, revisions, runs
 from evalbook.store.database import Reader
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _VERSION = re.compile(r"[0-9]{1,18}")
 
 
-def resolve(caller: Caller, reference: str) -> Run:
+def resolve(caller: Caller, reference: str, revision: int | None = None) -> Run:
     with caller.database.read() as reader:
         run = None if "\0" in reference else _match(reader, caller, reference)
         if run is None:
             raise _not_found(reader, caller, reference)
-    return run
+        found = run if revision is None else revisions.as_it_was(reader, run, revision)
+    if found is None:
+        raise NotFound(
+            "revision_not_found",
+            f"{quoted(run.reference)} has no revision {revision}. Its latest is {run.revision}.",
+        )
+    return found
 
 
-def finished(caller: Caller, reference: str) -> Run:
-    run = resolve(caller, reference)
+def finished(caller: Caller, reference: str, revision: int | None = None) -> Run:
+    run = resolve(caller, reference, revision)
     if run.status != "finished":
         raise Conflict("run_open", f"{quoted(run.reference)} is still open. Finish it first.")
     return run

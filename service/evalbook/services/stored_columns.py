@@ -1,9 +1,12 @@
 """Reads a stored run's columns from their chunks."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
 from evalbook.analysis.columns import Columns
+from evalbook.analysis.resolved import ResolvedColumns
 from evalbook.analysis.threads import alongside
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run
@@ -17,35 +20,43 @@ from evalbook.store.database import Database
 
 
 class StoredColumns(Columns):
-    """The columns of a finished run, or of a batch with its `layout`. Every chunk is verified when read."""
+    """The rows of a finished run that have actuals, or a batch with its `layout`.
+
+    They are those of the revision that `run` was read at. Every chunk is verified when read.
+    """
 
     def __init__(self, database: Database, run: Run, layout: Layout | None = None) -> None:
-        if layout is None:
-            with database.read() as connection:
-                layout = runs.layout(connection, run.seq)
-        if layout is None:
-            raise references.gone()
+        layout = layout or _layout_of(database, run)
+        self._resolved = None
+        if layout.pending:
+            self.pending = layout.pending
+            whole = StoredColumns(database, run, replace(layout, pending=0))
+            self._resolved = ResolvedColumns(whole, layout.pending)
+            layout = self._resolved.layout
         super().__init__(run.reference, run.roles, list(layout.columns), layout.rows)
         self._database = database
         self._seq = run.seq
         self._layout = layout
 
     @classmethod
-    def by_seq(cls, database: Database, seq: int) -> "StoredColumns":
+    def by_seq(cls, database: Database, seq: int, content: str | None = None) -> "StoredColumns":
+        """Give the `content` that a result will be cached under, since a post may have revised the run."""
         with database.read() as connection:
             run = references.still_there(runs.by_seq(connection, seq))
-        return cls(database, run)
+        return cls(database, replace(run, content=content) if content else run)
 
     @classmethod
     def with_pending(cls, database: Database, run: Run) -> "StoredColumns":
         """All the run's rows, also those whose actual is still missing."""
-        return cls(database, run)
+        return cls(database, run, replace(_layout_of(database, run), pending=0))
 
     @property
     def layout(self) -> Layout:
         return self._layout
 
     def series(self, name: str, part: int | None = None) -> pl.Series:
+        if self._resolved:
+            return self._resolved.series(name, part)
         if part is not None:
             return packing.decode(name, *self._chunk(name, part))
         if self.kind(name) == "float":
@@ -53,7 +64,7 @@ class StoredColumns(Columns):
         return pl.concat([self.series(name, each) for each in self.parts()])
 
     def floats(self, name: str) -> Floats:
-        if self.kind(name) != "float":
+        if self._resolved or self.kind(name) != "float":
             return super().floats(name)
         if self.n <= CHUNK_ROWS:
             return packing.floats(*self._chunk(name, 0))
@@ -74,9 +85,21 @@ class StoredColumns(Columns):
             if chunk is None and runs.by_seq(connection, self._seq) is None:
                 raise references.gone()
         if chunk is None:
-            raise Damaged(
-                "damaged_chunk",
-                f"Stored data of {quoted(self.title)} is damaged in column {quoted(name)}. Run"
-                " `evalbook check`; restore a backup, or log the same pairs again, which mends it.",
-            )
+            raise damaged(self.title, name)
         return chunk
+
+
+def damaged(title: str, column: str) -> Damaged:
+    return Damaged(
+        "damaged_chunk",
+        f"Stored data of {quoted(title)} is damaged in column {quoted(column)}. Run"
+        " `evalbook check`; restore a backup, or log the same pairs again, which mends it.",
+    )
+
+
+def _layout_of(database: Database, run: Run) -> Layout:
+    with database.read() as connection:
+        layout = runs.layout(connection, run.seq, run.content)
+    if layout is None:
+        raise references.gone()
+    return layout

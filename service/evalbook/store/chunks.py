@@ -1,4 +1,4 @@
-"""Chunks are stored once, by the hash of their content, and freed when no run lists them."""
+"""Chunks are stored once, by the hash of their content, and freed when no run or post lists them."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from evalbook.domain.layout import Chunk
 from evalbook.store import jobs, models
+from evalbook.store.actuals_models import PostChunk
 from evalbook.store.database import Reader
 from evalbook.store.models import RunChunk
 from evalbook.store.upserts import insert_if_new, upsert
@@ -18,7 +19,7 @@ _HASHES_A_QUERY = 16
 
 _HASH = models.Chunk.hash
 _THESE = _HASH.in_(bindparam("hashes"))
-_UNUSED = ~exists().where(RunChunk.hash == _HASH)
+_UNUSED = ~exists().where(RunChunk.hash == _HASH) & ~exists().where(PostChunk.hash == _HASH)
 _CONTENT = select(_HASH, models.Chunk.encoding, models.Chunk.data).execution_options(blobs=True)
 _READ = _CONTENT.where(_HASH == bindparam("hash"))  # noqa: SIM300
 _READ_SOME = _CONTENT.where(_THESE)
@@ -55,6 +56,12 @@ def sound(reader: Reader, chunks: Mapping[str, Chunk]) -> set[str]:
 
 
 def add(session: Session, run_seq: int, chunks: Mapping[str, Chunk], known_sound: Collection[str]) -> None:
+    write(session, chunks, known_sound)
+    if chunks:
+        session.execute(_LIST(session), [{"run_seq": run_seq, "hash": hash} for hash in chunks])
+
+
+def write(session: Session, chunks: Mapping[str, Chunk], known_sound: Collection[str]) -> None:
     """A chunk that is not known to be sound is written, which also mends the older runs that share it."""
     held: set[str] = set()
     for hashes in _in_groups(sorted(known_sound), 10_000):
@@ -65,8 +72,6 @@ def add(session: Session, run_seq: int, chunks: Mapping[str, Chunk], known_sound
     ]
     if new:
         session.execute(_WRITE(session), new)
-    if chunks:
-        session.execute(_LIST(session), [{"run_seq": run_seq, "hash": hash} for hash in chunks])
 
 
 def release(session: Session, run_seq: int, keep: Collection[str] = ()) -> None:
@@ -75,7 +80,11 @@ def release(session: Session, run_seq: int, keep: Collection[str] = ()) -> None:
     dropped = sorted(set(session.scalars(select(RunChunk.hash).where(of_run))).difference(keep))
     for hashes in _in_groups(dropped, 10_000):
         session.execute(delete(RunChunk).where(of_run, RunChunk.hash.in_(hashes)))
-    jobs.add_each(session, FREE_CHUNKS, list(_in_groups(dropped, _HASHES_A_JOB)))
+    free_later(session, dropped)
+
+
+def free_later(session: Session, hashes: list[str]) -> None:
+    jobs.add_each(session, FREE_CHUNKS, list(_in_groups(hashes, _HASHES_A_JOB)))
 
 
 def free(session: Session, hashes: Sequence[str]) -> None:

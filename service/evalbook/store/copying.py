@@ -4,6 +4,7 @@ from sqlalchemy import Table, func, insert, select, text, tuple_
 from sqlalchemy.orm import Session
 
 from evalbook.errors import Conflict
+from evalbook.store.actuals_models import IdSet
 from evalbook.store.database import Database
 from evalbook.store.models import Base, CachedResult, Chunk, ResultOwner
 
@@ -27,7 +28,7 @@ def copy(source: Database, target: Database) -> None:
 
 def _copy_table(table: Table, reader: Session, writer: Session) -> None:
     key = list(table.primary_key)
-    page_size = 16 if table is Chunk.__table__ else 5000
+    page_size = 16 if table in (Chunk.__table__, IdSet.__table__) else 5000
     first_page = query = select(table).order_by(*key).limit(page_size).execution_options(blobs=True)
     while rows := [dict(row) for row in reader.execute(query).mappings()]:
         writer.execute(insert(table), rows)

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import Labels, Run
 from evalbook.protocol import splits
-from evalbook.store import chunks, models, results, watches
+from evalbook.store import chunks, models, results, revisions, watches
 from evalbook.store.database import Reader
 from evalbook.store.models import Details, RunDetail
 from evalbook.store.search import values
@@ -36,6 +36,7 @@ _BY_VERSION = _NAMED.where(_Row.version == bindparam("version"))
 _FINISHED = _NAMED.where(_Row.status == "finished").order_by(_Row.version.desc())
 _LATEST = _FINISHED.limit(1).offset(bindparam("back"))
 _LAYOUT = select(RunDetail.layout).where(RunDetail.run_seq == bindparam("seq"))
+_LAYOUT_OF_CONTENT = _LAYOUT.join_from(RunDetail, _Row).where(_Row.content == bindparam("content"))
 _ADD = insert(_Row).returning(_Row.seq)
 _ADD_DETAIL = insert(RunDetail)
 # Two ranges, because `!=` would read the whole index.
@@ -128,8 +129,12 @@ def locked(session: Session, seq: int, *, to_delete: bool = False) -> Run | None
     return by_seq(session, seq) if session.scalar(lock) else None
 
 
-def layout(reader: Reader, seq: int) -> Layout | None:
-    return reader.scalar(_LAYOUT, {"seq": seq})
+def layout(reader: Reader, seq: int, content: str | None = None) -> Layout | None:
+    """With `content`, that of the revision which has it, even if a post has just made another."""
+    if content is None:
+        return reader.scalar(_LAYOUT, {"seq": seq})
+    current = reader.scalar(_LAYOUT_OF_CONTENT, {"seq": seq, "content": content})
+    return current or revisions.layout(reader, seq, content)
 
 
 def all_seqs(reader: Reader) -> list[int]:

@@ -28,7 +28,7 @@ def resolve(names: Sequence[str], asked: Mapping[str, Any]) -> Roles:
         if role not in found:
             free = [name for name in names if name not in taken]
             stand_in = found["quantiles"].get("0.5") if role == "predicted" else None
-            found[role] = _only_fit(role, free, names, stand_in)
+            found[role] = only_fit(role, free, names, stand_in)
             taken.add(found[role])
     if found["actual"] == found["predicted"]:
         raise Invalid(
@@ -60,7 +60,7 @@ def _unasked(names: Sequence[str]) -> dict[str, Any]:
     return found
 
 
-def _only_fit(role: str, free: Sequence[str], names: Sequence[str], stand_in: str | None) -> str:
+def only_fit(role: str, free: Sequence[str], names: Sequence[str], stand_in: str | None) -> str:
     fits = fitting(role, free)
     if not fits and stand_in:
         return stand_in

@@ -1,14 +1,14 @@
 """From a sheet to a checked table: roles found, cells typed, every pair whole."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from evalbook.domain.run import FileOrigin
 from evalbook.errors import Invalid, quoted
 from evalbook.formats import kinds
-from evalbook.formats.column_names import find_column
+from evalbook.formats.column_names import find_column, squeezed
 from evalbook.formats.sheet import ReadOptions, Sheet, first_true
 from evalbook.formats.text import dates, numbers, totals
 from evalbook.protocol import limits
@@ -22,7 +22,7 @@ _PERIOD = r"^[0-9]{4}(?:-[0-9]{2}|-?Q[1-4]|-?[WM][0-9]{2})$"
 
 @dataclass(frozen=True)
 class Table:
-    """Pairs that are ready to store: each column has a type, the roles are known, and no pair has a gap."""
+    """Pairs that are ready to store: each column has a type, the roles are known, and only a pending row has a gap."""
 
     frame: pl.DataFrame
     roles: Roles
@@ -32,6 +32,11 @@ class Table:
     float32: list[str]  # The columns that came as float32, and have been widened.
     origin: FileOrigin | None
     repeats: str | None  # The option, which only the whole run can act on.
+
+    @property
+    def pending(self) -> int:
+        """How many rows wait for their actual."""
+        return self.frame[self.roles.actual].null_count()
 
 
 def prepare(sheet: Sheet, options: ReadOptions) -> Table:
@@ -46,7 +51,15 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
     }
     narrow = [name for name, dtype in sheet.frame.schema.items() if dtype == pl.Float32]
     _check_text_lengths(sheet, columns)
+    if options.actuals:
+        options = _with_room_for_actuals(columns, len(sheet.frame), options)
     found, line_input = _find_roles(columns, options)
+    if options.actuals and not found.id:
+        raise Invalid(
+            "missing_column",
+            "Actuals that come later find their rows by id, and the table has none. Add a column `id`, or"
+            " name the columns with the option `id`.",
+        )
 
     sheet.frame = pl.DataFrame(list(columns.values()))
     if sheet.text_holds == "anything":
@@ -59,15 +72,18 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
     for name in (*found.scored, found.scale):
         if name:
             columns[name] = columns[name].cast(pl.Float64).rechunk()
+    if options.actuals:
+        columns[found.actual] = columns[found.actual].fill_nan(None)
     sheet.frame = pl.DataFrame(
         [_blank_as_null(column, column.name in found.scored) for column in columns.values()]
     )
 
-    if sheet.text_holds == "anything":
+    if sheet.text_holds == "anything" and not options.actuals:
         totals.settle_sums(sheet, [found.actual, found.predicted], options)
     dropped = _drop_incomplete(sheet, found, options)
     _check_roles(sheet, found)
-    layouts.check(sheet.frame, found, options)
+    if not options.actuals:
+        layouts.check(sheet.frame, found, options)
     if found.time and len(sheet.frame):
         sheet.readings["times"] = _time_reading(sheet.frame[found.time])
     float32 = [name for name in narrow if sheet.frame.schema.get(name) == pl.Float64]
@@ -87,6 +103,21 @@ def type_whole_column(
 def no_pairs(dropped: int) -> Invalid:
     cause = f"All {dropped:,} rows lack a value, so none is left" if dropped else "The pairs are empty"
     return Invalid("empty", f"{cause}. Send at least one actual and its prediction.")
+
+
+def _with_room_for_actuals(columns: dict[str, pl.Series], rows: int, options: ReadOptions) -> ReadOptions:
+    """Only a column that is named as the actual, or called so, is taken. A y or a target may be a feature."""
+    asked = options.columns
+    if asked.get("actual"):
+        return options
+    predicted = squeezed(asked.get("predicted") or "")
+    name = next((name for name in columns if squeezed(name) == "actual" != predicted), None)
+    if name is None:
+        name = "actual"
+        while name in columns:
+            name += "_value"
+        columns[name] = pl.repeat(None, rows, dtype=pl.Float64, eager=True).alias(name)
+    return replace(options, columns={**asked, "actual": name})
 
 
 def _find_roles(columns: dict[str, pl.Series], options: ReadOptions) -> tuple[Roles, str | None]:
@@ -215,7 +246,7 @@ def _drop_incomplete(sheet: Sheet, found: Roles, options: ReadOptions) -> int:
         column = sheet.frame[name]
         if not column.null_count() and math.isfinite(column.sum()):
             continue
-        finite = column.is_finite().fill_null(False)
+        finite = column.is_finite().fill_null(bool(options.actuals) and name == found.actual)
         row = first_true(~finite)
         if row is not None and options.missing != "drop":
             raise Invalid(

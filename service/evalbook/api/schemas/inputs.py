@@ -12,7 +12,7 @@ from evalbook.protocol import limits, roles
 _NUMBERS = {"type": "array", "items": {"type": ["number", "null", "array"]}}
 
 
-def _names(about: str) -> OneOrMore:
+def column_names(about: str) -> OneOrMore:
     return OneOrMore(f.text(), validate=Longest(limits.COLUMNS, "columns"), metadata=f.described(about))
 
 
@@ -40,7 +40,7 @@ class RunEdit(InProject):
 class _Roles(Schema):
     actual = f.text(about="The column of actuals.")
     predicted = f.text(about="The column of predictions.")
-    id = _names("The columns that identify a row. Empty: none.")
+    id = column_names("The columns that identify a row. Empty: none.")
     weight = f.text(about="Sample weights. Empty: none.")
     group = f.text(about="Rows that are not independent. Empty: none.")
     time = f.text(about="The order of rows whose errors follow each other. Empty: none.")
@@ -70,7 +70,8 @@ class Line(Schema):
 class _Reading(Schema):
     missing = f.choice("refuse", "drop", about="What to do with a row that lacks a finite value.")
     repeats = f.choice("refuse", "drop", about="What to do with a row that repeats an id and all its values.")
-    ignore = _names("Columns to leave out.")
+    actuals = f.choice("dataset", about="Rows without an actual wait for one to be posted to the dataset.")
+    ignore = column_names("Columns to leave out.")
     decimal = f.choice("point", "comma", about="The decimal mark, where text is ambiguous.")
     dates = f.choice("dmy", "mdy", about="The order in dates such as 01/02/2026.")
 

@@ -1,10 +1,14 @@
 """A run's metrics with their intervals, and the working behind them."""
 
+from evalbook.analysis.scores import NO_ACTUALS, unscored
+from evalbook.analysis.selection import chosen_metrics
 from evalbook.analysis.working import work_out
-from evalbook.domain.evaluation import Evaluation, Explanation, Working
+from evalbook.domain.evaluation import Evaluation, Explanation, SlicePage, Working
 from evalbook.domain.questions import MetricsQuestion, Slicing
+from evalbook.domain.run import Run
 from evalbook.reports import sentences
 from evalbook.reports.steps import steps_of
+from evalbook.scoring import metrics
 from evalbook.services import references
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
@@ -13,17 +17,46 @@ from evalbook.services.stored_columns import StoredColumns
 
 
 def run_metrics(
-    caller: Caller, reference: str, question: MetricsQuestion, slicing: Slicing | None = None
+    caller: Caller,
+    reference: str,
+    question: MetricsQuestion,
+    slicing: Slicing | None = None,
+    revision: int | None = None,
 ) -> Evaluation:
-    return sets.evaluate(caller, [references.finished(caller, reference)], question, slicing)
+    run = references.finished(caller, reference, revision)
+    found = sets.evaluate(caller, [run], question, slicing) if run.n else _waiting(run, question, slicing)
+    found.pending = run.pending
+    return found
 
 
-def explain(caller: Caller, reference: str, where: str | None = None) -> Explanation:
-    run, database = references.finished(caller, reference), caller.database
+def _waiting(run: Run, question: MetricsQuestion, slicing: Slicing | None) -> Evaluation:
+    """The answer for a run that has no actuals yet."""
+    quantiles = bool(run.roles.quantiles)
+    wanted = chosen_metrics(question.metrics, metrics.available(quantiles=quantiles), quantiles=quantiles)
+    scores = unscored((metric.name for metric in wanted), NO_ACTUALS)
+    return Evaluation(
+        scores.metrics,
+        scores.undefined,
+        n=0,
+        intervals=dict.fromkeys(scores.metrics),
+        confidence=question.uncertainty.confidence,
+        method=NO_ACTUALS,
+        page=SlicePage([], 0, None) if slicing else None,
+    )
+
+
+def explain(
+    caller: Caller, reference: str, where: str | None = None, revision: int | None = None
+) -> Explanation:
+    run, database = references.finished(caller, reference, revision), caller.database
     working = cached(
         database, [run], ["explain", where], Working, lambda: work_out(StoredColumns(database, run), where)
     )
     readings = sentences.readings(working, run.labels.unit)
     return Explanation(
-        **vars(working), unit=run.labels.unit, readings=readings, steps=steps_of(working, readings)
+        **vars(working),
+        unit=run.labels.unit,
+        readings=readings,
+        steps=steps_of(working, readings),
+        pending=run.pending,
     )

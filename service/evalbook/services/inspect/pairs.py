@@ -18,11 +18,17 @@ def describe_columns(caller: Caller, reference: str) -> list[ColumnDescription]:
     return listing.describe(StoredColumns(caller.database, references.finished(caller, reference)))
 
 
-def list_pairs(caller: Caller, reference: str, where: str | None, page: Page) -> PairPage:
-    run = references.finished(caller, reference)
+def list_pairs(
+    caller: Caller, reference: str, where: str | None, page: Page, revision: int | None = None
+) -> PairPage:
+    """Pending rows are listed too, with no actual, unless the order is one of actuals or errors."""
+    run = references.finished(caller, reference, revision)
 
     def compute() -> PairPage:
-        return listing.of_run(StoredColumns(caller.database, run), where, page)
+        columns = StoredColumns.with_pending(caller.database, run)
+        if run.pending and listing.sorts_by_outcome(columns, page):
+            columns = StoredColumns(caller.database, run)
+        return listing.of_run(columns, where, page)
 
     if where or page.sort:
         return cached(caller.database, [run], ["pairs", where, page], PairPage, compute)
@@ -30,11 +36,11 @@ def list_pairs(caller: Caller, reference: str, where: str | None, page: Page) ->
 
 
 def download(
-    caller: Caller, reference: str, format: str, where: str | None = None
+    caller: Caller, reference: str, format: str, where: str | None = None, revision: int | None = None
 ) -> tuple[str, Iterator[bytes]]:
     """The run's name and the file's bytes. An early failure is raised here, before any is sent."""
-    run = references.finished(caller, reference)
-    frames = listing.frames(StoredColumns(caller.database, run), where)
+    run = references.finished(caller, reference, revision)
+    frames = listing.frames(StoredColumns.with_pending(caller.database, run), where)
     blocks = writing.as_csv(frames) if format == "csv" else writing.as_parquet(frames)
-    with admitted(run.n):
+    with admitted(run.n + run.pending):
         return run.reference, chain([next(blocks)], blocks)

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from itertools import chain, islice
 
 from evalbook.analysis import repeats
-from evalbook.analysis.scores import stored_scores
-from evalbook.analysis.threads import alongside
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, Damaged
 from evalbook.services import references
+from evalbook.services.actuals import arrivals
 from evalbook.services.admission import admitted
 from evalbook.services.caller import Caller
 from evalbook.services.runs import finishing, joining, rescoring
@@ -37,7 +36,7 @@ def finish(
     if run.status == "open":
         drop_repeats = (repeats_option or (run.read_options or {}).get("repeats")) == "drop"
         try:
-            with admitted(run.n):
+            with admitted(run.n + run.pending):
                 notes = _assemble(caller.database, run, numbers, drop_repeats)
         except (Damaged, Overtaken):
             # Another request may have finished the run, and freed the batches' chunks.
@@ -79,18 +78,19 @@ def _assemble(database: Database, run: Run, numbers: set[int], drop_repeats: boo
     keep = repeats.rows_to_keep(columns) if drop_repeats else None
     if keep is not None:
         columns = joining.filtered(database, run, columns, keep)
-    layout = columns.layout
-    scoring = alongside(columns.n, lambda: stored_scores(columns))
-    test_set = finishing.identify_test_set(database, columns)
-    scores = scoring()
+    pending = columns.series(run.roles.actual).null_count() if run.pending else 0
+    test_set, scores = finishing.assess(database, columns, pending)
     with database.write() as session:
+        arrivals.hold(session, run)
         latest = joining.still_open(session, run)
         if batches.numbers(session, run.seq) != numbers:
             raise Overtaken
-        finishing.mark_finished(latest, columns, test_set, scores)
+        arrivals.hold(session, latest)  # It may have been moved meanwhile.
+        layout = finishing.mark_finished(latest, columns, pending, test_set, scores)
         runs.save(session, latest, layout=layout)
         batches.forget_layouts(session, run.seq)
         chunks.release(session, run.seq, keep=layout.hashes())
         finishing.remember(session, run, test_set)
+        notes = arrivals.take_actuals(session, latest, is_new=True)
     database.jobs_waiting.set()
-    return None if keep is None else [repeats.note(keep)]
+    return (notes if keep is None else [repeats.note(keep), *notes]) or None

@@ -14,6 +14,7 @@ from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.protocol import limits
 from evalbook.protocol.roles import Roles
 from evalbook.services import references
+from evalbook.services.actuals import arrivals
 from evalbook.services.caller import Caller
 from evalbook.services.runs import registration, rescoring
 from evalbook.services.runs.labels import new_run
@@ -26,6 +27,8 @@ from evalbook.times import now
 
 def open_run(caller: Caller, labels: Mapping[str, Any], options: ReadOptions, origin: Origin) -> Run:
     run = new_run(caller.project, labels)
+    if options.actuals:
+        arrivals.require_dataset(run)
     run.roles = Roles(**{role: columns for role, columns in options.columns.items() if columns})
     run.read_options = asdict(options)
     run.line = dict(options.line) if options.line else None
@@ -118,6 +121,9 @@ def _admit(run: Run, table: Table | None) -> None:
             )
     state.names = names
     run.roles = table.roles
-    run.n += len(table.frame)
+    run.n += len(table.frame) - table.pending
+    run.pending += table.pending
+    if run.pending:
+        arrivals.require_dataset(run)
     run.dropped += table.dropped
-    limits.RUN_ROWS.enforce(run.n, "rows", "Log a sample, or several runs.")
+    limits.RUN_ROWS.enforce(run.n + run.pending, "rows", "Log a sample, or several runs.")

@@ -1,12 +1,17 @@
 """What every run gets once its pairs are all there, whether they came at once or in batches."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from sqlalchemy.orm import Session
 
 from evalbook.analysis.columns import Columns
 from evalbook.analysis.fingerprint import fingerprint
+from evalbook.analysis.resolved import resolved
+from evalbook.analysis.scores import no_weight, stored_scores
+from evalbook.analysis.threads import alongside
 from evalbook.domain.digests import digest
+from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run, Scores
 from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.scoring import metrics
@@ -18,6 +23,19 @@ from evalbook.store.results import Entry
 class KnownTestSet(NamedTuple):
     fingerprint: str
     cache_key: str | None = None  # Set for a large one that the cache does not know yet.
+
+
+def assess(database: Database, whole: Columns, pending: int) -> tuple[KnownTestSet, Scores]:
+    """Checks all the rows, and scores those that have actuals."""
+    columns = resolved(whole, pending)
+    scores = alongside(columns.n, lambda: stored_scores(columns))
+    test_set = identify_test_set(database, whole)
+    if pending and whole.roles.weight and not whole.floats(whole.roles.weight).any():
+        raise no_weight()
+    # Until its first actual comes, a run's test set is named after the rows that wait.
+    if pending and columns.n:
+        test_set = KnownTestSet(fingerprint(columns, check_ids=False))
+    return test_set, scores()
 
 
 def identify_test_set(database: Database, columns: Columns) -> KnownTestSet:
@@ -36,13 +54,16 @@ def remember(session: Session, run: Run, test_set: KnownTestSet) -> None:
         results.put(session, [Entry(test_set.cache_key, [run.seq], test_set.fingerprint.encode())])
 
 
-def mark_finished(run: Run, columns: Columns, test_set: KnownTestSet, scores: Scores) -> None:
+def mark_finished(run: Run, whole: Columns, pending: int, test_set: KnownTestSet, scores: Scores) -> Layout:
+    """Gives the layout to store."""
+    columns, layout = resolved(whole, pending), replace(whole.layout, pending=pending)
     run.status = "finished"
     run.batch_state = None
-    run.n = columns.n
+    run.n, run.pending = columns.n, pending
     run.fingerprint = test_set.fingerprint
     roles = columns.roles
     run.in_order = digest(columns.content([roles.actual, roles.weight, roles.output]))
-    run.content = digest([columns.names, columns.layout, columns.roles])
+    run.content = digest([columns.names, layout, columns.roles])
     run.scores = scores
     run.scored_with = metrics.signature()
+    return layout

@@ -5,11 +5,10 @@ from typing import Any
 
 from evalbook.analysis import repeats
 from evalbook.analysis.columns import FrameColumns
-from evalbook.analysis.scores import stored_scores
-from evalbook.analysis.threads import alongside
 from evalbook.domain.digests import digest
 from evalbook.domain.run import Run
 from evalbook.formats.sheet import ReadOptions, Sheet
+from evalbook.services.actuals import arrivals
 from evalbook.services.caller import Caller
 from evalbook.services.runs import finishing, registration, rescoring
 from evalbook.services.runs.labels import new_run
@@ -25,6 +24,8 @@ def log_run(
     if not len(table.frame):
         raise no_pairs(table.dropped)
     run = new_run(caller.project, labels)
+    if options.actuals:
+        arrivals.require_dataset(run)
     run.roles = table.roles
     run.dropped += table.dropped
     run.line = dict(options.line) if options.line else None
@@ -34,7 +35,7 @@ def log_run(
         columns = FrameColumns(run.name, run.roles, table.frame.filter(keep), table.float32)
         table.notes.append(repeats.note(keep))
     run = _store(caller, run, columns, labels, origin)
-    run.notes, run.file = table.notes or None, sheet.origin
+    run.notes, run.file = [*table.notes, *(run.notes or ())] or None, sheet.origin
     return run
 
 
@@ -46,14 +47,16 @@ def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str,
 
     if earlier := registration.replayed(caller, origin, request_digest):
         return rescoring.current(database, earlier)
-    scores = alongside(columns.n, lambda: stored_scores(columns))
-    test_set = finishing.identify_test_set(database, columns)
+    pending = columns.series(run.roles.actual).null_count()
+    test_set, scores = finishing.assess(database, columns, pending)
     with database.read() as connection:
         sound = chunks.sound(connection, columns.chunks)
-    finishing.mark_finished(run, columns, test_set, scores())
+    layout = finishing.mark_finished(run, columns, pending, test_set, scores)
     with database.write() as session:
-        earlier = registration.register(session, caller, run, origin, request_digest, columns.layout)
+        arrivals.hold(session, run)
+        earlier = registration.register(session, caller, run, origin, request_digest, layout)
         if earlier is None:
             chunks.add(session, run.seq, columns.chunks, sound)
             finishing.remember(session, run, test_set)
+            run.notes = arrivals.take_actuals(session, run, is_new=True)
     return rescoring.current(database, earlier or run)

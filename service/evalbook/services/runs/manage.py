@@ -8,13 +8,15 @@ from sqlalchemy.orm import Session
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, listed, quoted
 from evalbook.services import references
+from evalbook.services.actuals import arrivals
 from evalbook.services.caller import Caller
 from evalbook.services.runs import labels, rescoring
-from evalbook.store import aliases, names, runs
+from evalbook.store import aliases, id_sets, names, posts, runs
+from evalbook.store.posts import Dataset
 
 
-def get_run(caller: Caller, reference: str) -> Run:
-    return rescoring.current(caller.database, references.resolve(caller, reference))
+def get_run(caller: Caller, reference: str, revision: int | None = None) -> Run:
+    return rescoring.current(caller.database, references.resolve(caller, reference, revision))
 
 
 def edit_run(caller: Caller, reference: str, changes: Mapping[str, Any]) -> Run:
@@ -22,9 +24,17 @@ def edit_run(caller: Caller, reference: str, changes: Mapping[str, Any]) -> Run:
     found = references.resolve(caller, reference)
     project = caller.within(changes["project"]).project if "project" in changes else None
     with caller.database.write() as session:
+        if moves := bool({"project", "dataset", "split"} & changes.keys()):
+            target = changes.get("dataset", found.labels.dataset)
+            _hold(
+                session,
+                arrivals.dataset_of(found),
+                Dataset(project or found.project, target) if target else None,
+            )
         run = runs.locked(session, found.seq)
         if run is None or not caller.sees(run.project):
             raise references.gone()
+        before = arrivals.dataset_of(run)
         if project not in (None, run.project):
             _refuse_if_pinned(session, run, "moved")
         place = (project or run.project, changes.get("name", run.name))
@@ -32,17 +42,35 @@ def edit_run(caller: Caller, reference: str, changes: Mapping[str, Any]) -> Run:
             run.project, run.name = place
             run.version = names.next_version(session, *place)
         labels.apply(run.labels, changes)
+        if run.pending:
+            arrivals.require_dataset(run)
         runs.save(session, run)
+        if moves and run.status == "finished":
+            after = arrivals.dataset_of(run)
+            _hold(session, before, after)  # Another edit may have come first.
+            if before and before != after:
+                arrivals.leave(session, run, before)
+            run.notes = arrivals.take_actuals(session, run, is_new=False) or None
     return rescoring.current(caller.database, run)
 
 
 def delete_run(caller: Caller, reference: str) -> None:
     found = references.resolve(caller, reference)
     with caller.database.write() as session:
+        dataset = arrivals.dataset_of(found)
+        _hold(session, dataset)
         run = references.still_there(runs.locked(session, found.seq, to_delete=True))
         _refuse_if_pinned(session, run, "deleted")
         runs.remove(session, run.seq)
+        if dataset:
+            id_sets.prune(session, dataset)
     caller.database.jobs_waiting.set()
+
+
+def _hold(session: Session, *datasets: Dataset | None) -> None:
+    """In one order, so that two moves never wait for each other."""
+    for dataset in sorted(set(filter(None, datasets))):
+        posts.lock(session, dataset)
 
 
 def _refuse_if_pinned(session: Session, run: Run, action: str) -> None:

@@ -20,7 +20,8 @@ def preview(sheet: Sheet, options: ReadOptions) -> Preview:
     except Invalid as problem:
         found.problem = problem.detail
     else:
-        found.n, found.dropped, found.columns = len(table.frame), table.dropped, table.roles.named()
+        found.n, found.pending = len(table.frame) - table.pending, table.pending
+        found.dropped, found.columns = table.dropped, table.roles.named()
         cells = table.frame.head(_SHOWN_ROWS).to_dict()
     rows = zip(*(column.cast(str) for column in cells.values()), strict=True)
     found.rows = [dict(zip(cells, row, strict=True)) for row in rows]

@@ -37,6 +37,9 @@ def rescore(database: Database, run: Run) -> Run:
         scores = Scores(dict.fromkeys(stored), dict.fromkeys(stored, "the stored pairs are damaged"))
     with database.write(durable=False) as session:
         latest = references.still_there(runs.locked(session, run.seq))
+        if (latest.revision, latest.content) != (run.revision, run.content):
+            # These are the scores of an earlier revision, and must not replace the latest's.
+            return replace(run, scores=scores, scored_with=metrics.signature())
         run = replace(latest, scores=scores, scored_with=metrics.signature())
         runs.save(session, run)
     return run

@@ -16,7 +16,7 @@ from evalbook.store.search.plans import VALUE, Planner, Test
 
 COLUMNS = {
     **dict.fromkeys(("id", "project", "name", "status", "fingerprint", "dataset", "split"), "text"),
-    **dict.fromkeys(("version", "n", "dropped", "step"), "number"),
+    **dict.fromkeys(("version", "n", "dropped", "pending", "revision", "step"), "number"),
     **dict.fromkeys(("evaluated_at", "created_at"), "time"),
 }
 _FEW_NAMES = 50

@@ -35,6 +35,7 @@ class LevelSchema(Schema):
 
 class MetricsSchema(SlicedSchema, ScoresSchema, OmitsAbsent):
     n = fields.Integer(required=True)
+    pending = fields.Integer(required=True)
     intervals = fields.Dict(fields.String(), fields.List(fields.Float(), allow_none=True), required=True)
     confidence = fields.Float(required=True)
     method = fields.String(required=True)
@@ -54,6 +55,7 @@ class StepSchema(Schema):
 
 class ExplanationSchema(ScoresSchema):
     n = fields.Integer(required=True)
+    pending = fields.Integer(required=True)
     weighted = fields.Boolean(required=True)
     output = fields.Raw(required=True, allow_none=True)
     total_weight = fields.Float(attribute="sums.total_weight", required=True, allow_none=True)

@@ -1,0 +1,66 @@
+"""Routes for actuals that come after their predictions, or are corrected."""
+
+from typing import Any
+
+from flask import Response
+
+from evalbook.api.routing import Routes
+from evalbook.api.runs import IDEMPOTENCY_KEY, origin_of
+from evalbook.api.schemas import actuals as schemas
+from evalbook.api.schemas.inputs import InProject
+from evalbook.api.uploads import Upload
+from evalbook.domain.actuals import Post, PostPage
+from evalbook.errors import Invalid
+from evalbook.formats.sheet import ReadOptions
+from evalbook.services.actuals import manage, posting
+from evalbook.services.caller import Caller
+
+route = Routes("actuals", "Post actuals by id, before or after their predictions.")
+
+_DOWNLOADS = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
+
+
+@route(
+    "POST",
+    "/actuals",
+    schemas.PostSchema,
+    schemas.ActualsQuery,
+    schemas.ActualsBody,
+    upload=True,
+    headers=IDEMPOTENCY_KEY,
+)
+def post_actuals(caller: Caller, upload: Upload) -> Post:
+    """Post actuals to a dataset
+
+    They fill the pending rows of its runs, and are kept for runs that come later.
+    """
+    if not upload.labels.get("dataset"):
+        raise Invalid(
+            "invalid_field",
+            "The post has no `dataset`. Give it in the JSON body, or in the query for a file.",
+        )
+    if upload.file is None and not upload.inline:
+        raise Invalid("invalid_pairs", 'Give the ids and actuals as a table in "pairs", or as a file.')
+    origin = origin_of(upload)
+    sheet, options = upload.read(ReadOptions(**upload.options))
+    return posting.post_actuals(caller, posting.Intent(**upload.labels), sheet, options, origin)
+
+
+@route("GET", "/actuals", schemas.PostPageSchema, schemas.PostSearch)
+def list_posts(caller: Caller, **query: Any) -> PostPage:
+    """List the posts of actuals, the latest first"""
+    return manage.list_posts(caller, **query)
+
+
+@route(
+    "GET", "/actuals/<post>/pairs", schemas.PostSchema, schemas.PostFile, downloads=list(_DOWNLOADS.values())
+)
+def download_post(caller: Caller, post: str, format: str = "csv") -> Response:
+    """Download a post's ids and actuals, with the values that they superseded"""
+    return Response(manage.download(caller, post, format), mimetype=_DOWNLOADS[format])
+
+
+@route("DELETE", "/actuals/<post>", None, InProject)
+def undo_post(caller: Caller, post: str) -> None:
+    """Undo a dataset's latest post"""
+    manage.undo(caller, post)

@@ -1,0 +1,118 @@
+"""Schemas for posts of actuals, and for reading a run as it was."""
+
+from marshmallow import Schema, fields, validate
+
+from evalbook.api.schemas import fields as f
+from evalbook.api.schemas import inputs, queries
+from evalbook.api.schemas.fields import Moment, Whole
+from evalbook.api.schemas.replies.common import OmitsAbsent, Timestamp
+from evalbook.protocol import limits
+
+_COUNTS = ("added", "changed", "unchanged", "unmatched", "runs")
+
+
+class _Intent(inputs.InProject):
+    dataset = f.text(about="The dataset that the actuals belong to. Required.")
+    split = f.text(about="Only for the runs on this split. Empty: those that have none.")
+    on = inputs.column_names("The columns to match on. Default: the ids and the output.")
+    correct = fields.Boolean(metadata=f.described("Replace stored actuals that differ."))
+    dry_run = fields.Boolean(metadata=f.described("Only say what would change."))
+
+
+class ActualsQuery(_Intent, inputs.FileQuery):
+    class Meta:
+        exclude = (
+            *("predicted", "weight", "group", "time", "scale", "quantile"),
+            *("slope", "intercept", "x", "actuals", "repeats"),
+        )
+
+
+class ActualsColumns(inputs.ColumnRoles):
+    class Meta:
+        fields = ("actual", "id", "output")
+
+
+class RestoredPost(Schema):
+    """What an import keeps of an exported post."""
+
+    id = fields.String(required=True, validate=validate.Regexp(r"^[0-9a-f]{32}$(?!\n)"))
+    created_at = Moment(required=True)
+    previous = f.text(about="The column of superseded values.", required=True)
+    counts = fields.Dict(
+        fields.String(validate=validate.OneOf(_COUNTS)),
+        Whole(validate=validate.Range(0, 2**53)),
+        required=True,
+    )
+
+
+class ActualsBody(_Intent, inputs.PairsBody):
+    columns = fields.Nested(ActualsColumns)
+    restore = fields.Nested(RestoredPost)
+
+    class Meta:
+        exclude = ("actual", "predicted", "line", "actuals", "repeats")
+
+
+class PostSearch(inputs.InProject):
+    dataset = f.text(about="Only the posts to this dataset.")
+    limit = queries.page_size(limits.POSTS_PAGE, 100, "posts")
+    cursor = fields.String(metadata=f.described("The `next` of the page before."))
+
+
+class PostFile(inputs.InProject):
+    format = f.choice("csv", "parquet", about="Default: csv.")
+
+
+class PostSchema(OmitsAbsent):
+    id = fields.String(required=True, allow_none=True)
+    added = fields.Integer(attribute="counts.added", required=True)
+    changed = fields.Integer(attribute="counts.changed", required=True)
+    unchanged = fields.Integer(attribute="counts.unchanged", required=True)
+    unmatched = fields.Integer(attribute="counts.unmatched", required=True)
+    runs = fields.Integer(attribute="counts.runs", required=True)
+    project = fields.String(required=True)
+    dataset = fields.String(required=True)
+    split = fields.String(required=True, allow_none=True)
+    on = fields.List(fields.String(), required=True)
+    correct = fields.Boolean(required=True)
+    columns = fields.Function(
+        lambda post: {
+            "id": [name for name in post.key if name != post.output],
+            **({"output": post.output} if post.output else {}),
+            "actual": post.actual,
+            "previous": post.previous,
+        },
+        required=True,
+        metadata={"type": "object"},
+    )
+    by = fields.String(required=True, allow_none=True)
+    created_at = Timestamp(required=True)
+    notes = fields.List(fields.String())
+
+
+class PostPageSchema(Schema):
+    posts = fields.List(fields.Nested(PostSchema), required=True)
+    next = fields.String(required=True, allow_none=True)
+
+
+class Revised(inputs.AmongRuns):
+    revision = Whole(
+        validate=validate.Range(0),
+        metadata=f.described("Read the run as it was. 0 is before any post of actuals."),
+    )
+
+
+class RevisedResolve(Revised, queries.Resolve):
+    pass
+
+
+class RevisedRows(Revised, queries.Rows):
+    pass
+
+
+class RevisedPairs(Revised, queries.PairsQuery):
+    pass
+
+
+class RevisedMetrics(Revised, queries.MetricsQuery):
+    pass

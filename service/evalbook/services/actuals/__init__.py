@@ -1,0 +1,1 @@
+"""Actuals that come after their predictions, or are corrected."""

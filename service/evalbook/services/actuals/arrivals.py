@@ -1,0 +1,96 @@
+"""What happens when a run joins or leaves a dataset: it takes the actuals that were posted before."""
+
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy.orm import Session
+
+from evalbook.analysis.columns import Columns
+from evalbook.domain.run import Run
+from evalbook.errors import Invalid
+from evalbook.services.actuals import index, matching, reading
+from evalbook.services.actuals.matching import Match, Posted
+from evalbook.services.actuals.revising import Reviser, replay
+from evalbook.store import id_sets, posts, revisions, runs
+from evalbook.store.posts import Dataset, StoredPost
+from evalbook.wording import counted
+
+
+def dataset_of(run: Run) -> Dataset | None:
+    """None for a run that no post can reach."""
+    return Dataset(run.project, run.labels.dataset) if run.labels.dataset and run.has_ids else None
+
+
+def require_dataset(run: Run) -> None:
+    if not run.labels.dataset:
+        raise Invalid(
+            "missing_dataset",
+            "A run that waits for its actuals gets them from its dataset. Give it a `dataset`.",
+        )
+
+
+def hold(session: Session, run: Run) -> None:
+    """Keeps posts to the run's dataset waiting. Runs that bring their actuals do not wait for each other."""
+    if dataset := dataset_of(run):
+        posts.lock(session, dataset, shared=not run.pending)
+
+
+def take_actuals(session: Session, run: Run, *, is_new: bool) -> list[str]:
+    """For a finished run whose dataset is held. Gives the notes for its sender."""
+    dataset = dataset_of(run)
+    if dataset is None:
+        return []
+    found = _posts_on_its_ids(session, dataset, run) if run.pending else posts.corrections(session, dataset)
+    return take(session, run, found, is_new=is_new) if found else []
+
+
+def take(session: Session, run: Run, found: Sequence[StoredPost], *, is_new: bool) -> list[str]:
+    columns = reading.of_run(session, run)
+    notes: list[str] = []
+    result = replay(columns, _steps(session, run, columns, found, notes))
+    if result.changes:
+        Reviser(session).revise(run, columns, result.actuals, is_new=is_new)
+    if result.corrected:
+        notes.append(
+            f"Replaced {counted(result.corrected, 'superseded actual')} with the dataset's corrected values."
+            " To keep a run's own values, log it on another dataset."
+        )
+    return notes
+
+
+def leave(session: Session, run: Run, dataset: Dataset) -> None:
+    """For a run that moves. The actuals that it has are its own from now on, so no undo reaches it."""
+    if run.revision > 1 or posts.of_run(session, run.seq):
+        revisions.keep(session, run, reading.of_run(session, run).layout, revisions.AS_LOGGED)
+    posts.unlink(session, run.seq)
+    id_sets.forget_run(session, run.seq)
+    id_sets.prune(session, dataset)
+
+
+def _posts_on_its_ids(session: Session, dataset: Dataset, run: Run) -> list[StoredPost]:
+    names: set[str] = set()
+    entered: dict[str, str] = {}
+    for on in posts.matchings(session, dataset) or [[]]:
+        if name := index.enter_run(session, dataset, run, on, entered):
+            names |= index.around(session, name)
+    return posts.on_id_sets(session, names)
+
+
+def _steps(
+    session: Session, run: Run, columns: Columns, found: Sequence[StoredPost], notes: list[str]
+) -> Iterator[tuple[Posted, Match]]:
+    """Passes over a post whose ids meant other rows to the runs that it has reached."""
+    for stored in found:
+        if not matching.is_for(stored.post, run.labels.split):
+            continue
+        posted = Posted(stored.post, reading.of_post(session, stored))
+        match = posted.match(run, columns)
+        if match is None:
+            continue
+        others = runs.by_seqs(session, posts.reached(session, stored.post))
+        theirs = [posted.match(other, reading.of_run(session, other)) for other in others]
+        if problem := matching.ambiguity(posted, [*filter(None, theirs), match]):
+            if not notes:
+                notes.append(f"The run did not take the actuals of post {stored.post.id}. {problem.detail}")
+            continue
+        posts.link(session, [run.seq], [stored.post])
+        yield posted, match

@@ -1,0 +1,128 @@
+"""Finds the runs and posts of a dataset that hold some ids, without reading the others.
+
+Each distinct set of ids is kept once, with a list of the sets that it overlaps. So once some sets are found
+to hold all the ids that are asked for, only those that they overlap can hold any too.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from sqlalchemy.orm import Session
+
+from evalbook.domain.digests import digest
+from evalbook.domain.layout import Chunk
+from evalbook.domain.run import Run
+from evalbook.errors import Damaged
+from evalbook.formats import packing
+from evalbook.services.actuals import reading
+from evalbook.services.actuals.reading import Ids
+from evalbook.store import id_sets, posts, runs
+from evalbook.store.id_sets import Outline
+from evalbook.store.posts import Dataset
+
+_SAMPLE = 32
+
+
+def enter(session: Session, dataset: Dataset, ids: Ids) -> str:
+    """The name of the set of these ids, which is added if it is new."""
+    ids = _distinct(ids)
+    packed = _packed(ids)
+    name = digest([*dataset, packed.hash()])
+    if not id_sets.is_known(session, name):
+        sample = ids[np.linspace(0, len(ids) - 1, _SAMPLE).astype(np.int64)].astype("<i8").tobytes()
+        outline = Outline(name, int(ids[0]), int(ids[-1]), sample)
+        id_sets.add(session, dataset, outline, packed, _overlapping(session, dataset, ids))
+    return name
+
+
+def around(session: Session, name: str) -> set[str]:
+    """The set, and all that share an id with it."""
+    return {name, *id_sets.overlapping(session, name)}
+
+
+def enter_run(
+    session: Session, dataset: Dataset, run: Run, on: Sequence[str], entered: dict[str, str]
+) -> str | None:
+    """`entered` spares reading the same columns again for another run."""
+    columns = reading.of_run(session, run)
+    name = None
+    if key := reading.key_columns(columns, on):
+        content = digest(columns.content(key))
+        if content not in entered:
+            entered[content] = enter(session, dataset, reading.ids_of(columns, key))
+        name = entered[content]
+    id_sets.assign(session, run.seq, on, name)
+    return name
+
+
+def catch_up(session: Session, dataset: Dataset, on: Sequence[str]) -> None:
+    """Runs that came with their own actuals are entered only now, so that logging them costs nothing."""
+    entered: dict[str, str] = {}
+    for seq in id_sets.runs_to_index(session, dataset, on):
+        if run := locked_in(session, dataset, seq):
+            enter_run(session, dataset, run, on, entered)
+
+
+def locked_in(session: Session, dataset: Dataset, seq: int) -> Run | None:
+    """The run, unless it has just been deleted or moved."""
+    run = runs.locked(session, seq)
+    return run if run and (run.project, run.labels.dataset) == dataset else None
+
+
+def _overlapping(session: Session, dataset: Dataset, ids: Ids) -> set[str]:
+    outlines = id_sets.within(session, dataset, int(ids[0]), int(ids[-1]))
+    # The samples only say where to look first.
+    outlines.sort(key=lambda outline: -int(_held(ids, np.frombuffer(outline.sample, "<i8")).sum()))
+    waiting = [outline.name for outline in reversed(outlines)]
+    found: set[str] = set()
+    covered = np.zeros(len(ids), dtype=bool)
+    narrowed = False
+    while waiting:
+        name = waiting.pop()
+        held = _held(_read(session, dataset, name), ids)
+        if not held.any():
+            continue
+        found.add(name)
+        covered |= held
+        if not narrowed and covered.all():
+            near = {other for each in found for other in id_sets.overlapping(session, each)}
+            waiting, narrowed = [other for other in waiting if other in near], True
+    return found
+
+
+def _held(among: Ids, wanted: Ids) -> NDArray[np.bool_]:
+    held: NDArray[np.bool_] = among[np.searchsorted(among, wanted).clip(max=len(among) - 1)] == wanted
+    return held
+
+
+def _distinct(ids: Ids) -> Ids:
+    ordered = np.sort(ids)
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])]
+
+
+def _packed(ids: Ids) -> Chunk:
+    return Chunk(*packing.encode(pl.Series(ids)))
+
+
+def _read(session: Session, dataset: Dataset, name: str) -> Ids:
+    data = id_sets.read(session, name)
+    return mend(session, dataset, name) if data is None else packing.integers(data)
+
+
+def mend(session: Session, dataset: Dataset, name: str) -> Ids:
+    """Makes a damaged set again, from a post or a run that has it."""
+    ids = None
+    if sources := posts.on_id_sets(session, [name]):
+        ids = reading.ids_of(reading.of_post(session, sources[0]), sources[0].post.key)
+    elif (holder := id_sets.a_run_on(session, name)) and (run := runs.by_seq(session, holder[0])):
+        columns = reading.of_run(session, run)
+        for on in ([], *posts.matchings(session, dataset)):
+            if digest(on) == holder[1] and (key := reading.key_columns(columns, on)):
+                ids = reading.ids_of(columns, key)
+    if ids is None:
+        raise Damaged("damaged_chunk", "The index of the dataset's ids is damaged. Restore a backup.")
+    ids = _distinct(ids)
+    id_sets.mend(session, name, _packed(ids))
+    return ids

@@ -1,0 +1,168 @@
+"""Posting actuals. One transaction stores the post and revises every run that it reaches."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+from sqlalchemy.orm import Session
+
+from evalbook import times
+from evalbook.analysis.columns import FrameColumns
+from evalbook.domain.actuals import Counts, Post
+from evalbook.domain.digests import digest
+from evalbook.domain.run import Run
+from evalbook.errors import Conflict, quoted
+from evalbook.formats.column_names import find_column
+from evalbook.formats.sheet import ReadOptions, Sheet
+from evalbook.protocol.roles import Roles
+from evalbook.services.actuals import arrivals, index, matching, reading
+from evalbook.services.actuals.judging import judge
+from evalbook.services.actuals.matching import Posted
+from evalbook.services.actuals.revising import Reviser, replay
+from evalbook.services.admission import admitted
+from evalbook.services.caller import Caller
+from evalbook.services.runs.registration import Origin
+from evalbook.store import id_sets, posts, request_keys, runs
+from evalbook.store.posts import Dataset, StoredPost
+from evalbook.tables.actuals import prepare_actuals
+from evalbook.tables.chunking import cut
+
+
+@dataclass(frozen=True)
+class Intent:
+    """What the sender says about a post."""
+
+    dataset: str
+    split: str | None = None
+    on: Sequence[str] = ()
+    correct: bool = False
+    dry_run: bool = False
+
+
+def post_actuals(caller: Caller, intent: Intent, sheet: Sheet, options: ReadOptions, origin: Origin) -> Post:
+    dataset = Dataset(caller.project, intent.dataset)
+    with caller.database.read() as connection:
+        latest = posts.latest_run(connection, dataset)
+        like = runs.by_seq(connection, latest) if latest else None
+        rows = posts.most_rows(connection, dataset)
+    restore = origin.restore
+    extra = [find_column(restore["previous"], sheet.frame.columns)] if restore else []
+    table = prepare_actuals(sheet, options, intent.on, like.roles if like else None, extra)
+    previous = extra[0] if extra else "previous"
+    while previous in (*table.key, table.actual):
+        previous += "_actual"
+    post = Post(
+        id=secrets.token_hex(16),
+        project=dataset.project,
+        dataset=dataset.name,
+        created_at=0,
+        split=intent.split,
+        on=table.key if intent.on else [],
+        key=table.key,
+        output=table.output,
+        actual=table.actual,
+        previous=previous,
+        correct=intent.correct,
+        by=caller.token_name,
+    )
+    columns = FrameColumns("the post", Roles(actual=post.actual, id=post.key), table.frame)
+    posted = Posted(post, columns)
+    ours = digest(["actuals", intent, columns.layout.for_digest()])
+    with admitted(rows), caller.database.write() as session:
+        posts.lock(session, dataset)
+        key = None if intent.dry_run else origin.key
+        if earlier := _already_there(session, caller, post, key, ours, restore):
+            return earlier
+        last = posts.latest(session, dataset)
+        # After the latest, whatever this replica's clock says.
+        post.created_at = max(post.created_at or times.now(), last.created_at + 1 if last else 0)
+        index.catch_up(session, dataset, post.on)
+        id_set = index.enter(session, dataset, posted.ids)
+        near = index.around(session, id_set)
+        locked = [index.locked_in(session, dataset, seq) for seq in id_sets.runs_on(session, near, post.on)]
+        holders = [run for run in locked if run and matching.is_for(post, run.labels.split)]
+        if restore and not intent.dry_run:
+            # It was judged when it was first posted, so runs take it as they would if they came later.
+            stored = _store(session, posted, columns, id_set)
+            for run in holders:
+                arrivals.take(session, run, [stored], is_new=False)
+            return post
+        matches = [match for run in holders if (match := posted.match(run, reading.of_run(session, run)))]
+        rivals = (each for each in posts.on_id_sets(session, near) if _on_the_same_rows(each.post, post))
+        before = (Posted(each.post, reading.of_post(session, each)) for each in rivals)
+        post.counts = judge(posted, matches, before, as_float32=table.is_float32)
+        if intent.dry_run:
+            post.id = None
+            id_sets.prune(session, dataset)
+        else:
+            reviser = Reviser(session)
+            for match in matches:
+                result = replay(match.columns, [(posted, match)])
+                if result.changes:
+                    reviser.revise(match.run, match.columns, result.actuals)
+            _store(session, posted, columns, id_set)
+            posts.link(session, [match.run.seq for match in matches], [post])
+    caller.database.jobs_waiting.set()
+    return replace(post, notes=[*table.notes, *_other_ids(post, like)] or None)
+
+
+def _store(session: Session, posted: Posted, columns: FrameColumns, id_set: str) -> StoredPost:
+    layout, pieces = columns.layout, columns.chunks
+    if posted.post.counts.changed or posted.post.previous in columns.names:
+        own, more = cut(pl.Series(posted.post.previous, posted.previous, nan_to_null=True).to_frame())
+        rest = {name: layout.columns[name] for name in (*posted.post.key, posted.post.actual)}
+        layout, pieces = replace(layout, columns=rest | own.columns), pieces | more
+    stored = StoredPost(posted.post, layout)
+    posts.add(session, stored, {hash: pieces[hash] for hash in layout.hashes()}, id_set)
+    return stored
+
+
+def _on_the_same_rows(earlier: Post, post: Post) -> bool:
+    return earlier.split is None or matching.is_for(post, earlier.split)
+
+
+def _other_ids(post: Post, like: Run | None) -> list[str]:
+    if like is None or post.on or len(like.roles.key) == len(post.key) or not post.counts.unmatched:
+        return []
+    on = "&".join(f"on={name}" for name in post.key)
+    return [
+        f"The rows of {quoted(like.reference)} are named by {', '.join(like.roles.key)}, so none of them"
+        f" matched. To match on the post's columns alone, post again with {on}."
+    ]
+
+
+def _already_there(
+    session: Session,
+    caller: Caller,
+    post: Post,
+    key: str | None,
+    ours: str,
+    restore: Mapping[str, Any] | None,
+) -> Post | None:
+    """The post that a repeated request or import has stored."""
+    if restore:
+        # Whether an id is taken says something about other projects, so a confined caller never finds out.
+        derived = digest([restore["id"], post.project])
+        holders = {id: posts.by_id(session, id) for id in (restore["id"], derived)}
+        for holder in holders.values():
+            if holder and holder.post.project == post.project:
+                return holder.post
+        post.id = derived if caller.confined or holders[restore["id"]] else restore["id"]
+        post.created_at, post.counts = times.microseconds(restore["created_at"]), Counts(**restore["counts"])
+    first = request_keys.claim(session, post.project, key, ours, post.id or "") if key else None
+    if first is None:
+        return None
+    if first.digest != ours:
+        raise Conflict(
+            "idempotency_conflict",
+            f"Idempotency-Key {quoted(key)} was first used with other content. Use a new key for a new post.",
+        )
+    stored = posts.by_id(session, first.run_id)
+    if stored is None:
+        raise Conflict(
+            "post_undone",
+            f"The post with Idempotency-Key {quoted(key)} has been undone. Use a new key to post it again.",
+        )
+    return stored.post

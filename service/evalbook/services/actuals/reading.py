@@ -1,0 +1,99 @@
+"""Reads runs and posts through the transaction that is changing them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from evalbook.analysis.columns import Columns
+from evalbook.domain.layout import Layout
+from evalbook.domain.run import Run
+from evalbook.formats import packing
+from evalbook.formats.column_names import squeezed
+from evalbook.protocol.roles import Roles
+from evalbook.scoring.pairs import Codes
+from evalbook.services import references
+from evalbook.services.stored_columns import damaged
+from evalbook.store import chunks, runs
+from evalbook.store.database import Reader
+from evalbook.store.posts import StoredPost
+from evalbook.tables import keys
+from evalbook.tables.actuals import in_key_order
+
+# Signed, so that whole-number ids keep their order and fit a database's integers.
+Ids = NDArray[np.int64]
+
+
+class HeldColumns(Columns):
+    """All rows, pending or not.
+
+    It sees what the transaction has written, and needs no second connection, which the writers that wait
+    for its lock may all have taken.
+    """
+
+    def __init__(self, reader: Reader, title: str, roles: Roles, layout: Layout) -> None:
+        super().__init__(title, roles, list(layout.columns), layout.rows)
+        self._reader, self._layout = reader, layout
+
+    @property
+    def layout(self) -> Layout:
+        return self._layout
+
+    def series(self, name: str, part: int | None = None) -> pl.Series:
+        if part is None:
+            return pl.concat([self.series(name, each) for each in self.parts()])
+        chunk = chunks.read(self._reader, self._layout.columns[name].chunks[part])
+        if chunk is None:
+            raise damaged(self.title, name)
+        return packing.decode(name, *chunk)
+
+
+def of_run(reader: Reader, run: Run) -> HeldColumns:
+    layout = runs.layout(reader, run.seq, run.content)
+    if layout is None:
+        raise references.gone()
+    return HeldColumns(reader, run.reference, run.roles, layout)
+
+
+def of_post(reader: Reader, stored: StoredPost) -> HeldColumns:
+    post = stored.post
+    return HeldColumns(reader, f"post {post.id}", Roles(actual=post.actual, id=post.key), stored.layout)
+
+
+def key_columns(columns: Columns, on: Sequence[str]) -> list[str] | None:
+    """The run's columns that a post matches on. None if it lacks one."""
+    if not on:
+        return in_key_order(columns.roles.key, columns.roles.output)
+    stored = {squeezed(name): name for name in columns.names}
+    names = [name if name in columns.names else stored.get(squeezed(name), "") for name in on]
+    return names if all(names) else None
+
+
+def ids_of(columns: Columns, names: Sequence[str]) -> Ids:
+    found = [
+        keys.row_keys([_without_gaps(columns.series(name, part)) for name in names])
+        for part in columns.parts()
+    ]
+    return np.concatenate(found).view(np.int64)
+
+
+def _without_gaps(column: pl.Series) -> pl.Series:
+    """A feature may have gaps, and those match nothing."""
+    return column.cast(pl.String).fill_null("\0") if column.null_count() else column
+
+
+class Lookup:
+    """Finds rows among distinct ids."""
+
+    def __init__(self, ids: Ids) -> None:
+        self._order = np.argsort(ids)
+        self.ids = ids[self._order]
+
+    def find(self, wanted: Ids) -> tuple[Codes, Codes]:
+        """The rows of `wanted` that are here, in order, and the row that each has here."""
+        order = np.argsort(wanted)  # Searching in order is several times quicker.
+        places = np.empty(len(wanted), dtype=np.int64)
+        places[order] = np.searchsorted(self.ids, wanted[order]).clip(max=len(self.ids) - 1)
+        rows = np.flatnonzero(self.ids[places] == wanted)
+        return rows, self._order[places[rows]]

@@ -1,0 +1,82 @@
+"""Gives a run other actuals, as a new layout that shares all its other chunks."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from sqlalchemy.orm import Session
+
+from evalbook.analysis.columns import Columns
+from evalbook.analysis.fingerprint import fingerprint
+from evalbook.analysis.resolved import RevisedColumns, resolved
+from evalbook.analysis.scores import stored_scores
+from evalbook.domain.digests import digest
+from evalbook.domain.run import Run
+from evalbook.scoring.pairs import Floats
+from evalbook.services.actuals.matching import Match, Posted, is_float32, same
+from evalbook.services.runs import finishing
+from evalbook.store import chunks, revisions, runs
+from evalbook.tables.chunking import cut
+
+
+class Replayed(NamedTuple):
+    actuals: Floats
+    filled: int
+    corrected: int
+
+    @property
+    def changes(self) -> bool:
+        return bool(self.filled or self.corrected)
+
+
+def replay(columns: Columns, steps: Iterable[tuple[Posted, Match]]) -> Replayed:
+    """A pending row takes the latest post's value. Any other changes only if its value was superseded."""
+    before = columns.floats(columns.roles.actual)
+    pending = np.isnan(before)
+    actuals = before.copy()
+    for posted, match in steps:
+        narrow = is_float32(columns)
+        superseded = same(actuals[match.rows], posted.previous[match.posted], as_float32=narrow)
+        taken = pending[match.rows] | superseded
+        actuals[match.rows[taken]] = posted.values[match.posted[taken]]
+    filled = pending & ~np.isnan(actuals)
+    return Replayed(actuals, int(filled.sum()), int((~pending & (actuals != before)).sum()))
+
+
+class Reviser:
+    """Revises runs that its transaction has locked. What they share is worked out and written once."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._fingerprints: dict[str, str] = {}
+        self._written: set[str] = set()
+
+    def revise(self, run: Run, before: Columns, actuals: Floats, *, is_new: bool = False) -> bool:
+        """False if nothing changes. A run that nobody has seen yet stays at revision 1."""
+        roles = run.roles
+        column = pl.Series(roles.actual, actuals, nan_to_null=True)
+        own, pieces = cut(column.to_frame())
+        if own.columns[roles.actual] == before.layout.columns[roles.actual]:
+            return False
+        pending = column.null_count()
+        layout = replace(before.layout, columns=before.layout.columns | own.columns, pending=pending)
+        whole = RevisedColumns(before, column, layout)
+        columns = resolved(whole, pending)
+        test_set = digest(whole.content([roles.actual, roles.weight, roles.output, *roles.key]))
+        if test_set not in self._fingerprints:
+            self._fingerprints[test_set] = fingerprint(columns if columns.n else whole, check_ids=False)
+        revisions.keep(self._session, run, before.layout, revisions.AS_LOGGED if is_new else run.revision)
+        if not is_new:
+            run.revision += 1
+        known = finishing.KnownTestSet(self._fingerprints[test_set])
+        finishing.mark_finished(run, whole, pending, known, stored_scores(columns))
+        runs.save(self._session, run, layout=layout)
+        old = before.layout.hashes()
+        new = {hash: piece for hash, piece in pieces.items() if hash not in old}
+        unknown = {hash: piece for hash, piece in new.items() if hash not in self._written}
+        sound = chunks.sound(self._session, unknown) | (new.keys() & self._written)
+        chunks.add(self._session, run.seq, new, sound)
+        self._written.update(new)
+        return True

@@ -1,0 +1,128 @@
+"""Posts of actuals in and out of their rows, and the lock that puts a dataset's changes in one order."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import BigInteger, delete, func, insert, literal, select, tuple_
+from sqlalchemy.orm import Session
+
+from evalbook.domain.actuals import Post
+from evalbook.domain.digests import digest
+from evalbook.domain.layout import Chunk, Layout
+from evalbook.store import chunks
+from evalbook.store.actuals_models import PostChunk, PostRow, RunPost
+from evalbook.store.database import Reader
+from evalbook.store.models import Run
+from evalbook.store.upserts import insert_if_new
+
+_WHOLE = select(PostRow.details, PostRow.layout).order_by(PostRow.number)
+_LINK = insert_if_new(RunPost)
+
+
+class Dataset(NamedTuple):
+    project: str
+    name: str
+
+    def has(self, model: Any) -> Any:
+        """The test for a table that has a project and a dataset."""
+        return (model.project == self.project) & (model.dataset == self.name)
+
+
+class StoredPost(NamedTuple):
+    post: Post
+    layout: Layout
+
+
+def lock(session: Session, dataset: Dataset, *, shared: bool = False) -> None:
+    """Held until the transaction ends. Take it before any run's lock. SQLite has one writer anyway."""
+    if session.get_bind().dialect.name == "postgresql":
+        take = func.pg_advisory_xact_lock_shared if shared else func.pg_advisory_xact_lock
+        session.execute(select(take(literal(int(digest(list(dataset))[:15], 16), BigInteger))))
+
+
+def add(session: Session, stored: StoredPost, pieces: Mapping[str, Chunk], id_set: str) -> None:
+    """For a dataset that this transaction has locked."""
+    post = stored.post
+    last = select(func.max(PostRow.number)).where(Dataset(post.project, post.dataset).has(PostRow))
+    row = {name: getattr(post, name) for name in ("id", "project", "dataset", "created_at")}
+    row |= {"number": (session.scalar(last) or 0) + 1, "changed": post.counts.changed, "id_set": id_set}
+    row |= {"matching": digest(post.on), "details": post, "layout": stored.layout}
+    session.connection().execute(insert(PostRow), row)
+    chunks.write(session, pieces, chunks.sound(session, pieces))
+    session.connection().execute(insert(PostChunk), [{"post_id": post.id, "hash": hash} for hash in pieces])
+
+
+def remove(session: Session, stored: StoredPost) -> None:
+    session.connection().execute(delete(PostRow).where(PostRow.id == stored.post.id))
+    chunks.free_later(session, sorted(stored.layout.hashes()))
+
+
+def by_id(reader: Reader, id: str) -> StoredPost | None:
+    return next(iter(_in_order(reader, PostRow.id == id)), None)
+
+
+def latest(reader: Reader, dataset: Dataset) -> Post | None:
+    query = select(PostRow.details).where(dataset.has(PostRow)).order_by(PostRow.number.desc())
+    return reader.scalar(query.limit(1))
+
+
+def corrections(reader: Reader, dataset: Dataset) -> list[StoredPost]:
+    return _in_order(reader, dataset.has(PostRow), PostRow.changed > 0)
+
+
+def on_id_sets(reader: Reader, names: Collection[str]) -> list[StoredPost]:
+    return _in_order(reader, PostRow.id_set.in_(names))
+
+
+def of_run(reader: Reader, seq: int) -> list[StoredPost]:
+    return _in_order(reader, PostRow.id.in_(select(RunPost.post_id).where(RunPost.run_seq == seq)))
+
+
+def every(reader: Reader) -> list[StoredPost]:
+    return _in_order(reader)
+
+
+def _in_order(reader: Reader, *tests: Any) -> list[StoredPost]:
+    return [StoredPost(*row) for row in reader.execute(_WHOLE.where(*tests))]
+
+
+def matchings(reader: Reader, dataset: Dataset) -> list[list[str]]:
+    """Each `on` that the dataset's posts have."""
+    one_of_each = select(func.min(PostRow.id)).where(dataset.has(PostRow)).group_by(PostRow.matching)
+    return [stored.post.on for stored in _in_order(reader, PostRow.id.in_(one_of_each))]
+
+
+def page(
+    reader: Reader, project: str, dataset: str | None, before: tuple[int, str] | None, limit: int
+) -> list[Post]:
+    """The latest first."""
+    query = select(PostRow.details).where(PostRow.project == project)
+    if dataset is not None:
+        query = query.where(PostRow.dataset == dataset)
+    if before:
+        query = query.where(tuple_(PostRow.created_at, PostRow.id) < before)
+    return list(reader.scalars(query.order_by(PostRow.created_at.desc(), PostRow.id.desc()).limit(limit)))
+
+
+def link(session: Session, seqs: Sequence[int], posts: Sequence[Post]) -> None:
+    if rows := [{"run_seq": seq, "post_id": post.id} for seq in seqs for post in posts]:
+        session.execute(_LINK(session), rows)
+
+
+def unlink(session: Session, seq: int) -> None:
+    session.connection().execute(delete(RunPost).where(RunPost.run_seq == seq))
+
+
+def reached(reader: Reader, post: Post) -> list[int]:
+    return sorted(reader.scalars(select(RunPost.run_seq).where(RunPost.post_id == post.id)))
+
+
+def latest_run(reader: Reader, dataset: Dataset) -> int | None:
+    """The latest of the dataset's runs that have ids."""
+    return reader.scalar(
+        select(func.max(Run.seq)).where(dataset.has(Run), Run.has_ids, Run.status == "finished")
+    )
+
+
+def most_rows(reader: Reader, dataset: Dataset) -> int:
+    return reader.scalar(select(func.max(Run.n + Run.pending)).where(dataset.has(Run))) or 0
