@@ -1,6 +1,7 @@
 """A project as a folder: runs.parquet with the labels, and pairs/run_id=ID/pairs.parquet for each run."""
 
-import re
+from collections import deque
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import orjson
 import polars as pl
 
-from evalbook.cli import pair_files
+from evalbook.cli import export_actuals, pair_files
 from evalbook.cli.common import progress, say
 from evalbook.client import Client
 from evalbook.client.results import Run
@@ -24,35 +25,66 @@ _JSON = ("tags", "params", "columns", "line")
 
 
 def _pairs_path(folder: Path, run_id: str) -> Path:
-    if not re.fullmatch("[0-9a-f]{32}", run_id):
-        raise Invalid("invalid_export", f"{quoted(run_id)} is not a run's id. Export the project again.")
-    return folder / "pairs" / f"run_id={run_id}" / "pairs.parquet"
+    return folder / "pairs" / f"run_id={export_actuals.checked_id(run_id)}" / "pairs.parquet"
 
 
 def write(client: Client, folder: Path) -> dict[str, Any]:
     everything = client.runs(sort="created_at")
+    posts = export_actuals.list_posts(client)  # After the runs, so that it has every post that they show.
     runs = [run for run in everything if run.status == "finished"]
-    if not runs:
+    if not runs and not posts:
         raise NotFound("empty", "The project has no finished runs. Check --project.")
+    project = [*runs, *posts][0]["project"]
     if len(runs) < len(everything):
         say(f"{len(everything) - len(runs)} open runs are left out. Finish them first to export them.")
     index = folder / "runs.parquet"
     earlier = _read_index(folder) if index.exists() else None
-    if earlier is not None and earlier["project"][0] != runs[0]["project"]:
-        raise Conflict(
-            "not_empty", f"{folder} holds project {quoted(earlier['project'][0])}. Choose another folder."
-        )
-    new = [run for run in runs if not _pairs_path(folder, run["id"]).exists()]
+    exported = {row["id"]: row for row in earlier.to_dicts()} if earlier is not None else {}
+    for row in [*exported.values()][:1] or export_actuals.read_posts(folder)[:1]:
+        if row["project"] != project:
+            raise Conflict(
+                "not_empty", f"{folder} holds project {quoted(row['project'])}. Choose another folder."
+            )
+    posted_to = {post["dataset"] for post in posts}
+    new = [run for run in runs if not _is_current(folder, run, exported.get(run["id"]))]
     with progress("Exporting", len(new)) as advance:
         for run in new:
-            path = _pairs_path(folder, run["id"])
-            path.parent.mkdir(parents=True, exist_ok=True)
-            client.download(run, path)
+            _fetch_run(client, folder, run, run["dataset"] in posted_to)
             advance()
+    export_actuals.write_posts(client, folder, posts)
     if earlier is not None:
-        _set_aside(folder, earlier.filter(~pl.col("id").is_in([run["id"] for run in runs])))
+        _set_aside(
+            folder,
+            earlier.filter(
+                ~pl.col("id").is_in(pl.Series([run["id"] for run in runs], dtype=pl.String).implode())
+            ),
+        )
     _write_index(folder, _index(runs, client.aliases()))
-    return {"project": runs[0]["project"], "runs": len(runs), "fetched": len(new)}
+    return {"project": project, "runs": len(runs), "fetched": len(new)} | _count_of(posts)
+
+
+def _count_of(posts: list[dict[str, Any]]) -> dict[str, int]:
+    return {"posts": len(posts)} if posts else {}
+
+
+def _is_current(folder: Path, run: Run, row: dict[str, Any] | None) -> bool:
+    if not _pairs_path(folder, run["id"]).exists():
+        return False
+    if row is None:  # An export that was cut short has left the file, at a revision that is not known.
+        return bool(run["revision"] == 1)
+    # A run that moves takes the actuals that were posted to it as its own.
+    moved = row["dataset"] != run["dataset"] and export_actuals.logged_path(folder, run["id"]).exists()
+    return row["revision"] == run["revision"] and not moved
+
+
+def _fetch_run(client: Client, folder: Path, run: Run, has_posts: bool) -> None:
+    """By revision, so that the file agrees with the index even if a post arrives meanwhile."""
+    route, logged = f"/runs/{run['id']}/pairs", export_actuals.logged_path(folder, run["id"])
+    if has_posts and run["columns"].get("id"):
+        export_actuals.fetch(client, route, logged, only=run["columns"]["actual"], revision=0)
+    else:
+        logged.unlink(missing_ok=True)
+    export_actuals.fetch(client, route, _pairs_path(folder, run["id"]), revision=run["revision"])
 
 
 def _index(runs: list[Run], aliases: dict[str, Run]) -> pl.DataFrame:
@@ -64,7 +96,7 @@ def _index(runs: list[Run], aliases: dict[str, Run]) -> pl.DataFrame:
     ]
     schema = (
         _PLAIN
-        | {"split": pl.String}
+        | {"split": pl.String, "pending": pl.Int64, "revision": pl.Int64}
         | dict.fromkeys((*_TIMES, *_JSON), pl.String)
         | {"aliases": pl.List(pl.String)}
         | metrics
@@ -97,55 +129,86 @@ def _set_aside(folder: Path, gone: pl.DataFrame) -> None:
             target.parent.mkdir(exist_ok=True)
             source.replace(target)
             source.parent.rmdir()
+        export_actuals.logged_path(folder, run_id).unlink(missing_ok=True)  # Its pairs have every actual.
     say(f"{len(gone)} runs are no longer in the project. Their export has moved to {removed}.")
 
 
 def _read_index(folder: Path) -> pl.DataFrame:
     try:
         index = pl.read_parquet((folder / "runs.parquet").read_bytes())
-        index.select(*_PLAIN, *_TIMES, *_JSON, "aliases").row(0)
+        index.select(*_PLAIN, *_TIMES, *_JSON, "aliases")
+        if not (folder / "posts.json").exists():
+            index.row(0)
     except (OSError, IndexError, pl.exceptions.PolarsError) as error:
         raise Invalid(
             "invalid_export", f"{folder} is not an export ({error}). Give a folder made by `evalbook export`."
         ) from None
-    if "split" not in index.columns:  # Release 0.1.0 had none.
-        return index.with_columns(split=pl.Series(map(splits.implied_by, index["dataset"]), dtype=pl.String))
+    # Release 0.1.0 had none of these.
+    if "split" not in index.columns:
+        index = index.with_columns(split=pl.Series(map(splits.implied_by, index["dataset"]), dtype=pl.String))
+    if "revision" not in index.columns:
+        index = index.with_columns(pending=pl.lit(0, pl.Int64), revision=pl.lit(1, pl.Int64))
     return index
 
 
 def read(client: Client, folder: Path) -> dict[str, Any]:
     exported = _read_index(folder).to_dicts()
-    client.project = client.project or exported[0]["project"]
-    pairs = {run["id"]: _scan(_pairs_path(folder, run["id"]), run["n"]) for run in exported}
+    posts = export_actuals.read_posts(folder)
+    if not exported and not posts:
+        raise Invalid("invalid_export", f"{folder} holds no runs or actuals. Export the project again.")
+    client.project = client.project or [*exported, *posts][0]["project"]
+    pairs = {row["id"]: _as_logged(folder, row) for row in exported}
     # An import into another project gives new ids, but keeps the microsecond of creation.
-    present = {
-        (datetime.fromisoformat(run["created_at"]), run["fingerprint"]): run
-        for run in client.runs("status = 'finished'")
-    }
+    present = {(_created(run), run.name): run for run in client.runs("status = 'finished'")}
     known = {run.id for run in present.values()}
     pinned = client.aliases()
-    added = 0
+    waiting = deque(posts)
+    added: dict[str, dict[str, Any]] = {}
     with progress("Importing", len(exported)) as advance:
         for row in exported:
-            run = present.get((row["created_at"], row["fingerprint"]))
-            if run is None or run.name != row["name"]:
-                run = _log(client, row, pairs[row["id"]])
-                if run.id not in known:
-                    added += 1
+            while waiting and _created(waiting[0]) < row["created_at"]:
+                export_actuals.send_post(client, folder, waiting.popleft())
+            run = present.get((row["created_at"], row["name"])) or _log(client, row, pairs[row["id"]])
+            if run.id not in known:
+                added[run.id] = row
             for alias in set(row["aliases"]) - set(pinned):
                 client.set_alias(alias, run)
             advance()
-    return {"project": client.project, "runs": len(exported), "added": added}
+        for post in waiting:
+            export_actuals.send_post(client, folder, post)
+    for run in client.runs("status = 'finished'") if added else ():
+        if run.id in added and run["fingerprint"] != added[run.id]["fingerprint"]:
+            say(
+                f"The pairs of {quoted(run.name)} were edited after the export, or other actuals have been"
+                " posted for it, so it is on another test set now."
+            )
+    return {"project": client.project, "runs": len(exported), "added": len(added)} | _count_of(posts)
+
+
+def _created(document: Mapping[str, Any]) -> datetime:
+    return datetime.fromisoformat(document["created_at"])
+
+
+def _as_logged(folder: Path, row: dict[str, Any]) -> pl.LazyFrame:
+    """The run's pairs, with the actuals that it had before any post."""
+    count = row["n"] + row["pending"]
+    pairs = _scan(_pairs_path(folder, row["id"]), count)
+    logged = export_actuals.logged_path(folder, row["id"])
+    if not logged.exists():
+        return pairs
+    actual = orjson.loads(row["columns"])["actual"]
+    both = pl.concat([pairs.drop(actual), _scan(logged, count)], how="horizontal")
+    return both.select(pairs.collect_schema().names())
 
 
 def _scan(path: Path, count: int) -> pl.LazyFrame:
     try:
-        rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        rows = export_actuals.scan(path)
         if rows.select(pl.len()).collect().item() == count:
             return rows
     except (OSError, pl.exceptions.PolarsError):
         pass
-    raise Invalid("invalid_export", f"{path} is missing or incomplete. Nothing was imported; export again.")
+    raise export_actuals.incomplete(path)
 
 
 def _log(client: Client, row: dict[str, Any], pairs: pl.LazyFrame) -> Run:
@@ -158,11 +221,7 @@ def _log(client: Client, row: dict[str, Any], pairs: pl.LazyFrame) -> Run:
     if row["split"] != splits.implied_by(row["dataset"]):
         labels["split"] = row["split"] or ""
     restore = {name: row[name] for name in ("id", "version", "created_at", "line")}
-    run = pair_files.send(
-        client, labels | {"project": client.project, "restore": restore}, pairs, row["n"], row["columns"]
-    )
-    if run["fingerprint"] != row["fingerprint"]:
-        say(
-            f"The pairs of {quoted(run.name)} were edited after the export, so it is on another test set now."
-        )
-    return run
+    if row["columns"].get("id") and pairs.null_count().collect()[row["columns"]["actual"]].item():
+        labels["actuals"] = "dataset"
+    labels |= {"project": client.project, "restore": restore}
+    return pair_files.send(client, labels, pairs, row["n"] + row["pending"], row["columns"])

@@ -14,7 +14,7 @@ from evalbook.client.results import Result
 @json_option
 @with_client
 def export(client: Client, folder: Path, as_json: bool) -> None:
-    """Write a whole project to a folder as Parquet. Again, it fetches only what is new."""
+    """Write a whole project to a folder as Parquet. Again, it fetches only what is new or changed."""
     from evalbook.cli import export_folder
 
     emit(Result(export_folder.write(client, folder)), as_json)

@@ -1,0 +1,105 @@
+"""The part of an export that is about posted actuals.
+
+posts.json lists the posts, and posts/ID.parquet holds each one's rows. logged/ID.parquet holds the actuals
+that a run had before any post. An import replays runs and posts in their order, which gives the revisions.
+"""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import orjson
+import polars as pl
+
+from evalbook.client import Client, frames
+from evalbook.client.transport import Request
+from evalbook.errors import Invalid, quoted
+from evalbook.protocol import frame, limits
+
+_COUNTS = ("added", "changed", "unchanged", "unmatched", "runs")
+
+
+def checked_id(id: str) -> str:
+    """An id becomes part of a path."""
+    if not re.fullmatch("[0-9a-f]{32}", id):
+        raise Invalid("invalid_export", f"{quoted(id)} is not an id. Export the project again.")
+    return id
+
+
+def logged_path(folder: Path, run_id: str) -> Path:
+    return folder / "logged" / f"{checked_id(run_id)}.parquet"
+
+
+def _post_path(folder: Path, post_id: str) -> Path:
+    return folder / "posts" / f"{checked_id(post_id)}.parquet"
+
+
+def fetch(client: Client, route: str, path: Path, only: str | None = None, **query: Any) -> None:
+    """The file appears only when it is whole. With `only`, it has that column alone."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    request = Request("GET", route, {"format": "parquet", "project": client.project, **query})
+    try:
+        with client.transport.stream(request, client.timeout) as (_, blocks), partial.open("wb") as file:
+            file.writelines(blocks)
+        if only:
+            pl.read_parquet(partial.read_bytes(), columns=[only]).write_parquet(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def scan(path: Path) -> pl.LazyFrame:
+    return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+
+
+def list_posts(client: Client) -> list[dict[str, Any]]:
+    """The oldest first."""
+    page = client.get("/actuals", limit=limits.POSTS_PAGE.most)
+    posts = page["posts"]
+    while page["next"]:
+        page = client.get("/actuals", limit=limits.POSTS_PAGE.most, cursor=page["next"])
+        posts += page["posts"]
+    return list(reversed(posts))
+
+
+def write_posts(client: Client, folder: Path, posts: list[dict[str, Any]]) -> None:
+    """The file of a post that has been undone stays, since it may be the last copy, but is not listed."""
+    for post in posts:
+        if not (path := _post_path(folder, post["id"])).exists():
+            fetch(client, f"/actuals/{post['id']}/pairs", path)
+    if posts or (folder / "posts.json").exists():
+        partial = folder / ".posts.json.partial"
+        partial.write_bytes(orjson.dumps(posts, option=orjson.OPT_INDENT_2))
+        partial.replace(folder / "posts.json")
+
+
+def read_posts(folder: Path) -> list[dict[str, Any]]:
+    path = folder / "posts.json"
+    if not path.exists():
+        return []
+    try:
+        posts: list[dict[str, Any]] = orjson.loads(path.read_bytes())
+        for post in posts:
+            path = _post_path(folder, post["id"])
+            scan(path).select(pl.len()).collect()
+    except (OSError, ValueError, KeyError, TypeError, pl.exceptions.PolarsError):
+        raise incomplete(path) from None
+    return posts
+
+
+def incomplete(path: Path) -> Invalid:
+    return Invalid("invalid_export", f"{path} is missing or incomplete. Nothing was imported; export again.")
+
+
+def send_post(client: Client, folder: Path, post: Mapping[str, Any]) -> None:
+    """The server passes over a post that it has already."""
+    columns = {"output": "", **post["columns"]}
+    restore = {"id": post["id"], "created_at": post["created_at"], "previous": columns.pop("previous")}
+    restore["counts"] = {name: post[name] for name in _COUNTS}
+    said = {name: post[name] for name in ("dataset", "split", "on", "correct") if post[name] is not None}
+    header = frames.header({**said, "project": client.project, "columns": columns, "restore": restore})
+    body = [header, _post_path(folder, post["id"]).read_bytes()]
+    request = Request("POST", "/actuals", {}, body, {"Content-Type": frame.CONTENT_TYPE})
+    client.transport.call(request, client.timeout)
