@@ -3,15 +3,15 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import orjson
 from sqlalchemy import delete, exists, insert, select, update
 from sqlalchemy.orm import Session
 
-from evalbook.domain.digests import digest
 from evalbook.domain.layout import Chunk
 from evalbook.store.actuals_models import IdOverlap, IdSet, PostRow, RunIdSet
 from evalbook.store.database import Reader
 from evalbook.store.models import Run
-from evalbook.store.posts import Dataset
+from evalbook.store.posts import Dataset, matching
 from evalbook.times import now
 
 _ENCODING = "integers"
@@ -61,8 +61,13 @@ def mend(session: Session, name: str, keys: Chunk) -> None:
     )
 
 
-def all_names(reader: Reader) -> list[str]:
-    return list(reader.scalars(select(IdSet.name)))
+def damaged(reader: Reader) -> list[tuple[Dataset, str]]:
+    every = reader.execute(select(IdSet.project, IdSet.dataset, IdSet.name)).all()
+    return [
+        (Dataset(project, dataset), name)
+        for project, dataset, name in every
+        if read(reader, name) is None and is_known(reader, name)
+    ]
 
 
 def overlapping(reader: Reader, name: str) -> set[str]:
@@ -70,25 +75,25 @@ def overlapping(reader: Reader, name: str) -> set[str]:
 
 
 def runs_to_index(reader: Reader, dataset: Dataset, on: Sequence[str]) -> list[int]:
-    indexed = exists().where(RunIdSet.run_seq == Run.seq, RunIdSet.matching == digest(on))
+    indexed = exists().where(RunIdSet.run_seq == Run.seq, RunIdSet.matching == matching(on))
     query = select(Run.seq).where(dataset.has(Run), Run.has_ids, Run.status == "finished", ~indexed)
     return sorted(reader.scalars(query))
 
 
 def assign(session: Session, seq: int, on: Sequence[str], name: str | None) -> None:
-    session.merge(RunIdSet(run_seq=seq, matching=digest(on), id_set=name))
+    session.merge(RunIdSet(run_seq=seq, matching=matching(on), id_set=name))
     session.flush()
 
 
 def runs_on(reader: Reader, names: Collection[str], on: Sequence[str]) -> list[int]:
-    query = select(RunIdSet.run_seq).where(RunIdSet.id_set.in_(names), RunIdSet.matching == digest(on))
+    query = select(RunIdSet.run_seq).where(RunIdSet.id_set.in_(names), RunIdSet.matching == matching(on))
     return sorted(reader.scalars(query))
 
 
-def a_run_on(reader: Reader, name: str) -> tuple[int, str] | None:
-    """A run that has the set, and the digest of the `on` under which it does."""
+def a_run_on(reader: Reader, name: str) -> tuple[int, list[str]] | None:
+    """A run that has the set, and the `on` under which it does."""
     row = reader.execute(select(RunIdSet.run_seq, RunIdSet.matching).where(RunIdSet.id_set == name)).first()
-    return (row[0], row[1]) if row else None
+    return (row[0], orjson.loads(row[1])) if row else None
 
 
 def forget_run(session: Session, seq: int) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import orjson
 from sqlalchemy import BigInteger, delete, func, insert, literal, select, tuple_
 from sqlalchemy.orm import Session
 
@@ -33,6 +34,11 @@ class StoredPost(NamedTuple):
     layout: Layout
 
 
+def matching(on: Sequence[str]) -> str:
+    """An `on` as it is stored."""
+    return orjson.dumps(list(on)).decode()
+
+
 def lock(session: Session, dataset: Dataset, *, shared: bool = False) -> None:
     """Held until the transaction ends. Take it before any run's lock. SQLite has one writer anyway."""
     if session.get_bind().dialect.name == "postgresql":
@@ -46,7 +52,7 @@ def add(session: Session, stored: StoredPost, pieces: Mapping[str, Chunk], id_se
     last = select(func.max(PostRow.number)).where(Dataset(post.project, post.dataset).has(PostRow))
     row = {name: getattr(post, name) for name in ("id", "project", "dataset", "created_at")}
     row |= {"number": (session.scalar(last) or 0) + 1, "changed": post.counts.changed, "id_set": id_set}
-    row |= {"matching": digest(post.on), "details": post, "layout": stored.layout}
+    row |= {"matching": matching(post.on), "details": post, "layout": stored.layout}
     session.connection().execute(insert(PostRow), row)
     chunks.write(session, pieces, chunks.sound(session, pieces))
     session.connection().execute(insert(PostChunk), [{"post_id": post.id, "hash": hash} for hash in pieces])
@@ -88,8 +94,10 @@ def _in_order(reader: Reader, *tests: Any) -> list[StoredPost]:
 
 def matchings(reader: Reader, dataset: Dataset) -> list[list[str]]:
     """Each `on` that the dataset's posts have."""
-    one_of_each = select(func.min(PostRow.id)).where(dataset.has(PostRow)).group_by(PostRow.matching)
-    return [stored.post.on for stored in _in_order(reader, PostRow.id.in_(one_of_each))]
+    return [
+        orjson.loads(on)
+        for on in reader.scalars(select(PostRow.matching).where(dataset.has(PostRow)).distinct())
+    ]
 
 
 def page(

@@ -22,7 +22,7 @@ _PERIOD = r"^[0-9]{4}(?:-[0-9]{2}|-?Q[1-4]|-?[WM][0-9]{2})$"
 
 @dataclass(frozen=True)
 class Table:
-    """Pairs that are ready to store: each column has a type, the roles are known, and only a pending row has a gap."""
+    """Pairs that are ready to store, with types and roles. The only gap is a pending row's actual."""
 
     frame: pl.DataFrame
     roles: Roles

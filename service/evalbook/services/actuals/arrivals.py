@@ -8,8 +8,8 @@ from evalbook.analysis.columns import Columns
 from evalbook.domain.run import Run
 from evalbook.errors import Invalid
 from evalbook.services.actuals import index, matching, reading
-from evalbook.services.actuals.matching import Match, Posted
-from evalbook.services.actuals.revising import Reviser, replay
+from evalbook.services.actuals.matching import Posted
+from evalbook.services.actuals.revising import Reviser, Step, replay
 from evalbook.store import id_sets, posts, revisions, runs
 from evalbook.store.posts import Dataset, StoredPost
 from evalbook.wording import counted
@@ -45,8 +45,11 @@ def take_actuals(session: Session, run: Run, *, is_new: bool) -> list[str]:
 
 def take(session: Session, run: Run, found: Sequence[StoredPost], *, is_new: bool) -> list[str]:
     columns = reading.of_run(session, run)
+    # Most runs come with the corrected values, and need not be held against every other run.
+    if not run.pending and not replay(columns, _steps(session, run, columns, found)).changes:
+        return []
     notes: list[str] = []
-    result = replay(columns, _steps(session, run, columns, found, notes))
+    result = replay(columns, _unambiguous(session, _steps(session, run, columns, found), notes))
     if result.changes:
         Reviser(session).revise(run, columns, result.actuals, is_new=is_new)
     if result.corrected:
@@ -75,22 +78,23 @@ def _posts_on_its_ids(session: Session, dataset: Dataset, run: Run) -> list[Stor
     return posts.on_id_sets(session, names)
 
 
-def _steps(
-    session: Session, run: Run, columns: Columns, found: Sequence[StoredPost], notes: list[str]
-) -> Iterator[tuple[Posted, Match]]:
-    """Passes over a post whose ids meant other rows to the runs that it has reached."""
+def _steps(session: Session, run: Run, columns: Columns, found: Sequence[StoredPost]) -> Iterator[Step]:
+    """Each of these posts that has actuals for the run, with the rows that they are for."""
     for stored in found:
-        if not matching.is_for(stored.post, run.labels.split):
-            continue
-        posted = Posted(stored.post, reading.of_post(session, stored))
-        match = posted.match(run, columns)
-        if match is None:
-            continue
-        others = runs.by_seqs(session, posts.reached(session, stored.post))
+        if matching.is_for(stored.post, run.labels.split):
+            posted = Posted(stored.post, reading.of_post(session, stored))
+            if match := posted.match(run, columns):
+                yield posted, match
+
+
+def _unambiguous(session: Session, candidates: Iterator[Step], notes: list[str]) -> Iterator[Step]:
+    """Passes over a post whose ids meant other rows to the runs that it has reached."""
+    for posted, match in candidates:
+        others = runs.by_seqs(session, posts.reached(session, posted.post))
         theirs = [posted.match(other, reading.of_run(session, other)) for other in others]
         if problem := matching.ambiguity(posted, [*filter(None, theirs), match]):
             if not notes:
-                notes.append(f"The run did not take the actuals of post {stored.post.id}. {problem.detail}")
+                notes.append(f"The run did not take the actuals of post {posted.post.id}. {problem.detail}")
             continue
-        posts.link(session, [run.seq], [stored.post])
+        posts.link(session, [match.run.seq], [posted.post])
         yield posted, match

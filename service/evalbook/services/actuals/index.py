@@ -14,7 +14,6 @@ from sqlalchemy.orm import Session
 from evalbook.domain.digests import digest
 from evalbook.domain.layout import Chunk
 from evalbook.domain.run import Run
-from evalbook.errors import Damaged
 from evalbook.formats import packing
 from evalbook.services.actuals import reading
 from evalbook.services.actuals.reading import Ids
@@ -81,7 +80,7 @@ def _overlapping(session: Session, dataset: Dataset, ids: Ids) -> set[str]:
     narrowed = False
     while waiting:
         name = waiting.pop()
-        held = _held(_read(session, dataset, name), ids)
+        held = _held(_read(session, name), ids)
         if not held.any():
             continue
         found.add(name)
@@ -93,36 +92,36 @@ def _overlapping(session: Session, dataset: Dataset, ids: Ids) -> set[str]:
 
 
 def _held(among: Ids, wanted: Ids) -> NDArray[np.bool_]:
+    if not len(among):
+        return np.zeros(len(wanted), dtype=bool)
     held: NDArray[np.bool_] = among[np.searchsorted(among, wanted).clip(max=len(among) - 1)] == wanted
     return held
 
 
 def _distinct(ids: Ids) -> Ids:
     ordered = np.sort(ids)
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    return ordered.compress(np.append(True, ordered[1:] != ordered[:-1]))
 
 
 def _packed(ids: Ids) -> Chunk:
     return Chunk(*packing.encode(pl.Series(ids)))
 
 
-def _read(session: Session, dataset: Dataset, name: str) -> Ids:
+def _read(session: Session, name: str) -> Ids:
     data = id_sets.read(session, name)
-    return mend(session, dataset, name) if data is None else packing.integers(data)
+    return mend(session, name) if data is None else packing.integers(data)
 
 
-def mend(session: Session, dataset: Dataset, name: str) -> Ids:
+def mend(session: Session, name: str) -> Ids:
     """Makes a damaged set again, from a post or a run that has it."""
     ids = None
     if sources := posts.on_id_sets(session, [name]):
         ids = reading.ids_of(reading.of_post(session, sources[0]), sources[0].post.key)
     elif (holder := id_sets.a_run_on(session, name)) and (run := runs.by_seq(session, holder[0])):
         columns = reading.of_run(session, run)
-        for on in ([], *posts.matchings(session, dataset)):
-            if digest(on) == holder[1] and (key := reading.key_columns(columns, on)):
-                ids = reading.ids_of(columns, key)
+        ids = reading.ids_of(columns, reading.key_columns(columns, holder[1]) or [])
     if ids is None:
-        raise Damaged("damaged_chunk", "The index of the dataset's ids is damaged. Restore a backup.")
+        return np.empty(0, dtype=np.int64)  # Nothing has it, and it is about to be pruned.
     ids = _distinct(ids)
     id_sets.mend(session, name, _packed(ids))
     return ids

@@ -13,13 +13,12 @@ from evalbook.wording import counted
 
 
 def judge(posted: Posted, matches: Sequence[Match], earlier: Iterable[Posted], *, as_float32: bool) -> Counts:
-    """Also fills in `posted.previous`."""
+    """Counts the post's rows, and fills in `posted.previous`."""
     if problem := matching.ambiguity(posted, matches):
         raise problem
     size = len(posted.ids)
     held, holder = np.full(size, np.nan), np.full(size, -1)
     matched, added, changed = (np.zeros(size, dtype=bool) for _ in range(3))
-    touched = []
     # Runs in full precision come first, so that theirs are the values that are remembered.
     for number, match in sorted(enumerate(matches), key=lambda each: is_float32(each[1].columns)):
         values = match.columns.floats(match.run.roles.actual)[match.rows]
@@ -38,7 +37,6 @@ def judge(posted: Posted, matches: Sequence[Match], earlier: Iterable[Posted], *
             raise matching.ambiguous(posted, row, matches[holder[row]].run, match.run, what, fix)
         differing = rows[~same(values, posted.values[rows], as_float32=single or as_float32)]
         changed[differing] = True
-        touched.append(bool(pending.any() or len(differing)))
     previous = np.where(changed, held, np.nan)
     before = _posted_before(posted, earlier)
     outdated = ~changed & ~np.isnan(before) & ~same(before, posted.values, as_float32=as_float32)
@@ -49,9 +47,9 @@ def judge(posted: Posted, matches: Sequence[Match], earlier: Iterable[Posted], *
         where = "an earlier post" if outdated[row] else quoted(matches[holder[row]].run.reference)
         raise Conflict(
             "actual_conflict",
-            f"The post would change {counted(int(changed.sum()), 'stored actual')}: the {posted.describe(row)}"
-            f" has {previous[row]} in {where}, and {posted.values[row]} here. Nothing was stored. If the new"
-            " values are right, post them with `correct=true`.",
+            f"The post would change {counted(int(changed.sum()), 'stored actual')}: the"
+            f" {posted.describe(row)} has {previous[row]} in {where}, and {posted.values[row]} here. Nothing"
+            " was stored. If the new values are right, post them with `correct=true`.",
         )
     posted.previous = previous
     return Counts(
@@ -59,7 +57,6 @@ def judge(posted: Posted, matches: Sequence[Match], earlier: Iterable[Posted], *
         changed=int(changed.sum()),
         unchanged=int((matched & ~added & ~changed).sum()),
         unmatched=int((~matched & ~changed).sum()),
-        runs=sum(touched),
     )
 
 

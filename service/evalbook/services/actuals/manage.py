@@ -60,8 +60,8 @@ def undo(caller: Caller, id: str) -> None:
         if latest and latest.id != id:
             raise Conflict(
                 "not_latest",
-                f"Only the latest post to {quoted(dataset.name)} can be undone, which is {latest.id}. Undo that"
-                " first, or post the right values with `correct=true`.",
+                f"Only the latest post to {quoted(dataset.name)} can be undone, which is {latest.id}. Undo"
+                " that first, or post the right values with `correct=true`.",
             )
         reached = [index.locked_in(session, dataset, seq) for seq in posts.reached(session, post)]
         posts.remove(session, stored)

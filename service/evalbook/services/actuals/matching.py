@@ -74,7 +74,7 @@ def is_float32(columns: Columns) -> bool:
 
 
 def ambiguity(posted: Posted, matches: Sequence[Match]) -> Conflict | None:
-    """The refusal for an id that these runs hold in different splits, at different times or for two outputs."""
+    """The refusal for an id that these runs hold in two splits, at two times or for two outputs."""
     seen: dict[str, tuple[NDArray[np.int64], Codes]] = {}
     compared: set[str] = set()
     for number, match in enumerate(matches):
@@ -82,7 +82,7 @@ def ambiguity(posted: Posted, matches: Sequence[Match]) -> Conflict | None:
         key = reading.key_columns(columns, posted.post.on) or []
         aspects: dict[str, tuple[NDArray[np.int64], str, str]] = {}
         if split := match.run.labels.split:
-            code = int(digest(sorted(splits.spellings(split)))[:15], 16)
+            code = int(digest(splits.spellings(split.lower()))[:15], 16)
             fix = f"Say which the post is for, as in split={split}."
             aspects["split"] = np.full(len(match.rows), code), "in different splits", fix
         for aspect, name, what in _telling_columns(columns):

@@ -93,15 +93,16 @@ def post_actuals(caller: Caller, intent: Intent, sheet: Sheet, options: ReadOpti
         rivals = (each for each in posts.on_id_sets(session, near) if _on_the_same_rows(each.post, post))
         before = (Posted(each.post, reading.of_post(session, each)) for each in rivals)
         post.counts = judge(posted, matches, before, as_float32=table.is_float32)
+        reviser = Reviser(session)
+        for match in matches:
+            result = replay(match.columns, [(posted, match)])
+            post.counts.runs += result.changes
+            if result.changes and not intent.dry_run:
+                reviser.revise(match.run, match.columns, result.actuals)
         if intent.dry_run:
             post.id = None
             id_sets.prune(session, dataset)
         else:
-            reviser = Reviser(session)
-            for match in matches:
-                result = replay(match.columns, [(posted, match)])
-                if result.changes:
-                    reviser.revise(match.run, match.columns, result.actuals)
             _store(session, posted, columns, id_set)
             posts.link(session, [match.run.seq for match in matches], [post])
     caller.database.jobs_waiting.set()

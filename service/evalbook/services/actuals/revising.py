@@ -20,6 +20,8 @@ from evalbook.services.runs import finishing
 from evalbook.store import chunks, revisions, runs
 from evalbook.tables.chunking import cut
 
+Step = tuple[Posted, Match]
+
 
 class Replayed(NamedTuple):
     actuals: Floats
@@ -31,7 +33,7 @@ class Replayed(NamedTuple):
         return bool(self.filled or self.corrected)
 
 
-def replay(columns: Columns, steps: Iterable[tuple[Posted, Match]]) -> Replayed:
+def replay(columns: Columns, steps: Iterable[Step]) -> Replayed:
     """A pending row takes the latest post's value. Any other changes only if its value was superseded."""
     before = columns.floats(columns.roles.actual)
     pending = np.isnan(before)

@@ -1,6 +1,7 @@
 """Verifies a whole store: every chunk against its hash, and every stored number against the pairs."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, text
@@ -10,9 +11,10 @@ from evalbook.analysis.scores import stored_scores
 from evalbook.domain.run import Run
 from evalbook.errors import Damaged, NotFound, quoted
 from evalbook.scoring import metrics
+from evalbook.services.actuals import index
 from evalbook.services.runs import rescoring
 from evalbook.services.stored_columns import StoredColumns
-from evalbook.store import chunks, results, runs
+from evalbook.store import chunks, id_sets, posts, results, revisions, runs
 from evalbook.store.database import Database
 from evalbook.store.search import values
 
@@ -32,8 +34,9 @@ def check(database: Database, *, repair: bool = False) -> Checkup:
     """Safe beside a running server. `repair` computes again whatever can be had from the pairs."""
     with database.read() as connection:
         hashes, seqs = chunks.all_hashes(connection), runs.all_seqs(connection)
+        lost = _post_problems(connection)
         cached, damaged = results.audit(connection)
-        report = Checkup(len(seqs), len(hashes), cached, _storage_problems(connection, hashes))
+        report = Checkup(len(seqs), len(hashes), cached, _storage_problems(connection, hashes) + lost)
     mendable = report.repaired if repair else report.problems
     if damaged:
         mendable.append(f"{len(damaged)} cached results are damaged")
@@ -44,8 +47,9 @@ def check(database: Database, *, repair: bool = False) -> Checkup:
             continue
         try:
             columns = StoredColumns(database, run)
-            if (fingerprint(columns), columns.n) != (run.fingerprint, run.n):
+            if not _has_its_rows(database, run):
                 report.problems.append(f"{_name(run)}: the fingerprint does not match the pairs")
+            report.problems += _revision_problems(database, run)
             faults = _wrong_numbers(database, run, columns)
             if faults and repair:
                 rescoring.rescore(database, run)
@@ -54,6 +58,7 @@ def check(database: Database, *, repair: bool = False) -> Checkup:
             continue
         except Damaged as damage:
             report.problems.append(damage.detail)
+    mendable += _index_problems(database, repair)
     if repair:
         with database.write() as session:
             results.clear(session)
@@ -75,12 +80,59 @@ def _storage_problems(connection: Connection, hashes: list[str]) -> list[str]:
     return problems
 
 
+def _post_problems(connection: Connection) -> list[str]:
+    return [
+        f"post {post.id} of actuals to {quoted(post.dataset)} in {quoted(post.project)} is damaged"
+        for post, layout in posts.every(connection)
+        if any(chunks.read(connection, hash) is None for hash in layout.hashes())
+        and posts.by_id(connection, post.id or "")  # One that has just been undone is no fault.
+    ]
+
+
+def _index_problems(database: Database, repair: bool) -> list[str]:
+    with database.read() as connection:
+        damaged = id_sets.damaged(connection)
+    for dataset, name in damaged if repair else ():
+        # If its source is damaged too, that has been reported.
+        with suppress(Damaged), database.write() as session:
+            posts.lock(session, dataset)
+            index.mend(session, name)
+            id_sets.prune(session, dataset)
+    return [
+        f"the index of the ids of {quoted(dataset.name)} in {quoted(dataset.project)} is damaged"
+        for dataset in dict.fromkeys(dataset for dataset, _ in damaged)
+    ]
+
+
+def _has_its_rows(database: Database, run: Run) -> bool:
+    columns, whole = StoredColumns(database, run), StoredColumns.with_pending(database, run)
+    pending = whole.series(run.roles.actual).null_count()
+    if (whole.n - pending, pending, columns.pending) != (run.n, run.pending, run.pending):
+        return False
+    return fingerprint(columns if run.n else whole) == run.fingerprint
+
+
+def _revision_problems(database: Database, run: Run) -> list[str]:
+    with database.read() as connection:
+        earlier = revisions.earlier(connection, run)
+    return [
+        f"{_name(run)}: revision {old.revision} does not match its pairs"
+        for old in earlier
+        if not _has_its_rows(database, old) or _wrong_metrics(old, StoredColumns(database, old))
+    ]
+
+
+def _wrong_metrics(run: Run, columns: StoredColumns) -> list[str]:
+    if run.scored_with != metrics.signature():
+        return []
+    stored, fresh = run.scores.metrics, stored_scores(columns).metrics
+    return sorted(name for name in {*stored, *fresh} if not _close(stored.get(name), fresh.get(name)))
+
+
 def _wrong_numbers(database: Database, run: Run, columns: StoredColumns) -> list[str]:
     faults = []
-    if run.scored_with == metrics.signature():
-        stored, fresh = run.scores.metrics, stored_scores(columns).metrics
-        if wrong := [name for name in {*stored, *fresh} if not _close(stored.get(name), fresh.get(name))]:
-            faults.append(f"the stored {', '.join(sorted(wrong))} does not match the pairs")
+    if wrong := _wrong_metrics(run, columns):
+        faults.append(f"the stored {', '.join(wrong)} does not match the pairs")
     with database.read() as connection:
         # A run that has been edited since it was read is no fault.
         if not values.agree(connection, run) and runs.by_seq(connection, run.seq) == run:
