@@ -1,7 +1,8 @@
 """Numbers as people read them, for sentences, tables and pages alike."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -33,6 +34,38 @@ def p_value(value: float | None) -> str:
     if value is None:
         return "none"
     return "<0.0001" if value < 1e-4 else number(value, 2)
+
+
+def pairs(n: int, pending: int | None) -> str:
+    """The rows behind a number, and those that it lacks for want of actuals."""
+    return counted(n, "pair") + (f", {pending:,} pending" if pending else "")
+
+
+def degradation(metric: str, since: str, before: float, after: float, p: float | None = None) -> str:
+    """What follows "ridge is"."""
+    chance = "" if p is None else f" (p {'=' if p >= 1e-4 else '<'} {p_value(p).removeprefix('<')})"
+    return f"degraded since {_moment(since)}: {metric} went from {' to '.join(apart(before, after))}{chance}"
+
+
+def shift(where: str, share: float, before: float | None, after: float | None, **_: Any) -> str:
+    """A segment that accounts for some of a degradation."""
+    values = " to ".join(apart(before, after))
+    return f"Where {where}, it went from {values}, which is {percent(share)} of the change."
+
+
+def firing(metric: str, reason: Mapping[str, Any]) -> str:
+    """One reason why a watch fires."""
+    who = reason["name"] + (f" on {reason['split']}" if reason["split"] else "")
+    who += f" where {reason['where']}" if reason["where"] else ""
+    if reason["kind"] == "degraded":
+        return f"{who} is {degradation(metric, reason['since'], reason['reference'], reason['value'])}."
+    value, bound = apart(reason["value"], reason["reference"])
+    side = "above" if reason["kind"] == "max" else "below"
+    return f"{who} has {metric} {value} at {_moment(reason['since'])}, which is {side} {bound}."
+
+
+def _moment(iso: str) -> str:
+    return iso[:16].replace("T", " ")
 
 
 def counted(count: int, noun: str) -> str:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 
 from evalbook.client import results, standings
-from evalbook.client.backlog import Backlog
 from evalbook.client.delivery import Courier, Delivery
-from evalbook.client.logger import Logger
-from evalbook.client.options import Among, Dependence, Ranking, Slicing
+from evalbook.client.monitor import Monitor
+from evalbook.client.options import Among, Dependence, Ranking, Revised, Slicing
 from evalbook.client.results import Result, Run, Runs
 from evalbook.client.transport import Request
 from evalbook.client.waiting import Patient
@@ -25,21 +23,28 @@ if TYPE_CHECKING:
 Reference = str | Run
 
 
-class Client(Logger):
+class Client(Monitor):
     """A server's whole API as methods.
 
-    Only `log` and `open_run` spool. The other methods raise Unreachable or Refused.
+    Only `log`, `open_run` and `actuals` spool. The other methods raise Unreachable or Refused.
     """
 
     def __repr__(self) -> str:
         return f"Client({self.transport.url!r}, project={self.project!r})"
 
-    def get(self, path: str, **query: Any) -> Any:
-        """Any GET route, by its path under /api/v1."""
-        return self._call(Request("GET", path, query))
-
-    def run(self, run: Reference, *, project: str | None = None, **among: Unpack[Among]) -> Run:
-        return Run(self.get("/resolve", run=self._reference(run, project), project=project, **among))
+    def run(
+        self,
+        run: Reference,
+        *,
+        project: str | None = None,
+        revision: int | None = None,
+        **among: Unpack[Among],
+    ) -> Run:
+        """With `revision`, as it was before later actuals changed it."""
+        reference = self._reference(run, project)
+        found = self.get("/resolve", run=reference, project=project, revision=revision, **among)
+        self._backlog().warn_of_posts([found["dataset"]], found["project"])
+        return Run(found)
 
     def runs(
         self,
@@ -72,19 +77,29 @@ class Client(Logger):
         *,
         sort: str | None = None,
         limit: int | None = 100,
+        revision: int | None = None,
         **among: Unpack[Among],
     ) -> Result:
         """For all of a large run, `download` is much faster."""
         path = self._path(run, among) + "/pairs"
-        found = self._paged(path, "pairs", limits.PAIRS_PAGE.most, limit, where=where, sort=sort, **among)
+        found = self._paged(
+            path, "pairs", limits.PAIRS_PAGE.most, limit, where=where, sort=sort, revision=revision, **among
+        )
         return Result(pairs=list(found))
 
-    def download(self, run: Reference, path: str | os.PathLike[str], **among: Unpack[Among]) -> Path:
+    def download(
+        self,
+        run: Reference,
+        path: str | os.PathLike[str],
+        *,
+        revision: int | None = None,
+        **among: Unpack[Among],
+    ) -> Path:
         """As CSV if the path ends in .csv, else as Parquet. The file appears only when it is whole."""
         path = Path(path)
         query = {"format": "csv" if path.suffix.lower() == ".csv" else "parquet", "project": self.project}
         partial = path.with_name(f".{path.name}.partial")
-        request = Request("GET", self._path(run, among) + "/pairs", {**query, **among})
+        request = Request("GET", self._path(run, among) + "/pairs", {**query, "revision": revision, **among})
         try:
             with self.transport.stream(request, self.timeout) as (_, blocks), partial.open("wb") as file:
                 file.writelines(blocks)
@@ -92,13 +107,16 @@ class Client(Logger):
         finally:
             partial.unlink(missing_ok=True)
 
-    def metrics(self, run: Reference, **query: Unpack[Slicing]) -> results.Metrics:
+    def metrics(self, run: Reference, **query: Unpack[Revised]) -> results.Metrics:
+        self._warn_of_posts(query.get("dataset"))
         return results.Metrics(self._sliced(self._path(run, query) + "/metrics", **query))
 
     def explain(
-        self, run: Reference, where: str | None = None, **among: Unpack[Among]
+        self, run: Reference, where: str | None = None, *, revision: int | None = None, **among: Unpack[Among]
     ) -> results.Explanation:
-        return results.Explanation(self.get(self._path(run, among) + "/explain", where=where, **among))
+        return results.Explanation(
+            self.get(self._path(run, among) + "/explain", where=where, revision=revision, **among)
+        )
 
     def compare(
         self,
@@ -113,6 +131,7 @@ class Client(Logger):
     ) -> results.Comparison:
         """Each side is a run, or a search such as `a_runs="params.depth = 3"`."""
         sides = self._side("a", a, a_runs) | self._side("b", b, b_runs)
+        self._check_actuals(sides, query)
         return results.Comparison(self._sliced("/compare", metric=metric, rows=rows, **sides, **query))
 
     def compare_pairs(
@@ -145,6 +164,7 @@ class Client(Logger):
         **query: Unpack[Slicing],
     ) -> results.Segments:
         sides = self._side("a", a, a_runs) | self._side("b", b, b_runs)
+        self._check_actuals(sides, query)
         return results.Segments(self.get("/compare/segments", metric=metric, rows=rows, **sides, **query))
 
     def leaderboard(
@@ -155,17 +175,14 @@ class Client(Logger):
         confidence: float | None = None,
         **query: Unpack[Ranking],
     ) -> standings.Leaderboard:
+        self._warn_of_posts(query.get("dataset"), query.get("project"))
         return standings.Leaderboard(
             self.get("/leaderboard", entries=entries, group_by=group_by, confidence=confidence, **query)
         )
 
     def summary(self, group_by: str | Sequence[str] = "name", **query: Unpack[Ranking]) -> standings.Summary:
+        self._warn_of_posts(query.get("dataset"), query.get("project"))
         return standings.Summary(self.get("/summary", group_by=group_by, **query))
-
-    def history(
-        self, name: str | None = None, *, cursor: str | None = None, **query: Unpack[Ranking]
-    ) -> standings.History:
-        return standings.History(self.get("/history", name=name, cursor=cursor, **query))
 
     def gate(
         self,
@@ -176,12 +193,17 @@ class Client(Logger):
         baseline_runs: str | None = None,
         rules: Sequence[Mapping[str, Any]],
         rows: Literal["all", "shared"] = "all",
+        allow_pending: bool = False,
         **query: Unpack[Dependence],
     ) -> results.Gate:
-        body: dict[str, Any] = {"rules": rules, "rows": rows, **_given(query)}
-        body |= self._side("candidate", candidate, candidate_runs)
+        """Pending rows make it inconclusive, unless `allow_pending`."""
+        sides = self._side("candidate", candidate, candidate_runs)
         if baseline is not None or baseline_runs is not None:
-            body |= self._side("baseline", baseline, baseline_runs)
+            sides |= self._side("baseline", baseline, baseline_runs)
+        self._check_actuals(sides, query)
+        body = _given(
+            {"rules": rules, "rows": rows, "allow_pending": allow_pending or None, **sides, **query}
+        )
         return results.Gate(self._call(Request.json("POST", "/gate", body)))
 
     def set_alias(self, alias: str, run: Reference, **among: Unpack[Among]) -> Run:
@@ -227,13 +249,6 @@ class Client(Logger):
         backlog.discard(runs)
         return Result(runs=[run.row for run in runs])
 
-    def _backlog(self) -> Backlog:
-        return Backlog(self._spool(), Patient(self.transport, self.timeout))
-
-    def _call(self, request: Request) -> Any:
-        request.query = {**request.query, "project": request.query.get("project") or self.project}
-        return Patient(self.transport, self.timeout).call(request)
-
     def _side(self, side: str, run: Reference | None, search: str | None) -> dict[str, str]:
         if run is not None and search is None:
             return {side: self._reference(run)}
@@ -242,6 +257,21 @@ class Client(Logger):
             return {f"{side}_runs": search}
         raise TypeError(f"Give either `{side}` or `{side}_runs`.")
 
+    def _check_actuals(self, sides: Mapping[str, str], query: Among) -> None:
+        """Raises if a side is on a dataset whose actuals, as posted here, have not reached the server."""
+        backlog, split, only = self._backlog(), query.get("split"), query.get("dataset")
+        if not (datasets := backlog.datasets_with_posts()):
+            return
+        for side, given in sides.items():
+            if side.endswith("_runs"):
+                for dataset in datasets if only is None else datasets & {only}:
+                    if self.runs(given, limit=1, split=split, dataset=dataset):
+                        backlog.check_actuals_arrived(dataset, self.project)
+                continue
+            run = self.get("/resolve", run=given, split=split, dataset=only)
+            if run["dataset"] in datasets:
+                backlog.check_actuals_arrived(run["dataset"], run["project"])
+
     def _path(self, run: Reference, among: Among | None = None) -> str:
         reference = self._reference(run)
         # Proxies and URL libraries rewrite slashes and dots, so such names go by id.
@@ -249,17 +279,6 @@ class Client(Logger):
             among = among or {}
             return f"/runs/{self.run(run, split=among.get('split'), dataset=among.get('dataset')).id}"
         return f"/runs/{quote(reference, safe='')}"
-
-    def _paged(self, path: str, key: str, page_size: int, most: int | None, **query: Any) -> Iterator[Any]:
-        def everything() -> Iterator[Any]:
-            cursor = None
-            while True:
-                page = self.get(path, limit=min(page_size, most or page_size), cursor=cursor, **query)
-                yield from page[key]
-                if not (cursor := page["next"]):
-                    return
-
-        return islice(everything(), most)
 
     def _sliced(self, path: str, **query: Any) -> Any:
         """Without a `limit`, every slice."""

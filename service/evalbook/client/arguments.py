@@ -28,6 +28,7 @@ class Labels(TypedDict, total=False):
     params: Mapping[str, Any] | None
     missing: Literal["refuse", "drop"] | None
     repeats: Literal["refuse", "drop"] | None
+    actuals: Literal["dataset"] | None  # Missing ones are posted later. Leaving `actual` out implies it.
 
 
 class Extras(TypedDict, total=False):
@@ -45,6 +46,14 @@ class Extras(TypedDict, total=False):
 
 class LogArguments(Labels, Extras, total=False):
     """Every optional argument of `log`."""
+
+
+class PostArguments(TypedDict, total=False):
+    """The optional arguments that `actuals` shares with `log`."""
+
+    project: str | None
+    split: str | None  # Only the runs on this split.
+    missing: Literal["refuse", "drop"] | None
 
 
 def labels_of(name: str, project: str | None, given: dict[str, Any]) -> dict[str, Any]:
@@ -71,14 +80,26 @@ def labels_of(name: str, project: str | None, given: dict[str, Any]) -> dict[str
     }
     if isinstance(labels.get("tags"), dict):
         labels["tags"] = {key: str(value) for key, value in labels["tags"].items() if value is not None}
-    # The client checks too, since a server that is down cannot say what is wrong.
-    for key, value in (labels | {"name": name}).items():
+    check_labels(labels | {"name": name})
+    return awaiting_actuals(labels) if "actuals" in labels else labels
+
+
+def awaiting_actuals(labels: dict[str, Any]) -> dict[str, Any]:
+    if not labels.get("dataset"):
+        raise TypeError(
+            "Give `actual` for every row. If actuals come later, give the `dataset` they are for."
+        )
+    return labels | {"actuals": "dataset"}
+
+
+def check_labels(labels: Mapping[str, Any]) -> None:
+    """The client checks too, since a server that is down cannot say what is wrong."""
+    for key, value in labels.items():
         _check_type(key, value)
         try:
             _check_value(key, value)
         except (ValueError, TooLarge) as error:
             raise ValueError(f"`{key}`: {error}") from None
-    return labels
 
 
 def _read_time(text: str) -> datetime:
@@ -102,6 +123,9 @@ def _check_value(key: str, value: Any) -> None:
         rules.check_size(key, {name: each for name, each in value.items() if each is not None})
     elif isinstance(value, int):
         rules.check_whole(value)
+    elif key == "actuals":
+        if value != "dataset":
+            raise ValueError("Must be 'dataset'. The values themselves go in `actual`.")
     elif key in ("missing", "repeats"):
         if value not in ("refuse", "drop"):
             raise ValueError("Must be 'refuse' or 'drop'.")

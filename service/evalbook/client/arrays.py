@@ -10,33 +10,65 @@ from evalbook.client.columns import Column, as_column, as_numbers
 from evalbook.client.frames import Frame
 from evalbook.client.values import plain
 from evalbook.protocol import limits
-from evalbook.protocol.roles import OPTIONAL
+from evalbook.protocol.roles import OPTIONAL, PAIR
 from evalbook.protocol.values import CHUNK_ROWS, NOT_NEGATIVE, is_level, meant_level, out_of_range
 
 
-def to_frame(actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missing: bool) -> Frame:
+def to_frame(
+    actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missing: bool, later: bool = False
+) -> Frame:
+    """Without `actual` all rows wait for their actuals, and with `later` those where it is missing."""
+    given, roles = _gathered(actual, predicted, extras)
+    if "predicted" not in roles:
+        if "0.5" not in roles.get("quantiles", ()):
+            raise TypeError("Give `predicted`, or a 0.5 quantile to stand in for it.")
+        roles["predicted"] = roles["quantiles"]["0.5"]
+    if (later or "actual" not in roles) and not any(roles.get("id", ())):
+        raise TypeError("Give `actual` for every row. If actuals come later, give `id` and `dataset`.")
+    return _checked(given, roles, extras.get("output"), drop_missing, later)
+
+
+def actuals_frame(actual: Any, extras: Mapping[str, Any], drop_missing: bool) -> Frame:
+    given, roles = _gathered(actual, None, extras)
+    if "actual" not in roles or not any(roles.get("id", ())):
+        raise TypeError("Give `actual`, and in `id` the ids of the rows that it belongs to.")
+    return _checked(given, roles, extras.get("output"), drop_missing)
+
+
+def _leading(roles: Mapping[str, Any]) -> str:
+    """The role whose shape and labels the other arguments must agree with."""
+    return "actual" if "actual" in roles else "predicted"
+
+
+def _gathered(
+    actual: Any, predicted: Any, extras: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arrays by column name, as they were given, and their roles."""
     given = _named_columns(extras.get("features"), "features")
     roles: dict[str, Any] = {}
     arguments = {"actual": actual, "predicted": predicted} | {role: extras.get(role) for role in OPTIONAL}
     for role, value in arguments.items():
-        names_outputs = (
-            role == "output" and value is not None and _has_outputs(given.get(roles.get("actual", "")))
-        )
-        if value is not None and not names_outputs:
+        if value is not None and role != "output":
             roles[role] = _place(given, role, value)
     if "id" not in roles and len(named := [name for name in given if name.lower() == "id"]) == 1:
         roles["id"] = named  # The server takes this column as the id, so repeats should raise here.
     for level, value in _by_level(extras.get("quantiles")).items():
         roles.setdefault("quantiles", {})[level] = _place(given, f"q{level}", value)
-    if "predicted" not in roles:
-        if "0.5" not in roles.get("quantiles", ()):
-            raise TypeError("Give `predicted`, or a 0.5 quantile to stand in for it.")
-        roles["predicted"] = roles["quantiles"]["0.5"]
-    if "actual" not in roles:
-        raise TypeError("Give `actual`.")
-    names = None if "output" in roles else extras.get("output")
-    check_axes({roles["actual"]: given[roles["actual"]]} | given, names)
-    scored = [roles["actual"], roles["predicted"], *roles.get("quantiles", {}).values(), roles.get("weight")]
+    return given, roles
+
+
+def _checked(
+    given: dict[str, Any], roles: dict[str, Any], output: Any, drop_missing: bool, later: bool = False
+) -> Frame:
+    leading = _leading(roles)
+    first = roles[leading]
+    if not first:
+        raise ValueError(f"`{leading}` is empty text. Give an array, or the name of a column in `features`.")
+    if output is not None and as_numbers(leading, given[first]).values.ndim == 1:
+        roles["output"] = _place(given, "output", output)
+    names = None if "output" in roles else output
+    check_axes({first: given[first]} | given, names)
+    scored = [*map(roles.get, PAIR), *roles.get("quantiles", {}).values(), roles.get("weight")]
     numeric = [*scored, roles.get("scale")]
     labelling = [*roles.get("id", ()), *(roles.get(role) for role in ("group", "time", "output"))]
     columns = {
@@ -45,20 +77,22 @@ def to_frame(actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missin
     }
     _check_shapes(columns, roles)
     required = {name: columns[name].values for name in scored if name}
+    if later and "actual" in roles:
+        required[first] = np.where(np.isnan(required[first]), 0, required[first])
     if not drop_missing:
         _check_finite(required)
     for role in NOT_NEGATIVE:
         if roles.get(role):
             _check_range(role, columns[roles[role]].values, required)
     _check_labelling({name: columns[name] for name in labelling if name})
-    if columns[roles["actual"]].values.ndim == 2:
-        if isinstance(actual, list | tuple) and hasattr(actual[0], "shape") and extras.get("output") is None:
+    if columns[first].values.ndim == 2:
+        if isinstance(given[first], list | tuple) and hasattr(given[first][0], "shape") and output is None:
             raise ValueError(
-                "`actual` is a list of arrays. Concatenate them if they are batches, or stack them if each is"
-                " one row's outputs."
+                f"`{leading}` is a list of arrays. Concatenate them if they are batches, or stack them if"
+                " each is one row's outputs."
             )
-        names = output_names(given[roles["actual"]]) if names is None else names
-        columns, roles["output"] = _one_row_an_output(columns, roles["actual"], names), "output"
+        names = output_names(given[first]) if names is None else names
+        columns, roles["output"] = _one_row_an_output(columns, first, names), "output"
     return Frame(columns, roles)
 
 
@@ -83,8 +117,8 @@ def _by_level(quantiles: Any) -> dict[str, Any]:
     return found
 
 
-def _has_outputs(actual: Any) -> bool:
-    return as_numbers("actual", actual).values.ndim > 1
+def has_named_columns(ids: Any) -> bool:
+    return isinstance(ids, Mapping) or hasattr(ids, "columns") or getattr(ids, "nlevels", 1) > 1
 
 
 def _named_columns(table: Any, argument: str) -> dict[str, Any]:
@@ -129,16 +163,17 @@ def _place(given: dict[str, Any], role: str, value: Any) -> Any:
 
 
 def _check_shapes(columns: dict[str, Column], roles: dict[str, Any]) -> None:
-    shape = columns[roles["actual"]].values.shape
+    leading = _leading(roles)
+    shape = columns[roles[leading]].values.shape
     if len(shape) > 2 or not all(shape):
         raise ValueError(
-            f"`actual` has shape {shape}. Give at least one row, of one value or one for each output."
+            f"`{leading}` has shape {shape}. Give at least one row, of one value or one for each output."
         )
     for name, column in columns.items():
-        allowed = [shape] if name == roles["predicted"] else [shape, shape[:1]]
+        allowed = [shape] if name == roles.get("predicted") else [shape, shape[:1]]
         if column.values.shape not in allowed:
             raise ValueError(
-                f"`{name}` has shape {column.values.shape}, but `actual` has {shape}. Make them agree."
+                f"`{name}` has shape {column.values.shape}, but `{leading}` has {shape}. Make them agree."
             )
     if len(columns) > limits.COLUMNS.most or np.prod(shape) > limits.RUN_ROWS.most:
         raise ValueError(
@@ -183,8 +218,8 @@ def _check_labelling(columns: dict[str, Column]) -> None:
                 raise ValueError(f"`{name}` is missing at index {missing.argmax()}. Fill it in.")
 
 
-def _one_row_an_output(columns: dict[str, Column], actual: str, names: Any) -> dict[str, Column]:
-    rows, outputs = columns[actual].values.shape
+def _one_row_an_output(columns: dict[str, Column], first: str, names: Any) -> dict[str, Column]:
+    rows, outputs = columns[first].values.shape
     named = as_column("output", range(outputs) if names is None else list(names), exact=True)
     labels = named.values
     if len(set(labels.tolist())) != outputs or len(labels) != outputs or "output" in columns:
@@ -218,6 +253,8 @@ def check_whole_run(frame: Frame, drop_repeats: bool = False) -> None:
 def _check_repeat(frame: Frame, key: tuple[Any, ...], earlier: int, row: int, drop_repeats: bool) -> None:
     twice = f"The id {', '.join(map(repr, key))} occurs twice"
     if not drop_repeats:
+        if not frame.roles.keys() >= {*PAIR}:
+            raise ValueError(f"{twice}, and must name one row. repeats='drop' leaves out exact repeats.")
         raise ValueError(
             f"{twice}. Samplers pad this way; repeats='drop' leaves out rows that repeat exactly."
             " With id='' rows pair by position."

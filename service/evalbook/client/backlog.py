@@ -1,5 +1,7 @@
 """The runs in a spool as a user sees them: listed, discarded, and kept from being passed over."""
 
+import shlex
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -9,7 +11,7 @@ from typing import Any
 from evalbook.client import addresses
 from evalbook.client import spool as files
 from evalbook.client.delivery import WAYS_OUT, Courier
-from evalbook.client.parcels import Parcel
+from evalbook.client.parcels import Parcel, posts_of
 from evalbook.client.send_or_spool import logger
 from evalbook.client.spool import Spool
 from evalbook.client.transport import EvalbookError, Refused
@@ -92,20 +94,62 @@ class Backlog:
                         " again, give a version or an id, or run `evalbook sync --name NAME` with"
                         " --retry-refused or --discard.",
                     )
-            self._warn_of_other_addresses(name, reference)
+            self._warn_of_other_addresses(name, f"{reference!r} means an older run")
+
+    def check_actuals_arrived(self, dataset: str, project: str | None) -> None:
+        """Raises if the server's numbers on this dataset lack actuals that were posted here."""
+        name = posts_of(dataset)
+        if self._courier.is_waiting(name, project):
+            held = any(self._courier.why_held(queue.parent) for queue in self._spool.queues_of(name))
+            raise Refused(
+                409,
+                "actuals_spooled",
+                f"A post of actuals for {dataset!r} still waits in the spool, so the numbers would be out of"
+                " date. Run `evalbook sync` first." + (f" {WAYS_OUT}" if held else ""),
+            )
+        ways = f"run `evalbook sync --name {shlex.quote(name)}` with --retry-refused or --discard."
+        for path in self._spool.newest_refused(name):
+            if self._courier.may_be_for(files.peek(path), project):
+                raise Refused(
+                    409,
+                    "actuals_refused",
+                    f"The newest post of actuals for {dataset!r} was refused, so the numbers would be out of"
+                    f" date. {files.reason_for(path)} Post it again, or {ways}",
+                )
+        # A later post need not hold the rows of one that was refused.
+        aside = [parcel for parcel in map(files.peek, self._spool.aside()) if parcel and parcel.name == name]
+        if any(self._courier.may_be_for(parcel, project) for parcel in aside):
+            logger.warning(f"An earlier post of actuals for {dataset!r} was refused. To settle it, {ways}")
+        self._warn_of_other_addresses(name, "the numbers are out of date")
+
+    def datasets_with_posts(self) -> set[str]:
+        parcels = [*self._samples(), *map(files.peek, self._spool.aside())]
+        return {parcel.dataset for parcel in parcels if parcel and parcel.dataset}
+
+    def warn_of_posts(self, datasets: Iterable[str | None], project: str | None) -> None:
+        for dataset in filter(None, set(datasets)):
+            try:
+                self.check_actuals_arrived(dataset, project)
+            except Refused as refusal:
+                logger.warning("%s", refusal)
 
     def warn_of_any(self) -> None:
         """Only the server can tell what a search matches, so any run that waits may be missing from it."""
-        if any(self._spool.sample(self._spool.queues(tray)) for tray in self._spool.trays()):
+        if any(not parcel.dataset for parcel in self._samples()):
             logger.warning("Runs wait in the spool, and a search does not find them. Run `evalbook sync`.")
 
-    def _warn_of_other_addresses(self, name: str, reference: str) -> None:
+    def _samples(self) -> Iterator[Parcel]:
+        """One parcel of each name that waits."""
+        for tray in self._spool.trays():
+            yield from filter(None, (self._spool.sample([queue]) for queue in self._spool.queues(tray)))
+
+    def _warn_of_other_addresses(self, name: str, effect: str) -> None:
         root = self._spool.folder.parent
         for url in files.servers(root):
             if not addresses.same(url, self._url) and Spool(root, url).queues_of(name):
                 logger.warning(
-                    f"A run of {name!r} waits in the spool for {url}. If that server is now at {self._url},"
-                    f" {reference!r} means an older run until you run"
+                    f"{name!r} waits in the spool for {url}. If that server is now at {self._url},"
+                    f" {effect} until you run"
                     f" `evalbook sync --url {self._url} --moved-from {url}`."
                 )
 

@@ -168,10 +168,12 @@ class Courier:
         self._each_done()
 
     def _send(self, path: Path, parcel: Parcel) -> None:
+        project = self._projects[path.parents[1]]
         try:
-            reply = self._sender.send(parcel, self._projects[path.parents[1]])
+            reply = self._sender.send(parcel, project)
         except Unreachable as failure:
-            failure.args = (f"{parcel.name}: {failure} Its later versions wait behind {path}.",)
+            later = "posts" if parcel.dataset else "versions"
+            failure.args = (f"{parcel.name}: {failure} Its later {later} wait behind {path}.",)
             raise
         except Refused as refusal:
             if refusal.status in (401, 403):  # That is about this caller, and not about the run.
@@ -181,7 +183,7 @@ class Courier:
         self._spool.remove(path)
         if parcel.method == "POST":  # Runs are counted, and each ends with one POST.
             self.report.delivered += 1
-            self.note_arrival(parcel.name, reply.get("project"))
+            self.note_arrival(parcel.name, reply.get("project", project))
 
     def _set_aside(self, path: Path, name: str, reason: str) -> None:
         self.report.refused.append(

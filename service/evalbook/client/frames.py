@@ -26,12 +26,13 @@ class Frame:
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())).values)
 
+    def __getitem__(self, rows: slice) -> "Frame":
+        return Frame({name: column[rows] for name, column in self.columns.items()}, self.roles)
+
     def batches(self) -> Iterator["Frame"]:
         rows = batch_rows(sum(map(_cell_bytes, self.columns.values())))
         for start in range(0, len(self), rows):
-            yield Frame(
-                {name: column[start : start + rows] for name, column in self.columns.items()}, self.roles
-            )
+            yield self[start : start + rows]
 
     def pack(self, labels: Mapping[str, Any]) -> list[Piece]:
         pairs: dict[str, Any] = {}

@@ -29,9 +29,16 @@ class Slicing(Dependence, total=False):
     metrics: Sequence[str]
     by: str | Sequence[str]
     bins: int
+    zone: str
     sort: str
     limit: int
     cursor: str
+
+
+class Revised(Slicing, total=False):
+    """The options for one run's metrics."""
+
+    revision: int
 
 
 class Ranking(Among, total=False):
@@ -42,3 +49,29 @@ class Ranking(Among, total=False):
     average_by: str
     limit: int
     project: str
+
+
+class Timeline(Ranking, total=False):
+    """The options of a history."""
+
+    every: Literal["day", "week", "month", "quarter"]
+    zone: str
+    x: Literal["evaluated_at", "step"]
+    by: str
+    confidence: float
+
+
+class WatchSettings(Among, total=False):
+    """The history that a watch follows, when it fires, and whom it tells."""
+
+    name: str | Sequence[str]
+    metric: str
+    where: str
+    average_by: str
+    every: Literal["day", "week", "month", "quarter"]
+    zone: str
+    by: str
+    min_worsening: float
+    max: float
+    min: float
+    webhook: str

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
@@ -13,8 +13,14 @@ from evalbook.client.waiting import Line
 # Each process that feeds a run numbers its batches within a range of this size.
 BATCHES_A_WRITER = 1_000_000
 
+_POSTS = "actuals:"
 _KEY_USED = "This `key` was used before,"
 _NEW_KEY = "Give each evaluation a new key."
+
+
+def posts_of(dataset: str) -> str:
+    """The name under which a dataset's posts of actuals wait, and so keep their order."""
+    return _POSTS + dataset
 
 
 def end_mark(rank: int) -> int:
@@ -24,7 +30,7 @@ def end_mark(rank: int) -> int:
 
 @dataclass
 class Parcel:
-    """One request for one run. A run in batches has several, all with the same key and `opening`."""
+    """One request, for a run or a post. A run in batches has several, with the same key and `opening`."""
 
     key: str
     name: str
@@ -36,6 +42,12 @@ class Parcel:
     project: str | None = None  # As the job named it.
     token_id: str | None = None  # Empty if the job had no token. None if the spool does not say.
     after: Sequence[int] = ()  # The batches that the server must have before it gets this end mark.
+    query: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def dataset(self) -> str | None:
+        """The dataset of a post of actuals. None for a part of a run."""
+        return self.name.removeprefix(_POSTS) if self.path == "/actuals" else None
 
 
 class Sender:
@@ -53,7 +65,7 @@ class Sender:
         )
         if parcel.opening is None:
             request.headers |= keyed
-            request.query = {"project": None if parcel.project else project}
+            request.query = {"project": None if parcel.project else project} | parcel.query
             return expect("id", self.line.call(request))
         run = self._opened.get(parcel.key)
         if run is None:

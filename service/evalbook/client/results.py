@@ -134,6 +134,10 @@ def _data(result: Row) -> str:
     return "".join(f", {label} {result[label]}" for label in ("dataset", "split") if result.get(label))
 
 
+def _pending(rows: int) -> str:
+    return f"This leaves out {wording.counted(rows, 'pending row')}."
+
+
 def _scores(result: Row) -> list[Row]:
     intervals = result.get("intervals")
     rows = []
@@ -162,8 +166,9 @@ class Run(Result):
             return f"{self.name}: {self.status}. {self.get('reason', '')}"
         dropped = f", {self['dropped']:,} dropped" if self["dropped"] else ""
         state = "" if self.status == "finished" else ", still open"
-        pairs = wording.counted(self["n"], "pair")
-        return f"{self.name}@{self.version} in {self['project']}: {pairs}{dropped}{_data(self)}{state}"
+        pairs = wording.pairs(self["n"], self.get("pending")) + dropped
+        revision = f", revision {self['revision']}" if self.get("revision", 1) > 1 else ""
+        return f"{self.name}@{self.version} in {self['project']}: {pairs}{_data(self)}{revision}{state}"
 
     def rows(self) -> list[Row]:
         return _scores(self)
@@ -173,12 +178,15 @@ class Runs(list[Run]):
     """A list of runs that prints and converts as a result does."""
 
     def result(self, columns: Sequence[str] = ()) -> Result:
-        shown = dict.fromkeys(["run", "n", *_HEADLINE, *columns, "dataset", "split", "evaluated_at"])
+        revised = ["revision"] if any(run.get("revision", 1) > 1 for run in self) else []
+        shown = ["run", "n", "pending", *revised, *_HEADLINE, *columns, "dataset", "split", "evaluated_at"]
         rows = [
             _flat(run) | {"run": f"{run.name}@{run.version}" + (" (open)" if run.status == "open" else "")}
             for run in self
         ]
-        return Result(runs=without_empty([{name: row.get(name) for name in shown} for row in rows], "split"))
+        return Result(
+            runs=without_empty([{name: row.get(name) for name in shown} for row in rows], "split", "pending")
+        )
 
     def to_pandas(self) -> Any:
         return Result(runs=[*map(_flat, self)]).to_pandas()
@@ -203,7 +211,7 @@ class Metrics(Result):
 
     def title(self) -> str:
         level = wording.percent(self["confidence"], 4)
-        return f"{wording.counted(self.n, 'pair')}. Intervals at {level}: {self['method']}."
+        return f"{wording.pairs(self.n, self.get('pending'))}. Intervals at {level}: {self['method']}."
 
     def rows(self) -> list[Row]:
         if "slices" not in self:
@@ -221,6 +229,9 @@ class Metrics(Result):
 
 class Explanation(Result):
     """The working behind a run's metrics, step by step."""
+
+    def remarks(self) -> list[str]:
+        return [_pending(self["pending"])] if self.get("pending") else []
 
     def rows(self) -> list[Row]:
         return [
@@ -242,6 +253,8 @@ class Comparison(Result):
         remarks = [f"a is {_side(self['a'])} and b is {_side(self['b'])}{_data(self)}."]
         if self["only_a"] or self["only_b"]:
             remarks.append(f"{self['only_a']:,} pairs are only in a, and {self['only_b']:,} only in b.")
+        if self.get("pending"):
+            remarks.append(_pending(self["pending"]))
         if self.get("rows_needed"):
             remarks.append(f"About {self['rows_needed']:,} rows would settle a difference of this size.")
         return remarks
@@ -311,7 +324,10 @@ class Gate(Result):
         return f"Gate: {self.outcome}, for {_side(self['candidate'])}{against}{_data(self)}"
 
     def remarks(self) -> list[str]:
-        return list(self.get("notes") or ())
+        notes = list(self.get("notes") or ())
+        if self.get("pending") and not any("pending" in note for note in notes):
+            notes.append(_pending(self["pending"]))
+        return notes
 
     def shown_rows(self) -> list[Row]:
         return without_empty(self.rows(), "rows_needed")

@@ -18,7 +18,7 @@ _REST_SECONDS = 30  # How long an open run's batches go straight to the spool af
 
 
 class Outbox:
-    """Takes the parcels of one run. If `strict`, it raises where it would otherwise spool."""
+    """Takes the parcels of one run or post. If `strict`, it raises where it would otherwise spool."""
 
     def __init__(self, transport: Transport, spool: Spool, strict: bool, timeout: float) -> None:
         self.sender = Sender(Patient(transport, timeout) if strict else Hurried(transport, timeout))
@@ -44,7 +44,9 @@ class Outbox:
             self._rest_until = time.monotonic() + _REST_SECONDS
             return self._keep(parcel, failure)
         if parcel.method == "POST":
-            Courier(self._spool, self.sender.line).note_arrival(parcel.name, reply.get("project"))
+            Courier(self._spool, self.sender.line).note_arrival(
+                parcel.name, reply.get("project", parcel.project)
+            )
         return reply
 
     def _deliver_other_names(self, own: str) -> None:
@@ -80,9 +82,9 @@ class Outbox:
             self._refused = True
         elif not self._warned:
             logger.warning(
-                "%s Run %r waits in %s for a later call or `evalbook sync`.",
+                "%s %s waits in %s for a later call or `evalbook sync`.",
                 failure,
-                parcel.name,
+                f"The post of actuals for {parcel.dataset!r}" if parcel.dataset else f"Run {parcel.name!r}",
                 path.parent,
             )
         if self._spool.spare in path.parents and not self._warned:

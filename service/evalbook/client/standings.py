@@ -1,6 +1,4 @@
-"""Replies about many runs: leaderboards, summaries and histories."""
-
-from typing import Any
+"""Replies about many runs: leaderboards and summaries."""
 
 from evalbook import wording
 from evalbook.client.results import Result, Row, reference, without_empty
@@ -25,7 +23,7 @@ class Leaderboard(Result):
                 rows.append(row)
             for pinned in board.get("pinned") or ():
                 rows.append(self._row(board, pinned, False) | {"pinned": f"@{pinned['alias']}"})
-        return without_empty(rows, "dataset", "split", "better_version")
+        return without_empty(rows, "dataset", "split", "pending", "better_version")
 
     def _is_grouped(self) -> bool:
         entries = [entry for board in self.boards for entry in board["entries"]]
@@ -41,6 +39,7 @@ class Leaderboard(Result):
             "dataset": board.get("dataset"),
             "split": board.get("split"),
             "n": board["n"],
+            "pending": (entry if grouped else entry["run"]).get("pending"),
             "rank": entry.get("rank"),
             **who,
             self["metric"]: entry["value"],
@@ -60,30 +59,4 @@ class Summary(Result):
     def shown_rows(self) -> list[Row]:
         # An empty cell, which is how False prints, would be too easy to miss.
         rows = [row | {"comparable": "no"} if row.get("comparable") is False else row for row in self.rows()]
-        return without_empty(rows, "split", "undefined", "dropped")
-
-
-class History(Result):
-    """A metric over time, as one series for each name and split."""
-
-    series: list[Row]
-
-    def rows(self) -> list[Row]:
-        return [
-            {"name": each["name"], "split": each.get("split"), **point}
-            for each in self.series
-            for point in each["points"]
-        ]
-
-    def shown_rows(self) -> list[Row]:
-        names = ("name", "split", "version", "evaluated_at", "step", "value", "test_set_changed")
-        rows = [
-            {self["metric"] if name == "value" else name: row[name] for name in names}
-            | {"regression": _regression(row)}
-            for row in self.rows()
-        ]
-        return without_empty(rows, "split")
-
-
-def _regression(point: Row) -> Any:
-    return "not tested" if point.get("tested_against", "") is None else point["regression"]
+        return without_empty(rows, "split", "undefined", "dropped", "pending")

@@ -60,9 +60,8 @@ class Request:
 
     @property
     def target(self) -> str:
-        query = urlencode(
-            {name: value for name, value in self.query.items() if value is not None}, doseq=True
-        )
+        given = {name: "true" if value is True else value for name, value in self.query.items()}
+        query = urlencode({name: value for name, value in given.items() if value is not None}, doseq=True)
         return f"{self.root}{self.path}?{query}".removesuffix("?")
 
 

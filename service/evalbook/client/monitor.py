@@ -1,0 +1,88 @@
+"""The part of the API that follows models in production."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from evalbook.client.monitoring import Alerts, History, Post, Posts, Watch, Watches
+from evalbook.client.options import Timeline, WatchSettings
+from evalbook.client.posts import Poster
+from evalbook.client.transport import Request
+from evalbook.client.waiting import Patient
+
+if TYPE_CHECKING:
+    from typing import Unpack  # Python 3.10 lacks it.
+
+_PAGE = 100
+
+
+class Monitor(Poster):
+    """Histories, posts and watches, and the plain calls that the rest of the client builds on."""
+
+    def get(self, path: str, **query: Any) -> Any:
+        """Any GET route, by its path under /api/v1."""
+        return self._call(Request("GET", path, query))
+
+    def history(
+        self, name: str | Sequence[str] | None = None, *, cursor: str | None = None, **query: Unpack[Timeline]
+    ) -> History:
+        """A point for each run, or with `every` for each calendar period."""
+        self._warn_of_posts(query.get("dataset"), query.get("project"))
+        return History(self.get("/history", name=name, cursor=cursor, **query))
+
+    def posts(self, dataset: str | None = None, *, limit: int | None = None) -> Posts:
+        """The posts of actuals, or one dataset's, newest first."""
+        return Posts(posts=list(self._paged("/actuals", "posts", _PAGE, limit, dataset=dataset)))
+
+    def undo_actuals(self, post: str | Post) -> None:
+        """Undoes a dataset's latest post, given by its id or as `actuals` returned it."""
+        if not isinstance(post, str) and post.get("status", "stored") != "stored":
+            raise ValueError(f"That post is not on the server: its status is {post['status']}.")
+        for each in [post] if isinstance(post, str) else reversed(post.get("parts") or [post["id"]]):
+            self._call(Request("DELETE", f"/actuals/{quote(each, safe='')}"))
+
+    def watch(self, watch: str, **settings: Unpack[WatchSettings]) -> Watch:
+        """Creates a watch, or replaces all its settings. Given no settings, it only reads the watch."""
+        from evalbook.client.values import plain
+
+        if not settings:
+            return Watch(self.get(_watch_path(watch)))
+        return Watch(self._call(Request.json("PUT", _watch_path(watch), plain(settings))))
+
+    def watches(self) -> Watches:
+        return Watches(self.get("/watches"))
+
+    def delete_watch(self, watch: str) -> None:
+        self._call(Request("DELETE", _watch_path(watch)))
+
+    def alerts(self, watch: str | None = None, *, limit: int | None = 100) -> Alerts:
+        """Newest first."""
+        return Alerts(alerts=list(self._paged("/alerts", "alerts", _PAGE, limit, watch=watch)))
+
+    def _warn_of_posts(self, dataset: str | None, project: str | None = None) -> None:
+        backlog = self._backlog()
+        backlog.warn_of_posts(
+            [dataset] if dataset else backlog.datasets_with_posts(), project or self.project
+        )
+
+    def _call(self, request: Request) -> Any:
+        request.query = {**request.query, "project": request.query.get("project") or self.project}
+        return Patient(self.transport, self.timeout).call(request)
+
+    def _paged(self, path: str, key: str, page_size: int, most: int | None, **query: Any) -> Iterator[Any]:
+        def everything() -> Iterator[Any]:
+            cursor = None
+            while True:
+                page = self.get(path, limit=min(page_size, most or page_size), cursor=cursor, **query)
+                yield from page[key]
+                if not (cursor := page.get("next")):
+                    return
+
+        return islice(everything(), most)
+
+
+def _watch_path(watch: str) -> str:
+    return f"/watches/{quote(watch, safe='')}"

@@ -1,0 +1,170 @@
+"""Replies about models in production: posts of actuals, histories, watches and alerts."""
+
+from typing import Any, Literal
+
+from evalbook import wording
+from evalbook.client.results import Result, Row, without_empty
+
+_COUNTS = ("added", "changed", "unchanged", "unmatched", "runs")
+
+
+class Post(Result):
+    """What a post of actuals did. If it is spooled or refused, it has no counts, and `reason` says why."""
+
+    id: str | None
+    dataset: str
+    status: Literal["stored", "dry_run", "spooled", "refused"]
+
+    def title(self) -> str:
+        if "added" not in self:
+            return f"Actuals for {self.dataset}: {self.status}. {self['reason']}"
+        if self.status == "dry_run":
+            return f"Actuals for {self.dataset}: a dry run, so nothing is stored."
+        return f"Actuals for {self.dataset}: stored as {self.id}."
+
+    def rows(self) -> list[Row]:
+        return [{name: self[name] for name in _COUNTS}] if "added" in self else []
+
+    def remarks(self) -> list[str]:
+        kept = [
+            "Unmatched actuals are kept for later runs. If you expected none, check the ids and the dataset."
+        ]
+        return [*self.get("notes", ()), *(kept if self.get("unmatched") else ())]
+
+
+class Posts(Result):
+    """Posts of actuals, newest first."""
+
+    posts: list[Row]
+
+    def shown_rows(self) -> list[Row]:
+        names = ("id", "created_at", "dataset", "split", "correct", *_COUNTS, "by")
+        rows = [{name: post[name] for name in names} for post in self.posts]
+        return without_empty(rows, "split", "correct", "by")
+
+
+class History(Result):
+    """A metric over time, as one series for each name, split and slice."""
+
+    series: list[Row]
+
+    def rows(self) -> list[Row]:
+        sliced = any(each.get("where") for each in self.series)
+        return [
+            {"name": each["name"], "split": each.get("split")}
+            | ({"slice": each["slice"]} if sliced else {})
+            | point
+            for each in self.series
+            for point in each["points"]
+        ]
+
+    def shown_rows(self) -> list[Row]:
+        rows = [self._shown(row) for row in self.rows()]
+        return without_empty(rows, "split", "pending", "note")
+
+    def remarks(self) -> list[str]:
+        remarks = [remark for each in self.series for remark in self._verdict(each)]
+        if times := sorted({each["time"] for each in self.series if each.get("time")}):
+            remarks.append(f"Rows are put into periods by `{'` or `'.join(times)}`.")
+        if replaced := sum({(s["name"], s.get("split")): s.get("replaced", 0) for s in self.series}.values()):
+            remarks.append(f"Left out for being logged again: {wording.counted(replaced, 'run')}.")
+        return remarks
+
+    def _shown(self, row: Row) -> Row:
+        shown = {"name": row["name"], "split": row["split"]}
+        if "slice" in row:
+            shown["slice"] = "(missing)" if row["slice"] is None else str(row["slice"])
+        if "period" in row:
+            names = ["period", "n", "pending", "value", "interval"]
+            last = {"note": None if row.get("decides", True) else "not tested"}
+        else:
+            names = ["version", "evaluated_at", "step", "pending", "value", "test_set_changed"]
+            last = {"regression": _regression(row)}
+        return shown | {self["metric"] if name == "value" else name: row.get(name) for name in names} | last
+
+    def _verdict(self, series: Row) -> list[str]:
+        who = series["name"] + (f" on {series['split']}" if series.get("split") else "")
+        who += f" where {series['where']}" if series.get("where") else ""
+        if degraded := series.get("degraded"):
+            change = wording.degradation(
+                self["metric"], degraded["since"], degraded["before"], degraded["after"], degraded["p_value"]
+            )
+            return [f"{who} is {change}.", *(wording.shift(**each) for each in degraded["segments"])]
+        if not series.get("time"):
+            return []  # Each run's own row says whether it was tested.
+        if series.get("learning"):
+            return [f"{who} is not tested: it has too few periods that can be judged."]
+        return [f"{who} is not degraded."]
+
+
+def _regression(point: Row) -> Any:
+    return "not tested" if point.get("tested_against", "") is None else point["regression"]
+
+
+class Watch(Result):
+    """A watch with its state. Only the reply that creates it has the `secret`."""
+
+    watch: str
+    state: Literal["learning", "ok", "firing"]
+
+    def rows(self) -> list[Row]:
+        return [_watch_row(self)]
+
+    def shown_rows(self) -> list[Row]:
+        return _without_unset(self.rows())
+
+    def remarks(self) -> list[str]:
+        secret = (
+            [f"Alerts are signed with {self['secret']}, which is shown only now."]
+            if self.get("secret")
+            else []
+        )
+        return [*_watch_remarks(self), *secret]
+
+
+class Watches(Result):
+    """A project's watches."""
+
+    watches: list[Row]
+
+    def rows(self) -> list[Row]:
+        return [_watch_row(watch) for watch in self.watches]
+
+    def shown_rows(self) -> list[Row]:
+        return _without_unset(self.rows())
+
+    def remarks(self) -> list[str]:
+        return [remark for watch in self.watches for remark in _watch_remarks(watch)]
+
+
+def _watch_row(watch: Row) -> Row:
+    names = ("watch", "state", "changed_at", "name", "metric", "every", "split", "dataset", "where", "by")
+    row = {name: watch.get(name) for name in (*names, "average_by", "min_worsening", "max", "min", "webhook")}
+    return row | ({"name": ", ".join(row["name"])} if isinstance(row["name"], list) else {})
+
+
+def _without_unset(rows: list[Row]) -> list[Row]:
+    """A bound of 0 says something, so `without_empty` will not do."""
+    used = {name for row in rows for name, value in row.items() if value is not None}
+    return [{name: value for name, value in row.items() if name in used} for row in rows]
+
+
+def _watch_remarks(watch: Row) -> list[str]:
+    remarks = [wording.firing(watch["metric"], reason) for reason in watch.get("reasons", ())]
+    remarks += [f"It cannot be checked. {watch['error']}"] if watch.get("error") else []
+    return [f"{watch['watch']}: {remark}" for remark in remarks]
+
+
+class Alerts(Result):
+    """Changes of the watches' states, newest first."""
+
+    alerts: list[Row]
+
+    def shown_rows(self) -> list[Row]:
+        rows = [
+            {"raised_at": alert["at"]}
+            | {name: alert.get(name) for name in ("watch", "type", "delivery", "error")}
+            | {"text": " ".join(alert["text"].split())}
+            for alert in self.alerts
+        ]
+        return without_empty(rows, "error")
