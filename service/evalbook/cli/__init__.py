@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from evalbook import __version__
-from evalbook.cli import log, questions, release, sync, transfer
+from evalbook.cli import actuals, log, monitoring, questions, release, sync, transfer
 from evalbook.cli.common import BAD_INPUT, UNREACHABLE, fail
 from evalbook.client import Refused, Unreachable
 from evalbook.errors import Problem
@@ -80,7 +80,9 @@ def main() -> None:
 for _command in (
     *_database_commands(),
     *log.COMMANDS,
+    *actuals.COMMANDS,
     *questions.COMMANDS,
+    *monitoring.COMMANDS,
     *release.COMMANDS,
     *transfer.COMMANDS,
     *sync.COMMANDS,

@@ -31,6 +31,7 @@ metric_option = click.option("--metric", help="The metric that decides.  [defaul
 where_option = click.option("--where", help="A filter, such as \"rmse < 5 and name = 'ridge'\".")
 average_option = click.option("--average-by", help="Take the mean of the metric over this column's values.")
 confidence_option = click.option("--confidence", type=float, help="[default: 0.95]")
+zone_option = click.option("--zone", help="The calendar's time zone, such as Europe/Berlin.  [default: UTC]")
 rows_option = click.option(
     "--rows", type=click.Choice(["all", "shared"]), help="shared: only the ids that both have."
 )

@@ -14,16 +14,7 @@ FILE_OPTIONS = (
     *("separator", "decimal", "encoding", "dates", "sheet", "quoting", "totals", "header", "repeats"),
 )
 
-file_options = options(
-    click.option("--actual", help="The column of actuals."),
-    click.option("--predicted", multiple=True, help="A column of predictions; each makes a run."),
-    click.option("--id", multiple=True, help="A column that identifies rows; '' for none."),
-    click.option("--weight", help="The column of sample weights."),
-    click.option("--group", help="The column of rows that are not independent."),
-    click.option("--time", help="The column of time order."),
-    click.option("--output", help="The column that names a multi-output model's target."),
-    click.option("--scale", help="The column of naive errors, for MASE."),
-    click.option("--quantile", multiple=True, metavar="LEVEL=COLUMN", help="Such as 0.1=q10."),
+reading_options = options(
     click.option(
         "--missing", type=click.Choice(["refuse", "drop"]), help="What to do with rows that lack a value."
     ),
@@ -34,9 +25,22 @@ file_options = options(
     click.option("--dates", type=click.Choice(["dmy", "mdy"]), help="The order in 01/02/2026."),
     click.option("--sheet", help="The sheet of a workbook."),
     click.option("--header", metavar="LINE", help="The line of the header, or none."),
-    click.option("--repeats", type=click.Choice(["refuse", "drop"]), help="What to do with exact repeats."),
     click.option("--quoting", type=click.Choice(["on", "off"]), help="Whether quotes enclose cells."),
     click.option("--totals", type=click.Choice(["keep", "drop"]), help="What to do with rows of totals."),
+)
+
+file_options = options(
+    click.option("--actual", help="The column of actuals."),
+    click.option("--predicted", multiple=True, help="A column of predictions; each makes a run."),
+    click.option("--id", multiple=True, help="A column that identifies rows; '' for none."),
+    click.option("--weight", help="The column of sample weights."),
+    click.option("--group", help="The column of rows that are not independent."),
+    click.option("--time", help="The column of time order."),
+    click.option("--output", help="The column that names a multi-output model's target."),
+    click.option("--scale", help="The column of naive errors, for MASE."),
+    click.option("--quantile", multiple=True, metavar="LEVEL=COLUMN", help="Such as 0.1=q10."),
+    click.option("--repeats", type=click.Choice(["refuse", "drop"]), help="What to do with exact repeats."),
+    reading_options,
 )
 
 
@@ -51,6 +55,9 @@ def take_file_options(arguments: dict[str, Any]) -> dict[str, Any]:
 )
 @file_options
 @click.option("--dataset")
+@click.option(
+    "--actuals", type=click.Choice(["dataset"]), help="The actuals come later, from `evalbook actuals`."
+)
 @click.option("--split", help="Such as test; '' for none.  [default: what the dataset's name implies]")
 @click.option("--step", type=click.IntRange(-(2**63), 2**63 - 1), metavar="INTEGER")
 @click.option("--unit", help="The unit of the actuals.")
@@ -76,8 +83,10 @@ def log(
 
     if file == "-" and not name and len(predicted) < 2:
         fail("Standard input has no name. Give --name.")
+    if labels["actuals"] and not labels["dataset"]:
+        fail("--actuals dataset needs the --dataset that the actuals will be posted for.")
     # Every column is checked before any is sent, so that a wide file is logged whole or not at all.
-    tables = pair_files.read(file, take_file_options(labels), predicted)
+    tables = pair_files.read(file, take_file_options(labels) | {"actuals": labels["actuals"]}, predicted)
     params = {key: json_or_text(value) for key, value in pairs_of(param, "--param").items()}
     labels = given({**labels, "project": client.project, "tags": pairs_of(tag, "--tag"), "params": params})
     runs = Runs()

@@ -19,6 +19,7 @@ from evalbook.cli.common import (
     rows_option,
     where_option,
     with_client,
+    zone_option,
 )
 from evalbook.cli.log import file_options, take_file_options
 from evalbook.client import Client
@@ -50,7 +51,9 @@ def _subjects(
     reading, predicted = take_file_options(arguments), arguments.pop("predicted")
     are_files = [name == "-" or Path(name).is_file() for name in names]
     if names and all(are_files):
-        if unused := given({name: arguments.get(name) for name in ("split", "dataset", "a_runs", "b_runs")}):
+        if unused := given(
+            {name: arguments.get(name) for name in ("split", "dataset", "revision", "a_runs", "b_runs")}
+        ):
             fail(
                 f"--{min(unused).replace('_', '-')} chooses among stored runs, and does not apply to a file."
             )
@@ -104,6 +107,8 @@ def runs(
 @average_option
 @click.option("--explain", is_flag=True, help="Show the working, step by step.")
 @click.option("--worst", type=click.IntRange(1), help="Show this many of the worst rows.")
+@click.option("--revision", type=click.IntRange(0), help="The run as it was before later actuals.")
+@zone_option
 @file_options
 @among_options
 @json_option
@@ -116,13 +121,16 @@ def show(client: Client, run: str, explain: bool, worst: int | None, as_json: bo
         views = [explain, worst, query["by"] or query["average_by"]]
         if sum(map(bool, views)) > 1:
             fail("--explain, --worst and --by or --average-by are different views. Give one of them.")
-        found = client.run(subjects[0], split=query.pop("split"), dataset=query.pop("dataset"))
+        among = {name: query.pop(name) for name in ("split", "dataset")}
+        found = client.run(subjects[0], revision=query["revision"], **among)
         result: Result = found
         if explain:
-            result = client.explain(found, query["where"])
+            result = client.explain(found, query["where"], revision=query["revision"])
         elif worst:
-            result = client.pairs(found, query["where"], sort="-abs_error", limit=worst)
-        elif found.status == "finished":
+            result = client.pairs(
+                found, query["where"], sort="-abs_error", limit=worst, revision=query["revision"]
+            )
+        elif found.status == "finished" and found["n"]:
             result = client.metrics(found, **given(query))
     if not as_json and result is not found:
         click.echo(printable(found.title() if isinstance(subjects[0], str) else found.name))
@@ -140,6 +148,7 @@ def show(client: Client, run: str, explain: bool, worst: int | None, as_json: bo
 @average_option
 @rows_option
 @confidence_option
+@zone_option
 @click.option("--horizon", type=int, help="Use the Diebold-Mariano test at this horizon.")
 @click.option("--variance", type=click.Choice(["acf", "bartlett"]))
 @click.option("--segments", is_flag=True, help="Also search the features for where B is worse.")
@@ -160,7 +169,7 @@ def compare(
             )
         query |= dict(zip(sides, subjects, strict=True))
         result = client.compare(**given(query))
-        found = client.segments(**given(query | {"by": ()})) if segments else Result()
+        found = client.segments(**given(query | {"by": (), "zone": None})) if segments else Result()
     emit(found | result, as_json, result)
     if found and not as_json:
         click.echo()
@@ -187,21 +196,6 @@ def leaderboard(client: Client, as_json: bool, **query: Any) -> None:
 
 
 @click.command()
-@click.argument("name", required=False)
-@click.option("--name", "named", hidden=True)
-@metric_option
-@where_option
-@average_option
-@click.option("--limit", type=int, help="The newest this many.  [default: 1000]")
-@among_options
-@json_option
-@with_client
-def history(client: Client, name: str | None, named: str | None, as_json: bool, **query: Any) -> None:
-    """Show a metric over time, with regressions marked."""
-    emit(client.history(name or named, **given(query)), as_json)
-
-
-@click.command()
 @click.option("--group-by", multiple=True, help="Such as params.depth.  [default: name]")
 @metric_option
 @where_option
@@ -214,4 +208,4 @@ def summary(client: Client, as_json: bool, **query: Any) -> None:
     emit(client.summary(**given(query)), as_json)
 
 
-COMMANDS = [runs, show, compare, leaderboard, history, summary]
+COMMANDS = [runs, show, compare, leaderboard, summary]

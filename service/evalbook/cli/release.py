@@ -17,6 +17,7 @@ from evalbook.cli.common import (
     pairs_of,
     rows_option,
     with_client,
+    zone_option,
 )
 from evalbook.client import Client
 from evalbook.client.results import Result, printable
@@ -37,8 +38,10 @@ _LIMITS = ("max_worsening", "max", "min")
 )
 @click.option("--by", multiple=True, help="Hold each slice of this column to those rules.")
 @click.option("--rules", type=click.File("rb"), help="A JSON file with a list of further rules.")
+@zone_option
 @rows_option
 @confidence_option
+@click.option("--allow-pending", is_flag=True, help="Judge on the rows that have their actuals so far.")
 @click.option("--allow-inconclusive", is_flag=True, help="Exit 0 unless a rule fails.")
 @click.option("--markdown", is_flag=True, help="Print the report for a pull request.")
 @among_options
@@ -60,9 +63,12 @@ def gate(
         fail("Give either a run to judge or --candidate-runs.")
     if query["baseline"] is not None and query["baseline_runs"] is not None:
         fail("Give either --baseline or --baseline-runs.")
-    slicing = given({"by": by, "veto_by": veto_by})
+    slicing = given({"by": by, "veto_by": veto_by, "zone": query.pop("zone")})
     if slicing and not any(query[kind] for kind in _LIMITS):
-        fail("--by and --veto-by go with --max-worsening, --max or --min. In --rules, each rule has its own.")
+        fail(
+            "--by, --veto-by and --zone go with --max-worsening, --max or --min. In --rules,"
+            " each rule has its own."
+        )
     try:
         listed = [
             {"metric": metric, kind: float(limit), **slicing}

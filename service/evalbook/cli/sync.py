@@ -22,7 +22,7 @@ _NOTHING = "Nothing waits in the spool."
 
 @click.command()
 @click.option("--list", "listing", is_flag=True, help="Only show what is in the spool.")
-@click.option("--name", help="Only the runs of this name.")
+@click.option("--name", help="Only the runs of this name, or with actuals:DATASET that dataset's posts.")
 @click.option("--retry-refused", is_flag=True, help="Also try the runs that were set aside.")
 @click.option("--moved-from", metavar="URL", help="Send the runs that wait for this old address to --url.")
 @click.option("--adopt", is_flag=True, help="Make runs whose project cannot be told the latest in --project.")
@@ -40,7 +40,7 @@ def sync(
     as_json: bool,
     **how: bool,
 ) -> None:
-    """Deliver spooled runs, each to the server and project it was meant for. Only --url gets the token."""
+    """Deliver spooled runs and actuals, each to its own server and project. Only --url gets the token."""
     if listing + discard + any(how.values()) > 1:
         fail("--list and --discard deliver nothing. Give each without the other, --adopt or --retry-refused.")
     if name == "" or (discard and not name):

@@ -1,0 +1,87 @@
+"""Commands that follow models over time: history, watch and alerts."""
+
+from typing import Any
+
+import click
+
+from evalbook.cli.common import (
+    among_options,
+    average_option,
+    confidence_option,
+    emit,
+    fail,
+    given,
+    json_option,
+    metric_option,
+    options,
+    where_option,
+    with_client,
+    zone_option,
+)
+from evalbook.client import Client
+
+_history_options = options(
+    metric_option,
+    click.option(
+        "--every",
+        type=click.Choice(["day", "week", "month", "quarter"]),
+        help="Pool rows by calendar period.",
+    ),
+    zone_option,
+    click.option("--by", help="A column of the rows. Each of its values gets a series."),
+    where_option,
+    average_option,
+    among_options,
+)
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--name", multiple=True, hidden=True)
+@_history_options
+@click.option("--x", type=click.Choice(["evaluated_at", "step"]), help="step: a learning curve.")
+@confidence_option
+@click.option("--limit", type=int, help="The newest this many.  [default: 1000]")
+@json_option
+@with_client
+def history(
+    client: Client, names: tuple[str, ...], name: tuple[str, ...], as_json: bool, **query: Any
+) -> None:
+    """Show a metric over time, and since when it has been worse."""
+    emit(client.history([*names, *name], **given(query)), as_json)
+
+
+@click.command()
+@click.argument("watch", required=False)
+@click.option("--name", multiple=True, help="A model to follow.  [default: every name]")
+@_history_options
+@click.option("--min-worsening", type=float, metavar="FRACTION", help="Fire only if degraded by this much.")
+@click.option("--max", type=float, help="Also fire above this value.")
+@click.option("--min", type=float, help="Also fire below this value.")
+@click.option("--webhook", metavar="URL", help="Where alerts are posted.")
+@click.option("--delete", is_flag=True, help="Delete the watch.")
+@json_option
+@with_client
+def watch(client: Client, watch: str | None, delete: bool, as_json: bool, **settings: Any) -> None:
+    """Set WATCH, replacing all its settings. With none, show it; with no arguments, list the watches."""
+    settings = given(settings)
+    if not watch and (settings or delete):
+        fail("Give the watch a name, as in `evalbook watch eta-drift --name eta --every week`.")
+    if delete and settings:
+        fail("Give --delete with only the watch's name.")
+    if watch and delete:
+        client.delete_watch(watch)
+    emit(client.watch(watch, **settings) if watch and not delete else client.watches(), as_json)
+
+
+@click.command()
+@click.argument("watch", required=False)
+@click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="0 for all.")
+@json_option
+@with_client
+def alerts(client: Client, watch: str | None, limit: int, as_json: bool) -> None:
+    """List the alerts of every watch, or of WATCH, newest first."""
+    emit(client.alerts(watch, limit=limit or None), as_json)
+
+
+COMMANDS = [history, watch, alerts]
