@@ -6,9 +6,11 @@ from playwright.sync_api import expect
 
 from tests.support import browser
 from tests.support.browser import settle
-from tests.support.server import Server, evalbook
+from tests.support.production import WORSE_SINCE, log_weeks
+from tests.support.server import Server, evalbook, wait_until
 
 PAGES = ["/", "/runs?project=demo", "/leaderboard?project=demo", "/history?project=demo", "/upload"]
+PAGES += ["/watches?project=demo", "/history?project=demo&every=month"]
 PAGES += [
     f"/runs/{name}?project=demo"
     for name in ("houses", "boosted-trees", "quantile-forecaster", "temperatures")
@@ -181,3 +183,76 @@ def test_pages_say_what_they_rest_on_and_keep_a_split_in_their_links(page, serve
     expect(page.locator("tbody tr")).to_contain_text(["regression", "not tested"])
     page.get_by_title("Show every split").click()
     expect(page.locator("[data-chart] canvas")).to_have_count(2)
+
+
+def test_pages_count_pending_rows_and_name_the_revision(page, server, client):
+    for name in ("eta", "rival"):
+        client.log(name, predicted=[30, 12, 45], id=[1, 2, 3], dataset="deliveries")
+    main, project = page.locator("main"), f"project={client.project}"
+    page.goto(f"{server.url}/runs/eta?{project}")
+    expect(main).to_contain_text("This run waits for its actuals")
+    page.goto(f"{server.url}/runs?{project}")
+    expect(main).to_contain_text("3 pending")
+    client.actuals("deliveries", id=[1, 2], actual=[28, 15])
+    for path in ("/runs?", "/leaderboard?", "/compare?a=eta&b=rival&", "/runs/eta?"):
+        page.goto(server.url + path + project)
+        settle(page)
+        expect(main).to_contain_text(re.compile(r"1 pending\s+revision 2"))
+    client.actuals("deliveries", id=[1], actual=[20], correct=True)
+    page.reload()
+    expect(page.locator(".figure").first).to_contain_text("6.5")
+    page.get_by_role("link", name="As it was in revision 2").click()
+    expect(page.locator(".figure").first).to_contain_text("2.5")
+    expect(page.locator("[data-chart]")).to_have_count(0)
+
+
+@pytest.mark.parametrize("width", [1280, 375])
+def test_a_firing_watch_leads_to_a_history_that_says_since_when_and_where(page, server, client, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    log_weeks(client)
+    log_weeks(client, "young", weeks=2)
+    client.watch("eta-drift", name="eta", every="week")
+    wait_until(lambda: client.alerts().alerts)
+    main = page.locator("main")
+    page.goto(f"{server.url}/watches?project={client.project}")
+    expect(page.locator("#alerts tbody")).to_contain_text("firing")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    main.get_by_role("link", name="History").click()
+    settle(page)
+    expect(page.locator(".degraded")).to_contain_text(f"eta is degraded since {WORSE_SINCE}")
+    expect(page.locator(".degraded")).to_contain_text("Where region = 'north'")
+    expect(main).to_contain_text("The shaded stretch is degraded.")
+    page.get_by_label("Add a name").fill("young")
+    page.get_by_label("Slice by a column").fill("region")
+    page.get_by_label("Time zone").fill("Europe/Berlin")
+    page.keyboard.press("Enter")
+    expect(page.locator("[data-drawn] canvas")).to_have_count(5)
+    expect(main).to_contain_text("The trend is not tested")
+    expect(page.locator(".degraded")).to_have_count(1)
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.request.get(server.url + page.locator("a.api").get_attribute("href")).ok
+    page.get_by_label("Time zone").fill("Berlin")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("Not a time zone")
+
+
+def test_predictions_are_uploaded_before_their_actuals(page, server, client):
+    page.goto(f"{server.url}/upload?project={client.project}")
+    page.set_input_files(
+        "#file", {"name": "eta.csv", "mimeType": "text/csv", "buffer": b"id,predicted\n1,30\n"}
+    )
+    expect(page.get_by_role("alert")).to_contain_text("actual")
+    page.get_by_label("Actuals come").select_option("dataset")
+    expect(page.get_by_role("alert")).to_be_hidden()
+    page.fill("input[name=dataset]", "deliveries")
+    page.get_by_role("button", name="Save the run").click()
+    expect(page.locator(".facts")).to_contain_text("1 pending")
+
+
+def test_a_learning_curve_is_drawn_over_its_steps(page, server, client):
+    for step in (20, 10):
+        client.log("net", actual=[1, 2], predicted=[step, 0], step=step)
+    page.goto(f"{server.url}/history?project={client.project}")
+    page.get_by_label("Order").select_option("step")
+    expect(page.locator("tbody tr")).to_contain_text([re.compile(r"@1\s+20"), re.compile(r"@2\s+10")])
+    settle(page)

@@ -1,6 +1,7 @@
 """What views and templates share: reading a page's address, making links, and printing values."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -132,6 +133,7 @@ GLOBALS: dict[str, Any] = {
             timestamp,
         )
     },
+    "asdict": asdict,
     "is_training": is_training,
     "wording": wording,
     "METRICS": metrics.REGISTRY,

@@ -1,14 +1,16 @@
-"""Pages about a project: its runs, leaderboard and history, and uploading to it."""
+"""Pages about a project: its runs, leaderboard, history and watches, and uploading to it."""
 
 from flask import Blueprint, render_template, request
 
 from evalbook.api import questions
 from evalbook.api.schemas import queries, standings
-from evalbook.domain.history import History
+from evalbook.api.schemas.watches import AlertsQuery
+from evalbook.domain.history import History, Timeline
 from evalbook.domain.questions import Ranking
 from evalbook.domain.standings import Leaderboard
 from evalbook.scoring import metrics
 from evalbook.services.compare.leaderboard import leaderboard
+from evalbook.services.monitor import alerts, watches
 from evalbook.services.monitor.history import history
 from evalbook.services.runs import aliases, search
 from evalbook.web.helpers import asked, attempt, current_caller
@@ -18,6 +20,8 @@ blueprint = Blueprint("pages", __name__)
 _USUAL_COLUMNS = ["mae", "rmse", "r2", "n", "dataset", "split", "evaluated_at"]
 _MOST_COLUMNS = 40
 _BOARD_ROWS = 100
+_ALERTS = 50
+_HISTORY_SETTINGS = ("metric", "where", "average_by", "every", "zone", "x", "by")
 
 
 @blueprint.get("/")
@@ -61,14 +65,31 @@ def over_time() -> str:
     caller = current_caller()
 
     def answer() -> History:
-        query = asked(standings.HistoryQuery, "metric", "where", "name", "average_by", "cursor")
-        return history(
-            caller, questions.pick(Ranking, query), query.get("name", ()), cursor=query.get("cursor")
-        )
+        query = asked(standings.HistoryQuery, "name", "cursor", *_HISTORY_SETTINGS)
+        ranking, timeline = questions.pick(Ranking, query), questions.pick(Timeline, query)
+        return history(caller, ranking, query.get("name", ()), cursor=query.get("cursor"), timeline=timeline)
 
     result, error = attempt(answer)
-    series = sorted(result.series, key=lambda each: -len(each.points)) if result else []
-    return render_template("history.html", result=result, series=series, error=error)
+    # Only the first few are drawn, so those in trouble come first.
+    series = sorted(result.series if result else [], key=lambda each: (not each.degraded, -len(each.points)))
+    return render_template(
+        "history.html",
+        result=result,
+        series=series,
+        error=error,
+        names=[name for name in dict.fromkeys(request.args.getlist("name")) if name],
+        settings={name: request.args.get(name) or None for name in _HISTORY_SETTINGS},
+    )
+
+
+@blueprint.get("/watches")
+def watch_list() -> str:
+    caller, query = current_caller(), asked(AlertsQuery, "watch", "cursor")
+    return render_template(
+        "watches.html",
+        watches=sorted(watches.list_watches(caller), key=lambda watch: watch.state != "firing"),
+        page=alerts.list_alerts(caller, query.get("watch"), _ALERTS, query.get("cursor")),
+    )
 
 
 @blueprint.get("/upload")

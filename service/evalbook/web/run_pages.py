@@ -8,6 +8,7 @@ from werkzeug import Response
 from evalbook.analysis.evaluation import usual_metrics
 from evalbook.api import questions
 from evalbook.api.schemas import queries
+from evalbook.api.schemas.actuals import Revised
 from evalbook.domain.questions import MetricsQuestion, Page, SegmentSearch, Slicing
 from evalbook.errors import Conflict, Invalid
 from evalbook.reports import sentences
@@ -28,8 +29,11 @@ _SLICES = 25
 def one_run(run: str) -> str:
     found = manage.get_run(current_caller(), run)
     caller = g.caller = g.caller.within(found.project)
-    if found.status == "open":
-        return render_template("run.html", run=found)
+    latest, revision = found.revision, asked(Revised, "revision").get("revision")
+    if revision is not None:
+        found = manage.get_run(caller, found.id, revision)
+    if found.status == "open" or not found.n:
+        return render_template("run.html", run=found, latest=latest)
     choices = choices_for(found, pairs.describe_columns(caller, found.id))
 
     def answer() -> dict[str, Any]:
@@ -37,18 +41,18 @@ def one_run(run: str) -> str:
         where = query.get("where")
         shown = [metric.name for metric in usual_metrics(bool(found.roles.quantiles))]
         slicing = Slicing([choices.by], questions.pick(Page, query, limit=_SLICES)) if choices.by else None
-        scores = metrics.run_metrics(caller, found.id, MetricsQuestion(shown, where), slicing)
+        scores = metrics.run_metrics(caller, found.id, MetricsQuestion(shown, where), slicing, revision)
         return {
             "scores": scores,
             "readings": sentences.readings(scores, found.labels.unit),
-            "working": metrics.explain(caller, found.id, where),
-            "worst": pairs.list_pairs(caller, found.id, where, Page(_ROWS, "-abs_error")).pairs,
+            "working": metrics.explain(caller, found.id, where, revision),
+            "worst": pairs.list_pairs(caller, found.id, where, Page(_ROWS, "-abs_error"), revision).pairs,
         }
 
     details, error = attempt(answer)
     rivals = search.list_runs(caller, f"fingerprint = '{found.fingerprint}' and id != '{found.id}'").runs
     return render_template(
-        "run.html", run=found, error=error, rivals=rivals, **vars(choices), **(details or {})
+        "run.html", run=found, latest=latest, error=error, rivals=rivals, **vars(choices), **(details or {})
     )
 
 
