@@ -17,7 +17,7 @@ from evalbook import Client
 from evalbook.cli import main
 from evalbook.protocol import limits
 from evalbook.scoring import metrics
-from tests.support.server import Server, answers
+from tests.support.server import Server, answers, wait_until
 
 ROOT = Path(__file__).parents[2]
 # What the PyTorch-style recipe takes as given.
@@ -78,6 +78,14 @@ def test_the_readme_works_when_installed_outside_the_checkout(source, tmp_path):
 def test_python_recipes(client, index):
     run(sys.executable, "-c", MODEL_AND_LOADER + blocks("docs/recipes.md", "python")[index])
     assert {each.status for each in client.runs()} == {"finished"}
+
+
+def test_the_production_recipe_finds_the_day_that_the_model_got_worse(client):
+    printed = run(sys.executable, "-c", blocks("docs/recipes.md", "python")[4])
+    assert "eta is degraded since 2026-03-09" in printed
+    assert "Where region = 'north'" in printed
+    assert client.run("eta").pending == 200
+    wait_until(lambda: client.watch("eta-drift").state == "firing")
 
 
 @pytest.mark.parametrize(
