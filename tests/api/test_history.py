@@ -214,3 +214,61 @@ def test_the_running_period_decides_only_once_it_is_nearly_whole(lite):
 def test_a_week_of_seven_dates_has_a_usable_interval(lite):
     lite.frame("eta", days(0, 140).with_columns(pl.col("at").dt.date()), time="at")
     assert all(point["interval"][1] < 1.5 * point["value"] for point in series(lite, every="week")["points"])
+
+
+def post_actuals(api, frame):
+    api.call(
+        "POST",
+        "/actuals",
+        {"dataset": "rides", "pairs": frame.select("id", "actual").to_dict(as_series=False)},
+    )
+
+
+def test_mostly_pending_periods_and_runs_decide_nothing(api):
+    weeks = [days(7 * week, 7, noise=9 if week == 9 else 1) for week in range(10)]
+    for week in weeks:
+        api.frame("eta", week.drop("actual"), dataset="rides", actuals="dataset")
+    assert [(p["n"], p["pending"], p["value"]) for p in series(api, every="week")["points"]] == [
+        (0, 168, None)
+    ] * 10
+    post_actuals(api, pl.concat(weeks).head(9 * 168 + 60))
+    for query in ({"every": "week"}, {}):
+        found = series(api, **query)
+        last = found["points"][-1]
+        assert (last["n"], last["pending"], last["decides"], found["degraded"]) == (60, 108, False, None)
+    post_actuals(api, weeks[-1])
+    assert series(api, every="week")["degraded"]["since"] == "2026-03-09"
+
+
+def test_a_shadow_compares_on_what_has_come_and_a_gate_waits_for_the_rest(lite):
+    for week in range(3):
+        for name, noise in (("old", 2), ("new", 1)):
+            lite.frame(
+                name, days(7 * week, 7, noise, noise).drop("actual"), dataset="rides", actuals="dataset"
+            )
+    sides = {"baseline_runs": "name = 'old'", "candidate_runs": "name = 'new'"}
+    body = sides | {"rules": [{"metric": "mae", "max_worsening": 0}]}
+    assert lite.call("POST", "/gate", body | {"allow_pending": True})["outcome"] == "inconclusive"
+    assert lite.compare("old", "new", expect=409)["code"] == "actuals_pending"
+    assert lite.get("/leaderboard")["boards"] == []
+    post_actuals(lite, pl.concat([days(0, 7), days(7, 7).head(32)]))
+    found = lite.get("/compare", a_runs=sides["baseline_runs"], b_runs=sides["candidate_runs"])
+    assert (found["verdict"], found["n"], found["pending"]) == ("b", 200, 304)
+    assert lite.call("POST", "/gate", body)["outcome"] == "inconclusive"
+    assert lite.call("POST", "/gate", body | {"allow_pending": True})["outcome"] == "pass"
+    best = lite.get("/summary")["groups"][0]
+    assert (best["key"], best["n"], best["pending"]) == ("new", 200, 304)
+    assert best["pooled"] == approx(found["metrics"]["rmse"]["b"])
+    (board,) = lite.get("/leaderboard", group_by="name")["boards"]
+    assert [entry["tied_with_best"] for entry in board["entries"]] == [True, False]
+
+
+def test_the_demo_has_a_year_in_which_one_model_degrades(client):
+    frozen, retrained = client.get("/history", project="demo", name=["eta", "eta-retrained"], every="week")[
+        "series"
+    ]
+    assert (frozen["degraded"]["since"], frozen["degraded"]["segments"][0]["where"]) == (
+        "2026-08-31",
+        "weather = 'rain'",
+    )
+    assert (retrained["degraded"], len(retrained["points"])) == (None, 52)

@@ -24,7 +24,8 @@ def add_demo(database: Database) -> None:
     """Each run has an idempotency key, so a second start adds nothing, not even what was deleted."""
     caller = Caller(database, PROJECT)
     first_time = not search.list_runs(caller, limit=1).runs
-    for index, (labels, frame, options) in enumerate((*_deliveries(), *_demand(), *_outputs(), *_worked())):
+    made = (*_deliveries(), *_demand(), *_outputs(), *_worked(), *_year_in_production())
+    for index, (labels, frame, options) in enumerate(made):
         with suppress(Conflict):
             run = log.log_run(caller, labels, Sheet(frame), options, Origin(key=f"demo {index}"))
             if first_time and run.reference == "boosted-trees@4":
@@ -92,6 +93,24 @@ def _deliveries() -> Iterator[_Run]:
         yield run("neural-net", 8 + seed, 1, 0.056, layers=3, seed=seed)
     yield run("random-forest", 9, 1, 0.057, depth=12, trees=300)
     yield run("boosted-trees", 11, 1, 0.04, snow=0.74, depth=8, trees=400, weather=False)
+
+
+def _year_in_production() -> Iterator[_Run]:
+    """From September on, rain slows the couriers more. One model learns that, and one is never retrained."""
+    orders, expected = _orders(7, 364 * 40)
+    rng, day = np.random.default_rng(4), np.arange(len(orders)) // 40
+    slowdown = np.where((orders["weather"] == "rain").to_numpy() & (day >= 245), 1.35, 1)
+    orders = orders.with_columns(
+        day=np.datetime64("2025-12-29") + day.astype("timedelta64[D]"),
+        # The last five days still wait for their actuals.
+        actual=pl.Series(
+            np.where(day < 359, np.round(orders["actual"] * slowdown, 1), np.nan), nan_to_null=True
+        ),
+    )
+    for name, learnt in (("eta", 1), ("eta-retrained", np.where(day >= 259, slowdown, 1))):
+        predicted = np.round(expected * learnt * np.exp(rng.normal(0, 0.05, len(day))), 2)
+        labels = {"name": name, "dataset": "deliveries in production", "unit": "min"}
+        yield labels, orders.with_columns(predicted=predicted), ReadOptions(actuals="dataset")
 
 
 def _demand() -> Iterator[_Run]:

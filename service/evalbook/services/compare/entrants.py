@@ -35,6 +35,7 @@ class Entrant:
     loss: float
     is_latest: bool = True
     key: Any = None
+    pending: int = 0  # Of a set.
     better: tuple[Standing, float] | None = None  # The older version that beats it, and its value.
 
 
@@ -110,7 +111,7 @@ def _places(caller: Caller, found: Sequence[Standing], ranking: Ranking) -> dict
 
 def of_sets(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[Contest]:
     contests: dict[Any, Contest] = {}
-    for each in run_sets(caller, ranking, group_by):
+    for each in [each for each in run_sets(caller, ranking, group_by) if each.n]:
         _check(caller, each)
         if each.ground not in contests:
             names = sorted(each.repeats)
@@ -119,6 +120,7 @@ def of_sets(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[C
         title = each.key if isinstance(each.key, str) else orjson.dumps(each.key).decode()
         loss = loss_of(each.pooled, each.levels, ranking)
         entrant = Entrant(title, each.best(ranking), each.members, each.pooled, loss, key=each.key)
+        entrant.pending = each.pending
         contests[each.ground].entrants.append(entrant)
     _add_pinned(caller, [each for each in contests.values() if each.test_sets == 1], ranking)
     return _in_order(list(contests.values()))

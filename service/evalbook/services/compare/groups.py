@@ -37,14 +37,11 @@ class RunSet:
     repeats: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     all_levels: set[Levels] = field(default_factory=set)
     pooled: float | None = None
+    pending: int = 0  # Also of runs that have no actuals at all, which are members only if no other is.
 
     @property
     def n(self) -> int:
         return sum(self.members[places[0]].n for places in self.repeats.values())
-
-    @property
-    def pending(self) -> int:
-        return sum(member.pending for member in self.members)
 
     @property
     def dropped(self) -> int:
@@ -69,6 +66,7 @@ def run_sets(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[
     with searching(caller, ranking.where) as (fields, tests):
         names = [fields.resolve(grammar.field_name(name)) for name in group_by]
         members = standings.grouped(fields, tests, ranking.metric, names)
+    members.sort(key=lambda member: not member.n)
     values, levels = values_of(caller, members, ranking), levels_of(caller, members, ranking)
     test_sets = checked_test_sets(caller, members)
     found: dict[Any, RunSet] = {}
@@ -76,6 +74,9 @@ def run_sets(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[
         each = found.get((member.key, member.split))
         if each is None:
             each = found[member.key, member.split] = RunSet(_key(names, member), member.split)
+        each.pending += member.pending
+        if each.members and not member.n:
+            continue
         each.repeats[test_set].append(len(each.members))
         each.members.append(member)
         each.values.append(value)

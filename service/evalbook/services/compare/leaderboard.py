@@ -104,7 +104,7 @@ def _board(
     for run in found:
         entrant, plain = shown[run.seq], p_values.get(run.seq)
         entry = BoardEntry(None, run, entrant.value, False, None, key=entrant.key, runs=len(entrant.side))
-        entry.pending = sum(member.pending for member in entrant.side)
+        entry.pending = entrant.pending or entrant.run.pending
         entries.append(entry)
         if entrant.better and entrant.better[0].seq not in apart:
             older, value = entrant.better
