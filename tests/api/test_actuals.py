@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from evalbook.protocol.values import CHUNK_ROWS
+from evalbook.services.actuals import index
 from evalbook.services.admin import access, checkup
 from evalbook.services.caller import Caller
 from evalbook.services.stored_columns import StoredColumns
@@ -83,6 +84,7 @@ def test_every_route_and_page_of_one_run_works_while_it_waits(lite, arrived):
         3 - n,
         3 if n else None,
     )
+    assert lite.get("/runs/eta/metrics", by="cty", expect=422)["code"] == "unknown_column"
     assert lite.get("/runs/eta/explain", where="city = 'b'")["n"] == n
     assert len(actuals(lite, "eta", sort="-abs_error")) == n
     assert len(actuals(lite, "eta", sort="-predicted", where="city = 'a'")) == 2
@@ -346,3 +348,20 @@ def test_check_finds_damage_to_revisions_posts_and_the_index(lite):
     problems = " ".join(checkup.check(lite.database).problems)
     assert "revision 1 does not match" in problems
     assert "of actuals to 'unmatched'" in problems
+
+
+def test_a_post_reaches_its_runs_when_there_is_no_time_to_index_the_others(lite, monkeypatch):
+    monkeypatch.setattr(index, "CATCH_UP_SECONDS", 0)
+    for day in range(4):
+        lite.table(f"day{day}", {"id": [day], "actual": [1], "predicted": [1]}, dataset="deliveries")
+    assert counts(post(lite, [2], [5], correct=True)) == [0, 1, 0, 0, 1]
+    assert lite.sql("SELECT count(*) FROM run_id_sets") == [(1,)]
+    assert post(lite, [0], [5], expect=409)["code"] == "actual_conflict"
+
+
+def test_scoring_an_old_revision_again_leaves_the_latest_alone(lite):
+    own(lite, "own")
+    post(lite, [3], [45], correct=True)
+    lite.sql("UPDATE revisions SET scored_with = 'older'")
+    assert lite.get("/runs/own", revision=1)["metrics"]["mae"] == pytest.approx(10 / 3)
+    assert state(lite.get("/runs/own")) == (3, 0, 2, pytest.approx(5 / 3))

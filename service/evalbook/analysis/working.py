@@ -24,13 +24,13 @@ _SUMS = {
 
 @np.errstate(all="ignore")
 def work_out(columns: Columns, where: str | None) -> Working:
+    rows = matching(columns, where)
     if not columns.n:
         nothing = dict.fromkeys([*_SUMS, "total_weight", "mean_actual"])
         weighted = bool(columns.roles.weight)
         return Working(
             **vars(stored_scores(columns)), n=0, weighted=weighted, output=None, sums=nothing, rows=[]
         )
-    rows = matching(columns, where)
     output = None
     if columns.roles.output:
         # Sums over several outputs would mix their units, so the working is that of the first.

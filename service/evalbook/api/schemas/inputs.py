@@ -71,6 +71,7 @@ class _Reading(Schema):
     missing = f.choice("refuse", "drop", about="What to do with a row that lacks a finite value.")
     repeats = f.choice("refuse", "drop", about="What to do with a row that repeats an id and all its values.")
     actuals = f.choice("dataset", about="Rows without an actual wait for one to be posted to the dataset.")
+    actuals.error_messages["invalid"] = "Must be `dataset`. Did you mean 'actual', which takes the values?"
     ignore = column_names("Columns to leave out.")
     decimal = f.choice("point", "comma", about="The decimal mark, where text is ambiguous.")
     dates = f.choice("dmy", "mdy", about="The order in dates such as 01/02/2026.")

@@ -4,11 +4,11 @@ Each distinct set of ids is kept once, with a list of the sets that it overlaps.
 to hold all the ids that are asked for, only those that they overlap can hold any too.
 """
 
+import time
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 from sqlalchemy.orm import Session
 
 from evalbook.domain.digests import digest
@@ -16,10 +16,12 @@ from evalbook.domain.layout import Chunk
 from evalbook.domain.run import Run
 from evalbook.formats import packing
 from evalbook.services.actuals import reading
-from evalbook.services.actuals.reading import Ids
+from evalbook.services.actuals.reading import Ids, Lookup
 from evalbook.store import id_sets, posts, runs
 from evalbook.store.id_sets import Outline
 from evalbook.store.posts import Dataset
+
+CATCH_UP_SECONDS = 1
 
 _SAMPLE = 32
 
@@ -56,12 +58,27 @@ def enter_run(
     return name
 
 
-def catch_up(session: Session, dataset: Dataset, on: Sequence[str]) -> None:
-    """Runs that came with their own actuals are entered only now, so that logging them costs nothing."""
+def catch_up(session: Session, dataset: Dataset, on: Sequence[str], wanted: Lookup) -> None:
+    """Runs that came with their own actuals are entered only now, so that logging them costs nothing.
+
+    Entering one may read every other set. So after a while, only those that hold a wanted id are entered,
+    and the rest are left to later posts.
+    """
     entered: dict[str, str] = {}
+    apart: set[str] = set()
+    deadline = time.monotonic() + CATCH_UP_SECONDS
     for seq in id_sets.runs_to_index(session, dataset, on):
-        if run := locked_in(session, dataset, seq):
-            enter_run(session, dataset, run, on, entered)
+        run = locked_in(session, dataset, seq)
+        if run is None:
+            continue
+        columns = reading.of_run(session, run)
+        key = reading.key_columns(columns, on)
+        if key and time.monotonic() >= deadline:
+            content = digest(columns.content(key))
+            if content in apart or not len(wanted.find(reading.ids_of(columns, key))[0]):
+                apart.add(content)
+                continue
+        enter_run(session, dataset, run, on, entered)
 
 
 def locked_in(session: Session, dataset: Dataset, seq: int) -> Run | None:
@@ -72,30 +89,24 @@ def locked_in(session: Session, dataset: Dataset, seq: int) -> Run | None:
 
 def _overlapping(session: Session, dataset: Dataset, ids: Ids) -> set[str]:
     outlines = id_sets.within(session, dataset, int(ids[0]), int(ids[-1]))
+    lookup = Lookup(ids)
     # The samples only say where to look first.
-    outlines.sort(key=lambda outline: -int(_held(ids, np.frombuffer(outline.sample, "<i8")).sum()))
+    outlines.sort(key=lambda outline: -len(lookup.find(np.frombuffer(outline.sample, "<i8"))[0]))
     waiting = [outline.name for outline in reversed(outlines)]
     found: set[str] = set()
     covered = np.zeros(len(ids), dtype=bool)
     narrowed = False
     while waiting:
         name = waiting.pop()
-        held = _held(_read(session, name), ids)
-        if not held.any():
+        _, held = lookup.find(_read(session, name))
+        if not len(held):
             continue
         found.add(name)
-        covered |= held
+        covered[held] = True
         if not narrowed and covered.all():
             near = {other for each in found for other in id_sets.overlapping(session, each)}
             waiting, narrowed = [other for other in waiting if other in near], True
     return found
-
-
-def _held(among: Ids, wanted: Ids) -> NDArray[np.bool_]:
-    if not len(among):
-        return np.zeros(len(wanted), dtype=bool)
-    held: NDArray[np.bool_] = among[np.searchsorted(among, wanted).clip(max=len(among) - 1)] == wanted
-    return held
 
 
 def _distinct(ids: Ids) -> Ids:

@@ -78,7 +78,7 @@ def post_actuals(caller: Caller, intent: Intent, sheet: Sheet, options: ReadOpti
         last = posts.latest(session, dataset)
         # After the latest, whatever this replica's clock says.
         post.created_at = max(post.created_at or times.now(), last.created_at + 1 if last else 0)
-        index.catch_up(session, dataset, post.on)
+        index.catch_up(session, dataset, post.on, posted.lookup)
         id_set = index.enter(session, dataset, posted.ids)
         near = index.around(session, id_set)
         locked = [index.locked_in(session, dataset, seq) for seq in id_sets.runs_on(session, near, post.on)]

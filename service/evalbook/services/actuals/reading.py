@@ -24,6 +24,8 @@ from evalbook.tables.actuals import in_key_order
 # Signed, so that whole-number ids keep their order and fit a database's integers.
 Ids = NDArray[np.int64]
 
+_MOST_MARKS = 1 << 26
+
 
 class HeldColumns(Columns):
     """All rows, pending or not.
@@ -88,12 +90,16 @@ class Lookup:
 
     def __init__(self, ids: Ids) -> None:
         self._order = np.argsort(ids)
-        self.ids = ids[self._order]
+        self._ids = ids[self._order]
+        # Marks the low bits that occur, which rules out most other ids without a search.
+        self._mask = min(1 << (8 * len(ids)).bit_length(), _MOST_MARKS) - 1
+        self._marks = np.zeros(self._mask + 1, dtype=bool)
+        self._marks[ids & self._mask] = True
 
     def find(self, wanted: Ids) -> tuple[Codes, Codes]:
-        """The rows of `wanted` that are here, in order, and the row that each has here."""
-        order = np.argsort(wanted)  # Searching in order is several times quicker.
-        places = np.empty(len(wanted), dtype=np.int64)
-        places[order] = np.searchsorted(self.ids, wanted[order]).clip(max=len(self.ids) - 1)
-        rows = np.flatnonzero(self.ids[places] == wanted)
-        return rows, self._order[places[rows]]
+        """The rows of `wanted` that are here, and the row that each has here."""
+        rows = np.flatnonzero(self._marks.take(wanted & self._mask))
+        rows = rows[np.argsort(wanted[rows])]  # Searching in order is several times quicker.
+        places = np.searchsorted(self._ids, wanted[rows]).clip(max=len(self._ids) - 1)
+        present = self._ids[places] == wanted[rows]
+        return rows[present], self._order[places[present]]

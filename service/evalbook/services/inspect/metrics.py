@@ -1,11 +1,10 @@
 """A run's metrics with their intervals, and the working behind them."""
 
 from evalbook.analysis.scores import NO_ACTUALS, unscored
-from evalbook.analysis.selection import chosen_metrics
+from evalbook.analysis.selection import chosen_metrics, matching
 from evalbook.analysis.working import work_out
 from evalbook.domain.evaluation import Evaluation, Explanation, SlicePage, Working
 from evalbook.domain.questions import MetricsQuestion, Slicing
-from evalbook.domain.run import Run
 from evalbook.reports import sentences
 from evalbook.reports.steps import steps_of
 from evalbook.scoring import metrics
@@ -24,14 +23,20 @@ def run_metrics(
     revision: int | None = None,
 ) -> Evaluation:
     run = references.finished(caller, reference, revision)
-    found = sets.evaluate(caller, [run], question, slicing) if run.n else _waiting(run, question, slicing)
+    if run.n:
+        found = sets.evaluate(caller, [run], question, slicing)
+    else:
+        found = _waiting(StoredColumns(caller.database, run), question, slicing)
     found.pending = run.pending
     return found
 
 
-def _waiting(run: Run, question: MetricsQuestion, slicing: Slicing | None) -> Evaluation:
-    """The answer for a run that has no actuals yet."""
-    quantiles = bool(run.roles.quantiles)
+def _waiting(columns: StoredColumns, question: MetricsQuestion, slicing: Slicing | None) -> Evaluation:
+    """The answer for a run that has no actuals yet. A misspelled column is refused as it will be later."""
+    matching(columns, question.where)
+    for field in slicing.by if slicing else ():
+        columns.find(field)
+    quantiles = bool(columns.roles.quantiles)
     wanted = chosen_metrics(question.metrics, metrics.available(quantiles=quantiles), quantiles=quantiles)
     scores = unscored((metric.name for metric in wanted), NO_ACTUALS)
     return Evaluation(
