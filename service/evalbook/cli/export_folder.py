@@ -170,14 +170,14 @@ def read(client: Client, folder: Path) -> dict[str, Any]:
                 export_actuals.send_post(client, folder, waiting.popleft())
             run = present.get((row["created_at"], row["name"])) or _log(client, row, pairs[row["id"]])
             if run.id not in known:
-                added[run.id] = row
+                added[run["id"]] = row
             for alias in set(row["aliases"]) - set(pinned):
                 client.set_alias(alias, run)
             advance()
         for post in waiting:
             export_actuals.send_post(client, folder, post)
     for run in client.runs("status = 'finished'") if added else ():
-        if run.id in added and run["fingerprint"] != added[run.id]["fingerprint"]:
+        if run["id"] in added and run["fingerprint"] != added[run["id"]]["fingerprint"]:
             say(
                 f"The pairs of {quoted(run.name)} were edited after the export, or other actuals have been"
                 " posted for it, so it is on another test set now."
