@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 import polars as pl
 
-from evalbook.cli import export_actuals, pair_files
+from evalbook.cli import export_actuals, export_watches, pair_files
 from evalbook.cli.common import progress, say
 from evalbook.client import Client
 from evalbook.client.results import Run
@@ -60,6 +60,7 @@ def write(client: Client, folder: Path) -> dict[str, Any]:
             ),
         )
     _write_index(folder, _index(runs, client.aliases()))
+    export_watches.write(client, folder)
     return {"project": project, "runs": len(runs), "fetched": len(new)} | _count_of(posts)
 
 
@@ -182,6 +183,7 @@ def read(client: Client, folder: Path) -> dict[str, Any]:
                 f"The pairs of {quoted(run.name)} were edited after the export, or other actuals have been"
                 " posted for it, so it is on another test set now."
             )
+    export_watches.read(client, folder)
     return {"project": client.project, "runs": len(exported), "added": len(added)} | _count_of(posts)
 
 

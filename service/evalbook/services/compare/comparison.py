@@ -107,7 +107,9 @@ def compare_trend(
 
 
 def _both(caller: Caller, reference_a: str, reference_b: str) -> tuple[Run, Run]:
-    return references.to_judge(caller, reference_a), references.to_judge(caller, reference_b)
+    a, b = references.to_judge(caller, reference_a), references.to_judge(caller, reference_b)
+    sets.require_actuals([a, b])
+    return a, b
 
 
 def _columns(caller: Caller, a: Run, b: Run) -> tuple[StoredColumns, StoredColumns]:

@@ -36,7 +36,9 @@ def values_of(caller: Caller, standings: Sequence[Standing | Member], ranking: R
 
     def compute(about: Subject) -> float | None:
         try:
-            return evaluation.one_value(StoredColumns.by_seq(database, about[0].seq), metric, average_by)
+            return evaluation.one_value(
+                StoredColumns.by_seq(database, about[0].seq, about[0].content), metric, average_by
+            )
         except (NotFound, Invalid):  # Deleted meanwhile, or without that column.
             return None
 
@@ -73,10 +75,12 @@ def quick_tests(caller: Caller, duos: Sequence[Subject], ranking: Ranking) -> li
         try:
             if first.seq not in last_read:
                 last_read.clear()
-                columns: Columns = StoredColumns.by_seq(database, first.seq)
+                columns: Columns = StoredColumns.by_seq(database, first.seq, first.content)
                 last_read[first.seq] = columns, columns.pairs()
             columns, pairs = last_read[first.seq]
-            paired = PairedRuns(columns, StoredColumns.by_seq(database, second.seq), question, pairs)
+            paired = PairedRuns(
+                columns, StoredColumns.by_seq(database, second.seq, second.content), question, pairs
+            )
         except Conflict:
             return QuickTest(same_test_set=False, p_value=None)
         except (Invalid, NotFound):

@@ -53,7 +53,7 @@ class Lineup:
         def read(run: Member) -> Columns:
             if isinstance(run, Run):
                 return StoredColumns(caller.database, run)
-            return StoredColumns.by_seq(caller.database, run.seq)
+            return StoredColumns.by_seq(caller.database, run.seq, run.content)
 
         return [[[*map(read, side)] for side in sides] for sides in self.test_sets]
 
@@ -80,11 +80,15 @@ def by_test_set(*sides: Members) -> list[list[list[Member]]]:
     return [[sorted(side, key=lambda run: not run.has_ids) for side in each] for each in found.values()]
 
 
-def line_up(a: Members, b: Members, rows: Rows = "all") -> Lineup:
-    if not all(run.n for run in (*a, *b)):
+def require_actuals(runs: Members) -> None:
+    if not all(run.n for run in runs):
         raise Conflict(
             "actuals_pending", "A side has no actuals yet, so nothing can be compared. Post them first."
         )
+
+
+def line_up(a: Members, b: Members, rows: Rows = "all") -> Lineup:
+    require_actuals([*a, *b])
     test_sets = by_test_set(a, b)
     own_a, own_b = ([each[side] for each in test_sets if each[side]] for side in (0, 1))
     if len(own_a) == len(own_b) == 1:
