@@ -272,3 +272,23 @@ def test_the_demo_has_a_year_in_which_one_model_degrades(client):
         "weather = 'rain'",
     )
     assert (retrained["degraded"], len(retrained["points"])) == (None, 52)
+
+
+def test_runs_without_the_column_are_counted_and_the_newest_may_not_be_one(lite):
+    lite.frame("eta", days(0, 7).drop("weather"))
+    lite.frame("eta", days(7, 7))
+    assert series(lite, every="week", where="weather = 'dry'")["left_out"] == 1
+    lite.frame("eta", days(14, 7).rename({"weather": "sky"}))
+    assert "eta@3" in lite.get("/history", every="week", by="weather", expect=422)["detail"]
+
+
+def test_midnights_without_a_zone_are_dates_and_missing_times_are_named(lite):
+    months = [datetime(2026, 1, 1), datetime(2026, 2, 1), None]
+    lite.frame(
+        "eta",
+        pl.DataFrame({"at": months, "actual": [1, 2, 3], "predicted": [2, 2, 2]}),
+        evaluated_at="2026-03-05",
+    )
+    found = series(lite, every="month", zone="America/New_York")
+    assert [point["period"] for point in found["points"]] == ["2026-01-01", "2026-02-01", "2026-03-01"]
+    assert found["time"] == "at, evaluated_at"

@@ -9,7 +9,7 @@ import pytest
 
 from evalbook import Refused, Unreachable
 from evalbook.services.admin import access
-from evalbook.services.runs import log as logging_service
+from evalbook.services.runs import finishing
 from tests.support.flaky import Network
 
 RULES = [{"metric": "mae", "max": 5}]
@@ -122,8 +122,8 @@ def test_order_does_not_come_from_the_clock(network, spool, monkeypatch, step):
 
 
 def test_a_replay_is_not_scored_again(network, spool, monkeypatch):
-    scored, score = [], logging_service.stored_scores
-    monkeypatch.setattr(logging_service, "stored_scores", lambda pairs: scored.append(1) or score(pairs))
+    scored, score = [], finishing.stored_scores
+    monkeypatch.setattr(finishing, "stored_scores", lambda pairs: scored.append(1) or score(pairs))
     client, network.faults = network.client(spool), ["reply lost"]
     assert log(client).status == "spooled"
     assert (client.sync().delivered, len(client.runs()), len(scored)) == (1, 1, 1)

@@ -143,6 +143,8 @@ def _periods(columns: Columns, timeline: Timeline, placing: Placing) -> slicing.
     days = pl.Series([placing.period], dtype=pl.Date)
     if name and not placing.holds_all:
         times = columns.field(name)
+        if timeline.zone != "UTC":
+            times = slicing.as_dates_if_midnight(times)
         ends = first_days(pl.Series([times.min(), times.max()], dtype=times.dtype), timeline)
         # Most runs lie within one period, which spares converting every time.
         is_one = ends.n_unique() == 1 and not times.null_count()

@@ -74,7 +74,9 @@ def choose(
 
 def _levels(source: ColumnSource, field: str, asked: Slicing) -> slicing.Levels:
     """Ids, groups and outputs are labels even if they are numbers, so they are binned only on request."""
-    column, roles, bins = slicing.in_zone(source.field(field), asked.zone), source.roles, asked.bins
+    column, roles, bins = source.field(field), source.roles, asked.bins
+    if asked.zone != "UTC":
+        column = slicing.in_zone(slicing.as_dates_if_midnight(column), asked.zone)
     is_id = column.name in roles.id and column.name != roles.time
     is_label = is_id or column.name in (roles.group, roles.output)
     if bins == 0 or (is_label and not bins):

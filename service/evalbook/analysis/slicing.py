@@ -108,6 +108,12 @@ def in_zone(column: pl.Series, zone: str) -> pl.Series:
     return column.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
 
 
+def as_dates_if_midnight(column: pl.Series) -> pl.Series:
+    """pandas holds dates as midnights without a zone, which no zone should move to another day."""
+    is_naive = isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone is None
+    return column.dt.date() if is_naive and (column == column.dt.truncate("1d")).all() else column
+
+
 def by_value(column: pl.Series) -> Levels:
     if column.dtype == pl.Null:
         return Levels(column.name, Grouping(np.zeros(len(column), np.uint8), 1), column.clear())

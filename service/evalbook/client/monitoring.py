@@ -68,6 +68,10 @@ class History(Result):
             remarks.append(f"Rows are put into periods by `{'` or `'.join(times)}`.")
         if replaced := sum({(s["name"], s.get("split")): s.get("replaced", 0) for s in self.series}.values()):
             remarks.append(f"Left out for being logged again: {wording.counted(replaced, 'run')}.")
+        if unfit := sum({(s["name"], s.get("split")): s.get("left_out", 0) for s in self.series}.values()):
+            remarks.append(
+                f"Left out for having no column to fit the question: {wording.counted(unfit, 'run')}."
+            )
         return remarks
 
     def _shown(self, row: Row) -> Row:

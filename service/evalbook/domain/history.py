@@ -88,6 +88,7 @@ class Series:
     where: str | None = None  # Selects the rows of the slice.
     time: str | None = None  # The column that rows were put into periods by, or `evaluated_at`.
     replaced: int = 0
+    left_out: int = 0  # Runs that have no column to fit the question.
 
 
 @dataclass

@@ -19,7 +19,7 @@ from evalbook.analysis.evaluation import ScoredSet
 from evalbook.domain.history import Period, Series, Shift, Timeline
 from evalbook.domain.questions import MetricsQuestion
 from evalbook.domain.run import Run
-from evalbook.errors import Conflict, Invalid, NotFound
+from evalbook.errors import Conflict, Invalid, NotFound, quoted
 from evalbook.protocol import limits
 from evalbook.scoring import metrics
 from evalbook.services.cache import Subject, cached_each
@@ -84,8 +84,19 @@ class Calendar:
 
     def _of_line(self, line: Sequence[Run], outlines: dict[int, Outline]) -> Iterator[Series]:
         runs = [run for run in line if run.seq in outlines]
+        if runs and runs[-1] is not line[-1]:
+            # A series that ended here without a word would look healthy for good.
+            raise Invalid(
+                "unknown_column",
+                f"The newest run, {quoted(line[-1].reference)}, has no column that fits `where` or `by`,"
+                " though earlier ones do. Change them, or keep to the earlier runs with `version <="
+                f" {runs[-1].version}`.",
+            )
         found, replaced = self._distinct_rows(runs, outlines)
-        columns = sorted({rows.outline.column or "evaluated_at" for rows in found})
+        by_time = {
+            rows.outline.column if cell.period else None for rows in found for cell in rows.outline.cells
+        }
+        columns = sorted(name or "evaluated_at" for name in by_time)
         scored = {(cell.period, cell.where): cell for cell in self._scored(found)}
         counted: dict[str | None, dict[date, Period]] = defaultdict(dict)
         labels = {}
@@ -104,7 +115,11 @@ class Calendar:
                     point.value, point.interval = cell_of_point.value, cell_of_point.interval
             self._mark_undecided(points)
             series = Series(line[0].name, line[0].labels.split, points, slice=labels[where], where=where)
-            series.time, series.replaced = ", ".join(columns), replaced
+            series.time, series.replaced, series.left_out = (
+                ", ".join(columns),
+                replaced,
+                len(line) - len(runs),
+            )
             self._judge(series, points, found)
             yield series
 

@@ -139,6 +139,7 @@ class SeriesSchema(Schema):
     where = fields.String(required=True, allow_none=True)
     time = fields.String(required=True, allow_none=True)
     replaced = fields.Integer(required=True)
+    left_out = fields.Integer(required=True)
     learning = fields.Boolean(required=True)
     degraded = fields.Nested(DegradedSchema, required=True, allow_none=True)
     points = fields.List(_PointOrPeriod(), required=True)
