@@ -73,6 +73,9 @@ ORACLES = {
     "mase": lambda p: sk.mean_absolute_error(
         p.actual / p.scale, p.predicted / p.scale, sample_weight=p.weight
     ),
+    "rmsse": lambda p: mean(miss(p) ** 2 / p.squared_scale, p) ** 0.5,
+    "coverage_80": lambda p: mean((p.quantiles[0.1] <= p.actual) & (p.actual <= p.quantiles[0.9]), p),
+    "coverage_95": lambda p: mean((p.quantiles[0.025] <= p.actual) & (p.actual <= p.quantiles[0.975]), p),
     "pearson_r": lambda p: stats.pearsonr(repeated(p.actual, p), repeated(p.predicted, p))[0],
     "spearman_r": lambda p: stats.spearmanr(repeated(p.actual, p), repeated(p.predicted, p))[0],
     "pinball": pinball,
@@ -93,7 +96,8 @@ def test_every_metric_agrees_with_its_oracle(name, size, weighted):
     actual = rng.gamma(4, 10, size).round(1) + 1
     predicted = actual * rng.lognormal(0, 0.3, size)
     weight = rng.integers(1, 5, size).astype(float) if weighted else None
-    quantiles = {level: predicted + 20 * (level - 0.5) + rng.normal(0, 4, size) for level in LEVELS}
-    pairs = Pairs(actual, predicted, weight, rng.uniform(1, 9, size), quantiles)
+    levels = (0.025, 0.1, 0.9, 0.975) if name.startswith("coverage_") else LEVELS
+    quantiles = {level: predicted + 20 * (level - 0.5) + rng.normal(0, 4, size) for level in levels}
+    pairs = Pairs(actual, predicted, weight, rng.uniform(1, 9, size), quantiles, rng.uniform(1, 9, size))
     found = Scorer(pairs, Partition(size, weight)).score([metrics.find(name)])[name].values[0]
     assert found == pytest.approx(ORACLES[name](pairs), rel=1e-9)

@@ -199,6 +199,8 @@ class AlignedRuns:
         """Or the same errors over a larger scale would pass for a better model."""
         if of_a.scale is not None and self.b.roles.scale:
             self._agreed("scale", of_a.scale)
+        if of_a.squared_scale is not None and self.b.roles.squared_scale:
+            self._agreed("squared_scale", of_a.squared_scale)
 
     def _check_outputs(self) -> None:
         a, b = self.a, self.b

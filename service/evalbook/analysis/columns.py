@@ -6,14 +6,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
+from evalbook.analysis import filters
 from evalbook.domain.layout import Chunk, Layout, StoredColumn
-from evalbook.errors import quoted
+from evalbook.errors import Invalid, quoted
+from evalbook.expressions.tree import Column
 from evalbook.formats import kinds
 from evalbook.formats.column_names import find_column
 from evalbook.lazy import lazy
 from evalbook.protocol.roles import Roles
 from evalbook.protocol.values import CHUNK_ROWS
-from evalbook.scoring.pairs import Codes, Floats, Keys, Pairs
+from evalbook.scoring.pairs import Codes, Feature, Floats, Keys, Lacking, Pairs
 from evalbook.tables import keys
 from evalbook.tables.chunking import count_parts, cut, part_of
 
@@ -138,7 +140,27 @@ class Columns(ABC):
         quantiles = {float(level): read(name) for level, name in roles.quantiles.items()}
         median_stands_in = roles.quantiles.get("0.5") == roles.predicted
         predicted = quantiles[0.5] if median_stands_in else read(roles.predicted)
-        return Pairs(actual, predicted, weight, read(roles.scale) if roles.scale else None, quantiles)
+        scale, squared_scale = (read(name) if name else None for name in (roles.scale, roles.squared_scale))
+
+        def read_feature(feature: Feature) -> Floats:
+            if feature.field == "residual" and isinstance(feature, Column):
+                return actual - predicted
+            values = self._numbers(feature)
+            return values if rows is None else values[rows]
+
+        return Pairs(actual, predicted, weight, scale, quantiles, squared_scale, read_feature)
+
+    def _numbers(self, feature: Feature) -> Floats:
+        try:
+            name = self.find(feature.field)
+        except Invalid:
+            raise Lacking(f"the run has no column {quoted(feature.field)}") from None
+        try:
+            return filters.numbers(feature, self.field(name))
+        except Invalid:
+            raise Lacking(
+                f"{quoted(feature.field)} holds another kind of value than the formula needs"
+            ) from None
 
     def describe_row(self, row: int) -> str:
         if not self.roles.id:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from evalbook.analysis import pooling, slice_pages
 from evalbook.analysis.columns import Columns
 from evalbook.analysis.scores import finite, finite_interval, of_slice
-from evalbook.analysis.selection import Selection, chosen_metrics
+from evalbook.analysis.selection import Selection, chosen_metrics, particular
 from evalbook.domain.evaluation import Evaluation, Interval, LevelScores, ScoredSlice, SlicePage
 from evalbook.domain.questions import MetricsQuestion, Slicing
 from evalbook.scoring import inference, metrics, terms
@@ -31,6 +31,7 @@ class ScoredSet:
         self.selection = Selection(source, question, lambda partition: [self.scorer(partition)])
         self._side = pooling.Side.of([pooling.read_repeats(runs, runs[0].pairs()) for runs in test_sets])
         self.weight = self._side.repeats[0].weight
+        self.particular = particular(question, self._side.repeats[0])
         self.has_quantiles = all(pairs.quantiles for pairs in self._side.repeats)
 
     def scorer(self, partition: Partition | None = None) -> Scorer:
@@ -42,6 +43,7 @@ def evaluate(test_sets: TestSets, question: MetricsQuestion) -> Evaluation:
     scored = ScoredSet(test_sets, question)
     selection, scorer, quantiles = scored.selection, scored.scorer(), scored.has_quantiles
     wanted = chosen_metrics(question.metrics, metrics.available(quantiles=quantiles), quantiles=quantiles)
+    wanted += scored.particular
     estimator = selection.estimator(scorer.partition)
     scores, ends = inference.intervals(
         scorer, wanted, estimator, question.uncertainty.alpha, cells_are_sampled=selection.cells_are_sampled
@@ -75,6 +77,7 @@ def by_slice(test_sets: TestSets, question: MetricsQuestion, slicing: Slicing) -
     scored = ScoredSet(test_sets, question)
     quantiles = scored.has_quantiles
     wanted = chosen_metrics(question.metrics, usual_metrics(quantiles), quantiles=quantiles)
+    wanted += scored.particular
 
     def values(name: str, partition: Partition) -> Floats:
         return scored.scorer(partition).score([metrics.find(name)])[name].values

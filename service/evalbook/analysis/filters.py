@@ -6,20 +6,52 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from evalbook.expressions import literals
-from evalbook.expressions.tree import ORDERINGS, Condition, Filter, Value
+from evalbook.errors import Invalid, quoted
+from evalbook.expressions import functions, literals
+from evalbook.expressions.tree import ORDERINGS, Column, Condition, Constant, Expression, Junction, Value
 from evalbook.formats import kinds
+from evalbook.scoring.pairs import Feature, Floats
 
 
-def passing(tree: Filter, column: Callable[[str], pl.Series]) -> pl.Series:
+def passing(tree: Expression, column: Callable[[str], pl.Series]) -> pl.Series:
     """Whether each row passes the filter. `column` fetches a column by its name."""
     if isinstance(tree, Condition):
-        passed = _test(tree, column(tree.field))
-        return (~passed if tree.negated else passed).fill_null(False)
-    join = operator.and_ if tree.kind == "and" else operator.or_
-    return reduce(join, (passing(part, column) for part in tree.parts))
+        return _tested(tree, column(tree.field)).fill_null(False)
+    if isinstance(tree, Junction):
+        join = operator.and_ if tree.kind == "and" else operator.or_
+        return reduce(join, (passing(part, column) for part in tree.parts))
+    with np.errstate(all="ignore"):
+        return pl.Series(np.atleast_1d(_computed(tree, column) == 1))
+
+
+def _computed(node: Expression, column: Callable[[str], pl.Series]) -> Any:
+    if isinstance(node, Constant):
+        return np.float64(node.value)
+    if isinstance(node, Column | Condition):
+        return numbers(node, column(node.field))
+    function = functions.ALL[node.kind if isinstance(node, Junction) else node.function]
+    return function.compute(*(_computed(part, column) for part in node.parts))
+
+
+def numbers(feature: Feature, column: pl.Series) -> Floats:
+    """A column, or a test of it as 0 and 1. A missing value is NaN."""
+    if isinstance(feature, Condition):
+        column = _tested(feature, column)
+    elif not (column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null)):
+        raise Invalid(
+            "invalid_where",
+            f"{quoted(feature.field)} holds no numbers. Compare it with a value in single quotes, as in"
+            f" {literals.write_field(feature.field)} = 'a'.",
+        )
+    return column.cast(pl.Float64).to_numpy()
+
+
+def _tested(condition: Condition, column: pl.Series) -> pl.Series:
+    passed = _test(condition, column)
+    return ~passed if condition.negated else passed
 
 
 def _test(condition: Condition, column: pl.Series) -> pl.Series:

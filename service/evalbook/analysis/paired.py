@@ -9,12 +9,12 @@ from evalbook.analysis.alignment import AlignedRuns
 from evalbook.analysis.columns import Columns
 from evalbook.analysis.pooling import Matchup, Side
 from evalbook.analysis.scores import finite, finite_interval
-from evalbook.analysis.selection import Selection, chosen_metrics
+from evalbook.analysis.selection import Selection, chosen_metrics, particular
 from evalbook.domain.comparison import Better, ComparedSlice, Judgement, MetricDifference, PairedTest, Verdict
 from evalbook.domain.evaluation import SlicePage
 from evalbook.domain.questions import CompareQuestion, Slicing
 from evalbook.errors import Conflict, Invalid
-from evalbook.scoring import inference, metrics, terms
+from evalbook.scoring import inference, metrics
 from evalbook.scoring.inference import Difference
 from evalbook.scoring.metrics import Metric
 from evalbook.scoring.pairs import Codes, Floats, Pairs
@@ -44,6 +44,7 @@ class PairedSets:
         same_levels = len(levels) == 1 and levels != {()}
         usual = metrics.available(quantiles=same_levels, stored_only=True)
         wanted = chosen_metrics(question.metrics, usual, quantiles=same_levels)
+        wanted += [m for m in particular(question, self.a.repeats[0]) if same_levels or not m.of_quantiles]
         self.metrics = list(dict.fromkeys([*wanted, self.metric]))
         if any(metric.of_quantiles for metric in self.metrics) and not same_levels:
             raise Invalid(
@@ -64,7 +65,7 @@ class PairedSets:
             for each in (aligned, *others):
                 each.check_scales(first)
         except Conflict:
-            if terms.scaled_error in self.metric.terms:
+            if self.metric.is_scaled:
                 raise
             self._scales_agree = False
         split = len(matchup.a) - 1
@@ -137,7 +138,7 @@ class PairedSets:
         a, b = self.scorers(partition)
         found = inference.differences(a, b, wanted, estimator, cells_are_sampled=selection.cells_are_sampled)
         for metric in wanted:
-            if terms.scaled_error in metric.terms and not self._scales_agree:
+            if metric.is_scaled and not self._scales_agree:
                 # The same errors over a larger scale would pass for a better model.
                 found[metric.name] = Difference.undefined(partition.count, _SCALES_DIFFER)
         return found, estimator.method

@@ -64,6 +64,7 @@ def _joined(parts: Sequence[Pairs]) -> Pairs:
             " none.",
         )
     scales = [part.scale for part in parts if part.scale is not None]
+    squared_scales = [part.squared_scale for part in parts if part.squared_scale is not None]
     levels = parts[0].levels if len({part.levels for part in parts}) == 1 else ()
     return Pairs(
         np.concatenate([part.actual for part in parts]),
@@ -71,6 +72,8 @@ def _joined(parts: Sequence[Pairs]) -> Pairs:
         np.concatenate(weights) if weights else None,
         np.concatenate(scales) if len(scales) == len(parts) else None,
         {level: np.concatenate([part.quantiles[level] for part in parts]) for level in levels},
+        np.concatenate(squared_scales) if len(squared_scales) == len(parts) else None,
+        lambda feature: np.concatenate([part.read(feature) for part in parts]),
     )
 
 

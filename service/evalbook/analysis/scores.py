@@ -52,4 +52,4 @@ def stored_scores(columns: Columns) -> Scores:
         return unscored((metric.name for metric in wanted), "every row that has an actual has a weight of 0")
     if not partition.size:
         raise no_weight()
-    return of_slice(Scorer(pairs, partition).score(wanted))
+    return of_slice(Scorer(pairs, partition).score([*wanted, *metrics.particular(pairs)]))

@@ -11,7 +11,7 @@ from evalbook.analysis.source import ColumnSource
 from evalbook.domain.questions import MetricsQuestion
 from evalbook.errors import Invalid
 from evalbook.expressions import grammar
-from evalbook.expressions.tree import Filter, conditions
+from evalbook.expressions.tree import Expression, fields_of
 from evalbook.lazy import lazy
 from evalbook.scoring import combined, identity, metrics
 from evalbook.scoring.metrics import Metric
@@ -26,12 +26,14 @@ def matching(source: ColumnSource, where: str | None) -> Codes | None:
     if not where or not where.strip():
         return source.rows
     tree = grammar.parse(where)
+    if not fields_of(tree):
+        raise Invalid("invalid_where", "`where` names no column. Write a test such as abs_error > 5.")
     passed = np.concatenate([_passing(source, tree, part) for part in source.parts()])
     return np.flatnonzero(passed) if source.rows is None else source.rows[passed[source.rows]]
 
 
-def _passing(source: ColumnSource, tree: Filter, part: int | None) -> Codes:
-    columns = {name: source.field(name, part) for name in {each.field for each in conditions(tree)}}
+def _passing(source: ColumnSource, tree: Expression, part: int | None) -> Codes:
+    columns = {name: source.field(name, part) for name in fields_of(tree)}
     return filters.passing(tree, columns.__getitem__).to_numpy()
 
 
@@ -39,6 +41,11 @@ def chosen_metrics(names: Sequence[str], usual: Sequence[Metric], *, quantiles: 
     if "all" in names:
         return metrics.available(quantiles=quantiles)
     return [metrics.find(name) for name in dict.fromkeys(names)] or list(usual)
+
+
+def particular(question: MetricsQuestion, pairs: Pairs) -> list[Metric]:
+    """The metrics that only some runs have, unless the question names those that it wants."""
+    return metrics.particular(pairs) if "all" in question.metrics or not question.metrics else []
 
 
 class Selection:

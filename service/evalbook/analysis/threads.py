@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 Answer = TypeVar("Answer")
@@ -15,6 +16,6 @@ def alongside(rows: int, job: Callable[[], Answer], *, takes_memory: bool = True
     if rows < _WORTH_A_THREAD or (takes_memory and rows > _ROOM_FOR_TWO):
         return job
     pool = ThreadPoolExecutor(1)
-    future = pool.submit(job)
+    future = pool.submit(copy_context().run, job)
     pool.shutdown(wait=False)
     return future.result

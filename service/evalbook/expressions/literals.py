@@ -5,7 +5,8 @@ from datetime import datetime
 
 from evalbook import times
 from evalbook.errors import Invalid, quoted
-from evalbook.expressions.tree import Filter, Junction, Value
+from evalbook.expressions import functions
+from evalbook.expressions.tree import Call, Column, Constant, Expression, Junction, Value
 
 
 def write_field(name: str) -> str:
@@ -37,10 +38,22 @@ def mismatch(field: str, holds: str, value: object) -> Invalid:
     )
 
 
-def write_filter(tree: Filter) -> str:
+def write_filter(tree: Expression) -> str:
     """Text that parses to the same filter."""
     if isinstance(tree, Junction):
         return f"({f' {tree.kind} '.join(map(write_filter, tree.parts))})"
+    if isinstance(tree, Constant):
+        return write_value(tree.value)
+    if isinstance(tree, Column):
+        return write_field(tree.field)
+    if isinstance(tree, Call):
+        parts = [
+            write_filter(part) if isinstance(part, Column) else f"({write_filter(part)})"
+            for part in tree.parts
+        ]
+        if tree.function in functions.OPERATORS:
+            return f"not {parts[0]}" if tree.function == "not" else f" {tree.function} ".join(parts)
+        return f"{tree.function}({', '.join(parts)})"
     values = ", ".join(map(write_value, tree.values))
     test = {"null": "is null", "in": f"in ({values})"}.get(tree.test, f"{tree.test} {values}")
     return f"{'not ' if tree.negated else ''}{write_field(tree.field)} {test}"

@@ -1,7 +1,8 @@
-"""The tree that a `where` is parsed into: conditions, joined by `and` and `or`."""
+"""The tree that a `where` or a formula is parsed into."""
 
+import dataclasses
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -33,20 +34,51 @@ class Junction:
     """Tests that are joined by `and` or by `or`."""
 
     kind: Literal["and", "or"]
-    parts: tuple["Condition | Junction", ...]
+    parts: tuple["Expression", ...]
 
 
-Filter = Condition | Junction
+@dataclass(frozen=True)
+class Constant:
+    value: Value
+    at: int = dataclasses.field(default=0, compare=False)  # Where it starts in the text, from 1.
 
 
-def conditions(tree: Filter) -> list[Condition]:
-    if isinstance(tree, Condition):
-        return [tree]
-    return [condition for part in tree.parts for condition in conditions(part)]
+@dataclass(frozen=True)
+class Column:
+    field: str
+    at: int = dataclasses.field(default=0, compare=False)
+    written: str = dataclasses.field(default="", compare=False)
 
 
-def negate(tree: Filter) -> Filter:
-    """The opposite filter. The negation moves down to the conditions, so the tree needs no `not`."""
+@dataclass(frozen=True)
+class Call:
+    """An operator or a function, by its name in `functions`."""
+
+    function: str
+    parts: tuple["Expression", ...]
+    at: int = dataclasses.field(default=0, compare=False)
+
+
+Expression = Condition | Junction | Constant | Column | Call
+
+
+def nodes(tree: Expression) -> Iterator[Expression]:
+    """The tree and all that is in it. It keeps its own stack, since it is what measures a tree's size."""
+    waiting = [tree]
+    while waiting:
+        yield (node := waiting.pop())
+        if isinstance(node, Junction | Call):
+            waiting += reversed(node.parts)
+
+
+def fields_of(tree: Expression) -> set[str]:
+    return {node.field for node in nodes(tree) if isinstance(node, Condition | Column)}
+
+
+def negate(tree: Expression) -> Expression:
+    """The opposite filter. The negation moves down to the conditions, so that SQL can use an index."""
     if isinstance(tree, Condition):
         return replace(tree, negated=not tree.negated)
-    return Junction("or" if tree.kind == "and" else "and", tuple(map(negate, tree.parts)))
+    if isinstance(tree, Junction):
+        return Junction("or" if tree.kind == "and" else "and", tuple(map(negate, tree.parts)))
+    return Call("not", (tree,), tree.at)

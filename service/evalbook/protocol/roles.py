@@ -23,6 +23,7 @@ class Roles:
     time: str | None = None
     output: str | None = None
     scale: str | None = None
+    squared_scale: str | None = None
     quantiles: dict[str, str] = field(default_factory=dict)
 
     def named(self) -> dict[str, Any]:

@@ -93,6 +93,8 @@ def influence(
         slopes = _secant(metric, scorer.means(terms), midway_to.means(terms))
     else:
         slopes = _gradient(metric, scorer.means(terms))
+    for term, level in metric.percentiles:
+        slopes = [slope + 0 * scorer.spread(term, level) for slope in slopes]  # No test without their slopes.
     offset = -sum(slope * mean for slope, mean in zip(slopes, scorer.means(terms), strict=True))
     if scorer.partition.cells > 1:
         # Centred on their own cell alone, the influences of a cell's only group would sum to 0.
@@ -125,7 +127,7 @@ def _gradient(metric: Metric, means: Sequence[Floats]) -> list[Floats]:
     for index, mean in enumerate(means):
         step = 2.0**-40 * np.where(mean == 0, 1, np.abs(mean))
         moved = [*means[:index], mean + 1j * step, *means[index + 1 :]]
-        slopes.append(metric.combine(*moved).imag / step)
+        slopes.append(np.imag(metric.combine(*moved)) / step)
     return slopes
 
 

@@ -1,6 +1,9 @@
 """The registry. One definition of a metric serves runs, slices, comparisons and the catalogue."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from hashlib import blake2b
@@ -10,7 +13,7 @@ import numpy as np
 
 from evalbook.errors import unknown
 from evalbook.scoring import terms as t
-from evalbook.scoring.pairs import Pairs
+from evalbook.scoring.pairs import Feature, Pairs
 from evalbook.scoring.terms import Term
 
 
@@ -55,9 +58,23 @@ class Metric:
     stored: bool = False  # Computed when a run is logged, so it can be searched and sorted.
     of_quantiles: bool = False
     version: int = 1  # Raise it when the definition changes; cached values are then recomputed.
+    particular: bool = False  # Shown unasked only for the runs that have what it needs.
+    nominal: float | None = None  # The coverage that it should have, if not that of the outermost levels.
+    # The rest is for a project's own metrics.
+    own: bool = False
+    own_unit: str | None = None
+    features: tuple[Feature, ...] = ()
+    percentiles: tuple[tuple[Term, float], ...] = ()  # Those that some of `terms` stand for.
+    otherwise: str | None = None  # Why it is undefined, if no gap explains that.
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.terms[0] in (t.scaled_error, t.scaled_squared_error)
 
     def target(self, levels: Sequence[float]) -> float | None:
         """The ideal value, if it lies between the extremes."""
+        if self.nominal is not None:
+            return self.nominal
         if self.better == "nearer nominal" and levels:
             return levels[-1] - levels[0]
         return 0.0 if self.better == "nearer zero" else None
@@ -104,6 +121,26 @@ def _error_quantile(level: float) -> dict[str, Any]:
     return {"terms": (t.abs_error,), "quantile": level, "unit": "target"}
 
 
+@cache
+def _coverage(percent: int, *, stored: bool = False) -> Metric:
+    low, high = (100 - percent) / 200, (100 + percent) / 200
+    return Metric(
+        f"coverage_{percent}",
+        f"{percent}% coverage",
+        f"share of rows with quantile {low} ≤ actual ≤ quantile {high}",
+        (t.covered_between(low, high),),
+        better="nearer nominal",
+        bounds=(0, 1),
+        need=Need(
+            f"the run lacks quantile {low} or {high}", lambda pairs: {low, high} <= pairs.quantiles.keys()
+        ),
+        stored=stored,
+        of_quantiles=True,
+        particular=True,
+        nominal=percent / 100,
+    )
+
+
 _IS_ZERO = t.flag(lambda block: block(t.actual) == 0)
 _FLAT_ACTUALS = _constant("actuals", t.actual)
 _ALL_ZERO = Gap("every actual is 0", _IS_ZERO, "every")
@@ -140,6 +177,11 @@ _ALL = (
            gaps=(Gap("a scale is 0 or missing", t.flag(lambda block: ~(block(t.scale) > 0))),),
            need=Need("the run has no scale column", lambda pairs: pairs.scale is not None),
            stored=True),
+    Metric("rmsse", "RMSSE", "√mean(error² / squared_scale)", (t.scaled_squared_error,), np.sqrt,
+           gaps=(Gap("a squared scale is 0 or missing",
+                     t.flag(lambda block: ~(block(t.squared_scale) > 0))),),
+           need=Need("the run has no squared_scale column", lambda pairs: pairs.squared_scale is not None),
+           stored=True, particular=True),
     Metric("msle", "MSLE", "mean((ln(1 + predicted) - ln(1 + actual))²)", (t.squared_log_error,),
            gaps=(_NO_LOG,)),
     Metric("p90_ae", "p90 AE", "90th percentile of |error|", **_error_quantile(0.9)),
@@ -162,6 +204,7 @@ _ALL = (
     Metric("coverage", "coverage", "share of rows with lowest ≤ actual ≤ highest quantile",
            (t.covered,), better="nearer nominal", bounds=(0, 1),
            need=_INTERVAL, stored=True, of_quantiles=True),
+    *(_coverage(percent, stored=True) for percent in (80, 95)),
     Metric("interval_width", "interval width", "mean(highest - lowest quantile)", (t.width,),
            unit="target", bounds=(None, None), need=_INTERVAL, stored=True, of_quantiles=True),
     Metric("wql", "weighted quantile loss", "2 pinball / mean(|actual|)",
@@ -178,18 +221,60 @@ _ALL = (
 REGISTRY: dict[str, Metric] = {metric.name: metric for metric in _ALL}
 
 
+_COVERAGE = re.compile(r"coverage_([1-9][0-9]?)")
+_own: ContextVar[tuple[Metric, ...]] = ContextVar("own_metrics", default=())
+
+
+@contextmanager
+def including(defined: Sequence[Metric]) -> Iterator[None]:
+    """Within it, a project's own metrics are found and scored like the built-in ones."""
+    before = _own.set(tuple(defined))
+    try:
+        yield
+    finally:
+        _own.reset(before)
+
+
+def own() -> tuple[Metric, ...]:
+    return _own.get()
+
+
+def catalogue() -> dict[str, Metric]:
+    return REGISTRY | {metric.name: metric for metric in own()}
+
+
+def is_built_in(name: str) -> bool:
+    return name in REGISTRY or bool(_COVERAGE.fullmatch(name))
+
+
 def find(name: str) -> Metric:
-    if name not in REGISTRY:
-        raise unknown("metric", name, REGISTRY, most=len(REGISTRY))
-    return REGISTRY[name]
+    if metric := REGISTRY.get(name) or catalogue().get(name):
+        return metric
+    if match := _COVERAGE.fullmatch(name):
+        return _coverage(int(match[1]))
+    raise unknown("metric", name, catalogue(), most=len(catalogue()))
 
 
 def available(*, quantiles: bool, stored_only: bool = False) -> list[Metric]:
     return [
         metric
-        for metric in REGISTRY.values()
-        if (quantiles or not metric.of_quantiles) and (metric.stored or not stored_only)
+        for metric in catalogue().values()
+        if (quantiles or not metric.of_quantiles)
+        and (metric.stored or not stored_only)
+        and not metric.particular
     ]
+
+
+def particular(pairs: Pairs) -> list[Metric]:
+    """RMSSE if the run has its scale, and the coverage of each central interval that it has."""
+    percents = sorted({round(100 - 200 * level) for level in pairs.levels if 0.005 <= level <= 0.495})
+    names = ["rmsse", *(f"coverage_{percent}" for percent in percents)]
+    return [metric for metric in map(find, names) if metric.need and metric.need.met(pairs)]
+
+
+def definition(metric: Metric) -> str:
+    """Names what a project's metric computes, and which way is better."""
+    return blake2b(f"{metric.name} {metric.better} {metric.formula}".encode(), digest_size=6).hexdigest()
 
 
 def of_level(level: float) -> tuple[Metric, Metric]:

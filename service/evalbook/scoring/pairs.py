@@ -1,15 +1,26 @@
 """The arrays that metrics are computed from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evalbook.expressions.tree import Column, Condition
+
 Floats = NDArray[np.float64]
 Codes = NDArray[np.integer[Any]]
 Keys = NDArray[np.uint64]
+Feature = Column | Condition  # What a formula reads of a run besides its pair.
+
+
+class Lacking(Exception):
+    """Says why a run cannot give a feature."""
+
+
+def _nothing(feature: Feature) -> Floats:
+    raise Lacking("the run has no other columns")
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,14 @@ class Pairs:
     weight: Floats | None = None
     scale: Floats | None = None
     quantiles: Mapping[float, Floats] = field(default_factory=dict)
+    squared_scale: Floats | None = None  # What RMSSE divides each squared error by.
+    read: Callable[[Feature], Floats] = _nothing
+    _features: dict[Feature, Floats] = field(default_factory=dict, repr=False)
+
+    def feature(self, feature: Feature) -> Floats:
+        if feature not in self._features:
+            self._features[feature] = self.read(feature)
+        return self._features[feature]
 
     @property
     def levels(self) -> tuple[float, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 from evalbook.scoring import terms as t
 from evalbook.scoring.metrics import Metric
 from evalbook.scoring.order import Distribution, mid_ranks
-from evalbook.scoring.pairs import Floats, Pairs
+from evalbook.scoring.pairs import Floats, Lacking, Pairs
 from evalbook.scoring.partition import SPAN_ROWS, Partition, Span
 from evalbook.scoring.terms import Term
 
@@ -69,6 +69,9 @@ class Block:
     def quantile(self, term: Term, level: float) -> Any:
         return self.span.spread(self._scorer.quantile(term, level))
 
+    def spread(self, term: Term, level: float) -> Any:
+        return self.span.spread(self._scorer.spread(term, level))
+
     def ranks(self, term: Term) -> Floats:
         return self._scorer.ranks(term)[self.span.positions()]
 
@@ -122,16 +125,25 @@ class Scorer:
             return "the run has no quantiles"
         if metric.need and not metric.need.met(self.pairs):
             return metric.need.reason
-        return None if self.partition.size else _NO_ROWS
+        if not self.partition.size:
+            return _NO_ROWS
+        try:
+            for feature in metric.features:
+                self.pairs.feature(feature)
+        except Lacking as lacking:
+            return str(lacking)
+        return None
 
     def cell_values(self, metric: Metric) -> Floats:
         if metric.quantile:
-            return self.quantile(metric.terms[0], metric.quantile)
+            found = self.quantile(metric.terms[0], metric.quantile)
+            # A formula can be undefined on some rows, which sorting would pass over.
+            return found + 0 * self.means(metric.terms)[0] if metric.own else found
         means = self.means(metric.terms)
         if metric.combine is None:
             return means[0]
         values: Floats = metric.combine(*means)
-        for mean in means[1:]:
+        for mean in means if metric.own else means[1:]:
             values = values + 0 * mean  # An overflowed divisor must give NaN, not 0.
         return values
 
@@ -174,9 +186,9 @@ class Scorer:
 
     def spread(self, term: Term, level: float) -> Floats:
         """The slope of the quantile function, after Woodruff. NaN if too few rows lie beyond it."""
-        if (term, level) not in self._spreads:
+        if (term, level) not in self._spreads and level < 1:
             self._find_quantiles(term, [level], with_spread=True)
-        return self._spreads[term, level]
+        return self._spreads.get((term, level), np.full(self.partition.cells, np.nan))  # A maximum has none.
 
     def ranks(self, term: Term) -> Floats:
         if term not in self._ranks:
@@ -242,7 +254,7 @@ class Scorer:
             # Rounding can carry a correlation just past 1.
             return Score(values if low is None or high is None else values.clip(low, high), {})
         defined = np.isfinite(values)
-        reasons = dict.fromkeys(np.flatnonzero(~defined).tolist(), _OVERFLOW)
+        reasons = dict.fromkeys(np.flatnonzero(~defined).tolist(), metric.otherwise or _OVERFLOW)
         for index in np.flatnonzero(partition.cells_per_slice == 0).tolist():
             reasons[index] = _NO_ROWS
         reasons |= self._gaps(metric, ~np.isfinite(cells))

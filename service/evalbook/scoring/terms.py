@@ -4,7 +4,7 @@ A term is NaN or infinite outside its domain, which leaves its metrics undefined
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -24,6 +24,7 @@ class Block(Protocol):
     def first(self, term: "Term") -> Any: ...
     def mean(self, term: "Term") -> Any: ...
     def quantile(self, term: "Term", level: float) -> Any: ...
+    def spread(self, term: "Term", level: float) -> Any: ...
     def ranks(self, term: "Term") -> Floats: ...
 
 
@@ -59,6 +60,11 @@ def predicted(block: Block) -> Floats:
 
 def scale(block: Block) -> Floats:
     column = block.pairs.scale
+    return np.full(len(block(actual)), np.nan) if column is None else block.take(column)
+
+
+def squared_scale(block: Block) -> Floats:
+    column = block.pairs.squared_scale
     return np.full(len(block(actual)), np.nan) if column is None else block.take(column)
 
 
@@ -102,9 +108,24 @@ def from_median(term: Term) -> Term:
     return _derived(lambda block: np.abs(block(term) - block.quantile(term, 0.5)), term)
 
 
-@cache
+@lru_cache(maxsize=4096)  # Users' terms come here too, so it must forget.
 def at_most_quantile(term: Term, level: float) -> Term:
     return flag(lambda block: block(term) <= block.quantile(term, level))
+
+
+def as_mean(term: Term, level: float) -> Term:
+    """A term whose mean is a quantile, and whose rows have the influence that they have on that quantile."""
+    below = at_most_quantile(term, level)
+
+    def linearised(block: Block) -> Floats:
+        slope = np.nan_to_num(block.spread(term, level))
+        # The last part keeps it undefined if any row is.
+        values: Floats = (
+            block.quantile(term, level) - slope * (block(below) - block.mean(below)) + 0 * block(term)
+        )
+        return values
+
+    return linearised
 
 
 @cache
@@ -137,6 +158,10 @@ def symmetric_error(block: Block) -> Floats:
 
 def scaled_error(block: Block) -> Floats:
     return block(abs_error) / block(scale)
+
+
+def scaled_squared_error(block: Block) -> Floats:
+    return block(squared_error) / block(squared_scale)
 
 
 @_of_test_set
@@ -201,6 +226,12 @@ def _outermost(block: Block) -> tuple[Floats, Floats]:
 def covered(block: Block) -> Floats:
     low, high = _outermost(block)
     return ((low <= block(actual)) & (block(actual) <= high)).astype(np.float64)
+
+
+def covered_between(low: float, high: float) -> Term:
+    return flag(
+        lambda block: (block(forecast(low)) <= block(actual)) & (block(actual) <= block(forecast(high)))
+    )
 
 
 def width(block: Block) -> Floats:

@@ -14,7 +14,7 @@ from evalbook.domain.history import History, Period, Point, Series, Shift, Timel
 from evalbook.domain.questions import MetricsQuestion, Ranking, Uncertainty
 from evalbook.errors import Conflict, Invalid, NotFound
 from evalbook.expressions import grammar, literals
-from evalbook.expressions.tree import Junction, conditions
+from evalbook.expressions.tree import Junction, fields_of
 from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
@@ -145,7 +145,7 @@ def _split(where: str | None) -> tuple[str | None, str | None]:
     tree = grammar.parse(where)
     parts: dict[bool, list[str]] = {True: [], False: []}
     for part in tree.parts if isinstance(tree, Junction) and tree.kind == "and" else [tree]:
-        about_runs = {_is_run_field(condition.field) for condition in conditions(part)}
+        about_runs = set(map(_is_run_field, fields_of(part))) or {False}
         if len(about_runs) > 1:
             raise Invalid(
                 "invalid_where",

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Double, and_, cast, false, func, not_, or_, s
 
 from evalbook.errors import Invalid, nearest, quoted, unknown
 from evalbook.expressions import literals
-from evalbook.expressions.tree import ORDERINGS, Condition, Filter, Value
+from evalbook.expressions.tree import ORDERINGS, Condition, Expression, Junction, Value, nodes
 from evalbook.protocol.labels import exact
 from evalbook.store.models import Name, Run
 from evalbook.store.search import values
@@ -59,10 +59,17 @@ class SearchFields:
             )
         return name
 
-    def test(self, tree: Filter) -> Test:
-        if not isinstance(tree, Condition):
+    def test(self, tree: Expression) -> Test:
+        if isinstance(tree, Junction):
             parts = [*map(self.test, tree.parts)]
             return self.plan.all_of(parts) if tree.kind == "and" else self.plan.any_of(parts)
+        if not isinstance(tree, Condition):
+            at = max(getattr(node, "at", 1) for node in nodes(tree))
+            raise Invalid(
+                "invalid_where",
+                f"At character {at}, `where` must compare a field of runs with a value. Text takes"
+                " single quotes, as in name = 'ridge'. Arithmetic works only on pairs.",
+            )
         field = self.resolve(tree.field)
         kind = self._kinds.get(field, "text" if field.startswith("tags.") else None)
         wanted = [_literal(tree, kind, value) for value in tree.values]

@@ -1,0 +1,178 @@
+"""Turns a user's formula into a Metric, which then works wherever a built-in one does."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from evalbook.errors import Invalid, quoted
+from evalbook.expressions import functions, grammar
+from evalbook.expressions.tree import Call, Column, Condition, Constant, Expression, Junction, nodes
+from evalbook.scoring import metrics, ranges
+from evalbook.scoring import terms as t
+from evalbook.scoring.metrics import Gap, Metric
+from evalbook.scoring.pairs import Feature, Floats
+from evalbook.scoring.terms import Block, Term
+
+_ERROR, _ACTUAL = Column("error"), Column("actual")
+# The built-in metrics compute these anyway, so a formula that has them shares that work.
+_KNOWN: dict[Expression, Term] = {
+    _ACTUAL: t.actual,
+    _ERROR: t.error,
+    Column("predicted"): t.predicted,
+    Column("abs_error"): t.abs_error,
+    Call("abs", (_ERROR,)): t.abs_error,
+    Call("abs", (_ACTUAL,)): t.abs_actual,
+    Call("^", (_ERROR, Constant(2))): t.squared_error,
+}
+
+
+@lru_cache(maxsize=1024)
+def define(name: str, formula: str, better: Any = "lower", unit: str | None = None) -> Metric:
+    if metrics.is_built_in(name):
+        raise Invalid("invalid_metric", f"{quoted(name)} is a built-in metric. Choose another name.")
+    tree = grammar.parse_formula(formula)
+    parts = _Parts()
+    compute = parts.of_whole(tree)
+    if not parts.terms:
+        raise _fault(
+            tree, "takes no mean, median or percentile of the rows. Write one, as in mean(abs_error)"
+        )
+    shape: dict[str, Any] = {"terms": tuple(parts.terms), "percentiles": tuple(parts.percentiles)}
+    if not _is_aggregate(tree):
+        shape["combine"] = lambda *means: compute(means)
+    elif parts.percentiles:
+        ((term, level),) = parts.percentiles
+        shape = {"terms": (term,), "quantile": level}
+    metric = Metric(
+        name,
+        name,
+        formula,
+        **shape,
+        better=better,
+        bounds=(None, None),
+        gaps=tuple(parts.gaps),
+        features=tuple(parts.features),
+        otherwise=" or ".join(dict.fromkeys(parts.faults)) or None,
+        stored=True,
+        own=True,
+        own_unit=unit,
+    )
+    return ranges.bounded(metric, tree)
+
+
+def _is_aggregate(node: Expression) -> bool:
+    return isinstance(node, Call) and node.function in functions.AGGREGATES
+
+
+def _fault(node: Expression, what: str) -> Invalid:
+    place = (
+        f"At character {node.at}, the formula"
+        if isinstance(node, Call | Column | Constant)
+        else "The formula"
+    )
+    return Invalid("invalid_formula", f"{place} {what}.")
+
+
+def _as_call(node: Expression) -> Expression:
+    """Junctions, and tests of the pair against numbers, are computed like any other arithmetic."""
+    if isinstance(node, Junction):
+        return Call(node.kind, node.parts)
+    is_of_pair = isinstance(node, Condition) and Column(node.field) in _KNOWN
+    if not (isinstance(node, Condition) and is_of_pair and [*map(type, node.values)] in ([int], [float])):
+        return node
+    test = Call("=" if node.test == "in" else node.test, (Column(node.field), Constant(node.values[0])))
+    return Call("not", (test,)) if node.negated else test
+
+
+class _Parts:
+    """Gathers the terms that a formula averages, the columns that it reads, and why it can be undefined."""
+
+    def __init__(self) -> None:
+        self.terms: list[Term] = []
+        self.percentiles: list[tuple[Term, float]] = []
+        self.features: list[Feature] = []
+        self.gaps: list[Gap] = []
+        self.faults: list[str] = []  # Of the arithmetic on the means.
+        self._places: dict[Expression, int] = {}
+        self._of_row = cache(self._new_term)
+
+    def of_whole(self, node: Expression) -> Callable[[Sequence[Any]], Any]:
+        """The node's value, given the mean of each term."""
+        node = _as_call(node) if isinstance(node, Junction) else node
+        if isinstance(node, Constant):
+            value = np.float64(node.value)
+            return lambda means: value
+        if isinstance(node, Column | Condition):
+            raise _fault(
+                node, f"uses {quoted(node.field)} of one row. Put it within mean, median or percentile"
+            )
+        assert isinstance(node, Call)
+        if _is_aggregate(node):
+            if node not in self._places:
+                self._places[node] = len(self.terms)
+                self.terms.append(self._averaged(node))
+            place = self._places[node]
+            return lambda means: means[place]
+        function, parts = functions.ALL[node.function], [*map(self.of_whole, node.parts)]
+        if function.fault:
+            self.faults.append(function.fault)
+        return lambda means: function.compute(*(part(means) for part in parts))
+
+    def _averaged(self, call: Call) -> Term:
+        """A term whose mean is the aggregate."""
+        inner = call.parts[0]
+        term = self._as_column(inner)
+        self.gaps += [gap for node in nodes(inner) if (gap := self._gap(_as_call(node), term))]
+        if call.function == "mean":
+            return term
+        level = call.parts[-1] if call.function == "percentile" else Constant(0.5)
+        if not (isinstance(level, Constant) and 0 < float(level.value) <= 1):
+            raise _fault(call, "needs a level above 0 and at most 1, as in percentile(abs_error, 0.9)")
+        self.percentiles.append((term, float(level.value)))
+        return t.as_mean(term, float(level.value))
+
+    def _as_column(self, node: Expression) -> Term:
+        term = self._of_row(node)
+        if any(isinstance(each, Column | Condition) for each in nodes(node)):
+            return term
+        return lambda block: np.full(len(block(t.actual)), block(term))
+
+    def _new_term(self, node: Expression) -> Term:
+        node = _as_call(node)
+        if node in _KNOWN:
+            return _KNOWN[node]
+        if isinstance(node, Constant):
+            value = np.float64(node.value)
+            return lambda block: value
+        if isinstance(node, Column | Condition):
+            feature = node
+            self.features.append(feature)
+            return lambda block: block.take(block.pairs.feature(feature))
+        assert isinstance(node, Call)
+        if _is_aggregate(node):
+            raise _fault(
+                node, f"has {node.function} within another. Combine them outside, as in mean(a) - mean(b)"
+            )
+        compute, parts = functions.ALL[node.function].compute, [*map(self._of_row, node.parts)]
+        return lambda block: compute(*map(block, parts))
+
+    def _gap(self, node: Expression, whole: Term) -> Gap | None:
+        """The rows on which this node is what makes the whole term undefined."""
+        parts: list[Term] = []
+        if node in self.features and isinstance(node, Column | Condition):
+            reason = f"a value of {quoted(node.field)} is missing"
+        elif isinstance(node, Call) and (fault := functions.ALL[node.function].fault):
+            reason, parts = f"on some row {fault}", [*map(self._of_row, node.parts)]
+        else:
+            return None
+        own = self._of_row(node)
+
+        def flag(block: Block) -> Floats:
+            starts_here = np.isnan(block(own)) & np.isnan(block(whole))
+            for part in parts:
+                starts_here &= ~np.isnan(block(part))
+            return np.asarray(starts_here, dtype=np.float64)
+
+        return Gap(reason, flag)
