@@ -21,6 +21,7 @@ from evalbook.analysis.paired import PairedRuns, PairedSets
 from evalbook.analysis.pooling import Matchup
 from evalbook.domain.questions import CompareQuestion, Page, SegmentSearch, Slicing
 from evalbook.protocol.roles import Roles
+from evalbook.scoring import formulas, metrics
 from evalbook.services.compare.leaderboard import corrected
 
 METRICS = ("rmse", "mae")
@@ -34,6 +35,7 @@ class Design:
     kind: str = "pair"
     worse: float = 1.3  # The factor on b's errors when power is measured.
     declared: bool = True  # Whether the columns `group` and `time` are given their roles.
+    formulas: tuple[str, ...] = ()  # Two that take the places of RMSE and MAE.
     seeds: int = 1
     luck: float = 0  # By how much the size of a model's errors varies from one training to the next.
     folds: tuple[int, int] = (1, 1)  # How many, and how many times they are drawn.
@@ -134,6 +136,9 @@ def features(rng):
     }
 
 
+COST = "mean(if(error < 0, -3 * error, error))"
+HUBER = "mean(if(abs_error <= 1, error^2 / 2, abs_error - 0.5))"
+RATIOS = ("mean(abs(error)) / mean(abs(predicted))", "median(abs_error) / mean(abs(actual))")
 PATIENTS = shown(shuffled_groups, patient_id=lambda made: made["group"])
 DESIGNS = [
     Design("independent, n = 10", rows(10), normal, worse=3),
@@ -173,6 +178,8 @@ DESIGNS = [
         worse=1.5,
         declared=False,
     ),
+    Design("formulas: asymmetric cost / Huber", rows(300), normal, "formula", formulas=(COST, HUBER)),
+    Design("formulas: two ratios, 40 groups", groups(lambda rng: 25), by_group, "formula", formulas=RATIOS),
     Design("b has rare large errors, n = 1,000", rows(1000), normal, "skewed"),
     *(
         Design(
@@ -258,7 +265,9 @@ def trial(design, rng, metric, worse):
 
 def run_trials(design, trials, metric, worse):
     rng = np.random.default_rng(crc32(f"{design.name} {metric} {worse}".encode()))
-    return [trial(design, rng, metric, worse) for _ in range(trials)]
+    own = [formulas.define("own", design.formulas[METRICS.index(metric)])] if design.formulas else []
+    with metrics.including(own):
+        return [trial(design, rng, "own" if own else metric, worse) for _ in range(trials)]
 
 
 def false_winners(design, trials, metric="rmse"):
