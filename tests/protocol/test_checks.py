@@ -50,7 +50,7 @@ def test_both_take_labels_at_their_limits(lite):
     assert log_with_no_server(**labels).status == "spooled"
 
 
-@pytest.mark.parametrize("role", ["weight", "scale"])
+@pytest.mark.parametrize("role", ["weight", "scale", "squared_scale"])
 def test_both_refuse_a_negative_value_unless_its_row_is_dropped(lite, role):
     problem = lite.table("a", PAIR | {"x": [1, -1]}, columns={role: "x"}, expect=422)
     assert problem["code"] == f"invalid_{role}"

@@ -75,7 +75,7 @@ def _features(aligned: AlignedRuns) -> list[str]:
     """The columns that describe a row, leaving out any that differ between the runs, as errors do."""
     barred: set[str | None] = set()
     for roles in (aligned.a.roles, aligned.b.roles):
-        barred |= {*roles.scored, roles.scale}
+        barred |= {*roles.scored, *roles.scales}
         if len(roles.id) == 1:
             barred.add(roles.id[0])
     barred.discard(aligned.roles.time)

@@ -43,7 +43,7 @@ def find(
     weights /= np.where(after, weights[after].sum(), weights[~after].sum())
     excess = (losses - losses[~after] @ weights[~after]) * weights
     roles = source.roles
-    barred = {"actual", *roles.scored, roles.scale, roles.time, *(roles.id if len(roles.id) == 1 else ())}
+    barred = {"actual", *roles.scored, *roles.scales, roles.time, *(roles.id if len(roles.id) == 1 else ())}
     names = [name for name, kind in source.kinds.items() if name not in barred and kind not in MOMENTS]
     columns = [each for name in names[:_MOST_FEATURES] if (each := searchable(source.field(name), partition))]
     tests = sum(len(each.feature.ranges) for each in columns)

@@ -38,6 +38,7 @@ file_options = options(
     click.option("--time", help="The column of time order."),
     click.option("--output", help="The column that names a multi-output model's target."),
     click.option("--scale", help="The column of naive errors, for MASE."),
+    click.option("--squared-scale", help="The column of naive squared errors, for RMSSE."),
     click.option("--quantile", multiple=True, metavar="LEVEL=COLUMN", help="Such as 0.1=q10."),
     click.option("--repeats", type=click.Choice(["refuse", "drop"]), help="What to do with exact repeats."),
     reading_options,

@@ -40,6 +40,7 @@ class Extras(TypedDict, total=False):
     time: Any
     output: Any  # For two-dimensional arrays, the outputs' names.
     scale: Any
+    squared_scale: Any
     quantiles: Mapping[float, Any]
     features: Any  # A dict of arrays, or a data frame.
 

@@ -69,7 +69,7 @@ def _checked(
     names = None if "output" in roles else output
     check_axes({first: given[first]} | given, names)
     scored = [*map(roles.get, PAIR), *roles.get("quantiles", {}).values(), roles.get("weight")]
-    numeric = [*scored, roles.get("scale")]
+    numeric = [*scored, roles.get("scale"), roles.get("squared_scale")]
     labelling = [*roles.get("id", ()), *(roles.get(role) for role in ("group", "time", "output"))]
     columns = {
         name: as_numbers(name, values) if name in numeric else as_column(name, values, name in labelling)

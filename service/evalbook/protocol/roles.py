@@ -5,7 +5,7 @@ from typing import Any
 
 PAIR = ("actual", "predicted")
 # Beside the pair, these take one column each. `id` takes several, and `quantiles` one for each level.
-SINGLE = ("weight", "group", "time", "output", "scale")
+SINGLE = ("weight", "group", "time", "output", "scale", "squared_scale")
 OPTIONAL = ("id", *SINGLE)
 # A column of such a name takes the role unasked. Case and punctuation do not matter.
 USUAL_NAMES = {"id": "id", "weight": "sample_weight", "group": "unique_id", "time": "ds"}
@@ -51,3 +51,8 @@ class Roles:
     def levels(self) -> list[float]:
         """The levels of the quantiles, from the lowest."""
         return sorted(map(float, self.quantiles))
+
+    @property
+    def scales(self) -> list[str]:
+        """The columns that errors are divided by. They hold numbers, and may have gaps."""
+        return list(dict.fromkeys(name for name in (self.scale, self.squared_scale) if name))

@@ -9,7 +9,7 @@ from typing import Any
 CHUNK_ROWS = 1 << 17
 
 # The roles whose values `out_of_range` judges.
-NOT_NEGATIVE = ("weight", "scale")
+NOT_NEGATIVE = ("weight", "scale", "squared_scale")
 
 _LEVEL = re.compile(r"0?\.[0-9]+|[0-9](\.[0-9]+)?e-[0-9]+")
 # A few steps of float32 near 1.

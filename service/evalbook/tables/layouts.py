@@ -27,7 +27,7 @@ def _refuse_a_coordinate(frame: pl.DataFrame, roles: Roles) -> None:
     named_after_y = squeezed(roles.predicted).startswith(("y", "ŷ")) or roles.predicted.lower().endswith("_y")
     if squeezed(roles.actual) != "y" or "x" not in names or named_after_y:
         return
-    taken = {*roles.scored, *roles.labelling, roles.scale}
+    taken = {*roles.scored, *roles.labelling, *roles.scales}
     others = [
         column.name
         for column in frame

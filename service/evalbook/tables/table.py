@@ -64,12 +64,12 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
     sheet.frame = pl.DataFrame(list(columns.values()))
     if sheet.text_holds == "anything":
         sheet.text = sheet.frame
-    numeric = [name for name in dict.fromkeys([*found.scored, found.scale, line_input]) if name in columns]
+    numeric = [name for name in dict.fromkeys([*found.scored, *found.scales, line_input]) if name in columns]
     columns |= _typed(sheet, found, numeric, options)
     if options.line and line_input:
         predicted = columns[line_input].cast(pl.Float64) * options.line["slope"] + options.line["intercept"]
         columns[found.predicted] = predicted.alias(found.predicted)
-    for name in (*found.scored, found.scale):
+    for name in (*found.scored, *found.scales):
         if name:
             columns[name] = columns[name].cast(pl.Float64).rechunk()
     if options.actuals:

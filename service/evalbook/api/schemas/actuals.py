@@ -22,7 +22,7 @@ class _Intent(inputs.InProject):
 class ActualsQuery(_Intent, inputs.FileQuery):
     class Meta:
         exclude = (
-            *("predicted", "weight", "group", "time", "scale", "quantile"),
+            *("predicted", "weight", "group", "time", "scale", "squared_scale", "quantile"),
             *("slope", "intercept", "x", "actuals", "repeats"),
         )
 

@@ -46,6 +46,7 @@ class _Roles(Schema):
     time = f.text(about="The order of rows whose errors follow each other. Empty: none.")
     output = f.text(about="Which target of a multi-output model a row is for.")
     scale = f.text(about="The naive in-sample error, for MASE.")
+    squared_scale = f.text(about="The naive in-sample squared error, for RMSSE.")
 
 
 class ColumnRoles(_Roles):

@@ -82,7 +82,7 @@ def add_batch(
 
 def _lost_in_typing(text: pl.DataFrame, table: Table) -> list[pl.Series]:
     """The columns whose text cannot be had back from their values. Scored ones are numbers for sure."""
-    scored = {*table.roles.scored, table.roles.scale}
+    scored = {*table.roles.scored, *table.roles.scales}
     kept = (pl.Int64, pl.String)
     return [text[c.name] for c in table.frame if c.name not in scored and c.dtype not in kept]
 

@@ -63,7 +63,7 @@ def _typed_as_a_whole(
 ) -> pl.Series | None:
     """A column of a text file as the whole file would give it. None if the batches' own types will do."""
     texts = [source.layout.source for source in sources if source.layout.source]
-    if len(sources) == 1 or len(texts) < len(sources) or name in (*run.roles.scored, run.roles.scale):
+    if len(sources) == 1 or len(texts) < len(sources) or name in (*run.roles.scored, *run.roles.scales):
         return None
     if {source.kind(name) for source in sources} in ({"int"}, {"text"}):
         return None
