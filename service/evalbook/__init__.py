@@ -3,10 +3,30 @@
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.2.0"
-__all__ = ["Client", "EvalbookError", "Refused", "Unreachable", "actuals", "log", "open_run", "scorer"]
+__all__ = [
+    "Client",
+    "EvalbookError",
+    "Refused",
+    "Unreachable",
+    "actuals",
+    "log",
+    "log_backtest",
+    "open_run",
+    "scorer",
+]
 
 if TYPE_CHECKING:
-    from evalbook.client import Client, EvalbookError, Refused, Unreachable, actuals, log, open_run, scorer
+    from evalbook.client import (
+        Client,
+        EvalbookError,
+        Refused,
+        Unreachable,
+        actuals,
+        log,
+        log_backtest,
+        open_run,
+        scorer,
+    )
 
 
 def __getattr__(name: str) -> Any:

@@ -44,6 +44,24 @@ file_options = options(
     reading_options,
 )
 
+BACKTEST_OPTIONS = (
+    *("train", "season", "unscaled", "series", "cutoff", "features"),
+    *("level_column", "model_column", "interval_width"),
+)
+
+backtest_options = options(
+    click.option("--backtest", is_flag=True, help="The file is a cross-validation table; log each model."),
+    click.option("--train", type=click.Path(exists=True, dir_okay=False), help="A backtest's series."),
+    click.option("--season", type=click.IntRange(1), help="The steps in a season of --train, or 1."),
+    click.option("--unscaled", type=click.Choice(["keep", "drop"]), help="For series with a scale of 0."),
+    click.option("--series", help="A backtest's column of series.  [default: unique_id]"),
+    click.option("--cutoff", help="A backtest's column of cutoffs; '' for none.  [default: cutoff]"),
+    click.option("--feature", "features", multiple=True, help="A backtest's column that is no model."),
+    click.option("--level-column", help="For a backtest with a row for each quantile level."),
+    click.option("--model-column", help="For a backtest with a row for each model."),
+    click.option("--interval-width", type=float, help="Of yhat_lower and yhat_upper.  [default: 0.8]"),
+)
+
 
 def take_file_options(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: arguments.pop(name) for name in FILE_OPTIONS}
@@ -55,6 +73,7 @@ def take_file_options(arguments: dict[str, Any]) -> dict[str, Any]:
     "--name", help="Default: the file's name. With several --predicted, a prefix for the columns' names."
 )
 @file_options
+@backtest_options
 @click.option("--dataset")
 @click.option(
     "--actuals", type=click.Choice(["dataset"]), help="The actuals come later, from `evalbook actuals`."
@@ -76,20 +95,29 @@ def log(
     tag: tuple[str, ...],
     param: tuple[str, ...],
     as_json: bool,
+    backtest: bool,
     **labels: Any,
 ) -> None:
     """Log a file of pairs: CSV, TSV, Parquet, Arrow, JSON Lines or xlsx, gzipped or not."""
-    from evalbook.cli import pair_files
+    from evalbook.cli import backtests, pair_files
     from evalbook.formats.records import json_or_text
 
-    if file == "-" and not name and len(predicted) < 2:
+    if file == "-" and not name and len(predicted) < 2 and not backtest:
         fail("Standard input has no name. Give --name.")
     if labels["actuals"] and not labels["dataset"]:
         fail("--actuals dataset needs the --dataset that the actuals will be posted for.")
-    # Every column is checked before any is sent, so that a wide file is logged whole or not at all.
-    tables = pair_files.read(file, take_file_options(labels) | {"actuals": labels["actuals"]}, predicted)
+    reading = take_file_options(labels)
+    layout = given({option: labels.pop(option) for option in BACKTEST_OPTIONS})
     params = {key: json_or_text(value) for key, value in pairs_of(param, "--param").items()}
     labels = given({**labels, "project": client.project, "tags": pairs_of(tag, "--tag"), "params": params})
+    if backtest:
+        runs = backtests.log(client, file, predicted, reading, labels | layout | {"name": name})
+        emit({"runs": runs}, as_json, runs.result())
+        return
+    if layout:
+        fail("Options such as --train and --season are for a cross-validation table. Add --backtest.")
+    # Every column is checked before any is sent, so that a wide file is logged whole or not at all.
+    tables = pair_files.read(file, reading | {"actuals": labels.get("actuals")}, predicted)
     runs = Runs()
     for table in tables:
         title = name or pair_files.stem(file)

@@ -89,7 +89,7 @@ def read(path: str, reading: Mapping[str, Any], predicted: Sequence[str]) -> lis
             " at a time, with its own --quantile.",
         )
     if "header" in said:
-        said["header"] = _header(said["header"])
+        said["header"] = header_option(said["header"])
     options = ReadOptions(columns | ({"predicted": predicted[0]} if predicted else {}), **said)
     tables = []
     try:
@@ -107,7 +107,7 @@ def read(path: str, reading: Mapping[str, Any], predicted: Sequence[str]) -> lis
     return tables
 
 
-def _header(text: str) -> int | str:
+def header_option(text: str) -> int | str:
     try:
         return header_line(text)
     except ValueError as error:

@@ -2,7 +2,7 @@
 
 from evalbook.client.api import Client
 from evalbook.client.batches import OpenRun
-from evalbook.client.logger import log, open_run
+from evalbook.client.logger import log, log_backtest, open_run
 from evalbook.client.posts import actuals
 from evalbook.client.scorers import scorer
 from evalbook.client.transport import EvalbookError, Refused, Unreachable
@@ -15,6 +15,7 @@ __all__ = [
     "Unreachable",
     "actuals",
     "log",
+    "log_backtest",
     "open_run",
     "scorer",
 ]

@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timezone
 from typing import Any, Literal, TypedDict
 
@@ -47,6 +47,28 @@ class Extras(TypedDict, total=False):
 
 class LogArguments(Labels, Extras, total=False):
     """Every optional argument of `log`."""
+
+
+class BacktestLayout(TypedDict, total=False):
+    """How to read a backtest. Columns are given by name, and empty text says that there is none."""
+
+    season: int | None  # The steps in a season of `train`, or 1.
+    unscaled: Literal["keep", "drop"] | None  # For rows whose scale is 0 or unknown.
+    models: Sequence[str] | None
+    features: Sequence[str] | None
+    ignore: Sequence[str] | None
+    actual: str | None
+    series: str | None
+    cutoff: str | None
+    time: str | None
+    weight: str | None
+    level_column: str | None  # For a table with a row for each quantile level.
+    model_column: str | None  # For a table with a row for each model.
+    interval_width: float | None  # Of Prophet's `yhat_lower` and `yhat_upper`.
+
+
+class BacktestArguments(Labels, BacktestLayout, total=False):
+    """The optional arguments of `log_backtest`."""
 
 
 class PostArguments(TypedDict, total=False):

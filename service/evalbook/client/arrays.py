@@ -44,7 +44,7 @@ def _gathered(
     actual: Any, predicted: Any, extras: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arrays by column name, as they were given, and their roles."""
-    given = _named_columns(extras.get("features"), "features")
+    given = named_columns(extras.get("features"), "features")
     roles: dict[str, Any] = {}
     arguments = {"actual": actual, "predicted": predicted} | {role: extras.get(role) for role in OPTIONAL}
     for role, value in arguments.items():
@@ -121,7 +121,7 @@ def has_named_columns(ids: Any) -> bool:
     return isinstance(ids, Mapping) or hasattr(ids, "columns") or getattr(ids, "nlevels", 1) > 1
 
 
-def _named_columns(table: Any, argument: str) -> dict[str, Any]:
+def named_columns(table: Any, argument: str) -> dict[str, Any]:
     if table is None:
         return {}
     if not isinstance(table, Mapping) and not hasattr(table, "columns"):
@@ -141,7 +141,7 @@ def _place(given: dict[str, Any], role: str, value: Any) -> Any:
             name or f"id_{level}": value.get_level_values(level) for level, name in enumerate(value.names)
         }
     if role == "id" and (isinstance(value, Mapping) or hasattr(value, "columns")):
-        parts = _named_columns(value, "id")
+        parts = named_columns(value, "id")
         given.update(parts)
         return list(parts)
     if (

@@ -52,6 +52,8 @@ def as_numbers(name: str, given: Any) -> Column:
 
 
 def _read(name: str, given: Any) -> Column:
+    if isinstance(given, Column):
+        return given
     if isinstance(given, str | bytes | Mapping | set) or given is None:
         raise TypeError(f"`{name}` must be an array, a list or a series, not {type(given).__name__}.")
     if hasattr(type(given), "to_index") and hasattr(type(given), "dims"):  # xarray may wrap a pandas type.

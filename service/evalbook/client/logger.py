@@ -9,10 +9,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evalbook import settings
-from evalbook.client.arguments import Extras, Labels, LogArguments, awaiting_actuals, labels_of
+from evalbook.client.arguments import (
+    BacktestArguments,
+    BacktestLayout,
+    Extras,
+    Labels,
+    LogArguments,
+    awaiting_actuals,
+    check_labels,
+    labels_of,
+)
 from evalbook.client.batches import OpenRun, Packable, run_result
 from evalbook.client.parcels import Parcel
-from evalbook.client.results import Run
+from evalbook.client.results import Run, Runs
 from evalbook.client.send_or_spool import Outbox
 from evalbook.client.spool import Spool
 from evalbook.client.transport import Refused, Transport
@@ -76,6 +85,38 @@ class Logger:
             labels = awaiting_actuals(labels)
         arrays.check_whole_run(frame, labels.get("repeats") == "drop")
         return self.log_batches(labels, list(frame.batches()), strict)
+
+    def log_backtest(
+        self,
+        cv: Any,
+        *,
+        train: Any = None,
+        name: str | None = None,
+        strict: bool | None = None,
+        **more: Unpack[BacktestArguments],
+    ) -> Runs:
+        """Logs a run for each model of a cross-validation table. `train` and `season` give MASE and RMSSE.
+
+        `name` is the run's name if there is one model, and otherwise a prefix for the models' names.
+        """
+        from evalbook.client.backtests.runs import model_runs  # Late, so that commands start without NumPy.
+
+        given: dict[str, Any] = dict(more)
+        described = {key: given.pop(key) for key in Labels.__annotations__ if key in given}
+        labels = labels_of(name or "backtest", self.project, described)
+        if unknown := given.keys() - BacktestLayout.__annotations__.keys():
+            raise TypeError(f"Unknown argument {min(unknown)!r}. Params go in `params`.")
+        if labels.get("repeats") == "drop":
+            raise ValueError("repeats='drop' does not apply to a backtest. Remove the repeated rows first.")
+        # Every model is checked before any is sent, so that a mistake logs nothing.
+        runs = model_runs(cv, train, given, labels)
+        names = [name or run.model if len(runs) == 1 or not name else f"{name}-{run.model}" for run in runs]
+        for each in names:
+            check_labels({"name": each})
+        return Runs(
+            self.log_batches(labels | {"name": each, "dropped": run.dropped}, [*run.frame.batches()], strict)
+            for each, run in zip(names, runs, strict=True)
+        )
 
     def log_batches(
         self,
@@ -147,6 +188,20 @@ def log(
 ) -> Run:
     """Logs a run. Wrong arguments raise at once; server trouble raises only if `strict`."""
     return Logger(url, token).log(name, actual=actual, predicted=predicted, strict=strict, **more)
+
+
+def log_backtest(
+    cv: Any,
+    *,
+    train: Any = None,
+    name: str | None = None,
+    url: str | None = None,
+    token: str | None = None,
+    strict: bool = False,
+    **more: Unpack[BacktestArguments],
+) -> Runs:
+    """Logs a run for each model of a cross-validation table. Mistakes raise before any is logged."""
+    return Logger(url, token).log_backtest(cv, train=train, name=name, strict=strict, **more)
 
 
 def open_run(

@@ -1,0 +1,56 @@
+"""evalbook log --backtest: the files are read here, and the client does the rest."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from evalbook.cli.common import fail, given
+from evalbook.cli.pair_files import header_option
+from evalbook.client import Client
+from evalbook.client.results import Runs
+from evalbook.errors import Problem
+from evalbook.formats import files
+from evalbook.formats.sheet import ReadOptions
+from evalbook.protocol import limits
+from evalbook.protocol.roles import USUAL_NAMES, Roles
+from evalbook.tables.table import type_whole_column
+
+_SETTLED = ("id", "group", "output", "scale", "squared_scale", "quantile", "repeats", "totals")
+_PASSED_ON = ("actual", "time", "weight", "ignore", "missing")
+
+
+def log(
+    client: Client, file: str, models: Sequence[str], reading: Mapping[str, Any], arguments: dict[str, Any]
+) -> Runs:
+    reading = given(dict(reading))
+    for option in _SETTLED:
+        if option in reading:
+            fail(f"--{option.replace('_', '-')} does not go with --backtest. See docs/backtests.md.")
+    arguments = arguments | {option: reading.pop(option) for option in _PASSED_ON if option in reading}
+    if "header" in reading:
+        reading["header"] = header_option(reading["header"])
+    options = ReadOptions(**reading)
+    roles = Roles(id=[arguments.get("series", USUAL_NAMES["group"])], time=arguments.get("time", "ds"))
+    if "train" in arguments:
+        arguments["train"] = _read(arguments["train"], roles, options)
+    cv = _read(file, roles, options)
+    try:
+        return client.log_backtest(cv, models=models, **arguments)
+    except (TypeError, ValueError) as error:
+        fail(str(error).replace("`models`", "--predicted").replace("`features`", "--feature"))
+
+
+@limits.reading_own_file()
+def _read(path: str, roles: Roles, options: ReadOptions) -> pl.DataFrame:
+    try:
+        sheet = files.read(sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes(), None, options)
+        if sheet.text_holds != "anything":
+            return sheet.frame
+        return pl.DataFrame(
+            [type_whole_column(column, roles, sheet.separator, options) for column in sheet.frame]
+        )
+    except Problem as problem:
+        raise type(problem)(problem.code, f"{path}: {problem.detail}") from None

@@ -1,0 +1,224 @@
+"""Checks a whole backtest, and makes the frame of each model's run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from evalbook.client import arrays
+from evalbook.client.backtests.keys import check_comparable, columns_of, read_times, require
+from evalbook.client.backtests.models import Model, find_models
+from evalbook.client.backtests.scales import History
+from evalbook.client.backtests.windows import Keys, Table, Windows, take, widen
+from evalbook.client.columns import Column, as_column, as_numbers
+from evalbook.client.frames import Frame
+from evalbook.protocol.roles import USUAL_NAMES
+
+_LEVEL_NAMES = ("quantile", "quantile_level")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the caller said about a backtest. None stands for a usual name, if the table has it."""
+
+    season: int | None = None
+    unscaled: str = "keep"
+    models: Sequence[str] = ()
+    features: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    actual: str = "y"
+    series: str | None = None
+    cutoff: str = "cutoff"
+    time: str = "ds"
+    weight: str | None = None
+    level_column: str | None = None
+    model_column: str = ""
+    interval_width: float = 0.8  # Prophet's default. Its table does not say.
+
+    @property
+    def keys(self) -> Keys:
+        return Keys(self.series or "", self.cutoff, self.time)
+
+    @property
+    def named(self) -> dict[str, str]:
+        """The columns that have a role, by the argument that names them."""
+        arguments = ("actual", "series", "cutoff", "time", "weight", "level_column", "model_column")
+        return {argument: name for argument in arguments if (name := getattr(self, argument))}
+
+
+@dataclass(frozen=True)
+class ModelRun:
+    model: str
+    frame: Frame
+    dropped: int  # The rows that were left out for want of a scale.
+
+
+def model_runs(cv: Any, train: Any, said: Mapping[str, Any], labels: Mapping[str, Any]) -> list[ModelRun]:
+    given = columns_of(cv, "cv")
+    layout = _settled(said, given)
+    _check_options(layout, train is not None)
+    history = None
+    features = list(layout.features)
+    if train is not None:
+        known = columns_of(train, "train")
+        series = layout.keys.series
+        require(known, {"actual": layout.actual, "time": layout.time, "series": series}, "`train`")
+        history = History(known, series, layout.time, layout.actual, layout.season or 1)
+        # What was known in training is no forecast.
+        features += [name for name in known if name not in layout.models]
+    table = _read(given, layout)
+    kinds = {
+        name: column.values.dtype.kind
+        for name, column in table.items()
+        if name not in (*layout.named.values(), *features, "horizon") and column.values.dtype.kind in "fiu"
+    }
+    models = find_models(kinds, layout.models, layout.interval_width)
+    forecasts = [name for model in models.values() for name in model.columns]
+    table = {name: column for name, column in table.items() if name in forecasts or name not in kinds}
+    if layout.level_column and any(model.quantiles for model in models.values()):
+        raise ValueError(
+            f"The backtest has quantiles in columns, and levels in `{layout.level_column}`. Keep one."
+        )
+    runs = []
+    for label, part in _parts(table, layout.model_column):
+        own = models
+        if layout.level_column:
+            wide = widen(part, layout.keys, layout.level_column, forecasts)
+            own = find_models({name: "f" for name in wide if name not in part}, list(models), 0)
+            part = wide
+        for run in _runs(part, own, layout, history, labels):
+            name = run.model if label is None else label if len(models) == 1 else f"{label}-{run.model}"
+            runs.append(replace(run, model=name))
+    return runs
+
+
+def _settled(said: Mapping[str, Any], columns: Mapping[str, Any]) -> Layout:
+    said = {key: value for key, value in said.items() if value is not None}
+    for key in said.keys() & {"models", "features", "ignore"}:
+        said[key] = [said[key]] if isinstance(said[key], str) else list(said[key])
+    usual = {
+        "series": [USUAL_NAMES["group"]],
+        "weight": [USUAL_NAMES["weight"]],
+        "level_column": _LEVEL_NAMES,
+    }
+    present = [name for name in columns if name not in said.get("ignore", ())]
+    found: dict[str, Any] = {key: name for key, names in usual.items() for name in names if name in present}
+    layout = Layout(**found | said)
+    for argument, name in layout.named.items():
+        if not isinstance(name, str):
+            raise TypeError(f"`{argument}` must be the name of a column, not {type(name).__name__}.")
+    if not layout.actual or not layout.time:
+        raise ValueError("A backtest needs actuals and times. Name their columns with `actual` and `time`.")
+    if len(set(layout.named.values())) < len(layout.named):
+        raise ValueError(f"One column has two roles in {layout.named}. Give each role its own.")
+    require(present, layout.named, "The backtest")
+    for name in layout.features:
+        require(present, {"features": name}, "The backtest")
+    for name in layout.ignore:
+        require(columns, {"ignore": name}, "The backtest")
+    return layout
+
+
+def _check_options(layout: Layout, has_train: bool) -> None:
+    if has_train != (layout.season is not None):
+        raise ValueError(
+            "Give `train` and `season` together: the series, and the steps in their season, or 1 for none."
+        )
+    if layout.season is not None and not (hasattr(layout.season, "__index__") and layout.season > 0):
+        raise ValueError(f"`season` must be a whole number from 1 up, not {layout.season!r}.")
+    if layout.unscaled not in ("keep", "drop"):
+        raise ValueError("`unscaled` must be 'keep' or 'drop'.")
+    if layout.unscaled == "drop" and not has_train:
+        raise ValueError("unscaled='drop' needs scales. Give `train` and `season`.")
+    if not 0 < layout.interval_width < 1:
+        raise ValueError("`interval_width` must be between 0 and 1, such as 0.8.")
+
+
+def _read(given: Mapping[str, Any], layout: Layout) -> Table:
+    table = {}
+    for name, values in given.items():
+        if name in (layout.cutoff, layout.time):
+            table[name] = read_times(name, values)
+        elif name not in layout.ignore:
+            table[name] = column = as_column(name, values, exact=name == layout.series)
+            if column.values.dtype.kind == "O" and name not in layout.named.values():
+                table[name] = _numbers_if_possible(name, column)
+    if layout.cutoff:
+        check_comparable(table[layout.time], table[layout.cutoff], f"`{layout.time}` and `{layout.cutoff}`")
+    return table
+
+
+def _numbers_if_possible(name: str, column: Column) -> Column:
+    """Numbers with gaps may come as objects, and a model among them must not pass for a feature."""
+    try:
+        return as_numbers(name, column) if any(cell is not None for cell in column.values) else column
+    except TypeError:
+        return column
+
+
+def _parts(table: Table, model_column: str) -> Iterator[tuple[str | None, Table]]:
+    if not model_column:
+        yield None, table
+        return
+    cells = table.pop(model_column).values.tolist()
+    if any(cell is None or cell != cell for cell in cells):
+        raise ValueError(f"`{model_column}` has gaps. Name the model in each row.")
+    names = np.array(list(map(str, cells)))
+    for name in dict.fromkeys(names.tolist()):
+        yield name, take(table, np.flatnonzero(names == name))
+
+
+def _runs(
+    table: Table,
+    models: Mapping[str, Model],
+    layout: Layout,
+    history: History | None,
+    labels: Mapping[str, Any],
+) -> Iterator[ModelRun]:
+    keys = layout.keys
+    windows = Windows(table, keys)
+    table = table | {"horizon": table.get("horizon", Column(windows.horizon))}
+    if table["horizon"].values.dtype.kind not in "iu":
+        raise ValueError("The column `horizon` does not count steps. Rename it, or put it in `ignore`.")
+    roles = {"id": keys.names, "group": keys.series, "time": keys.time, "weight": layout.weight or ""}
+    dropped = 0
+    if history:
+        # Without cutoffs, a series is known until its first forecast.
+        cutoffs = take({"at": table[keys.cutoff or keys.time]}, windows.first_rows)["at"]
+        scales = history.scales(windows.ids, windows.series, cutoffs, inclusive=bool(keys.cutoff))
+        for role, values in zip(("scale", "squared_scale"), scales, strict=True):
+            name = role
+            while name in table:
+                name += "_"
+            table[name], roles[role] = Column(values[windows.of_row]), name
+        if layout.unscaled == "drop":
+            scaled = (scales[0] > 0)[windows.of_row]
+            if not scaled.any():
+                raise ValueError(
+                    "No series has a scale above 0, so no row is left. Check `train` and `season`."
+                )
+            table, dropped = take(table, scaled), int((~scaled).sum())
+
+    drop, later = labels.get("missing") == "drop", "actuals" in labels
+    forecasts = {name for model in models.values() for name in model.columns}
+    features = {name: column for name, column in table.items() if name not in forecasts}
+    # What the models share is checked once, with the actuals standing in for a forecast.
+    shared = arrays.to_frame(layout.actual, layout.actual, {**roles, "features": features}, drop, later)
+    arrays.check_whole_run(Frame(shared.columns, {"weight": layout.weight}))
+    for name, model in models.items():
+        columns = {column: table[column] for column in model.columns}
+        own = arrays.to_frame(
+            layout.actual,
+            model.point,
+            {
+                "features": {layout.actual: np.zeros(len(shared))} | columns,
+                "quantiles": dict(sorted(model.quantiles.items())),
+            },
+            drop,
+        )
+        frame = Frame(shared.columns | columns, shared.roles | own.roles)
+        needed = [*columns, *([] if later else [layout.actual])]
+        if drop and not np.all([np.isfinite(frame.columns[each].values) for each in needed], axis=0).any():
+            raise ValueError(f"Each row of {name!r} lacks a value. Name the other models in `models`.")
+        yield ModelRun(name, frame, dropped)

@@ -1,0 +1,199 @@
+"""Cross-validation tables, as forecasting libraries give them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import evalbook
+from evalbook.client.backtests import scales
+from evalbook.client.backtests.runs import model_runs
+from tests.support.server import free_port
+
+DAYS = pd.date_range("2026-01-01", periods=20)
+KEYS = ["unique_id", "cutoff", "ds"]
+
+
+@pytest.fixture
+def train():
+    table = pd.MultiIndex.from_product([["b", "a", "c"], DAYS], names=["unique_id", "ds"]).to_frame(
+        index=False
+    )
+    # A huge series before a tiny one, which a running total would lose.
+    return table.assign(y=np.random.default_rng(0).uniform(1, 2, 60) * np.repeat([1e9, 1e-6, 1], 20))
+
+
+@pytest.fixture
+def cv(train):
+    windows = [train[train.ds.isin(DAYS[at + 1 : at + 4])].assign(cutoff=DAYS[at]) for at in (12, 14)]
+    table = pd.concat(windows, ignore_index=True)
+    return table.assign(A=table.y * 1.1, B=table.y * 0.7)
+
+
+def frames(cv, train=None, **said):
+    return {run.model: run.frame for run in model_runs(cv, train, said, {})}
+
+
+def naive_errors(cv, train):
+    return [
+        train[(train.unique_id == row.unique_id) & (train.ds <= row.cutoff)].sort_values("ds").y.diff(2)
+        for row in cv.itertuples()
+    ]
+
+
+def test_each_model_is_a_run_with_its_labels_and_scaled_error(client, cv, train):
+    runs = evalbook.log_backtest(cv, train=train, season=2, dataset="d", params={"h": 3}, name="v2")
+    assert [(run.name, run.dataset, run.params, run.n) for run in runs] == [
+        (name, "d", {"h": 3}, 18) for name in ("v2-A", "v2-B")
+    ]
+    scale = [errors.abs().mean() for errors in naive_errors(cv, train)]
+    assert runs[1].metrics["mase"] == pytest.approx(((cv.y - cv.B).abs() / scale).mean(), rel=1e-12)
+    assert [runs[0]["columns"][role] for role in ("id", "group", "time")] == [KEYS, "unique_id", "ds"]
+    assert [each["n"] for each in client.metrics("v2-A", by="horizon")["slices"]] == [6, 6, 6]
+
+
+@pytest.mark.parametrize("block", [8, 1 << 16])
+@pytest.mark.parametrize("form", ["sorted", "shuffled", "gaps", "index", "dict", "text", "zoned", "category"])
+def test_scales_end_at_each_cutoff_and_horizons_count_from_it(cv, train, form, block, monkeypatch):
+    monkeypatch.setattr(scales, "_BLOCK", block)
+    if form == "shuffled":
+        cv, train = cv.sample(frac=1, random_state=1), train.sample(frac=1, random_state=1)
+    if form == "gaps":
+        train.loc[[3, 25], "y"] = np.nan
+    change = {
+        "index": lambda table: table.set_index("unique_id"),
+        "dict": lambda table: {name: table[name].to_numpy() for name in table},
+        "text": lambda table: table.astype({name: str for name in KEYS if name in table}),
+        "zoned": lambda table: table.assign(
+            **{name: table[name].dt.tz_localize("Asia/Tokyo") for name in KEYS[1:] if name in table}
+        ),
+        "category": lambda table: table.astype({"unique_id": "category"}),
+    }.get(form, lambda table: table)
+    columns = frames(change(cv), change(train), season=2)["A"].columns
+    errors = naive_errors(cv, train)
+    np.testing.assert_allclose(columns["scale"].values, [each.abs().mean() for each in errors], 1e-12)
+    np.testing.assert_allclose(columns["squared_scale"].values, [(each**2).mean() for each in errors], 1e-12)
+    assert columns["horizon"].values.tolist() == (cv.ds - cv.cutoff).dt.days.tolist()
+    assert columns["ds"].utc == (form == "zoned")
+
+
+def test_without_cutoffs_a_series_is_known_until_its_first_forecast(cv, train):
+    cv = cv[cv.cutoff == DAYS[12]]
+    frame = frames(cv.drop(columns="cutoff"), train, season=2, cutoff="")["A"]
+    np.testing.assert_allclose(
+        frame.columns["scale"].values, [e.abs().mean() for e in naive_errors(cv, train)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("columns", "point", "levels"),
+    [
+        (["M", "M-lo-95", "M-lo-80", "M-hi-80", "M-hi-95"], "M", ["0.025", "0.1", "0.9", "0.975"]),
+        (["M-lo-80.0", "M-median", "M-hi-80.0"], "M-median", ["0.1", "0.5", "0.9"]),
+        (["M-lo-99.5", "M-median", "M"], "M", ["0.0025", "0.5"]),
+        (["M-ql0.1", "M_ql0.5"], "M_ql0.5", ["0.1", "0.5"]),
+    ],
+)
+def test_a_model_takes_only_its_own_quantiles(cv, columns, point, levels):
+    table = cv.drop(columns="B").assign(**{"A-lo-50": 0.0}, **dict.fromkeys(columns, 1.0))
+    found = frames(table)
+    assert (list(found), found["M"].roles["predicted"]) == (["A", "M"], point)
+    assert found["M"].roles["quantiles"] == dict(zip(levels, [c for c in columns if c != "M"], strict=True))
+    assert set(found["A"].columns) == {*KEYS, "y", "horizon", "A", "A-lo-50"}
+
+
+def test_prophet_has_one_series_and_an_interval_of_a_given_width(client, cv, train):
+    cv, train = (table[table.unique_id == "c"].drop(columns="unique_id") for table in (cv, train))
+    cv = cv.rename(columns={"A": "yhat", "B": "yhat_lower"}).assign(yhat_upper=9.0)
+    (run,) = client.log_backtest(cv, train=train, season=1, name="prophet", interval_width=0.9)
+    assert (run.name, run["columns"]["id"]) == ("prophet", ["cutoff", "ds"])
+    assert run["columns"]["quantiles"] == {"0.05": "yhat_lower", "0.95": "yhat_upper"}
+    assert run.metrics["mase"] > 0
+
+
+def long_form(cv):
+    rows = [cv.assign(quantile=level, A=cv.A * level, B=cv.B * level) for level in (0.9, 0.1, 0.5)]
+    return pd.concat(rows, ignore_index=True)
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_rows_of_levels_and_of_models_become_columns(cv, stacked):
+    table, said = long_form(cv), {}
+    if stacked:
+        table, said = table.melt([*KEYS, "y", "quantile"], var_name="model"), {"model_column": "model"}
+    frame = frames(table, **said)["B"]
+    assert len(frame) == len(cv)
+    for level in (0.1, 0.5, 0.9):
+        forecasts = frame.columns[frame.roles["quantiles"][str(level)]].values
+        np.testing.assert_allclose(forecasts, frame.columns["y"].values * 0.7 * level)
+
+
+def test_other_columns_are_features_or_are_named(cv, train, caplog):
+    cv = cv.assign(region="north", price=2.5)
+    assert list(frames(cv)) == ["A", "B", "price"]
+    assert "Taken as models: A, B, price" in caplog.text
+    for found in (frames(cv, features=["price"]), frames(cv, train.assign(price=2.5), season=1)):
+        assert list(found) == ["A", "B"]
+        assert {"region", "price"} < set(found["A"].columns)
+    assert list(frames(cv, models="B")) == ["B"]
+    names = {"unique_id": "store", "ds": "day", "cutoff": "origin", "y": "sold"}
+    found = frames(cv.rename(columns=names), series="store", time="day", cutoff="origin", actual="sold")
+    assert found["A"].roles["id"] == ["store", "origin", "day"]
+
+
+def test_series_without_a_scale_void_mase_or_are_left_out_and_counted(client, cv, train):
+    train = train[train.unique_id != "a"].assign(y=lambda table: table.y.where(table.unique_id != "b", 0.1))
+    kept, _ = client.log_backtest(cv, train=train, season=2)
+    assert (kept.metrics["mase"], kept["undefined"]["mase"]) == (None, "a scale is 0 or missing")
+    left, _ = client.log_backtest(cv, train=train, season=2, unscaled="drop")
+    assert (left.n, left.dropped) == (6, 12)
+    assert left.metrics["mase"] > 0
+
+
+@pytest.mark.parametrize(
+    ("change", "said", "message"),
+    [
+        (lambda cv: cv.assign(B=cv.B.where(cv.index != 4)), {}, "`B` is missing or not finite at index 4"),
+        (lambda cv: cv.assign(B=np.nan), {"missing": "drop"}, "Each row of 'B' lacks"),
+        (lambda cv: cv.assign(fold=1), {}, "not clear whether.*fold"),
+        (lambda cv: cv.assign(**{"A-lo-80": 0.0}), {}, "not clear whether.*B"),
+        (lambda cv: cv.assign(**{"C-lo-80": 0.0}), {"models": ["A", "C"]}, "no point forecast"),
+        (lambda cv: cv.assign(**{"A-lo-80": 0.0, "A-ql0.1": 0.0}), {}, "both the 0.1 quantile"),
+        (lambda cv: cv.rename(columns={"B": "B" * 300}), {}, "`name`"),
+        (lambda cv: cv.rename(columns={"unique_id": "store"}), {}, "two rows.*`series`"),
+        (lambda cv: cv.drop(columns="cutoff"), {}, "no column 'cutoff'"),
+        (lambda cv: cv.assign(cutoff=cv.ds), {}, "not after its cutoff"),
+        (lambda cv: cv.assign(cutoff=3), {}, "dates and the other numbers"),
+        (lambda cv: cv.assign(ds=cv.ds.dt.tz_localize("UTC")), {}, "time zone"),
+        (lambda cv: cv.assign(ds=cv.ds.where(cv.index != 2)), {}, "`ds` is missing at index 2"),
+        (lambda cv: cv.assign(ds="soon"), {}, "time order"),
+        (lambda cv: cv.assign(horizon=0.5), {}, "does not count steps"),
+        (lambda cv: cv.head(0), {}, "empty"),
+        (lambda cv: long_form(cv).iloc[1:], {}, "lacks a level"),
+        (lambda cv: long_form(cv).assign(y=np.arange(54.0)), {}, "`y` differs"),
+        (lambda cv: cv.assign(quantile=50), {}, "between 0 and 1"),
+        (lambda cv: cv, {"models": ["C"]}, "no model 'C'"),
+        (lambda cv: cv, {"season": 4}, "together"),
+        (lambda cv: cv, {"unscaled": "drop"}, "needs scales"),
+        (lambda cv: cv, {"seasonality": 4}, "Unknown argument"),
+    ],
+)
+def test_a_mistake_logs_no_model(client, cv, change, said, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        client.log_backtest(change(cv), **said)
+    assert not client.runs()
+
+
+def test_mistakes_in_the_series(cv, train):
+    for wrong, season, message in [
+        (pd.concat([train, train.tail(1)]), 1, "repeats the time"),
+        (train.assign(unique_id=train.unique_id + "x"), 1, "none of the backtest's series"),
+        (train, 0, "from 1 up"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            frames(cv, wrong, season=season)
+
+
+def test_a_backtest_is_spooled_while_the_server_is_down(cv):
+    runs = evalbook.log_backtest(cv, url=f"http://127.0.0.1:{free_port()}")
+    assert [run.status for run in runs] == ["spooled", "spooled"]
+    assert "B" in repr(runs)
