@@ -196,4 +196,4 @@ def test_mistakes_in_the_series(cv, train):
 def test_a_backtest_is_spooled_while_the_server_is_down(cv):
     runs = evalbook.log_backtest(cv, url=f"http://127.0.0.1:{free_port()}")
     assert [run.status for run in runs] == ["spooled", "spooled"]
-    assert "B" in repr(runs)
+    assert "B (spooled)" in repr(runs)

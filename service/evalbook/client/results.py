@@ -107,7 +107,9 @@ def _cell(name: str, value: Any) -> str:
 
 
 def _flat(run: Row) -> Row:
-    nested = {f"{kind}.{key}": value for kind in ("params", "tags") for key, value in run[kind].items()}
+    nested = {
+        f"{kind}.{key}": value for kind in ("params", "tags") for key, value in run.get(kind, {}).items()
+    }
     plain = {key: value for key, value in run.items() if not isinstance(value, dict)}
     return {**plain, **run["metrics"], **nested}
 
@@ -174,16 +176,18 @@ class Run(Result):
         return _scores(self)
 
 
+def _listed_name(run: Run) -> str:
+    name = run.name if run.version is None else f"{run.name}@{run.version}"
+    return name if run.status == "finished" else f"{name} ({run.status})"
+
+
 class Runs(list[Run]):
     """A list of runs that prints and converts as a result does."""
 
     def result(self, columns: Sequence[str] = ()) -> Result:
         revised = ["revision"] if any(run.get("revision", 1) > 1 for run in self) else []
         shown = ["run", "n", "pending", *revised, *_HEADLINE, *columns, "dataset", "split", "evaluated_at"]
-        rows = [
-            _flat(run) | {"run": f"{run.name}@{run.version}" + (" (open)" if run.status == "open" else "")}
-            for run in self
-        ]
+        rows = [_flat(run) | {"run": _listed_name(run)} for run in self]
         return Result(
             runs=without_empty([{name: row.get(name) for name in shown} for row in rows], "split", "pending")
         )

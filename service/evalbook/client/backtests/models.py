@@ -79,4 +79,6 @@ def _check_guess(found: Mapping[str, Model], kinds: Mapping[str, str]) -> None:
     if doubtful:
         raise ValueError(f"It is not clear whether these columns are models: {listed(doubtful)}. {fix}")
     if len(bare) > 1:
-        logging.getLogger("evalbook").warning("Taken as models: %s. If one is not: %s", ", ".join(bare), fix)
+        logging.getLogger("evalbook").warning(
+            "Taken as models: %s. Is one of them not a model? %s", ", ".join(bare), fix
+        )
