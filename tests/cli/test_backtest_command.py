@@ -42,3 +42,12 @@ def test_a_mistake_is_bad_input(client, tmp_path, options, message):
     result = log(tmp_path / "cv.parquet", *options.split())
     assert (result.exit_code, len(client.runs())) == (2, 0)
     assert message in result.output
+
+
+@pytest.mark.parametrize("ids", [pl.String, pl.Categorical, pl.Enum(["1", "01"])])
+def test_polars_tables_may_be_lazy_interleaved_and_in_other_time_units(client, ids):
+    train = TRAIN.sort("ds").cast({"store": ids, "ds": pl.Datetime("ns")}).lazy()
+    a, b = client.log_backtest(
+        CV.cast({"store": ids}), train=train, season=1, series="store", unscaled="drop"
+    )
+    assert (a.metrics["rmsse"], b.metrics["rmsse"], a.dropped) == (0.25, 2.25, 2)
