@@ -1,4 +1,4 @@
-"""Watches, and their alerts."""
+"""Watches, their alerts, and the metrics that projects define."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -15,6 +15,13 @@ def _required(kind: sa.types.TypeEngine, *names: str) -> list[sa.Column]:
 
 
 def upgrade() -> None:
+    op.create_table(
+        "metric_definitions",
+        *_required(TEXT, "project", "name", "formula", "better"),
+        sa.Column("unit", TEXT),
+        sa.PrimaryKeyConstraint("project", "name"),
+        sqlite_with_rowid=False,
+    )
     op.create_table(
         "watches",
         *_required(TEXT, "project", "name", "rule", "secret", "verdict"),

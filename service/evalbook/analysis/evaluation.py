@@ -82,7 +82,7 @@ def by_slice(test_sets: TestSets, question: MetricsQuestion, slicing: Slicing) -
     def values(name: str, partition: Partition) -> Floats:
         return scored.scorer(partition).score([metrics.find(name)])[name].values
 
-    chosen = slice_pages.choose(scored.selection, slicing, scored.weight, list(metrics.REGISTRY), values)
+    chosen = slice_pages.choose(scored.selection, slicing, scored.weight, list(metrics.catalogue()), values)
     scores = scored.scorer(chosen.partition).score(wanted)
     slices = [
         ScoredSlice(**vars(of_slice(scores, index)), **vars(heading))

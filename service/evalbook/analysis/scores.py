@@ -1,7 +1,7 @@
 """Scores as results hold them, and the metrics that are stored with every run."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from evalbook.analysis import slicing
@@ -40,9 +40,9 @@ def unscored(names: Iterable[str], reason: str) -> Scores:
     return Scores(dict.fromkeys(undefined), undefined)
 
 
-def stored_scores(columns: Columns) -> Scores:
+def stored_scores(columns: Columns, only: Sequence[metrics.Metric] = ()) -> Scores:
     roles = columns.roles
-    wanted = metrics.available(quantiles=bool(roles.quantiles), stored_only=True)
+    wanted = list(only) or metrics.available(quantiles=bool(roles.quantiles), stored_only=True)
     if not columns.n:
         return unscored((metric.name for metric in wanted), NO_ACTUALS)
     outputs = slicing.by_value(columns.series(roles.output)).grouping if roles.output else None
@@ -52,4 +52,4 @@ def stored_scores(columns: Columns) -> Scores:
         return unscored((metric.name for metric in wanted), "every row that has an actual has a weight of 0")
     if not partition.size:
         raise no_weight()
-    return of_slice(Scorer(pairs, partition).score([*wanted, *metrics.particular(pairs)]))
+    return of_slice(Scorer(pairs, partition).score(wanted if only else [*wanted, *metrics.particular(pairs)]))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from evalbook.api import questions
-from evalbook.api.routing import Routes, needs
+from evalbook.api.routing import Routes, entered, needs
 from evalbook.api.schemas import queries
 from evalbook.api.schemas.replies.gate import GateSchema
 from evalbook.domain.gate import GateResult, Rule
@@ -19,7 +19,7 @@ route = Routes("gate", "May the candidate ship?")
 def run_gate(caller: Caller, body: dict[str, Any]) -> GateResult:
     """Judge a candidate by rules"""
     return gate(
-        caller.narrowed(body),
+        entered(caller.narrowed(body)),
         questions.side(body, "candidate", "field"),
         questions.optional_side(body, "baseline", "field"),
         [Rule(**rule) for rule in body["rules"]],

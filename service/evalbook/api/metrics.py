@@ -2,22 +2,55 @@
 
 from typing import Any
 
-from evalbook.api import questions
+from marshmallow import Schema
+
+from evalbook.api import parsing, questions
 from evalbook.api.routing import Routes
+from evalbook.api.schemas import fields
 from evalbook.api.schemas.actuals import RevisedMetrics, RevisedRows
-from evalbook.api.schemas.replies.evaluation import CatalogueSchema, ExplanationSchema, MetricsSchema
+from evalbook.api.schemas.own_metrics import MetricRequest
+from evalbook.api.schemas.replies.evaluation import (
+    CatalogueSchema,
+    DefinitionSchema,
+    ExplanationSchema,
+    MetricsSchema,
+)
 from evalbook.domain.evaluation import Evaluation, Explanation
-from evalbook.scoring.metrics import REGISTRY, Metric
+from evalbook.scoring.metrics import Metric, catalogue
 from evalbook.services.caller import Caller
-from evalbook.services.inspect import metrics
+from evalbook.services.inspect import metrics, own_metrics
 
 route = Routes("metrics", "What the metrics mean, and their values on a run.")
+
+_METRIC = Schema.from_dict({"metric": fields.name()})()
 
 
 @route("GET", "/metrics", CatalogueSchema)
 def list_metrics(caller: Caller) -> dict[str, list[Metric]]:
-    """The catalogue of metrics"""
-    return {"metrics": list(REGISTRY.values())}
+    """The catalogue of metrics: those built in, and the project's own"""
+    return {"metrics": list(catalogue().values())}
+
+
+@route("PUT", "/metrics/<path:metric>", DefinitionSchema, body=MetricRequest)
+def define_metric(caller: Caller, metric: str, body: dict[str, Any]) -> Metric:
+    """Define a metric of the project, or replace it
+
+    Old runs get it in the background. A search that uses it waits for them.
+    """
+    caller = caller.narrowed(body)
+    return own_metrics.define_metric(caller, _checked(metric), **body)
+
+
+@route("GET", "/metrics/<path:metric>", DefinitionSchema)
+def read_metric(caller: Caller, metric: str) -> Metric:
+    """The definition of one metric"""
+    return own_metrics.read_metric(caller, _checked(metric))
+
+
+@route("DELETE", "/metrics/<path:metric>", None)
+def delete_metric(caller: Caller, metric: str) -> None:
+    """Delete a metric of the project"""
+    own_metrics.delete_metric(caller, _checked(metric))
 
 
 @route("GET", "/runs/<run>/metrics", MetricsSchema, RevisedMetrics)
@@ -32,3 +65,7 @@ def explain_run(
 ) -> Explanation:
     """The working, step by step and in plain words"""
     return metrics.explain(caller, run, where, revision)
+
+
+def _checked(metric: str) -> str:
+    return str(parsing.load(_METRIC, {"metric": metric}, "parameter")["metric"])

@@ -14,6 +14,8 @@ from marshmallow import Schema
 from evalbook.api import parsing, uploads
 from evalbook.api.schemas.inputs import AmongRuns
 from evalbook.api.schemas.replies.common import ProblemSchema
+from evalbook.services import definitions
+from evalbook.services.caller import Caller
 
 PROBLEM = "application/problem+json"
 
@@ -26,6 +28,12 @@ _FORM = {"schema": {"type": "object", "required": ["file"], "properties": {"file
 
 def reply(document: Any, status: int = 200, mimetype: str = parsing.JSON) -> Response:
     return Response(orjson.dumps(document), status, content_type=mimetype)
+
+
+def entered(caller: Caller) -> Caller:
+    """Puts the metrics of the caller's project in force for the rest of the request."""
+    definitions.enter(caller.database, caller.project)
+    return caller
 
 
 def needs(role: str | None) -> Callable[[View], View]:
@@ -59,13 +67,14 @@ class _Operation:
         def call(values: dict[str, Any]) -> Any:
             if self.upload and body:
                 with uploads.receive(query, body) as upload:
-                    return view(g.caller.within(upload.labels.pop("project", None)), upload, **values)
+                    caller = g.caller.within(upload.labels.pop("project", None))
+                    return view(entered(caller), upload, **values)
             if has_defaults or request.args:
                 values |= parsing.parameters(query, request.args)
             caller = g.caller.narrowed(values)
             if body:
                 values["body"] = parsing.json_body(body)
-            return view(caller, **values)
+            return view(entered(caller), **values)
 
         @wraps(view)
         def handle(**values: Any) -> Response:

@@ -6,7 +6,7 @@ from flask import current_app
 from marshmallow import Schema
 
 from evalbook.api import parsing, questions
-from evalbook.api.routing import Routes
+from evalbook.api.routing import Routes, entered
 from evalbook.api.schemas import fields
 from evalbook.api.schemas.replies.watches import AlertsSchema, WatchesSchema, WatchSchema
 from evalbook.api.schemas.watches import AlertsQuery, WatchRequest
@@ -31,7 +31,7 @@ def set_watch(caller: Caller, watch: str, body: dict[str, Any]) -> Watch:
 
     The secret that signs its alerts is only in the reply that creates it.
     """
-    caller = caller.narrowed(body)
+    caller = entered(caller.narrowed(body))
     names = tuple(dict.fromkeys(body.get("name", ())))
     rule = questions.pick(Rule, body, names=names, split=caller.split, dataset=caller.dataset)
     hosts = current_app.extensions["webhook_hosts"]

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from evalbook import __version__
-from evalbook.cli import actuals, log, monitoring, questions, release, sync, transfer
+from evalbook.cli import actuals, log, monitoring, own_metrics, questions, release, sync, transfer
 from evalbook.cli.common import BAD_INPUT, UNREACHABLE, fail
 from evalbook.client import Refused, Unreachable
 from evalbook.errors import Problem
@@ -83,6 +83,7 @@ for _command in (
     *actuals.COMMANDS,
     *questions.COMMANDS,
     *monitoring.COMMANDS,
+    *own_metrics.COMMANDS,
     *release.COMMANDS,
     *transfer.COMMANDS,
     *sync.COMMANDS,

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 import polars as pl
 
-from evalbook.cli import export_actuals, export_watches, pair_files
+from evalbook.cli import export_actuals, export_metrics, export_watches, pair_files
 from evalbook.cli.common import progress, say
 from evalbook.client import Client
 from evalbook.client.results import Run
@@ -29,6 +29,7 @@ def _pairs_path(folder: Path, run_id: str) -> Path:
 
 
 def write(client: Client, folder: Path) -> dict[str, Any]:
+    export_metrics.wait_for_values(client)
     everything = client.runs(sort="created_at")
     posts = export_actuals.list_posts(client)  # After the runs, so that it has every post that they show.
     runs = [run for run in everything if run.status == "finished"]
@@ -60,6 +61,7 @@ def write(client: Client, folder: Path) -> dict[str, Any]:
             ),
         )
     _write_index(folder, _index(runs, client.aliases()))
+    export_metrics.write(client, folder)
     export_watches.write(client, folder)
     return {"project": project, "runs": len(runs), "fetched": len(new)} | _count_of(posts)
 
@@ -159,6 +161,7 @@ def read(client: Client, folder: Path) -> dict[str, Any]:
         raise Invalid("invalid_export", f"{folder} holds no runs or actuals. Export the project again.")
     client.project = client.project or [*exported, *posts][0]["project"]
     pairs = {row["id"]: _as_logged(folder, row) for row in exported}
+    export_metrics.read(client, folder)  # Before the runs, so that each is scored once.
     # An import into another project gives new ids, but keeps the microsecond of creation.
     present = {(_created(run), run.name): run for run in client.runs("status = 'finished'")}
     known = {run.id for run in present.values()}

@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 from evalbook.client import results, standings
 from evalbook.client.delivery import Courier, Delivery
-from evalbook.client.monitor import Monitor
 from evalbook.client.options import Among, Dependence, Ranking, Revised, Slicing
+from evalbook.client.own_metrics import OwnMetrics
 from evalbook.client.results import Result, Run, Runs
 from evalbook.client.transport import Request
 from evalbook.client.waiting import Patient
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Reference = str | Run
 
 
-class Client(Monitor):
+class Client(OwnMetrics):
     """A server's whole API as methods.
 
     Only `log`, `open_run` and `actuals` spool. The other methods raise Unreachable or Refused.

@@ -1,9 +1,10 @@
 """Answers that follow from pairs alone, computed once for all workers.
 
-A key holds the content of the runs, the question and the metrics' signature. No answer holds a label, so
-an entry can be evicted but is never stale, and runs with the same content share it.
+A key holds the content of the runs, the question and the definitions of its metrics. No answer holds a
+label, so an entry can be evicted but is never stale, and runs with the same content share it.
 """
 
+import re
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ import msgspec
 
 from evalbook import __version__
 from evalbook.domain.digests import digest
+from evalbook.domain.questions import MetricsQuestion
 from evalbook.domain.run import RunHandle
 from evalbook.errors import Unavailable
 from evalbook.scoring import metrics
@@ -45,7 +47,7 @@ def cached_each(
     details: Sequence[Any] | None = None,
 ) -> list[Answer]:
     """The answer to one question about each subject. `details` has any part of it that varies with them."""
-    asked = digest([__version__, metrics.signature(), question])
+    asked = digest([__version__, metrics.signature(), question, *_own_definitions(question)])
     keys = [
         digest([asked, detail, *(run.content for run in about)])
         for about, detail in zip(subjects, details or [None] * len(subjects), strict=True)
@@ -59,6 +61,24 @@ def cached_each(
         with same_request:
             known |= _fill(database, missing, compute)
     return [msgspec.json.decode(known[key], type=kind) for key in keys]
+
+
+def _own_definitions(question: Any) -> list[str]:
+    """Those that the answer may rest on, so that a change of one metric leaves other answers cached."""
+    own = metrics.own()
+    if not own:
+        return []
+    # A name may stand anywhere in a question, as in the order of its slices.
+    words = set(re.findall(r"\w+", msgspec.json.encode(question).decode()))
+    takes_all = _takes_every_metric(question)
+    return [f"{each.name} {metrics.definition(each)}" for each in own if takes_all or each.name in words]
+
+
+def _takes_every_metric(question: Any) -> bool:
+    """A question that lists no metrics gets the usual ones, and a project's own are among them."""
+    if isinstance(question, list | tuple):
+        return any(map(_takes_every_metric, question))
+    return isinstance(question, MetricsQuestion) and (not question.metrics or "all" in question.metrics)
 
 
 def _fill(database: Database, missing: dict[str, About], compute: Callable[[About], Any]) -> dict[str, bytes]:

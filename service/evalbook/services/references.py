@@ -5,6 +5,7 @@ import re
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, NotFound, listed, nearest, quoted
 from evalbook.protocol import splits
+from evalbook.services import definitions
 from evalbook.services.caller import Caller
 from evalbook.store import aliases, names, revisions, runs
 from evalbook.store.database import Reader
@@ -24,6 +25,7 @@ def resolve(caller: Caller, reference: str, revision: int | None = None) -> Run:
             "revision_not_found",
             f"{quoted(run.reference)} has no revision {revision}. Its latest is {run.revision}.",
         )
+    definitions.follow(caller.database, found.project)
     return found
 
 

@@ -28,6 +28,10 @@ def request(session: Session, kind: str, subject: str) -> None:
     session.execute(_REQUEST(session), {"kind": kind, "subject": subject, "due_at": now()})
 
 
+def is_requested(reader: Reader, kind: str, subject: str) -> bool:
+    return reader.scalar(select(Job.kind).where(Job.kind == kind, Job.subject == subject)) is not None
+
+
 def schedule(session: Session, kind: str, due_at: int) -> None:
     """Asks for work at a later time. Asking again for the same time adds nothing."""
     session.execute(_ADD(session), {"kind": kind, "subject": str(due_at), "due_at": due_at})

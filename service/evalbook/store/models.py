@@ -72,7 +72,7 @@ class Run(Base):
     step: Mapped[int | None]
     evaluated_at: Mapped[int]
     created_at: Mapped[int]
-    scored_with: Mapped[str | None]  # The registry's signature; null while the run is open.
+    scored_with: Mapped[str | None]  # The signature of its metrics; null while the run is open.
 
     detail: Mapped["RunDetail"] = relationship(lazy="joined", innerjoin=True, passive_deletes=True)
 
@@ -119,6 +119,19 @@ class RunValue(Base):
     number: Mapped[float]  # Infinite unless the value is a number, so numbers sort before text.
     prefix: Mapped[str]  # The start of `text`: PostgreSQL cannot index long values.
     text: Mapped[str | None]
+
+
+class MetricDefinition(Base):
+    """A metric that a project has defined."""
+
+    __tablename__ = "metric_definitions"
+    __table_args__ = _KEY_ORDER
+
+    project: Mapped[TextKey]
+    name: Mapped[TextKey]
+    formula: Mapped[str]
+    better: Mapped[str]
+    unit: Mapped[str | None]
 
 
 class Batch(Base):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Select, bindparam, delete, insert, select, union_all
+from sqlalchemy import Select, bindparam, delete, insert, select
 from sqlalchemy.orm import Session
 
 from evalbook.domain.layout import Layout
@@ -39,12 +39,6 @@ _LAYOUT = select(RunDetail.layout).where(RunDetail.run_seq == bindparam("seq"))
 _LAYOUT_OF_CONTENT = _LAYOUT.join_from(RunDetail, _Row).where(_Row.content == bindparam("content"))
 _ADD = insert(_Row).returning(_Row.seq)
 _ADD_DETAIL = insert(RunDetail)
-# Two ranges, because `!=` would read the whole index.
-_IN_PROJECT = select(_Row.seq).where(_Row.project == bindparam("project"))
-_STALE = union_all(
-    _IN_PROJECT.where(_Row.scored_with < bindparam("signature")),
-    _IN_PROJECT.where(_Row.scored_with > bindparam("signature")),
-).limit(100)
 
 FINISHED = _Row.status == "finished"
 
@@ -139,11 +133,6 @@ def layout(reader: Reader, seq: int, content: str | None = None) -> Layout | Non
 
 def all_seqs(reader: Reader) -> list[int]:
     return list(reader.scalars(select(_Row.seq).order_by(_Row.seq)))
-
-
-def stale(reader: Reader, project: str, signature: str) -> list[int]:
-    """Some of the runs that were scored under other definitions."""
-    return list(reader.scalars(_STALE, {"project": project, "signature": signature}))
 
 
 def add(session: Session, run: Run, layout: Layout | None) -> None:

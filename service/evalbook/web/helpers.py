@@ -9,9 +9,11 @@ import orjson
 from flask import g, request, url_for
 from marshmallow import Schema
 from werkzeug.datastructures import MultiDict
+from werkzeug.local import LocalProxy
 
 from evalbook import wording
 from evalbook.api import parsing
+from evalbook.api.routing import entered
 from evalbook.api.schemas.inputs import AmongRuns
 from evalbook.domain.comparison import MetricDifference
 from evalbook.domain.run import Run
@@ -26,6 +28,7 @@ from evalbook.web.assets import asset_url
 
 Answer = TypeVar("Answer")
 
+_OWN_SHOWN = 3
 # The links that keep `split` and `dataset`. To an upload, these would be labels.
 _NARROWED = ("pages.", "run_pages.", "standings.", "runs.list_runs")
 
@@ -39,7 +42,7 @@ def asked(schema: type[Schema], *names: str) -> dict[str, Any]:
 def current_caller() -> Caller:
     """In the project, split and dataset that the address names, which the page's links then keep."""
     caller: Caller = g.caller.narrowed(asked(AmongRuns, "project", "split", "dataset"))
-    g.caller = caller
+    g.caller = entered(caller)
     return caller
 
 
@@ -97,8 +100,16 @@ def shown(value: Any, digits: int = 6) -> str:
 
 
 def unit_of(metric: str, unit: str | None) -> str:
-    kind = metrics.find(metric).unit
+    found = metrics.find(metric)
+    if found.own_unit:
+        return found.own_unit
+    kind = found.unit
     return "" if not unit or kind == "none" else unit if kind == "target" else f"({unit})²"
+
+
+def own_names() -> list[str]:
+    """The project's own metrics that tables show unasked."""
+    return [metric.name for metric in metrics.own()][:_OWN_SHOWN]
 
 
 def whisker(entry: MetricDifference, reach: float | None = None) -> dict[str, float] | None:
@@ -117,6 +128,13 @@ def reach_of(entries: list[MetricDifference]) -> float:
     return max((abs(end) for each in entries for end in each.interval or [each.delta or 0]), default=0)
 
 
+class _Catalogue(dict[str, metrics.Metric]):
+    """Also finds the coverage of any interval, though it lists only the usual ones."""
+
+    def __missing__(self, name: str) -> metrics.Metric:
+        return metrics.find(name)
+
+
 GLOBALS: dict[str, Any] = {
     **{
         each.__name__: each
@@ -128,6 +146,7 @@ GLOBALS: dict[str, Any] = {
             field_value,
             shown,
             unit_of,
+            own_names,
             whisker,
             reach_of,
             timestamp,
@@ -136,5 +155,5 @@ GLOBALS: dict[str, Any] = {
     "asdict": asdict,
     "is_training": is_training,
     "wording": wording,
-    "METRICS": metrics.REGISTRY,
+    "METRICS": LocalProxy(lambda: _Catalogue(metrics.catalogue())),
 }

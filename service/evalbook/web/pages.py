@@ -13,11 +13,12 @@ from evalbook.services.compare.leaderboard import leaderboard
 from evalbook.services.monitor import alerts, watches
 from evalbook.services.monitor.history import history
 from evalbook.services.runs import aliases, search
-from evalbook.web.helpers import asked, attempt, current_caller
+from evalbook.web.helpers import asked, attempt, current_caller, own_names
 
 blueprint = Blueprint("pages", __name__)
 
-_USUAL_COLUMNS = ["mae", "rmse", "r2", "n", "dataset", "split", "evaluated_at"]
+_USUAL_METRICS = ["mae", "rmse", "r2"]
+_USUAL_LABELS = ["n", "dataset", "split", "evaluated_at"]
 _MOST_COLUMNS = 40
 _BOARD_ROWS = 100
 _ALERTS = 50
@@ -37,11 +38,13 @@ def run_list() -> str:
     )
     known = [field for field in search.list_fields(caller) if field not in ("project", "name", "version")]
     # Metrics in the registry's order, which puts the usual ones first.
-    known.sort(key=lambda field: [*metrics.REGISTRY, field].index(field))
+    catalogue = metrics.catalogue()
+    known.sort(key=lambda field: [*catalogue, field].index(field))
+    usual = [*_USUAL_METRICS, *own_names(), *_USUAL_LABELS]
     columns = [field for field in request.args.getlist("column") if field in known][:_MOST_COLUMNS]
     pinned = aliases.list_aliases(caller)
     return render_template(
-        "runs.html", page=page, error=error, known=known, columns=columns or _USUAL_COLUMNS, aliases=pinned
+        "runs.html", page=page, error=error, known=known, columns=columns or usual, aliases=pinned
     )
 
 

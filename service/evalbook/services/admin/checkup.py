@@ -11,6 +11,7 @@ from evalbook.analysis.scores import stored_scores
 from evalbook.domain.run import Run
 from evalbook.errors import Damaged, NotFound, quoted
 from evalbook.scoring import metrics
+from evalbook.services import definitions
 from evalbook.services.actuals import index
 from evalbook.services.runs import rescoring
 from evalbook.services.stored_columns import StoredColumns
@@ -118,20 +119,27 @@ def _revision_problems(database: Database, run: Run) -> list[str]:
     return [
         f"{_name(run)}: revision {old.revision} does not match its pairs"
         for old in earlier
-        if not _has_its_rows(database, old) or _wrong_metrics(old, StoredColumns(database, old))
+        if not _has_its_rows(database, old) or _wrong_metrics(database, old, StoredColumns(database, old))
     ]
 
 
-def _wrong_metrics(run: Run, columns: StoredColumns) -> list[str]:
-    if run.scored_with != metrics.signature():
+def _wrong_metrics(database: Database, run: Run, columns: StoredColumns) -> list[str]:
+    signature, *stamps = (run.scored_with or "").split(" ")
+    if signature != metrics.signature():
         return []
-    stored, fresh = run.scores.metrics, stored_scores(columns).metrics
+    # Values under a definition that has since changed are about to be replaced.
+    own = [each for each in definitions.latest(database, run.project) if definitions.stamp(each) in stamps]
+    with metrics.including(own):
+        fresh = stored_scores(columns).metrics
+    stored = run.scores.metrics
+    if len(own) < len(stamps):
+        stored = {name: stored.get(name) for name in fresh}
     return sorted(name for name in {*stored, *fresh} if not _close(stored.get(name), fresh.get(name)))
 
 
 def _wrong_numbers(database: Database, run: Run, columns: StoredColumns) -> list[str]:
     faults = []
-    if wrong := _wrong_metrics(run, columns):
+    if wrong := _wrong_metrics(database, run, columns):
         faults.append(f"the stored {', '.join(wrong)} does not match the pairs")
     with database.read() as connection:
         # A run that has been edited since it was read is no fault.

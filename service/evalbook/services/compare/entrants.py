@@ -58,7 +58,7 @@ _Place = tuple[str, bool, Levels]  # A test set, whether it is training data, an
 def of_runs(caller: Caller, ranking: Ranking, every_run: bool) -> list[Contest]:
     metric = metrics.find(ranking.metric)
     stored = metric.stored and not ranking.average_by
-    with searching(caller, ranking.where) as (fields, tests):
+    with searching(caller, ranking.where, [ranking.metric]) as (fields, tests):
         tests = [*tests, standings.HAS_ACTUALS]
         if stored and not (every_run or metric.of_quantiles):
             found = standings.latest_and_best(fields, tests, metric.name, metric.better)
@@ -128,7 +128,7 @@ def of_sets(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[C
 
 def _add_pinned(caller: Caller, contests: Sequence[Contest], ranking: Ranking) -> None:
     """Only to boards of one test set: one run's value says nothing beside those pooled over several."""
-    with searching(caller, None) as (fields, _):
+    with searching(caller, None, [ranking.metric]) as (fields, _):
         pinned = standings.pinned(fields, ranking.metric)
     if not pinned:
         return

@@ -63,7 +63,10 @@ class RunSet:
 
 
 def run_sets(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[RunSet]:
-    with searching(caller, ranking.where) as (fields, tests):
+    with searching(caller, ranking.where, [ranking.metric, *map(grammar.field_name, group_by)]) as (
+        fields,
+        tests,
+    ):
         names = [fields.resolve(grammar.field_name(name)) for name in group_by]
         members = standings.grouped(fields, tests, ranking.metric, names)
     members.sort(key=lambda member: not member.n)
@@ -111,7 +114,7 @@ def _pool(caller: Caller, sets: Sequence[RunSet], ranking: Ranking) -> None:
 
 def _values_suffice(each: RunSet, ranking: Ranking) -> bool:
     metric, one_test_set = metrics.find(ranking.metric), len(each.repeats) == 1
-    if ranking.average_by or metric.quantile == 1:
+    if ranking.average_by or metric.own or metric.quantile == 1:
         return False
     if metric.quantile is not None or metric.name in _LINEAR_ON_ONE_TEST_SET:
         return one_test_set

@@ -22,6 +22,7 @@ from evalbook.services.caller import Caller
 from evalbook.services.compare.entrants import Contest, Entrant, of_runs, of_sets
 from evalbook.services.compare.ranking import quick_tests
 from evalbook.services.compare.sets import quick_set_tests
+from evalbook.services.runs.rescoring import without_outdated
 from evalbook.store import runs
 from evalbook.store.search.standings import Member, Standing
 
@@ -101,7 +102,7 @@ def _board(
     with caller.database.read() as connection:
         found = runs.by_seqs(connection, list(shown))
     entries = []
-    for run in found:
+    for run in without_outdated(caller.database, found):
         entrant, plain = shown[run.seq], p_values.get(run.seq)
         entry = BoardEntry(None, run, entrant.value, False, None, key=entrant.key, runs=len(entrant.side))
         entry.pending = entrant.pending or entrant.run.pending
@@ -148,7 +149,7 @@ def _pinned(caller: Caller, contest: Contest, ranking: Ranking) -> list[PinnedEn
             run.seq: run for run in runs.by_seqs(connection, [r.seq for r in pinned if r.seq not in apart])
         }
     return [
-        PinnedEntry(alias, found[each.run.seq], each.value)
+        PinnedEntry(alias, without_outdated(caller.database, [found[each.run.seq]])[0], each.value)
         for alias, each in contest.pinned.items()
         if each.run.seq in found
     ]

@@ -35,12 +35,13 @@ def current(caller: Caller, side: Side) -> Side:
 
 
 def _search(caller: Caller, wanted: RunSearch) -> RunSet:
-    with search.searching(caller, wanted.where) as (fields, tests):
+    with search.searching(caller, wanted.where, ()) as (fields, tests):
         seqs, _ = paging.page(
             fields, [*tests, runs.FINISHED], [("created_at", False)], limits.SET_RUNS.most + 1, None
         )
         limits.SET_RUNS.enforce(len(seqs), "runs in a set", "Narrow the search.")
         found = [run for run in runs.by_seqs(fields.connection, seqs) if run.project == caller.project]
+    found = rescoring.without_outdated(caller.database, found)
     if not found:
         raise NotFound(
             "run_not_found",

@@ -14,6 +14,7 @@ from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.compare.groups import RunSet, run_sets
 from evalbook.services.compare.ranking import is_training, loss_of
+from evalbook.services.runs.rescoring import without_outdated
 from evalbook.store import runs
 
 
@@ -31,7 +32,8 @@ def summary(caller: Caller, ranking: Ranking, group_by: Sequence[str] = ("name",
     shown = sorted(sets, key=place)[: ranking.limit]
     best = [each.best(ranking).seq for each in shown]
     with caller.database.read() as connection:
-        best_runs = {run.seq: run for run in runs.by_seqs(connection, best)}
+        found = runs.by_seqs(connection, best)
+    best_runs = {run.seq: run for run in without_outdated(caller.database, found)}
     groups = [
         _group(each, each.ground in usual, best_runs.get(seq)) for each, seq in zip(shown, best, strict=True)
     ]

@@ -54,9 +54,8 @@ def explain(
     caller: Caller, reference: str, where: str | None = None, revision: int | None = None
 ) -> Explanation:
     run, database = references.finished(caller, reference, revision), caller.database
-    working = cached(
-        database, [run], ["explain", where], Working, lambda: work_out(StoredColumns(database, run), where)
-    )
+    asked = ["explain", MetricsQuestion(where=where)]
+    working = cached(database, [run], asked, Working, lambda: work_out(StoredColumns(database, run), where))
     readings = sentences.readings(working, run.labels.unit)
     return Explanation(
         **vars(working),

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from evalbook.domain.watches import Rule, Verdict
 from evalbook.errors import Problem, Unavailable
+from evalbook.services import definitions
 from evalbook.services.caller import Caller
 from evalbook.services.monitor import alerts, verdicts
 from evalbook.services.runs import rescoring
@@ -51,8 +52,10 @@ def record(session: Session, watch: Watch, finding: Finding) -> None:
             alerts.announce(session, watch)
 
 
+@definitions.scope()
 def check_project(database: Database, project: str) -> bool:
     """Checks the watches whose runs have changed, for a short stretch. True if that was all of them."""
+    definitions.enter(database, project)
     if not rescoring.catch_up(database, project):  # A history would wait for this very thread to do it.
         return False
     with database.session() as session:

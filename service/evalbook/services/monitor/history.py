@@ -64,7 +64,7 @@ def _by_run(
     timeline: Timeline,
 ) -> History:
     _, after = cursors.decode(cursor, "history")
-    with searching(caller, ranking.where) as (fields, tests):
+    with searching(caller, ranking.where, [ranking.metric]) as (fields, tests):
         tests = [*tests, *standings.named(names), *([standings.HAS_STEP] if timeline.x == "step" else [])]
         found = standings.newest_first(fields, tests, ranking.metric, ranking.limit + 1, after)
         if not found:
@@ -122,7 +122,7 @@ def _by_period(
     timeline: Timeline,
 ) -> History:
     of_runs, of_rows = _split(ranking.where)
-    with searching(caller, of_runs) as (fields, tests):
+    with searching(caller, of_runs, ()) as (fields, tests):
         found = runs.by_seqs(fields.connection, standings.seqs(fields, [*tests, *standings.named(names)]))
     question = MetricsQuestion([ranking.metric], of_rows, ranking.average_by, Uncertainty(confidence))
     series = Calendar(caller, timeline, question).series(_lines([(r.name, r.labels.split, r) for r in found]))
@@ -157,7 +157,7 @@ def _split(where: str | None) -> tuple[str | None, str | None]:
 
 def _is_run_field(name: str) -> bool:
     is_label = name in (*COLUMNS, "unit", "note") or name.startswith(("params.", "tags.", "metrics."))
-    return is_label or name in metrics.REGISTRY
+    return is_label or name in metrics.catalogue()
 
 
 def _lines(runs_in_order: Sequence[tuple[str, str | None, Item]]) -> list[list[Item]]:

@@ -27,7 +27,8 @@ def grounds(caller: Caller, rule: Rule) -> str:
     today = calendar.first_days(moment, Timeline("day", rule.zone)).item()
     with caller.database.read() as connection:
         rows = watches.watched_runs(connection, caller.project, rule.names)
-    return blake2b(repr((__version__, rule, today, rows)).encode(), digest_size=16).hexdigest()
+    own = [(metric.name, metric.formula, metric.better) for metric in metrics.own()]
+    return blake2b(repr((__version__, rule, today, rows, own)).encode(), digest_size=16).hexdigest()
 
 
 def judge(caller: Caller, rule: Rule) -> Verdict:

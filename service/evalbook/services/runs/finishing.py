@@ -15,6 +15,7 @@ from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run, Scores
 from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.scoring import metrics
+from evalbook.services import definitions
 from evalbook.store import results
 from evalbook.store.database import Database
 from evalbook.store.results import Entry
@@ -65,5 +66,5 @@ def mark_finished(run: Run, whole: Columns, pending: int, test_set: KnownTestSet
     run.in_order = digest(columns.content([roles.actual, roles.weight, roles.output]))
     run.content = digest([columns.names, layout, columns.roles])
     run.scores = scores
-    run.scored_with = metrics.signature()
+    run.scored_with = definitions.signature(metrics.own())
     return layout

@@ -1,20 +1,23 @@
-"""Brings stored metrics up to date after a metric has been added or redefined."""
+"""Brings stored metrics up to date after a metric has been added, redefined or deleted."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from evalbook.analysis.scores import stored_scores
+from evalbook.analysis.scores import stored_scores, unscored
 from evalbook.domain.run import Run, Scores
 from evalbook.errors import Damaged, NotFound, Unavailable, quoted
 from evalbook.scoring import metrics
-from evalbook.services import references
+from evalbook.scoring.metrics import Metric
+from evalbook.services import definitions, references
 from evalbook.services.admission import admitted
 from evalbook.services.stored_columns import StoredColumns
-from evalbook.store import jobs, names, runs
+from evalbook.store import jobs, names, runs, scores
 from evalbook.store.database import Database
 
 RESCORE = "rescore"  # The kind of job. Its subject is a project.
+NOT_YET = "the metric is new or has changed, and this run is still to be scored"
 
 _WAIT_SECONDS = 20
 _STRETCH_SECONDS = 1
@@ -22,39 +25,58 @@ _STRETCH_SECONDS = 1
 
 def current(database: Database, run: Run) -> Run:
     """The run, scored again first if it has to be. One run need not wait for its project's job."""
-    if run.scored_with in (None, metrics.signature()):
+    if run.scored_with in (None, definitions.signature(definitions.of_project(database, run.project))):
         return run
-    return rescore(database, run)
+    # The run may be ahead of the definitions that this request began with, and must not be set back.
+    scored = _brought_up(database, run, definitions.latest(database, run.project))
+    # A full disk must not fail a read.
+    with suppress(Unavailable), database.write(durable=False) as session:
+        scores.replace(session, [(run, scored)])
+    return scored
 
 
-def rescore(database: Database, run: Run) -> Run:
-    try:
-        with admitted(run.n):
-            scores = stored_scores(StoredColumns(database, run))
-    except Damaged:
-        # One damaged run must not stop every search of its project.
-        stored = [metric.name for metric in metrics.available(quantiles=False, stored_only=True)]
-        scores = Scores(dict.fromkeys(stored), dict.fromkeys(stored, "the stored pairs are damaged"))
+def without_outdated(database: Database, found: Sequence[Run]) -> list[Run]:
+    """For lists, which wait for no scoring: a value that is yet to come is null, with that reason."""
+    shown, behind = [], set()
+    for run in found:
+        own = definitions.of_project(database, run.project)
+        if run.scored_with not in (None, definitions.signature(own)):
+            behind.add(run.project)
+            waiting = unscored((metric.name for metric in _lacking(run, own)), NOT_YET)
+            shown.append(replace(run, scores=_merged(run.scores, waiting, own)))
+        else:
+            shown.append(run)
+    for project in behind:
+        with suppress(Unavailable):
+            _request(database, project)
+    return shown
+
+
+def rescore(database: Database, run: Run) -> None:
+    """Computes every stored metric anew, and indexes the run again."""
+    own = definitions.latest(database, run.project)
+    fresh = _score(database, run, own)
     with database.write(durable=False) as session:
         latest = references.still_there(runs.locked(session, run.seq))
-        if (latest.revision, latest.content) != (run.revision, run.content):
-            # These are the scores of an earlier revision, and must not replace the latest's.
-            return replace(run, scores=scores, scored_with=metrics.signature())
-        run = replace(latest, scores=scores, scored_with=metrics.signature())
-        runs.save(session, run)
-    return run
+        if (latest.revision, latest.content) == (run.revision, run.content):
+            runs.save(session, replace(latest, scores=fresh, scored_with=definitions.signature(own)))
 
 
 def catch_up(database: Database, project: str) -> bool:
-    """Scores some of a project's outdated runs. True if there were none."""
+    """Scores some of a project's outdated runs, and stores them together. True if there were none."""
+    own = definitions.latest(database, project)
     with database.read() as connection:
-        stale = runs.by_seqs(connection, runs.stale(connection, project, metrics.signature()))
+        stale = runs.by_seqs(connection, scores.stale(connection, project, definitions.signature(own)))
     deadline = time.monotonic() + _STRETCH_SECONDS
+    changes = []
     for run in stale:
         with suppress(NotFound):
-            rescore(database, run)
+            changes.append((run, _brought_up(database, run, own)))
         if time.monotonic() > deadline:
             break
+    if changes:
+        with database.write(durable=False) as session:
+            scores.replace(session, changes)
     return not stale
 
 
@@ -63,32 +85,91 @@ def request_everywhere(database: Database) -> None:
     with database.read() as connection:
         projects = names.every_project(connection)
     for project in projects:
-        if _is_behind(database, project):
+        signature = definitions.signature(definitions.latest(database, project))
+        with database.read() as connection:
+            stale = scores.stale(connection, project, signature)
+        if stale:
             _request(database, project)
 
 
-def wait_until_current(database: Database, project: str) -> None:
-    """Before a search, so that no run is found or ranked by an old definition."""
-    if not _is_behind(database, project):
-        return
-    _request(database, project)
+def wait_until_current(database: Database, project: str, used: Sequence[Metric]) -> None:
+    """Before a search, so that no run is found or ranked by an old definition.
+
+    Of the project's own metrics, it waits only for those that the search has `used`.
+    """
     deadline = time.monotonic() + _WAIT_SECONDS
-    while _is_behind(database, project):
-        if time.monotonic() > deadline:
-            raise Unavailable(
-                "rescoring",
-                f"The runs of project {quoted(project)} are being scored again, because a metric has changed."
-                " Try again shortly.",
-            )
-        time.sleep(0.02)
+    while _is_behind(database, project, used):
+        _request(database, project)
+        # If a metric has been redefined meanwhile, the values that this waits for will never come.
+        stamps = set(map(definitions.stamp, definitions.latest(database, project)))
+        if time.monotonic() > deadline or not stamps.issuperset(map(definitions.stamp, used)):
+            raise _being_scored(project)
+        time.sleep(0.05)
 
 
-def _is_behind(database: Database, project: str) -> bool:
+def refuse_if_overtaken(database: Database, project: str, used: Sequence[Metric]) -> None:
+    """After a search, during which runs may have been scored under another definition."""
+    if used and _is_behind(database, project, used):
+        raise _being_scored(project)
+
+
+def _brought_up(database: Database, run: Run, own: Sequence[Metric]) -> Run:
+    """Computes only the metrics that have changed."""
+    if (run.scored_with or "").split(" ")[0] != metrics.signature():
+        fresh = _score(database, run, own)
+    else:
+        lacking = _lacking(run, own)
+        added = _score(database, run, own, only=lacking) if lacking else Scores({}, {})
+        fresh = _merged(run.scores, added, own)
+    return replace(run, scores=fresh, scored_with=definitions.signature(own))
+
+
+def _score(database: Database, run: Run, own: Sequence[Metric], only: Sequence[Metric] = ()) -> Scores:
+    with metrics.including(own):
+        try:
+            with admitted(run.n):
+                return stored_scores(StoredColumns(database, run), only)
+        except Damaged:
+            # One damaged run must not stop every search of its project.
+            wanted = only or metrics.available(quantiles=False, stored_only=True)
+            return unscored((metric.name for metric in wanted), "the stored pairs are damaged")
+
+
+def _lacking(run: Run, own: Sequence[Metric]) -> list[Metric]:
+    return [metric for metric in own if definitions.stamp(metric) not in (run.scored_with or "")]
+
+
+def _merged(old: Scores, new: Scores, own: Sequence[Metric]) -> Scores:
+    """The old scores with the new in their place, and without those of deleted metrics."""
+    own_names = [metric.name for metric in own]
+    built_in = [name for name in old.metrics if metrics.is_built_in(name)]
+    sources = {name: new if name in new.metrics else old for name in (*built_in, *own_names)}
+    return Scores(
+        {name: source.metrics.get(name) for name, source in sources.items()},
+        {name: source.undefined[name] for name, source in sources.items() if name in source.undefined},
+    )
+
+
+def _is_behind(database: Database, project: str, used: Sequence[Metric]) -> bool:
+    signature = definitions.signature(definitions.of_project(database, project))
     with database.read() as connection:
-        return bool(runs.stale(connection, project, metrics.signature()))
+        if used and scores.lack_stamps(connection, project, signature, [*map(definitions.stamp, used)]):
+            return True
+        return scores.lack_built_ins(connection, project, metrics.signature())
+
+
+def _being_scored(project: str) -> Unavailable:
+    return Unavailable(
+        "rescoring",
+        f"The runs of project {quoted(project)} are being scored again, because a metric has changed."
+        " Try again shortly.",
+    )
 
 
 def _request(database: Database, project: str) -> None:
+    with database.read() as connection:
+        if jobs.is_requested(connection, RESCORE, project):
+            return
     with database.write(durable=False) as session:
         jobs.request(session, RESCORE, project)
     database.jobs_waiting.set()

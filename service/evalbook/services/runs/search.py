@@ -1,11 +1,13 @@
 """Searching a project's runs, and listing the projects."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from evalbook.domain.run import Project, RunPage
 from evalbook.expressions import grammar
+from evalbook.expressions.tree import fields_of
 from evalbook.scoring import metrics
+from evalbook.services import definitions
 from evalbook.services.caller import Caller
 from evalbook.services.runs import rescoring
 from evalbook.store import names, runs
@@ -15,15 +17,25 @@ from evalbook.store.search.plans import Test
 
 
 @contextmanager
-def searching(caller: Caller, where: str | None) -> Iterator[tuple[SearchFields, list[Test]]]:
-    """The project's fields on an open connection, and `where` as SQL."""
+def searching(
+    caller: Caller, where: str | None, reads: Collection[str] | None = None
+) -> Iterator[tuple[SearchFields, list[Test]]]:
+    """The project's fields on an open connection, and `where` as SQL.
+
+    `reads` names the fields that will be read beside those in `where`. Without it, any may be.
+    """
     tree = grammar.parse(where) if where and where.strip() else None
-    rescoring.wait_until_current(caller.database, caller.project)
-    stored = [metric.name for metric in metrics.REGISTRY.values() if metric.stored]
+    used = own = definitions.of_project(caller.database, caller.project)
+    if own and reads is not None:
+        named = [*reads, *(fields_of(tree) if tree else ())]
+        used = [metric for metric in own if metric.name in named or f"metrics.{metric.name}" in named]
+    rescoring.wait_until_current(caller.database, caller.project, used)
+    stored = [metric.name for metric in (*metrics.REGISTRY.values(), *own) if metric.stored]
     with caller.database.read() as connection:
         fields = SearchFields(connection, caller.project, stored, metrics.REGISTRY)
         narrowing = runs.on(caller.split, caller.dataset)
         yield fields, [fields.test(tree), *narrowing] if tree else narrowing
+    rescoring.refuse_if_overtaken(caller.database, caller.project, used)
 
 
 def list_runs(
@@ -34,16 +46,18 @@ def list_runs(
     cursor: str | None = None,
 ) -> RunPage:
     order = grammar.parse_sort(sort or "-created_at")
-    with searching(caller, where) as (fields, tests):
+    with searching(caller, where, [name for name, _ in order]) as (fields, tests):
         seqs, following = paging.page(fields, tests, order, limit, cursor)
         found = runs.by_seqs(fields.connection, seqs)
     # A run may have been moved to another project between those two queries.
-    return RunPage([run for run in found if run.project == caller.project], following)
+    found = [run for run in found if run.project == caller.project]
+    return RunPage(rescoring.without_outdated(caller.database, found), following)
 
 
 def list_fields(caller: Caller) -> list[str]:
+    own = [metric.name for metric in definitions.of_project(caller.database, caller.project)]
     with caller.database.read() as connection:
-        return [*COLUMNS, *values.fields(connection, caller.project)]
+        return list(dict.fromkeys([*COLUMNS, *values.fields(connection, caller.project), *own]))
 
 
 def list_projects(caller: Caller) -> list[Project]:

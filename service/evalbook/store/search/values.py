@@ -1,6 +1,7 @@
 """The index of metrics, params and tags that search runs on."""
 
 import math
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import orjson
@@ -56,6 +57,13 @@ def add(connection: Connection, run: Run) -> None:
 def replace(connection: Connection, run: Run) -> None:
     connection.execute(delete(RunValue).where(RunValue.run_seq == run.seq))
     add(connection, run)
+
+
+def replace_fields(connection: Connection, runs: Sequence[Run], fields: Collection[str]) -> None:
+    seqs = [run.seq for run in runs]
+    connection.execute(delete(RunValue).where(RunValue.run_seq.in_(seqs), RunValue.field.in_(fields)))
+    if rows := [row for run in runs for row in _rows(run) if row["field"] in fields]:
+        connection.execute(_ADD, rows)
 
 
 def agree(connection: Connection, run: Run) -> bool:

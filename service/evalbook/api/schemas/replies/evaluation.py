@@ -91,7 +91,12 @@ class DefinitionSchema(Schema):
     name = fields.String(required=True)
     label = fields.String(required=True)
     formula = fields.String(required=True)
-    unit = fields.String(required=True)
+    unit = fields.Function(
+        lambda metric: metric.own_unit if metric.own else metric.unit,
+        required=True,
+        metadata={"type": ["string", "null"]},
+    )
+    own = fields.Boolean(required=True)
     better = fields.String(required=True)
     undefined = fields.Function(
         lambda metric: [each.reason for each in (metric.need, *metric.gaps) if each],

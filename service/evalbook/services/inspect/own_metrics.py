@@ -1,0 +1,94 @@
+"""Defining, reading and deleting a project's own metrics."""
+
+import re
+
+from sqlalchemy.orm import Session
+
+from evalbook.errors import Invalid, NotFound, nearest, quoted
+from evalbook.protocol import limits
+from evalbook.scoring import formulas, metrics
+from evalbook.scoring.metrics import Metric
+from evalbook.services.caller import Caller
+from evalbook.services.runs.rescoring import RESCORE
+from evalbook.store import definitions, jobs, watches
+from evalbook.store.database import Reader
+from evalbook.store.definitions import Definition
+from evalbook.store.search.filters import COLUMNS
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# A metric stands beside these in searches, tables and exports.
+_RUN_FIELDS = {
+    *COLUMNS,
+    *("unit", "note", "params", "tags", "metrics", "undefined", "columns", "line", "aliases", "reference"),
+}
+# What `where`, `sort` and `metrics` would read as something else.
+_WORDS = {
+    *("all", "and", "or", "not", "in", "is", "null", "like", "ilike", "between", "true", "false"),
+    *("value", "worsening"),
+}
+
+
+def define_metric(caller: Caller, name: str, formula: str, better: str, unit: str | None) -> Metric:
+    """Returns before any run is scored. A job brings the old runs up to date."""
+    _check_name(name)
+    definition = Definition(name, formula, better, unit or None)
+    metric = formulas.define(*definition)
+    with caller.database.write() as session:
+        present = definitions.of_project(session, caller.project)
+        if definition in present:
+            return metric
+        names = {name, *(each.name for each in present)}
+        limits.OWN_METRICS.enforce(len(names), "metrics in a project", "Delete one first.")
+        definitions.put(session, caller.project, definition)
+        _let_runs_follow(session, caller.project)
+    caller.database.jobs_waiting.set()
+    return metric
+
+
+def read_metric(caller: Caller, name: str) -> Metric:
+    if metrics.is_built_in(name) or name in metrics.catalogue():
+        return metrics.find(name)
+    with caller.database.read() as connection:
+        raise _missing(connection, caller.project, name)
+
+
+def delete_metric(caller: Caller, name: str) -> None:
+    with caller.database.write() as session:
+        if not definitions.remove(session, caller.project, name):
+            raise _missing(session, caller.project, name)
+        _let_runs_follow(session, caller.project)
+    caller.database.jobs_waiting.set()
+
+
+def _let_runs_follow(session: Session, project: str) -> None:
+    jobs.request(session, RESCORE, project)
+    watches.wake(session, project)
+
+
+def _check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise Invalid(
+            "invalid_metric_name",
+            f"{quoted(name)} cannot name a metric. Use the letters a to z, digits and _, and begin with a"
+            " letter, as in within_10.",
+        )
+    lower = name.lower()
+    if metrics.is_built_in(lower):
+        taken_by = "a built-in metric"
+    elif lower in _RUN_FIELDS:
+        taken_by = "a field of every run"
+    elif lower in _WORDS:
+        taken_by = "a word of searches"
+    else:
+        return
+    raise Invalid(
+        "invalid_metric_name", f"{quoted(name)} is {taken_by}. Choose another name, as in my_{lower}."
+    )
+
+
+def _missing(reader: Reader, project: str, name: str) -> Invalid | NotFound:
+    if metrics.is_built_in(name):
+        return Invalid("invalid_metric_name", f"{quoted(name)} is built in. Only your own can be deleted.")
+    close = nearest(name, [each.name for each in definitions.of_project(reader, project)])
+    fix = f"Did you mean {quoted(close)}?" if close else "GET /metrics lists those that it has."
+    return NotFound("metric_not_found", f"Project {quoted(project)} has no metric {quoted(name)}. {fix}")

@@ -1,0 +1,78 @@
+"""Finds the runs whose stored metrics are out of date, and replaces those metrics in batches.
+
+A run's `scored_with` is the signature of the built-in metrics, and then a stamp for each of its project's.
+"""
+
+from collections.abc import Collection, Sequence
+
+from sqlalchemy import CompoundSelect, bindparam, or_, select, union_all, update
+from sqlalchemy.orm import Session
+
+from evalbook.domain.run import Run
+from evalbook.store import models, watches
+from evalbook.store.database import Reader
+from evalbook.store.models import RunDetail
+from evalbook.store.search import values
+from evalbook.store.search.plans import Test
+
+_Row = models.Run
+_BATCH = 200
+_IN_PROJECT = select(_Row.seq).where(_Row.project == bindparam("project"))
+
+
+def _outside(*tests: Test) -> CompoundSelect[int]:
+    """Two ranges, because `!=` would read the whole index."""
+    return union_all(
+        _IN_PROJECT.where(_Row.scored_with < bindparam("low"), *tests),
+        _IN_PROJECT.where(_Row.scored_with > bindparam("high"), *tests),
+    )
+
+
+_STALE = _outside().limit(_BATCH)
+_ANY = _outside().limit(1)
+# A run that is being changed is passed over, so a batch never waits for a post that waits for it.
+_HOLD = (
+    select(_Row.seq, _Row.project, _Row.revision, _Row.content, _Row.scored_with)
+    .where(_Row.seq.in_(bindparam("seqs")))
+    .with_for_update(key_share=True, skip_locked=True)
+)
+_SET_SIGNATURE = update(_Row).where(_Row.seq == bindparam("run"))
+_SET_SCORES = update(RunDetail).where(RunDetail.run_seq == bindparam("run"))
+
+
+def stale(reader: Reader, project: str, signature: str) -> list[int]:
+    """Some of the runs that were scored under other definitions."""
+    return list(reader.scalars(_STALE, {"project": project, "low": signature, "high": signature}))
+
+
+def lack_built_ins(reader: Reader, project: str, signature: str) -> bool:
+    """Whether any run has other built-in metrics than these, whichever stamps follow."""
+    return reader.scalar(_ANY, {"project": project, "low": signature, "high": signature + "~"}) is not None
+
+
+def lack_stamps(reader: Reader, project: str, signature: str, stamps: Collection[str]) -> bool:
+    """Whether any run lacks one of these stamps. Runs with the whole `signature` need no look."""
+    query = _outside(or_(*(~_Row.scored_with.contains(stamp) for stamp in stamps))).limit(1)
+    return reader.scalar(query, {"project": project, "low": signature, "high": signature}) is not None
+
+
+def replace(session: Session, changes: Sequence[tuple[Run, Run]]) -> None:
+    """Takes each run as it was read and as it is scored now. One that has changed since is left alone."""
+    connection = session.connection()
+    rows = {tuple(row) for row in connection.execute(_HOLD, {"seqs": [old.seq for old, _ in changes]})}
+    changes = [
+        (old, new)
+        for old, new in changes
+        if (old.seq, old.project, old.revision, old.content, old.scored_with) in rows
+    ]
+    if not changes:
+        return
+    scored = [new for _, new in changes]
+    connection.execute(_SET_SIGNATURE, [{"run": run.seq, "scored_with": run.scored_with} for run in scored])
+    connection.execute(_SET_SCORES, [{"run": run.seq, "scores": run.scores} for run in scored])
+    changed = {
+        name for old, new in changes for name, _ in old.scores.metrics.items() ^ new.scores.metrics.items()
+    }
+    values.replace_fields(connection, scored, changed)
+    for project in sorted({run.project for run in scored}):
+        watches.wake(session, project)
