@@ -7,7 +7,7 @@ from evalbook.analysis.columns import Columns
 from evalbook.analysis.scores import finite, finite_interval, of_slice
 from evalbook.analysis.selection import Selection, chosen_metrics, particular
 from evalbook.domain.evaluation import Evaluation, Interval, LevelScores, ScoredSlice, SlicePage
-from evalbook.domain.questions import MetricsQuestion, Slicing
+from evalbook.domain.questions import AverageBy, MetricsQuestion, Slicing
 from evalbook.scoring import inference, metrics, terms
 from evalbook.scoring.metrics import Metric
 from evalbook.scoring.pairs import Floats
@@ -91,10 +91,10 @@ def by_slice(test_sets: TestSets, question: MetricsQuestion, slicing: Slicing) -
     return SlicePage(slices, chosen.total, chosen.next)
 
 
-def one_value(columns: Columns, metric: Metric, average_by: str | None) -> float | None:
+def one_value(columns: Columns, metric: Metric, average_by: AverageBy) -> float | None:
     return pooled_value([[columns]], metric, average_by)
 
 
-def pooled_value(test_sets: TestSets, metric: Metric, average_by: str | None) -> float | None:
+def pooled_value(test_sets: TestSets, metric: Metric, average_by: AverageBy) -> float | None:
     scorer = ScoredSet(test_sets, MetricsQuestion(average_by=average_by)).scorer()
     return finite(scorer.score([metric])[metric.name].values[0])

@@ -8,7 +8,7 @@ import polars as pl
 
 from evalbook.analysis import filters, slicing, undeclared
 from evalbook.analysis.source import ColumnSource
-from evalbook.domain.questions import MetricsQuestion
+from evalbook.domain.questions import MetricsQuestion, averaged_columns
 from evalbook.errors import Invalid
 from evalbook.expressions import grammar
 from evalbook.expressions.tree import Expression, fields_of
@@ -66,10 +66,9 @@ class Selection:
         self.remarks: list[str] = []  # What the reader of a test should know besides its method.
         roles = source.roles
         self._groupings: dict[tuple[ColumnSource, str], Grouping] = {}
-        self._average_by = self._column(question.average_by, None)
-        if self._average_by == roles.output:
-            self._average_by = None  # Outputs are averaged anyway.
-        self._averaged = self._crossed([name for name in (self._average_by, roles.output) if name])
+        asked = dict.fromkeys(map(source.find, averaged_columns(question.average_by)))
+        self._average_by = [name for name in asked if name != roles.output]  # Outputs are averaged anyway.
+        self._averaged = self._crossed([name for name in (*self._average_by, roles.output) if name])
 
     def _column(self, asked: str | None, default: str | None) -> str | None:
         if asked is None:
@@ -98,8 +97,9 @@ class Selection:
             self._column(asked.group, view.roles.group),
             self._column(asked.time, view.roles.time),
         )
-        if not group_name and self._average_by != time_name:
-            group_name = self._average_by
+        if not group_name:
+            # Not each combination: the cutoffs of one series share its luck.
+            group_name = next((name for name in self._average_by if name != time_name), None)
         group = self._grouping(group_name, view) if group_name else None
         time = self._grouping(time_name, view) if time_name else None
         if time and time.count == 1:
@@ -164,7 +164,8 @@ class Selection:
         return Partition(self.source.n, weight, rows=rows, slices=slices, averaged=self._averaged)
 
     def scorer(self, pairs: Pairs, partition: Partition) -> Scorer:
-        return Scorer(pairs, partition, f"values of {self._average_by}" if self._average_by else "outputs")
+        columns = " and ".join(self._average_by)
+        return Scorer(pairs, partition, f"values of {columns}" if columns else "outputs")
 
     def estimator(self, partition: Partition, fewest_terms: int = 1) -> Estimator:
         ways = [replace(way, fewest_terms=fewest_terms) for way in self._dependences]

@@ -144,7 +144,7 @@ class Watches(Result):
 def _watch_row(watch: Row) -> Row:
     names = ("watch", "state", "changed_at", "name", "metric", "every", "split", "dataset", "where", "by")
     row = {name: watch.get(name) for name in (*names, "average_by", "min_worsening", "max", "min", "webhook")}
-    return row | ({"name": ", ".join(row["name"])} if isinstance(row["name"], list) else {})
+    return row | {name: ", ".join(value) for name, value in row.items() if isinstance(value, list)}
 
 
 def _without_unset(rows: list[Row]) -> list[Row]:

@@ -25,7 +25,7 @@ class Slicing(Dependence, total=False):
     """The options that choose rows and cut them into slices."""
 
     where: str
-    average_by: str
+    average_by: str | Sequence[str]
     metrics: Sequence[str]
     by: str | Sequence[str]
     bins: int
@@ -46,7 +46,7 @@ class Ranking(Among, total=False):
 
     metric: str
     where: str
-    average_by: str
+    average_by: str | Sequence[str]
     limit: int
     project: str
 
@@ -67,7 +67,7 @@ class WatchSettings(Among, total=False):
     name: str | Sequence[str]
     metric: str
     where: str
-    average_by: str
+    average_by: str | Sequence[str]
     every: Literal["day", "week", "month", "quarter"]
     zone: str
     by: str

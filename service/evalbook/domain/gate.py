@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from evalbook.domain.comparison import Basis, Side
 from evalbook.domain.evaluation import Interval
+from evalbook.domain.questions import AverageBy
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 
@@ -26,7 +27,7 @@ class Rule:
     bins: int | None = None
     zone: str | None = None
     where: str | None = None
-    average_by: str | None = None
+    average_by: AverageBy = None
     min_rows: int | None = None
 
     @property

@@ -5,6 +5,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 Rows = Literal["all", "shared"]
+AverageBy = str | tuple[str, ...] | None  # One column, or several for the mean over each combination.
+
+
+def averaged_columns(average_by: AverageBy) -> tuple[str, ...]:
+    if not average_by:
+        return ()
+    return (average_by,) if isinstance(average_by, str) else average_by
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,7 @@ class MetricsQuestion:
 
     metrics: Sequence[str] = ()
     where: str | None = None
-    average_by: str | None = None
+    average_by: AverageBy = None
     uncertainty: Uncertainty = Uncertainty()
 
 
@@ -83,5 +90,5 @@ class Ranking:
 
     metric: str = "rmse"
     where: str | None = None
-    average_by: str | None = None
+    average_by: AverageBy = None
     limit: int = 1000

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from evalbook.domain.history import Every
+from evalbook.domain.questions import AverageBy
 
 State = Literal["learning", "ok", "firing"]
 AlertType = Literal["watch.firing", "watch.resolved"]
@@ -19,7 +20,7 @@ class Rule:
     split: str | None = None
     dataset: str | None = None
     where: str | None = None
-    average_by: str | None = None
+    average_by: AverageBy = None
     every: Every | None = None
     zone: str = "UTC"
     by: str | None = None

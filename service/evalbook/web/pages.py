@@ -81,7 +81,8 @@ def over_time() -> str:
         series=series,
         error=error,
         names=[name for name in dict.fromkeys(request.args.getlist("name")) if name],
-        settings={name: request.args.get(name) or None for name in _HISTORY_SETTINGS},
+        settings={name: request.args.get(name) or None for name in _HISTORY_SETTINGS}
+        | {"average_by": request.args.getlist("average_by")},
     )
 
 

@@ -46,8 +46,22 @@ class Deciding(Schema):
     metric = f.text(about="The metric that decides.", load_default="rmse")
 
 
+class _AveragedColumns(OneOrMore):
+    """One column loads as text and several as a tuple, which is how replies show them."""
+
+    def _deserialize(self, value: Any, *args: Any, **options: Any) -> Any:
+        names = tuple(filter(None, super()._deserialize(value, *args, **options)))
+        limits.SLICE_COLUMNS.enforce(len(names), "columns to average by", "Use fewer.")
+        return names[0] if len(names) == 1 else names or None
+
+
 class Averaged(Schema):
-    average_by = _field("Take the mean of the metric over the values of this column.")
+    average_by = _AveragedColumns(
+        f.text(limits.REFERENCE_CHARS),
+        metadata=f.described(
+            "Take the mean of the metric over a column's values, or several's combinations."
+        ),
+    )
 
 
 class Confidence(Schema):

@@ -8,7 +8,7 @@ from evalbook.analysis import evaluation
 from evalbook.analysis.columns import Columns
 from evalbook.analysis.paired import PairedRuns
 from evalbook.domain.comparison import QuickTest
-from evalbook.domain.questions import CompareQuestion, Ranking
+from evalbook.domain.questions import CompareQuestion, Ranking, averaged_columns
 from evalbook.errors import Conflict, Invalid, NotFound
 from evalbook.protocol import splits
 from evalbook.scoring import metrics
@@ -45,7 +45,8 @@ def values_of(caller: Caller, standings: Sequence[Standing | Member], ranking: R
     subjects = [[standing] for standing in standings]
     found = cached_each(database, subjects, ["value", metric.name, average_by], _VALUE, compute)
     if average_by and standings and all(value is None for value in found):
-        StoredColumns.by_seq(database, standings[0].seq).find(average_by)  # Says so if it is misspelled.
+        for name in averaged_columns(average_by):
+            StoredColumns.by_seq(database, standings[0].seq).find(name)  # Says so if it is misspelled.
     return found
 
 

@@ -36,7 +36,7 @@ class RulingSchema(_Judged, OmitsAbsent):
     zone = fields.String(attribute="rule.zone")
     bins = fields.Integer(attribute="rule.bins")
     where = fields.String(attribute="rule.where")
-    average_by = fields.String(attribute="rule.average_by")
+    average_by = fields.Raw(attribute="rule.average_by")
     min_rows = fields.Integer(attribute="rule.min_rows")
     slices = fields.List(fields.Nested(SliceRulingSchema))
     undecided = fields.List(fields.Raw(allow_none=True))

@@ -35,7 +35,7 @@ class WatchSchema(OmitsAbsent):
     split = _setting("split")
     dataset = _setting("dataset")
     where = _setting("where")
-    average_by = _setting("average_by")
+    average_by = fields.Raw(attribute="rule.average_by", required=True, allow_none=True)
     every = _setting("every")
     zone = fields.String(attribute="rule.zone", required=True)
     by = _setting("by")
