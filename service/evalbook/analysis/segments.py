@@ -1,24 +1,28 @@
-"""Where is b worse than a? Turns columns into features to search, and tests what the search proposes."""
+"""Where is b worse than elsewhere? Turns columns into features to search, and tests what is proposed."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from evalbook.analysis import slicing
 from evalbook.analysis.alignment import AlignedRuns
 from evalbook.analysis.paired import PairedSets, per_slice
+from evalbook.analysis.predictions import Predictions
 from evalbook.analysis.slicing import Levels
 from evalbook.domain.comparison import Segment, Segments
 from evalbook.domain.questions import SegmentSearch
 from evalbook.errors import Invalid
-from evalbook.scoring import inference
+from evalbook.scoring import inference, terms
 from evalbook.scoring.pairs import Codes, Floats, Grouping
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.scorer import blocks_of
-from evalbook.scoring.segments import FEWEST_ROWS, Feature, Search
+from evalbook.scoring.segments import FEWEST_ROWS, ROUNDING, Feature, Search
+from evalbook.scoring.variance import critical
 
 _BINS = 10
 _MOST_VALUES = 20  # Up to this many distinct numbers are searched one by one.
@@ -37,6 +41,13 @@ class Searchable(NamedTuple):
         return self.levels.where(int(self.level_of_bin[first]), int(self.level_of_bin[last]))
 
 
+class _Losses(NamedTuple):
+    """Each row's part in how much worse b is, and what that is in proportion to if b is evenly worse."""
+
+    worsening: Floats
+    size: Floats
+
+
 def find(paired: PairedSets, search: SegmentSearch) -> Segments:
     metric, source, partition = paired.metric, paired.selection.source, paired.partition()
     where, uncertainty = paired.question.where, paired.question.uncertainty
@@ -45,10 +56,9 @@ def find(paired: PairedSets, search: SegmentSearch) -> Segments:
             "invalid_metric",
             f"Segments are found from each row's loss, which {metric.name} lacks. Use mae or rmse.",
         )
-    fields = [source.find(name) for name in search.features]
-    if not fields:
-        fields = [field for field in _features(paired.aligned[0]) if field in source.kinds]
-    columns = [each for field in fields if (each := searchable(source.field(field), partition))]
+    named = (source.field(source.find(name)) for name in search.features)
+    offered = named if search.features else _describing_columns(paired)
+    columns = [each for column in offered if (each := searchable(column, partition))]
     found = Segments(metric.name, [each.levels.field for each in columns], segments=[], candidates=0)
     losses = _row_losses(paired, partition) if columns and partition.size >= 2 * FEWEST_ROWS else None
     if losses is None:
@@ -57,11 +67,19 @@ def find(paired: PairedSets, search: SegmentSearch) -> Segments:
     found.candidates = proposer.candidates
     row_at = partition.arrange(np.arange(source.n, dtype=np.int32))
     within = [f"({where})"] if where and where.strip() else []
+    unreported = np.ones(partition.size, dtype=bool)
     for proposal, positions in islice(proposer.propose(uncertainty.alpha), 2 * search.limit):
         rows = np.sort(row_at[positions])
         difference = paired.difference(paired.partition(rows))
-        (tested,) = per_slice(difference, uncertainty.alpha, proposer.tests(len(proposal)))
-        if tested.better == "a" and tested.is_significant(uncertainty.confidence):
+        tests = proposer.tests(len(proposal))
+        (tested,) = per_slice(difference, uncertainty.alpha, tests)
+        if tested.better != "a" or not tested.is_significant(uncertainty.confidence):
+            continue
+        inside = np.zeros(partition.size, dtype=bool)
+        inside[positions] = True
+        least_t = critical(difference.freedom, uncertainty.alpha / tests)[0]
+        if _stands_out(paired, partition, losses, inside & unreported, ~inside & unreported, least_t):
+            unreported &= ~inside
             conditions = [columns[feature].where(chosen) for feature, chosen in proposal]
             found.segments.append(
                 Segment(**vars(tested), where=" and ".join(within + conditions), n=len(rows))
@@ -69,6 +87,40 @@ def find(paired: PairedSets, search: SegmentSearch) -> Segments:
         if len(found.segments) == search.limit:
             break
     return found
+
+
+@np.errstate(all="ignore")
+def _stands_out(
+    paired: PairedSets,
+    partition: Partition,
+    losses: _Losses,
+    inside: NDArray[np.bool_],
+    rest: NDArray[np.bool_],
+    least_t: float,
+) -> bool:
+    """Whether b is worse by a larger share inside than in the rest, allowing for dependent rows."""
+    gap, level, influences = 0.0, 0.0, np.zeros(partition.size)
+    for sign, rows in ((1, inside), (-1, rest)):
+        worsening, size = losses.worsening[rows], losses.size[rows]
+        if total := size.sum():  # Where both runs are perfect, b is no worse.
+            level = worsening.sum() / total
+            gap += sign * level
+            influences[rows] = sign * (worsening - level * size) / total
+    estimator = paired.selection.estimator(partition)
+    totals = np.zeros(estimator.width)
+    for span in partition.spans:
+        estimator.add(totals, span, influences[span.positions()])
+    return bool(gap > least_t * np.sqrt(estimator.finish(totals).value[0]) + ROUNDING * abs(level))
+
+
+def _describing_columns(paired: PairedSets) -> Iterator[pl.Series]:
+    source, roles = paired.selection.source, paired.selection.source.roles
+    fields = [field for field in _features(paired.aligned[0]) if field in source.kinds]
+    predictions = Predictions([*paired.a.repeats, *paired.b.repeats], paired.selection.rows, fields)
+    for field in fields:
+        column = source.field(field)
+        if field in (roles.group, roles.time, *roles.id) or not predictions.include(field, column):
+            yield column
 
 
 def _features(aligned: AlignedRuns) -> list[str]:
@@ -125,17 +177,26 @@ def searchable(column: pl.Series, partition: Partition) -> Searchable | None:
     return Searchable(levels, Feature(grouping, ranges), kept) if ranges else None
 
 
-def _row_losses(paired: PairedSets, partition: Partition) -> tuple[Floats, Floats] | None:
-    """Each row's part in how much worse b is, and its share of the weight."""
+def _row_losses(paired: PairedSets, partition: Partition) -> _Losses | None:
+    """A row's size is the loss of both runs, so that 20% worse is even also where errors are large.
+
+    If the metric's terms are not such losses, it is the row's share of the weight.
+    """
     a, b = paired.scorers(partition)
     if a.lacks(paired.metric) or b.lacks(paired.metric):
         return None
-    worsening, shares = np.empty(partition.size), np.empty(partition.size)
+    worsening, size, shares = np.empty((3, partition.size))
     with np.errstate(all="ignore"):
         contrast = inference.null_contrast(a, b, paired.metric)
         uncentred = replace(contrast, offset=np.zeros(partition.cells))
+        own = {key: slope for key, slope in contrast.slopes.items() if key.term not in terms.OF_TEST_SET}
+        both = replace(uncentred, slopes={key: np.abs(slope) for key, slope in own.items()})
         for blocks in blocks_of([a, b]):
             positions = blocks[0].span.positions()
             shares[positions] = partition.shares(blocks[0].span)
             worsening[positions] = uncentred.on(blocks) * shares[positions]
-    return (paired.metric.loss(worsening), shares) if np.isfinite(worsening).all() else None
+            size[positions] = both.on(blocks) * shares[positions] if own else 0
+    if not np.isfinite(worsening).all():
+        return None
+    are_losses = size.min() >= 0 and 0 < size.sum() < np.inf
+    return _Losses(paired.metric.loss(worsening), size if are_losses else shares)

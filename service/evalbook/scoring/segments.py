@@ -1,4 +1,4 @@
-"""Searches single features, and pairs of them, for the rows where b loses most to a.
+"""Searches single features, and pairs of them, for the rows where b loses more to a than elsewhere.
 
 This only proposes segments, from sums over bins. Each is then tested like any other comparison.
 """
@@ -13,6 +13,7 @@ import numpy as np
 from evalbook.scoring.pairs import Codes, Floats, Grouping
 
 FEWEST_ROWS = 10
+ROUNDING = 1e-6  # An excess below this share of the worsening is rounding noise.
 _PAIRED_FEATURES = 12  # Pairs grow as the square, so only the most telling features are paired.
 
 
@@ -47,32 +48,43 @@ class _Tally(NamedTuple):
     weight: Any
     worsening: Any
     squares: Any  # Of the worsening.
+    products: Any  # Of the worsening and the weight.
+    weight_squares: Any
 
     def level(self) -> Any:
-        """The mean worsening of one set, or 0 if it is empty or got better."""
-        return max(self.worsening / self.weight, 0) if self.rows else 0
+        """The worsening for each unit of weight, or 0 if the set has no weight or got better."""
+        has_weight = (self.rows > 0) & (self.weight > 1e-12)
+        return np.maximum(self.worsening, 0) / np.where(has_weight, self.weight, np.inf)
+
+    def scatter(self, level: Any) -> Any:
+        """The sum of squares of the rows' worsening beyond a level."""
+        return np.maximum(self.squares - 2 * level * self.products + level**2 * self.weight_squares, 0)
 
 
 class Search:
-    """Finds the segments where b is worse than a, strongest first.
+    """Finds the segments where b is worse than a by more than in the other rows, strongest first.
 
     It tallies the worsening in each bin of each feature, and of pairs of features, so that judging a
     candidate needs no pass over the rows.
     """
 
     def __init__(self, features: Sequence[Feature], worsening: Floats, weight: Floats) -> None:
-        """`worsening` is each row's weighted part in how much worse b is."""
+        """`worsening` is each row's weighted part in how much worse b is.
+
+        If b is evenly worse, it is in proportion to `weight`.
+        """
         self._features = features
         self._members = [feature.members() for feature in features]
         largest = np.abs(worsening).max()
         self._values = worsening / (largest if largest else 1)
-        self._weight = weight
+        self._weight = weight / weight.max()
+        self._second_order = self._values**2, self._values * self._weight, self._weight**2
         self._left = np.ones(len(worsening), dtype=bool)
         everything = slice(None)
         self._sums: dict[tuple[int, ...], Any] = {
             (index,): self._tally((index,), everything) for index in range(len(features))
         }
-        strength = [self._candidates((index,), 0.0, -np.inf).max() for index in range(len(features))]
+        strength = [self._candidates((index,), -np.inf).max() for index in range(len(features))]
         paired = sorted(np.argsort(strength)[::-1][:_PAIRED_FEATURES].tolist())
         self._sums |= {pair: self._tally(pair, everything) for pair in combinations(paired, 2)}
         # Pairs that were not tallied count as tests too, because the data chose which to leave out.
@@ -112,29 +124,43 @@ class Search:
         return np.logical_and.reduce(masks)
 
     def _tally(self, key: tuple[int, ...], rows: slice | Codes) -> Floats:
-        """The four sums of a `_Tally`, stacked, for each bin of one feature or pair of bins of two."""
+        """The sums of a `_Tally`, stacked, for each bin of one feature or pair of bins of two."""
         shape = [self._features[index].bins.count for index in key]
         codes = self._features[key[0]].bins.codes[rows].astype(np.intp)
         if len(key) == 2:
             codes *= shape[1]
             codes += self._features[key[1]].bins.codes[rows]
         values, size = self._values[rows], int(np.prod(shape))
-        tallies = [np.bincount(codes, each, size) for each in (None, self._weight[rows], values, values**2)]
-        return np.array(tallies, dtype=np.float64).reshape(4, *shape)
+        weight = self._weight[rows]
+        summed = (None, weight, values, *(each[rows] for each in self._second_order))
+        tallies = [np.bincount(codes, each, size) for each in summed]
+        return np.array(tallies, dtype=np.float64).reshape(len(summed), *shape)
 
     def _range_sums(self, key: tuple[int, ...]) -> Any:
         if len(key) == 1:
             return self._sums[key] @ self._members[key[0]].T
         return self._members[key[0]] @ self._sums[key] @ self._members[key[1]].T
 
-    def _candidates(self, key: tuple[int, ...], level: float, threshold: float) -> Floats:
-        """How far each significant candidate stands above `level`, or -inf."""
-        rows, weight, total, squares = self._range_sums(key)
+    def _candidates(self, key: tuple[int, ...], threshold: float) -> Floats:
+        """How far each significant candidate stands above the level of all rows, or -inf."""
+        sums, whole = self._range_sums(key), self._whole()
+        inner = _Tally(*sums)
+        rest = _Tally(*(total - part for total, part in zip(whole, sums, strict=True)))
         with np.errstate(all="ignore"):
-            # Dividing by the uncentred squares keeps the tail light whatever the errors look like.
-            significant = (rows >= FEWEST_ROWS) & (total > 0) & (total > threshold * np.sqrt(squares))
-            significant &= squares > 1e-12
-            return np.where(significant, (total - level * weight) / np.sqrt(weight), -np.inf)
+            level = np.where(rest.worsening > np.sqrt(np.abs(rest.squares)), rest.level(), 0)  # Beyond noise.
+            excess = inner.worsening - level * inner.weight
+            of_level = np.where(level > 0, rest.scatter(level) * (inner.weight / rest.weight) ** 2, 0)
+            # Squares that are not centred on the segment keep the tail light whatever the errors look like.
+            significant = excess > threshold * np.sqrt(inner.scatter(level) + of_level)
+            significant &= (inner.rows >= FEWEST_ROWS) & (rest.rows > 0) & (inner.squares > 1e-12)
+            significant &= excess > ROUNDING * np.abs(inner.worsening)
+            score = (inner.worsening - _Tally(*whole).level() * inner.weight) / np.sqrt(inner.weight)
+            return np.where(significant & (inner.weight > 0), score, -np.inf)
+
+    def _whole(self) -> Floats:
+        """The tally of the rows that are left, all of which the bins of any one feature hold."""
+        whole: Floats = self._sums[(0,)].sum(axis=1)
+        return whole
 
     def _strongest(self, threshold: dict[int, float]) -> Segment | None:
         """The segment to propose next, if any is significant.
@@ -143,9 +169,8 @@ class Search:
         conditions is widened to one if the rows that this adds may be worse too. It is then narrowed
         again if a large part of its rows is clearly not worse.
         """
-        whole = self._sums[(0,)].sum(axis=1)  # The bins of any one feature hold all rows.
-        level = _Tally(*whole).level()
-        scores = {key: self._candidates(key, level, threshold[len(key)]) for key in self._sums}
+        whole = self._whole()
+        scores = {key: self._candidates(key, threshold[len(key)]) for key in self._sums}
         segment = _best(scores)
         if segment is None or len(segment) == 1:
             return segment
@@ -185,7 +210,7 @@ class Search:
         level = _Tally(*(whole - condition_sums)).level()
         with np.errstate(all="ignore"):
             excess = rest.worsening - level * rest.weight
-            noise = np.sqrt(np.maximum(rest.squares, 1e-12))
+            noise = np.sqrt(np.maximum(rest.scatter(level), 1e-12))
             within_noise = excess < 3 * noise
             inner_excess = inner.worsening / inner.weight - level
             under_half_as_bad = (excess + 2 * noise) / rest.weight < inner_excess / 2
