@@ -14,6 +14,7 @@ from evalbook.domain.questions import (
     Wanted,
 )
 from evalbook.errors import Invalid
+from evalbook.protocol import limits
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -37,6 +38,11 @@ def for_comparison(query: Mapping[str, Any]) -> CompareQuestion:
 
 def slicing(query: Mapping[str, Any]) -> Slicing | None:
     return pick(Slicing, query, page=pick(Page, query)) if query.get("by") else None
+
+
+def all_slices(query: Mapping[str, Any]) -> Slicing | None:
+    """For a route whose `limit` counts something else."""
+    return pick(Slicing, query, page=Page(limits.SLICES_PAGE.most)) if query.get("by") else None
 
 
 def optional_side(query: Mapping[str, Any], name: str, noun: str = "parameter") -> Wanted | None:

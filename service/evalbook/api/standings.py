@@ -22,8 +22,16 @@ def read_leaderboard(
     caller: Caller, confidence: float, boards: int, entries: str, **query: Any
 ) -> Leaderboard:
     """Rank each name's latest version, every run, or sets of runs, on one board for each test set"""
-    ranking = questions.pick(Ranking, query)
-    return leaderboard(caller, ranking, confidence, boards, entries == "all", query.get("group_by", ()))
+    return leaderboard(
+        caller,
+        questions.pick(Ranking, query),
+        confidence,
+        boards,
+        every_run=entries == "all",
+        group_by=query.get("group_by", ()),
+        baseline=query.get("baseline"),
+        slicing=questions.all_slices(query),
+    )
 
 
 @route("GET", "/summary", SummarySchema, standings.SummaryQuery)

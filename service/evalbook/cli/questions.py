@@ -179,6 +179,9 @@ def compare(
 @click.command()
 @click.option("--entries", type=click.Choice(["latest", "all"]), help="all: every run.  [default: latest]")
 @click.option("--group-by", multiple=True, help="Rank sets of runs, such as by params.depth.")
+@click.option("--baseline", help="Show each entry's skill against this name or run.")
+@_by_option
+@click.option("--bins", type=click.IntRange(0), help="For --by with numbers or dates; 0 for none.")
 @metric_option
 @where_option
 @average_option

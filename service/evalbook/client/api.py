@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from evalbook.client import results, standings
 from evalbook.client.delivery import Courier, Delivery
-from evalbook.client.options import Among, Dependence, Ranking, Revised, Slicing
+from evalbook.client.options import Among, Boards, Dependence, Ranking, Revised, Slicing
 from evalbook.client.own_metrics import OwnMetrics
 from evalbook.client.results import Result, Run, Runs
 from evalbook.client.transport import Request
@@ -173,7 +173,7 @@ class Client(OwnMetrics):
         entries: Literal["latest", "all"] | None = None,
         group_by: str | Sequence[str] | None = None,
         confidence: float | None = None,
-        **query: Unpack[Ranking],
+        **query: Unpack[Boards],
     ) -> standings.Leaderboard:
         self._warn_of_posts(query.get("dataset"), query.get("project"))
         return standings.Leaderboard(

@@ -51,6 +51,15 @@ class Ranking(Among, total=False):
     project: str
 
 
+class Boards(Ranking, total=False):
+    """The options of a leaderboard."""
+
+    baseline: str
+    by: str | Sequence[str]
+    bins: int
+    zone: str
+
+
 class Timeline(Ranking, total=False):
     """The options of a history."""
 

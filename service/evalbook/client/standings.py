@@ -13,6 +13,17 @@ class Leaderboard(Result):
         grouped = self._is_grouped()
         return [self._row(board, entry, grouped) for board in self.boards for entry in board["entries"]]
 
+    def title(self) -> str:
+        parts = (
+            [f"The last columns give {self['metric']} by {' and '.join(self['by'])}."] if "by" in self else []
+        )
+        parts += [f"Skill is against {self['baseline']}."] if "baseline" in self else []
+        return " ".join(parts)
+
+    def remarks(self) -> list[str]:
+        reasons = (entry.get("skill_reason") for board in self.boards for entry in board["entries"])
+        return [f"Skill: {reason.rstrip('.')}." for reason in dict.fromkeys(reasons) if reason]
+
     def shown_rows(self) -> list[Row]:
         rows, grouped = [], self._is_grouped()
         for board in self.boards:
@@ -20,6 +31,8 @@ class Leaderboard(Result):
                 row = self._row(board, entry, grouped)
                 if better := entry.get("better_version"):
                     row["better_version"] = f"@{better['version']}: {wording.number(better['value'], 5)}"
+                if entry.get("skill_interval"):
+                    row["skill_interval"] = wording.interval(entry["skill_interval"])
                 rows.append(row)
             for pinned in board.get("pinned") or ():
                 rows.append(self._row(board, pinned, False) | {"pinned": f"@{pinned['alias']}"})
@@ -45,7 +58,14 @@ class Leaderboard(Result):
             self["metric"]: entry["value"],
             "tied_with_best": entry.get("tied_with_best"),
             "better_version": (entry.get("better_version") or {}).get("version"),
+            **{name: entry[name] for name in ("skill", "skill_interval") if name in entry},
+            **{self._heading(each): each["metrics"][self["metric"]] for each in entry.get("slices", ())},
         }
+
+    def _heading(self, part: Row) -> str:
+        """Such as horizon=3. A bin or a combination goes by the filter that selects it."""
+        value = part["value"]
+        return str(part["where"]) if isinstance(value, (list, dict)) else f"{self['by'][0]}={value}"
 
 
 class Summary(Result):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from evalbook.domain.evaluation import Interval, ScoredSlice
 from evalbook.domain.run import Run
 
 
@@ -13,6 +14,15 @@ class BetterVersion:
     run: str
     version: int
     value: float
+
+
+@dataclass
+class Skill:
+    """1 - value / the baseline's. `reason` says why it, or its interval, is missing."""
+
+    value: float | None = None
+    interval: Interval | None = None
+    reason: str | None = None
 
 
 @dataclass
@@ -28,6 +38,8 @@ class BoardEntry:
     key: Any = None
     runs: int = 1
     pending: int = 0
+    skill: Skill | None = None
+    slices: list[ScoredSlice] | None = None
 
 
 @dataclass
@@ -69,6 +81,8 @@ class Leaderboard:
     boards: list[Board]
     board_count: int
     overall: list[OverallStanding] | None
+    baseline: str | None = None
+    by: list[str] | None = None
 
 
 @dataclass

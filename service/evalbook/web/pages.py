@@ -22,6 +22,7 @@ _USUAL_LABELS = ["n", "dataset", "split", "evaluated_at"]
 _MOST_COLUMNS = 40
 _BOARD_ROWS = 100
 _ALERTS = 50
+_BOARD_SETTINGS = ("metric", "where", "average_by", "entries", "group_by", "baseline", "by", "bins", "zone")
 _HISTORY_SETTINGS = ("metric", "where", "average_by", "every", "zone", "x", "by")
 
 
@@ -53,10 +54,15 @@ def board() -> str:
     caller = current_caller()
 
     def answer() -> Leaderboard:
-        query = asked(standings.LeaderboardQuery, "metric", "where", "average_by", "entries", "group_by")
+        query = asked(standings.LeaderboardQuery, *_BOARD_SETTINGS)
         ranking = questions.pick(Ranking, query, limit=_BOARD_ROWS)
         return leaderboard(
-            caller, ranking, every_run=query["entries"] == "all", group_by=query.get("group_by", ())
+            caller,
+            ranking,
+            every_run=query["entries"] == "all",
+            group_by=query.get("group_by", ()),
+            baseline=query.get("baseline"),
+            slicing=questions.all_slices(query),
         )
 
     result, error = attempt(answer)

@@ -92,7 +92,7 @@ class Zoned(Schema):
     )
 
 
-class _By(Zoned):
+class By(Zoned):
     by = field_list(limits.SLICE_COLUMNS, "Slice by these columns.")
     bins = Whole(
         validate=Largest(limits.BINS, "bins", 0), metadata=f.described("For numbers and dates; 0 for none.")
@@ -138,7 +138,7 @@ class PairsQuery(Rows, _Sorted):
     format = f.choice("json", "csv", "parquet", about="`csv` and `parquet` send all stored columns and rows.")
 
 
-class MetricsQuery(Rows, _Sorted, Averaged, _Dependence, _By):
+class MetricsQuery(Rows, _Sorted, Averaged, _Dependence, By):
     metrics = field_list(limits.COLUMNS, "Only these metrics, or `all`.")
     limit = page_size(limits.SLICES_PAGE, 1000, "slices")
 
@@ -173,7 +173,7 @@ class ComparePlotQuery(_Duo, PlotQuery):
     pass
 
 
-class GateRule(_Where, Averaged, _By):
+class GateRule(_Where, Averaged, By):
     metric = f.text(required=True)
     veto_by = field_list(limits.SLICE_COLUMNS, "Like `by`, but a slice counts only if it fails.")
     max = fields.Float()

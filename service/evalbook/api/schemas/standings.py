@@ -3,7 +3,16 @@
 from marshmallow import fields
 
 from evalbook.api.schemas import fields as f
-from evalbook.api.schemas.queries import Averaged, Confidence, Deciding, Rows, Zoned, field_list, page_size
+from evalbook.api.schemas.queries import (
+    Averaged,
+    By,
+    Confidence,
+    Deciding,
+    Rows,
+    Zoned,
+    field_list,
+    page_size,
+)
 from evalbook.protocol import limits
 
 
@@ -11,7 +20,8 @@ class _ManyRuns(Rows, Deciding, Averaged):
     limit = page_size(limits.RUNS_PAGE, 1000, "entries")
 
 
-class LeaderboardQuery(_ManyRuns, Confidence):
+class LeaderboardQuery(_ManyRuns, Confidence, By):
+    baseline = f.text(limits.REFERENCE_CHARS, "A name, a set's key or a run. Gives each entry's `skill`.")
     boards = page_size(limits.RUNS_PAGE, 50, "boards")
     entries = f.choice(
         "latest", "all", about="Each name's latest version, or every run.", load_default="latest"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from evalbook.domain.questions import Ranking
+from evalbook.domain.questions import Ranking, Slicing
 from evalbook.domain.standings import (
     BetterVersion,
     Board,
@@ -19,9 +19,11 @@ from evalbook.domain.standings import (
 from evalbook.errors import Invalid
 from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
+from evalbook.services.compare.baselines import Baseline
+from evalbook.services.compare.board_slices import add_slices
 from evalbook.services.compare.entrants import Contest, Entrant, of_runs, of_sets
 from evalbook.services.compare.ranking import quick_tests
-from evalbook.services.compare.sets import quick_set_tests
+from evalbook.services.compare.sets import Members, quick_set_tests
 from evalbook.services.runs.rescoring import without_outdated
 from evalbook.store import runs
 from evalbook.store.search.standings import Member, Standing
@@ -34,6 +36,8 @@ def leaderboard(
     boards: int = 50,
     every_run: bool = False,
     group_by: Sequence[str] = (),
+    baseline: str | None = None,
+    slicing: Slicing | None = None,
 ) -> Leaderboard:
     metrics.find(ranking.metric)
     if every_run and group_by:
@@ -41,6 +45,7 @@ def leaderboard(
             "invalid_parameter", "`entries=all` ranks single runs and `group_by` ranks sets. Leave one out."
         )
     waiting = of_sets(caller, ranking, group_by) if group_by else of_runs(caller, ranking, every_run)
+    against = Baseline(caller, baseline, waiting, ranking, confidence) if baseline else None
     shown: list[Board] = []
     ranked = []
     while waiting and len(shown) < boards:
@@ -50,10 +55,24 @@ def leaderboard(
         ranked.append(contest)
         if strangers:
             waiting.insert(0, replace(contest, entrants=strangers))
+    entries = [_with_runs(board, contest) for board, contest in zip(shown, ranked, strict=True)]
+    if slicing:
+        add_slices(caller, [each for on_board in entries for each in on_board], ranking, slicing)
+    if against:
+        for contest, on_board in zip(ranked, entries, strict=True):
+            its_runs = against.on(contest)
+            for entry, side in on_board:
+                entry.skill = against.skill(its_runs, side)
     ranked += waiting
     held_out = [contest.entrants for contest in ranked if not contest.training]
     overall = _overall(held_out)[: ranking.limit] if len(held_out) > 1 else None
-    return Leaderboard(ranking.metric, confidence, shown, len(ranked), overall)
+    by = list(slicing.by) if slicing else None
+    return Leaderboard(ranking.metric, confidence, shown, len(ranked), overall, baseline or None, by)
+
+
+def _with_runs(board: Board, contest: Contest) -> list[tuple[BoardEntry, Members]]:
+    sides = {each.run.seq: each.side for each in contest.entrants}
+    return [(entry, sides[entry.run.seq]) for entry in board.entries]
 
 
 def _test(

@@ -5,6 +5,7 @@ from typing import ClassVar
 from marshmallow import Schema, fields, validate
 
 from evalbook.api.schemas.replies.common import OmitsAbsent, OneOfForms, Timestamp
+from evalbook.api.schemas.replies.evaluation import SliceSchema
 from evalbook.api.schemas.replies.run import RunSchema
 from evalbook.domain.history import Period, Point
 
@@ -21,7 +22,9 @@ class PinnedEntrySchema(Schema):
     value = fields.Float(required=True, allow_none=True)
 
 
-class EntrySchema(Schema):
+class EntrySchema(OmitsAbsent):
+    """The fields about skill are there only with a `baseline`, and `slices` only with `by`."""
+
     rank = fields.Integer(required=True, allow_none=True)
     run = fields.Nested(RunSchema, required=True)
     value = fields.Float(required=True, allow_none=True)
@@ -31,6 +34,10 @@ class EntrySchema(Schema):
     key = fields.Raw(required=True, allow_none=True)
     runs = fields.Integer(required=True)
     pending = fields.Integer(required=True)
+    skill = fields.Float(attribute="skill.value", allow_none=True)
+    skill_interval = fields.List(fields.Float(), attribute="skill.interval", allow_none=True)
+    skill_reason = fields.String(attribute="skill.reason", allow_none=True)
+    slices = fields.List(fields.Nested(SliceSchema))
 
 
 class BoardSchema(Schema):
@@ -58,6 +65,8 @@ class LeaderboardSchema(OmitsAbsent):
     boards = fields.List(fields.Nested(BoardSchema), required=True)
     board_count = fields.Integer(required=True)
     overall = fields.List(fields.Nested(OverallSchema))
+    baseline = fields.String()
+    by = fields.List(fields.String())
 
 
 class GroupSchema(Schema):
