@@ -95,3 +95,10 @@ def test_the_slices_of_a_leaderboard_are_bounded(models, monkeypatch, limit, mos
     monkeypatch.setattr(getattr(limits, limit), "most", most)
     assert f"({limit})" in models.get("/leaderboard", by="horizon", expect=413)["detail"]
     assert len(entries(models, by="horizon", limit=2)) == 2
+
+
+def test_the_page_takes_sets_and_several_averaged_columns(models):
+    query = "by=horizon&baseline=naive&group_by=name&average_by=series&average_by=horizon"
+    page = models.http.get(f"/leaderboard?{query}").text
+    assert "averaged by series and horizon" in page
+    assert "RMSE by horizon" in page

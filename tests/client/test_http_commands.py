@@ -14,6 +14,7 @@ from evalbook.cli import main
         ("show ridge --by kind", 0, "north"),
         ("compare ridge lasso --segments", 0, "cannot rule out chance"),
         ("leaderboard", 0, "lasso"),
+        ("leaderboard --by kind --baseline lasso --average-by kind", 0, "kind=north"),
         ("history ridge --json", 0, '"points"'),
         ("summary", 0, "lasso@1"),
         ("gate lasso --max mae=1", 1, "fail"),
