@@ -283,3 +283,16 @@ def test_any_text_is_scored_or_refused_with_a_message(text, form):
     with suppress(Problem):
         passed = matching(rows, text)
         assert passed is None or len(passed) <= 3
+
+
+def test_equal_predictions_are_no_tie_if_the_formula_reads_columns_that_differ(lite):
+    lite.call("PUT", "/metrics/cost", {"formula": "mean(price * abs_error)", "better": "lower"})
+    actual = np.arange(40.0)
+    for name, factor in (("a", 1), ("b", 2), ("same", 1)):
+        lite.table(name, {"actual": actual, "predicted": actual + 1, "price": factor * (1 + actual % 3)})
+    found = lite.compare(metric="cost")
+    assert (found["verdict"], lite.compare("a", "same", metric="cost")["verdict"]) == ("a", "tie")
+    assert "differ in 'price'" in found["summary"]
+    rules = [{"metric": "cost", "max_worsening": 0.02}]
+    gate = lite.call("POST", "/gate", {"candidate": "b", "baseline": "a", "rules": rules})
+    assert (gate["outcome"], len(gate["notes"])) == ("fail", 1)

@@ -8,7 +8,7 @@ import polars as pl
 
 from evalbook.analysis import filters
 from evalbook.domain.layout import Chunk, Layout, StoredColumn
-from evalbook.errors import Invalid, quoted
+from evalbook.errors import Invalid, nearest, quoted
 from evalbook.expressions.tree import Column
 from evalbook.formats import kinds
 from evalbook.formats.column_names import find_column
@@ -154,7 +154,9 @@ class Columns(ABC):
         try:
             name = self.find(feature.field)
         except Invalid:
-            raise Lacking(f"the run has no column {quoted(feature.field)}") from None
+            close = nearest(feature.field, [*self.stored_fields, *DERIVED])
+            hint = f", though it has {quoted(close)}" if close else ""
+            raise Lacking(f"the run has no column {quoted(feature.field)}{hint}") from None
         try:
             return filters.numbers(feature, self.field(name))
         except Invalid:

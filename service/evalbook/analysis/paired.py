@@ -1,8 +1,11 @@
 """Is b better than a? The tests behind comparisons, ties, regressions and gates."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evalbook.analysis import pooling, slice_pages
 from evalbook.analysis.alignment import AlignedRuns
@@ -14,10 +17,11 @@ from evalbook.domain.comparison import Better, ComparedSlice, Judgement, MetricD
 from evalbook.domain.evaluation import SlicePage
 from evalbook.domain.questions import CompareQuestion, Slicing
 from evalbook.errors import Conflict, Invalid
+from evalbook.lazy import lazy
 from evalbook.scoring import inference, metrics
 from evalbook.scoring.inference import Difference
 from evalbook.scoring.metrics import Metric
-from evalbook.scoring.pairs import Codes, Floats, Pairs
+from evalbook.scoring.pairs import Codes, Floats, Lacking, Pairs
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.scorer import Scorer
 from evalbook.wording import counted
@@ -84,6 +88,7 @@ class PairedSets:
             confidence=self.question.uncertainty.confidence,
             method=". ".join([f"Paired {method}", *self._what_else_counts(), *self.selection.remarks]),
             page=None,
+            differing_columns=sorted(self._differing_features),
         )
 
     def _what_else_counts(self) -> list[str]:
@@ -168,6 +173,18 @@ class PairedSets:
             )
         return judged, method
 
+    @lazy
+    def _differing_features(self) -> dict[str, NDArray[np.bool_]]:
+        """Each column of the deciding formula in which the runs differ, and on which rows."""
+        first, *others = (*self.a.repeats, *self.b.repeats)
+        found: dict[str, NDArray[np.bool_]] = {}
+        for feature, other in product(self.metric.features, others):
+            with suppress(Lacking):
+                differs = ~np.isclose(first.feature(feature), other.feature(feature), 1e-6, 0, equal_nan=True)
+                if differs[slice(None) if self.selection.rows is None else self.selection.rows].any():
+                    found[feature.field] = differs | found.get(feature.field, False)
+        return found
+
     def _identical(self, partition: Partition) -> list[bool]:
         """For each slice, whether the predictions that the deciding metric rests on are the same."""
         if not partition.size:
@@ -180,6 +197,8 @@ class PairedSets:
                     differs |= first.quantiles[level] != other.quantiles[level]
             else:
                 differs |= first.predicted != other.predicted
+        for rows in self._differing_features.values():
+            differs |= rows
         per_cell = np.logical_or.reduceat(partition.arrange(differs), partition.bounds[:-1])
         return list((partition.slice_sums(per_cell) == 0) & (partition.cells_per_slice > 0))
 

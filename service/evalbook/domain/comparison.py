@@ -94,6 +94,9 @@ class PairedTest(Judgement):
     confidence: float
     method: str
     page: SlicePage[ComparedSlice] | None
+    differing_columns: list[
+        str
+    ]  # Those that the deciding formula reads, and that are not the same in all runs.
 
 
 @dataclass

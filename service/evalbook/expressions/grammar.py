@@ -67,7 +67,7 @@ _HINTS = {
         " or, not. Text takes single quotes, and a field with spaces takes backticks."
     ),
     "The formula": (
-        "Write one such as mean(if(error < 0, -3 * error, error)), with + - * / ^ and matching brackets. A"
+        "Write one such as mean(if(error < 0, -3 * error, error)), with + - * / and ^ for a power. A"
         " column with spaces takes backticks."
     ),
 }

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from evalbook.domain.comparison import Basis, MetricDifference, PairedTest, RunSet, Side
 from evalbook.domain.run import Scores
-from evalbook.errors import quoted
+from evalbook.errors import listed, quoted
 from evalbook.scoring import metrics
 from evalbook.wording import apart, counted, number, p_value, percent
 
@@ -67,6 +67,13 @@ def summary(name_a: str, name_b: str, test: PairedTest) -> str:
         owner = name_a if mae.better == "a" else name_b
         sentence += f" The lower {_against('mae', mae)} of {owner} is beyond chance."
     return sentence
+
+
+def differing_columns(test: PairedTest) -> str:
+    if not test.differing_columns:
+        return ""
+    names = listed(test.differing_columns)
+    return f"The runs also differ in {names}, which {test.metric} reads beside their predictions."
 
 
 def _against(name: str, found: MetricDifference) -> str:

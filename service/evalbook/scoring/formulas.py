@@ -104,6 +104,9 @@ class _Parts:
         if isinstance(node, Constant):
             value = np.float64(node.value)
             return lambda means: value
+        if isinstance(node, Column) and node.field in metrics.REGISTRY:
+            written_out = metrics.REGISTRY[node.field].formula
+            raise _fault(node, f"uses the metric {node.field}. Write it out: it is {written_out}")
         if isinstance(node, Column | Condition):
             raise _fault(
                 node, f"uses {quoted(node.field)} of one row. Put it within mean, median or percentile"

@@ -30,7 +30,11 @@ def compare(
     a, b = sides.find_both(caller, wanted_a, wanted_b)
     tested, basis = paired_test(caller, runs_of(a), runs_of(b), question, slicing), Basis.of([a, b])
     where = question.where if question.where and question.where.strip() else None
-    summary = [sentences.summary(*sentences.names_of(a, b), tested), sentences.rests_on(basis, where)]
+    summary = [
+        sentences.summary(*sentences.names_of(a, b), tested),
+        sentences.differing_columns(tested),
+        sentences.rests_on(basis, where),
+    ]
     return Comparison(
         **vars(tested),
         **vars(basis),

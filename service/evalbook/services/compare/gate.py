@@ -11,6 +11,7 @@ from evalbook.domain.questions import CompareQuestion, Page, Rows, Slicing, Unce
 from evalbook.domain.run import Run
 from evalbook.errors import Invalid, quoted
 from evalbook.protocol import limits
+from evalbook.reports import sentences
 from evalbook.reports.gate import markdown
 from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
@@ -53,7 +54,11 @@ def gate(
         only_candidate=judge.unshared,
         confidence=uncertainty.confidence,
         rules=results,
-        notes=[*_left_out(new, judge.skipped), *_newer_version(caller, candidate, new)],
+        notes=[
+            *_left_out(new, judge.skipped),
+            *filter(None, dict.fromkeys(judge.cautions)),
+            *_newer_version(caller, candidate, new),
+        ],
     )
     result.markdown = markdown(result)
     return result
@@ -113,6 +118,7 @@ class _Judge:
         self._candidate, self._baseline = runs_of(candidate), baseline
         self.size = sum(on_one[0].n for (on_one,) in sets.by_test_set(self._candidate))
         self.unshared = self.skipped = 0
+        self.cautions: list[str] = []
 
     def apply(self, rule: Rule) -> RuleResult:
         baseline = runs_of(self._baseline) if self._baseline and rule.compares else []
@@ -156,6 +162,7 @@ class _Judge:
     def _on_differences(self, rule: Rule, baseline: Side) -> RuleResult:
         tested = paired_test(self._caller, runs_of(baseline), self._candidate, *self._asked(rule))
         self.unshared, self.skipped = tested.only_b, tested.only_a
+        self.cautions.append(sentences.differing_columns(tested))
         levels, alpha = self._candidate[0].roles.levels, self._question.uncertainty.alpha
         slices: list[tuple[SliceHeading, Ruling]] = []
         if tested.page:
