@@ -84,7 +84,7 @@ def test_quantiles_and_scales_follow_their_outputs(client):
         scale=FRAME * 0 + [1, 100],
     )
     coverage = [value for name, value in run.metrics.items() if name.startswith("coverage")]
-    assert (coverage, run.metrics["mase"]) == ([1], 1)
+    assert (run.metrics["coverage"], run.metrics["mase"]) == (1, 1)
 
 
 def test_coordinates_name_the_outputs(client):
