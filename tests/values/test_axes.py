@@ -83,7 +83,6 @@ def test_quantiles_and_scales_follow_their_outputs(client):
         quantiles={0.1: FRAME - 1, 0.9: FRAME + 1},
         scale=FRAME * 0 + [1, 100],
     )
-    coverage = [value for name, value in run.metrics.items() if name.startswith("coverage")]
     assert (run.metrics["coverage"], run.metrics["mase"]) == (1, 1)
 
 
