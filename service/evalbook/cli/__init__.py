@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from evalbook import __version__
-from evalbook.cli import actuals, log, monitoring, own_metrics, questions, release, sync, transfer
+from evalbook.cli import actuals, editing, log, monitoring, own_metrics, questions, release, sync, transfer
 from evalbook.cli.common import BAD_INPUT, UNREACHABLE, fail
 from evalbook.client import Refused, Unreachable
 from evalbook.errors import Problem
@@ -85,6 +85,7 @@ for _command in (
     *monitoring.COMMANDS,
     *own_metrics.COMMANDS,
     *release.COMMANDS,
+    *editing.COMMANDS,
     *transfer.COMMANDS,
     *sync.COMMANDS,
 ):

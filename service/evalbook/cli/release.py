@@ -1,4 +1,4 @@
-"""Commands that decide what is released: gate, alias and delete."""
+"""Commands that decide what is released: gate and alias."""
 
 import sys
 from typing import IO, Any
@@ -20,7 +20,7 @@ from evalbook.cli.common import (
     zone_option,
 )
 from evalbook.client import Client
-from evalbook.client.results import Result, printable
+from evalbook.client.results import Result
 
 _LIMITS = ("max_worsening", "max", "min")
 
@@ -124,16 +124,4 @@ def alias(
     emit(Result(aliases=pinned), as_json)
 
 
-@click.command()
-@click.argument("run")
-@click.option("--yes", is_flag=True, help="Do not ask.")
-@among_options
-@with_client
-def delete(client: Client, run: str, yes: bool, **among: Any) -> None:
-    """Delete a run for good."""
-    found = client.run(run, **among)
-    if yes or click.confirm(printable(f"Delete {found.title()}?"), abort=True, err=True):
-        client.delete(found)
-
-
-COMMANDS = [gate, alias, delete]
+COMMANDS = [gate, alias]

@@ -164,3 +164,4 @@ class Preview:
     dropped: int = 0
     pending: int = 0
     problem: str | None = None
+    predictions: list[str] = field(default_factory=list)  # The columns that are named like predictions.

@@ -27,6 +27,7 @@ from evalbook.api import (
     watches,
 )
 from evalbook.api.routing import needs, reply
+from evalbook.api.schemas.examples import add_examples
 from evalbook.api.schemas.replies.common import describe_forms
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Forbidden
@@ -73,6 +74,7 @@ def create_app(
     api.spec.components.security_scheme("token", {"type": "http", "scheme": "bearer"})
     for routes in _RESOURCES:
         api.register_blueprint(routes.route.blueprint)
+    add_examples(api.spec.components.schemas)
     job_runner = JobRunner(database, hosts)
     app.extensions.update(
         database=database, job_runner=job_runner, api=api, telemetry=telemetry, webhook_hosts=hosts

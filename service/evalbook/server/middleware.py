@@ -15,7 +15,7 @@ _POLICY = (
 )
 _SAFETY = [
     ("Content-Security-Policy", _POLICY),
-    ("X-Content-Type-ReadOptions", "nosniff"),
+    ("X-Content-Type-Options", "nosniff"),
     ("Referrer-Policy", "same-origin"),
 ]
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")

@@ -1,12 +1,13 @@
 """Pages, rendered with Jinja over the same services as the API."""
 
-from flask import Flask, Response, make_response, redirect, render_template, request, url_for
+from flask import Flask, Response, make_response, redirect, render_template
 
-from evalbook.web import assets, helpers, pages, run_pages, sessions
+from evalbook.web import acting, assets, helpers, pages, run_pages, sessions
 
 
 def install(app: Flask) -> None:
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
+    acting.install(app)
     app.context_processor(helpers.context)
     app.jinja_env.globals.update(helpers.GLOBALS)
     for module in (assets, pages, run_pages, sessions):
@@ -15,5 +16,5 @@ def install(app: Flask) -> None:
 
 def error_page(status: int, detail: str) -> Response:
     if status == 401:
-        return make_response(redirect(url_for("sessions.sign_in", next=request.full_path.rstrip("?"))))
+        return make_response(redirect(sessions.sign_in_address()))
     return make_response(render_template("error.html", status=status, detail=detail), status)

@@ -100,9 +100,3 @@ def watch_list() -> str:
         watches=sorted(watches.list_watches(caller), key=lambda watch: watch.state != "firing"),
         page=alerts.list_alerts(caller, query.get("watch"), _ALERTS, query.get("cursor")),
     )
-
-
-@blueprint.get("/upload")
-def upload() -> str:
-    current_caller()
-    return render_template("upload.html")

@@ -1,9 +1,9 @@
 """Signing in to the pages with a token."""
 
 import re
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, quote
 
-from flask import Blueprint, Response, g, make_response, redirect, render_template, request
+from flask import Blueprint, Response, g, make_response, redirect, render_template, request, url_for
 
 from evalbook.api import parsing
 from evalbook.api.routing import needs
@@ -16,6 +16,25 @@ COOKIE = "evalbook_session"
 blueprint = Blueprint("sessions", __name__)
 
 _OWN_PATH = re.compile(r"/(?![/\\])[^\x00-\x20\\]*")
+
+
+def sign_in_address() -> str:
+    """Signing in there leads back to this page. Flask has decoded the path, so it is encoded again."""
+    query = quote(request.query_string, safe="%&=+")
+    return url_for("sessions.sign_in", next=quote(request.path) + (f"?{query}" if query else ""))
+
+
+@blueprint.app_template_global()
+def may_write() -> bool:
+    """Whether to offer changes. The guard decides whether to allow them."""
+    return g.get("token") is None or g.token.role != "read"
+
+
+@blueprint.app_template_global()
+def cookie_csrf() -> str | None:
+    """For a public page, on which the guard has not looked at the cookie."""
+    cookie = request.cookies.get(COOKIE)
+    return cookie and access.csrf_token(cookie)
 
 
 @blueprint.get("/sign-in")
@@ -33,6 +52,7 @@ def start_session() -> Response:
         session = access.sign_in(g.caller.database, form.get("token", [""])[0].strip())
     except Unauthorized as problem:
         return make_response(render_template("sign_in.html", error=problem.detail), 401)
+    _end_session()  # The new cookie replaces it, after which signing out could not reach it.
     target = request.args.get("next", "")
     response = make_response(
         redirect(request.script_root + (target if _OWN_PATH.fullmatch(target) else "/"), 303)
@@ -42,13 +62,18 @@ def start_session() -> Response:
 
 
 @blueprint.post("/sign-out")
-@needs("read")
+@needs(None)
 def sign_out() -> Response:
-    if g.session:
-        access.sign_out(g.caller.database, g.session)
+    """Public, so that it works from a page of an earlier session too. The guard refuses other sites."""
+    _end_session()
     response = Response(status=204)
     _set_cookie(response, "", 0)
     return response
+
+
+def _end_session() -> None:
+    if cookie := request.cookies.get(COOKIE):
+        access.sign_out(g.caller.database, cookie)
 
 
 def _set_cookie(response: Response, value: str, seconds: int) -> None:

@@ -1,11 +1,17 @@
 """Shows how a table would be read, and stores nothing."""
 
+import polars as pl
+
+from evalbook.analysis import repeats
+from evalbook.analysis.columns import FrameColumns
+from evalbook.analysis.fingerprint import fingerprint
 from evalbook.domain.run import Preview
 from evalbook.errors import Invalid
 from evalbook.formats import kinds
+from evalbook.formats.column_names import fitting
 from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.tables import roles
-from evalbook.tables.table import prepare
+from evalbook.tables.table import Table, no_pairs, prepare
 
 _SHOWN_ROWS = 5
 
@@ -13,16 +19,35 @@ _SHOWN_ROWS = 5
 def preview(sheet: Sheet, options: ReadOptions) -> Preview:
     names = sheet.frame.columns
     found = Preview(names, len(sheet.frame), roles.guess(names, options.columns), sheet.notes, sheet.origin)
+    found.predictions = fitting("predicted", names)
     head = sheet.frame.head(_SHOWN_ROWS)
     cells = {column.name: kinds.normalise(column) for column in head if not column.dtype.is_nested()}
     try:
         table = prepare(sheet, options)
+        found.columns = table.roles.named()
+        frame = _rows_to_log(table, options, found.notes)
     except Invalid as problem:
         found.problem = problem.detail
     else:
-        found.n, found.pending = len(table.frame) - table.pending, table.pending
-        found.dropped, found.columns = table.dropped, table.roles.named()
-        cells = table.frame.head(_SHOWN_ROWS).to_dict()
+        found.pending = frame[table.roles.actual].null_count()
+        found.n, found.dropped = len(frame) - found.pending, table.dropped
+        cells = frame.head(_SHOWN_ROWS).to_dict()
     rows = zip(*(column.cast(str) for column in cells.values()), strict=True)
     found.rows = [dict(zip(cells, row, strict=True)) for row in rows]
     return found
+
+
+def _rows_to_log(table: Table, options: ReadOptions, notes: list[str]) -> pl.DataFrame:
+    """Checks what logging checks once it has all the rows."""
+    frame = table.frame
+    if not len(frame):
+        raise no_pairs(table.dropped)
+    columns = FrameColumns("The table", table.roles, frame, table.float32)
+    keep = repeats.rows_to_keep(columns) if options.repeats == "drop" else None
+    if keep is not None:
+        frame = frame.filter(keep)
+        columns = FrameColumns("The table", table.roles, frame, table.float32)
+        notes.append(repeats.note(keep))
+    if table.roles.id:
+        fingerprint(columns)  # It refuses repeated ids.
+    return frame

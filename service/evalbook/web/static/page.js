@@ -15,7 +15,7 @@ function csrfHeaders() {
 }
 
 async function callApi(url, options = {}) {
-  const response = await fetch(url, options);
+  const response = await reach(url, options);
   const reply = await response.json().catch(() => ({}));
   if (!response.ok) throw new Error(reply.detail ?? `The server answered ${response.status}.`);
   return reply;
@@ -44,8 +44,7 @@ addEventListener("click", async ({ target }) => {
     localStorage.setItem("evalbook-theme", root.dataset.theme === "dark" ? "light" : "dark");
     applyTheme();
   } else if (target.matches("[data-sign-out]")) {
-    await fetch(target.dataset.signOut, { method: "POST", headers: csrfHeaders() });
-    location.reload();
+    await signOut(target.dataset.signOut);
   }
 });
 

@@ -72,6 +72,7 @@ class PreviewSchema(OmitsAbsent):
     dropped = fields.Integer(required=True)
     pending = fields.Integer(required=True)
     columns = fields.Dict(required=True)
+    predictions = fields.List(fields.String(), required=True)
     problem = fields.String(required=True, allow_none=True)
     rows = fields.List(fields.Dict(fields.String(), fields.String(allow_none=True)), required=True)
     notes = fields.List(fields.String(), required=True)

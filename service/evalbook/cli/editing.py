@@ -1,0 +1,103 @@
+"""Commands that change stored runs: edit and delete."""
+
+from typing import Any
+
+import click
+import orjson
+
+from evalbook.cli.common import (
+    among_options,
+    emit,
+    fail,
+    given,
+    json_option,
+    pairs_of,
+    say,
+    where_option,
+    with_client,
+)
+from evalbook.client import Client
+from evalbook.client.results import printable
+from evalbook.wording import counted
+
+
+@click.command()
+@click.argument("run")
+@click.option("--name", help="The run becomes the next version of this name.")
+@click.option("--set-dataset", help="'' removes it.")
+@click.option("--set-split", help="'' for none.")
+@click.option("--step", type=int)
+@click.option("--unit", help="'' removes it.")
+@click.option("--note", help="'' removes it.")
+@click.option("--evaluated-at", help="An ISO 8601 time.")
+@click.option("--tag", multiple=True, metavar="KEY=TEXT")
+@click.option("--param", multiple=True, metavar="KEY=VALUE", help="The value is JSON, or else text.")
+@click.option("--remove-tag", multiple=True, metavar="KEY")
+@click.option("--remove-param", multiple=True, metavar="KEY")
+@among_options
+@json_option
+@with_client
+def edit(client: Client, run: str, as_json: bool, **options: Any) -> None:
+    """Change a run's labels. Those that are not named stay."""
+    among = {name: options.pop(name) for name in ("split", "dataset")}
+    tags = dict.fromkeys(options.pop("remove_tag")) | pairs_of(options.pop("tag"), "--tag")
+    params = dict.fromkeys(options.pop("remove_param")) | {
+        key: _json_or_text(value) for key, value in pairs_of(options.pop("param"), "--param").items()
+    }
+    options |= {"tags": tags or None, "params": params or None}
+    labels = {name.removeprefix("set_"): value for name, value in given(options).items()}
+    if not labels:
+        fail(
+            "Give a label to change, such as --note or --tag. --dataset and --split only find the run:"
+            " --set-dataset and --set-split change them."
+        )
+    labels |= {name: None for name in ("dataset", "unit", "note") if labels.get(name) == ""}
+    emit(client.edit(client.run(run, **among), **labels), as_json)
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return text
+
+
+@click.command()
+@click.argument("run", required=False)
+@where_option
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@among_options
+@with_client
+def delete(client: Client, run: str | None, where: str | None, yes: bool, **among: Any) -> None:
+    """Delete a run for good, or all that match --where, which are listed first."""
+    if run and where is None:
+        found = client.run(run, **among)
+        if yes or click.confirm(printable(f"Delete {found.title()}?"), abort=True, err=True):
+            client.delete(found)
+    elif where and where.strip() and not run:
+        _delete_matching(client, where, yes, among)
+    else:
+        fail("Give either a run or a filter, such as --where \"name = 'trial'\".")
+
+
+def _delete_matching(client: Client, where: str, yes: bool, among: dict[str, Any]) -> None:
+    """Only the listed runs go, whatever has come to match while the user was reading."""
+    runs = client.runs(where, **among)
+    if not runs:
+        say("No run matches, so nothing was deleted.")
+        return
+    emit(runs.result(), as_json=False)
+    ids = {run.id for run in runs}
+    if pins := [f"@{alias}" for alias, run in client.aliases().items() if run.id in ids]:
+        fail(
+            f"Nothing was deleted, because a listed run is pinned by {', '.join(pins)}. Narrow the filter,"
+            " pin another run, or delete the alias."
+        )
+    if not yes:
+        click.confirm(f"Delete {counted(len(runs), 'run')} for good?", abort=True, err=True)
+    for run in runs:
+        client.delete(run)
+    say(f"Deleted {counted(len(runs), 'run')}.")
+
+
+COMMANDS = [edit, delete]

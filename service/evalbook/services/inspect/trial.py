@@ -1,0 +1,21 @@
+"""Trying a formula on a run before it is defined as a metric."""
+
+from evalbook.analysis import evaluation
+from evalbook.domain.evaluation import Evaluation
+from evalbook.domain.questions import MetricsQuestion
+from evalbook.errors import Invalid
+from evalbook.scoring import formulas, metrics
+from evalbook.services import references
+from evalbook.services.caller import Caller
+from evalbook.services.compare.sets import Lineup, by_test_set, within_limits
+
+
+def try_formula(caller: Caller, reference: str, formula: str) -> Evaluation:
+    """Stores nothing, not even in the cache."""
+    run = references.finished(caller, reference)
+    metric = formulas.define("formula", formula)
+    if not run.n:
+        raise Invalid("no_actuals", "This run has no actuals yet. Try the formula on one that has.")
+    with metrics.including([metric]):
+        lineup = within_limits(Lineup(by_test_set([run])))
+        return evaluation.evaluate(lineup.alone(caller), MetricsQuestion([metric.name]))

@@ -1,0 +1,43 @@
+"""The upload page, and the previews that forms need beside the API. Changes go through the API itself."""
+
+from flask import Blueprint, Flask, Response, render_template
+
+from evalbook.api import parsing
+from evalbook.api.routing import needs, reply
+from evalbook.api.schemas.own_metrics import MetricRequest
+from evalbook.formats import sheet_names
+from evalbook.protocol import limits
+from evalbook.services.inspect.trial import try_formula
+from evalbook.web.helpers import current_caller, shown
+
+blueprint = Blueprint("acting", __name__)
+
+
+def install(app: Flask) -> None:
+    app.add_url_rule("/upload", "pages.upload", upload)
+    app.register_blueprint(blueprint)
+
+
+@needs("write")
+def upload() -> str:
+    current_caller()
+    return render_template("upload.html")
+
+
+@blueprint.post("/upload/sheets")
+def sheets() -> Response:
+    """A workbook's sheets, to pick from when none could be read."""
+    with parsing.whole_body(limits.BODY_BYTES) as data:
+        return reply({"sheets": sheet_names.of_workbook(data)})
+
+
+@blueprint.post("/runs/<run>/formula")
+def formula(run: str) -> Response:
+    """What a metric would give on this run, if it were defined."""
+    found = try_formula(current_caller(), run, parsing.json_body(MetricRequest())["formula"])
+    ((name, value),) = found.metrics.items()
+    if value is None:
+        return reply({"sentence": f"On this run it is undefined: {found.undefined[name]}"})
+    interval = found.intervals[name]
+    spread = f" (95% interval: {shown(interval[0], 4)} to {shown(interval[1], 4)})" if interval else ""
+    return reply({"sentence": f"On this run it is {shown(value, 4)}{spread}."})

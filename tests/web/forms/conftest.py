@@ -1,0 +1,23 @@
+import pytest
+
+from tests.support import browser
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    if not browser.executable():
+        pytest.skip("Chromium is not installed")
+    with browser.chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(chromium):
+    """Refused requests are expected here, so only a script's error or a dialog fails the test."""
+    context, faults = chromium.new_context(ignore_https_errors=True), []
+    opened = context.new_page()
+    opened.on("pageerror", lambda error: faults.append(error))
+    opened.on("dialog", lambda dialog: faults.append(dialog))
+    yield opened
+    context.close()
+    assert faults == []
