@@ -16,6 +16,7 @@ PUBLIC = {
     "docs_asset",
     "assets.asset",
     "sessions.sign_in",
+    "sessions.sign_out",
     "sessions.start_session",
 }
 

@@ -16,14 +16,14 @@ def test_editing_changes_only_what_was_typed(page, server, client):
     expect(dialog.get_by_label("Value of layers")).to_have_value('["a\\"b", 2]')
     client.edit(run, unit="km")
     dialog.get_by_label("Name").fill("b")
-    dialog.get_by_label("Value of depth").fill("4")
+    dialog.get_by_label("Value of depth").fill(str(2**53 + 1))
     dialog.get_by_label("Key of a tag").first.fill("")
     dialog.get_by_label("Key of a tag").last.fill("team")
     dialog.get_by_label("Value of a tag").first.fill("search")
     dialog.get_by_role("button", name="Save").click()
     expect(page.locator("h1")).to_have_text("b@1")
     edited = client.run("b")
-    assert (edited["params"], edited["tags"]) == (params | {"depth": 4}, {"team": "search"})
+    assert (edited["params"], edited["tags"]) == (params | {"depth": 2**53 + 1}, {"team": "search"})
     assert edited["unit"] == "km"
 
 
@@ -65,7 +65,7 @@ def test_a_metric_is_previewed_as_it_is_typed(page, server, client):
     dialog.get_by_label("Formula").fill("mean(abs_eror)")
     expect(dialog.get_by_role("status")).to_contain_text("abs_eror")
     dialog.get_by_label("Formula").fill("abs_error")
-    expect(dialog.get_by_role("alert")).to_contain_text("takes no mean")
+    expect(dialog.get_by_role("alert")).to_contain_text("Put it within mean")
     for factor in (2, 7):
         dialog.get_by_label("Formula").fill(f"mean({factor} * abs_error)")
         expect(dialog.get_by_role("status")).to_contain_text(f"On this run it is {factor}")

@@ -39,7 +39,8 @@
 
   function jsonOrText(text) {
     try {
-      return JSON.parse(text);
+      // A long seed has more digits than a JavaScript number keeps.
+      return /^-?\d{16,}$/.test(text) ? JSON.rawJSON(text) : JSON.parse(text);
     } catch {
       return text;
     }

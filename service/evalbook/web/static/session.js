@@ -29,8 +29,9 @@ function newKey() {
 // The server names options as a program passes them. On a page they are fields.
 function inPageWords(message, form) {
   const field = (name) => form.querySelector(`[name="${name}"]`)?.closest("label").firstChild.textContent;
-  return message.replace(/(?:the option )?`(\w+)(?:=(\w+))?`/g, (whole, name, value) => {
+  return message.replace(/(the option )?`(\w+)(?:=(\w+))?`/g, (whole, option, name, value) => {
     if (!field(name)) return whole;
+    if (!option && !value) return `“${name}”`;
     return `“${field(name)}”${value ? ` set to “${value}”` : ""}`;
   });
 }
