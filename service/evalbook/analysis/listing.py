@@ -32,9 +32,11 @@ def describe(columns: Columns) -> list[ColumnDescription]:
     return [ColumnDescription(name, fields[name], columns.kind(name), roles[name]) for name in columns.names]
 
 
-def of_run(columns: Columns, where: str | None, page: Page) -> PairPage:
+def of_run(columns: Columns, where: str | None, page: Page, numbered: bool = False) -> PairPage:
     rows, following = _page(columns.n, matching(columns, where), where, page, columns.field)
     frame = _rows_of(columns, rows, list(columns.stored_fields))
+    if numbered and "row" not in frame.columns:
+        frame.insert_column(0, pl.Series("row", rows + 1))
     error = frame["predicted"] - frame["actual"]
     return PairPage(_records(frame.with_columns(error=error, residual=0 - error)), following)
 

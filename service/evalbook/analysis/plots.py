@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
@@ -11,13 +13,15 @@ from evalbook.analysis.selection import matching
 from evalbook.analysis.source import ColumnSource
 from evalbook.domain.plots import Axis, Histogram, Line, Scatter, Trend
 from evalbook.scoring import density
-from evalbook.scoring.pairs import Codes, Floats
+from evalbook.scoring.pairs import Codes, Floats, Pairs
 
 _MOST_POINTS = 1500
 _GRID = 72
 _MOST_CATEGORIES = 30
-_TREND_POINTS = {"time": 400, "number": 75, "category": _MOST_CATEGORIES + 1}
+_MOST_TIMES = 400
+_TREND_POINTS = {"time": _MOST_TIMES, "number": 75, "category": _MOST_TIMES}
 _TAIL = 0.005
+_MONTH_FORMATS = ("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y", "%Y-%m-%d")
 
 
 def scatter(source: ColumnSource, x: str, y: str, where: str | None) -> Scatter:
@@ -53,30 +57,38 @@ def histogram(source: ColumnSource, x: str, where: str | None) -> Histogram:
     return Histogram(len(values), axis, counts.tolist(), _rounded(bins.edges()), below, above, least, most)
 
 
-def trend(source: ColumnSource, x: str | None, where: str | None, lines: Mapping[str, Floats]) -> Trend:
-    """The first of the lines must be the actuals."""
+def trend(source: ColumnSource, x: str | None, where: str | None, runs: Mapping[str, Pairs]) -> Trend:
+    """A line for each of the runs, which share their actuals."""
     rows = matching(source, where)
     across, axis = _coordinates(source, x or source.roles.time, rows)
-    across, *values = _complete([across, *(line if rows is None else line[rows] for line in lines.values())])
+    if not (placed := np.isfinite(across)).all():
+        across, rows = across[placed], np.flatnonzero(placed) if rows is None else rows[placed]
+    kept = slice(None) if rows is None else rows
+    actual = next(iter(runs.values())).actual
     codes, size = _points(across, _TREND_POINTS["time" if axis.field == "row" else axis.kind])
     counts = np.bincount(codes, minlength=size)
     low, high = np.full(size, np.inf), np.full(size, -np.inf)
-    np.minimum.at(low, codes, values[0])
-    np.maximum.at(high, codes, values[0])
+    np.minimum.at(low, codes, actual[kept])
+    np.maximum.at(high, codes, actual[kept])
     used = counts > 0
 
     def means(line: Floats) -> Line:
-        return _rounded(np.bincount(codes, line, size)[used] / counts[used])
+        return _rounded(np.bincount(codes, line[kept], size)[used] / counts[used])
 
     return Trend(
         n=len(across),
         x_axis=axis,
         count=counts[used].tolist(),
         binned=bool((counts > 1).any()),
-        x=means(across),
+        x=_rounded(np.bincount(codes, across, size)[used] / counts[used]),
         low=_rounded(low[used]),
         high=_rounded(high[used]),
-        lines={name: means(line) for name, line in zip(lines, values, strict=True)},
+        lines={"actual": means(actual), **{name: means(run.predicted) for name, run in runs.items()}},
+        quantiles={
+            name: {str(level): means(line) for level, line in run.quantiles.items()}
+            for name, run in runs.items()
+            if run.quantiles
+        },
     )
 
 
@@ -101,13 +113,34 @@ def _coordinates(source: ColumnSource, field: str | None, rows: Codes | None) ->
     if column.dtype.is_numeric():
         return column.cast(pl.Float64).to_numpy(), Axis(column.name, "number")
     levels = slicing.by_value(column)
+    if column.dtype == pl.String and (times := _as_times(levels.values)):
+        return np.array([*times, math.nan])[levels.grouping.codes], Axis(column.name, "time")
+    if column.name == source.roles.time:
+        # Every period keeps its place, since pooling the rare ones would draw a jump.
+        step = math.ceil(levels.grouping.count / _MOST_TIMES) or 1
+        names = [_name(levels.label(code)) for code in range(0, levels.grouping.count, step)]
+        return levels.grouping.codes.astype(np.float64) // step, Axis(column.name, "category", names)
     kept = np.sort(np.argsort(-levels.grouping.counts(), kind="stable")[:_MOST_CATEGORIES])
     place = np.full(levels.grouping.count, float(len(kept)))
     place[kept] = np.arange(len(kept))
-    names = ["(missing)" if label is None else str(label)[:80] for label in map(levels.label, kept.tolist())]
+    names = [_name(levels.label(code)) for code in kept.tolist()]
     if levels.grouping.count > len(kept):
         names.append("(others)")
     return place[levels.grouping.codes], Axis(column.name, "category", names)
+
+
+def _as_times(texts: pl.Series) -> list[float] | None:
+    """Milliseconds since 1970, if all are months or days in one format."""
+    for form in _MONTH_FORMATS:
+        with suppress(ValueError):
+            return [1000 * datetime.strptime(text, form).replace(tzinfo=UTC).timestamp() for text in texts]
+    return None
+
+
+def _name(label: object) -> str:
+    """Cut in the middle, since long names often differ only at their ends."""
+    text = "(missing)" if label is None else str(label)
+    return text if len(text) <= 80 else f"{text[:40]}…{text[-39:]}"
 
 
 def _complete(columns: list[Floats]) -> list[Floats]:

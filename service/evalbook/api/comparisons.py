@@ -2,11 +2,14 @@
 
 from typing import Any
 
-from evalbook.api import questions
+from flask import Response
+
+from evalbook.api import questions, reports
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import queries
 from evalbook.api.schemas.replies.comparison import ComparisonSchema, SegmentsSchema
 from evalbook.api.schemas.replies.evaluation import PairPageSchema
+from evalbook.api.schemas.reports import CompareOrReport
 from evalbook.domain.comparison import Comparison, Segments
 from evalbook.domain.evaluation import PairPage
 from evalbook.domain.questions import Page, SegmentSearch
@@ -16,12 +19,14 @@ from evalbook.services.compare import comparison
 route = Routes("comparisons", "Is b really better than a, and where?")
 
 
-@route("GET", "/compare", ComparisonSchema, queries.CompareQuery)
-def compare(caller: Caller, **query: Any) -> Comparison:
+@route("GET", "/compare", ComparisonSchema, CompareOrReport, downloads=reports.HTML)
+def compare(caller: Caller, **query: Any) -> Comparison | Response:
     """Compare two runs, or two sets of runs
 
     `delta` is b - a. Slices are corrected for their number.
     """
+    if query.get("format") == "html":
+        return reports.report("comparison", caller)
     a, b = questions.side(query, "a"), questions.side(query, "b")
     return comparison.compare(caller, a, b, questions.for_comparison(query), questions.slicing(query))
 

@@ -4,10 +4,12 @@ from typing import Any
 
 from flask import Response, after_this_request, request
 
+from evalbook.api import reports
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import inputs, queries
-from evalbook.api.schemas.actuals import Revised, RevisedResolve
+from evalbook.api.schemas.actuals import RevisedResolve
 from evalbook.api.schemas.replies.run import PreviewSchema, RunPageSchema, RunSchema, SearchFieldsSchema
+from evalbook.api.schemas.reports import RunOrReport
 from evalbook.api.uploads import Upload
 from evalbook.domain.run import Preview, Run, RunPage
 from evalbook.errors import Invalid
@@ -83,12 +85,14 @@ def list_fields(caller: Caller) -> dict[str, list[str]]:
     return {"names": search.list_fields(caller)}
 
 
-@route("GET", "/runs/<run>", RunSchema, Revised)
-def get_run(caller: Caller, run: str, revision: int | None = None) -> Run:
+@route("GET", "/runs/<run>", RunSchema, RunOrReport, downloads=reports.HTML)
+def get_run(caller: Caller, run: str, revision: int | None = None, **query: Any) -> Run | Response:
     """Read a run
 
     `run` is an id, a name, `name@3`, `name@previous` or `@alias`.
     """
+    if query.get("format") == "html":
+        return reports.report("run", caller, run=run)
     return manage.get_run(caller, run, revision)
 
 

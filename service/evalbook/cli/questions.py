@@ -41,6 +41,9 @@ _FILE_ENDINGS = (
 )
 
 _by_option = click.option("--by", multiple=True, help="Slice by this column.")
+_html_option = click.option(
+    "--html", type=click.Path(dir_okay=False), help="Also save the page as one file, such as report.html."
+)
 
 
 @contextmanager
@@ -109,11 +112,14 @@ def runs(
 @click.option("--worst", type=click.IntRange(1), help="Show this many of the worst rows.")
 @click.option("--revision", type=click.IntRange(0), help="The run as it was before later actuals.")
 @zone_option
+@_html_option
 @file_options
 @among_options
 @json_option
 @with_client
-def show(client: Client, run: str, explain: bool, worst: int | None, as_json: bool, **query: Any) -> None:
+def show(
+    client: Client, run: str, explain: bool, worst: int | None, html: str | None, as_json: bool, **query: Any
+) -> None:
     """Show the metrics of a run, or of a file with no server."""
     with _subjects(client, [run], query) as (client, subjects):
         if len(subjects) > 1:
@@ -132,6 +138,8 @@ def show(client: Client, run: str, explain: bool, worst: int | None, as_json: bo
             )
         elif found.status == "finished" and found["n"]:
             result = client.metrics(found, **given(query))
+        if html:
+            found.served_by(client.transport, client.timeout, **given(query)).save(html)
     if not as_json and result is not found:
         click.echo(printable(found.title() if isinstance(subjects[0], str) else found.name))
     emit(found | result, as_json, result)
@@ -152,12 +160,19 @@ def show(client: Client, run: str, explain: bool, worst: int | None, as_json: bo
 @click.option("--horizon", type=int, help="Use the Diebold-Mariano test at this horizon.")
 @click.option("--variance", type=click.Choice(["acf", "bartlett"]))
 @click.option("--segments", is_flag=True, help="Also search the features for where B is worse.")
+@_html_option
 @file_options
 @among_options
 @json_option
 @with_client
 def compare(
-    client: Client, a: str | None, b: str | None, segments: bool, as_json: bool, **query: Any
+    client: Client,
+    a: str | None,
+    b: str | None,
+    segments: bool,
+    html: str | None,
+    as_json: bool,
+    **query: Any,
 ) -> None:
     """Is B better than A? Give two runs, two files, or one file with two --predicted."""
     with _subjects(client, [each for each in (a, b) if each is not None], query) as (client, subjects):
@@ -169,6 +184,8 @@ def compare(
             )
         query |= dict(zip(sides, subjects, strict=True))
         result = client.compare(**given(query))
+        if html:
+            result.save(html)
         found = client.segments(**given(query | {"by": (), "zone": None})) if segments else Result()
     emit(found | result, as_json, result)
     if found and not as_json:

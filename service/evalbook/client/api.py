@@ -44,7 +44,7 @@ class Client(OwnMetrics):
         reference = self._reference(run, project)
         found = self.get("/resolve", run=reference, project=project, revision=revision, **among)
         self._backlog().warn_of_posts([found["dataset"]], found["project"])
-        return Run(found)
+        return self._run(found, revision=revision)
 
     def runs(
         self,
@@ -59,13 +59,13 @@ class Client(OwnMetrics):
         found = self._paged(
             "/runs", "runs", limits.RUNS_PAGE.most, limit, where=where, sort=sort, project=project, **among
         )
-        return Runs(map(Run, found))
+        return Runs(map(self._run, found))
 
     def edit(self, run: Reference, **labels: Any) -> Run:
         """Here `split` and `dataset` are labels to set. To narrow a name, pass the result of `run`."""
         from evalbook.client.values import plain
 
-        return Run(self._call(Request.json("PATCH", self._path(run), plain(labels))))
+        return self._run(self._call(Request.json("PATCH", self._path(run), plain(labels))))
 
     def delete(self, run: Reference, **among: Unpack[Among]) -> None:
         self._call(Request("DELETE", self._path(run, among), among))
@@ -132,7 +132,9 @@ class Client(OwnMetrics):
         """Each side is a run, or a search such as `a_runs="params.depth = 3"`."""
         sides = self._side("a", a, a_runs) | self._side("b", b, b_runs)
         self._check_actuals(sides, query)
-        return results.Comparison(self._sliced("/compare", metric=metric, rows=rows, **sides, **query))
+        asked: dict[str, Any] = {"metric": metric, "rows": rows, **sides, **query}
+        found = results.Comparison(self._sliced("/compare", **asked))
+        return found.served_by(self.transport, self.timeout, **{"project": self.project, **asked})
 
     def compare_pairs(
         self,
@@ -210,13 +212,13 @@ class Client(OwnMetrics):
         request = Request.json(
             "PUT", f"/aliases/{quote(alias, safe='')}", {"run": self._reference(run), **_given(among)}
         )
-        return Run(self._call(request)["run"])
+        return self._run(self._call(request)["run"])
 
     def delete_alias(self, alias: str) -> None:
         self._call(Request("DELETE", f"/aliases/{quote(alias, safe='')}"))
 
     def aliases(self) -> dict[str, Run]:
-        return {each["alias"]: Run(each["run"]) for each in self.get("/aliases")["aliases"]}
+        return {each["alias"]: self._run(each["run"]) for each in self.get("/aliases")["aliases"]}
 
     def alias_moves(self, alias: str) -> results.Moves:
         """Who pinned the alias to which run, and when. Newest first."""
@@ -248,6 +250,9 @@ class Client(OwnMetrics):
         runs = backlog.own_runs(name, self.project)
         backlog.discard(runs)
         return Result(runs=[run.row for run in runs])
+
+    def _run(self, reply: Mapping[str, Any], **asked: Any) -> Run:
+        return Run(reply).served_by(self.transport, self.timeout, **asked)
 
     def _side(self, side: str, run: Reference | None, search: str | None) -> dict[str, str]:
         if run is not None and search is None:

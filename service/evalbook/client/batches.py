@@ -119,7 +119,7 @@ class OpenRun:
         self.result = run_result(
             self._opening,
             self._send("POST", "/finish", "application/json", [orjson.dumps(request)], insist=insist),
-        )
+        ).served_by(self._outbox.transport)
         return self.result
 
     def discard(self) -> None:

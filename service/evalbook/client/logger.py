@@ -137,7 +137,7 @@ class Logger:
                 body,
                 labels.get("project"),
             )
-            return run_result(labels, self._outbox(strict).post(parcel))
+            return run_result(labels, self._outbox(strict).post(parcel)).served_by(self.transport)
         run = OpenRun(self._outbox(strict), labels)
         try:
             for batch in batches:

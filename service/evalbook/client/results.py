@@ -3,10 +3,11 @@
 import html
 import importlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from evalbook import wording
+from evalbook.client.reports import HasPage
 
 Row = dict[str, Any]
 
@@ -153,7 +154,7 @@ def _scores(result: Row) -> list[Row]:
     return rows
 
 
-class Run(Result):
+class Run(HasPage, Result):
     """One logged evaluation. If it is spooled or refused, it has no id or metrics, and `reason` says why."""
 
     id: str | None
@@ -174,6 +175,12 @@ class Run(Result):
 
     def rows(self) -> list[Row]:
         return _scores(self)
+
+    def _page(self) -> tuple[str, Mapping[str, Any]] | None:
+        return (f"/runs/{self.id}", self._asked) if self.id else None
+
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() + (self._framed() if self.get("n") else "")
 
 
 def _listed_name(run: Run) -> str:
@@ -243,7 +250,7 @@ class Explanation(Result):
         ]
 
 
-class Comparison(Result):
+class Comparison(HasPage, Result):
     """How two runs differ on the same rows, with a verdict."""
 
     verdict: Literal["a", "b", "tie", "inconclusive"]
@@ -252,6 +259,13 @@ class Comparison(Result):
 
     def title(self) -> str:
         return self.summary
+
+    def _page(self) -> tuple[str, Mapping[str, Any]]:
+        # By id, since a name may mean a newer run by now.
+        return "/compare", {**self._asked, **{side: self[side].get("id") for side in "ab"}}
+
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() + self._framed()
 
     def remarks(self) -> list[str]:
         remarks = [f"a is {_side(self['a'])} and b is {_side(self['b'])}{_data(self)}."]

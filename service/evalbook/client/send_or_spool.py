@@ -22,7 +22,7 @@ class Outbox:
 
     def __init__(self, transport: Transport, spool: Spool, strict: bool, timeout: float) -> None:
         self.sender = Sender(Patient(transport, timeout) if strict else Hurried(transport, timeout))
-        self._transport = transport
+        self.transport = transport
         self._spool = spool
         self._strict = strict
         self._rest_until = 0.0
@@ -31,7 +31,7 @@ class Outbox:
 
     def post(self, parcel: Parcel, *, insist: bool = False) -> dict[str, Any]:
         """With `insist`, the server is tried even if it failed a moment ago."""
-        parcel.token_id = self._transport.token_id
+        parcel.token_id = self.transport.token_id
         if not (insist or self._refused) and time.monotonic() < self._rest_until:
             return self._keep(parcel, Unreachable("The server failed a moment ago."))
         try:
@@ -51,7 +51,7 @@ class Outbox:
 
     def _deliver_other_names(self, own: str) -> None:
         # With a short timeout, since a job has no reason to wait while another's run is scored.
-        courier = Courier(self._spool, Hurried(self._transport, _PASSING_SECONDS))
+        courier = Courier(self._spool, Hurried(self.transport, _PASSING_SECONDS))
         try:
             with suppress(OSError, Refused):
                 courier.deliver_some(_PASSING_SECONDS, but=own)

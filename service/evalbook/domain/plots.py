@@ -48,3 +48,13 @@ class Trend(Plot):
     low: Line
     high: Line
     lines: dict[str, Line]
+    quantiles: dict[str, dict[str, Line]]  # For each line that has any, by level.
+
+
+@dataclass
+class SeriesList:
+    """A forecast's first series, each with the `where` that selects it, and how many there are."""
+
+    field: str
+    filters: dict[str, str]
+    count: int

@@ -10,6 +10,7 @@ def install(app: Flask) -> None:
     acting.install(app)
     app.context_processor(helpers.context)
     app.jinja_env.globals.update(helpers.GLOBALS)
+    app.extensions["reports"] = run_pages.REPORTS
     for module in (assets, pages, run_pages, sessions):
         app.register_blueprint(module.blueprint)
 

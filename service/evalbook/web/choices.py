@@ -1,4 +1,4 @@
-"""Which of a run's columns a page offers for plotting and slicing, and which it starts with."""
+"""Which columns a page offers for plotting and slicing, and which it starts with."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from flask import request
 
 from evalbook.domain.evaluation import ColumnDescription
+from evalbook.domain.plots import SeriesList
 from evalbook.domain.run import Run
+from evalbook.services.caller import Caller
+from evalbook.services.inspect import pairs, survey
+from evalbook.web.helpers import attempt
 
 _FEW_PAIRS = 30
 _MOST_LABELS = 8
@@ -17,33 +21,60 @@ class Choices:
     features: list[str]
     over: str | None  # The x of the trend.
     against: str | None  # The x of the residuals.
-    by: str | None
+    by: list[str]
     labels: list[str]  # The columns that a table of rows shows beside the pair.
+    forecast: SeriesList | None
+    series: str | None  # The one that the trend shows. Empty text means all.
 
 
-def choices_for(run: Run, columns: Sequence[ColumnDescription]) -> Choices:
-    describing = {"group", "time", "output", *(["id"] if len(run.roles.id) > 1 else [])}
+def choices_for(caller: Caller, *runs: Run) -> Choices:
+    columns = _columns(caller, runs)
+    describing = {"group", "time", "output", *(["id"] if len(runs[0].roles.id) > 1 else [])}
     features = [
         column
         for column in columns
         if column.kind != "empty" and (not column.roles or describing & {*column.roles})
     ]
     fields = [column.field for column in features]
-    categories = [column for column in features if column.kind in ("text", "bool")]
-    numbers = [column for column in features if column not in categories and column.name != "index"]
-    over = _first([*(column for column in features if "time" in column.roles), *numbers])
+    poor = {field for run in runs for field in survey.poor_defaults(caller, run)}
+    good = [column for column in features if column.field not in poor]
+    categories = [column for column in good if column.kind in ("text", "bool")]
+    numbers = [column for column in good if column not in categories and column.name != "index"]
+    time = _first(column for column in features if "time" in column.roles)
     outputs = [column for column in features if "output" in column.roles]
-    by = _first([*outputs, *(column for column in categories if not column.roles), *features])
-    is_small = run.n <= _FEW_PAIRS
+    is_small = runs[0].n <= _FEW_PAIRS
+    by = _first([*outputs, *(column for column in categories if not column.roles), *good])
+    usual_by = [by] if by and not is_small else []
+    over = _chosen("over", [*fields, "actual", ""], time or _first(numbers) or ("" if is_small else "actual"))
+    forecast = _forecast(caller, runs) if over == time else None
+    names = list(forecast.filters) if forecast else []
+    ids, weights = ([each.field for each in columns if role in each.roles] for role in ("id", "weight"))
     return Choices(
         features=fields,
-        over=_chosen("over", [*fields, "actual", ""], over or ("" if is_small else "actual")),
+        over=over,
         against=_chosen("against", [*fields, "actual", "predicted"], "predicted"),
-        by=_chosen("by", [*fields, "actual", ""], "" if is_small else by),
-        labels=[column.field for column in columns if column in features or "id" in column.roles][
-            :_MOST_LABELS
-        ],
+        by=[*filter(None, request.args.getlist("by"))] if "by" in request.args else usual_by,
+        labels=[*dict.fromkeys([*(ids if runs[0].has_ids else ["row"]), *weights, *fields])][:_MOST_LABELS],
+        forecast=forecast,
+        series=_chosen("series", [*names, ""], names[0] if names else ""),
     )
+
+
+def _columns(caller: Caller, runs: Sequence[Run]) -> list[ColumnDescription]:
+    """Those of any of the runs. One run's feature can be another's prediction, which is no feature."""
+    found: dict[str, ColumnDescription] = {}
+    for run in runs:
+        for column in pairs.describe_columns(caller, run.id):
+            known = found.setdefault(column.field, column)
+            known.roles = [*dict.fromkeys([*known.roles, *column.roles])]
+    return list(found.values())
+
+
+def _forecast(caller: Caller, runs: Sequence[Run]) -> SeriesList | None:
+    run = next((run for run in runs if run.roles.time), runs[0])
+    found, _ = attempt(lambda: survey.series(caller, run, request.args.get("where")))
+    # The filter may name a column that only the other run has.
+    return found or survey.series(caller, run, None)
 
 
 def _first(columns: Iterable[ColumnDescription]) -> str | None:

@@ -1,7 +1,9 @@
 """What views and templates share: reading a page's address, making links, and printing values."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from itertools import combinations
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -15,7 +17,7 @@ from evalbook import wording
 from evalbook.api import parsing
 from evalbook.api.routing import entered
 from evalbook.api.schemas.inputs import AmongRuns
-from evalbook.domain.comparison import MetricDifference
+from evalbook.domain.comparison import MetricDifference, runs_of
 from evalbook.domain.run import Run
 from evalbook.errors import Invalid, TooLarge
 from evalbook.protocol.labels import flattened
@@ -25,10 +27,16 @@ from evalbook.services.caller import Caller
 from evalbook.services.compare.ranking import is_training
 from evalbook.times import timestamp
 from evalbook.web.assets import asset_url
+from evalbook.web.reports import inlined, reply_to
 
 Answer = TypeVar("Answer")
 
+# The parameters that decide a run's numbers, and so follow the reader from page to page.
+QUESTION = ("where", "average_by", "confidence", "group", "time", "horizon", "variance")
+
 _OWN_SHOWN = 3
+_COMPARED = ("actual", "predicted", "predicted_a", "predicted_b")
+_BLANK_IS_A_CHOICE = ("by", "over", "series", "group", "time")
 # The links that keep `split` and `dataset`. To an upload, these would be labels.
 _NARROWED = ("pages.", "run_pages.", "standings.", "runs.list_runs")
 
@@ -75,10 +83,25 @@ def link(endpoint: str, /, **arguments: Any) -> str:
     return url_for(endpoint, **{"project": g.caller.project, **given})
 
 
+def state(*names: str, **changes: Any) -> dict[str, Any]:
+    """These parameters of the address, or else all of them, to hand on to another page or the API."""
+    given = request.args.to_dict(flat=False)
+    return {name: given[name] for name in names or given if name in given and name != "cursor"} | changes
+
+
+def both(where: str | None, other: str | None) -> str | None:
+    return f"({where}) and {other}" if where and other else where or other
+
+
 def here(**changes: Any) -> str:
-    arguments = {**request.args.to_dict(flat=False), "cursor": None, **changes}
+    arguments = state(**changes)
     query = urlencode(
-        {name: value for name, value in arguments.items() if value not in (None, [""])}, doseq=True
+        {
+            name: value
+            for name, value in arguments.items()
+            if value is not None and (value != [""] or name in _BLANK_IS_A_CHOICE)
+        },
+        doseq=True,
     )
     return f"{request.script_root}{request.path}?{query}"
 
@@ -97,6 +120,14 @@ def shown(value: Any, digits: int = 6) -> str:
     if isinstance(value, float):
         return wording.number(value, digits)
     return value if isinstance(value, str) else orjson.dumps(value).decode()
+
+
+def shown_in(row: Mapping[str, Any], name: str) -> str:
+    """An actual or a prediction gets the digits that show how far it is from the row's others."""
+    values = [row[each] for each in _COMPARED if row.get(each) is not None] if name in _COMPARED else []
+    gaps = [abs(first - second) for first, second in combinations(values, 2) if first != second]
+    spread = min(max(map(abs, values)) / min(gaps), 1e13) if gaps else 1
+    return shown(row[name], max(5, math.ceil(math.log10(max(spread, 1))) + 2))
 
 
 def unit_of(metric: str, unit: str | None) -> str:
@@ -143,6 +174,11 @@ GLOBALS: dict[str, Any] = {
             link,
             narrowing,
             here,
+            state,
+            both,
+            shown_in,
+            inlined,
+            reply_to,
             field_value,
             shown,
             unit_of,
@@ -153,6 +189,8 @@ GLOBALS: dict[str, Any] = {
         )
     },
     "asdict": asdict,
+    "QUESTION": QUESTION,
+    "runs_of": runs_of,
     "is_training": is_training,
     "wording": wording,
     "METRICS": LocalProxy(lambda: _Catalogue(metrics.catalogue())),

@@ -1,59 +1,41 @@
 """The pages of one run and of a comparison."""
 
+from collections.abc import Callable
 from typing import Any
 
 from flask import Blueprint, g, redirect, render_template, request
+from marshmallow import Schema
 from werkzeug import Response
 
 from evalbook.analysis.evaluation import usual_metrics
 from evalbook.api import questions
 from evalbook.api.schemas import queries
 from evalbook.api.schemas.actuals import Revised
-from evalbook.domain.questions import MetricsQuestion, Page, SegmentSearch, Slicing
+from evalbook.domain.comparison import RunSet, Side, runs_of
+from evalbook.domain.questions import Page, RunSearch, SegmentSearch, Slicing, Wanted
 from evalbook.errors import Conflict, Invalid
 from evalbook.reports import sentences
-from evalbook.services import references
-from evalbook.services.compare import comparison
+from evalbook.services.caller import Caller
+from evalbook.services.compare import comparison, sides
 from evalbook.services.inspect import metrics, pairs
 from evalbook.services.runs import manage, search
+from evalbook.web import mismatch, reports
 from evalbook.web.choices import choices_for
-from evalbook.web.helpers import asked, attempt, current_caller, link
+from evalbook.web.helpers import QUESTION, Answer, asked, attempt, current_caller, link, state
 
 blueprint = Blueprint("run_pages", __name__)
 
 _ROWS = 10
 _SLICES = 25
+_SEGMENTS = 5
+_SIDES = ("a", "b", "a_runs", "b_runs")
+_SLICING = ("bins", "zone", "sort", "cursor")
 
 
 @blueprint.get("/runs/<run>")
-def one_run(run: str) -> str:
-    found = manage.get_run(current_caller(), run)
-    caller = g.caller = g.caller.within(found.project)
-    latest, revision = found.revision, asked(Revised, "revision").get("revision")
-    if revision is not None:
-        found = manage.get_run(caller, found.id, revision)
-    if found.status == "open" or not found.n:
-        return render_template("run.html", run=found, latest=latest)
-    choices = choices_for(found, pairs.describe_columns(caller, found.id))
-
-    def answer() -> dict[str, Any]:
-        query = asked(queries.MetricsQuery, "where", "sort", "cursor")
-        where = query.get("where")
-        shown = [metric.name for metric in usual_metrics(bool(found.roles.quantiles))]
-        slicing = Slicing([choices.by], questions.pick(Page, query, limit=_SLICES)) if choices.by else None
-        scores = metrics.run_metrics(caller, found.id, MetricsQuestion(shown, where), slicing, revision)
-        return {
-            "scores": scores,
-            "readings": sentences.readings(scores, found.labels.unit),
-            "working": metrics.explain(caller, found.id, where, revision),
-            "worst": pairs.list_pairs(caller, found.id, where, Page(_ROWS, "-abs_error"), revision).pairs,
-        }
-
-    details, error = attempt(answer)
-    rivals = search.list_runs(caller, f"fingerprint = '{found.fingerprint}' and id != '{found.id}'").runs
-    return render_template(
-        "run.html", run=found, latest=latest, error=error, rivals=rivals, **vars(choices), **(details or {})
-    )
+def one_run(run: str) -> str | Response:
+    page = REPORTS["run"] if request.args.get("format") == "html" else _run_page
+    return page(current_caller(), run=run)
 
 
 @blueprint.get("/compare")
@@ -65,37 +47,138 @@ def compare() -> str | Response:
         older, newer = sorted(
             (manage.get_run(caller, each) for each in ticked), key=lambda run: run.created_at
         )
-        return redirect(link("run_pages.compare", a=older.id, b=newer.id))
-    sides = asked(queries.CompareQuery, "a", "b")
-    a, b = (manage.get_run(caller, references.to_judge(caller, sides[side]).id) for side in "ab")
-    caller = g.caller = caller.within(a.project)
-
-    def answer() -> dict[str, Any]:
-        query = asked(queries.CompareQuery, "where", "rows", "metric", "average_by", "cursor")
-        question = questions.for_comparison(query)
-        slicing = (
-            Slicing([choices.by], Page(_SLICES, "-worsening", query.get("cursor"))) if choices.by else None
-        )
-        result = comparison.compare(caller, a.id, b.id, question, slicing)
-        rows = comparison.compare_pairs(
-            caller, a.id, b.id, Page(_ROWS, "-delta"), question.where, question.rows
-        )
-        return {"result": result, "worse": [row for row in rows.pairs if (row["delta"] or 0) > 0]}
-
-    try:
-        choices = choices_for(a, pairs.describe_columns(caller, a.id))
-        details, error = attempt(answer)
-    except Conflict as conflict:
-        return render_template("compare.html", a=a, b=b, conflict=conflict)
-    return render_template("compare.html", a=a, b=b, error=error, **vars(choices), **(details or {}))
+        return redirect(link("run_pages.compare", a=older.id, b=newer.id, **state("metric", *QUESTION)))
+    page = REPORTS["comparison"] if request.args.get("format") == "html" else _comparison_page
+    return page(caller)
 
 
 @blueprint.get("/compare/segments")
 def compare_segments() -> str:
     """A part of the comparison page that loads later, since the search can take a second or two."""
-    caller = current_caller()
-    query = asked(queries.SegmentsQuery, "a", "b", "where", "rows", "metric", "limit")
-    a, b, question = questions.side(query, "a"), questions.side(query, "b"), questions.for_comparison(query)
-    wanted = SegmentSearch(limit=query["limit"])
-    result, error = attempt(lambda: comparison.find_segments(caller, a, b, question, wanted))
-    return render_template("segments.html", result=result, error=error, a=a, b=b)
+    caller, query = current_caller(), asked(queries.CompareQuery, *_SIDES)
+    found = _segments(caller, questions.side(query, "a"), questions.side(query, "b"))
+    return render_template("segments.html", **found)
+
+
+def _run_page(caller: Caller, run: str) -> str:
+    found = manage.get_run(caller, run)
+    caller = g.caller = caller.within(found.project)
+    latest, revision = found.revision, asked(Revised, "revision").get("revision")
+    if revision is not None:
+        found = manage.get_run(caller, found.id, revision)
+    if found.status == "open" or not found.n:
+        return render_template("run.html", run=found, latest=latest)
+    choices = choices_for(caller, found)
+
+    def answer() -> dict[str, Any]:
+        query = _question(queries.MetricsQuery)
+        shown = [metric.name for metric in usual_metrics(bool(found.roles.quantiles))]
+        question = questions.for_metrics(query | {"metrics": shown})
+        scores, where = metrics.run_metrics(caller, found.id, question, None, revision), question.where
+        if not scores.n:
+            return {"no_rows": True}
+        worst = Page(_ROWS, "-abs_error")
+        return {
+            "scores": scores,
+            "readings": sentences.readings(scores, found.labels.unit),
+            **_panels(
+                slices=lambda: (
+                    choices.by
+                    and metrics.run_metrics(caller, found.id, question, _slicing(choices.by), revision).page
+                ),
+                working=lambda: metrics.explain(caller, found.id, where, revision),
+                worst=lambda: pairs.list_pairs(caller, found.id, where, worst, revision, numbered=True).pairs,
+            ),
+        }
+
+    details, error = _attempt(answer)
+    rivals = search.list_runs(caller, f"fingerprint = '{found.fingerprint}' and id != '{found.id}'").runs
+    return render_template(
+        "run.html", run=found, latest=latest, error=error, rivals=rivals, **vars(choices), **(details or {})
+    )
+
+
+def _comparison_page(caller: Caller) -> str:
+    query = asked(queries.CompareQuery, *_SIDES)
+    a, b = sides.find_both(caller, questions.side(query, "a"), questions.side(query, "b"))
+    caller = g.caller = caller.within(runs_of(a)[0].project)
+    duo = _wanted(a), _wanted(b)
+    shown = {"a": a, "b": b, "sides": _named("a", a) | _named("b", b)}
+
+    def answer() -> dict[str, Any]:
+        question = questions.for_comparison(_question(queries.CompareQuery, "rows", "metric"))
+        result = comparison.compare(caller, *duo, question)
+        if not result.n:
+            return {"no_rows": True}
+        choices = choices_for(caller, runs_of(a)[0], runs_of(b)[0])
+
+        def worse() -> list[dict[str, Any]]:
+            if isinstance(a, RunSet) or isinstance(b, RunSet):
+                return []
+            page = Page(_ROWS, "-delta")
+            rows = comparison.compare_pairs(caller, a.id, b.id, page, question.where, question.rows)
+            return [row for row in rows.pairs if (row["delta"] or 0) > 0]
+
+        panels = _panels(
+            slices=lambda: (
+                choices.by
+                and comparison.compare(caller, *duo, question, _slicing(choices.by, "-worsening")).page
+            ),
+            worse=worse,
+        )
+        return {
+            "result": result,
+            **vars(choices),
+            **panels,
+            **(_segments(caller, *duo) if "report" in g else {}),
+        }
+
+    try:
+        details, error = _attempt(answer)
+    except Conflict as conflict:
+        if "report" in g:
+            raise
+        return render_template(
+            "compare.html", **shown, mismatch=mismatch.explain(caller, a, b, duo, conflict)
+        )
+    return render_template("compare.html", **shown, error=error, **(details or {}))
+
+
+def _segments(caller: Caller, a: Wanted, b: Wanted) -> dict[str, Any]:
+    query = _question(queries.CompareQuery, "rows", "metric") | {"average_by": None}
+    question, wanted = questions.for_comparison(query), SegmentSearch(limit=_SEGMENTS)
+    found, error = attempt(lambda: comparison.find_segments(caller, a, b, question, wanted))
+    return {"found": found, "search_error": error}
+
+
+def _question(schema: type[Schema], *more: str) -> dict[str, Any]:
+    switched_off = {role: "" for role in ("group", "time") if request.args.get(role) == ""}
+    return asked(schema, *QUESTION, *more) | switched_off
+
+
+def _slicing(by: list[str], sort: str | None = None) -> Slicing:
+    query = {"sort": sort, **asked(queries.MetricsQuery, "by", *_SLICING), "by": by}
+    return questions.pick(Slicing, query, page=questions.pick(Page, query, limit=_SLICES))
+
+
+def _attempt(answer: Callable[[], Answer]) -> tuple[Answer | None, str | None]:
+    """A report of a mistake would be saved as if all were well, so there it is raised."""
+    return (answer(), None) if "report" in g else attempt(answer)
+
+
+def _panels(**answers: Callable[[], Any]) -> dict[str, Any]:
+    """Each panel's content, and in `failed` why one has none. The rest of the page stands."""
+    tried = {name: attempt(answer) for name, answer in answers.items()}
+    failed = {name: error for name, (_, error) in tried.items() if error}
+    return {"failed": failed, **{name: content for name, (content, _) in tried.items()}}
+
+
+def _wanted(side: Side) -> Wanted:
+    return RunSearch(side.where) if isinstance(side, RunSet) else side.id
+
+
+def _named(name: str, side: Side) -> dict[str, str]:
+    return {f"{name}_runs": side.where} if isinstance(side, RunSet) else {name: side.id}
+
+
+REPORTS = {"run": reports.of(_run_page), "comparison": reports.of(_comparison_page)}

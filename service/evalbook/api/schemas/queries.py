@@ -68,7 +68,7 @@ class Confidence(Schema):
     confidence = fields.Float(load_default=0.95, validate=validate.Range(0.5, 0.999999))
 
 
-class _Dependence(Confidence):
+class Dependence(Confidence):
     group = _field("Overrides the runs' `group` role. Empty: none.")
     time = _field("Overrides the runs' `time` role. Empty: none.")
     horizon = Whole(
@@ -138,7 +138,7 @@ class PairsQuery(Rows, _Sorted):
     format = f.choice("json", "csv", "parquet", about="`csv` and `parquet` send all stored columns and rows.")
 
 
-class MetricsQuery(Rows, _Sorted, Averaged, _Dependence, By):
+class MetricsQuery(Rows, _Sorted, Averaged, Dependence, By):
     metrics = field_list(limits.COLUMNS, "Only these metrics, or `all`.")
     limit = page_size(limits.SLICES_PAGE, 1000, "slices")
 
@@ -156,7 +156,7 @@ class ComparePairsQuery(_Duo, _Sorted):
     limit = page_size(limits.PAIRS_PAGE, 100, "pairs")
 
 
-class SegmentsQuery(_Sides, Deciding, _Dependence):
+class SegmentsQuery(_Sides, Deciding, Dependence):
     by = field_list(limits.COLUMNS, "The features to search. Default: all.")
     limit = page_size(limits.SEGMENTS, 10, "segments")
 
@@ -185,7 +185,7 @@ class GateRule(_Where, Averaged, By):
     min_rows = Whole(validate=validate.Range(0), metadata=f.described("Pass over slices with fewer rows."))
 
 
-class GateRequest(AmongRuns, _Dependence, _Shared):
+class GateRequest(AmongRuns, Dependence, _Shared):
     candidate = _reference("The run to judge.", allow_none=True)
     candidate_runs = _search("candidate", allow_none=True)
     baseline_runs = _search("baseline", allow_none=True)

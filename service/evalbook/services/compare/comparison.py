@@ -103,11 +103,9 @@ def compare_trend(
     def compute() -> Trend:
         aligned = AlignedRuns(*_columns(caller, a, b), rows)
         of_a, of_b = aligned.pairs()
-        return plots.trend(
-            aligned, x, where, {"actual": of_a.actual, "a": of_a.predicted, "b": of_b.predicted}
-        )
+        return plots.trend(aligned, x, where, {"a": of_a, "b": of_b})
 
-    return cached(caller.database, [a, b], ["trend", x, where, rows], Trend, compute)
+    return cached(caller.database, [a, b], ["trend", x, where, rows, "quantiles"], Trend, compute)
 
 
 def _both(caller: Caller, reference_a: str, reference_b: str) -> tuple[Run, Run]:

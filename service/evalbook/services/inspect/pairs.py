@@ -19,7 +19,13 @@ def describe_columns(caller: Caller, reference: str) -> list[ColumnDescription]:
 
 
 def list_pairs(
-    caller: Caller, reference: str, where: str | None, page: Page, revision: int | None = None
+    caller: Caller,
+    reference: str,
+    where: str | None,
+    page: Page,
+    revision: int | None = None,
+    *,
+    numbered: bool = False,
 ) -> PairPage:
     """Pending rows are listed too, with no actual, unless the order is one of actuals or errors."""
     run = references.finished(caller, reference, revision)
@@ -28,10 +34,10 @@ def list_pairs(
         columns = StoredColumns.with_pending(caller.database, run)
         if run.pending and listing.sorts_by_outcome(columns, page):
             columns = StoredColumns(caller.database, run)
-        return listing.of_run(columns, where, page)
+        return listing.of_run(columns, where, page, numbered)
 
     if where or page.sort:
-        return cached(caller.database, [run], ["pairs", where, page], PairPage, compute)
+        return cached(caller.database, [run], ["pairs", where, page, numbered], PairPage, compute)
     return compute()  # It reads one chunk of each column, which is no slower than the cache.
 
 

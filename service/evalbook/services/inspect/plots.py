@@ -28,11 +28,9 @@ def histogram(caller: Caller, reference: str, x: str = "error", where: str | Non
 
 def trend(caller: Caller, reference: str, x: str | None = None, where: str | None = None) -> Trend:
     def draw(columns: Columns) -> Trend:
-        roles = columns.roles
-        lines = {"actual": columns.floats(roles.actual), "predicted": columns.floats(roles.predicted)}
-        return plots.trend(columns, x, where, lines)
+        return plots.trend(columns, x, where, {"predicted": columns.pairs()})
 
-    return _plot(caller, reference, Trend, [x, where], draw)
+    return _plot(caller, reference, Trend, [x, where, "quantiles"], draw)
 
 
 def _plot(

@@ -1,4 +1,4 @@
-// Draws each [data-chart] element from the API route in its data-url.
+// Draws each [data-chart] element from the API route in its data-url, or in a saved report from its data-reply.
 const color = (name) => getComputedStyle(root).getPropertyValue(`--${name}`).trim();
 const whole = (count) => count.toLocaleString("en");
 const ROOMY = { boundaryGap: ["5%", "5%"] };
@@ -11,10 +11,32 @@ function number(value, digits = 5) {
   return value.toLocaleString("en", { maximumSignificantDigits: Math.max(digits, Math.ceil(Math.log10(size + 1))) });
 }
 
-function valueOn(axis, value) {
+// Enough digits to show how far apart two values are.
+function digitsFor(first, second) {
+  const spread = Math.max(Math.abs(first), Math.abs(second)) / Math.abs(first - second);
+  return Number.isFinite(spread) ? Math.min(15, Math.max(5, Math.ceil(Math.log10(spread)) + 2)) : 5;
+}
+
+// Cut in the middle, since long names often differ only at their ends.
+const shortened = (text, most) => (text.length > most ? `${text.slice(0, most / 2 - 1)}…${text.slice(-most / 2)}` : text);
+
+// A band for each pair of quantiles, from the outermost in: its width, stacked on its unseen lower edge.
+function bands(plot, key, name, tint) {
+  const lines = Object.entries(plot.quantiles[key] ?? {}).sort(([first], [second]) => first - second);
+  return lines.slice(0, lines.length / 2).flatMap(([level, low], index) => {
+    const [, high] = lines.at(-1 - index);
+    const edge = { name, type: "line", color: tint, stack: key + level, stackStrategy: "all", symbol: "none", silent: true, lineStyle: { width: 0 } };
+    return [
+      { ...edge, data: plot.x.map((x, at) => [x, low[at]]) },
+      { ...edge, data: plot.x.map((x, at) => [x, high[at] - low[at]]), areaStyle: { opacity: 0.16 } },
+    ];
+  });
+}
+
+function valueOn(axis, value, digits) {
   if (axis.kind === "category") return axis.categories[Math.round(value)];
   if (axis.kind === "time") return new Date(value).toISOString().slice(0, 16).replace("T", " ").replace(" 00:00", "");
-  return number(value);
+  return number(value, digits);
 }
 
 // A node, not markup, so that names and cell values stay text.
@@ -29,16 +51,16 @@ function axis(described, unit, more = {}) {
   const kinds = {
     number: { type: "value", scale: true, formatter: (value) => number(value, 12) },
     time: { type: "time", splitNumber: 4, formatter: { year: "{yyyy}", month: "{MMM} {yyyy}", day: "{d} {MMM}" } },
-    category: { type: "category", data: described.categories, width: 90 },
+    category: { type: "category", data: described.categories, formatter: (name) => shortened(name, 16) },
   };
-  const { formatter, width, ...kind } = kinds[described.kind];
+  const { formatter, ...kind } = kinds[described.kind];
   return {
     ...kind,
     name,
     nameLocation: "middle",
     nameGap: 28,
     nameTextStyle: { color: color("muted") },
-    axisLabel: { color: color("muted"), hideOverlap: true, formatter, width, overflow: width && "truncate" },
+    axisLabel: { color: color("muted"), hideOverlap: true, formatter },
     axisLine: { onZero: false, lineStyle: { color: color("line") } },
     axisTick: { show: false },
     splitLine: { show: described.kind === "number", lineStyle: { color: color("grid") } },
@@ -62,8 +84,8 @@ function points(plot, unit) {
   }));
   const formatter = ({ value: [x, y, count] }) =>
     tip(
-      `${plot.x_axis.field}: ${valueOn(plot.x_axis, x)}`,
-      `${plot.y_axis.field}: ${number(y)}`,
+      `${plot.x_axis.field}: ${valueOn(plot.x_axis, x, digitsFor(x, y))}`,
+      `${plot.y_axis.field}: ${number(y, digitsFor(x, y))}`,
       count > 1 && `and ${whole(count - 1)} more nearby`,
     );
   const symbolSize = ([, , count]) => (plot.binned ? 4 + (3.5 * Math.log(count)) / most : size);
@@ -150,20 +172,27 @@ const CHARTS = {
       z: 3,
     }));
     const actual = { name: "actual", type: "scatter", data: along(plot.actual), color: color("text"), symbolSize: few ? 10 : 5, z: few ? 4 : 2 };
+    const digitsAt = (at) => Math.max(...Object.keys(lines).map((key) => digitsFor(plot.actual[at], plot[key][at])));
+    const shades = Object.entries(lines).flatMap(([key, name], index) => bands(plot, key, name, color(index ? "b" : "a")));
+    const levels = [...new Set(Object.values(plot.quantiles).flatMap(Object.keys))].sort();
     const formatter = ([{ dataIndex: at }]) =>
       tip(
         `${plot.x_axis.field}: ${valueOn(plot.x_axis, plot.x[at])}`,
-        `actual: ${number(plot.actual[at])}`,
-        ...Object.entries(lines).map(([key, name]) => `${name}: ${number(plot[key][at])}`),
+        `actual: ${number(plot.actual[at], digitsAt(at))}`,
+        ...Object.entries(lines).map(([key, name]) => `${name}: ${number(plot[key][at], digitsAt(at))}`),
+        ...Object.entries(plot.quantiles.predicted ?? {}).map(([level, line]) => `quantile ${level}: ${number(line[at], digitsAt(at))}`),
         plot.count[at] > 1 && `means of ${whole(plot.count[at])} pairs, with actuals from ${number(plot.low[at])} to ${number(plot.high[at])}`,
       );
     return {
       xAxis: axis(plot.x_axis, unit, few && joined ? ROOMY : {}),
       yAxis: axis(numbers(unit ?? "value"), null, few ? ROOMY : {}),
-      legend: { top: 0, textStyle: { color: color("text"), width: 140, overflow: "truncate" } },
+      legend: { top: 0, formatter: (name) => shortened(name, 20), textStyle: { color: color("text") } },
       tooltip: { trigger: "axis", formatter },
-      series: [actual, ...runs],
-      caption: plot.binned ? `Binned: the means of ${whole(plot.n)} pairs at ${whole(plot.x.length)} points.` : "",
+      series: [actual, ...runs, ...shades],
+      caption: [
+        plot.binned && `Binned: the means of ${whole(plot.n)} pairs at ${whole(plot.x.length)} points.`,
+        shades.length && `Bands lie between the quantiles ${levels.join(", ")}.`,
+      ].filter(Boolean).join(" "),
     };
   },
 
@@ -261,7 +290,9 @@ const replies = {}; // By URL, since the charts of a history share one.
 async function draw(holder) {
   const captionNode = holder.nextElementSibling;
   try {
-    const reply = await (replies[holder.dataset.url] ??= callApi(holder.dataset.url));
+    const saved = holder.dataset.reply;
+    const reply = saved ? JSON.parse(saved) : await (replies[holder.dataset.url] ??= callApi(holder.dataset.url));
+    if (reply.failure) throw new Error(reply.failure);
     const chart = echarts.init(holder);
     const paint = () => {
       const { caption, tooltip, ...option } = CHARTS[holder.dataset.chart](reply, JSON.parse(holder.dataset.options));

@@ -47,3 +47,4 @@ class TrendSchema(_Plot):
     predicted = _line(attribute="lines.predicted")
     a = _line(attribute="lines.a")
     b = _line(attribute="lines.b")
+    quantiles = fields.Dict(fields.String(), fields.Dict(fields.String(), _line()), required=True)
