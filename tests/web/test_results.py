@@ -122,3 +122,11 @@ def test_the_command_line_saves_a_report_of_two_columns_of_a_file(tmp_path):
     assert "Unknown column" not in report.read_text()
     evalbook("show", table, "--predicted", "pred_ridge", "--where", "actual > 1", "--html", report)
     assert "2 of 3 pairs" in report.read_text()
+
+
+def test_a_narrow_win_says_why_a_board_may_call_it_a_tie(page, client):
+    for name, extra in (("a", 0), ("b", 0.14)):
+        client.log(name, actual=ACTUAL, predicted=ACTUAL + 2 + extra + (extra > 0) * 0.9 * NOISE)
+    main = visit(page, client.compare("a", "b", time="").url)
+    expect(page.locator(".sentence")).to_contain_text("a is better than b")
+    expect(main).to_contain_text("may still call them tied")
