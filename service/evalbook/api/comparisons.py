@@ -4,7 +4,7 @@ from typing import Any
 
 from flask import Response
 
-from evalbook.api import questions, reports
+from evalbook.api import csv_tables, questions, reports
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import queries
 from evalbook.api.schemas.replies.comparison import ComparisonSchema, SegmentsSchema
@@ -19,7 +19,14 @@ from evalbook.services.compare import comparison
 route = Routes("comparisons", "Is b really better than a, and where?")
 
 
-@route("GET", "/compare", ComparisonSchema, CompareOrReport, downloads=reports.HTML)
+@route(
+    "GET",
+    "/compare",
+    ComparisonSchema,
+    CompareOrReport,
+    downloads=reports.HTML,
+    table=csv_tables.COMPARED_SLICES,
+)
 def compare(caller: Caller, **query: Any) -> Comparison | Response:
     """Compare two runs, or two sets of runs
 

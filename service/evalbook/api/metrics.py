@@ -4,7 +4,7 @@ from typing import Any
 
 from marshmallow import Schema
 
-from evalbook.api import parsing, questions
+from evalbook.api import csv_tables, parsing, questions
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import fields
 from evalbook.api.schemas.actuals import RevisedMetrics, RevisedRows
@@ -53,7 +53,7 @@ def delete_metric(caller: Caller, metric: str) -> None:
     own_metrics.delete_metric(caller, _checked(metric))
 
 
-@route("GET", "/runs/<run>/metrics", MetricsSchema, RevisedMetrics)
+@route("GET", "/runs/<run>/metrics", MetricsSchema, RevisedMetrics, table=csv_tables.SLICES)
 def read_metrics(caller: Caller, run: str, revision: int | None = None, **query: Any) -> Evaluation:
     """Every metric with its interval, and slices"""
     return metrics.run_metrics(caller, run, questions.for_metrics(query), questions.slicing(query), revision)

@@ -11,7 +11,7 @@ from flask import Response, g, request
 from flask_smorest import Blueprint
 from marshmallow import Schema
 
-from evalbook.api import parsing, uploads
+from evalbook.api import csv_tables, parsing, uploads
 from evalbook.api.schemas.inputs import AmongRuns
 from evalbook.api.schemas.replies.common import ProblemSchema
 from evalbook.services import definitions
@@ -57,9 +57,14 @@ class _Operation:
     upload: bool = False  # Whether the body may also be a file.
     downloads: Sequence[str] = ()  # The media types that the view may answer with, beside JSON.
     headers: Mapping[str, str] = field(default_factory=dict)
+    table: csv_tables.Table | None = None  # What `format=csv` gives.
+
+    @property
+    def parameters(self) -> type[Schema]:
+        return csv_tables.with_format(self.query) if self.table else self.query
 
     def handler(self, view: View) -> View:
-        query = self.query()
+        query = self.parameters()
         body = self.body() if self.body else None
         returns = self.returns() if self.returns else None
         has_defaults = self.query is not AmongRuns
@@ -74,7 +79,15 @@ class _Operation:
             caller = g.caller.narrowed(values)
             if body:
                 values["body"] = parsing.json_body(body)
-            return view(entered(caller), **values)
+            caller = entered(caller)
+            if (
+                self.table
+                and returns
+                and values.get("format") in ("json", "csv")
+                and values.pop("format") == "csv"
+            ):
+                return self.table.download(values, lambda page: returns.dump(view(caller, **page)))
+            return view(caller, **values)
 
         @wraps(view)
         def handle(**values: Any) -> Response:
@@ -94,13 +107,14 @@ class _Operation:
             success["content"] = {
                 parsing.JSON: {"schema": self.returns},
                 **dict.fromkeys(self.downloads, _FILE),
+                **({csv_tables.CSV: _FILE} if self.table else {}),
             }
         headers = [
             {"in": "header", "name": name, "description": about, "schema": {"type": "string"}}
             for name, about in self.headers.items()
         ]
         documentation: dict[str, Any] = {
-            "parameters": [{"in": "query", "schema": self.query}, *headers],
+            "parameters": [{"in": "query", "schema": self.parameters}, *headers],
             "responses": {str(status): success, "4XX": _PROBLEM_REPLY, "503": _PROBLEM_REPLY},
         }
         if self.body:

@@ -4,7 +4,7 @@ from typing import Any
 
 from flask import Response, after_this_request, request
 
-from evalbook.api import reports
+from evalbook.api import csv_tables, reports
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import inputs, queries
 from evalbook.api.schemas.actuals import RevisedResolve
@@ -73,7 +73,7 @@ def preview(caller: Caller, upload: Upload) -> Preview:
     return preview_table(*upload.read(ReadOptions(**upload.options)))
 
 
-@route("GET", "/runs", RunPageSchema, queries.RunSearch)
+@route("GET", "/runs", RunPageSchema, queries.RunSearch, table=csv_tables.RUNS)
 def list_runs(caller: Caller, **query: Any) -> RunPage:
     """Search runs"""
     return search.list_runs(caller, **query)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalbook.api import questions
+from evalbook.api import csv_tables, questions
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import standings
 from evalbook.api.schemas.replies.standings import HistorySchema, LeaderboardSchema, SummarySchema
@@ -17,7 +17,7 @@ from evalbook.services.monitor.history import history
 route = Routes("standings", "Which model leads, and since when?")
 
 
-@route("GET", "/leaderboard", LeaderboardSchema, standings.LeaderboardQuery)
+@route("GET", "/leaderboard", LeaderboardSchema, standings.LeaderboardQuery, table=csv_tables.LEADERBOARD)
 def read_leaderboard(
     caller: Caller, confidence: float, boards: int, entries: str, **query: Any
 ) -> Leaderboard:
@@ -34,13 +34,13 @@ def read_leaderboard(
     )
 
 
-@route("GET", "/summary", SummarySchema, standings.SummaryQuery)
+@route("GET", "/summary", SummarySchema, standings.SummaryQuery, table=csv_tables.SUMMARY)
 def read_summary(caller: Caller, group_by: list[str], **query: Any) -> Summary:
     """A metric over seeds or folds"""
     return summary(caller, questions.pick(Ranking, query), group_by)
 
 
-@route("GET", "/history", HistorySchema, standings.HistoryQuery)
+@route("GET", "/history", HistorySchema, standings.HistoryQuery, table=csv_tables.HISTORY)
 def read_history(caller: Caller, confidence: float, **query: Any) -> History:
     """A metric over time, run by run or period by period, and since when it has been worse"""
     ranking, timeline = questions.pick(Ranking, query), questions.pick(Timeline, query)

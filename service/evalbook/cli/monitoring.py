@@ -18,6 +18,7 @@ from evalbook.cli.common import (
     with_client,
     zone_option,
 )
+from evalbook.cli.csv_tables import csv_option, emit_csv
 from evalbook.client import Client
 
 _history_options = options(
@@ -42,13 +43,22 @@ _history_options = options(
 @click.option("--x", type=click.Choice(["evaluated_at", "step"]), help="step: a learning curve.")
 @confidence_option
 @click.option("--limit", type=int, help="The newest this many.  [default: 1000]")
+@csv_option
 @json_option
 @with_client
 def history(
-    client: Client, names: tuple[str, ...], name: tuple[str, ...], as_json: bool, **query: Any
+    client: Client,
+    names: tuple[str, ...],
+    name: tuple[str, ...],
+    as_csv: str | None,
+    as_json: bool,
+    **query: Any,
 ) -> None:
     """Show a metric over time, and since when it has been worse."""
-    emit(client.history([*names, *name], **given(query)), as_json)
+    if as_csv:
+        emit_csv(client, "/history", query | {"name": [*names, *name]}, as_json)
+    else:
+        emit(client.history([*names, *name], **given(query)), as_json)
 
 
 @click.command()

@@ -21,6 +21,7 @@ from evalbook.cli.common import (
     with_client,
     zone_option,
 )
+from evalbook.cli.csv_tables import csv_option, emit_csv
 from evalbook.cli.log import file_options, take_file_options
 from evalbook.client import Client
 from evalbook.client.results import Result, Run, printable
@@ -78,25 +79,37 @@ def _subjects(
     yield client, names
 
 
+def _check_csv(query: dict[str, Any], html: str | None) -> None:
+    if html:
+        fail("--html and --format csv are different outputs. Give one of them.")
+    if not query["by"]:
+        fail("--format csv prints a row for each slice. Add --by.")
+
+
 @click.command()
 @where_option
 @click.option("--sort", help="A field; a leading - for descending.  [default: newest first]")
-@click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="0 for all.")
+@click.option("--limit", type=click.IntRange(0), help="0 for all.  [default: 50, or all as CSV]")
 @click.option("--column", multiple=True, help="Also show this field, such as params.depth.")
 @among_options
+@csv_option
 @json_option
 @with_client
 def runs(
     client: Client,
     where: str | None,
     sort: str | None,
-    limit: int,
+    limit: int | None,
     column: tuple[str, ...],
+    as_csv: str | None,
     as_json: bool,
     **among: Any,
 ) -> None:
     """List and search a project's runs."""
-    found = client.runs(where, sort=sort, limit=limit or None, **among)
+    if as_csv:
+        emit_csv(client, "/runs", {"where": where, "sort": sort, "limit": limit or None, **among}, as_json)
+        return
+    found = client.runs(where, sort=sort, limit=50 if limit is None else limit or None, **among)
     sort_fields = [each.strip("-+ ") for each in (sort or "").split(",")]
     # The table's first column already shows the name and the version.
     sorted_by = [name for name in sort_fields if name not in ("", "name", "version")]
@@ -115,10 +128,18 @@ def runs(
 @_html_option
 @file_options
 @among_options
+@csv_option
 @json_option
 @with_client
 def show(
-    client: Client, run: str, explain: bool, worst: int | None, html: str | None, as_json: bool, **query: Any
+    client: Client,
+    run: str,
+    explain: bool,
+    worst: int | None,
+    html: str | None,
+    as_csv: str | None,
+    as_json: bool,
+    **query: Any,
 ) -> None:
     """Show the metrics of a run, or of a file with no server."""
     with _subjects(client, [run], query) as (client, subjects):
@@ -129,6 +150,10 @@ def show(
             fail("--explain, --worst and --by or --average-by are different views. Give one of them.")
         among = {name: query.pop(name) for name in ("split", "dataset")}
         found = client.run(subjects[0], revision=query["revision"], **among)
+        if as_csv:
+            _check_csv(query, html)
+            emit_csv(client, f"/runs/{found.id}/metrics", query, as_json)
+            return
         result: Result = found
         if explain:
             result = client.explain(found, query["where"], revision=query["revision"])
@@ -163,6 +188,7 @@ def show(
 @_html_option
 @file_options
 @among_options
+@csv_option
 @json_option
 @with_client
 def compare(
@@ -171,6 +197,7 @@ def compare(
     b: str | None,
     segments: bool,
     html: str | None,
+    as_csv: str | None,
     as_json: bool,
     **query: Any,
 ) -> None:
@@ -183,6 +210,12 @@ def compare(
                 " each replace a run."
             )
         query |= dict(zip(sides, subjects, strict=True))
+        if as_csv:
+            _check_csv(query, html)
+            among = {name: query[name] for name in ("split", "dataset")}
+            ids = {side: client.run(query[side], **among).id for side in sides}
+            emit_csv(client, "/compare", query | ids, as_json)
+            return
         result = client.compare(**given(query))
         if html:
             result.save(html)
@@ -204,10 +237,14 @@ def compare(
 @average_option
 @confidence_option
 @among_options
+@csv_option
 @json_option
 @with_client
-def leaderboard(client: Client, as_json: bool, **query: Any) -> None:
+def leaderboard(client: Client, as_csv: str | None, as_json: bool, **query: Any) -> None:
     """Rank each name's latest version, on one board for each test set."""
+    if as_csv:
+        emit_csv(client, "/leaderboard", query, as_json)
+        return
     result = client.leaderboard(**given(query))
     emit(result, as_json)
     if result.get("overall") and not as_json:
@@ -221,11 +258,15 @@ def leaderboard(client: Client, as_json: bool, **query: Any) -> None:
 @where_option
 @average_option
 @among_options
+@csv_option
 @json_option
 @with_client
-def summary(client: Client, as_json: bool, **query: Any) -> None:
+def summary(client: Client, as_csv: str | None, as_json: bool, **query: Any) -> None:
     """Summarise a metric over seeds or folds."""
-    emit(client.summary(**given(query)), as_json)
+    if as_csv:
+        emit_csv(client, "/summary", query, as_json)
+    else:
+        emit(client.summary(**given(query)), as_json)
 
 
 COMMANDS = [runs, show, compare, leaderboard, summary]

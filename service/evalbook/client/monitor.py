@@ -26,6 +26,13 @@ class Monitor(Poster):
         """Any GET route, by its path under /api/v1."""
         return self._call(Request("GET", path, query))
 
+    def csv(self, path: str, **query: Any) -> str:
+        """A whole table as CSV, by its path under /api/v1, such as "/runs" or "/leaderboard"."""
+        self._warn_of_posts(query.get("dataset"), query.get("project"))
+        query |= {"format": "csv", "project": query.get("project") or self.project}
+        with self.transport.stream(Request("GET", path, query), self.timeout) as (_, blocks):
+            return b"".join(blocks).decode()
+
     def history(
         self, name: str | Sequence[str] | None = None, *, cursor: str | None = None, **query: Unpack[Timeline]
     ) -> History:
