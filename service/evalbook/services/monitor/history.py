@@ -63,23 +63,24 @@ def _by_run(
     cursor: str | None,
     timeline: Timeline,
 ) -> History:
-    _, after = cursors.decode(cursor, "history")
+    skipped, after = cursors.decode(cursor, "history")
+    if cursor and not (len(after) == 1 and type(after[0]) is int and 0 <= after[0] < 2**63):
+        raise cursors.unfit()
     with searching(caller, ranking.where, [ranking.metric]) as (fields, tests):
         tests = [*tests, *standings.named(names), *([standings.HAS_STEP] if timeline.x == "step" else [])]
-        found = standings.newest_first(fields, tests, ranking.metric, ranking.limit + 1, after)
+        # Runs that are logged after the first page was read do not move the later pages.
+        up_to = after[0] if after else standings.last_seq(fields.connection)
+        found = standings.newest_in_turn(fields, tests, up_to, skipped, ranking.limit + 1)
         if not found:
             return History(ranking.metric, [], None)
-        page = found[: ranking.limit]
-        newest, oldest = page[0], page[-1]
+        page = dict(found[: ranking.limit])
         # The run that a point is tested against may be on any older page.
-        whole = standings.of_names(fields, tests, ranking.metric, oldest.name, newest.name)
-    following = None
-    if len(found) > len(page):
-        following = cursors.encode("history", 0, [oldest.name, oldest.evaluated_at, oldest.version])
+        whole = standings.of_names(fields, tests, ranking.metric, list(set(page.values())))
+    following = cursors.encode("history", skipped + len(page), [up_to]) if len(found) > len(page) else None
     if timeline.x == "step":
         whole.sort(key=lambda run: run.step or 0)
     lines = _lines([(run.name, run.split, run) for run in whole])
-    points = points_of(caller, lines, {run.seq for run in page}, ranking, confidence)
+    points = points_of(caller, lines, page, ranking, confidence)
     shown = []
     for line in lines:
         if on_page := [points[run.seq] for run in line if run.seq in points]:

@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, and_, func, null, select, union
+from sqlalchemy import Connection, Select, and_, case, func, null, select, union
 from sqlalchemy.orm import aliased
 
 from evalbook.store.models import Alias, Run, RunValue
-from evalbook.store.search import paging, values
+from evalbook.store.search import values
 from evalbook.store.search.filters import COLUMNS, SearchFields
-from evalbook.store.search.paging import Key
 from evalbook.store.search.plans import Test
 
 HAS_STEP = Run.step.is_not(None)
 HAS_ACTUALS = Run.n > 0
+
+_TURN_OF_LONE_RUNS = 20
+_LISTED_NAMES = 1000  # A statement takes only so many parameters.
 
 
 class Standing(NamedTuple):
@@ -125,11 +127,13 @@ def pinned(fields: SearchFields, metric: str) -> dict[str, Standing]:
 
 
 def of_names(
-    fields: SearchFields, tests: Sequence[Test], metric: str, first: str, last: str
+    fields: SearchFields, tests: Sequence[Test], metric: str, names: Sequence[str]
 ) -> list[Standing]:
-    """All the runs of a range of names, in order of name, evaluation time and version."""
-    query = _standings(fields, [*tests, Run.name >= first, Run.name <= last], metric)
-    return _read(fields, query.order_by(Run.name, Run.evaluated_at, Run.version))
+    """All the runs of these names, in order of name, evaluation time and version."""
+    tests = [*tests, *named(names if len(names) <= _LISTED_NAMES else ())]
+    found = _read(fields, _standings(fields, tests, metric).order_by(Run.name, Run.evaluated_at, Run.version))
+    wanted = set(names)
+    return [run for run in found if run.name in wanted]
 
 
 def below(connection: Connection, project: str, metric: str, limit: float) -> set[int]:
@@ -138,19 +142,23 @@ def below(connection: Connection, project: str, metric: str, limit: float) -> se
     return set(connection.scalars(select(RunValue.run_seq).where(*tests)))
 
 
-def newest_first(
-    fields: SearchFields,
-    tests: Sequence[Test],
-    metric: str,
-    limit: int,
-    after: Sequence[Any],
-) -> list[Standing]:
-    """In the reverse order of name, evaluation time and version."""
-    keys = [Key(column, True) for column in (Run.name, Run.evaluated_at, Run.version)]
-    query = _standings(fields, tests, metric)
-    if after:
-        query = query.where(paging.beyond(keys, after))
-    return _read(fields, paging.in_order(query, keys).limit(limit))
+def last_seq(connection: Connection) -> int:
+    return connection.scalar(select(func.max(Run.seq))) or 0
+
+
+def newest_in_turn(
+    fields: SearchFields, tests: Sequence[Test], up_to: int, skipped: int, limit: int
+) -> list[tuple[int, str]]:
+    """Seqs and names: the newest run of each name and split, then the one before, and so on.
+
+    So no long series can push another off a page. Lone runs, which show no change, wait some turns.
+    """
+    series = Run.name, Run.split
+    age = func.row_number().over(partition_by=series, order_by=(Run.evaluated_at.desc(), Run.version.desc()))
+    turn = case((func.count().over(partition_by=series) == 1, _TURN_OF_LONE_RUNS), else_=age).label("turn")
+    query = _finished(fields, [*tests, Run.seq <= up_to], Run.seq, Run.name, turn)
+    rows = fields.connection.execute(query.order_by(turn, Run.seq.desc()).offset(skipped).limit(limit))
+    return [(seq, name) for seq, name, _ in rows]
 
 
 def grouped(
