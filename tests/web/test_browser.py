@@ -182,7 +182,7 @@ def test_pages_say_what_they_rest_on_and_keep_a_split_in_their_links(page, serve
     expect(page.locator("[data-chart] canvas")).to_have_count(1)
     expect(page.locator("tbody tr")).to_contain_text(["regression", "not tested"])
     page.get_by_title("Show every split").click()
-    expect(page.locator("[data-chart] canvas")).to_have_count(2)
+    expect(page.locator("[data-chart] canvas")).to_have_count(3)
 
 
 def test_pages_count_pending_rows_and_name_the_revision(page, server, client):

@@ -1,10 +1,11 @@
-"""Pages about a project: its runs, leaderboard, history and watches, and uploading to it."""
+"""Pages about a project: its runs, leaderboard, history, sweeps and watches, and uploading to it."""
 
 from flask import Blueprint, render_template, request
 
 from evalbook.api import questions
 from evalbook.api.schemas import queries, standings
 from evalbook.api.schemas.watches import AlertsQuery
+from evalbook.domain import cursors
 from evalbook.domain.history import History, Timeline
 from evalbook.domain.questions import Ranking
 from evalbook.domain.standings import Leaderboard
@@ -13,9 +14,11 @@ from evalbook.services.compare.leaderboard import leaderboard
 from evalbook.services.monitor import alerts, watches
 from evalbook.services.monitor.history import history
 from evalbook.services.runs import aliases, search
-from evalbook.web.helpers import asked, attempt, current_caller, own_names
+from evalbook.web import history_charts, lists, sweeps
+from evalbook.web.helpers import asked, current_caller, own_names
 
 blueprint = Blueprint("pages", __name__)
+blueprint.context_processor(lambda: {"lists": lists})
 
 _USUAL_METRICS = ["mae", "rmse", "r2"]
 _USUAL_LABELS = ["n", "dataset", "split", "evaluated_at"]
@@ -24,6 +27,7 @@ _BOARD_ROWS = 100
 _ALERTS = 50
 _BOARD_SETTINGS = ("metric", "where", "average_by", "entries", "group_by", "baseline", "by", "bins", "zone")
 _HISTORY_SETTINGS = ("metric", "where", "average_by", "every", "zone", "x", "by")
+_SWEEP_SETTINGS = ("metric", "where", "average_by")
 
 
 @blueprint.get("/")
@@ -33,10 +37,17 @@ def projects() -> str:
 
 @blueprint.get("/runs")
 def run_list() -> str:
-    caller = current_caller()
-    page, error = attempt(
-        lambda: search.list_runs(caller, **asked(queries.RunSearch, "where", "sort", "cursor"))
-    )
+    caller, where = current_caller(), lists.asked_filter()
+
+    def answer() -> lists.RunsTable:
+        skipped, _ = cursors.decode(request.args.get("cursor"), "runs")
+        query = lists.asked_with_filter(queries.RunSearch, "where", "sort")
+        page, total = search.runs_from(
+            caller, query.get("where"), query.get("sort"), skipped, lists.RUNS_SHOWN
+        )
+        return lists.RunsTable(page.runs, skipped, total)
+
+    page, error = lists.attempt_plainly(answer)
     known = [field for field in search.list_fields(caller) if field not in ("project", "name", "version")]
     # Metrics in the registry's order, which puts the usual ones first.
     catalogue = metrics.catalogue()
@@ -45,7 +56,13 @@ def run_list() -> str:
     columns = [field for field in request.args.getlist("column") if field in known][:_MOST_COLUMNS]
     pinned = aliases.list_aliases(caller)
     return render_template(
-        "runs.html", page=page, error=error, known=known, columns=columns or usual, aliases=pinned
+        "runs.html",
+        page=page,
+        where=where,
+        error=error,
+        known=known,
+        columns=columns or usual,
+        aliases=pinned,
     )
 
 
@@ -54,42 +71,65 @@ def board() -> str:
     caller = current_caller()
 
     def answer() -> Leaderboard:
-        query = asked(standings.LeaderboardQuery, *_BOARD_SETTINGS)
+        query = lists.asked_with_filter(standings.LeaderboardQuery, *_BOARD_SETTINGS)
         ranking = questions.pick(Ranking, query, limit=_BOARD_ROWS)
         return leaderboard(
             caller,
             ranking,
-            every_run=query["entries"] == "all",
+            every_run=query["entries"] == "all" and not query.get("group_by"),
             group_by=query.get("group_by", ()),
             baseline=query.get("baseline"),
             slicing=questions.all_slices(query),
         )
 
-    result, error = attempt(answer)
-    return render_template("leaderboard.html", result=result, error=error)
+    result, error = lists.attempt_plainly(answer)
+    return render_template(
+        "leaderboard.html",
+        result=result,
+        error=error,
+        settings=lists.settings(_BOARD_SETTINGS),
+        params=sweeps.params_of(caller),
+    )
 
 
 @blueprint.get("/history")
 def over_time() -> str:
     caller = current_caller()
+    # The order by version only redraws the chart, so the API has no such `x`.
+    by_version = request.args.get("x") == "version"
+    names = [name for name in _HISTORY_SETTINGS if not (by_version and name == "x")]
 
-    def answer() -> History:
-        query = asked(standings.HistoryQuery, "name", "cursor", *_HISTORY_SETTINGS)
+    def answer() -> tuple[History, history_charts.Charts]:
+        query = lists.asked_with_filter(standings.HistoryQuery, "name", "cursor", *names)
         ranking, timeline = questions.pick(Ranking, query), questions.pick(Timeline, query)
-        return history(caller, ranking, query.get("name", ()), cursor=query.get("cursor"), timeline=timeline)
+        found = history(caller, ranking, query.get("name", ()), cursor=query.get("cursor"), timeline=timeline)
+        return found, history_charts.Charts(caller, found, ranking, timeline, by_version, "name" in query)
 
-    result, error = attempt(answer)
-    # Only the first few are drawn, so those in trouble come first.
-    series = sorted(result.series if result else [], key=lambda each: (not each.degraded, -len(each.points)))
+    found, error = lists.attempt_plainly(answer)
+    result, drawn = found or (None, None)
     return render_template(
         "history.html",
         result=result,
-        series=series,
+        drawn=drawn,
         error=error,
         names=[name for name in dict.fromkeys(request.args.getlist("name")) if name],
-        settings={name: request.args.get(name) or None for name in _HISTORY_SETTINGS}
-        | {"average_by": request.args.getlist("average_by")},
+        settings=lists.settings(names),
     )
+
+
+@blueprint.get("/sweep")
+def sweep() -> str:
+    caller = current_caller()
+    params = sweeps.params_of(caller)
+
+    def answer() -> sweeps.Sweep:
+        query = lists.asked_with_filter(standings.SummaryQuery, *_SWEEP_SETTINGS)
+        param = request.args.get("param") or sweeps.first_choice(caller, params)
+        return sweeps.Sweep(caller, questions.pick(Ranking, query), param, request.args.get("lines"))
+
+    result, error = lists.attempt_plainly(answer)
+    settings = lists.settings(_SWEEP_SETTINGS)
+    return render_template("sweep.html", result=result, error=error, params=params, settings=settings)
 
 
 @blueprint.get("/watches")

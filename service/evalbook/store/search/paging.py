@@ -51,6 +51,11 @@ def page(
     return [row[-1] for _, row in found[:limit]], following
 
 
+def count(fields: SearchFields, tests: Sequence[Test]) -> int:
+    query = select(func.count()).select_from(Run).where(fields.plan.in_project(Run.project, tests), *tests)
+    return fields.connection.scalar(query) or 0
+
+
 def _ordered(
     fields: SearchFields, tests: Sequence[Test], order: Sequence[tuple[str, bool]], missing: bool
 ) -> tuple[Select[Any], list[Key]]:

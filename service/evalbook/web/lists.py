@@ -1,0 +1,149 @@
+"""What the pages about many runs share: their search, their messages, and how they print values."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from flask import g, request
+from marshmallow import Schema
+from werkzeug.datastructures import MultiDict
+
+from evalbook import wording
+from evalbook.api import parsing
+from evalbook.domain import cursors
+from evalbook.domain.run import Run
+from evalbook.domain.standings import Board, BoardEntry
+from evalbook.errors import Conflict, nearest
+from evalbook.expressions import grammar
+from evalbook.expressions.literals import write_field, write_value
+from evalbook.services.runs import search
+from evalbook.web.helpers import Answer, attempt, link
+
+RUNS_SHOWN = 50
+
+_REPEATABLE = ("average_by", "group_by")
+_FILTER_SIGN = re.compile(r"""[=<>!'"`(]|\s(is|in|i?like)\s""", re.IGNORECASE)
+# The services word their refusals for the API. A page has controls in place of parameters.
+_IN_PAGE_WORDS = {
+    r"^Parameter '[\w.]+': ": "",
+    r"`by` slices the rows of calendar periods.*": "To slice by a column, choose a period under Every.",
+    r"`every` orders a history.*": "A history goes by period or by step. Choose run under Every.",
+    r"The cursor is not from this listing.*": "This link is to a page of another list. Search again.",
+    r"Rank them with /leaderboard\S*": "The leaderboard can rank them by it.",
+    r"`where`": "the search",
+    r"`by`": "the column to slice by",
+    r"`every`": "period",
+    r"`average_by`": "the column to average by",
+    r"^the ": "The ",
+}
+
+
+@dataclass(frozen=True)
+class RunsTable:
+    """One page of the runs table."""
+
+    runs: list[Run]
+    skipped: int
+    total: int
+
+    @property
+    def previous(self) -> str | None:
+        place = min(self.skipped, self.total) - RUNS_SHOWN
+        return cursors.encode("runs", place) if place > 0 else None
+
+    @property
+    def next(self) -> str | None:
+        place = self.skipped + RUNS_SHOWN
+        return cursors.encode("runs", place) if place < self.total else None
+
+    def digits(self, columns: Sequence[str]) -> dict[str, int]:
+        return {
+            name: digits_apart((run.scores.metrics.get(name) for run in self.runs), 7) for name in columns
+        }
+
+
+def asked_filter() -> str | None:
+    """The page's search. Words with no test among them are looked for in names."""
+    text = request.args.get("where", "").strip()
+    if not text or _FILTER_SIGN.search(text):
+        return text or None
+    patterns = ("%" + re.sub(r"[%_\\]", r"\\\g<0>", word) + "%" for word in text.split())
+    return " and ".join(f"name ilike {write_value(pattern)}" for pattern in patterns)
+
+
+def asked_with_filter(schema: type[Schema], *names: str) -> dict[str, Any]:
+    given = [(name, value) for name, value in request.args.items(multi=True) if name in names and value]
+    given = [(name, asked_filter() or "" if name == "where" else value) for name, value in given]
+    return parsing.parameters(schema(only=names), MultiDict(given))
+
+
+def settings(names: Sequence[str]) -> dict[str, Any]:
+    """The page's state, as the parameters of its links to the API."""
+    found: dict[str, Any] = {name: request.args.get(name) or None for name in names}
+    for name in (*_REPEATABLE, *(["by"] if "bins" in names else [])):
+        if name in names:
+            found[name] = [value for value in request.args.getlist(name) if value]
+    return found | {"where": asked_filter()}
+
+
+def attempt_plainly(answer: Callable[[], Answer]) -> tuple[Answer | None, str | None]:
+    try:
+        result, error = attempt(answer)
+    except Conflict as problem:
+        result, error = None, problem.detail
+    for pattern, words in _IN_PAGE_WORDS.items():
+        error = error and re.sub(pattern, words, error)
+    return result, error
+
+
+def absent_project() -> dict[str, Any] | None:
+    """If the project has no runs: the one that was probably meant, and whether there are any."""
+    names = [each.name for each in search.list_projects(g.caller) if each.runs or each.open_runs]
+    if g.caller.project in names:
+        return None
+    return {"meant": nearest(g.caller.project, names, cutoff=0.75), "has_others": bool(names)}
+
+
+def digits_apart(values: Iterable[float | None], most: int = 12) -> int:
+    """The fewest digits, from four on, at which different values read differently."""
+    distinct = {value for value in values if value is not None}
+    counts = {n: len({wording.number(value, n) for value in distinct}) for n in range(4, most + 1)}
+    return max(counts, key=counts.__getitem__)
+
+
+def bars(values: Sequence[float | None], better: str) -> list[float]:
+    """Lengths up to 100. Where higher is better, a value below zero has no bar."""
+    sizes = [max(value or 0, 0) if better == "higher" else abs(value or 0) for value in values]
+    longest = max(sizes, default=0) or 1
+    return [round(100 * (size / longest), 1) for size in sizes]
+
+
+def group_filter(fields: Sequence[str], key: Any, *narrower: str | None) -> str | None:
+    """The search for a group's runs. There is none if its key holds a list."""
+    values = key if len(fields) > 1 else [key]
+    if any(isinstance(value, list | dict) for value in values):
+        return None
+    tests = [
+        f"{_written(field)} " + ("is null" if value is None else f"= {write_value(value)}")
+        for field, value in zip(fields, values, strict=True)
+    ]
+    return " and ".join([*tests, *(f"({each})" for each in narrower if each)])
+
+
+def _written(field: str) -> str:
+    return field if re.fullmatch(r"[^\W\d][\w.]*", field) else write_field(grammar.field_name(field))
+
+
+def on_split(split: str | None) -> str:
+    return f"split = {write_value(split)}" if split else "split is null"
+
+
+def board_comparison(board: Board, entry: BoardEntry, asked: dict[str, Any]) -> str | None:
+    """The page that sets an entry against its board's best, asked as the board was."""
+    best, fields = board.entries[0], [name for each in asked["group_by"] for name in each.split(",")]
+    kept = {name: asked[name] for name in ("metric", "average_by", "by", "bins", "zone")}
+    if not fields:
+        return link("run_pages.compare", a=best.run.id, b=entry.run.id, **kept)
+    a, b = (group_filter(fields, each.key, asked["where"], on_split(board.split)) for each in (best, entry))
+    return link("run_pages.compare", a_runs=a, b_runs=b, **kept) if a and b else None
