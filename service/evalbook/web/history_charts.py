@@ -50,14 +50,22 @@ class Charts:
         drawn = set(map(id, self.plotted))
         self.others = [each for each in series if id(each) not in drawn]
         self._intervals = self._newest_intervals()
-        self._lone_runs = {id(each): self._lone_run(each) for each in self.plotted if timeline.every}
+        self._newest = {
+            id(each): search.list_runs(caller, _runs_of(each), limit=2).runs for each in self.plotted
+        }
+        self._named = named
 
     @staticmethod
     def regressions(series: Series) -> int:
         return sum(isinstance(point, Point) and point.regression for point in series.points)
 
     def together(self) -> Chart:
-        return self._chart(self.plotted[:_TOGETHER])
+        """Unless they were asked for by name, only the series in the unit of the first share its axis."""
+        units = [{run.labels.unit for run in self._newest[id(each)][:1]} for each in self.plotted]
+        alike = [
+            each for each, unit in zip(self.plotted, units, strict=True) if self._named or unit == units[0]
+        ]
+        return self._chart(alike[:_TOGETHER])
 
     def alone(self, series: Series) -> Chart:
         return self._chart([series])
@@ -71,9 +79,11 @@ class Charts:
                 "pages.run_list", where=f"{_runs_of(series)} and {self._within('evaluated_at', point)}"
             )
         rows = [self._within(series.time or "", point), series.where]
-        run = self._lone_runs[id(series)]
-        if run and ", " not in (series.time or ""):
-            return link("run_pages.one_run", run=run, project=None, where=" and ".join(filter(None, rows)))
+        runs = self._newest[id(series)]
+        if len(runs) == 1 and ", " not in (series.time or ""):
+            return link(
+                "run_pages.one_run", run=runs[0].id, project=None, where=" and ".join(filter(None, rows))
+            )
         if self._timeline.every == "day" or ", " in (series.time or ""):
             return link("pages.run_list", where=_runs_of(series))
         rows += [on_split(series.split), self._ranking.where and f"({self._ranking.where})"]
@@ -86,10 +96,6 @@ class Charts:
             average_by=self._ranking.average_by,
             where=" and ".join(filter(None, rows)),
         )
-
-    def _lone_run(self, series: Series) -> str | None:
-        runs = search.list_runs(self._caller, _runs_of(series), limit=2).runs
-        return runs[0].id if len(runs) == 1 else None
 
     def _within(self, column: str, point: Period) -> str:
         every, zone = self._timeline.every or "day", self._timeline.zone

@@ -50,7 +50,7 @@ function lineSeries({ name, points, shaded }, index, kind, alone) {
       value: [place(point.x), point.y],
       point,
       ...(point.hollow && { symbol: "emptyCircle" }),
-      ...(point.bad && { symbol: "triangle", symbolSize: 14, itemStyle: { color: tint("bad") } }),
+      ...(point.bad && { symbol: "triangle", symbolSize: points.length > 80 ? 7 : 14, itemStyle: { color: tint("bad") } }),
     },
   ]);
   const line = { name, type: "line", data, color, symbol: SHAPES[index % SHAPES.length], symbolSize: points.length > 80 ? 5 : 9, showAllSymbol: true, z: 3 };
