@@ -98,28 +98,6 @@ function points(plot, unit) {
   };
 }
 
-const seriesOf = (reply, line) => reply.series.find((each) => ["name", "split", "where"].every((key) => each[key] === line[key]));
-
-function shaded(from, to) {
-  return { silent: true, itemStyle: { color: color("bad"), opacity: 0.12 }, data: [[{ xAxis: from }, { xAxis: to }]] };
-}
-
-// One vertical line for each interval, as a series with gaps between them.
-function whiskers(periods, tint) {
-  const data = periods.flatMap(({ period, interval }) => (interval ? [...interval, null].map((end) => [Date.parse(period), end]) : []));
-  return { type: "line", data, color: tint, symbol: "none", silent: true, lineStyle: { width: 2, opacity: 0.4 } };
-}
-
-// One very wide interval would flatten every line, so the axis reaches only so far past the values.
-function reachOf(periods) {
-  const values = periods.map((point) => point.value).filter((value) => value !== null);
-  const [low, high] = [Math.min(...values), Math.max(...values)];
-  const room = Math.max(high - low, Math.abs(high) / 2);
-  const ends = periods.flatMap((point) => point.interval ?? []);
-  const limit = (end) => (room && ends.some((each) => (end < low ? each < end : each > end)) ? Number(end.toPrecision(2)) : undefined);
-  return { min: limit(low - room), max: limit(high + room) };
-}
-
 const CHARTS = {
   parity(plot, { unit }) {
     const option = points(plot, unit);
@@ -207,80 +185,6 @@ const CHARTS = {
         { type: "line", data: quantiles.map((each) => [each.level, each.hit_rate]), color: color("a"), symbol: "circle", symbolSize: 9 },
       ],
       caption: "A calibrated forecast follows the dashed line.",
-    };
-  },
-
-  periods(reply, { label, every, lines }) {
-    const found = lines.map((line) => seriesOf(reply, line)).filter(Boolean);
-    const tints = [color("a"), color("b"), "#009e73", "#cc79a7", "#8c6bb1", "#b8a400", "#56b4e9", color("muted")];
-    const alone = found.length === 1;
-    const series = found.map((each, index) => ({
-      name: [each.name, each.where].filter(Boolean).join(": "),
-      type: "line",
-      data: each.points.map((point) => ({ value: [Date.parse(point.period), point.value], point, ...(!point.decides && { symbol: "emptyCircle" }) })),
-      color: tints[index],
-      symbol: "circle",
-      symbolSize: each.points.length > 80 ? 4 : 7,
-      showAllSymbol: true,
-      z: 3,
-    }));
-    const stretch = alone && found[0].degraded ? found[0].points.filter((point) => point.period >= found[0].degraded.since) : [];
-    if (stretch.length) {
-      // Half a period on either side, so that a single period is shaded too.
-      const half = { day: 0.5, week: 3.5, month: 15, quarter: 45 }[every] * 86_400_000;
-      series[0].markArea = shaded(Date.parse(stretch[0].period) - half, Date.parse(stretch.at(-1).period) + half);
-    }
-    const formatter = ({ seriesName, data: { point } }) =>
-      tip(
-        `${seriesName}, ${every} of ${point.period}`,
-        `${label}: ${number(point.value)}`,
-        point.interval && `95% interval: ${point.interval.map((end) => number(end, 4)).join(" to ")}`,
-        `${whole(point.n)} pairs` + (point.pending ? `, ${whole(point.pending)} pending` : ""),
-        !point.decides && "not tested",
-      );
-    const undecided = found.some((each) => each.points.some((point) => !point.decides && point.value !== null));
-    return {
-      xAxis: axis({ field: every, kind: "time" }, null, { ...ROOMY, minInterval: 86_400_000 }),
-      yAxis: axis(numbers(label), null, reachOf(found.flatMap((each) => each.points))),
-      ...(!alone && { legend: { top: 0, type: "scroll", textStyle: { color: color("text") } } }),
-      tooltip: { formatter },
-      series: [...series, ...found.map((each, index) => ({ ...whiskers(each.points, tints[index]), name: series[index].name }))],
-      caption: ["Bars are 95% intervals.", stretch.length && "The shaded stretch is degraded.", undecided && "A hollow point is not tested."].filter(Boolean).join(" "),
-    };
-  },
-
-  history(reply, { label, line, x }) {
-    const { points: versions = [], degraded } = seriesOf(reply, line) ?? {};
-    const times = versions.map((point) => Date.parse(point.evaluated_at));
-    // Versions logged within minutes of each other read better by their order.
-    const timed = times.at(-1) - times[0] > 3_600_000;
-    const place = (index) => (x === "step" ? versions[index].step : timed ? times[index] : index);
-    const since = degraded ? times.findIndex((time) => time >= Date.parse(degraded.since)) : -1;
-    const markArea = since < 0 ? undefined : shaded(place(since), place(versions.length - 1));
-    const data = versions.flatMap((point, index) => [
-      // Values on different test sets say nothing about each other, so no line joins them.
-      ...(point.test_set_changed ? [{ value: [place(index), null] }] : []),
-      {
-        value: [place(index), point.value],
-        point,
-        ...(point.regression && { symbol: "triangle", symbolSize: 14, itemStyle: { color: color("bad") } }),
-      },
-    ]);
-    const changes = versions.flatMap((point, index) => (point.test_set_changed ? [{ xAxis: place(index) }] : []));
-    // With a new test set each day, the guides would hide the points.
-    const markLine = { ...guide(changes.length > 12 ? [] : changes), label: { show: changes.length < 5, formatter: "new test set", align: "right", color: color("muted") } };
-    const formatter = ({ data: { point } }) =>
-      tip(`version ${point.version}`, `${label}: ${number(point.value)}`, point.pending && `${whole(point.pending)} pending`, point.tested_against ? point.regression && "significantly worse than the one before" : "not tested");
-    const across = timed ? { field: "evaluated (UTC)", kind: "time" } : { field: "version", kind: "category", categories: versions.map((p) => `@${p.version}`) };
-    return {
-      xAxis: x === "step" ? axis(numbers("step"), null, ROOMY) : axis(across, null, timed ? ROOMY : {}),
-      yAxis: axis(numbers(label)),
-      tooltip: { formatter },
-      series: [{ type: "line", data, color: color("a"), symbol: "circle", symbolSize: versions.length > 80 ? 4 : 9, showAllSymbol: true, markLine, markArea }],
-      caption: [
-        versions.some((point) => point.regression) && "▲ is significantly worse than the version before it on its test set.",
-        markArea && "The shaded stretch is degraded.",
-      ].filter(Boolean).join(" "),
     };
   },
 };
