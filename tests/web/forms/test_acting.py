@@ -74,3 +74,12 @@ def test_a_metric_is_previewed_as_it_is_typed(page, server, client):
     dialog.get_by_role("button", name="Define").click()
     expect(dialog).to_be_hidden()
     assert client.run("a").metrics["cost"] == 7
+
+
+def test_a_deleted_run_loses_its_tick(page, server, client):
+    kept, gone = client.log("kept", **PAIRS), client.log("gone", **PAIRS)
+    page.goto(f"{server.url}/runs?project={client.project}")
+    for run in (kept, gone):
+        page.locator(f"[name=run][value='{run.id}']").check()
+    open_dialog(page, server, gone, "Delete").get_by_role("button", name="Delete for good").click()
+    expect(page.locator("[data-ticks] span").first).to_have_text("1 ticked")

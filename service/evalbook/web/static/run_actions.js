@@ -146,11 +146,20 @@
     onSubmit(form, () => sendJson("PUT", route(form, metric.value.trim()), { formula: formula.value, better: better.value, unit: unit.value }).then(showRun));
   }
 
+  // The runs table keeps its ticks for the tab, and a deleted run has no row left to untick.
+  function untick() {
+    for (const key of Object.keys(sessionStorage).filter((each) => each.startsWith("evalbook-ticks "))) {
+      const { ticked, kept } = JSON.parse(sessionStorage.getItem(key));
+      const others = (ids) => ids.filter((id) => id !== run.run);
+      sessionStorage.setItem(key, JSON.stringify({ ticked: others(ticked), kept: others(kept) }));
+    }
+  }
+
   editing(formOf("edit"));
   pinning(formOf("pin"));
   defining(formOf("define"));
   if (formOf("actuals")) postingActuals(formOf("actuals"));
-  onSubmit(formOf("delete"), () => sendJson("DELETE", route(formOf("delete"))).then(() => location.replace(run.runs)));
+  onSubmit(formOf("delete"), () => sendJson("DELETE", route(formOf("delete"))).then(untick).then(() => location.replace(run.runs)));
 
   addEventListener("click", ({ target }) => {
     if (target.matches("dialog [data-close]")) target.closest("dialog").close();
