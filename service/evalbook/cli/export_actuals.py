@@ -12,6 +12,7 @@ from typing import Any
 import orjson
 import polars as pl
 
+from evalbook.cli import export_json
 from evalbook.client import Client, frames
 from evalbook.client.transport import Request
 from evalbook.errors import Invalid, quoted
@@ -69,10 +70,7 @@ def write_posts(client: Client, folder: Path, posts: list[dict[str, Any]]) -> No
     for post in posts:
         if not (path := _post_path(folder, post["id"])).exists():
             fetch(client, f"/actuals/{post['id']}/pairs", path)
-    if posts or (folder / "posts.json").exists():
-        partial = folder / ".posts.json.partial"
-        partial.write_bytes(orjson.dumps(posts, option=orjson.OPT_INDENT_2))
-        partial.replace(folder / "posts.json")
+    export_json.write(folder / "posts.json", posts)
 
 
 def read_posts(folder: Path) -> list[dict[str, Any]]:

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import orjson
 
+from evalbook.cli import export_json
 from evalbook.cli.common import say
 from evalbook.client import Client
-from evalbook.errors import Invalid, quoted
+from evalbook.errors import quoted
 
 _SETTINGS = ("formula", "better", "unit")
 
@@ -18,11 +19,7 @@ def wait_for_values(client: Client) -> None:
 
 
 def write(client: Client, folder: Path) -> None:
-    path, partial = folder / "metrics.json", folder / ".metrics.json.partial"
-    defined = _defined(client)
-    if defined or path.exists():
-        partial.write_bytes(orjson.dumps(defined, option=orjson.OPT_INDENT_2))
-        partial.replace(path)
+    export_json.write(folder / "metrics.json", _defined(client))
 
 
 def read(client: Client, folder: Path) -> None:
@@ -34,9 +31,7 @@ def read(client: Client, folder: Path) -> None:
         entries = dict(orjson.loads(path.read_bytes()))
         exported = {name: {key: entry[key] for key in _SETTINGS} for name, entry in entries.items()}
     except (ValueError, TypeError, KeyError) as error:
-        raise Invalid(
-            "invalid_export", f"{path} cannot be read ({error}). Export the project again."
-        ) from None
+        raise export_json.unreadable(path, error) from None
     present = _defined(client)
     for name, settings in exported.items():
         if name not in present:

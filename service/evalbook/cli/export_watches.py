@@ -4,9 +4,10 @@ from pathlib import Path
 
 import orjson
 
+from evalbook.cli import export_json
 from evalbook.cli.common import say
 from evalbook.client import Client
-from evalbook.errors import Invalid, quoted
+from evalbook.errors import quoted
 
 _SETTINGS = (
     *("name", "metric", "split", "dataset", "where", "average_by"),
@@ -15,14 +16,11 @@ _SETTINGS = (
 
 
 def write(client: Client, folder: Path) -> None:
-    path, partial = folder / "watches.json", folder / ".watches.json.partial"
     watches = {
         watch["watch"]: {name: watch[name] for name in (*_SETTINGS, "webhook")}
         for watch in client.watches()["watches"]
     }
-    if watches or path.exists():
-        partial.write_bytes(orjson.dumps(watches, option=orjson.OPT_INDENT_2))
-        partial.replace(path)
+    export_json.write(folder / "watches.json", watches)
 
 
 def read(client: Client, folder: Path) -> None:
@@ -33,9 +31,7 @@ def read(client: Client, folder: Path) -> None:
     try:
         watches = dict(orjson.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
-        raise Invalid(
-            "invalid_export", f"{path} cannot be read ({error}). Export the project again."
-        ) from None
+        raise export_json.unreadable(path, error) from None
     present = {watch["watch"] for watch in client.watches()["watches"]}
     for watch, settings in watches.items():
         if watch in present:

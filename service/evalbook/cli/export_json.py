@@ -1,0 +1,20 @@
+"""The small JSON files of an export."""
+
+from collections.abc import Sized
+from pathlib import Path
+
+import orjson
+
+from evalbook.errors import Invalid
+
+
+def write(path: Path, entries: Sized) -> None:
+    """Whole or not at all. With no entries, it only empties a file that an earlier export left."""
+    if len(entries) or path.exists():
+        partial = path.with_name(f".{path.name}.partial")
+        partial.write_bytes(orjson.dumps(entries, option=orjson.OPT_INDENT_2))
+        partial.replace(path)
+
+
+def unreadable(path: Path, error: Exception) -> Invalid:
+    return Invalid("invalid_export", f"{path} cannot be read ({error}). Export the project again.")
