@@ -78,12 +78,11 @@ class Backlog:
         for name in dict.fromkeys([reference, reference.removesuffix("@previous")]):
             older = f"so {reference!r} would mean an older one"
             if self._courier.is_waiting(name, project):
-                held = any(self._courier.why_held(queue.parent) for queue in self._spool.queues_of(name))
                 raise Refused(
                     409,
                     "run_spooled",
                     f"A run of {name!r} still waits in the spool, {older}. Run `evalbook sync` first, or give"
-                    " a version or an id." + (f" {WAYS_OUT}" if held else ""),
+                    " a version or an id." + self._ways_out_if_held(name),
                 )
             for path in self._spool.newest_refused(name):
                 if self._courier.may_be_for(files.peek(path), project):
@@ -96,16 +95,19 @@ class Backlog:
                     )
             self._warn_of_other_addresses(name, f"{reference!r} means an older run")
 
+    def _ways_out_if_held(self, name: str) -> str:
+        held = any(self._courier.why_held(queue.parent) for queue in self._spool.queues_of(name))
+        return f" {WAYS_OUT}" if held else ""
+
     def check_actuals_arrived(self, dataset: str, project: str | None) -> None:
         """Raises if the server's numbers on this dataset lack actuals that were posted here."""
         name = posts_of(dataset)
         if self._courier.is_waiting(name, project):
-            held = any(self._courier.why_held(queue.parent) for queue in self._spool.queues_of(name))
             raise Refused(
                 409,
                 "actuals_spooled",
                 f"A post of actuals for {dataset!r} still waits in the spool, so the numbers would be out of"
-                " date. Run `evalbook sync` first." + (f" {WAYS_OUT}" if held else ""),
+                " date. Run `evalbook sync` first." + self._ways_out_if_held(name),
             )
         ways = f"run `evalbook sync --name {shlex.quote(name)}` with --retry-refused or --discard."
         for path in self._spool.newest_refused(name):
