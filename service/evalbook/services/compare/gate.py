@@ -126,15 +126,15 @@ class _Judge:
             return RuleResult(
                 0, None, None, None, None, "inconclusive", "all actuals are pending", None, rule
             )
-        if not (self._baseline and rule.compares):
+        if not baseline:
             return self._on_values(rule)
-        result = self._on_differences(rule, self._baseline)
+        result = self._on_differences(rule, baseline)
         if rule.has_limits and self.unshared:
             # A limit is about the candidate alone, so it holds on all its rows and not only the shared ones.
             alone = self._on_values(rule)
             if alone.outcome != "pass":
                 return replace(alone, reason=f"on the whole run {alone.reason}")
-            unlimited = self._on_differences(replace(rule, max=None, min=None), self._baseline)
+            unlimited = self._on_differences(replace(rule, max=None, min=None), baseline)
             return replace(unlimited, rule=rule)
         return result
 
@@ -147,9 +147,8 @@ class _Judge:
             average_by=rule.average_by,
         )
         by = rule.by or rule.veto_by
-        return question, Slicing(
-            by, Page(limits.SLICES_PAGE.most), rule.bins, rule.zone or "UTC"
-        ) if by else None
+        slicing = Slicing(by, Page(limits.SLICES_PAGE.most), rule.bins, rule.zone or "UTC") if by else None
+        return question, slicing
 
     def _on_values(self, rule: Rule) -> RuleResult:
         scored = sets.evaluate(self._caller, self._candidate, *self._asked(rule))
@@ -159,8 +158,8 @@ class _Judge:
             slices = [(each, judging.judge_value(rule, each, each.n)) for each in scored.page.slices]
         return judging.combine(rule, judging.judge_value(rule, scored, scored.n), slices)
 
-    def _on_differences(self, rule: Rule, baseline: Side) -> RuleResult:
-        tested = paired_test(self._caller, runs_of(baseline), self._candidate, *self._asked(rule))
+    def _on_differences(self, rule: Rule, baseline: Sequence[Run]) -> RuleResult:
+        tested = paired_test(self._caller, baseline, self._candidate, *self._asked(rule))
         self.unshared, self.skipped = tested.only_b, tested.only_a
         self.cautions.append(sentences.differing_columns(tested))
         levels, alpha = self._candidate[0].roles.levels, self._question.uncertainty.alpha
