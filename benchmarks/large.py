@@ -1,11 +1,11 @@
-"""Very large runs: time, the server's memory above idle, disk, and reads beside them.
+"""Very large runs: time, the peak memory of the whole server, disk, and small reads beside them.
 
 python -m benchmarks.large [sqlite | postgresql] [SIZE ...]
 """
 
+import math
 import sys
 import threading
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from benchmarks.measure import Connection, figure, milliseconds, percentile, tab
 from benchmarks.sizes import served
 from evalbook import Client
 from evalbook.store.schema import open_database
+
+BATCH_ROWS = 1 << 20
 
 
 def resident(pids):
@@ -27,16 +29,17 @@ def watched(server, job):
 
     def watch():
         connections = [Connection(server.port) for _ in range(4)]
-        while not done.wait(0.005):
+        while not done.wait(0.02):
             peaks.append(resident(pids))
             reads.append(milliseconds(lambda: connections[len(reads) % 4].get("/api/v1/runs/small")))
 
     watcher = threading.Thread(target=watch)
     watcher.start()
-    took = milliseconds(job)
-    done.set()
-    watcher.join()
-    return took, max(peaks, default=0), reads
+    try:
+        return milliseconds(job), max(peaks, default=0), reads
+    finally:
+        done.set()
+        watcher.join()
 
 
 def disk(server):
@@ -47,53 +50,64 @@ def disk(server):
         ).scalar()
 
 
+def batches(size, model, shuffled=False):
+    """Every model gets the same ids, actuals and shops, a batch at a time."""
+    starts = np.arange(0, size, BATCH_ROWS)
+    noise = np.random.default_rng([model, 1])
+    for start in noise.permutation(starts) if shuffled else starts:
+        rng, rows = np.random.default_rng(start), min(BATCH_ROWS, size - start)
+        actual, shop = rng.uniform(50, 150, rows), rng.integers(0, 50, rows)
+        order = noise.permutation(rows) if shuffled else slice(None)
+        yield {
+            "id": np.arange(start, start + rows)[order],
+            "actual": actual[order],
+            "predicted": actual[order] + noise.normal(0, 5 + model / 10, rows),
+            "features": {"shop": shop[order]},
+        }
+
+
 def measure(kind, size):
-    rng = np.random.default_rng(0)
-    ids, actual, shop = np.arange(size), rng.gamma(4, 25, size), rng.integers(0, 50, size)
-    a, b = (actual + rng.normal(0, 5, size) for _ in range(2))
     with served(kind) as (server, folder):
-        client, sizes = Client(server.url, strict=True), []
+        client, sizes, squares = Client(server.url, strict=True), [], {}
         client.log("small", actual=[1], predicted=[2])
-        time.sleep(2)
-        idle = resident(server.pids())
 
-        def in_batches():
-            with client.open_run("b") as run:
-                for rows in (slice(low, low + 500_000) for low in range(0, size, 500_000)):
-                    run.add(
-                        actual=actual[rows], predicted=b[rows], id=ids[rows], features={"shop": shop[rows]}
-                    )
+        def log(name, model, shuffled=False):
+            with client.open_run(name) as run:
+                for batch in batches(size, model, shuffled):
+                    errors = batch["predicted"] - batch["actual"]
+                    squares[name] = squares.get(name, 0) + errors @ errors
+                    run.add(**batch)
 
-        def log(name, predicted):
-            return lambda: client.log(
-                name, actual=actual, predicted=predicted, id=ids, features={"shop": shop}
-            )
+        def compare(b, **asked):
+            delta = client.compare("a", b, **asked)["metrics"]["mse"]["delta"]
+            assert math.isclose(delta, (squares[b] - squares["a"]) / size, rel_tol=1e-9)
 
         jobs = {
-            "log and finish": log("a", a),
-            "the next model": log("c", a + 1),
-            "in batches of 500,000": in_batches,
-            "every metric, 50 slices": lambda: client.metrics("a", by="shop"),
-            "compare": lambda: client.compare("a", "b"),
-            "compare by 50 slices": lambda: client.compare("a", "c", by="shop"),
-            "export one run": lambda: client.download("a", folder / "a.parquet"),
+            "log in batches, and finish": lambda: log("a", 0),
+            "log the next model": lambda: log("b", 1),
+            "MAE and RMSE by 50 slices": lambda: client.metrics("a", metrics=["mae", "rmse"], by="shop"),
+            "compare on all 14 metrics": lambda: compare("b"),
+            "then by 50 slices": lambda: compare("b", by="shop"),
+            "the 100 worst pairs": lambda: client.pairs("a", sort="-abs_error", limit=100),
+            "every metric, with Spearman's": lambda: client.metrics("a"),
+            "log with shuffled ids": lambda: log("c", 2, shuffled=True),
+            "compare with shuffled ids": lambda: compare("c"),
+            "download Parquet": lambda: client.download("a", folder / "a.parquet"),
         }
         found, reads = {}, []
         for name, job in jobs.items():
             took, peak, times = watched(server, job)
-            found[name], reads = f"{took / 1000:.1f} s, {peak - idle:+,.0f} MiB", reads + times
+            found[name], reads = f"{took / 1000:.1f} s, {peak:,.0f} MiB", reads + times
+            print(f"{size:,}: {name}: {found[name]}", file=sys.stderr)
             sizes.append(disk(server))
-            time.sleep(3)
-        time.sleep(10)
         return found | {
-            "reads meanwhile, p99": f"{figure(percentile(reads, 0.99))} ms",
-            "memory afterwards": f"{resident(server.pids()) - idle:+,.0f} MiB",
+            "small reads meanwhile, p99": f"{figure(percentile(reads, 0.99))} ms",
             "disk for the next model": f"{(sizes[1] - sizes[0]) / size:.2f} bytes a pair",
         }
 
 
 def main(kind="sqlite", *sizes):
-    results = {int(size): measure(kind, int(size)) for size in sizes or (5_000_000, 20_000_000)}
+    results = {int(size): measure(kind, int(size)) for size in sizes or (20_000_000, 250_000_000)}
     rows = [[name, *(found[name] for found in results.values())] for name in next(iter(results.values()))]
     print(table([[f"{kind}, pairs:", *(f"{size:,}" for size in results)], *rows]))
 

@@ -237,7 +237,7 @@ def test_random_formulas_agree_with_numpy(first, second):
             expected, rel=1e-7, abs=1e-7
         )
         where = f"{first[0]} + 0 * x > {second[0]}"
-        assert list(matching(run(frame()), where)) == list(np.flatnonzero(values[0] > values[1]))
+        assert list(matching(run(frame()), where).rows[:]) == list(np.flatnonzero(values[0] > values[1]))
         assert grammar.parse(write_filter(grammar.parse(where))) == grammar.parse(where)
 
 

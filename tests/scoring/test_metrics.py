@@ -10,8 +10,9 @@ from pytest import approx  # noqa: PT013
 from scipy import stats
 from sklearn import metrics as sk
 
-from evalbook.scoring import identity, metrics, order
-from evalbook.scoring.pairs import Grouping, Pairs
+from evalbook.rows.groupings import Grouping
+from evalbook.scoring import identity, metrics
+from evalbook.scoring.pairs import Pairs
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.scorer import Scorer
 
@@ -104,25 +105,10 @@ def test_ranks_are_exact_for_values_that_differ_in_their_last_bits():
     assert score(actual, predicted)["spearman_r"] == approx(stats.spearmanr(actual, predicted)[0])
 
 
-@given(
-    st.lists(st.tuples(st.floats(-1e300, 1e300) | st.integers(-3, 3), st.integers(1, 4)), min_size=1),
-    st.sampled_from([1, 0.1, 1e-300, 1e300]),
-    st.lists(st.sampled_from([0, 0.5, 0.9, 1]) | st.floats(0, 1), min_size=1, max_size=3),
-)
-def test_binning_finds_the_weighted_quantiles_that_sorting_does(rows, unit, levels):
-    values, weight = np.array(rows, dtype=float).T.copy()
-    distribution = order.Distribution(values, Partition(len(rows), weight * unit))
-    levels = np.array(levels, dtype=float)[:, None]
-    by_sorting = distribution.quantiles(levels)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(order, "_BIN_FROM_ROWS", 0)
-        assert np.array_equal(distribution.quantiles(levels), by_sorting)
-
-
 def fingerprint(keys, actual, weight=None):
-    state = identity.Fingerprint()
-    state.add(None if keys is None else identity.integer_keys(keys), np.array(actual, dtype=float), weight)
-    return state.hex()
+    return identity.fingerprint(
+        None if keys is None else identity.integer_keys(keys), np.array(actual, dtype=float), weight
+    )
 
 
 @given(st.lists(st.floats(1e-30, 1e30), min_size=2, max_size=20, unique_by=np.float32))

@@ -6,8 +6,9 @@ from scipy import stats
 from statsmodels.tsa.stattools import acovf
 
 from benchmarks import simulation
+from evalbook.rows.groupings import Grouping
 from evalbook.scoring import inference, metrics, variance
-from evalbook.scoring.pairs import Grouping, Pairs
+from evalbook.scoring.pairs import Pairs
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.scorer import Scorer
 from evalbook.scoring.variance import Dependence

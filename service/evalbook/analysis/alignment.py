@@ -3,20 +3,22 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from evalbook.analysis.columns import Columns
+from evalbook.analysis.reordering import Reordering
 from evalbook.domain.questions import Rows
 from evalbook.errors import Conflict, quoted
 from evalbook.formats.column_names import find_column
 from evalbook.lazy import lazy
-from evalbook.scoring import identity
-from evalbook.scoring.pairs import Codes, Floats, Keys, Pairs
-from evalbook.tables.chunking import part_of
+from evalbook.rows import per_row
+from evalbook.rows.per_row import Array, Field
+from evalbook.rows.subsets import Subset, picked
+from evalbook.scoring import identity, matching
+from evalbook.scoring.pairs import Floats, Keys, Pairs
 from evalbook.wording import apart, counted, number
 
 _HARMLESS_ROUNDING = 0.01  # As a share of the larger RMSE.
@@ -31,8 +33,8 @@ class AlignedRuns:
         self.a, self.b = a, b
         self.n = a.n
         self.paired_by: Literal["id", "position"] = "id" if a.roles.id and b.roles.id else "position"
-        self.in_b: Codes | None = None  # Each row's place in b, or -1. None if the orders are the same.
-        self.rows: Codes | None = None  # Those that both runs have. None means all.
+        self.reordering: Reordering | None = None  # None if the orders are the same.
+        self.rows: Subset | None = None  # Those that both runs have. None means all.
         if self.paired_by == "id":
             self._pair_by_id(shared=rows == "shared")
         else:
@@ -40,8 +42,9 @@ class AlignedRuns:
         self.shared_count = a.n if self.rows is None else len(self.rows)
         self.roles = replace(a.roles, group=a.roles.group or b.roles.group, time=a.roles.time or b.roles.time)
         self.holders = _holders(a, b)
-        self.order: Codes | None = None
-        self._read: dict[str | None, Floats] = {}
+        self.order: Array | None = None
+        self._read: dict[str | None, Array] = {}
+        self._fields_of_b: dict[str, Field] = {}
         if self.paired_by == "position":
             self._check_order_of_columns()
 
@@ -54,10 +57,11 @@ class AlignedRuns:
         """So that it makes no difference to a test which of the two runs is called a."""
         a, b = self.a, self.b
         roles = replace(self.roles, group=b.roles.group or a.roles.group, time=b.roles.time or a.roles.time)
-        if self.in_b is None and roles == self.roles and not self._differing_columns():
+        if not self.reordering and roles == self.roles and not self._differing_columns():
             return [self]
         other = copy(self)
-        other.roles, other.holders, other.order = roles, _holders(b, a), self.in_b
+        other.roles, other.holders = roles, _holders(b, a)
+        other.order = self.reordering.in_b if self.reordering else None
         return [self, other]
 
     def _differing_columns(self) -> list[str]:
@@ -71,19 +75,13 @@ class AlignedRuns:
         for name in self._differing_columns():
             if name in (*a.roles.scored, a.roles.output, b.roles.output) or a.kind(name) != b.kind(name):
                 continue
-            first, second = a.series(name), b.series(name)
-            differs = first.ne_missing(second)
-            moved = [
-                pl.DataFrame({"actual": a.series(a.roles.actual), "value": column}).filter(differs)
-                for column in (first, second)
-            ]
-            if differs.any() and moved[0].sort("actual", "value").equals(moved[1].sort("actual", "value")):
-                row = differs.arg_true()[0]
+            first, second = a.stored(name), b.stored(name)
+            if (row := _first_moved(a.stored(a.roles.actual), first, second)) is not None:
                 raise Conflict(
                     "order_differs",
-                    f"In row {row + 1:,}, {quoted(name)} is {quoted(first[row])} in {_name(a)} and"
-                    f" {quoted(second[row])} in {_name(b)}, so their rows are in different orders. Log both"
-                    " with ids, or in one order.",
+                    f"In row {row + 1:,}, {quoted(name)} is {quoted(first[row : row + 1][0])} in {_name(a)}"
+                    f" and {quoted(second[row : row + 1][0])} in {_name(b)}, so their rows are in different"
+                    " orders. Log both with ids, or in one order.",
                 )
 
     def _pair_by_id(self, shared: bool) -> None:
@@ -92,23 +90,21 @@ class AlignedRuns:
             return
         names = b.roles.key
         keys_a, keys_b = a.keys(a.roles.key), b.keys(a.roles.key if {*names} == {*a.roles.key} else names)
-        if np.array_equal(keys_a, keys_b):
+        if per_row.are_equal(keys_a, keys_b):
             return
-        self.in_b = identity.match(keys_a, keys_b)
-        present = self.in_b >= 0
-        common = int(present.sum())
+        self.reordering = Reordering(matching.match(keys_a, keys_b), b.n)
+        present = Subset(per_row.mapped(lambda places: places >= 0, self.reordering.in_b))
+        common = len(present)
         if common == a.n == b.n:
             return
         if not (shared and common):
-            raise self._ids_differ(present, common)
-        self.rows = np.flatnonzero(present) if common < a.n else None
+            raise self._ids_differ(self.reordering, common)
+        self.rows = present if common < a.n else None
 
-    def _ids_differ(self, present: NDArray[np.bool_], common: int) -> Conflict:
-        holder, other, row = self.a, self.b, int(present.argmin())
-        if common == self.a.n and self.in_b is not None:
-            matched = np.zeros(self.b.n, dtype=bool)
-            matched[self.in_b] = True
-            holder, other, row = self.b, self.a, int(matched.argmin())
+    def _ids_differ(self, reordering: Reordering, common: int) -> Conflict:
+        a, b = self.a, self.b
+        holder, other, places = (a, b, reordering.in_b) if common < a.n else (b, a, reordering.in_a)
+        row = per_row.first_true(per_row.mapped(lambda own: own < 0, places)) or 0
         fix = (
             f"Compare their {counted(common, 'common row')} with rows=shared."
             if common
@@ -132,24 +128,16 @@ class AlignedRuns:
     def find(self, field: str) -> str:
         return find_column(field, list(self.holders))
 
-    def field(self, field: str, part: int | None = None) -> pl.Series:
+    def field(self, field: str) -> Field:
         field = self.find(field)
-        if self.holders[field] is self.a:
-            return self.a.field(field, part)
-        if self.in_b is None:
-            return self.b.field(field, part)
-        return part_of(self.in_order(self.b.field(field)), part)
+        if self.holders[field] is self.a or not self.reordering:
+            return self.holders[field].field(field)
+        if field not in self._fields_of_b:
+            self._fields_of_b[field] = self.reordering.field(self.b.field(field))
+        return self._fields_of_b[field]
 
-    def parts(self) -> Sequence[int | None]:
-        """A column that has to be reordered cannot be read a part at a time."""
-        return self.a.parts() if self.in_b is None else [None]
-
-    def keys(self, names: Sequence[str]) -> Keys:
+    def keys(self, names: Sequence[str]) -> Array:
         return self.a.keys(names)
-
-    def in_order(self, column: pl.Series) -> pl.Series:
-        """A column of b in a's order. Rows that b lacks get a stand-in, and are never scored."""
-        return column if self.in_b is None else column.gather(np.maximum(self.in_b, 0))
 
     def pairs(self, of_a: Pairs | None = None) -> tuple[Pairs, Pairs]:
         self._check_outputs()
@@ -157,41 +145,53 @@ class AlignedRuns:
         own_actual = of_a.actual
         of_a = replace(of_a, actual=self._agreed("actual", own_actual))
         if self.a.roles.weight or self.b.roles.weight:
-            weight = self._agreed("weight", np.ones(self.n) if of_a.weight is None else of_a.weight)
+            weight = self._agreed(
+                "weight", per_row.constant(self.n, 1.0) if of_a.weight is None else of_a.weight
+            )
             of_a = replace(of_a, weight=weight)
-        of_b = self.b.pairs(of_a, self.in_b)
+        of_b = self.b.pairs(of_a, self.reordering.numbers if self.reordering else None)
         if self.b.roles.actual in self._read:
             self._check_rounding(own_actual, of_a, of_b)
         self._read.clear()
         return of_a, of_b
 
-    def _check_rounding(self, own_actual: Floats, of_a: Pairs, of_b: Pairs) -> None:
+    def _check_rounding(self, own_actual: Array, of_a: Pairs, of_b: Pairs) -> None:
         """A float32 copy of large actuals can be further from them than the predictions are."""
-        rows = slice(None) if self.rows is None else self.rows
-        rounding = (self._of_b(self.b.roles.actual, own_actual) - own_actual)[rows]
-        if not rounding.any():
-            return
-        with np.errstate(all="ignore"):
-            errors = max(np.linalg.norm((pairs.predicted - pairs.actual)[rows]) for pairs in (of_a, of_b))
-            if 0 < errors * _HARMLESS_ROUNDING < np.linalg.norm(rounding):
-                raise Conflict(
-                    "actuals_differ",
-                    f"The actuals of {_name(self.a)} and {_name(self.b)} differ by up to"
-                    f" {number(np.abs(rounding).max())}, which is too much beside their errors. One was"
-                    " rounded to float32: log it again in float64.",
-                )
+        columns = (
+            self._of_b(self.b.roles.actual, own_actual),
+            own_actual,
+            of_a.actual,
+            of_a.predicted,
+            of_b.predicted,
+        )
+
+        @np.errstate(all="ignore")
+        def sizes(copy: Floats, own: Floats, actual: Floats, *predicted: Floats) -> list[Any]:
+            gaps = [copy - own, *(each - actual for each in predicted)]
+            return [np.abs(gaps[0]).max(initial=0), *(gap @ gap for gap in gaps)]
+
+        found = np.array(list(per_row.each(sizes, *(picked(each, self.rows) for each in columns))))
+        rounding, *errors = np.hypot.reduce(np.sqrt(found[:, 1:]))
+        if 0 < max(errors) * _HARMLESS_ROUNDING < rounding:
+            raise Conflict(
+                "actuals_differ",
+                f"The actuals of {_name(self.a)} and {_name(self.b)} differ by up to"
+                f" {number(found[:, 0].max())}, which is too much beside their errors. One was"
+                " rounded to float32: log it again in float64.",
+            )
 
     def _have_equal(self, role: str) -> bool:
         a, b = self.a, self.b
         return a.content([getattr(a.roles, role)]) == b.content([getattr(b.roles, role)])
 
-    def _of_b(self, name: str | None, stand_in: Floats) -> Floats:
+    def _of_b(self, name: str | None, stand_in: Array) -> Array:
         """A column of b in a's order, which is all ones if it has no name."""
         if name not in self._read:
-            values = self.b.floats(name) if name else np.ones(self.b.n)
-            if self.in_b is not None:
-                values = values[self.in_b]
-                np.copyto(values, stand_in, where=self.in_b < 0)
+            values = self.b.numbers(name) if name else per_row.constant(self.n, 1.0)
+            if name and self.reordering:
+                values = self.reordering.numbers(values)
+            if self.rows is not None:
+                values = per_row.mapped(np.where, self.rows.mask, values, stand_in)
             self._read[name] = values
         return self._read[name]
 
@@ -207,29 +207,41 @@ class AlignedRuns:
         first, second = a.roles.output, b.roles.output
         if a.content([first]) == b.content([second]) or (first and second and self.paired_by == "id"):
             return
-        if not (first and second and np.array_equal(a.keys([first]), b.keys([second]))):
+        if not (first and second and per_row.are_equal(a.keys([first]), b.keys([second]))):
             raise Conflict(
                 "outputs_differ",
                 f"{_name(a)} and {_name(b)} differ in their outputs. Log both with the same `output`.",
             )
 
-    def _agreed(self, role: str, first: Floats) -> Floats:
+    def _agreed(self, role: str, first: Array) -> Array:
         """The column that both runs have for this role, from the more precise of the two."""
-        if self.in_b is None and self._have_equal(role):
+        if not self.reordering and self._have_equal(role):
             return first
         second = self._of_b(getattr(self.b.roles, role), first)
-        if np.array_equal(first, second):
+        if per_row.are_equal(first, second):
             return first
         row = identity.first_disagreement(first, second)
         if row is None:
-            return second if identity.is_single_precision(first[first != second][:1000]) else first
-        in_a, in_b = apart(first[row], second[row], 7)
+            differing = picked(first, Subset(per_row.mapped(np.not_equal, first, second)))
+            return second if identity.is_single_precision(differing[:1000]) else first
+        in_a, in_b = apart(first[row : row + 1][0], second[row : row + 1][0], 7)
         raise Conflict(
             f"{role}s_differ",
             f"The {role} of {self.a.describe_row(row)} is {in_a} in {_name(self.a)} and {in_b} in"
             f" {_name(self.b)}, so they are not on one test set. Score both models on the same rows"
             + (", in the same order or with ids." if self.paired_by == "position" else "."),
         )
+
+
+def _first_moved(actual: Field, first: Field, second: Field) -> int | None:
+    """The first row in which two columns differ, if they only swap values among rows of equal actuals."""
+    differs = per_row.mapped(lambda own, other: own.ne_missing(other).to_numpy(), first, second)
+
+    def hashes(actuals: pl.Series, values: pl.Series) -> Keys:
+        return pl.DataFrame({"actual": actuals, "value": values}).hash_rows().to_numpy()
+
+    totals = {identity.total(per_row.mapped(hashes, actual, column)) for column in (first, second)}
+    return per_row.first_true(differs) if len(totals) == 1 else None
 
 
 def _holders(a: Columns, b: Columns) -> dict[str, Columns]:

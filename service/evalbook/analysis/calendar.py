@@ -19,8 +19,12 @@ from evalbook.domain.history import Timeline
 from evalbook.domain.questions import MetricsQuestion
 from evalbook.formats.kinds import MOMENTS
 from evalbook.protocol import limits
+from evalbook.rows import groupings, per_row
+from evalbook.rows.groupings import Grouping, code_type
+from evalbook.rows.keeping import kept
+from evalbook.rows.per_row import Field
+from evalbook.rows.subsets import narrowed, picked
 from evalbook.scoring import identity, inference, metrics
-from evalbook.scoring.pairs import Grouping, code_type
 
 _LENGTHS = {"day": "1d", "week": "1w", "month": "1mo", "quarter": "1q"}
 _FEWEST_TERMS = 4  # The seven dates of a week would get one, and with it an interval too wide to use.
@@ -76,19 +80,20 @@ def outline(columns: Columns, timeline: Timeline, where: str | None) -> Outline:
     periods = _periods(columns, timeline, Placing(None))
     slices = _sliced(columns, periods, timeline)
     grouping = slices.grouping.take(rows)
-    waiting = np.isnan(columns.floats(columns.roles.actual))
     counts = grouping.counts()
-    pending = np.bincount(
-        grouping.codes[waiting if rows is None else waiting[rows]], minlength=grouping.count
-    )
+    pending = grouping.sums(picked(per_row.mapped(np.isnan, columns.numbers(columns.roles.actual)), rows))
     cells = [
         _cell(slices, index, int(counts[index] - pending[index]), int(pending[index]))
         for index in np.flatnonzero(counts).tolist()
     ]
     keys = [columns.keys(columns.roles.key)] if columns.roles.id else []
     if name:
-        keys.append(identity.moment_keys(columns.field(name).dt.epoch("us").fill_null(0).to_numpy()))
-    return Outline(name, int(identity.mix(identity.combine_keys(keys).copy()).sum()) if keys else 0, cells)
+        moments = per_row.mapped(lambda own: own.dt.epoch("us").fill_null(0).to_numpy(), columns.field(name))
+        keys.append(per_row.mapped(identity.moment_keys, moments))
+    if not keys:
+        return Outline(name, 0, cells)
+    hashes = per_row.mapped(lambda *own: identity.mix(identity.combine_keys(own).copy()), *keys)
+    return Outline(name, identity.total(hashes), cells)
 
 
 def score(
@@ -105,8 +110,7 @@ def score(
     slices, rows = _sliced(selection.source, periods, timeline), selection.rows
     is_wanted = periods.values.is_in(wanted).to_numpy()
     if not is_wanted.all():
-        inside = is_wanted[periods.grouping.codes]
-        rows = np.flatnonzero(inside) if rows is None else rows[inside[rows]]
+        rows = narrowed(rows, periods.grouping.lookup(is_wanted))
     partition = selection.partition(
         scored.weight, slices.grouping if slices.grouping.count > 1 else None, rows
     )
@@ -134,24 +138,31 @@ def periods_of(test_sets: TestSets, placings: Sequence[Placing], timeline: Timel
     places = [
         values.search_sorted(levels.values).to_numpy().astype(code_type(len(values))) for levels in each
     ]
-    codes = np.concatenate([place[levels.grouping.codes] for place, levels in zip(places, each, strict=True)])
+    codes = kept(
+        per_row.joined([levels.grouping.lookup(place) for place, levels in zip(places, each, strict=True)])
+    )
     return slicing.Levels("period", Grouping(codes, len(values)), values)
 
 
 def _periods(columns: Columns, timeline: Timeline, placing: Placing) -> slicing.Levels:
     name = time_column(columns)
-    days = pl.Series([placing.period], dtype=pl.Date)
+    usual = pl.Series([placing.period], dtype=pl.Date)
+    days: Field = usual
     if name and not placing.holds_all:
         times = columns.field(name)
         if timeline.zone != "UTC":
             times = slicing.as_dates_if_midnight(times)
-        ends = first_days(pl.Series([times.min(), times.max()], dtype=times.dtype), timeline)
+        ends = first_days(slicing.extremes(times), timeline).fill_null(usual)
         # Most runs lie within one period, which spares converting every time.
-        is_one = ends.n_unique() == 1 and not times.null_count()
-        days = ends.head(1) if is_one else first_days(times, timeline).fill_null(days)
+        is_one = ends.n_unique() == 1
+        days = (
+            ends.head(1)
+            if is_one
+            else per_row.mapped(lambda own: first_days(own, timeline).fill_null(usual), times)
+        )
     levels = slicing.by_value(days)
     if len(days) == 1:
-        return slicing.Levels("period", Grouping(np.zeros(columns.n, np.uint8), 1), levels.values)
+        return slicing.Levels("period", groupings.single(columns.n), levels.values)
     limits.PERIODS.enforce(levels.grouping.count, "periods in a history", "Choose a longer `every`.")
     return levels
 

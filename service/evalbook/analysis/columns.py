@@ -1,7 +1,7 @@
-"""One run's pairs, read a column or a part of one at a time."""
+"""One run's pairs, read a stretch of a column at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -10,16 +10,23 @@ from evalbook.analysis import filters
 from evalbook.domain.layout import Chunk, Layout, StoredColumn
 from evalbook.errors import Invalid, nearest, quoted
 from evalbook.expressions.tree import Column
-from evalbook.formats import kinds
 from evalbook.formats.column_names import find_column
 from evalbook.lazy import lazy
 from evalbook.protocol.roles import Roles
 from evalbook.protocol.values import CHUNK_ROWS
-from evalbook.scoring.pairs import Codes, Feature, Floats, Keys, Lacking, Pairs
+from evalbook.rows import per_row
+from evalbook.rows.groupings import Codes
+from evalbook.rows.keeping import kept
+from evalbook.rows.per_row import Array, Field
+from evalbook.scoring.pairs import Feature, Floats, Lacking, Pairs
 from evalbook.tables import keys
 from evalbook.tables.chunking import count_parts, cut, part_of
 
-DERIVED = ("error", "residual", "abs_error")
+DERIVED: dict[str, Callable[[Floats, Floats], Floats]] = {
+    "error": lambda actual, predicted: predicted - actual,
+    "residual": lambda actual, predicted: actual - predicted,
+    "abs_error": lambda actual, predicted: np.abs(predicted - actual),
+}
 
 
 class Columns(ABC):
@@ -42,9 +49,23 @@ class Columns(ABC):
     def series(self, name: str, part: int | None = None) -> pl.Series:
         """A stored column, by its own name."""
 
+    def stored(self, name: str) -> Field:
+        """The same, to be read a stretch at a time."""
+        return per_row.in_pieces(self.part_lengths, lambda part, rows: self.series(name, part)[rows])
+
+    def numbers(self, name: str) -> Array:
+        """A stored column as floats, with NaN where a value is missing."""
+        return kept(per_row.mapped(lambda own: own.cast(pl.Float64).to_numpy(), self.stored(name)))
+
     def floats(self, name: str) -> Floats:
-        """NaN where a value is missing."""
-        return self.series(name).cast(pl.Float64).to_numpy()
+        return self.numbers(name)[:]
+
+    def count_pending(self) -> int:
+        return sum(per_row.each(lambda own: int(np.isnan(own).sum()), self.numbers(self.roles.actual)))
+
+    @lazy
+    def part_lengths(self) -> list[int]:
+        return [min(CHUNK_ROWS, self.n - part * CHUNK_ROWS) for part in self.parts()]
 
     @lazy
     def stored_fields(self) -> dict[str, str]:
@@ -74,17 +95,17 @@ class Columns(ABC):
     def find(self, field: str) -> str:
         return find_column(field, [*self.stored_fields, *DERIVED])
 
-    def field(self, field: str, part: int | None = None) -> pl.Series:
+    def field(self, field: str) -> Field:
         field = self.find(field)
-        if field not in DERIVED:
-            name = self.stored_fields[field]
-            column = self.series(name, part).alias(field)
-            # So that a float32 0.1 equals the 0.1 of a filter, and is a slice called 0.1.
-            return column.cast(pl.Float32) if name in self.layout.float32 else column
-        error = self.series(self.roles.predicted, part) - self.series(self.roles.actual, part)
-        if field == "residual":
-            return (0 - error).alias(field)  # Negating would turn 0 into -0.
-        return (error.abs() if field == "abs_error" else error).alias(field)
+        if field in DERIVED:
+            derive = np.errstate(over="ignore")(DERIVED[field])
+            pair = (self.numbers(name) for name in (self.roles.actual, self.roles.predicted))
+            return per_row.mapped(lambda *own: pl.Series(field, derive(*own), nan_to_null=True), *pair)
+        name = self.stored_fields[field]
+        # So that a float32 0.1 equals the 0.1 of a filter, and is a slice called 0.1.
+        if name in self.layout.float32:
+            return per_row.mapped(lambda own: own.alias(field).cast(pl.Float32), self.stored(name))
+        return per_row.mapped(lambda own: own.alias(field), self.stored(name))
 
     def kind(self, name: str) -> str:
         return self.layout.columns[name].kind
@@ -108,30 +129,17 @@ class Columns(ABC):
             yield pl.DataFrame([self.as_sent(self.series(name, part)) for name in self.names])
 
     def take(self, name: str, rows: Codes) -> pl.Series:
-        """Reads only the chunks that hold these rows."""
-        if not len(rows):
-            return pl.Series(name, dtype=kinds.DTYPES[self.kind(name)])
-        parts = rows // CHUNK_ROWS
-        pieces = [
-            self.series(name, part).gather(rows[parts == part] % CHUNK_ROWS)
-            for part in np.unique(parts).tolist()
-        ]
-        by_part = np.argsort(parts, kind="stable")
-        return pl.concat(pieces).gather(np.argsort(by_part))
+        return per_row.take(self.stored(name), rows)
 
-    def keys(self, names: Sequence[str]) -> Keys:
-        found = np.empty(self.n, dtype=np.uint64)
-        for part in self.parts():
-            ids = [self.series(name, part) for name in names]
-            found[part * CHUNK_ROWS : (part + 1) * CHUNK_ROWS] = keys.row_keys(ids)
-        return found
+    def keys(self, names: Sequence[str]) -> Array:
+        return per_row.mapped(lambda *ids: keys.row_keys(ids), *map(self.stored, names))
 
-    def pairs(self, shared: Pairs | None = None, rows: Codes | None = None) -> Pairs:
-        """`shared` lends its actuals and weights, and `rows` puts the rest in its order."""
+    def pairs(self, shared: Pairs | None = None, in_order: Callable[[Array], Array] | None = None) -> Pairs:
+        """`shared` lends its actuals and weights, and `in_order` puts the rest in its order."""
         roles = self.roles
 
-        def read(name: str) -> Floats:
-            return self.floats(name) if rows is None else self.floats(name)[rows]
+        def read(name: str) -> Array:
+            return in_order(self.numbers(name)) if in_order else self.numbers(name)
 
         if shared:
             actual, weight = shared.actual, shared.weight
@@ -142,15 +150,15 @@ class Columns(ABC):
         predicted = quantiles[0.5] if median_stands_in else read(roles.predicted)
         scale, squared_scale = (read(name) if name else None for name in (roles.scale, roles.squared_scale))
 
-        def read_feature(feature: Feature) -> Floats:
+        def read_feature(feature: Feature) -> Array:
             if feature.field == "residual" and isinstance(feature, Column):
-                return actual - predicted
-            values = self._numbers(feature)
-            return values if rows is None else values[rows]
+                return per_row.mapped(np.subtract, actual, predicted)
+            values = self._feature(feature)
+            return in_order(values) if in_order else values
 
         return Pairs(actual, predicted, weight, scale, quantiles, squared_scale, read_feature)
 
-    def _numbers(self, feature: Feature) -> Floats:
+    def _feature(self, feature: Feature) -> Array:
         try:
             name = self.find(feature.field)
         except Invalid:
@@ -158,7 +166,7 @@ class Columns(ABC):
             hint = f", though it has {quoted(close)}" if close else ""
             raise Lacking(f"the run has no column {quoted(feature.field)}{hint}") from None
         try:
-            return filters.numbers(feature, self.field(name))
+            return kept(per_row.mapped(lambda own: filters.numbers(feature, own), self.field(name)))
         except Invalid:
             raise Lacking(
                 f"{quoted(feature.field)} holds another kind of value than the formula needs"
@@ -193,3 +201,9 @@ class FrameColumns(Columns):
 
     def series(self, name: str, part: int | None = None) -> pl.Series:
         return part_of(self._columns[name], part)
+
+    def stored(self, name: str) -> Field:
+        return self._columns[name]
+
+    def numbers(self, name: str) -> Array:
+        return self._columns[name].cast(pl.Float64).to_numpy()

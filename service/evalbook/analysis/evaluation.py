@@ -28,7 +28,9 @@ class ScoredSet:
 
     def __init__(self, test_sets: TestSets, question: MetricsQuestion) -> None:
         source = pooling.pooled([runs[0] for runs in test_sets])
-        self.selection = Selection(source, question, lambda partition: [self.scorer(partition)])
+        self.selection = Selection(
+            source, question, lambda partition: [self.scorer(partition)], max(map(len, test_sets))
+        )
         self._side = pooling.Side.of([pooling.read_repeats(runs, runs[0].pairs()) for runs in test_sets])
         self.weight = self._side.repeats[0].weight
         self.particular = particular(question, self._side.repeats[0])
@@ -61,7 +63,9 @@ def evaluate(test_sets: TestSets, question: MetricsQuestion) -> Evaluation:
     )
     if quantiles:
         evaluation.quantiles = _level_scores(scorer)
-        evaluation.crossings = int(sum(block(terms.crossed).sum() for block in scorer.blocks()))
+        evaluation.crossings = int(
+            sum(scorer.partition.walk(lambda span: scorer.block(span)(terms.crossed).sum()))
+        )
     return evaluation
 
 

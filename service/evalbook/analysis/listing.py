@@ -17,7 +17,11 @@ from evalbook.expressions import grammar
 from evalbook.formats import kinds
 from evalbook.formats.column_names import find_column
 from evalbook.protocol.values import CHUNK_ROWS
-from evalbook.scoring.pairs import Codes
+from evalbook.rows import per_row
+from evalbook.rows.groupings import Codes
+from evalbook.rows.per_row import Field
+from evalbook.rows.subsets import Subset
+from evalbook.threads import on_all_cores
 
 
 def describe(columns: Columns) -> list[ColumnDescription]:
@@ -50,18 +54,24 @@ def sorts_by_outcome(columns: Columns, page: Page) -> bool:
 def side_by_side(aligned: AlignedRuns, where: str | None, page: Page) -> PairPage:
     """`delta` is b's absolute error minus a's, so that `-delta` puts what got worse first."""
     of_a, of_b = aligned.pairs()
-    pair = pl.DataFrame({"actual": of_a.actual, "predicted_a": of_a.predicted, "predicted_b": of_b.predicted})
+    pair = {"actual": of_a.actual, "predicted_a": of_a.predicted, "predicted_b": of_b.predicted}
     derived = {f"error_{side}": pl.col(f"predicted_{side}") - pl.col("actual") for side in "ab"}
     derived["delta"] = derived["error_b"].abs() - derived["error_a"].abs()
-    sortable = {name: pl.col(name) for name in pair.columns} | derived | {"abs_delta": derived["delta"].abs()}
-    kept = [name for name, holder in aligned.holders.items() if holder is aligned.a and name not in sortable]
+    sortable = {name: pl.col(name) for name in pair} | derived | {"abs_delta": derived["delta"].abs()}
+    shown = [name for name, holder in aligned.holders.items() if holder is aligned.a and name not in sortable]
 
-    def field(name: str) -> pl.Series:
+    def field(name: str) -> Field:
         name = find_column(name, list(dict.fromkeys([*aligned.holders, *sortable])))
-        return pair.select(sortable[name]).to_series() if name in sortable else aligned.field(name)
+        if name not in sortable:
+            return aligned.field(name)
+        return per_row.mapped(
+            lambda *own: pl.DataFrame(dict(zip(pair, own, strict=True))).select(sortable[name]).to_series(),
+            *pair.values(),
+        )
 
     rows, following = _page(aligned.n, matching(aligned, where), where, page, field)
-    frame = pl.DataFrame([*_rows_of(aligned.a, rows, kept), *pair[rows].with_columns(**derived)])
+    numbers = pl.DataFrame({name: per_row.take(column, rows) for name, column in pair.items()})
+    frame = pl.DataFrame([*_rows_of(aligned.a, rows, shown), *numbers.with_columns(**derived)])
     if not aligned.a.roles.id and "row" not in frame.columns:
         frame.insert_column(0, pl.Series("row", rows + 1))
     return PairPage(_records(frame), following)
@@ -71,11 +81,7 @@ def frames(columns: Columns, where: str | None) -> Iterator[pl.DataFrame]:
     """Every stored column of the rows that pass, a part at a time."""
     rows = matching(columns, where)
     for part, frame in enumerate(columns.frames()):
-        if rows is None:
-            yield frame
-        else:
-            low, high = np.searchsorted(rows, [part * CHUNK_ROWS, (part + 1) * CHUNK_ROWS])
-            yield frame[rows[low:high] % CHUNK_ROWS]
+        yield frame if rows is None else frame.filter(rows.mask[part * CHUNK_ROWS : (part + 1) * CHUNK_ROWS])
 
 
 def _rows_of(columns: Columns, rows: Codes, fields: Sequence[str]) -> pl.DataFrame:
@@ -99,34 +105,54 @@ def _iso(times: pl.Series) -> pl.Series:
 
 
 def _page(
-    n: int, rows: Codes | None, where: str | None, page: Page, field: Callable[[str], pl.Series]
+    n: int, rows: Subset | None, where: str | None, page: Page, field: Callable[[str], Field]
 ) -> tuple[Codes, str | None]:
     """The rows on the page, and its `next`. Pairs never change, so a cursor can be a plain offset."""
     listing = digest([where, page.sort])[:8]
     start, _ = cursors.decode(page.cursor, listing)
     total = n if rows is None else len(rows)
     end = min(start + page.limit, total)
-    places: Codes = np.arange(start, end)
-    keys, descending = [], []
-    for index, (name, down) in enumerate(grammar.parse_sort(page.sort) if page.sort else ()):
-        key = field(name).alias(str(index))
-        if key.dtype != pl.Null:
-            keys.append(key if rows is None else key.gather(rows))
-            descending.append(down)
-    if keys and len(places):
-        places = _first_in_order(pl.DataFrame(keys), descending, end)[start:]
+    keys = [(field(name), down) for name, down in (grammar.parse_sort(page.sort) if page.sort else ())]
+    keys = [(key, down) for key, down in keys if key[:0].dtype != pl.Null]
     following = cursors.encode(listing, end) if end < total else None
-    return (places if rows is None else rows[places]), following
+    if start >= end:
+        return np.arange(0), following
+    if keys:
+        return _first_in_order(n, rows, keys, end)[start:], following
+    return np.arange(start, end) if rows is None else rows.rows[start:end], following
 
 
-def _first_in_order(frame: pl.DataFrame, descending: list[bool], count: int) -> Codes:
-    by, reverse = [*frame.columns, "row"], [*descending, False]
-    frame = frame.with_row_index("row")
-    first = frame.to_series(1)
-    if first.dtype.is_numeric() and count < len(first) - first.null_count():
-        # Only the rows up to the last one wanted need sorting.
-        share = count / (len(first) - first.null_count())
-        edge = first.quantile(1 - share, "lower") if descending[0] else first.quantile(share, "higher")
-        as_floats = first.cast(pl.Float64)
-        frame = frame.filter(as_floats >= edge if descending[0] else as_floats <= edge)
-    return frame.sort(by, descending=reverse, nulls_last=True)["row"].head(count).to_numpy().astype(np.int64)
+def _first_in_order(n: int, rows: Subset | None, keys: Sequence[tuple[Field, bool]], count: int) -> Codes:
+    """Keeps only the leading rows as it goes. Once it has enough, the last of them rules out most others."""
+    descending = [*(down for _, down in keys), False]
+    edge = None
+
+    def leading(frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.top_k(count, by=frame.columns, reverse=[not down for down in descending])
+
+    def candidates(stretch: slice) -> pl.DataFrame:
+        first = keys[0][0][stretch]
+        passing = np.ones(len(first), dtype=bool) if rows is None else rows.mask[stretch]
+        if edge is not None:
+            passing = (
+                passing & (first >= edge if descending[0] else first <= edge).fill_null(False).to_numpy()
+            )
+        places = np.flatnonzero(passing)
+        columns = [
+            *(each.gather(places) for each in (first, *(key[stretch] for key, _ in keys[1:]))),
+            places + stretch.start,
+        ]
+        return pl.DataFrame({str(index): column for index, column in enumerate(columns)})
+
+    held: list[pl.DataFrame] = []
+    for frame in on_all_cores(candidates, per_row.stretches(n)):
+        held.append(frame)
+        if sum(map(len, held)) > 4 * count:
+            held = [leading(pl.concat(held))]
+            first = held[0].to_series()
+            if not first.has_nulls():
+                edge = first.bottom_k(1) if descending[0] else first.top_k(1)
+    best = pl.concat(held)
+    return (
+        best.sort(best.columns, descending=descending, nulls_last=True).to_series(-1).head(count).to_numpy()
+    )

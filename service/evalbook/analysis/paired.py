@@ -18,11 +18,15 @@ from evalbook.domain.evaluation import SlicePage
 from evalbook.domain.questions import CompareQuestion, Slicing
 from evalbook.errors import Conflict, Invalid
 from evalbook.lazy import lazy
+from evalbook.rows import per_row
+from evalbook.rows.groupings import Codes
+from evalbook.rows.per_row import Array
+from evalbook.rows.subsets import Subset, picked
 from evalbook.scoring import inference, metrics
 from evalbook.scoring.inference import Difference
 from evalbook.scoring.metrics import Metric
-from evalbook.scoring.pairs import Codes, Floats, Lacking, Pairs
-from evalbook.scoring.partition import Partition
+from evalbook.scoring.pairs import Floats, Lacking, Pairs
+from evalbook.scoring.partition import Partition, Span
 from evalbook.scoring.scorer import Scorer
 from evalbook.wording import counted
 
@@ -42,8 +46,10 @@ class PairedSets:
         self.aligned = [AlignedRuns(a[0], b[0], question.rows) for a, b in matchups]
         read = [self._read(each, aligned, of_a) for each, aligned in zip(matchups, self.aligned, strict=True)]
         self.a, self.b = (Side.of(side) for side in zip(*read, strict=True))
-        self._weight = self.a.repeats[0].weight
-        self.selection = Selection(pooling.pooled(self.aligned), question, self.scorers)
+        self.weight = self.a.repeats[0].weight
+        self.selection = Selection(
+            pooling.pooled(self.aligned), question, self.scorers, len(self.a.repeats) + len(self.b.repeats)
+        )
         levels = {pairs.levels for pairs in (*self.a.repeats, *self.b.repeats)}
         same_levels = len(levels) == 1 and levels != {()}
         usual = metrics.available(quantiles=same_levels, stored_only=True)
@@ -88,7 +94,7 @@ class PairedSets:
             confidence=self.question.uncertainty.confidence,
             method=". ".join([f"Paired {method}", *self._what_else_counts(), *self.selection.remarks]),
             page=None,
-            differing_columns=sorted(self._differing_features),
+            differing_columns=sorted({field for field, _ in self._differing_features}),
         )
 
     def _what_else_counts(self) -> list[str]:
@@ -109,7 +115,7 @@ class PairedSets:
             return found
 
         sort_keys = ["delta", "worsening", "p_value"]
-        chosen = slice_pages.choose(self.selection, slicing, self._weight, sort_keys, sort_values)
+        chosen = slice_pages.choose(self.selection, slicing, self.weight, sort_keys, sort_values)
         sizes = [heading.n for heading in chosen.headings]
         judged = self._judge(chosen.partition, sizes, chosen.total)[0] if sizes else []
         slices = [
@@ -121,8 +127,8 @@ class PairedSets:
     def p_value(self) -> float | None:
         return finite(self.difference(self.partition()).p_value[0])
 
-    def partition(self, rows: Codes | None = None) -> Partition:
-        return self.selection.partition(self._weight, rows=rows)
+    def partition(self, rows: Subset | None = None) -> Partition:
+        return self.selection.partition(self.weight, rows=rows)
 
     def scorers(self, partition: Partition) -> list[Scorer]:
         """For a and for b."""
@@ -174,15 +180,15 @@ class PairedSets:
         return judged, method
 
     @lazy
-    def _differing_features(self) -> dict[str, NDArray[np.bool_]]:
+    def _differing_features(self) -> list[tuple[str, Array]]:
         """Each column of the deciding formula in which the runs differ, and on which rows."""
         first, *others = (*self.a.repeats, *self.b.repeats)
-        found: dict[str, NDArray[np.bool_]] = {}
+        found = []
         for feature, other in product(self.metric.features, others):
             with suppress(Lacking):
-                differs = ~np.isclose(first.feature(feature), other.feature(feature), 1e-6, 0, equal_nan=True)
-                if differs[slice(None) if self.selection.rows is None else self.selection.rows].any():
-                    found[feature.field] = differs | found.get(feature.field, False)
+                differs = per_row.mapped(_are_apart, first.feature(feature), other.feature(feature))
+                if any(per_row.each(np.any, picked(differs, self.selection.rows))):
+                    found.append((feature.field, differs))
         return found
 
     def _identical(self, partition: Partition) -> list[bool]:
@@ -190,16 +196,29 @@ class PairedSets:
         if not partition.size:
             return [False] * partition.count
         first, *others = (*self.a.repeats, *self.b.repeats)
-        differs = np.zeros(len(first), dtype=bool)
-        for other in others:
-            if self.metric.of_quantiles:
-                for level in first.levels:
-                    differs |= first.quantiles[level] != other.quantiles[level]
-            else:
-                differs |= first.predicted != other.predicted
-        for rows in self._differing_features.values():
-            differs |= rows
-        per_cell = np.logical_or.reduceat(partition.arrange(differs), partition.bounds[:-1])
+
+        def predictions(pairs: Pairs) -> list[Array]:
+            return (
+                [pairs.quantiles[level] for level in first.levels]
+                if self.metric.of_quantiles
+                else [pairs.predicted]
+            )
+
+        checks = [
+            per_row.mapped(np.not_equal, *both)
+            for other in others
+            for both in zip(predictions(first), predictions(other), strict=True)
+        ] + [differs for _, differs in self._differing_features]
+
+        def differing_cells(span: Span) -> Codes:
+            differs = np.logical_or.reduce([span.take(check) for check in checks])
+            return span.cells[np.logical_or.reduceat(differs, span.starts)]
+
+        per_cell = np.zeros(partition.cells)
+        for cells in partition.walk(differing_cells):
+            per_cell[cells] = 1
+            if per_cell.all():
+                break
         return list((partition.slice_sums(per_cell) == 0) & (partition.cells_per_slice > 0))
 
 
@@ -234,6 +253,10 @@ def per_slice(difference: Difference, alpha: float, tests: int) -> list[MetricDi
         )
         for a, b, delta, worsening, low, high, p_value, luck, *uncorrected in rows
     ]
+
+
+def _are_apart(first: Floats, second: Floats) -> NDArray[np.bool_]:
+    return ~np.isclose(first, second, 1e-6, 0, equal_nan=True)
 
 
 def _rows_needed(found: MetricDifference, n: int, alpha: float) -> int | None:

@@ -12,8 +12,13 @@ from evalbook.analysis import slicing
 from evalbook.analysis.selection import matching
 from evalbook.analysis.source import ColumnSource
 from evalbook.domain.plots import Axis, Histogram, Line, Scatter, Trend
+from evalbook.rows import groupings, per_row
+from evalbook.rows.groupings import Codes, Grouping
+from evalbook.rows.keeping import kept
+from evalbook.rows.per_row import Array
+from evalbook.rows.subsets import Subset, picked
 from evalbook.scoring import density
-from evalbook.scoring.pairs import Codes, Floats, Pairs
+from evalbook.scoring.pairs import Floats, Pairs
 
 _MOST_POINTS = 1500
 _GRID = 72
@@ -21,6 +26,7 @@ _MOST_CATEGORIES = 30
 _MOST_TIMES = 400
 _TREND_POINTS = {"time": _MOST_TIMES, "number": 75, "category": _MOST_TIMES}
 _TAIL = 0.005
+_SAMPLE = 100_000  # Enough rows to tell where the tails begin. All rows are counted.
 _MONTH_FORMATS = ("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y", "%Y-%m-%d")
 
 
@@ -28,30 +34,39 @@ def scatter(source: ColumnSource, x: str, y: str, where: str | None) -> Scatter:
     rows = matching(source, where)
     across, x_axis = _coordinates(source, x, rows)
     up, y_axis = _coordinates(source, y, rows)
-    across, up = _complete([across, up])
+    placed = _complete([across, up])
+    across, up = picked(across, placed), picked(up, placed)
     n = len(across)
     counts: Codes = np.ones(min(n, _MOST_POINTS), dtype=np.int64)
     if n > _MOST_POINTS:
         shown, counts = density.thin(across, up, _GRID)
-        across, up = across[shown], up[shown]
-    return Scatter(n, x_axis, counts.tolist(), n > _MOST_POINTS, y_axis, _rounded(across), _rounded(up))
+        across, up = per_row.take(across, shown), per_row.take(up, shown)
+    return Scatter(n, x_axis, counts.tolist(), n > _MOST_POINTS, y_axis, _rounded(across[:]), _rounded(up[:]))
 
 
 def histogram(source: ColumnSource, x: str, where: str | None) -> Histogram:
     """Far tails would squeeze the rest into one bar, so they are counted apart, with their extremes."""
     values, axis = _coordinates(source, x, matching(source, where))
-    (values,) = _complete([values])
+    values = picked(values, _complete([values]))
     if not len(values):
         return Histogram(0, axis, count=[], edges=[])
-    least, most = low, high = float(values.min()), float(values.max())
+    whole = density.Axis.covering(values, 1)
+    least, most = low, high = whole.low, whole.high
     if len(values) > 200:
-        inner_low, inner_high = np.array(pl.Series(values).quantile([_TAIL, 1 - _TAIL])).tolist()
+        sample = (
+            values[:]
+            if len(values) <= _SAMPLE
+            else per_row.take(values, per_row.spread_out(len(values), _SAMPLE))
+        )
+        inner_low, inner_high = np.array(pl.Series(sample).quantile([_TAIL, 1 - _TAIL])).tolist()
         margin = (inner_high - inner_low) / 4 or math.inf
         low, high = max(low, inner_low - margin), min(high, inner_high + margin)
     bars = min(60, math.ceil(2 * len(values) ** (1 / 3) + 1)) if low < high else 1
     bins = density.Axis(low, high, bars)
-    counts = density.totals(bins, values).astype(np.int64)
-    below, above = int((values < low).sum()), int((values > high).sum())
+    counts = bins.grouping(values).counts()
+    below, above = np.sum(
+        list(per_row.each(lambda own: [(own < low).sum(), (own > high).sum()], values)), axis=0
+    ).tolist()
     counts[0] -= below
     counts[-1] -= above
     return Histogram(len(values), axis, counts.tolist(), _rounded(bins.edges()), below, above, least, most)
@@ -61,26 +76,26 @@ def trend(source: ColumnSource, x: str | None, where: str | None, runs: Mapping[
     """A line for each of the runs, which share their actuals."""
     rows = matching(source, where)
     across, axis = _coordinates(source, x or source.roles.time, rows)
-    if not (placed := np.isfinite(across)).all():
-        across, rows = across[placed], np.flatnonzero(placed) if rows is None else rows[placed]
-    kept = slice(None) if rows is None else rows
+    placed = _complete([across])
+    across = picked(across, placed)
     actual = next(iter(runs.values())).actual
-    codes, size = _points(across, _TREND_POINTS["time" if axis.field == "row" else axis.kind])
-    counts = np.bincount(codes, minlength=size)
-    low, high = np.full(size, np.inf), np.full(size, -np.inf)
-    np.minimum.at(low, codes, actual[kept])
-    np.maximum.at(high, codes, actual[kept])
+    points = _points(across, _TREND_POINTS["time" if axis.field == "row" else axis.kind])
+    counts = points.counts()
+    low, high = np.full(points.count, np.inf), np.full(points.count, -np.inf)
+    for codes, own in per_row.each(lambda *read: read, points.codes, picked(picked(actual, rows), placed)):
+        np.minimum.at(low, codes, own)
+        np.maximum.at(high, codes, own)
     used = counts > 0
 
-    def means(line: Floats) -> Line:
-        return _rounded(np.bincount(codes, line[kept], size)[used] / counts[used])
+    def means(line: Array) -> Line:
+        return _rounded(points.sums(picked(picked(line, rows), placed))[used] / counts[used])
 
     return Trend(
         n=len(across),
         x_axis=axis,
         count=counts[used].tolist(),
         binned=bool((counts > 1).any()),
-        x=_rounded(np.bincount(codes, across, size)[used] / counts[used]),
+        x=_rounded(points.sums(across)[used] / counts[used]),
         low=_rounded(low[used]),
         high=_rounded(high[used]),
         lines={"actual": means(actual), **{name: means(run.predicted) for name, run in runs.items()}},
@@ -92,41 +107,49 @@ def trend(source: ColumnSource, x: str | None, where: str | None, runs: Mapping[
     )
 
 
-def _points(across: Floats, most: int) -> tuple[Codes, int]:
-    """Each row's point, and their number: one for each value of x if those are few, or else bins."""
+def _points(across: Array, most: int) -> Grouping:
+    """Each row's point: one for each value of x if those are few, or else bins."""
     if len(np.unique(across[: 100 * most])) <= most:  # A quick look rules out most columns.
-        distinct = pl.Series(across).unique().sort().to_numpy()
+        distinct = groupings.distinct(
+            per_row.each(lambda own: pl.Series(own).unique(), across), most + 1
+        ).to_numpy()
         if len(distinct) <= most:
-            return np.searchsorted(distinct, across), len(distinct)
-    bins = most * 2 // 3
-    return density.Axis.covering(across, bins).bin(across), bins
+            codes = per_row.mapped(lambda own: np.asarray(np.searchsorted(distinct, own), np.uint16), across)
+            return Grouping(kept(codes), len(distinct))
+    bins = density.Axis.covering(across, most * 2 // 3).grouping(across)
+    return Grouping(kept(bins.codes), bins.count)
 
 
-def _coordinates(source: ColumnSource, field: str | None, rows: Codes | None) -> tuple[Floats, Axis]:
+def _coordinates(source: ColumnSource, field: str | None, rows: Subset | None) -> tuple[Array, Axis]:
     """A field as numbers, and what they stand for. Without a field, the row numbers."""
     if not field:
-        numbers = np.arange(source.n) if rows is None else rows
-        return numbers + np.float64(1), Axis("row", "number")
-    column = source.field(field) if rows is None else source.field(field).gather(rows)
-    if column.dtype.is_temporal():
-        return column.dt.epoch("ms").cast(pl.Float64).to_numpy(), Axis(column.name, "time")
-    if column.dtype.is_numeric():
-        return column.cast(pl.Float64).to_numpy(), Axis(column.name, "number")
+        numbers = picked(per_row.numbered(source.n, 1), rows)
+        return per_row.mapped(lambda own: own.astype(np.float64), numbers), Axis("row", "number")
+    column = picked(source.field(field), rows)
+    name, dtype = source.find(field), column[:0].dtype
+    if dtype.is_temporal():
+        return kept(per_row.mapped(lambda own: own.dt.epoch("ms").cast(pl.Float64).to_numpy(), column)), Axis(
+            name, "time"
+        )
+    if dtype.is_numeric():
+        return kept(per_row.mapped(lambda own: own.cast(pl.Float64).to_numpy(), column)), Axis(name, "number")
     levels = slicing.by_value(column)
-    if column.dtype == pl.String and (times := _as_times(levels.values)):
-        return np.array([*times, math.nan])[levels.grouping.codes], Axis(column.name, "time")
-    if column.name == source.roles.time:
+    if dtype == pl.String and (times := _as_times(levels.values)):
+        return levels.grouping.lookup(np.array([*times, math.nan])), Axis(name, "time")
+    if name == source.roles.time:
         # Every period keeps its place, since pooling the rare ones would draw a jump.
         step = math.ceil(levels.grouping.count / _MOST_TIMES) or 1
         names = [_name(levels.label(code)) for code in range(0, levels.grouping.count, step)]
-        return levels.grouping.codes.astype(np.float64) // step, Axis(column.name, "category", names)
-    kept = np.sort(np.argsort(-levels.grouping.counts(), kind="stable")[:_MOST_CATEGORIES])
-    place = np.full(levels.grouping.count, float(len(kept)))
-    place[kept] = np.arange(len(kept))
-    names = [_name(levels.label(code)) for code in kept.tolist()]
-    if levels.grouping.count > len(kept):
+        return levels.grouping.lookup(np.arange(float(levels.grouping.count)) // step), Axis(
+            name, "category", names
+        )
+    common = np.sort(np.argsort(-levels.grouping.counts(), kind="stable")[:_MOST_CATEGORIES])
+    place = np.full(levels.grouping.count, float(len(common)))
+    place[common] = np.arange(len(common))
+    names = [_name(levels.label(code)) for code in common.tolist()]
+    if levels.grouping.count > len(common):
         names.append("(others)")
-    return place[levels.grouping.codes], Axis(column.name, "category", names)
+    return levels.grouping.lookup(place), Axis(name, "category", names)
 
 
 def _as_times(texts: pl.Series) -> list[float] | None:
@@ -143,9 +166,10 @@ def _name(label: object) -> str:
     return text if len(text) <= 80 else f"{text[:40]}…{text[-39:]}"
 
 
-def _complete(columns: list[Floats]) -> list[Floats]:
-    present = np.logical_and.reduce([np.isfinite(column) for column in columns])
-    return columns if present.all() else [column[present] for column in columns]
+def _complete(columns: list[Array]) -> Subset | None:
+    """The rows in which all the columns are finite."""
+    present = Subset(per_row.mapped(lambda *own: np.logical_and.reduce([*map(np.isfinite, own)]), *columns))
+    return None if len(present) == len(columns[0]) else present
 
 
 def _rounded(values: Floats) -> Line:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,7 +16,12 @@ from evalbook.analysis.source import ColumnSource
 from evalbook.errors import Conflict, Invalid, quoted
 from evalbook.formats.kinds import NUMBERS
 from evalbook.lazy import lazy
-from evalbook.scoring.pairs import Codes, Grouping, Keys, Pairs, code_type
+from evalbook.rows import per_row
+from evalbook.rows.groupings import Grouping, code_type
+from evalbook.rows.keeping import kept
+from evalbook.rows.per_row import Array, Field
+from evalbook.rows.subsets import Subset
+from evalbook.scoring.pairs import Pairs
 from evalbook.scoring.repeats import Repeats
 from evalbook.scoring.scorer import Scorer
 
@@ -67,14 +73,20 @@ def _joined(parts: Sequence[Pairs]) -> Pairs:
     squared_scales = [part.squared_scale for part in parts if part.squared_scale is not None]
     levels = parts[0].levels if len({part.levels for part in parts}) == 1 else ()
     return Pairs(
-        np.concatenate([part.actual for part in parts]),
-        np.concatenate([part.predicted for part in parts]),
-        np.concatenate(weights) if weights else None,
-        np.concatenate(scales) if len(scales) == len(parts) else None,
-        {level: np.concatenate([part.quantiles[level] for part in parts]) for level in levels},
-        np.concatenate(squared_scales) if len(squared_scales) == len(parts) else None,
-        lambda feature: np.concatenate([part.read(feature) for part in parts]),
+        _one_after_another([part.actual for part in parts]),
+        _one_after_another([part.predicted for part in parts]),
+        _one_after_another(weights) if weights else None,
+        _one_after_another(scales) if len(scales) == len(parts) else None,
+        {level: _one_after_another([part.quantiles[level] for part in parts]) for level in levels},
+        _one_after_another(squared_scales) if len(squared_scales) == len(parts) else None,
+        lambda feature: _one_after_another([part.read(feature) for part in parts]),
     )
+
+
+def _one_after_another(columns: Sequence[Array]) -> Array:
+    """Small pieces are copied together, since reading many of them for each span would be slow."""
+    whole = per_row.joined(columns)
+    return kept(whole) if len(whole) < per_row.FEW_ROWS * len(columns) else whole
 
 
 def pooled(test_sets: Sequence[ColumnSource]) -> ColumnSource:
@@ -101,15 +113,20 @@ class _Pooled:
         first, *others = sources
         sizes = [source.n for source in sources]
         self.n = sum(sizes)
-        self._starts = np.cumsum(sizes) - sizes
+        dtype = code_type(len(sizes))
         self.test_sets = Grouping(
-            np.arange(len(sizes), dtype=code_type(len(sizes))).repeat(sizes), len(sizes)
+            per_row.in_pieces(sizes, lambda index, rows: np.full(rows.stop - rows.start, index, dtype)),
+            len(sizes),
         )
         self.kinds = {
             name: kind for name in first.kinds if (kind := _common_kind([s.kinds.get(name) for s in sources]))
         }
-        self.rows = self._concatenated([source.rows for source in sources])
-        self.order = self._concatenated([source.order for source in sources])
+        self.rows = self.order = None
+        if any(source.rows is not None for source in sources):
+            masks = [per_row.constant(s.n, True) if s.rows is None else s.rows.mask for s in sources]
+            self.rows = Subset(per_row.joined(masks))
+        if any(source.order is not None for source in sources):
+            self.order = _places_in_turn(sources)
         if len({source.roles.output for source in sources}) > 1:
             raise Conflict(
                 "outputs_differ", "The runs differ in their outputs. Log all with the same `output`."
@@ -123,12 +140,6 @@ class _Pooled:
 
     def _declared(self, names: Sequence[str | None]) -> str | None:
         return next((name for name in names if name in self.kinds), None)
-
-    def _concatenated(self, places: Sequence[Codes | None]) -> Codes | None:
-        if all(each is None for each in places):
-            return None
-        own = zip(places, self._sources, self._starts, strict=True)
-        return np.concatenate([start + (np.arange(s.n) if each is None else each) for each, s, start in own])
 
     @lazy
     def views(self) -> Sequence[ColumnSource]:
@@ -146,13 +157,20 @@ class _Pooled:
             )
         return field
 
-    def field(self, field: str, part: int | None = None) -> pl.Series:
-        field = self.find(field)
-        pieces = [source.field(field).to_frame() for source in self._sources]
-        return pl.concat(pieces, how="vertical_relaxed").to_series()
+    def field(self, field: str) -> Field:
+        columns = [source.field(self.find(field)) for source in self._sources]
+        dtype = pl.concat([each[:0].to_frame() for each in columns], how="vertical_relaxed").dtypes[0]
+        return per_row.in_pieces([*map(len, columns)], lambda index, rows: columns[index][rows].cast(dtype))
 
-    def parts(self) -> Sequence[int | None]:
-        return [None]
+    def keys(self, names: Sequence[str]) -> Array:
+        return per_row.joined([source.keys(names) for source in self._sources])
 
-    def keys(self, names: Sequence[str]) -> Keys:
-        return np.concatenate([source.keys(names) for source in self._sources])
+
+def _places_in_turn(sources: Sequence[ColumnSource]) -> Array:
+    """Each row's place as it was logged, after all the places of the sources before its own."""
+    places, start = [], 0
+    for source in sources:
+        own = per_row.numbered(source.n) if source.order is None else source.order
+        places.append(per_row.mapped(partial(np.add, np.int64(start)), own))
+        start += int(max(per_row.each(np.max, own))) + 1
+    return per_row.joined(places)

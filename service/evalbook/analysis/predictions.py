@@ -9,7 +9,10 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import polars as pl
 
-from evalbook.scoring.pairs import Codes, Floats, Pairs
+from evalbook.rows import per_row
+from evalbook.rows.per_row import Field
+from evalbook.rows.subsets import Subset
+from evalbook.scoring.pairs import Floats, Pairs
 
 _SAMPLE = 2000
 _ENDING = r"(?:-ql?-?[0-9.]+|-median|_lower|_upper)"
@@ -21,22 +24,22 @@ _PAST = re.compile(r"(?<![a-z])(?:lag|lagged|prev|previous|last|rolling)(?![a-z]
 class Predictions:
     """Judges columns on a sample of `rows`, beside the actuals and the predictions of `runs`."""
 
-    def __init__(self, runs: Sequence[Pairs], rows: Codes | None, fields: Collection[str]) -> None:
+    def __init__(self, runs: Sequence[Pairs], rows: Subset | None, fields: Collection[str]) -> None:
         size = len(runs[0]) if rows is None else len(rows)
         places = np.random.default_rng(0).choice(size, min(size, _SAMPLE), replace=False)
-        self._rows = places if rows is None else rows[places]
-        self._actual = runs[0].actual[self._rows]
-        self._points = [run.predicted[self._rows] for run in runs]
-        self._quantiles = [each[self._rows] for run in runs for each in run.quantiles.values()]
+        self._rows = places if rows is None else per_row.take(rows.rows, places)
+        self._actual = per_row.take(runs[0].actual, self._rows)
+        self._points = [per_row.take(run.predicted, self._rows) for run in runs]
+        self._quantiles = [per_row.take(each, self._rows) for run in runs for each in run.quantiles.values()]
         self._models = {name.rpartition("-lo-")[0] for name in fields if _CERTAIN.fullmatch(name)}
 
     @np.errstate(all="ignore")
-    def include(self, name: str, column: pl.Series) -> bool:
-        if not column.dtype.is_numeric():
+    def include(self, name: str, column: Field) -> bool:
+        if not column[:0].dtype.is_numeric():
             return False
         if _CERTAIN.fullmatch(name) or name in self._models:
             return True
-        values = column.gather(self._rows).cast(pl.Float64).to_numpy()
+        values = per_row.take(column, self._rows).cast(pl.Float64).to_numpy()
         known = np.isfinite(values)
         if known.sum() < 2:
             return False

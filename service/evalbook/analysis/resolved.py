@@ -6,10 +6,11 @@ import polars as pl
 from evalbook.analysis.columns import Columns
 from evalbook.domain.digests import digest
 from evalbook.domain.layout import Layout, StoredColumn
-from evalbook.formats import kinds
 from evalbook.lazy import lazy
 from evalbook.protocol.values import CHUNK_ROWS
-from evalbook.scoring.pairs import Codes
+from evalbook.rows import per_row
+from evalbook.rows.per_row import Field
+from evalbook.rows.subsets import Subset, picked
 from evalbook.tables.chunking import part_of
 
 
@@ -41,16 +42,15 @@ class ResolvedColumns(Columns):
         return self._layout
 
     @lazy
-    def _rows(self) -> Codes:
-        return np.flatnonzero(~np.isnan(self._whole.floats(self.roles.actual)))
+    def _rows(self) -> Subset:
+        return Subset(per_row.mapped(lambda own: ~np.isnan(own), self._whole.numbers(self.roles.actual)))
+
+    def stored(self, name: str) -> Field:
+        return picked(self._whole.stored(name), self._rows)
 
     def series(self, name: str, part: int | None = None) -> pl.Series:
-        if not self.n:
-            return pl.Series(name, dtype=kinds.DTYPES[self.kind(name)])
-        rows = self._rows if part is None else self._rows[part * CHUNK_ROWS : (part + 1) * CHUNK_ROWS]
-        parts = range(rows[0] // CHUNK_ROWS, rows[-1] // CHUNK_ROWS + 1)
-        stretch = pl.concat([self._whole.series(name, each) for each in parts])
-        return stretch.gather(rows - parts[0] * CHUNK_ROWS)
+        rows = slice(None) if part is None else slice(part * CHUNK_ROWS, (part + 1) * CHUNK_ROWS)
+        return self.stored(name)[rows]
 
 
 class RevisedColumns(Columns):

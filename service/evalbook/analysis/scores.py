@@ -45,7 +45,7 @@ def stored_scores(columns: Columns, only: Sequence[metrics.Metric] = ()) -> Scor
     wanted = list(only) or metrics.available(quantiles=bool(roles.quantiles), stored_only=True)
     if not columns.n:
         return unscored((metric.name for metric in wanted), NO_ACTUALS)
-    outputs = slicing.by_value(columns.series(roles.output)).grouping if roles.output else None
+    outputs = slicing.by_value(columns.stored(roles.output)).grouping if roles.output else None
     pairs = columns.pairs()
     partition = Partition(columns.n, pairs.weight, averaged=outputs)
     if not partition.size and columns.pending:

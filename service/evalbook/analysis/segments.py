@@ -13,12 +13,17 @@ from evalbook.analysis import slicing
 from evalbook.analysis.alignment import AlignedRuns
 from evalbook.analysis.paired import PairedSets, per_slice
 from evalbook.analysis.predictions import Predictions
+from evalbook.analysis.selection import Selection
 from evalbook.analysis.slicing import Levels
 from evalbook.domain.comparison import Segment, Segments
 from evalbook.domain.questions import SegmentSearch
 from evalbook.errors import Invalid
+from evalbook.rows import per_row
+from evalbook.rows.groupings import Codes, Grouping
+from evalbook.rows.per_row import Array, Field
+from evalbook.rows.subsets import Subset, narrowed, thinned
 from evalbook.scoring import inference, terms
-from evalbook.scoring.pairs import Codes, Floats, Grouping
+from evalbook.scoring.pairs import Floats
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.scorer import blocks_of
 from evalbook.scoring.segments import FEWEST_ROWS, ROUNDING, Feature, Search
@@ -27,6 +32,8 @@ from evalbook.scoring.variance import critical
 _BINS = 10
 _MOST_VALUES = 20  # Up to this many distinct numbers are searched one by one.
 _MOST_CATEGORIES = 100
+_SEARCHED_ROWS = 4_000_000  # Of more, a sample proposes the segments. Each is still tested on all its rows.
+_SEARCHED_CELLS = 200_000_000
 
 
 class Searchable(NamedTuple):
@@ -40,6 +47,17 @@ class Searchable(NamedTuple):
         first, last = self.feature.ranges[chosen]
         return self.levels.where(int(self.level_of_bin[first]), int(self.level_of_bin[last]))
 
+    def rows(self, chosen: int, among: Subset | None) -> Subset:
+        first, last = self.level_of_bin[list(self.feature.ranges[chosen])]
+        codes = self.levels.grouping.codes
+        return narrowed(among, per_row.mapped(lambda own: (first <= own) & (own <= last), codes))
+
+
+def sample_partition(selection: Selection, weight: Array | None, rows: Subset | None) -> Partition:
+    """As many of the rows as a search can hold."""
+    most = min(_SEARCHED_ROWS, _SEARCHED_CELLS // max(len(selection.source.kinds), 1))
+    return selection.partition(weight, rows=thinned(rows, selection.source.n, most))
+
 
 class _Losses(NamedTuple):
     """Each row's part in how much worse b is, and what that is in proportion to if b is evenly worse."""
@@ -49,7 +67,8 @@ class _Losses(NamedTuple):
 
 
 def find(paired: PairedSets, search: SegmentSearch) -> Segments:
-    metric, source, partition = paired.metric, paired.selection.source, paired.partition()
+    metric, selection, source = paired.metric, paired.selection, paired.selection.source
+    partition = sample_partition(selection, paired.weight, selection.rows)
     where, uncertainty = paired.question.where, paired.question.uncertainty
     if metric.quantile or metric.better not in ("lower", "higher"):
         raise Invalid(
@@ -65,12 +84,16 @@ def find(paired: PairedSets, search: SegmentSearch) -> Segments:
         return found
     proposer = Search([each.feature for each in columns], *losses)
     found.candidates = proposer.candidates
-    row_at = partition.arrange(np.arange(source.n, dtype=np.int32))
     within = [f"({where})"] if where and where.strip() else []
     unreported = np.ones(partition.size, dtype=bool)
     for proposal, positions in islice(proposer.propose(uncertainty.alpha), 2 * search.limit):
-        rows = np.sort(row_at[positions])
-        difference = paired.difference(paired.partition(rows))
+        conditions = [columns[feature].where(chosen) for feature, chosen in proposal]
+        segment = " and ".join(within + conditions)
+        rows = selection.rows
+        for feature, chosen in proposal:
+            rows = columns[feature].rows(chosen, rows)
+        tested_rows = paired.partition(rows)
+        difference = paired.difference(tested_rows)
         tests = proposer.tests(len(proposal))
         (tested,) = per_slice(difference, uncertainty.alpha, tests)
         if tested.better != "a" or not tested.is_significant(uncertainty.confidence):
@@ -80,10 +103,7 @@ def find(paired: PairedSets, search: SegmentSearch) -> Segments:
         least_t = critical(difference.freedom, uncertainty.alpha / tests)[0]
         if _stands_out(paired, partition, losses, inside & unreported, ~inside & unreported, least_t):
             unreported &= ~inside
-            conditions = [columns[feature].where(chosen) for feature, chosen in proposal]
-            found.segments.append(
-                Segment(**vars(tested), where=" and ".join(within + conditions), n=len(rows))
-            )
+            found.segments.append(Segment(**vars(tested), where=segment, n=tested_rows.size))
         if len(found.segments) == search.limit:
             break
     return found
@@ -107,13 +127,13 @@ def _stands_out(
             gap += sign * level
             influences[rows] = sign * (worsening - level * size) / total
     estimator = paired.selection.estimator(partition)
-    totals = np.zeros(estimator.width)
-    for span in partition.spans:
-        estimator.add(totals, span, influences[span.positions()])
+    totals = partition.totals(
+        (estimator.width,), lambda own, span: estimator.adder(span)(own, influences[span.positions])
+    )
     return bool(gap > least_t * np.sqrt(estimator.finish(totals).value[0]) + ROUNDING * abs(level))
 
 
-def _describing_columns(paired: PairedSets) -> Iterator[pl.Series]:
+def _describing_columns(paired: PairedSets) -> Iterator[Field]:
     source, roles = paired.selection.source, paired.selection.source.roles
     fields = [field for field in _features(paired.aligned[0]) if field in source.kinds]
     predictions = Predictions([*paired.a.repeats, *paired.b.repeats], paired.selection.rows, fields)
@@ -142,21 +162,22 @@ def _same_in_both(aligned: AlignedRuns, name: str) -> bool:
     a, b = aligned.a, aligned.b
     if name not in a.names or name not in b.names:
         return True
-    if aligned.in_b is None and a.content([name]) == b.content([name]):
+    if not aligned.reordering and a.content([name]) == b.content([name]):
         return True
-    rows = np.arange(min(a.n, 2000)) if aligned.rows is None else aligned.rows[:2000]
-    first, second = a.take(name, rows), b.take(name, rows if aligned.in_b is None else aligned.in_b[rows])
+    rows = np.arange(min(a.n, 2000)) if aligned.rows is None else aligned.rows.rows[:2000]
+    in_b = per_row.take(aligned.reordering.in_b, rows) if aligned.reordering else rows
+    first, second = a.take(name, rows), b.take(name, in_b)
     kind = pl.Float32 if first.dtype.is_numeric() and second.dtype.is_numeric() else pl.String
     return first.cast(kind).equals(second.cast(kind))
 
 
-def searchable(column: pl.Series, partition: Partition) -> Searchable | None:
-    ordered = column.dtype.is_numeric() or column.dtype.is_temporal()
-    many = column.head(20_000).n_unique()
+def searchable(column: Field, partition: Partition) -> Searchable | None:
+    head = column[:20_000]
+    ordered, many = head.dtype.is_numeric() or head.dtype.is_temporal(), head.n_unique()
     if not ordered and many > 10_000:
         return None
     # Whole numbers may be codes, such as a store's, so they are also searched one by one.
-    few = _MOST_CATEGORIES if column.dtype == pl.Int64 else _MOST_VALUES
+    few = _MOST_CATEGORIES if head.dtype == pl.Int64 else _MOST_VALUES
     levels = slicing.by_bin(column, few if many <= few else _BINS)
     grouping = partition.arrange_codes(levels.grouping)
     counts = grouping.counts()
@@ -165,7 +186,7 @@ def searchable(column: pl.Series, partition: Partition) -> Searchable | None:
         kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES])
         place = np.full(grouping.count, len(kept), dtype=np.uint8)
         place[kept] = np.arange(len(kept))
-        grouping = Grouping(place[grouping.codes], len(kept) + 1)
+        grouping = Grouping(place[grouping.codes[:]], len(kept) + 1)
     ranges = [(bin, bin) for bin, level in enumerate(kept) if FEWEST_ROWS <= counts[level] < partition.size]
     last = len(levels.values) - 1
     if ordered and last < _MOST_VALUES:
@@ -174,7 +195,8 @@ def searchable(column: pl.Series, partition: Partition) -> Searchable | None:
         ]
     elif ordered:
         ranges += [*((0, high) for high in range(1, last)), *((low, last) for low in range(1, last))]
-    return Searchable(levels, Feature(grouping, ranges), kept) if ranges else None
+    feature = Feature(grouping.codes[:], grouping.count, ranges)
+    return Searchable(levels, feature, kept) if ranges else None
 
 
 def _row_losses(paired: PairedSets, partition: Partition) -> _Losses | None:
@@ -191,9 +213,9 @@ def _row_losses(paired: PairedSets, partition: Partition) -> _Losses | None:
         uncentred = replace(contrast, offset=np.zeros(partition.cells))
         own = {key: slope for key, slope in contrast.slopes.items() if key.term not in terms.OF_TEST_SET}
         both = replace(uncentred, slopes={key: np.abs(slope) for key, slope in own.items()})
-        for blocks in blocks_of([a, b]):
-            positions = blocks[0].span.positions()
-            shares[positions] = partition.shares(blocks[0].span)
+        for span in partition.walk(lambda span: span):
+            blocks, positions = blocks_of([a, b], span), span.positions
+            shares[positions] = partition.shares(span)
             worsening[positions] = uncentred.on(blocks) * shares[positions]
             size[positions] = both.on(blocks) * shares[positions] if own else 0
     if not np.isfinite(worsening).all():

@@ -5,36 +5,42 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from evalbook.analysis import filters, slicing, undeclared
+from evalbook.analysis import filters, slicing, undeclared, units
 from evalbook.analysis.source import ColumnSource
 from evalbook.domain.questions import MetricsQuestion, averaged_columns
 from evalbook.errors import Invalid
 from evalbook.expressions import grammar
-from evalbook.expressions.tree import Expression, fields_of
+from evalbook.expressions.tree import fields_of
 from evalbook.lazy import lazy
-from evalbook.scoring import combined, identity, metrics
+from evalbook.rows import per_row
+from evalbook.rows.groupings import Grouping
+from evalbook.rows.keeping import kept
+from evalbook.rows.per_row import Array, Field
+from evalbook.rows.subsets import Subset, narrowed
+from evalbook.scoring import combined, metrics
+from evalbook.scoring.matching import has_repeats
 from evalbook.scoring.metrics import Metric
-from evalbook.scoring.pairs import Codes, Floats, Grouping, Pairs
+from evalbook.scoring.pairs import Pairs
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.scorer import Scorer
 from evalbook.scoring.variance import Dependence, Estimator
 
 
-def matching(source: ColumnSource, where: str | None) -> Codes | None:
+def matching(source: ColumnSource, where: str | None) -> Subset | None:
     """The rows that pass `where`, among those that the source offers. None means all."""
     if not where or not where.strip():
         return source.rows
     tree = grammar.parse(where)
     if not fields_of(tree):
         raise Invalid("invalid_where", "`where` names no column. Write a test such as abs_error > 5.")
-    passed = np.concatenate([_passing(source, tree, part) for part in source.parts()])
-    return np.flatnonzero(passed) if source.rows is None else source.rows[passed[source.rows]]
+    names = list(fields_of(tree))
 
+    def passing(*columns: pl.Series) -> NDArray[np.bool_]:
+        return filters.passing(tree, dict(zip(names, columns, strict=True)).__getitem__).to_numpy()
 
-def _passing(source: ColumnSource, tree: Expression, part: int | None) -> Codes:
-    columns = {name: source.field(name, part) for name in fields_of(tree)}
-    return filters.passing(tree, columns.__getitem__).to_numpy()
+    return narrowed(source.rows, per_row.mapped(passing, *map(source.field, names)))
 
 
 def chosen_metrics(names: Sequence[str], usual: Sequence[Metric], *, quantiles: bool) -> list[Metric]:
@@ -48,6 +54,10 @@ def particular(question: MetricsQuestion, pairs: Pairs) -> list[Metric]:
     return metrics.particular(pairs) if "all" in question.metrics or not question.metrics else []
 
 
+def _by_value(column: Field) -> Grouping:
+    return slicing.by_value(column).grouping
+
+
 class Selection:
     """The rows of a source that a question selects, ready to be scored and given a standard error.
 
@@ -59,8 +69,9 @@ class Selection:
         source: ColumnSource,
         question: MetricsQuestion,
         scorers: Callable[[Partition], Sequence[Scorer]] | None = None,
+        runs: int = 1,
     ) -> None:
-        self.source, self.question, self._scorers = source, question, scorers
+        self.source, self.question, self._scorers, self._runs = source, question, scorers, runs
         self.rows = matching(source, question.where)
         self.n = source.n if self.rows is None else len(self.rows)
         self.remarks: list[str] = []  # What the reader of a test should know besides its method.
@@ -75,10 +86,12 @@ class Selection:
             return default
         return self.source.find(asked) if asked else None
 
-    def _grouping(self, field: str, view: ColumnSource | None = None) -> Grouping:
+    def _grouping(
+        self, field: str, view: ColumnSource | None = None, group: Callable[[Field], Grouping] = _by_value
+    ) -> Grouping:
         view = view or self.source
         if (view, field) not in self._groupings:
-            self._groupings[view, field] = slicing.by_value(view.field(field)).grouping
+            self._groupings[view, field] = group(view.field(field))
         return self._groupings[view, field]
 
     def _crossed(self, fields: Sequence[str]) -> Grouping | None:
@@ -100,8 +113,9 @@ class Selection:
         if not group_name:
             # Not each combination: the cutoffs of one series share its luck.
             group_name = next((name for name in self._average_by if name != time_name), None)
-        group = self._grouping(group_name, view) if group_name else None
-        time = self._grouping(time_name, view) if time_name else None
+        group = self._grouping(group_name, view, units.groups) if group_name else None
+        exact = asked.horizon or asked.variance
+        time = self._grouping(time_name, view, _by_value if exact else units.periods) if time_name else None
         if time and time.count == 1:
             time = None
         reason = ""
@@ -109,7 +123,7 @@ class Selection:
             group = self._samples(view.roles.output)
         elif not group and not time and (group := self._recurring_rows):
             reason = "a row that recurs in several test sets is one unit"
-        if not (asked.horizon or asked.variance):
+        if not exact:
             return Dependence(group, time, reason=reason)
         if group and group.count > 1 and not time:
             raise Invalid(
@@ -126,8 +140,8 @@ class Selection:
         if not source.roles.id:
             self.remarks.append("Without ids, overlap between the test sets could not be checked")
             return None
-        keys = source.keys(source.roles.id)
-        return slicing.by_value(pl.Series(keys)).grouping if len(identity.repeated_keys(keys)) else None
+        keys = kept(source.keys(source.roles.id))
+        return units.groups(per_row.mapped(pl.Series, keys)) if has_repeats(keys) else None
 
     @lazy
     def _dependences(self) -> list[Dependence]:
@@ -136,8 +150,8 @@ class Selection:
         if is_told or source.roles.group or source.roles.time or self._average_by or not self._scorers:
             return known
         # All rows are looked at, so that a slice gets the same test as a filter that selects it.
-        scorers = self._scorers(Partition(source.n, rows=source.rows))
-        errors, actual = undeclared.signals(scorers), scorers[0].pairs.actual
+        scorers = self._scorers(Partition(source.n, runs=self._runs))
+        errors, actual = undeclared.signals(scorers, source.rows), scorers[0].pairs.actual
         found = [each for view in source.views if errors for each in undeclared.find(view, errors, actual)]
         if found:
             self.remarks.append(undeclared.SWITCH_OFF)
@@ -146,22 +160,22 @@ class Selection:
     @lazy
     def cells_are_sampled(self) -> bool:
         """Whether each averaged series lies within one group or period."""
-        units = [each for way in self._known_dependences for each in (way.group, way.time) if each]
-        return self._averaged is not None and any(map(self._averaged.lies_within, units))
+        ways = [each for way in self._known_dependences for each in (way.group, way.time) if each]
+        return self._averaged is not None and any(map(self._averaged.lies_within, ways))
 
     def _samples(self, output: str) -> Grouping:
         """The outputs of one sample share its noise. Without ids, they are each output's nth row."""
         if names := [name for name in self.source.roles.id if name != output]:
-            return slicing.by_value(pl.Series(self.source.keys(names))).grouping
-        outputs = pl.DataFrame({"output": self._grouping(output).codes})
-        nth = outputs.select(pl.int_range(pl.len()).over("output")).to_series()
-        return Grouping(nth.to_numpy(), self.source.n)
+            return units.groups(per_row.mapped(pl.Series, self.source.keys(names)))
+        return units.nth_rows(self._grouping(output))
 
     def partition(
-        self, weight: Floats | None, slices: Grouping | None = None, rows: Codes | None = None
+        self, weight: Array | None, slices: Grouping | None = None, rows: Subset | None = None
     ) -> Partition:
         rows = self.rows if rows is None else rows
-        return Partition(self.source.n, weight, rows=rows, slices=slices, averaged=self._averaged)
+        return Partition(
+            self.source.n, weight, rows=rows, slices=slices, averaged=self._averaged, runs=self._runs
+        )
 
     def scorer(self, pairs: Pairs, partition: Partition) -> Scorer:
         columns = " and ".join(self._average_by)

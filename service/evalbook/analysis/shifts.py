@@ -5,12 +5,16 @@ from numpy.typing import NDArray
 
 from evalbook.analysis.evaluation import ScoredSet
 from evalbook.analysis.scores import finite
-from evalbook.analysis.segments import Searchable, searchable
+from evalbook.analysis.segments import Searchable, sample_partition, searchable
 from evalbook.domain.history import Shift
 from evalbook.formats.kinds import MOMENTS
+from evalbook.rows import per_row
+from evalbook.rows.groupings import Grouping
+from evalbook.rows.per_row import Array
+from evalbook.rows.subsets import narrowed
 from evalbook.scoring import terms
 from evalbook.scoring.metrics import Metric
-from evalbook.scoring.pairs import Codes, Floats, Grouping
+from evalbook.scoring.pairs import Floats
 from evalbook.scoring.segments import FEWEST_ROWS
 
 _MOST_FEATURES = 20
@@ -25,19 +29,14 @@ def can_explain(metric: Metric) -> bool:
 
 
 @np.errstate(all="ignore")
-def find(
-    scored: ScoredSet, metric: Metric, chosen: NDArray[np.bool_], is_after: NDArray[np.bool_]
-) -> list[Shift]:
+def find(scored: ScoredSet, metric: Metric, chosen: Array, is_after: Array) -> list[Shift]:
     """Among the `chosen` rows, the strongest segment of each of the few features that tell most."""
     selection, source = scored.selection, scored.selection.source
-    rows = np.flatnonzero(chosen) if selection.rows is None else selection.rows[chosen[selection.rows]]
-    partition = selection.partition(scored.weight, rows=rows)
-    losses, weights = np.empty(partition.size), np.empty(partition.size)
-    for block in scored.scorer(partition).blocks():
-        losses[block.span.positions()] = block(metric.terms[0])
-        weights[block.span.positions()] = partition.shares(block.span)
-    row_at = partition.arrange(np.arange(source.n))
-    after = is_after[row_at]
+    rows = narrowed(selection.rows, chosen)
+    partition = sample_partition(selection, scored.weight, rows)
+    scorer = scored.scorer(partition)
+    losses = partition.gather(lambda span: scorer.block(span)(metric.terms[0]))
+    weights, after = partition.gather(partition.shares), partition.gather(lambda span: span.take(is_after))
     if after.all() or not after.any() or not np.isfinite(losses).all():
         return []
     weights /= np.where(after, weights[after].sum(), weights[~after].sum())
@@ -50,11 +49,11 @@ def find(
     found = [(*best, each) for each in columns if (best := _strongest(each, after, excess, weights, tests))]
     shifts = []
     for _, share, index, column in sorted(found, key=lambda each: -each[0])[:_MOST_SHIFTS]:
-        inside = column.feature.members()[index].astype(bool)[column.feature.bins.codes]
-        before_value, after_value = _values(scored, metric, np.sort(row_at[inside]), is_after)
-        shifts.append(
-            Shift(column.where(index), int((inside & after).sum()), before_value, after_value, share)
-        )
+        halves = Grouping(per_row.mapped(lambda own: own.view(np.uint8), is_after), 2)
+        by_half = selection.partition(scored.weight, halves, column.rows(index, rows))
+        before_value, after_value = map(finite, scored.scorer(by_half).score([metric])[metric.name].values)
+        later = int(by_half.slice_sums(by_half.lengths.astype(np.float64))[1])
+        shifts.append(Shift(column.where(index), later, before_value, after_value, share))
     return shifts
 
 
@@ -64,7 +63,7 @@ def _strongest(
     """By how much a range's share of the change passes its share of the rows, that share, and the range."""
     from scipy.special import ndtri
 
-    bins, members = column.feature.bins, column.feature.members()
+    bins, members = column.feature, column.feature.members()
 
     def sums(values: Floats) -> Floats:
         return np.asarray(members @ np.bincount(bins.codes, values, bins.count))
@@ -84,10 +83,3 @@ def _strongest(
         return None
     index = int(np.argmax(np.where(is_clear, beyond, 0)))
     return float(beyond[index]), float(share[index]), index
-
-
-def _values(
-    scored: ScoredSet, metric: Metric, rows: Codes, is_after: NDArray[np.bool_]
-) -> list[float | None]:
-    halves = scored.selection.partition(scored.weight, Grouping(is_after.view(np.uint8), 2), rows)
-    return [finite(value) for value in scored.scorer(halves).score([metric])[metric.name].values]

@@ -16,7 +16,12 @@ from evalbook.domain.evaluation import SliceHeading
 from evalbook.domain.questions import Slicing
 from evalbook.errors import unknown
 from evalbook.expressions import grammar
-from evalbook.scoring.pairs import Floats, Grouping, code_type
+from evalbook.rows import per_row
+from evalbook.rows.groupings import Grouping, code_type
+from evalbook.rows.keeping import kept
+from evalbook.rows.per_row import Array
+from evalbook.rows.subsets import narrowed
+from evalbook.scoring.pairs import Floats
 from evalbook.scoring.partition import Partition
 
 
@@ -33,7 +38,7 @@ class ChosenSlices:
 def choose(
     selection: Selection,
     asked: Slicing,
-    weight: Floats | None,
+    weight: Array | None,
     sort_keys: Sequence[str],
     sort_values: Callable[[str, Partition], Floats],
 ) -> ChosenSlices:
@@ -59,10 +64,9 @@ def choose(
     if not np.array_equal(chosen, np.arange(grouping.count)):
         place = np.full(grouping.count, len(chosen), dtype=code_type(len(chosen)))
         place[chosen] = np.arange(len(chosen))
-        grouping = Grouping(place[grouping.codes], len(chosen))
         if len(chosen) < len(present):
-            on_page = grouping.codes < len(chosen)
-            rows = np.flatnonzero(on_page) if rows is None else rows[on_page[rows]]
+            rows = narrowed(rows, grouping.lookup(place < len(chosen)))
+        grouping = Grouping(kept(grouping.lookup(place)), len(chosen))
     end = start + len(chosen)
     return ChosenSlices(
         selection.partition(weight, grouping, rows),
@@ -76,9 +80,11 @@ def _levels(source: ColumnSource, field: str, asked: Slicing) -> slicing.Levels:
     """Ids, groups and outputs are labels even if they are numbers, so they are binned only on request."""
     column, roles, bins = source.field(field), source.roles, asked.bins
     if asked.zone != "UTC":
-        column = slicing.in_zone(slicing.as_dates_if_midnight(column), asked.zone)
-    is_id = column.name in roles.id and column.name != roles.time
-    is_label = is_id or column.name in (roles.group, roles.output)
+        column = per_row.mapped(
+            lambda own: slicing.in_zone(own, asked.zone), slicing.as_dates_if_midnight(column)
+        )
+    name = source.find(field)
+    is_label = (name in roles.id and name != roles.time) or name in (roles.group, roles.output)
     if bins == 0 or (is_label and not bins):
         return slicing.by_value(column)
     return slicing.by_bin(column, bins)

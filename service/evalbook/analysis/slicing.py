@@ -1,7 +1,7 @@
 """Groups rows by the values of columns, with numbers and dates in bins."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,10 @@ import polars as pl
 from evalbook.expressions.literals import write_field, write_value
 from evalbook.formats import kinds
 from evalbook.protocol import limits
-from evalbook.scoring.pairs import Codes, Grouping, code_type
+from evalbook.rows import groupings, per_row
+from evalbook.rows.groupings import Codes, Grouping, code_type
+from evalbook.rows.keeping import kept
+from evalbook.rows.per_row import Field
 
 _DEFAULT_BINS = 10
 _MOST_UNBINNED: dict[Any, int] = {pl.Int64: 100, pl.Float64: 20, pl.Float32: 20}
@@ -30,7 +33,7 @@ _CALENDAR = {
 }
 _MOST_COMPARED_EDGES = 24  # Up to here, a comparison with each edge beats a binary search.
 _MOST_LOOKUP_ENTRIES = 1 << 22
-_STEP_ROWS = 1 << 18
+_EDGE_SAMPLE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -108,86 +111,129 @@ def in_zone(column: pl.Series, zone: str) -> pl.Series:
     return column.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
 
 
-def as_dates_if_midnight(column: pl.Series) -> pl.Series:
+def as_dates_if_midnight(column: Field) -> Field:
     """pandas holds dates as midnights without a zone, which no zone should move to another day."""
-    is_naive = isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone is None
-    return column.dt.date() if is_naive and (column == column.dt.truncate("1d")).all() else column
+    dtype = column[:0].dtype
+    is_naive = isinstance(dtype, pl.Datetime) and dtype.time_zone is None
+    if is_naive and all(per_row.each(lambda own: (own == own.dt.truncate("1d")).all(), column)):
+        return per_row.mapped(lambda own: own.dt.date(), column)
+    return column
 
 
-def by_value(column: pl.Series) -> Levels:
-    if column.dtype == pl.Null:
-        return Levels(column.name, Grouping(np.zeros(len(column), np.uint8), 1), column.clear())
-    values = _distinct(column)
-    if column.dtype == pl.String:
-        codes = column.cast(pl.Enum(values)).to_physical().fill_null(0).to_numpy()
-    else:
-        codes = _positions(values, column)
-    return _levels(column, codes, values)
+def by_value(column: Field) -> Levels:
+    return _levels(column, *_distinct(column))
 
 
-def by_bin(column: pl.Series, bins: int | None = None) -> Levels:
+def by_bin(column: Field, bins: int | None = None) -> Levels:
     """Bins of about equal size with round edges, or calendar periods. A few values stay as they are."""
-    temporal = column.dtype.is_temporal()
-    if not (temporal or column.dtype.is_numeric()):
+    head = column[:10_000]
+    temporal = head.dtype.is_temporal()
+    if not (temporal or head.dtype.is_numeric()):
         return by_value(column)
-    few = bins or _MOST_UNBINNED.get(column.dtype.base_type(), _MOST_PERIODS)
-    if column.head(10_000).drop_nulls().n_unique() <= few:  # The first rows rule out most columns cheaply.
-        values = _distinct(column)
+    few = bins or _MOST_UNBINNED.get(head.dtype.base_type(), _MOST_PERIODS)
+    if head.drop_nulls().n_unique() <= few:  # The first rows rule out most columns cheaply.
+        values, has_gaps = _distinct(column, few + 2)
         if len(values) <= few:
-            return _levels(column, _positions(values, column), values)
-    finite = column.filter(column.is_finite()) if column.dtype.is_float() else column
+            return _levels(column, values, has_gaps)
+    ends = extremes(column)
     if temporal and not bins:
-        edges = _calendar_edges(column)
+        edges = _calendar_edges(column, ends.drop_nulls())
     else:
-        edges = _even_edges(finite if len(finite) else column, bins or _DEFAULT_BINS)
-    top = kinds.as_typed(column.top_k(1))[0] if column.dtype == pl.Float32 else column.max()
-    return _levels(column, _positions(edges, column), edges, top)
+        edges = _even_edges(_edge_sample(column, ends), bins or _DEFAULT_BINS)
+    top = kinds.as_typed(ends.drop_nulls().top_k(1))[0] if head.dtype == pl.Float32 else ends.max()
+    return _levels(column, edges, ends.has_nulls(), top)
 
 
-def _distinct(column: pl.Series) -> pl.Series:
-    if column.dtype == pl.Int64 and not column.null_count():
+def extremes(column: Field) -> pl.Series:
+    """The least and the greatest values, finite or not, and a missing one if there is any."""
+
+    def of_stretch(own: pl.Series) -> pl.Series:
+        kinds_of_value = [own, own.filter(own.is_finite())] if own.dtype.is_float() else [own]
+        ends = [
+            each.gather([each.arg_min() or 0, each.arg_max() or 0]) for each in kinds_of_value if each.count()
+        ]
+        return pl.concat([*ends, own.clear(int(own.has_nulls()))])
+
+    return pl.concat(list(per_row.each(of_stretch, column)))
+
+
+def _edge_sample(column: Field, ends: pl.Series) -> pl.Series:
+    """The finite values. A sample of very many will do, since any edges give exact slices."""
+    length = len(column)
+    values = (
+        column[:]
+        if length <= _EDGE_SAMPLE
+        else pl.concat([per_row.take(column, per_row.spread_out(length, _EDGE_SAMPLE)), ends])
+    )
+    finite = values.filter(values.is_finite()) if values.dtype.is_float() else values
+    return finite if len(finite) else values
+
+
+def _distinct(column: Field, enough: int | None = None) -> tuple[pl.Series, bool]:
+    """The sorted values, or at least `enough` of them, and whether any is missing."""
+    values = groupings.distinct(per_row.each(_unique, column), enough)
+    return values.drop_nulls(), values.has_nulls()
+
+
+def _unique(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Int64 and len(column) and not column.null_count():
         cells = column.to_numpy()
-        low, high = int(cells.min(initial=0)), int(cells.max(initial=0))
+        low, high = int(cells.min()), int(cells.max())
         if high - low < 1 << 16:  # Counting is five times as fast as hashing.
-            offsets = cells - low if low else cells
-            counts = Grouping(offsets, high - low + 1).counts()
-            return pl.Series(np.flatnonzero(counts) + low)
-    return column.unique().drop_nulls().sort()
+            return pl.Series(column.name, np.flatnonzero(np.bincount(cells - low if low else cells)) + low)
+    return column.unique()
 
 
-def _levels(column: pl.Series, codes: Codes, values: pl.Series, top: Any = None) -> Levels:
-    count = len(values) + 1 if column.null_count() else len(values)
-    codes = codes.astype(code_type(count))
-    if column.null_count():
-        codes[column.is_null().to_numpy()] = len(values)
-    return Levels(column.name, Grouping(codes, count), kinds.as_typed(values), top)
+def _levels(column: Field, values: pl.Series, has_gaps: bool, top: Any = None) -> Levels:
+    count = len(values) + has_gaps
+    find = _finder(values)
+
+    def codes_of(own: pl.Series) -> Codes:
+        codes = find(own).astype(code_type(count))
+        if own.null_count():
+            codes[own.is_null().to_numpy()] = len(values)
+        return codes
+
+    grouping = Grouping(kept(per_row.mapped(codes_of, column)), count)
+    return Levels(values.name, grouping, kinds.as_typed(values), top)
 
 
-def _positions(edges: pl.Series, column: pl.Series) -> Codes:
-    """For each cell, the last of the sorted edges that it reaches."""
-    steps, cells = (each.to_physical().fill_null(strategy="min").to_numpy() for each in (edges, column))
-    codes = np.zeros(len(cells), dtype=code_type(len(steps)))
-    if len(steps) <= _MOST_COMPARED_EDGES:
+def _finder(edges: pl.Series) -> Callable[[pl.Series], Codes]:
+    """Finds for each cell the last of the sorted edges that it reaches. A missing one gets any."""
+    if not len(edges):
+        return lambda column: np.zeros(len(column), np.uint8)
+    if edges.dtype == pl.String:
+        known = pl.Enum(edges)
+        return lambda column: column.cast(known).to_physical().fill_null(0).to_numpy()
+    steps = edges.to_physical().to_numpy()
+    table = None
+    extent = int(steps[-1]) - int(steps[0]) if steps.dtype.kind == "i" else math.inf
+    if len(steps) > _MOST_COMPARED_EDGES and extent < _MOST_LOOKUP_ENTRIES:
+        # Integers in a narrow range are looked up in a table of every value's answer.
+        table = np.searchsorted(steps[1:], np.arange(extent + 1) + steps[0], "right").astype(
+            code_type(len(steps))
+        )
+
+    def find(column: pl.Series) -> Codes:
+        cells = (
+            column.to_physical().fill_null(steps[0]) if column.null_count() else column.to_physical()
+        ).to_numpy()
+        if table is not None:
+            return np.asarray(table.take(np.minimum(cells, steps[-1]) - steps[0], mode="clip"))
+        if len(steps) > _MOST_COMPARED_EDGES:
+            return np.searchsorted(steps[1:], cells, "right")
+        codes = np.zeros(len(cells), dtype=np.uint8)
         for step in steps[1:]:
             codes += cells >= step
         return codes
-    table = None
-    if cells.dtype.kind == "i":
-        # Integers in a narrow range are looked up in a table of every value's answer.
-        extent = int(cells.max()) - int(steps[0])
-        if extent < _MOST_LOOKUP_ENTRIES:
-            table = np.searchsorted(steps[1:], np.arange(extent + 1) + steps[0], "right")
-    for low in range(0, len(cells), _STEP_ROWS):
-        part = cells[low : low + _STEP_ROWS]
-        found = np.searchsorted(steps[1:], part, "right") if table is None else table[part - steps[0]]
-        codes[low : low + len(part)] = found
-    return codes
+
+    return find
 
 
 def _even_edges(column: pl.Series, bins: int) -> pl.Series:
     physical = column.to_physical()
     cuts = np.array(physical.quantile([step / bins for step in range(1, bins)], "higher"), dtype=float)
-    lowest, highest = _extremes(physical)
+    lowest, highest = _least_and_most(physical)
     low, high = float(lowest), float(highest)
     cuts = np.unique(cuts[cuts > low])
     if column.dtype.is_numeric():
@@ -199,19 +245,21 @@ def _even_edges(column: pl.Series, bins: int) -> pl.Series:
         cuts = np.array([round(cut, places) for cut, places in zip(cuts.tolist(), digits, strict=True)])
     inner = pl.Series(cuts, dtype=pl.Float64).cast(physical.dtype, strict=False).drop_nulls()
     edges = pl.concat([pl.Series([lowest], dtype=physical.dtype), inner])
-    return edges.unique().sort().cast(column.dtype)
+    return edges.unique().sort().cast(column.dtype).alias(column.name)
 
 
-def _calendar_edges(column: pl.Series) -> pl.Series:
-    first, last = _extremes(column.dt.epoch("s"))
+def _calendar_edges(column: Field, ends: pl.Series) -> pl.Series:
+    first, last = _least_and_most(ends.dt.epoch("s"))
     fitting = [unit for unit, seconds in _CALENDAR.items() if (last - first) / seconds < _MOST_PERIODS]
     unit = fitting[0] if fitting else "100y"
-    edges = column.unique().drop_nulls().dt.truncate(unit).unique().sort()
+    edges = groupings.distinct(
+        per_row.each(lambda own: own.unique().drop_nulls().dt.truncate(unit).unique(), column)
+    )
     # A century that starts before the year 1 cannot be written as a date.
-    return edges.scatter(0, column.min()) if edges.dt.year()[0] < 1 else edges
+    return edges.scatter(0, ends.min()) if edges.dt.year()[0] < 1 else edges
 
 
-def _extremes(numbers: pl.Series) -> tuple[float, float]:
+def _least_and_most(numbers: pl.Series) -> tuple[float, float]:
     low, high = numbers.min(), numbers.max()
     assert isinstance(low, int | float)
     assert isinstance(high, int | float)

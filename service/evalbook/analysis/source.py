@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-import polars as pl
-
 from evalbook.protocol.roles import Roles
-from evalbook.scoring.pairs import Codes, Grouping, Keys
+from evalbook.rows.groupings import Grouping
+from evalbook.rows.per_row import Array, Field
+from evalbook.rows.subsets import Subset
 
 
 class ColumnSource(Protocol):
@@ -19,7 +19,7 @@ class ColumnSource(Protocol):
     def roles(self) -> Roles: ...
 
     @property
-    def rows(self) -> Codes | None:
+    def rows(self) -> Subset | None:
         """The rows that may be scored. None means all."""
 
     @property
@@ -27,7 +27,7 @@ class ColumnSource(Protocol):
         """Each stored field that is no prediction, and the kind of its values."""
 
     @property
-    def order(self) -> Codes | None:
+    def order(self) -> Array | None:
         """Each row's place as it was logged, if that is not its place here."""
 
     @property
@@ -41,10 +41,7 @@ class ColumnSource(Protocol):
     def find(self, field: str) -> str:
         """The field that a user means by this name."""
 
-    def field(self, field: str, part: int | None = None) -> pl.Series: ...
+    def field(self, field: str) -> Field: ...
 
-    def parts(self) -> Sequence[int | None]:
-        """The parts in which a field can be read, so that not all of it need be in memory."""
-
-    def keys(self, names: Sequence[str]) -> Keys:
+    def keys(self, names: Sequence[str]) -> Array:
         """A number for each row that stands for its values in these columns."""

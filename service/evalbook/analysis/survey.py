@@ -8,6 +8,7 @@ from evalbook.analysis.columns import Columns
 from evalbook.analysis.predictions import Predictions
 from evalbook.analysis.selection import matching
 from evalbook.domain.plots import SeriesList
+from evalbook.rows.subsets import picked
 from evalbook.scoring.pairs import Pairs
 
 _FEW_VALUES = 12
@@ -22,7 +23,7 @@ def poor_defaults(columns: Columns) -> list[str]:
     predictions = Predictions([Pairs(actual, predicted)], None, columns.names)
 
     def is_poor(field: str) -> bool:
-        column = columns.field(field, 0)
+        column = columns.field(field)[: len(actual)]
         if column.dtype == pl.String:
             return column.n_unique() > min(_MOST_VALUES, max(_FEW_VALUES, len(column) // 2))
         return columns.stored_fields[field] not in roles.labelling and predictions.include(field, column)
@@ -32,7 +33,7 @@ def poor_defaults(columns: Columns) -> list[str]:
 
 def series(columns: Columns, field: str, where: str | None) -> SeriesList:
     rows, column = matching(columns, where), columns.field(field)
-    levels = slicing.by_value(column if rows is None else column.gather(rows))
+    levels = slicing.by_value(picked(column, rows))
     codes = np.flatnonzero(levels.grouping.counts()).tolist()
     filters = {str(levels.label(code)): levels.where(code, code) for code in codes[:_MOST_SERIES]}
     return SeriesList(field, filters, len(codes))

@@ -3,17 +3,25 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from evalbook.analysis import slicing
 from evalbook.analysis.source import ColumnSource
+from evalbook.analysis.units import groups, periods
 from evalbook.errors import quoted
 from evalbook.formats.kinds import MOMENTS, NUMBERS
+from evalbook.rows import buckets, per_row
+from evalbook.rows.groupings import Codes, Grouping, code_type
+from evalbook.rows.keeping import kept
+from evalbook.rows.per_row import Array, Field
+from evalbook.rows.subsets import Subset, picked
 from evalbook.scoring import likeness, terms
 from evalbook.scoring.density import Axis
-from evalbook.scoring.pairs import Floats, Grouping, code_type
+from evalbook.scoring.pairs import Floats
+from evalbook.scoring.partition import Span
 from evalbook.scoring.scorer import Scorer, blocks_of
 from evalbook.scoring.variance import Dependence
 
@@ -42,24 +50,56 @@ class _Suspect:
     reason: str
 
 
-def signals(scorers: Sequence[Scorer]) -> list[Floats]:
-    """One run's errors and their sizes, or the differences of two runs', in the order of the rows.
+class Signal(NamedTuple):
+    """A tamed value for every row, and the course of those of the scored rows."""
+
+    values: Array
+    course: likeness.Course
+
+
+@np.errstate(all="ignore")
+def signals(scorers: Sequence[Scorer], rows: Subset | None) -> list[Signal]:
+    """One run's errors and their sizes, or the differences of two runs'.
 
     They do not depend on the metric, so that all metrics of an answer rest on one method.
     """
     wanted = [terms.abs_error, terms.error]
     if all(scorer.pairs.quantiles for scorer in scorers):
         wanted.append(terms.mean_pinball)
-    found = np.empty((len(wanted), scorers[0].partition.size))
-    with np.errstate(all="ignore"):
-        for first, *others in blocks_of(scorers):
-            for term, values in zip(wanted, found, strict=True):
-                values[first.span.positions()] = others[0](term) - first(term) if others else first(term)
-    return [tamed for values in found if (tamed := likeness.tamed(values)) is not None]
+
+    def read(chosen: slice | Codes, count: int) -> list[Floats]:
+        first, *others = blocks_of(scorers, Span.of(chosen, count))
+        return [others[0](term) - first(term) if others else first(term) for term in wanted]
+
+    length = scorers[0].partition.length
+    size = length if rows is None else len(rows)
+    if not size:
+        return []
+    places = np.arange(size) if size <= likeness.SAMPLE else per_row.spread_out(size, likeness.SAMPLE)
+    samples = read(places if rows is None else per_row.take(rows.rows, places), len(places))
+    tamers = {index: tamer for index, sample in enumerate(samples) if (tamer := likeness.tamer(sample))}
+    if not tamers:
+        return []
+
+    @np.errstate(all="ignore")
+    def tamed(stretch: slice) -> Floats:
+        found = np.empty((len(tamers), stretch.stop - stretch.start))
+        for low in range(stretch.start, stretch.stop, step := scorers[0].partition.span_rows):
+            high = min(low + step, stretch.stop)
+            values = read(slice(low, high), high - low)
+            for own, (index, tame) in zip(found, tamers.items(), strict=True):
+                tame(values[index], own[low - stretch.start : high - stretch.start])
+        return found.T
+
+    table = per_row.computed(length, tamed)
+    return [
+        Signal(per_row.mapped(itemgetter((slice(None), index)), table), course)
+        for index, course in enumerate(likeness.courses(picked(table, rows)))
+        if np.isfinite(course.squares)
+    ]
 
 
-def find(source: ColumnSource, errors: Sequence[Floats], actual: Floats) -> list[Dependence]:
-    """`errors` are the signals of the source's rows. `actual` has a value for every row, scored or not."""
+def find(source: ColumnSource, errors: Sequence[Signal], actual: Array) -> list[Dependence]:
     dates = _strongest([_by_date(source, name, errors) for name in _dates(source)])
     units = _strongest([_by_unit(source, name, errors) for name in _units(source)])
     if dates and units:
@@ -97,54 +137,69 @@ def _units(source: ColumnSource) -> list[str]:
     return found[:_MOST_COLUMNS]
 
 
-def _by_date(source: ColumnSource, name: str, errors: Sequence[Floats]) -> _Suspect | None:
-    periods = _periods(source.field(name))
-    scored, p_value = periods.take(source.rows), 1.0
-    for values in errors:
-        totals = likeness.totals(values, scored)
-        p_value = min(p_value, likeness.within_groups(values, totals), likeness.along(totals))
+def _by_date(source: ColumnSource, name: str, errors: Sequence[Signal]) -> _Suspect | None:
+    times, p_value = _periods(source.field(name)), 1.0
+    for signal, totals in zip(errors, _totals(source, times, errors), strict=True):
+        (course,) = likeness.courses(totals[:, None])
+        p_value = min(p_value, likeness.within_groups(signal.course, totals), likeness.along(course))
     reason = f"errors are alike when close in {quoted(name)}"
-    return _Suspect(p_value, periods, reason) if p_value < _CHANCE else None
+    return _Suspect(p_value, times, reason) if p_value < _CHANCE else None
 
 
-def _periods(column: pl.Series) -> Grouping:
+def _totals(source: ColumnSource, grouping: Grouping, errors: Sequence[Signal]) -> list[Floats]:
+    """Each group's sum, scaled so that all would have the variance of one row if rows were independent."""
+    scored = grouping.take(source.rows)
+    counts = scored.counts()
+    sums = [scored.sums(picked(values, source.rows)) - counts * course.mean for values, course in errors]
+    return [each[counts > 0] / np.sqrt(counts[counts > 0]) for each in sums]
+
+
+def _periods(column: Field) -> Grouping:
     """Many different times are put into periods of equal length, which spares sorting them."""
-    if len(column) > 4 * _MOST_PERIODS and column.dtype.is_temporal() and not column.null_count():
-        times = column.to_physical().to_numpy().astype(np.float64)
-        codes = Axis.covering(times, _MOST_PERIODS).bin(times)
-        if np.count_nonzero(np.bincount(codes)) > _MOST_PERIODS // 16:
-            return Grouping(codes.astype(code_type(_MOST_PERIODS)), _MOST_PERIODS)
-    return slicing.by_value(column).grouping
+    if len(column) > 4 * _MOST_PERIODS and column[:0].dtype.is_temporal():
+        ends = slicing.extremes(column).to_physical()
+        if not ends.has_nulls():
+            times = per_row.mapped(lambda own: own.to_physical().to_numpy().astype(np.float64), column)
+            codes = kept(Axis.covering(ends.to_numpy(), _MOST_PERIODS).grouping(times).codes)
+            if np.count_nonzero((found := Grouping(codes, _MOST_PERIODS)).counts()) > _MOST_PERIODS // 16:
+                return found
+    return periods(column)
 
 
-def _by_unit(source: ColumnSource, name: str, errors: Sequence[Floats]) -> _Suspect | None:
-    column = source.field(name)
-    if not _FEWEST_UNITS <= column.n_unique() < len(column):
+def _by_unit(source: ColumnSource, name: str, errors: Sequence[Signal]) -> _Suspect | None:
+    units = groups(source.field(name))
+    if not _FEWEST_UNITS <= units.count < source.n:
         return None
-    units = slicing.by_value(column).grouping
-    scored = units.take(source.rows)
-    p_value = min(likeness.within_groups(values, likeness.totals(values, scored)) for values in errors)
+    totals = _totals(source, units, errors)
+    p_value = min(map(likeness.within_groups, (signal.course for signal in errors), totals))
     chance = _CHANCE_AMONG_MANY if units.count >= _MANY_UNITS else _CHANCE
     return _Suspect(p_value, units, f"errors are alike within {quoted(name)}") if p_value < chance else None
 
 
-def _by_order(source: ColumnSource, errors: Sequence[Floats], actual: Floats) -> _Suspect | None:
-    places, rows = source.order, source.rows
-    actual = actual if rows is None else actual[rows]
+def _by_order(source: ColumnSource, errors: Sequence[Signal], actual: Array) -> _Suspect | None:
+    """Rows that one run lacks are not counted, so that it makes no difference whose rows are listed."""
+    places, rows, courses = source.order, source.rows, [signal.course for signal in errors]
     if places is not None:
-        order = np.argsort(places if rows is None else places[rows])
-        errors, actual = [values[order] for values in errors], actual[order]
-    p_value = min(map(likeness.along, errors))
-    if p_value >= _CHANCE or likeness.is_sorted(actual):
+        scored = picked(places, rows)
+        length = max(per_row.each(lambda own: int(own.max(initial=0)), scored)) + 1
+
+        def as_logged(column: Array, otherwise: Any) -> Array:
+            return buckets.moved(picked(column, source.rows), scored, length, otherwise)
+
+        rows = None if length == len(scored) else Subset(as_logged(per_row.constant(source.n, True), False))
+        moved = (picked(as_logged(signal.values, 0.0), rows) for signal in errors)
+        courses = [likeness.courses(per_row.mapped(lambda own: own[:, None], each))[0] for each in moved]
+    p_value = min(map(likeness.along, courses))
+    if p_value >= _CHANCE or likeness.is_sorted(
+        picked(actual if places is None else as_logged(actual, 0.0), rows)
+    ):
         return None
-    # Rows that one run lacks are not counted, so that it makes no difference whose rows are listed.
-    size = len(actual)
+    size = courses[0].steps
     count = min(size, _MOST_PERIODS)
-    lengths = np.diff(np.arange(count + 1) * size // count)
-    periods = np.arange(count, dtype=code_type(count)).repeat(lengths)
-    if places is not None:
-        periods[order] = periods.copy()
-    if rows is not None:
-        scored, periods = periods, np.zeros(source.n, dtype=periods.dtype)
-        periods[rows] = scored
-    return _Suspect(p_value, Grouping(periods, count), "errors are alike in neighbouring rows")
+    starts = np.arange(1, count) * size // count
+    starts = starts if rows is None else per_row.take(rows.rows, starts)
+    codes = per_row.mapped(
+        lambda own: np.asarray(np.searchsorted(starts, own, "right"), code_type(count)),
+        per_row.numbered(source.n) if places is None else places,
+    )
+    return _Suspect(p_value, Grouping(kept(codes), count), "errors are alike in neighbouring rows")

@@ -7,9 +7,12 @@ from evalbook.analysis.columns import Columns
 from evalbook.analysis.scores import finite, of_slice, stored_scores
 from evalbook.analysis.selection import matching
 from evalbook.domain.evaluation import Working
+from evalbook.rows import per_row
+from evalbook.rows.groupings import Codes
+from evalbook.rows.subsets import narrowed
 from evalbook.scoring import metrics, terms
-from evalbook.scoring.pairs import Codes, Pairs
-from evalbook.scoring.partition import Partition
+from evalbook.scoring.pairs import Floats, Pairs
+from evalbook.scoring.partition import Partition, Span
 from evalbook.scoring.scorer import Scorer
 
 _SHOWN_ROWS = 10
@@ -34,15 +37,18 @@ def work_out(columns: Columns, where: str | None) -> Working:
     output = None
     if columns.roles.output:
         # Sums over several outputs would mix their units, so the working is that of the first.
-        levels = slicing.by_value(columns.series(columns.roles.output))
-        rows = np.arange(columns.n) if rows is None else rows
-        first = int(levels.grouping.codes[rows].min(initial=levels.grouping.count - 1))
-        rows, output = rows[levels.grouping.codes[rows] == first], levels.label(first)
+        levels = slicing.by_value(columns.stored(columns.roles.output))
+        grouping = levels.grouping
+        first = int(np.flatnonzero(grouping.take(rows).counts()).min(initial=grouping.count - 1))
+        rows, output = (
+            narrowed(rows, grouping.lookup(np.arange(grouping.count) == first)),
+            levels.label(first),
+        )
     pairs = columns.pairs()
     scorer = Scorer(pairs, Partition(columns.n, pairs.weight, rows=rows))
     sums = _sums(scorer)
     scores = of_slice(scorer.score(metrics.available(quantiles=bool(pairs.quantiles), stored_only=True)))
-    shown = np.arange(min(columns.n, _SHOWN_ROWS)) if rows is None else rows[:_SHOWN_ROWS]
+    shown = np.arange(min(columns.n, _SHOWN_ROWS)) if rows is None else rows.rows[:_SHOWN_ROWS]
     return Working(
         metrics=scores.metrics,
         undefined=scores.undefined,
@@ -55,21 +61,23 @@ def work_out(columns: Columns, where: str | None) -> Working:
 
 
 def _sums(scorer: Scorer) -> dict[str, float | None]:
-    sums = dict.fromkeys([*_SUMS, "total_weight"], 0.0)
     weights = scorer.pairs.weight
-    for block in scorer.blocks():
-        weight = np.ones(len(block(terms.actual))) if weights is None else block.take(weights)
-        sums["total_weight"] += weight.sum()
-        for name, term in _SUMS.items():
-            sums[name] += (block(term) * weight).sum()
+
+    def add(totals: Floats, span: Span) -> None:
+        block = scorer.block(span)
+        weight = np.ones(len(block(terms.actual))) if weights is None else span.take(weights)
+        totals += [*((block(term) * weight).sum() for term in _SUMS.values()), weight.sum()]
+
+    sums = dict(zip([*_SUMS, "total_weight"], scorer.partition.totals((len(_SUMS) + 1,), add), strict=True))
     sums["mean_actual"] = np.float64(sums["sum_actual"]) / sums["total_weight"]
     return {name: finite(total) for name, total in sums.items()}
 
 
 def _rows(pairs: Pairs, shown: Codes) -> list[dict[str, float | None]]:
-    errors = pairs.predicted[shown] - pairs.actual[shown]
-    table = {"actual": pairs.actual[shown], "predicted": pairs.predicted[shown], "error": errors}
+    actual, predicted = per_row.take(pairs.actual, shown), per_row.take(pairs.predicted, shown)
+    errors = predicted - actual
+    table = {"actual": actual, "predicted": predicted, "error": errors}
     table |= {"residual": 0 - errors, "abs_error": np.abs(errors), "squared_error": errors**2}
     if pairs.weight is not None:
-        table["weight"] = pairs.weight[shown]
+        table["weight"] = per_row.take(pairs.weight, shown)
     return [{name: finite(column[row]) for name, column in table.items()} for row in range(len(shown))]

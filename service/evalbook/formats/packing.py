@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+_ALL = slice(None)
 _FLOATS = {"float64": "<f8", "float32": "<f4"}
 # The header holds start, step and the number of rows. A value is start + step * row + its stored offset.
 _HEADER = struct.Struct("<qqq")
@@ -33,8 +34,8 @@ def decode(name: str, encoding: str, data: bytes) -> pl.Series:
     return pl.read_parquet(data).to_series().alias(name)
 
 
-def floats(encoding: str, data: bytes) -> NDArray[np.float64]:
-    return np.frombuffer(data, _FLOATS[encoding]).astype(np.float64, copy=False)
+def floats(encoding: str, data: bytes, rows: slice = _ALL) -> NDArray[np.float64]:
+    return np.frombuffer(data, _FLOATS[encoding])[rows].astype(np.float64, copy=False)
 
 
 def _encode_floats(values: NDArray[np.float64]) -> tuple[str, memoryview]:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from evalbook.rows.groupings import Grouping
 from evalbook.scoring import variance
-from evalbook.scoring.pairs import Floats, Grouping
+from evalbook.scoring.pairs import Floats
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.variance import Composite, Dependence, Estimator, Variance
 

@@ -11,8 +11,12 @@ import numpy as np
 import polars as pl
 from blake3 import blake3
 
-from evalbook.scoring.pairs import Codes, Floats, Keys
-from evalbook.scoring.partition import SPAN_ROWS
+from evalbook.rows import per_row
+from evalbook.rows.per_row import Array
+from evalbook.scoring.pairs import Floats, Keys
+from evalbook.threads import on_all_cores
+
+_STEP = 1 << 15  # Rows that fit the processor's cache.
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # A salt for each kind of key keeps a text, a moment and a position from sharing one.
@@ -63,32 +67,36 @@ def combine_keys(columns: Sequence[Keys]) -> Keys:
     return keys
 
 
-class Fingerprint:
+def fingerprint(keys: Array | None, actual: Array, weight: Array | None) -> str:
     """A hash of a test set: its ids, actuals and weights. Runs that share it can be compared.
 
-    It is a sum of row hashes, so neither the order of keyed rows nor their batching matters.
+    It is a sum of row hashes, so the order of keyed rows does not matter. Without keys, a row is known by
+    its position.
     """
 
-    def __init__(self) -> None:
-        self._rows = 0
-        self._sums = np.zeros(2, dtype=np.uint64)
-
-    def add(self, keys: Keys | None, actual: Floats, weight: Floats | None) -> None:
-        """Without keys, a row is known by its position."""
-        for low in range(0, len(actual), SPAN_ROWS):
-            rows = slice(low, low + SPAN_ROWS)
-            values = _single_precision(actual[rows])
-            start, self._rows = self._rows, self._rows + len(values)
-            key = np.arange(start, self._rows, dtype=np.uint64) ^ _POSITION if keys is None else keys[rows]
-            hashes = mix(mix(key + _GOLDEN) + values)
-            if weight is not None:
+    def of_stretch(stretch: slice) -> Keys:
+        own = (
+            np.arange(stretch.start, stretch.stop, dtype=np.uint64) ^ _POSITION
+            if keys is None
+            else keys[stretch]
+        )
+        actuals, weights = actual[stretch], None if weight is None else weight[stretch]
+        sums = np.zeros(2, dtype=np.uint64)
+        for rows in (slice(low, low + _STEP) for low in range(0, len(own), _STEP)):
+            hashes = mix(mix(own[rows] + _GOLDEN) + _single_precision(actuals[rows]))
+            if weights is not None:
                 # Relative to 1, so that weights of 1 are the same as none.
-                hashes += (_single_precision(weight[rows]) ^ _ONE) * _GOLDEN
-            self._sums += np.array([hashes.sum(), mix(hashes).sum()])
+                hashes += (_single_precision(weights[rows]) ^ _ONE) * _GOLDEN
+            sums += np.array([hashes.sum(), mix(hashes).sum()])
+        return sums
 
-    def hex(self) -> str:
-        state = self._rows.to_bytes(8, "little") + self._sums.astype("<u8").tobytes()
-        return blake3(state).hexdigest(16)
+    sums = np.sum(list(on_all_cores(of_stretch, per_row.stretches(len(actual)))), axis=0)
+    return blake3(len(actual).to_bytes(8, "little") + sums.astype("<u8").tobytes()).hexdigest(16)
+
+
+def total(keys: Array) -> int:
+    """Their sum, which wraps around and is the same in any order."""
+    return sum(int(own) for own in per_row.each(np.sum, keys)) % 2**64
 
 
 def _single_precision(values: Floats) -> Keys:
@@ -103,17 +111,21 @@ def _single_precision(values: Floats) -> Keys:
 _ONE = _single_precision(np.ones(1))[0]
 
 
-def first_disagreement(first: Floats, second: Floats) -> int | None:
+def first_disagreement(first: Array, second: Array) -> int | None:
     """The first row where two columns are not copies of each other.
 
     A copy may have passed through float32, or through text with 15 digits.
     """
-    differing = np.flatnonzero(first != second)
     first_is_rounded = second_is_rounded = True
     suspect: int | None = None
-    for low in range(0, len(differing), 8 * SPAN_ROWS):
-        rows: Codes = differing[low : low + 8 * SPAN_ROWS]
-        of_first, of_second = first[rows], second[rows]
+    for stretch in per_row.stretches(len(first)):
+        of_first, of_second = first[stretch], second[stretch]
+        differs = of_first != of_second
+        rows, of_first, of_second = (
+            np.flatnonzero(differs) + stretch.start,
+            of_first[differs],
+            of_second[differs],
+        )
         with np.errstate(all="ignore"):
             far = np.abs(of_first - of_second) > 1e-14 * np.abs(of_first)
         if not far.any():
@@ -135,28 +147,3 @@ def is_single_precision(values: Floats) -> bool:
         np.array_equal(narrow.cast(through).cast(pl.Float64).to_numpy(), values)
         for through in (pl.Float32, pl.String)
     )
-
-
-def repeated_keys(keys: Keys) -> Keys:
-    """The keys that occur more than once."""
-    if (keys[1:] > keys[:-1]).all():
-        return keys[:0]
-    ordered = pl.Series(keys).sort().to_numpy()
-    repeated: Keys = ordered[1:][ordered[1:] == ordered[:-1]]
-    return repeated
-
-
-def match(first: Keys, second: Keys) -> Codes:
-    """For each of the first keys, its row among the second, or -1."""
-    order_first, order_second = (pl.Series(keys).arg_sort().to_numpy() for keys in (first, second))
-    ordered = second[order_second]
-    found = np.full(len(first), -1, dtype=np.int32)
-    for low in range(0, len(first), 8 * SPAN_ROWS):
-        rows = order_first[low : low + 8 * SPAN_ROWS]
-        wanted = first[rows]
-        place = np.arange(low, low + len(rows))
-        if not np.array_equal(ordered[low : low + len(rows)], wanted):
-            place = np.minimum(np.searchsorted(ordered, wanted), len(ordered) - 1)
-        present = ordered[place] == wanted
-        found[rows[present]] = order_second[place[present]]
-    return found

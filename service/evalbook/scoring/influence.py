@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from evalbook.rows.per_row import FEW_ROWS
 from evalbook.scoring import terms as t
 from evalbook.scoring.metrics import Metric
 from evalbook.scoring.moments import Moments, RunTerm
 from evalbook.scoring.pairs import Floats
-from evalbook.scoring.partition import SPAN_ROWS
+from evalbook.scoring.partition import Span
 from evalbook.scoring.repeats import Repeats
 from evalbook.scoring.scorer import Block, Scorer, blocks_of
 from evalbook.scoring.terms import Term
@@ -170,7 +172,7 @@ class StandardErrors:
         metrics = [metric for metric in metrics if not any(scorer.lacks(metric) for scorer in scorers)]
         for scorer in scorers:
             scorer.order_statistics(metrics, with_spread=True)
-        if is_plain(estimator) and scorers[0].partition.size > SPAN_ROWS:
+        if is_plain(estimator) and scorers[0].partition.size > FEW_ROWS:
             tested = [_terms_of(metric) for metric in metrics if metric.quantile != 1]
             self._moments = Moments(scorers, [each for terms in tested for each in _families(scorers, terms)])
 
@@ -196,16 +198,17 @@ class StandardErrors:
 
     def _totals(self, influences: Sequence[Influence]) -> Iterator[Floats]:
         """The estimator's totals for each influence, found by going through the rows."""
-        partition, estimator = self._scorers[0].partition, self._estimator
-        per_pass = max(1, _TOTALS_PER_PASS // max(1, estimator.width))
+        width = self._estimator.width
+        per_pass = max(1, _TOTALS_PER_PASS // max(1, width))
         for start in range(0, len(influences), per_pass):
             batch = influences[start : start + per_pass]
-            totals = np.zeros((len(batch), estimator.width))
-            for blocks in blocks_of(self._scorers):
-                weights = partition.weights(blocks[0].span)
-                for each, total in zip(batch, totals, strict=True):
-                    values = each.on(blocks)
-                    if weights is not None:
-                        values *= weights
-                    estimator.add(total, blocks[0].span, values)
-            yield from totals
+            yield from self._scorers[0].partition.totals((len(batch), width), partial(self._add, batch))
+
+    def _add(self, influences: Sequence[Influence], totals: Floats, span: Span) -> None:
+        blocks, weights = blocks_of(self._scorers, span), self._scorers[0].partition.weights(span)
+        add = self._estimator.adder(span)
+        for each, total in zip(influences, totals, strict=True):
+            values = each.on(blocks)
+            if weights is not None:
+                values *= weights
+            add(total, values)

@@ -1,66 +1,103 @@
 """Tests of whether errors are alike within groups or along an order. Each gives a p-value."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
-from evalbook.scoring.pairs import Floats, Grouping
+from evalbook.rows import per_row
+from evalbook.rows.per_row import Array
+from evalbook.scoring.pairs import Floats
 from evalbook.scoring.variance import cosines
+from evalbook.threads import on_all_cores
 
-_SAMPLE = 4096
-_MOST_STRETCHES = 1024
+SAMPLE = 4096
+_MOST_BLOCKS = 1024
 _FEWEST_STEPS = 20
 
 
-@np.errstate(all="ignore")
-def tamed(values: Floats) -> Floats | None:
-    """Clipped, centred and scaled in place, so that no few rows decide. None if nearly all are the same."""
-    # Golden-ratio steps, since even ones could keep in step with a season.
-    sample = values[(np.arange(_SAMPLE) * 0.6180339887 % 1 * len(values)).astype(np.intp)]
-    low, high = np.quantile(values if len(values) <= _SAMPLE else sample, [0.05, 0.95])
+class Course(NamedTuple):
+    """What the tests need to know of a series of values. All but `mean` is of the values less their mean."""
+
+    steps: int
+    mean: float
+    squares: float
+    neighbours: float  # The sum of the products of each value and the next.
+    blocks: Floats  # The sums of up to 1,024 parts of equal length.
+
+
+def tamer(sample: Floats) -> Callable[[Floats, Floats], None] | None:
+    """Clips and scales values into an array, so that no few rows decide. None if nearly all are the same."""
+    low, high = np.quantile(sample, [0.05, 0.95])
     if not np.inf > high - low > 1e-9 * max(abs(low), abs(high)):
         return None
-    values.clip(low, high, out=values)
-    values -= values.mean()
-    values /= high - low
-    return values if np.isfinite(values[0]) else None
+
+    def tame(values: Floats, tamed: Floats) -> None:
+        values.clip(low, high, out=tamed)
+        tamed -= low
+        tamed *= 1 / (high - low)
+
+    return tame
 
 
-def totals(values: Floats, groups: Grouping) -> Floats:
-    """Each group's sum, scaled so that all would have the variance of one row if rows were independent."""
-    counts = groups.counts()
-    sums = np.bincount(groups.codes, values, groups.count)
-    return np.asarray(sums[counts > 0] / np.sqrt(counts[counts > 0]))
+def courses(table: Array) -> list[Course]:
+    """Of each column of a table, in one pass."""
+    steps = len(table)
+    count = min(steps, _MOST_BLOCKS)
+    edges = np.arange(count + 1) * steps // count
+
+    def of_stretch(rows: slice) -> list[tuple[Floats, Floats]]:
+        first, end = np.searchsorted(edges, rows.start, "right") - 1, np.searchsorted(edges, rows.stop)
+        found = []
+        for values in table[rows].T:
+            blocks = np.zeros(count)
+            blocks[first:end] = np.add.reduceat(values, np.maximum(edges[first:end] - rows.start, 0))
+            found.append(
+                (np.array([values @ values, values[1:] @ values[:-1], values[0], values[-1]]), blocks)
+            )
+        return found
+
+    result = []
+    for own in zip(*on_all_cores(of_stretch, per_row.stretches(steps)), strict=True):
+        squares, neighbours, firsts, lasts = np.array([each for each, _ in own]).T
+        blocks = np.sum([each for _, each in own], axis=0)
+        mean = blocks.sum() / steps
+        products = neighbours.sum() + lasts[:-1] @ firsts[1:]
+        products += mean * (firsts[0] + lasts[-1]) - (steps + 1) * mean**2
+        result.append(
+            Course(steps, mean, squares.sum() - steps * mean**2, products, blocks - np.diff(edges) * mean)
+        )
+    return result
 
 
-def within_groups(values: Floats, group_totals: Floats) -> float:
+def within_groups(course: Course, group_totals: Floats) -> float:
     """The F test of a one-way analysis of variance."""
     from scipy.special import fdtrc
 
-    groups, between = len(group_totals), group_totals @ group_totals
-    if not 1 < groups < len(values):
+    rows, groups, between = course.steps, len(group_totals), group_totals @ group_totals
+    if not 1 < groups < rows:
         return 1.0
-    within = max(values @ values - between, 1e-12 * between)
-    return float(
-        fdtrc(groups - 1, len(values) - groups, between / (groups - 1) / within * (len(values) - groups))
-    )
+    within = max(course.squares - between, 1e-12 * between)
+    return float(fdtrc(groups - 1, rows - groups, between / (groups - 1) / within * (rows - groups)))
 
 
-def along(series: Floats) -> float:
+def along(course: Course) -> float:
     """The surer of two signs: neighbours are alike, or slow swings are larger than chance makes them."""
     from scipy.special import chdtrc, ndtr
 
-    steps, squares = len(series), series @ series
-    if steps < _FEWEST_STEPS or not squares:
+    if course.steps < _FEWEST_STEPS or course.squares <= 0:
         return 1.0
-    neighbours = ndtr(-(series[1:] @ series[:-1]) / squares * np.sqrt(steps))
-    stretches = min(steps, _MOST_STRETCHES)
-    sums = np.add.reduceat(series, np.arange(stretches) * steps // stretches)
-    terms = int(0.3 * stretches ** (2 / 3))
-    swings = sums @ cosines(stretches, terms)
-    return float(min(neighbours, chdtrc(terms, 2 * (swings @ swings) / squares)))
+    neighbours = ndtr(-course.neighbours / course.squares * np.sqrt(course.steps))
+    terms = int(0.3 * len(course.blocks) ** (2 / 3))
+    swings = course.blocks @ cosines(len(course.blocks), terms)
+    return float(min(neighbours, chdtrc(terms, 2 * (swings @ swings) / course.squares)))
 
 
-def is_sorted(actual: Floats) -> bool:
+def is_sorted(actual: Array) -> bool:
     """Whether the values go one way at nearly every step, as in a file sorted by its target."""
-    rises, falls = np.count_nonzero(actual[1:] > actual[:-1]), np.count_nonzero(actual[1:] < actual[:-1])
-    against, with_it = sorted((rises, falls))
+
+    def steps(values: Floats) -> list[int]:
+        return [int(np.count_nonzero(each)) for each in (values[1:] > values[:-1], values[1:] < values[:-1])]
+
+    against, with_it = sorted(np.sum(list(per_row.each(steps, actual)), axis=0))
     return bool(against <= 0.03 * len(actual) and with_it > 3 * against)

@@ -6,11 +6,12 @@ so one pass finds them together with the means.
 
 from collections.abc import Iterable, Sequence
 from itertools import combinations_with_replacement, permutations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evalbook.scoring.pairs import Floats
+from evalbook.scoring.partition import Span
 from evalbook.scoring.repeats import Repeats
 from evalbook.scoring.scorer import Block, Scorer, blocks_of
 from evalbook.scoring.terms import Term
@@ -54,15 +55,22 @@ class Moments:
             if not isinstance(scorer, Repeats):
                 scorer.prepare(key.term for key, owner in owners.items() if owner is scorer)
         changing = {term for triple in self._cubes for term in triple}
-        for blocks in blocks_of(scorers):
+        tallies: list[dict[Any, float]] = [self._sums, self._products, self._cubes]
+
+        def add(totals: Floats, span: Span) -> None:
+            blocks = blocks_of(scorers, span)
             values = {key: key.on(blocks) for key in self._sums}
-            for key, column in values.items():
-                self._sums[key] += blocks[0].span.total(column)
-            for first, second in self._products:
-                self._products[first, second] += float(values[first] @ values[second])
             change = {term: blocks[1](term) - blocks[0](term) for term in changing}
-            for x, y, z in self._cubes:
-                self._cubes[x, y, z] += float((change[x] * change[y]) @ change[z])
+            pairs = {pair: change[pair[0]] * change[pair[1]] for pair in {each[:2] for each in self._cubes}}
+            totals += [
+                *map(span.total, values.values()),
+                *(values[first] @ values[second] for first, second in self._products),
+                *(pairs[x, y] @ change[z] for x, y, z in self._cubes),
+            ]
+
+        found = iter(scorers[0].partition.totals((sum(map(len, tallies)),), add).tolist())
+        for tally in tallies:
+            tally.update(zip(list(tally), found, strict=False))
         for key, total in self._sums.items():
             owners[key].learn({key.term: np.array([total / self._size])})
 

@@ -1,24 +1,31 @@
 """How rows fall into slices, and the walk over them in cache-sized spans."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evalbook.lazy import lazy
-from evalbook.scoring.pairs import Codes, Floats, Grouping, code_type
+from evalbook.rows import buckets, groupings, per_row
+from evalbook.rows.groupings import NARROW, Codes, Grouping, code_type
+from evalbook.rows.per_row import Array
+from evalbook.rows.subsets import Subset, narrowed
+from evalbook.scoring.pairs import Floats
+from evalbook.threads import Answer, on_all_cores
 
-SPAN_ROWS = 1 << 14
+SPAN_ROWS = 1 << 15
 
 _ONES = np.ones(SPAN_ROWS)
-_STEPS = np.arange(SPAN_ROWS)
+_ZERO = np.zeros(1, dtype=np.intp)
 
 
 @dataclass(frozen=True)
 class Span:
-    """A run of neighbouring rows, small enough for the CPU's cache, put in order of cell.
+    """Some neighbouring rows, few enough for the CPU's cache, put in order of cell.
 
     Rows are sorted only within a span, so that no read jumps across the whole column.
     """
@@ -27,20 +34,30 @@ class Span:
     cells: Codes  # The cells that have rows in this span.
     starts: Codes  # Where each cell's rows begin in the span.
     lengths: Codes  # How many rows each cell has in the span.
-    places: Codes  # The position of each cell's first row here, among all rows of the partition.
-    order: Codes | None = None  # What sorts `rows` by cell, or None if they are sorted already.
+    picks: Codes | None = None  # Which of `rows` it has, and in what order. None is all as they stand.
+    positions: slice = field(default_factory=lambda: slice(None))  # Its place in the whole walk.
 
-    def positions(self) -> slice | Codes:
-        """Where the span's rows stand when all rows of the partition are in order of cell."""
-        if len(self.cells) == 1:
-            return slice(self.places[0], self.places[0] + self.lengths[0])
-        shifts = np.repeat(self.places - self.starts, self.lengths)
-        return shifts + (_STEPS[: len(shifts)] if len(shifts) <= SPAN_ROWS else np.arange(len(shifts)))
+    @classmethod
+    def of(cls, rows: slice | Codes, count: int) -> "Span":
+        """Rows that are all in the first cell."""
+        return cls(rows, _ZERO, _ZERO, np.array([count]))
 
-    def take(self, column: NDArray[Any]) -> NDArray[Any]:
-        values = column[self.rows]
+    def take(self, column: Array) -> NDArray[Any]:
+        values = column[self.rows] if isinstance(self.rows, slice) else per_row.take(column, self.rows)
+        if self.picks is None:
+            return values
         # Copying first reads memory in sequence, which is three times as fast as picking from it.
-        return values if self.order is None else values.copy().take(self.order, mode="clip")
+        return (values.copy() if len(values) <= SPAN_ROWS else values).take(self.picks, mode="clip")
+
+    def row_numbers(self) -> Codes:
+        if not isinstance(self.rows, slice):
+            return self.rows
+        if self.picks is None:
+            return np.arange(self.rows.start, self.rows.stop)
+        return np.asarray(self.picks.astype(np.intp) + self.rows.start)
+
+    def row_cells(self) -> Codes:
+        return self.cells.repeat(self.lengths)
 
     def spread(self, per_cell: Floats) -> Any:
         """Each row's value of something known per cell; a scalar if there is one cell."""
@@ -68,91 +85,137 @@ class Partition:
     cell for each, and its number is their mean.
 
     Rows of zero weight are in no cell, so they cannot make a metric undefined. A row's position is its
-    place when all rows are sorted by cell.
+    place in the walk. `runs` is the number of runs that will be scored side by side.
     """
 
     def __init__(
         self,
-        size: int,
-        weight: Floats | None = None,
+        length: int,
+        weight: Array | None = None,
         *,
-        rows: Codes | None = None,
+        rows: Subset | None = None,
         slices: Grouping | None = None,
         averaged: Grouping | None = None,
+        runs: int = 1,
     ) -> None:
-        if weight is not None and not weight.all():
-            rows = np.flatnonzero(weight) if rows is None else rows[weight[rows] > 0]
-        self.weight = weight
+        self._weight_unit = 1.0
+        if weight is not None:
+            ends = np.array(list(per_row.each(lambda own: (own.min(initial=1), own.max(initial=0)), weight)))
+            if not ends[:, 0].all():
+                rows = narrowed(rows, per_row.mapped(lambda own: own > 0, weight))
+            # A power of two near the largest weight. Dividing by it is exact and keeps sums finite.
+            self._weight_unit = float(2.0 ** (np.frexp(ends[:, 1].max())[1] - 1))
+        self.length, self.weight, self.rows = length, weight, rows
         self.count = slices.count if slices else 1
-        self.size = size if rows is None else len(rows)
+        self.size = length if rows is None else len(rows)
         self.owner: Codes = np.zeros(min(1, self.size), dtype=np.intp)  # The slice of each cell.
         self.lengths: Codes = np.full(len(self.owner), self.size)
-        cells = None
-        if self.size and (slices or averaged):
-            outer = slices.take(rows) if slices else Grouping(np.zeros(self.size, dtype=np.uint8), 1)
-            if averaged:
-                cells, self.owner, _ = outer.cross(averaged.take(rows))
-            else:
-                cells, self.owner = outer.compact()
-            self.lengths = cells.counts()
+        self.slices = slices
+        self._cells = None
+        if self.size and averaged:
+            self._cells, self.owner, _ = (slices or groupings.single(length)).cross(averaged, rows)
+            self.lengths = self._cells.take(rows).counts()
+        elif self.size and slices:
+            self._cells, self.owner, counts = slices.compact(rows)
+            self.lengths = self._cells.take(rows).counts() if counts is None else counts
         self.cells = len(self.owner)
-        self.bounds: Codes = np.concatenate(([0], self.lengths.cumsum()))
-        self.spans = list(self._cut(rows, cells if self.cells > 1 else None))
-        self._is_in_order = rows is None and self.cells <= 1
+        self.span_rows = max(SPAN_ROWS // math.ceil(runs / 16), 256)  # Each run holds its terms of a span.
+        stretches = per_row.stretches(length)
+        sizes = [each.stop - each.start for each in stretches] if rows is None else rows.counts
+        self._stretches = [
+            (each, start)
+            for each, start, size in zip(stretches, accumulate([0, *sizes]), sizes, strict=False)
+            if size
+        ]
+        self._known_spans: dict[int, list[Span]] = {}
 
-    def _cut(self, chosen: Codes | None, cells: Grouping | None) -> Iterator[Span]:
-        next_place = self.bounds[:-1].copy()
-        for low in range(0, self.size, SPAN_ROWS):
-            high = min(low + SPAN_ROWS, self.size)
-            rows = slice(low, high) if chosen is None else chosen[low:high]
-            if cells is None:
-                yield Span(rows, _STEPS[:1], _STEPS[:1], np.array([high - low]), np.array([low]))
-                continue
-            codes = cells.codes[low:high].astype(code_type(cells.count), copy=False)
-            order = None
-            if (codes[1:] < codes[:-1]).any():
-                order = np.argsort(codes, kind="stable").astype(np.uint16)
-                codes = codes.take(order)
-            edges = np.flatnonzero(np.concatenate(([True], codes[1:] != codes[:-1], [True]))).astype(np.int32)
-            present, lengths = codes[edges[:-1]].astype(np.int32), np.diff(edges)
-            yield Span(rows, present, edges[:-1], lengths, next_place[present].astype(np.int32), order)
-            next_place[present] += lengths
+    def walk(self, visit: Callable[[Span], Answer]) -> Iterator[Answer]:
+        """What `visit` gives for each span, in order. It is called from several threads."""
+        for found in on_all_cores(lambda each: [*map(visit, self._spans(*each))], self._stretches):
+            yield from found
+
+    def totals(self, shape: tuple[int, ...], add: Callable[[Floats, Span], None]) -> Floats:
+        """What `add` adds up over all spans. The result is the same with any number of cores."""
+
+        def of_stretches(stretches: list[tuple[slice, int]]) -> Floats:
+            own = np.zeros(shape)
+            for each in stretches:
+                for span in self._spans(*each):
+                    add(own, span)
+            return own
+
+        if len(self._stretches) <= 1 or math.prod(shape) > 4 * NARROW:
+            return of_stretches(self._stretches)
+        found = np.zeros(shape)
+        for own in on_all_cores(of_stretches, [[each] for each in self._stretches]):
+            found += own
+        return found
+
+    def _spans(self, stretch: slice, position: int) -> list[Span]:
+        spans = self._known_spans.get(position) or list(self._cut(stretch, position))
+        if self.size <= buckets.ROWS_IN_MEMORY:
+            self._known_spans[position] = spans
+        return spans
+
+    def _cut(self, stretch: slice, position: int) -> Iterator[Span]:
+        chosen = None if self.rows is None else np.flatnonzero(self.rows.mask[stretch])
+        size = stretch.stop - stretch.start if chosen is None else len(chosen)
+        for low in range(0, size, self.span_rows):
+            high = min(low + self.span_rows, size)
+            first, last = (low, high - 1) if chosen is None else (int(chosen[low]), int(chosen[high - 1]))
+            rows = slice(stretch.start + first, stretch.start + last + 1)
+            picks = None if chosen is None or last - first < high - low else chosen[low:high] - first
+            present, edges = _ZERO, np.array([0, high - low])
+            if self._cells and self.cells > 1:
+                codes = self._cells.codes[rows].astype(code_type(self.cells), copy=False)
+                codes = codes if picks is None else codes.take(picks)
+                if (codes[1:] < codes[:-1]).any():
+                    order = np.argsort(codes, kind="stable")
+                    codes, picks = codes.take(order), order if picks is None else picks.take(order)
+                edges = np.flatnonzero(np.concatenate(([True], codes[1:] != codes[:-1], [True]))).astype(
+                    np.int32
+                )
+                present = codes[edges[:-1]].astype(np.int32)
+            narrow = None if picks is None else picks.astype(code_type(last - first))
+            yield Span(
+                rows, present, edges[:-1], np.diff(edges), narrow, slice(position + low, position + high)
+            )
 
     @lazy
     def first_rows(self) -> Span:
         """The first row of each cell."""
-        rows = np.zeros(self.cells, dtype=np.intp)
-        # Going backwards lets a cell's earliest span write last.
-        spans = self.spans[::-1] if self.cells > 1 else self.spans[:1]
-        for span in spans:
-            within = span.starts if span.order is None else span.order[span.starts].astype(np.intp)
-            if isinstance(span.rows, slice):
-                rows[span.cells] = span.rows.start + within
-            else:
-                rows[span.cells] = span.rows[within]
+        rows = np.full(self.cells, -1)
+        for span in (span for each in self._stretches for span in self._spans(*each)):
+            is_new = rows[span.cells] < 0
+            if is_new.any():
+                rows[span.cells[is_new]] = span.row_numbers()[span.starts[is_new]]
+                if rows.min() >= 0:
+                    break
         each = np.arange(self.cells)
-        return Span(rows, each, each, np.ones_like(each), self.bounds[:-1])
+        return Span(rows, each, each, np.ones_like(each))
 
     @lazy
     def cells_per_slice(self) -> Codes:
         return np.bincount(self.owner, minlength=self.count)
 
     @lazy
-    def _weight_unit(self) -> float:
-        """A power of two near the largest weight. Dividing by it is exact and keeps sums finite."""
-        if self.weight is None:
-            return 1.0
-        _, exponent = np.frexp(self.weight.max())
-        return float(2.0 ** (exponent - 1))
+    def cell_weights(self) -> Floats:
+        weight = self.weight
+        if weight is None:
+            return self.lengths.astype(np.float64)
+        return self.totals(
+            (self.cells,), lambda own, span: span.add_sums(own, span.take(weight) / self._weight_unit)
+        )
 
     @lazy
-    def cell_weights(self) -> Floats:
-        if self.weight is None:
-            return self.lengths.astype(np.float64)
-        totals = np.zeros(self.cells)
-        for span in self.spans:
-            span.add_sums(totals, span.take(self.weight) / self._weight_unit)
-        return totals
+    def whole_weights(self) -> Floats | None:
+        """The total weight of each cell, if all weights are whole numbers, which act as repeated rows."""
+        weight = self.weight
+        if weight is None:
+            return self.cell_weights
+        totals = self.cell_weights * self._weight_unit
+        are_whole = totals.sum() < 2**53 and not any(self.walk(lambda span: (span.take(weight) % 1).any()))
+        return totals if are_whole else None
 
     @lazy
     def unit_shares(self) -> Floats:
@@ -168,22 +231,12 @@ class Partition:
         shares = self.unit_shares[span.cells].repeat(span.lengths)
         return shares if weights is None else shares * weights
 
-    def arrange(self, column: NDArray[Any]) -> NDArray[Any]:
-        """A column's value at each position."""
-        if self._is_in_order:
-            return column
-        arranged = np.empty(self.size, dtype=column.dtype)
-        for span in self.spans:
-            arranged[span.positions()] = span.take(column)
-        return arranged
+    def gather(self, visit: Callable[[Span], NDArray[Any]]) -> NDArray[Any]:
+        """A value for each position, all in memory."""
+        return per_row.concatenated(list(self.walk(visit)) or [np.empty(0, np.intp)])
 
     def arrange_codes(self, grouping: Grouping) -> Grouping:
-        return Grouping(self.arrange(grouping.codes), grouping.count)
-
-    def slice_codes(self) -> Grouping:
-        """The slice at each position."""
-        owner = self.owner.astype(code_type(self.count))
-        return Grouping(np.repeat(owner, self.lengths), self.count)
+        return Grouping(self.gather(lambda span: span.take(grouping.codes)), grouping.count)
 
     def slice_sums(self, per_cell: Floats) -> Floats:
         return np.bincount(self.owner, per_cell, self.count).astype(np.float64, copy=False)

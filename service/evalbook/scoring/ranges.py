@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from evalbook.expressions.tree import Call, Column, Condition, Constant, Expression, Junction
+from evalbook.rows.subsets import Subset
 from evalbook.scoring import metrics
 from evalbook.scoring.metrics import Metric
 from evalbook.scoring.pairs import Feature, Floats, Pairs
@@ -39,7 +40,7 @@ def _built_in_twin(metric: Metric) -> Metric | None:
 
     pairs = Pairs(actual, predicted, scale=scale, squared_scale=scale, read=read)
     candidates = [metric, *(each for each in metrics.REGISTRY.values() if not each.of_quantiles)]
-    partitions = [Partition(len(sizes), rows=np.flatnonzero(sizes == size)) for size in np.unique(sizes)]
+    partitions = [Partition(len(sizes), rows=Subset(sizes == size)) for size in np.unique(sizes)]
     scores = [Scorer(pairs, partition).score(candidates) for partition in partitions]
     values = {each: [of_slice[each.name].values[0] for of_slice in scores] for each in candidates}
     return next((each for each in candidates[1:] if np.allclose(values[each], values[metric], 1e-7, 0)), None)

@@ -22,7 +22,7 @@ class Repeats(Scorer):
         self.runs, self.shares, self.count = runs, shares, count
         super().__init__(runs[0].pairs, runs[0].partition, runs[0].averaged_over)
 
-    def block(self, span: Span, twin: Block | None = None) -> Block:
+    def new_block(self, span: Span, twin: Block | None = None) -> Block:
         return _MeanBlock(self, span, twin)
 
     def mean_of(self, values: Callable[[Scorer], Floats]) -> Floats:

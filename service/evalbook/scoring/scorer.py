@@ -1,17 +1,19 @@
 """Computes metrics for every slice of a partition, in passes over cache-sized blocks."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from evalbook.rows.per_row import Array
+from evalbook.scoring import order
 from evalbook.scoring import terms as t
 from evalbook.scoring.metrics import Metric
-from evalbook.scoring.order import Distribution, mid_ranks
 from evalbook.scoring.pairs import Floats, Lacking, Pairs
-from evalbook.scoring.partition import SPAN_ROWS, Partition, Span
+from evalbook.scoring.partition import Partition, Span
+from evalbook.scoring.sorting import Source
 from evalbook.scoring.terms import Term
 
 _OVERFLOW = "the values are too large or too small for 64-bit floats"
@@ -57,7 +59,7 @@ class Block:
         """In a block of several repeats, that of one of them."""
         return self
 
-    def take(self, column: Floats) -> Floats:
+    def take(self, column: Array) -> Floats:
         return self.span.take(column)
 
     def first(self, term: Term) -> Any:
@@ -73,7 +75,7 @@ class Block:
         return self.span.spread(self._scorer.spread(term, level))
 
     def ranks(self, term: Term) -> Floats:
-        return self._scorer.ranks(term)[self.span.positions()]
+        return self.span.take(self._scorer.ranks(term))
 
 
 class Scorer:
@@ -90,9 +92,9 @@ class Scorer:
         self._means: dict[Term, Floats] = {}
         self._firsts: dict[Term, Floats] = {}
         self._quantiles: dict[tuple[Term, float], Floats] = {}
-        self._ranks: dict[Term, Floats] = {}
+        self._ranks: dict[Term, Array] = {}
         self._spreads: dict[tuple[Term, float], Floats] = {}
-        self._only_block = self.block(partition.spans[0]) if 0 < partition.size <= SPAN_ROWS else None
+        self._only_block: Block | None = None
 
     def learn(self, means: Mapping[Term, Floats]) -> None:
         """Accept means that were found elsewhere, to save a pass over the rows."""
@@ -104,13 +106,17 @@ class Scorer:
         """Take over what a scorer of the same rows and actuals has found out about them."""
         self.learn({term: mean for term, mean in twin._means.items() if term in t.OF_TEST_SET})
 
-    def block(self, span: Span, twin: Block | None = None) -> Block:
+    def new_block(self, span: Span, twin: Block | None = None) -> Block:
         return Block(self, span, twin)
 
-    def blocks(self) -> Iterator[Block]:
-        if self._only_block:
-            return iter([self._only_block])
-        return (self.block(span) for span in self.partition.spans)
+    def block(self, span: Span) -> Block:
+        """A run of one span keeps its terms from one pass to the next."""
+        if self._only_block and self._only_block.span is span:
+            return self._only_block
+        block = self.new_block(span)
+        if span.positions == slice(0, self.partition.size):
+            self._only_block = block
+        return block
 
     def score(self, metrics: Sequence[Metric]) -> dict[str, Score]:
         with np.errstate(all="ignore"):
@@ -150,22 +156,29 @@ class Scorer:
     def means(self, terms: Iterable[Term]) -> list[Floats]:
         """The weighted mean of each term in each cell."""
         terms = list(terms)
-        totals = {term: np.zeros(self.partition.cells) for term in terms if term not in self._means}
-        if totals:
-            self.prepare(totals)
-            live = list(totals.items())
-            for block in self.blocks():
-                weights = self.partition.weights(block.span)
-                for term, total in live:
-                    if weights is None and term in t.FACTORS:
-                        block.span.add_sums(total, *map(block, t.FACTORS[term]))
-                    else:
-                        block.span.add_sums(total, block(term), weights)
-                if self.partition.cells == 1:
-                    # A total that is no longer finite cannot recover, so its term is dropped.
-                    live = [(term, total) for term, total in live if math.isfinite(total[0])]
-            self.learn({term: total / self.partition.cell_weights for term, total in totals.items()})
+        if missing := [term for term in dict.fromkeys(terms) if term not in self._means]:
+            self.prepare(missing)
+            totals = self.sums(missing) / self.partition.cell_weights
+            self.learn(dict(zip(missing, totals, strict=True)))
         return [self._means[term] for term in terms]
+
+    def sums(self, terms: Sequence[Term]) -> Floats:
+        """The sum of each term in each cell, weighted by the partition's `weights`."""
+        partition, lost = self.partition, set()
+
+        def add(totals: Floats, span: Span) -> None:
+            block, weights = self.block(span), partition.weights(span)
+            for term, total in zip(terms, totals, strict=True):
+                if term in lost:
+                    continue
+                if weights is None and term in t.FACTORS:
+                    span.add_sums(total, *map(block, t.FACTORS[term]))
+                else:
+                    span.add_sums(total, block(term), weights)
+                if partition.cells == 1 and not math.isfinite(total[0]):
+                    lost.add(term)  # Its total cannot recover.
+
+        return partition.totals((len(terms), partition.cells), add)
 
     def prepare(self, terms: Iterable[Term]) -> None:
         """Find in one pass the means that these terms are built from."""
@@ -190,22 +203,16 @@ class Scorer:
             self._find_quantiles(term, [level], with_spread=True)
         return self._spreads.get((term, level), np.full(self.partition.cells, np.nan))  # A maximum has none.
 
-    def ranks(self, term: Term) -> Floats:
+    def ranks(self, term: Term) -> Array:
         if term not in self._ranks:
-            self._ranks[term] = mid_ranks(self._whole(term), self.partition)
+            self._ranks[term] = order.mid_ranks(self._source(term))
         return self._ranks[term]
 
-    def _whole(self, term: Term) -> Floats:
-        """The term on all rows, in order of cell."""
-        if term in (t.actual, t.predicted):
-            return self.partition.arrange(self.pairs.actual if term is t.actual else self.pairs.predicted)
-        values = np.empty(self.partition.size)
-        for block in self.blocks():
-            values[block.span.positions()] = block(term)
-        return values
+    def _source(self, term: Term) -> Source:
+        return Source(self.partition, lambda span: self.block(span)(term))
 
     def order_statistics(self, metrics: Sequence[Metric], with_spread: bool) -> None:
-        """Find all quantiles that these metrics need at once, since each search copies the column."""
+        """Find all quantiles that these metrics need at once, since each search reads every row."""
         wanted = {(metric.terms[0], metric.quantile) for metric in metrics if metric.quantile}
         missing = wanted - self._quantiles.keys()
         for term in {term for term, _ in missing}:
@@ -213,26 +220,20 @@ class Scorer:
             self._find_quantiles(term, levels, with_spread=with_spread)
 
     def _find_quantiles(self, term: Term, levels: list[float], *, with_spread: bool) -> None:
-        distribution = Distribution(self._whole(term), self.partition)
+        source = self._source(term)
         if 1 in levels:
-            self._quantiles[term, 1] = distribution.maximum()
+            self._quantiles[term, 1] = order.maximum(source)
         levels = [level for level in levels if level < 1]
         if not levels:
             return
         rows = self.partition.lengths
-        wanted = [np.full(len(rows), level) for level in levels]
-        if with_spread:
-            # The slope is taken between the ends of a 95% interval around each level.
-            for level in levels:
-                step = 1.96 * np.sqrt(level * (1 - level) / rows)
-                wanted += [np.maximum(level - step, 0), np.minimum(level + step, 1)]
-        found = distribution.quantiles(wanted)
-        for index, level in enumerate(levels):
-            self._quantiles[term, level] = found[index]
+        # The slope is taken between the ends of a 95% interval around each level.
+        reach = np.array([[0], [-1.96], [1.96]] if with_spread else [[0]])
+        wanted = [(level + reach * np.sqrt(level * (1 - level) / rows)).clip(0, 1) for level in levels]
+        for level, asked, found in zip(levels, wanted, order.quantiles(source, wanted), strict=True):
+            self._quantiles[term, level] = found[0]
             if with_spread:
-                low = len(levels) + 2 * index
-                high = low + 1
-                slope = (found[high] - found[low]) / (wanted[high] - wanted[low])
+                slope = (found[2] - found[1]) / (asked[2] - asked[1])
                 enough = rows * min(level, 1 - level) > _FEWEST_IN_TAIL
                 self._spreads[term, level] = np.where(enough & (slope > 0), slope, np.nan)
 
@@ -278,15 +279,17 @@ class Scorer:
         return reasons
 
     def rows_where(self, flag: Term, *, stop_at_first: bool) -> Floats:
-        counts = np.zeros(self.partition.cells)
-        for block in self.blocks():
-            block.span.add_sums(counts, block(flag))
-            if stop_at_first and len(counts) == 1 and counts[0]:
-                break
-        return counts
+        partition = self.partition
+        if stop_at_first and partition.cells == 1:
+            return np.array(
+                [any(partition.walk(lambda span: self.block(span)(flag).any()))], dtype=np.float64
+            )
+        return partition.totals(
+            (partition.cells,), lambda own, span: span.add_sums(own, self.block(span)(flag))
+        )
 
 
-def blocks_of(scorers: Sequence[Scorer]) -> Iterator[list[Block]]:
+def blocks_of(scorers: Sequence[Scorer], span: Span) -> list[Block]:
     """The same rows of each of several runs on one test set."""
-    for first in scorers[0].blocks():
-        yield [first, *(scorer.block(first.span, first) for scorer in scorers[1:])]
+    first = scorers[0].block(span)
+    return [first, *(scorer.new_block(span, first) for scorer in scorers[1:])]

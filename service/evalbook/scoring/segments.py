@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evalbook.scoring.pairs import Codes, Floats, Grouping
+from evalbook.rows.groupings import Codes
+from evalbook.scoring.pairs import Floats
 
 FEWEST_ROWS = 10
 ROUNDING = 1e-6  # An excess below this share of the worsening is rounding noise.
@@ -21,13 +22,14 @@ _PAIRED_FEATURES = 12  # Pairs grow as the square, so only the most telling feat
 class Feature:
     """Rows in bins, and the runs of bins (first, last) that may form a segment."""
 
-    bins: Grouping
+    codes: Codes
+    count: int
     ranges: Sequence[tuple[int, int]]
 
     def members(self) -> Floats:
         """1 where a range holds a bin."""
         first, last = np.array(self.ranges).T[:, :, None]
-        each = np.arange(self.bins.count)
+        each = np.arange(self.count)
         return np.asarray((first <= each) & (each <= last), dtype=np.float64)
 
 
@@ -120,16 +122,16 @@ class Search:
         masks = []
         for feature, chosen in segment:
             bin_is_inside = self._members[feature][chosen].astype(bool)
-            masks.append(bin_is_inside[self._features[feature].bins.codes])
+            masks.append(bin_is_inside[self._features[feature].codes])
         return np.logical_and.reduce(masks)
 
     def _tally(self, key: tuple[int, ...], rows: slice | Codes) -> Floats:
         """The sums of a `_Tally`, stacked, for each bin of one feature or pair of bins of two."""
-        shape = [self._features[index].bins.count for index in key]
-        codes = self._features[key[0]].bins.codes[rows].astype(np.intp)
+        shape = [self._features[index].count for index in key]
+        codes = self._features[key[0]].codes[rows].astype(np.intp)
         if len(key) == 2:
             codes *= shape[1]
-            codes += self._features[key[1]].bins.codes[rows]
+            codes += self._features[key[1]].codes[rows]
         values, size = self._values[rows], int(np.prod(shape))
         weight = self._weight[rows]
         summed = (None, weight, values, *(each[rows] for each in self._second_order))

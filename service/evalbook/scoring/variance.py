@@ -11,8 +11,11 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from evalbook.scoring.pairs import Codes, Floats, Grouping
+from evalbook.rows.groupings import Codes, Grouping
+from evalbook.rows.keeping import kept
+from evalbook.scoring.pairs import Floats
 from evalbook.scoring.partition import Partition, Span
+from evalbook.scoring.units import Adder, Units, in_row_order, merged_groups, merged_periods
 
 # The cosines use only slow swings, so pooling a longer series into this many periods loses little.
 _MOST_PERIODS = 1024
@@ -74,14 +77,14 @@ def critical(freedom: Floats, alpha: float) -> Floats:
 class Estimator(Protocol):
     """One way to turn row influences into a variance.
 
-    `add` gathers each span into an array of `width` totals. `finish` turns those into a variance and its
+    An `adder` gathers a span into `width` totals. `finish` turns those into a variance and its
     degrees of freedom for every slice. `method` names the test for the reader.
     """
 
     width: int
     method: str
 
-    def add(self, totals: Floats, span: Span, influence: Floats) -> None: ...
+    def adder(self, span: Span) -> Adder: ...
     def finish(self, totals: Floats) -> Variance: ...
 
 
@@ -97,19 +100,23 @@ class Composite:
         for part, end in zip(self._parts, self._ends, strict=True):
             yield part, totals[end - part.width : end]
 
-    def add(self, totals: Floats, span: Span, influence: Floats) -> None:
-        for part, own in self.split(totals):
-            part.add(own, span, influence)
+    def adder(self, span: Span) -> Adder:
+        adders = [part.adder(span) for part in self._parts]
+
+        def add(totals: Floats, influence: Floats) -> None:
+            for add_part, (_, own) in zip(adders, self.split(totals), strict=True):
+                add_part(own, influence)
+
+        return add
 
 
 @np.errstate(all="ignore")
 def estimator(partition: Partition, dependence: Dependence) -> Estimator:
-    group = partition.arrange_codes(dependence.group) if dependence.group else None
-    time = partition.arrange_codes(dependence.time) if dependence.time else None
+    group, time = dependence.group, dependence.time
     if dependence.horizon:
-        if time is None:
-            time = Grouping(np.arange(partition.size), partition.size)
-        return _DieboldMariano(partition, time, dependence.horizon, dependence.kernel)
+        return _DieboldMariano(
+            partition, time or in_row_order(partition), dependence.horizon, dependence.kernel
+        )
     if group and time:
         return _Panel(partition, group, time)
     if time:
@@ -143,29 +150,30 @@ class _Rows:
         if partition.weight is None:
             squares, fourths = (partition.lengths * partition.unit_shares**power for power in (2, 4))
         else:
-            squares, fourths = np.zeros(partition.cells), np.zeros(partition.cells)
-            for span in partition.spans:
+
+            def add_shares(totals: Floats, span: Span) -> None:
                 squared = partition.shares(span) ** 2
-                span.add_sums(squares, squared)
-                span.add_sums(fourths, squared, squared)
+                span.add_sums(totals[0], squared)
+                span.add_sums(totals[1], squared, squared)
+
+            squares, fourths = partition.totals((2, partition.cells), add_shares)
         total = partition.slice_sums(squares)
         self._squares = total[partition.owner]
         rows = partition.slice_sums(partition.lengths.astype(np.float64))
         self._freedom = _freedom(total, partition.slice_sums(fourths), rows)
-        self._last_span: Span | None = None
-        self._last_factors: Floats = np.empty(0)
 
-    def add(self, totals: Floats, span: Span, influence: Floats) -> None:
-        squares, cubes = totals.reshape(2, -1)
-        squared = influence * influence
-        span.add_sums(cubes, squared, influence)
-        if self.partition.weight is None:
-            span.add_sums(squares, squared)
-            return
-        if span is not self._last_span:  # Every metric adds the same span in turn.
-            self._last_span = span
-            self._last_factors = _inflation(self.partition.shares(span), span.spread(self._squares))
-        span.add_sums(squares, squared, self._last_factors)
+    def adder(self, span: Span) -> Adder:
+        factors = None
+        if self.partition.weight is not None:
+            factors = _inflation(self.partition.shares(span), span.spread(self._squares))
+
+        def add(totals: Floats, influence: Floats) -> None:
+            squares, cubes = totals.reshape(2, -1)
+            squared = influence * influence
+            span.add_sums(cubes, squared, influence)
+            span.add_sums(squares, squared, factors)
+
+        return add
 
     def finish(self, totals: Floats) -> Variance:
         squares, cubes = totals.reshape(2, -1)
@@ -176,40 +184,16 @@ class _Rows:
         return Variance(variance, self._freedom, np.where(np.isfinite(skew), skew, 0))
 
 
-class _Units:
-    """Sums of influence over the units of a grouping, slice by slice and in the grouping's order."""
-
-    def __init__(self, partition: Partition, grouping: Grouping) -> None:
-        units, self.owner, _ = partition.slice_codes().cross(grouping)
-        self.codes = units.codes
-        self._last_span: Span | None = None
-        self._last_units: Codes = np.empty(0, dtype=np.intp)
-        self.width = units.count
-        self.counts: Codes = np.bincount(self.owner, minlength=partition.count)
-
-    def add(self, totals: Floats, span: Span, influence: Floats) -> None:
-        if span is not self._last_span:  # Every metric adds the same span in turn.
-            self._last_span = span
-            self._last_units = self.codes[span.positions()].astype(np.intp)
-        np.add.at(totals, self._last_units, influence)
-
-    def by_slice(self, values: Floats) -> Floats:
-        return np.bincount(self.owner, values, len(self.counts)).astype(np.float64, copy=False)
-
-    def places(self) -> Codes:
-        """Each unit's place within its slice."""
-        return np.arange(self.width) - (np.cumsum(self.counts) - self.counts)[self.owner]
-
-
-class _Clusters(_Units):
+class _Clusters(Units):
     """Treats groups as independent, however alike the rows within each are."""
 
-    def __init__(self, partition: Partition, group: Grouping) -> None:
-        super().__init__(partition, group)
-        self.method = f"t test on the sums of {group.compact()[0].count:,} groups"
-        shares = np.zeros(self.width)
-        for span in partition.spans:
-            self.add(shares, span, partition.shares(span))
+    def __init__(self, partition: Partition, group: Grouping, stretches: int = 1) -> None:
+        self.groups = merged_groups(partition, group, stretches)
+        super().__init__(partition, self.groups)
+        self.method = f"t test on the sums of {group.compact(partition.rows)[0].count:,} groups"
+        shares = partition.totals(
+            (self.width,), lambda own, span: self.adder(span)(own, partition.shares(span))
+        )
         squares = self.by_slice(shares**2)
         self._factors = _inflation(shares, squares[self.owner])
         self._freedom = _freedom(squares, self.by_slice(shares**4), self.counts.astype(np.float64))
@@ -218,11 +202,11 @@ class _Clusters(_Units):
         return Variance(self.by_slice(totals**2 * self._factors), self._freedom)
 
 
-class _Cosines(_Units):
+class _Cosines(Units):
     """Equal-weighted cosine estimate of the long-run variance (Lazarus, Lewis, Stock and Watson)."""
 
     def __init__(self, partition: Partition, time: Grouping, fewest_terms: int) -> None:
-        super().__init__(partition, time)
+        super().__init__(partition, merged_periods(partition, time))
         if self.counts.max() > _MOST_PERIODS:
             super().__init__(partition, self.pooled(np.minimum(self.counts, _MOST_PERIODS)))
         # The paper's factor is 0.4. With 0.3 the test keeps its level on errors as persistent as AR(0.8).
@@ -231,9 +215,9 @@ class _Cosines(_Units):
         self.method = "t test on sums by period, with the equal-weighted cosine long-run variance"
 
     def pooled(self, parts: Codes) -> Grouping:
-        """Each position's part, if the periods of each slice are cut into that many equal parts."""
+        """Each row's part, if the periods of each slice are cut into that many equal parts."""
         part = self.places() * parts[self.owner] // self.counts[self.owner]
-        return Grouping(part.astype(np.uint16)[self.codes], _MOST_PERIODS)
+        return Grouping(kept(self.units.lookup(part.astype(np.uint16))), _MOST_PERIODS)
 
     def finish(self, totals: Floats) -> Variance:
         variance = np.full(len(self.counts), np.nan)
@@ -255,11 +239,11 @@ class _Panel(Composite):
     """The variance between series, plus whatever their movement together over time adds to it."""
 
     def __init__(self, partition: Partition, group: Grouping, time: Grouping) -> None:
-        self._series = _Clusters(partition, group)
         self._periods = _Cosines(partition, time, fewest_terms=3)
-        stretches, _ = self._periods.pooled(self._periods.terms + 1).compact()
-        series_stretches, _, _ = group.cross(stretches)
-        self._overlap = _Units(partition, series_stretches)
+        stretches, _, _ = self._periods.pooled(self._periods.terms + 1).compact(partition.rows)
+        self._series = _Clusters(partition, group, stretches.count)
+        series_stretches, _, _ = self._series.groups.cross(stretches, partition.rows)
+        self._overlap = Units(partition, series_stretches)
         super().__init__([self._series, self._periods, self._overlap])
         self.method = self._series.method + ", widened by the long-run variance of shocks common to them"
 
@@ -280,7 +264,7 @@ class _Panel(Composite):
         return Variance(np.where(alone, over_time, variance), np.where(alone, time_freedom, freedom))
 
 
-class _DieboldMariano(_Units):
+class _DieboldMariano(Units):
     """As R's forecast::dm.test, with the correction of Harvey, Leybourne and Newbold."""
 
     def __init__(self, partition: Partition, time: Grouping, horizon: int, kernel: str) -> None:

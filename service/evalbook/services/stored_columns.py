@@ -2,19 +2,17 @@
 
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
 from evalbook.analysis.columns import Columns
 from evalbook.analysis.resolved import ResolvedColumns
-from evalbook.analysis.threads import alongside
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run
 from evalbook.errors import Damaged, quoted
 from evalbook.formats import packing
-from evalbook.protocol.values import CHUNK_ROWS
-from evalbook.scoring.pairs import Floats
-from evalbook.services import references
+from evalbook.rows import per_row
+from evalbook.rows.per_row import Array
+from evalbook.services import recent, references
 from evalbook.store import chunks, runs
 from evalbook.store.database import Database
 
@@ -59,27 +57,22 @@ class StoredColumns(Columns):
             return self._resolved.series(name, part)
         if part is not None:
             return packing.decode(name, *self._chunk(name, part))
-        if self.kind(name) == "float":
-            return pl.Series(name, self.floats(name), nan_to_null=True)
-        return pl.concat([self.series(name, each) for each in self.parts()])
+        return self.stored(name)[:]
 
-    def floats(self, name: str) -> Floats:
+    def numbers(self, name: str) -> Array:
         if self._resolved or self.kind(name) != "float":
-            return super().floats(name)
-        if self.n <= CHUNK_ROWS:
-            return packing.floats(*self._chunk(name, 0))
-        values = np.empty(self.n)
-
-        def fill(parts: range) -> None:
-            for part in parts:
-                values[part * CHUNK_ROWS : (part + 1) * CHUNK_ROWS] = packing.floats(*self._chunk(name, part))
-
-        odd_parts = alongside(self.n, lambda: fill(self.parts()[1::2]), takes_memory=False)
-        fill(self.parts()[::2])
-        odd_parts()
-        return values
+            return super().numbers(name)
+        return per_row.in_pieces(
+            self.part_lengths, lambda part, rows: packing.floats(*self._chunk(name, part), rows)
+        )
 
     def _chunk(self, name: str, part: int) -> tuple[str, bytes]:
+        hash = self.layout.columns[name].chunks[part]
+        return recent.remembered(
+            self._database, hash, lambda: self._read(name, part), lambda chunk: len(chunk[1])
+        )
+
+    def _read(self, name: str, part: int) -> tuple[str, bytes]:
         with self._database.read() as connection:
             chunk = chunks.read(connection, self.layout.columns[name].chunks[part])
             if chunk is None and runs.by_seq(connection, self._seq) is None:

@@ -10,7 +10,7 @@ from evalbook.errors import Invalid, listed, quoted
 from evalbook.formats.column_names import find_column, squeezed
 from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.protocol.roles import USUAL_NAMES, Roles
-from evalbook.scoring import identity
+from evalbook.scoring import matching
 from evalbook.tables import keys, roles
 from evalbook.tables.table import prepare
 from evalbook.wording import counted
@@ -108,7 +108,7 @@ def _key(
 
 def _without_repeats(frame: pl.DataFrame, key: list[str], actual: str) -> pl.DataFrame:
     row_keys = keys.row_keys([frame[name] for name in key])
-    if not len(identity.repeated_keys(row_keys)):
+    if not matching.has_repeats(row_keys):
         return frame
     _, first, group = np.unique(row_keys, return_index=True, return_inverse=True)
     values = frame[actual].to_numpy()

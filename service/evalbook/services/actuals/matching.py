@@ -14,7 +14,8 @@ from evalbook.errors import Conflict, quoted
 from evalbook.formats import kinds
 from evalbook.formats.column_names import squeezed
 from evalbook.protocol import splits
-from evalbook.scoring.pairs import Codes, Floats
+from evalbook.rows.groupings import Codes
+from evalbook.scoring.pairs import Floats
 from evalbook.services.actuals import reading
 
 

@@ -12,7 +12,7 @@ from evalbook.domain.run import Run
 from evalbook.formats import packing
 from evalbook.formats.column_names import squeezed
 from evalbook.protocol.roles import Roles
-from evalbook.scoring.pairs import Codes
+from evalbook.rows.groupings import Codes
 from evalbook.services import references
 from evalbook.services.stored_columns import damaged
 from evalbook.store import chunks, runs

@@ -10,7 +10,7 @@ from evalbook.domain.standings import BoardEntry
 from evalbook.errors import Conflict, Invalid, NotFound, Problem
 from evalbook.protocol import limits
 from evalbook.services.caller import Caller
-from evalbook.services.compare.sets import Lineup, Members, by_test_set, within_limits
+from evalbook.services.compare.sets import Lineup, Members, by_test_set
 
 
 def add_slices(
@@ -35,7 +35,7 @@ def add_slices(
 
 def _slices(caller: Caller, side: Members, ranking: Ranking, slicing: Slicing) -> SlicePage[ScoredSlice]:
     """With the usual metrics, and the board's if it is not one of them."""
-    lineup = within_limits(Lineup(by_test_set(side)))
+    lineup = Lineup(by_test_set(side))
 
     def scored(question: MetricsQuestion) -> SlicePage[ScoredSlice]:
         return lineup.cached(

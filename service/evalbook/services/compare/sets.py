@@ -16,7 +16,6 @@ from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Ranking,
 from evalbook.domain.run import Run, RunHandle
 from evalbook.domain.test_sets import OnTestSet, identify
 from evalbook.errors import Conflict, Invalid, NotFound, TooLarge, quoted
-from evalbook.protocol import limits
 from evalbook.scoring import metrics
 from evalbook.services.cache import Answer, cached
 from evalbook.services.caller import Caller
@@ -93,7 +92,7 @@ def line_up(a: Members, b: Members, rows: Rows = "all") -> Lineup:
     own_a, own_b = ([each[side] for each in test_sets if each[side]] for side in (0, 1))
     if len(own_a) == len(own_b) == 1:
         # Pairing their rows tells whether they are one test set, and if not, which row differs.
-        return within_limits(Lineup([[own_a[0], own_b[0]]]))
+        return Lineup([[own_a[0], own_b[0]]])
     shared = [each for each in test_sets if all(each)]
     if not shared or (rows != "shared" and len(shared) < len(test_sets)):
         raise Conflict(
@@ -106,16 +105,7 @@ def line_up(a: Members, b: Members, rows: Rows = "all") -> Lineup:
             ),
         )
     left_out = [sum(each[side][0].n for each in test_sets if not each[1 - side]) for side in (0, 1)]
-    return within_limits(Lineup(shared, tuple(left_out)))
-
-
-def within_limits(lineup: Lineup) -> Lineup:
-    if len(lineup.runs) > 2:
-        # Every test set is held as many times over as there are different shares of repeats.
-        rows = sum(sides[0][0].n for sides in lineup.test_sets)
-        copies = sum(1 + sum(count - 1 for count in set(side)) for side in zip(*lineup.shape, strict=True))
-        limits.SET_PAIRS.enforce(rows * copies, "pairs in sets of runs", "Choose fewer runs.")
-    return lineup
+    return Lineup(shared, tuple(left_out))
 
 
 def refuse_checkpoints(runs: Sequence[Run]) -> None:
@@ -135,7 +125,7 @@ def refuse_checkpoints(runs: Sequence[Run]) -> None:
 
 def evaluate(caller: Caller, runs: Members, question: MetricsQuestion, slicing: Slicing | None) -> Evaluation:
     """The slices are cached apart from the whole, which all their pages share."""
-    lineup = within_limits(Lineup(by_test_set(runs)))
+    lineup = Lineup(by_test_set(runs))
     page = None
     if slicing:
         page = lineup.cached(
@@ -156,7 +146,7 @@ def pooled_values(caller: Caller, sides: Sequence[Members], ranking: Ranking) ->
     metric = metrics.find(ranking.metric)
 
     def value(side: Members) -> float | None:
-        lineup = within_limits(Lineup(by_test_set(side)))
+        lineup = Lineup(by_test_set(side))
 
         question = ["pooled", metric.name, ranking.average_by]
         found: float | None = lineup.cached(

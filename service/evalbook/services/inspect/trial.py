@@ -7,7 +7,7 @@ from evalbook.errors import Invalid
 from evalbook.scoring import formulas, metrics
 from evalbook.services import references
 from evalbook.services.caller import Caller
-from evalbook.services.compare.sets import Lineup, by_test_set, within_limits
+from evalbook.services.compare.sets import Lineup, by_test_set
 
 
 def try_formula(caller: Caller, reference: str, formula: str) -> Evaluation:
@@ -17,5 +17,5 @@ def try_formula(caller: Caller, reference: str, formula: str) -> Evaluation:
     if not run.n:
         raise Invalid("no_actuals", "This run has no actuals yet. Try the formula on one that has.")
     with metrics.including([metric]):
-        lineup = within_limits(Lineup(by_test_set([run])))
+        lineup = Lineup(by_test_set([run]))
         return evaluation.evaluate(lineup.alone(caller), MetricsQuestion([metric.name]))

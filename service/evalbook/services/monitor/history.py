@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-import numpy as np
-
 from evalbook.analysis import shifts
 from evalbook.analysis.evaluation import ScoredSet
 from evalbook.domain import cursors
@@ -15,6 +13,7 @@ from evalbook.domain.questions import MetricsQuestion, Ranking, Uncertainty
 from evalbook.errors import Conflict, Invalid, NotFound
 from evalbook.expressions import grammar, literals
 from evalbook.expressions.tree import Junction, fields_of
+from evalbook.rows import per_row
 from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
@@ -100,9 +99,10 @@ def _judge_runs(caller: Caller, series: Series, line: Sequence[Standing], rankin
         lineup = sets.Lineup([[[run]] for run in (*earlier, *later)])
 
         def compute() -> list[Shift]:
-            late = np.repeat([False, True], [sum(run.n for run in side) for side in (earlier, later)])
+            sizes = [sum(run.n for run in side) for side in (earlier, later)]
+            late = per_row.joined([*map(per_row.constant, sizes, (False, True))])
             scored = ScoredSet(lineup.alone(caller), MetricsQuestion(average_by=ranking.average_by))
-            return shifts.find(scored, metric, np.ones_like(late), late)
+            return shifts.find(scored, metric, per_row.constant(len(late), True), late)
 
         if shifts.can_explain(metric):
             with suppress(Conflict, Invalid, NotFound):  # The runs before and after cannot be pooled.

@@ -9,7 +9,6 @@ from statistics import median
 from typing import Any
 
 import msgspec
-import numpy as np
 import polars as pl
 
 from evalbook import times
@@ -200,12 +199,10 @@ class Calendar:
             test_sets = part.lineup.alone(self._caller)
             periods = calendar.periods_of(test_sets, part.placings, self._timeline)
             inside, late = (
-                periods.values.is_in(each).to_numpy()[periods.grouping.codes]
+                periods.grouping.lookup(periods.values.is_in(each).to_numpy())
                 for each in (part.periods, after)
             )
-            return shifts.find(
-                ScoredSet(test_sets, question), self._metric, inside, np.ascontiguousarray(late)
-            )
+            return shifts.find(ScoredSet(test_sets, question), self._metric, inside, late)
 
         asked = ["shifts", self._timeline, question, part.placings, before, after]
         with suppress(Conflict):  # The runs before and after cannot be pooled.
@@ -217,7 +214,7 @@ class _Part(list[sets.Member]):
     """The runs that some periods rest on."""
 
     def __init__(self, found: Sequence[_Rows], periods: list[date]) -> None:
-        self.lineup = sets.within_limits(sets.Lineup([[rows.runs] for rows in found]))
+        self.lineup = sets.Lineup([[rows.runs] for rows in found])
         self.placings, self.periods = [rows.placing for rows in found], periods
         super().__init__(self.lineup.runs)
 

@@ -3,22 +3,24 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 from sqlalchemy.orm import Session
 
 from evalbook.analysis.columns import Columns
 from evalbook.analysis.fingerprint import fingerprint
 from evalbook.analysis.resolved import resolved
 from evalbook.analysis.scores import no_weight, stored_scores
-from evalbook.analysis.threads import alongside
 from evalbook.domain.digests import digest
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run, Scores
 from evalbook.protocol.values import CHUNK_ROWS
+from evalbook.rows import per_row
 from evalbook.scoring import metrics
 from evalbook.services import definitions
 from evalbook.store import results
 from evalbook.store.database import Database
 from evalbook.store.results import Entry
+from evalbook.threads import alongside
 
 
 class KnownTestSet(NamedTuple):
@@ -31,7 +33,7 @@ def assess(database: Database, whole: Columns, pending: int) -> tuple[KnownTestS
     columns = resolved(whole, pending)
     scores = alongside(columns.n, lambda: stored_scores(columns))
     test_set = identify_test_set(database, whole)
-    if pending and whole.roles.weight and not whole.floats(whole.roles.weight).any():
+    if pending and whole.roles.weight and not any(per_row.each(np.any, whole.numbers(whole.roles.weight))):
         raise no_weight()
     # Until its first actual comes, a run's test set is named after the rows that wait.
     if pending and columns.n:

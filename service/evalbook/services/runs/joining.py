@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 from sqlalchemy.orm import Session
 
 from evalbook.analysis.columns import Columns
@@ -16,6 +14,8 @@ from evalbook.formats import kinds
 from evalbook.formats.sheet import ReadOptions
 from evalbook.formats.text import numbers
 from evalbook.protocol.values import CHUNK_ROWS
+from evalbook.rows import per_row
+from evalbook.rows.subsets import Subset
 from evalbook.services import references
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.store import chunks, runs
@@ -82,13 +82,12 @@ def _is_float32(name: str, sources: Sequence[Columns]) -> bool:
     return bool(filled) and all(name in source.layout.float32 for source in filled)
 
 
-def filtered(database: Database, run: Run, source: Columns, keep: NDArray[np.bool_]) -> StoredColumns:
-    flags = pl.Series(keep)
+def filtered(database: Database, run: Run, source: Columns, keep: Subset) -> StoredColumns:
     columns = {}
     for name in source.names:
-        pieces = (source.series(name, part).filter(part_of(flags, part)) for part in source.parts())
+        pieces = per_row.each(pl.Series.filter, source.stored(name), keep.mask)
         columns[name] = StoredColumn(source.kind(name), _store(database, run, pieces))
-    return StoredColumns(database, run, Layout(int(keep.sum()), columns, source.layout.float32))
+    return StoredColumns(database, run, Layout(len(keep), columns, source.layout.float32))
 
 
 def _store(database: Database, run: Run, pieces: Iterable[pl.Series]) -> list[str]:

@@ -32,7 +32,7 @@ def log_run(
     columns = FrameColumns(run.name, run.roles, table.frame, table.float32)
     keep = repeats.rows_to_keep(columns) if options.repeats == "drop" else None
     if keep is not None:
-        columns = FrameColumns(run.name, run.roles, table.frame.filter(keep), table.float32)
+        columns = FrameColumns(run.name, run.roles, table.frame.filter(keep.mask[:]), table.float32)
         table.notes.append(repeats.note(keep))
     run = _store(caller, run, columns, labels, origin)
     run.notes, run.file = [*table.notes, *(run.notes or ())] or None, sheet.origin

@@ -45,7 +45,7 @@ def _rows_to_log(table: Table, options: ReadOptions, notes: list[str]) -> pl.Dat
     columns = FrameColumns("The table", table.roles, frame, table.float32)
     keep = repeats.rows_to_keep(columns) if options.repeats == "drop" else None
     if keep is not None:
-        frame = frame.filter(keep)
+        frame = frame.filter(keep.mask[:])
         columns = FrameColumns("The table", table.roles, frame, table.float32)
         notes.append(repeats.note(keep))
     if table.roles.id:

@@ -1,0 +1,129 @@
+"""Which group each row is in."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from evalbook.protocol import limits
+from evalbook.rows import per_row
+from evalbook.rows.keeping import kept
+from evalbook.rows.per_row import Array
+from evalbook.rows.subsets import Subset, picked
+
+Codes = NDArray[np.integer[Any]]
+
+NARROW = 1 << 15  # Up to so many totals, each stretch can have its own.
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A code from 0 to count - 1 for each row."""
+
+    codes: Array
+    count: int
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grouping) and per_row.are_equal(self.codes, other.codes)
+
+    def take(self, rows: Subset | None) -> "Grouping":
+        return Grouping(picked(self.codes, rows), self.count)
+
+    def lookup(self, by_code: NDArray[Any]) -> Array:
+        """For each row, what its group has in `by_code`."""
+        if not len(by_code):
+            return per_row.constant(len(self.codes), by_code.dtype.type(0))
+        return per_row.mapped(lambda codes: by_code.take(codes, mode="clip"), self.codes)
+
+    def counts(self) -> Codes:
+        """The number of rows in each group."""
+        return self.sums().astype(np.int64)
+
+    def sums(self, values: Array | None = None) -> NDArray[np.float64]:
+        columns = [self.codes] if values is None else [self.codes, values]
+        found = np.zeros(self.count)
+        if self.count <= NARROW:
+            for own in per_row.each(lambda codes, own=None: np.bincount(codes, own, self.count), *columns):
+                found += own
+        else:
+            for codes, own in per_row.each(lambda codes, own=1.0: (codes.astype(np.intp), own), *columns):
+                np.add.at(found, codes, own)
+        return found
+
+    def lies_within(self, outer: "Grouping") -> bool:
+        """Whether rows that share a code here always share one there."""
+        outer_codes = np.zeros(self.count, dtype=code_type(outer.count))
+        for rows in per_row.stretches(len(self.codes)):
+            outer_codes[self.codes[rows]] = outer.codes[rows]
+        return per_row.are_equal(self.lookup(outer_codes), outer.codes)
+
+    def cross(self, inner: "Grouping", rows: Subset | None = None) -> tuple["Grouping", Codes, Codes]:
+        """The combinations that occur among `rows`, in order, with the outer and the inner code of each."""
+        size = self.count * inner.count
+
+        def combine(outer_codes: Codes, inner_codes: Codes) -> Codes:
+            combined = outer_codes.astype(code_type(size))
+            combined *= inner.count
+            return np.add(combined, inner_codes, out=combined, casting="unsafe")
+
+        codes = inner.codes if self.count == 1 else kept(per_row.mapped(combine, self.codes, inner.codes))
+        crossed, present, _ = Grouping(codes, size).compact(rows)
+        return crossed, present // inner.count, present % inner.count
+
+    def compact(self, rows: Subset | None = None) -> tuple["Grouping", Codes, Codes | None]:
+        """Without the codes that none of `rows` has. Other rows get any code.
+
+        It also gives the old code of each new one, and their counts if it has found those on the way.
+        """
+        used = self.take(rows)
+        if self.count > max(min(4 * len(used.codes), 1 << 23), 1 << 16):
+            present = distinct(per_row.each(lambda codes: pl.Series(codes).unique(), used.codes)).to_numpy()
+            kind, last = code_type(len(present)), max(len(present) - 1, 0)
+            codes = per_row.mapped(
+                lambda own: np.searchsorted(present, own).clip(0, last).astype(kind), self.codes
+            )
+            return Grouping(kept(codes), len(present)), present.astype(np.int64), None
+        counts = used.counts()
+        present = np.flatnonzero(counts)
+        if len(present) == self.count:
+            return self, present, counts
+        renumbered = (np.cumsum(counts > 0) - 1).clip(0).astype(code_type(len(present)))
+        return Grouping(kept(self.lookup(renumbered)), len(present)), present, counts[present]
+
+
+def single(length: int) -> Grouping:
+    return Grouping(per_row.constant(length, np.uint8(0)), 1)
+
+
+def distinct(pieces: Iterable[pl.Series], enough: int | None = None) -> pl.Series:
+    """The sorted values of pieces that each have no value twice. It may stop once it has `enough`."""
+    held: list[pl.Series] = []
+    waiting = 0
+    for piece in pieces:
+        held.append(piece)
+        waiting += len(piece)
+        if enough and max(len(piece), len(held[0])) >= enough:
+            break
+        if waiting > len(held[0]) + 4 * per_row.STRETCH_ROWS:
+            held, waiting = [_merged(held)], 0
+    return _merged(held).sort()
+
+
+def _merged(pieces: list[pl.Series]) -> pl.Series:
+    values = pieces[0] if len(pieces) == 1 else pl.concat(pieces).unique()
+    limits.DISTINCT_VALUES.enforce(
+        len(values), "or more different values to group by", "Choose a coarser column, or set `bins`."
+    )
+    return values
+
+
+def code_type(count: int) -> type[np.integer[Any]]:
+    """Narrow codes save memory, and NumPy sorts those of 16 bits or fewer by radix."""
+    if count < 1 << 8:
+        return np.uint8
+    if count < 1 << 16:
+        return np.uint16
+    return np.int32 if count < 1 << 31 else np.int64

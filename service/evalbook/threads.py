@@ -1,0 +1,54 @@
+"""Lets one large request use every core. Hashing, SQLite, NumPy and Polars release the GIL."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+_WORTH_A_THREAD = 100_000
+_ROOM_FOR_TWO = 8_000_000
+_MOST_THREADS = 8  # More would only wait for the GIL.
+
+_on_a_pool = ContextVar("on_a_pool", default=False)
+
+
+def alongside(rows: int, job: Callable[[], Answer]) -> Callable[[], Answer]:
+    """Starts the job now if that pays and memory allows. Calling the result gives the job's answer."""
+    if not _WORTH_A_THREAD <= rows <= _ROOM_FOR_TWO:
+        return job
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(copy_context().run, job)
+    pool.shutdown(wait=False)
+    return future.result
+
+
+def on_all_cores(job: Callable[[Item], Answer], items: Sequence[Item]) -> Iterator[Answer]:
+    """The answer for each item, in order, and never more than a few ahead of the reader.
+
+    The first item is done alone, so that whatever the job computes on first use is computed once.
+    """
+    threads = min(CORES, _MOST_THREADS)
+    if len(items) < 3 or threads == 1 or _on_a_pool.get():
+        yield from map(job, items)
+        return
+    yield job(items[0])
+    context = copy_context()
+    context.run(_on_a_pool.set, True)
+    ahead: deque[Future[Answer]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for item in items[1:]:
+            ahead.append(pool.submit(context.copy().run, job, item))
+            if len(ahead) > 2 * threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,173 @@
+"""Every answer is the same when nothing fits in memory."""
+
+from dataclasses import asdict
+from datetime import date, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+from evalbook.analysis import evaluation, listing, plots, repeats, segments, working
+from evalbook.analysis.alignment import AlignedRuns
+from evalbook.analysis.columns import FrameColumns
+from evalbook.analysis.fingerprint import fingerprint
+from evalbook.analysis.paired import PairedRuns, PairedSets
+from evalbook.analysis.pooling import Matchup
+from evalbook.analysis.resolved import resolved
+from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Page, SegmentSearch, Slicing
+from evalbook.errors import Conflict, Invalid, TooLarge
+from evalbook.protocol import limits
+from evalbook.protocol.roles import Roles
+from evalbook.rows import buckets
+from tests.support.little_room import shrink
+
+SIZE = 3000
+
+
+def table(seed, test_set=0):
+    rng = np.random.default_rng(test_set)
+    frame = pl.DataFrame(
+        {
+            "id": [f"row {test_set}-{row}" for row in range(SIZE)],
+            "actual": rng.gamma(4, 25, SIZE).round(),
+            "weight": rng.integers(0, 4, SIZE) * 0.3,
+            "region": rng.choice(["north", "south", "east", None], SIZE).tolist(),
+            "shelf": rng.integers(0, 40, SIZE),
+            "price": rng.lognormal(size=SIZE),
+            "day": [date(2026, 1, 1) + timedelta(row // 30) for row in range(SIZE)],
+        }
+    )
+    rng = np.random.default_rng([seed, test_set, 1])
+    drift = np.sin(np.arange(SIZE) / 200 + seed) * 3
+    noise = rng.normal(0, 5, SIZE) * np.where(frame["region"].eq_missing("south"), 1 + seed, 1)
+    return frame.with_columns(predicted=frame["actual"] + noise + drift)
+
+
+def run(frame, **roles):
+    return FrameColumns(
+        "run", Roles(**{"actual": "actual", "predicted": "predicted", "id": ["id"]} | roles), frame
+    )
+
+
+def shuffled(frame):
+    return frame.sample(fraction=1, shuffle=True, seed=1)
+
+
+def compared(a, b, by=("region", "price"), **asked):
+    paired = PairedRuns(a, b, CompareQuestion(["all"], **asked))
+    return [paired.test(), paired.by_slice(Slicing(list(by), page=Page(limit=7, sort="-delta")))]
+
+
+def scored(test_sets, by="shelf", **asked):
+    question = MetricsQuestion(**asked)
+    return [
+        evaluation.evaluate(test_sets, question),
+        evaluation.by_slice(test_sets, question, Slicing([by], Page(100))),
+    ]
+
+
+def sets():
+    matchups = [
+        Matchup([run(table(0, fold)), run(shuffled(table(2, fold)))], [run(shuffled(table(1, fold)))])
+        for fold in (0, 1)
+    ]
+    paired = PairedSets(matchups, CompareQuestion(where="price > 0.5"))
+    return [paired.test(), paired.by_slice(Slicing(["region"], Page(100)))]
+
+
+def pending():
+    frame = table(0).with_columns(actual=pl.when(pl.col("shelf") > 9).then("actual"))
+    return scored([[resolved(run(frame), frame["actual"].null_count())]])
+
+
+def drawn():
+    columns = run(table(0))
+    return [
+        plots.scatter(columns, "price", "error", "shelf > 3"),
+        plots.histogram(columns, "error", None),
+        plots.trend(columns, "region", "shelf > 3", {"predicted": columns.pairs()}),
+        working.work_out(run(table(0), output="region"), "shelf < 30"),
+    ]
+
+
+def listed():
+    aligned = AlignedRuns(run(table(0).drop("region")), run(shuffled(table(1))))
+    return [
+        listing.of_run(run(table(0)), "shelf > 3", Page(limit=20, sort="-abs_error")),
+        listing.of_run(run(table(0)), None, Page(limit=20, sort="region,-shelf")),
+        listing.side_by_side(aligned, "region = 'east'", Page(limit=20, sort="-delta")),
+    ]
+
+
+QUESTIONS = {
+    "one run": lambda: scored([[run(table(0))]], by="day"),
+    "weights and a filter": lambda: scored([[run(table(0), weight="weight")]], where="region != 'east'"),
+    "averaged": lambda: scored([[run(table(0), time="day")]], by="region", average_by="shelf"),
+    "outputs": lambda: scored([[run(table(0).drop_nulls(), id=[], output="region")]]),
+    "no rows": lambda: scored([[run(table(0), time="day", group="shelf")]], where="shelf < 0"),
+    "pending": pending,
+    "panel": lambda: compared(*(run(table(seed), group="shelf", time="day") for seed in (0, 1))),
+    "by order": lambda: compared(run(shuffled(table(0)).drop("day")), run(table(1).drop("day"))),
+    "shared rows": lambda: compared(
+        run(shuffled(table(0)[200:]).drop("day", "region")), run(table(1)[:-300].drop("day")), rows="shared"
+    ),
+    "sets": sets,
+    "segments": lambda: [
+        segments.find(PairedRuns(run(table(0)), run(table(1)), CompareQuestion()), SegmentSearch())
+    ],
+    "plots": drawn,
+    "pairs": listed,
+}
+
+
+def leaves(value, path=""):
+    if isinstance(value, dict | list | tuple):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {name: leaf for key, each in items for name, leaf in leaves(each, f"{path}/{key}").items()}
+    return {path: value}
+
+
+@pytest.mark.parametrize("name", QUESTIONS)
+def test_the_answer_is_the_same(name, monkeypatch):
+    expected = leaves([*map(asdict, QUESTIONS[name]())])
+    shrink(monkeypatch)
+    assert leaves([*map(asdict, QUESTIONS[name]())]) == {
+        path: pytest.approx(leaf, rel=1e-7, abs=1e-11) if isinstance(leaf, float) else leaf
+        for path, leaf in expected.items()
+    }
+
+
+def test_ids_are_checked_across_buckets(monkeypatch):
+    frame = table(0)
+    expected = fingerprint(run(frame))
+    shrink(monkeypatch)
+    assert fingerprint(run(shuffled(frame))) == expected
+    padded = run(pl.concat([frame, frame[5]]))
+    with pytest.raises(Invalid, match="on pairs 6 and 3,001"):
+        fingerprint(padded)
+    assert list(repeats.rows_to_keep(padded).rows[:]) == list(range(SIZE))
+    with pytest.raises(Conflict, match="row 0-2999"):
+        AlignedRuns(run(shuffled(frame[:-1])), run(frame))
+
+
+def test_a_failure_while_rows_are_dealt_is_raised_as_it_is():
+    def frames():
+        yield pl.DataFrame({"bucket": [0], "value": [1]})
+        raise Conflict("gone", "The run was deleted.")
+
+    with pytest.raises(Conflict):
+        list(buckets.dealt(frames(), 1))
+
+
+@pytest.mark.parametrize("roles", [{"group": "id"}, {"time": "price"}, {"group": "id", "time": "day"}])
+def test_too_many_units_are_merged_and_the_interval_hardly_moves(roles, monkeypatch):
+    def reach():
+        found = evaluation.evaluate([[run(table(0), **roles)]], MetricsQuestion(["mae"]))
+        return np.diff(found.intervals["mae"])[0]
+
+    expected = reach()
+    monkeypatch.setattr(limits.DISTINCT_VALUES, "most", 2400)
+    assert reach() != expected
+    assert reach() == pytest.approx(expected, rel=0.15)
+    with pytest.raises(TooLarge, match="DISTINCT_VALUES"):
+        evaluation.evaluate([[run(table(0))]], MetricsQuestion(average_by="id"))

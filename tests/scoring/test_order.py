@@ -1,0 +1,57 @@
+"""Quantiles and ranks are exact by each of the ways in which they are found."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import rankdata
+
+from evalbook.rows import buckets
+from evalbook.rows.groupings import Grouping
+from evalbook.rows.subsets import Subset
+from evalbook.scoring import order
+from evalbook.scoring.partition import Partition
+from evalbook.scoring.sorting import Source
+from tests.support.little_room import shrink
+
+SHAPES = {
+    "spread": lambda rng, n: rng.standard_cauchy(n),
+    "few values": lambda rng, n: rng.integers(-2, 3, n).astype(float),
+    "mostly zero": lambda rng, n: rng.normal(size=n) * (rng.random(n) < 0.1) + 0.0,
+    "one value": lambda rng, n: np.full(n, 7.0),
+    "rising": lambda rng, n: np.arange(n) * 1e290,
+}
+
+
+@settings(max_examples=60)
+@given(
+    st.sampled_from(sorted(SHAPES)),
+    st.sampled_from(["sorting", "brackets", "brackets that miss", "buckets"]),
+    st.sampled_from([None, 1, 0.1, 1e-300]),
+    st.sampled_from([1, 3]),
+    st.integers(0, 1000),
+)
+def test_quantiles_and_ranks_equal_those_of_repeated_rows(shape, way, unit, cells, seed):
+    rng, size = np.random.default_rng(seed), 3000
+    values, codes, chosen = SHAPES[shape](rng, size), rng.integers(0, cells, size), rng.random(size) < 0.9
+    copies = np.ones(size, int) if unit is None else rng.integers(0, 4, size)
+    levels = [0.013, 0.5, 0.9]
+    with pytest.MonkeyPatch.context() as patch:
+        if way != "sorting":
+            shrink(patch)
+            patch.setattr(buckets, "ROWS_IN_MEMORY", 0 if way == "buckets" else 10 * size)
+        if way == "brackets that miss":
+            patch.setattr(order, "_MARGIN", 0)
+        weight = None if unit is None else copies * float(unit)
+        partition = Partition(size, weight, rows=Subset(chosen), slices=Grouping(codes, cells))
+        source = Source(partition, lambda span: span.take(values))
+        found = order.quantiles(source, [np.full((1, cells), level) for level in levels])
+        ranks, largest = order.mid_ranks(source)[:], order.maximum(source)
+    for cell in range(cells):
+        rows = np.flatnonzero(chosen & (codes == cell)).repeat(copies[chosen & (codes == cell)])
+        method = "linear" if unit in (None, 1) else "averaged_inverted_cdf"
+        expected = np.quantile(values[rows], levels, method=method)
+        assert [each[0, cell] for each in found] == pytest.approx(expected, rel=1e-12)
+        scale = 1 if unit in (None, 1) else len(rows)
+        assert ranks[rows] * scale == pytest.approx(rankdata(values[rows]) - 0.5)
+        assert largest[cell] == values[rows].max()
