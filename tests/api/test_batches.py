@@ -125,3 +125,8 @@ def test_a_batch_that_arrives_during_a_finish_is_not_lost(api, monkeypatch):
         patch.setattr(Scorer, "score", score_beside_a_late_batch)
         assert api.call("POST", f"{run}/finish", expect=409)["code"] == "batch_arrived"
     assert api.call("POST", f"{run}/finish")["metrics"]["mae"] == 2
+
+
+def test_the_digest_of_an_opening_is_the_one_that_earlier_releases_stored(lite):
+    lite.call("POST", "/runs", {"name": "parts", "status": "open"}, headers={"Idempotency-Key": "k"})
+    assert lite.sql("SELECT digest FROM request_keys") == [("5ce3892f4614056f2ee0fb32810d801d",)]

@@ -45,6 +45,7 @@ class BatchState:
     batches: int = 0
     at: int | None = None  # When the latest arrived.
     readings: dict[str, str] = field(default_factory=dict)  # How ambiguous text was read.
+    overhangs: dict[str, list[int]] = field(default_factory=dict)  # How much long text each column has.
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """From a sheet to a checked table: roles found, cells typed, every pair whole."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -14,7 +14,7 @@ from evalbook.formats.text import dates, numbers, totals
 from evalbook.protocol import limits
 from evalbook.protocol.roles import Roles
 from evalbook.protocol.values import NOT_NEGATIVE, out_of_range
-from evalbook.tables import layouts, roles
+from evalbook.tables import layouts, long_text, roles
 
 # Periods such as 2024-03, 2024Q1 and 2024-W09, whose order as text is their order in time.
 _PERIOD = r"^[0-9]{4}(?:-[0-9]{2}|-?Q[1-4]|-?[WM][0-9]{2})$"
@@ -32,6 +32,7 @@ class Table:
     float32: list[str]  # The columns that came as float32, and have been widened.
     origin: FileOrigin | None
     repeats: str | None  # The option, which only the whole run can act on.
+    overhangs: dict[str, list[int]] = field(default_factory=dict)  # Of the columns with long text.
 
     @property
     def pending(self) -> int:
@@ -50,7 +51,7 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
         if column.name not in ignored
     }
     narrow = [name for name, dtype in sheet.frame.schema.items() if dtype == pl.Float32]
-    _check_text_lengths(sheet, columns)
+    overhangs = _check_text_lengths(sheet, columns)
     if options.actuals:
         options = _with_room_for_actuals(columns, len(sheet.frame), options)
     found, line_input = _find_roles(columns, options)
@@ -88,7 +89,15 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
         sheet.readings["times"] = _time_reading(sheet.frame[found.time])
     float32 = [name for name in narrow if sheet.frame.schema.get(name) == pl.Float64]
     return Table(
-        sheet.frame, found, dropped, sheet.notes, sheet.readings, float32, sheet.origin, options.repeats
+        sheet.frame,
+        found,
+        dropped,
+        sheet.notes,
+        sheet.readings,
+        float32,
+        sheet.origin,
+        options.repeats,
+        overhangs,
     )
 
 
@@ -150,12 +159,19 @@ def _name_for_line(asked: dict[str, object], columns: dict[str, pl.Series]) -> s
     return name
 
 
-def _check_text_lengths(sheet: Sheet, columns: dict[str, pl.Series]) -> None:
+def _check_text_lengths(sheet: Sheet, columns: dict[str, pl.Series]) -> dict[str, list[int]]:
+    """Gives the overhangs. They are taken before typing, since a finish may turn a column back into text."""
+    overhangs = {}
     for name, column in columns.items():
-        if column.dtype == pl.String and (column.str.len_bytes() > limits.CELL_CHARS.most).any():
+        if column.dtype != pl.String or not any(beyond := long_text.overhang(column)):
+            continue
+        if (column.str.len_bytes() > limits.CELL_CHARS.most).any():
             lengths = column.str.len_chars()
             row = lengths.arg_max() or 0
             limits.CELL_CHARS.enforce(lengths[row], f"characters at {sheet.cell(name, row)}", "Shorten it.")
+        long_text.check(name, beyond, len(column))
+        overhangs[name] = beyond
+    return overhangs
 
 
 def _typed(sheet: Sheet, found: Roles, numeric: list[str], options: ReadOptions) -> dict[str, pl.Series]:

@@ -20,9 +20,13 @@ from evalbook.services.runs import registration, rescoring
 from evalbook.services.runs.labels import new_run
 from evalbook.services.runs.registration import Origin
 from evalbook.store import batches, chunks, runs
+from evalbook.tables import long_text
 from evalbook.tables.chunking import cut
 from evalbook.tables.table import Table, prepare
 from evalbook.times import now
+
+# A new run's state, as it is in the stored digests of requests.
+_NO_BATCHES = {"intake": {"names": None, "batches": 0, "at": None, "readings": {}}}
 
 
 def open_run(caller: Caller, labels: Mapping[str, Any], options: ReadOptions, origin: Origin) -> Run:
@@ -35,10 +39,12 @@ def open_run(caller: Caller, labels: Mapping[str, Any], options: ReadOptions, or
     run.batch_state = BatchState()
     # Processes that open one run under one key start at different times.
     timeless = {name: value for name, value in labels.items() if name != "evaluated_at"}
+
+    def request_digest() -> str:
+        return digest([timeless, registration.described(run) | _NO_BATCHES])
+
     with caller.database.write() as session:
-        earlier = registration.register(
-            session, caller, run, origin, lambda: digest([timeless, registration.described(run)]), None
-        )
+        earlier = registration.register(session, caller, run, origin, request_digest, None)
     return rescoring.current(caller.database, earlier or run)
 
 
@@ -127,3 +133,8 @@ def _admit(run: Run, table: Table | None) -> None:
         arrivals.require_dataset(run)
     run.dropped += table.dropped
     limits.RUN_ROWS.enforce(run.n + run.pending, "rows", "Log a sample, or several runs.")
+    for name, beyond in table.overhangs.items():
+        before = state.overhangs.get(name, [0] * len(beyond))
+        state.overhangs[name] = [old + new for old, new in zip(before, beyond, strict=True)]
+    for name, beyond in state.overhangs.items():
+        long_text.check(name, beyond, run.n + run.pending + run.dropped)
