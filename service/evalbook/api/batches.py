@@ -16,7 +16,7 @@ route = Routes("batches", "Send an open run its pairs, and finish it.")
 
 
 @route(
-    "PUT", "/runs/<run>/batches/<int:number>", BatchSchema, inputs.FileQuery, inputs.PairsBody, upload=True
+    "PUT", "/runs/<run>/batches/<int:number>", BatchSchema, inputs.BatchQuery, inputs.PairsBody, upload=True
 )
 def add_batch(caller: Caller, upload: Upload, run: str, number: int) -> StoredBatch:
     """Add a batch to an open run
@@ -27,18 +27,16 @@ def add_batch(caller: Caller, upload: Upload, run: str, number: int) -> StoredBa
         raise Invalid("invalid_parameter", "A batch's number must be below 2^63. Number them from 0.")
     found = references.resolve(caller, run)
     options = batches.options_for(found, upload.options)
+    tentative = upload.labels.get("tentative", False)
     if upload.inline == {"pairs": {}}:
-        return batches.add_batch(caller, found, number, None, options)
-    return batches.add_batch(caller, found, number, *upload.read(options))
+        return batches.add_batch(caller, found, number, None, options, tentative)
+    return batches.add_batch(caller, found, number, *upload.read(options), tentative)
 
 
 @route("POST", "/runs/<run>/finish", RunSchema, body=inputs.Finish)
 def finish_run(caller: Caller, run: str, body: dict[str, Any]) -> Run:
     """Finish an open run"""
-    return assembly.finish(
-        caller.within(body.get("project")),
-        run,
-        body.get("batches"),
-        body.get("require", ()),
-        body.get("repeats"),
+    asked = assembly.Finish(
+        body.get("batches"), body.get("require", ()), body.get("keep"), body.get("repeats")
     )
+    return assembly.finish(caller.within(body.get("project")), run, asked)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from evalbook.domain.layout import Layout
 from evalbook.protocol import splits
 from evalbook.protocol.roles import Roles
 
@@ -46,6 +47,14 @@ class BatchState:
     at: int | None = None  # When the latest arrived.
     readings: dict[str, str] = field(default_factory=dict)  # How ambiguous text was read.
     overhangs: dict[str, list[int]] = field(default_factory=dict)  # How much long text each column has.
+    tentative: bool = False  # Whether it has batches that count only if the finish keeps them.
+
+
+@dataclass(frozen=True)
+class BatchLayout(Layout):
+    """A batch's columns, and how many of its rows were left out for a missing value."""
+
+    dropped: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,20 @@
 """The batches of runs that are sent in parts."""
 
-from sqlalchemy import select, update
+from collections.abc import Collection
+
+from sqlalchemy import delete, select, type_coerce, update
 from sqlalchemy.orm import Session
 
-from evalbook.domain.layout import Layout
+from evalbook.domain.run import BatchLayout
 from evalbook.store.database import Reader
 from evalbook.store.models import Batch
+from evalbook.store.types import Json
+
+_LAYOUT = type_coerce(Batch.layout, Json(BatchLayout))
+_NUMBERS_A_QUERY = 10_000
 
 
-def add(session: Session, run_seq: int, number: int, digest: str, layout: Layout) -> None:
+def add(session: Session, run_seq: int, number: int, digest: str, layout: BatchLayout) -> None:
     session.add(Batch(run_seq=run_seq, number=number, digest=digest, layout=layout))
 
 
@@ -20,9 +26,16 @@ def numbers(reader: Reader, run_seq: int) -> set[int]:
     return set(reader.scalars(select(Batch.number).where(Batch.run_seq == run_seq)))
 
 
-def layouts(reader: Reader, run_seq: int) -> dict[int, Layout]:
-    query = select(Batch.number, Batch.layout).where(Batch.run_seq == run_seq).order_by(Batch.number)
+def layouts(reader: Reader, run_seq: int) -> dict[int, BatchLayout]:
+    query = select(Batch.number, _LAYOUT).where(Batch.run_seq == run_seq).order_by(Batch.number)
     return {number: layout for number, layout in reader.execute(query) if layout}
+
+
+def remove(session: Session, run_seq: int, numbers: Collection[int]) -> None:
+    listed = sorted(numbers)
+    for start in range(0, len(listed), _NUMBERS_A_QUERY):
+        these = Batch.number.in_(listed[start : start + _NUMBERS_A_QUERY])
+        session.execute(delete(Batch).where(Batch.run_seq == run_seq, these))
 
 
 def forget_layouts(session: Session, run_seq: int) -> None:

@@ -147,12 +147,30 @@ class RunQuery(RunEdit, FileQuery):
 _LINE = list(Line().fields)
 
 
+class BatchQuery(FileQuery):
+    tentative = fields.Boolean(metadata=f.described("The batch counts only if the finish has it in `keep`."))
+
+
 class Finish(InProject):
     batches = Whole(
         validate=validate.Range(1), metadata=f.described("Refuse unless the batches are 0 to this - 1.")
     )
     require = fields.List(Whole(), metadata=f.described("Refuse if one of these batches is absent."))
+    keep = fields.List(
+        fields.List(Whole(), validate=validate.Length(equal=2)),
+        metadata=f.described("The batches that count, as ranges [first, last]. All others are deleted."),
+    )
     repeats = f.choice("refuse", "drop", about="In place of what was said when the run was opened.")
+
+    @post_load
+    def ranges_as_numbers(self, data: dict[str, Any], **_: Any) -> dict[str, Any]:
+        if "keep" not in data:
+            return data
+        if any(first > last for first, last in data["keep"]):
+            raise ValidationError("A range must be [first, last], with the lower number first.", "keep")
+        count = sum(last - first + 1 for first, last in data["keep"])
+        limits.BATCHES.enforce(count, "batches in `keep`", "Send larger ones.")
+        return data | {"keep": {number for first, last in data["keep"] for number in range(first, last + 1)}}
 
 
 class AliasTarget(AmongRuns):

@@ -1,11 +1,13 @@
 """Finishing an open run: checks that its batches are all there, joins them and scores them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 
 from evalbook.analysis import repeats
 from evalbook.domain.run import Run
-from evalbook.errors import Conflict, Damaged
+from evalbook.errors import Conflict, Damaged, quoted
+from evalbook.protocol import limits
 from evalbook.services import references
 from evalbook.services.actuals import arrivals
 from evalbook.services.admission import admitted
@@ -20,35 +22,51 @@ from evalbook.tables.table import no_pairs
 _SHOWN_NUMBERS = 12
 
 
-def finish(
-    caller: Caller,
-    reference: str,
-    count: int | None = None,
-    required: Sequence[int] = (),
-    repeats_option: str | None = None,
-) -> Run:
+@dataclass(frozen=True)
+class Finish:
+    """What a sender says about the batches when it finishes a run."""
+
+    count: int | None = None
+    required: Sequence[int] = ()
+    keep: set[int] | None = None  # The batches that count, if not all do.
+    repeats: str | None = None
+
+
+def finish(caller: Caller, reference: str, asked: Finish) -> Run:
     run = references.resolve(caller, reference)
     with caller.database.read() as connection:
         numbers = batches.numbers(connection, run.seq)
+    if run.status == "open" and asked.keep is not None:
+        numbers &= asked.keep
     if numbers or run.status == "open":
-        _check_complete(numbers, count, required)
+        _check_complete(numbers, asked)
     notes = None
     if run.status == "open":
-        drop_repeats = (repeats_option or (run.read_options or {}).get("repeats")) == "drop"
         try:
             with admitted(run.n + run.pending):
-                notes = _assemble(caller.database, run, numbers, drop_repeats)
+                notes = _assemble(caller.database, run, numbers, asked)
         except (Damaged, Overtaken):
             # Another request may have finished the run, and freed the batches' chunks.
             if references.resolve(caller, run.id).status == "open":
                 raise
     run = rescoring.current(caller.database, references.resolve(caller, run.id))
+    if asked.keep is not None:
+        _check_kept(caller.database, run, asked.keep)
     run.notes = notes
     return run
 
 
-def _check_complete(numbers: set[int], count: int | None, required: Sequence[int]) -> None:
-    expected = chain(required, range(count or 0))
+def _check_kept(database: Database, run: Run, keep: set[int]) -> None:
+    with database.read() as connection:
+        if batches.numbers(connection, run.seq) != keep:
+            raise Conflict(
+                "run_finished", f"{quoted(run.reference)} was finished with other batches. Log a new run."
+            )
+
+
+def _check_complete(numbers: set[int], asked: Finish) -> None:
+    count = asked.count
+    expected = chain(asked.required, sorted(asked.keep or ()), range(count or 0))
     absent = list(islice((number for number in expected if number not in numbers), _SHOWN_NUMBERS + 1))
     if absent:
         shown = ", ".join(map(str, absent[:_SHOWN_NUMBERS]))
@@ -64,16 +82,30 @@ def _check_complete(numbers: set[int], count: int | None, required: Sequence[int
         )
 
 
-def _assemble(database: Database, run: Run, numbers: set[int], drop_repeats: bool) -> list[str] | None:
+def _check_not_overtaken(run: Run, arrived: set[int], numbers: set[int], asked: Finish) -> None:
+    """With `keep`, a batch that comes late is left out like any other."""
+    if run.batch_state is None or not numbers <= arrived or (asked.keep is None and arrived != numbers):
+        raise Overtaken
+    if asked.keep is None and run.batch_state.tentative:
+        raise Conflict(
+            "batches_tentative",
+            "The run has tentative batches, so some rows may be there twice or not at all. Name the batches"
+            " that count in `keep`, or delete the run.",
+        )
+
+
+def _assemble(database: Database, run: Run, numbers: set[int], asked: Finish) -> list[str] | None:
     """Gives the notes for the sender, if there are any."""
     with database.read() as connection:
         layouts = batches.layouts(connection, run.seq)
         run = runs.by_seq(connection, run.seq) or run
-    if set(layouts) != numbers:
-        raise Overtaken
-    sources = [StoredColumns(database, run, layout) for layout in layouts.values() if layout.rows]
+    _check_not_overtaken(run, set(layouts), numbers, asked)
+    sources = [StoredColumns(database, run, layouts[n]) for n in sorted(numbers) if layouts[n].rows]
+    dropped = run.dropped - sum(layout.dropped for n, layout in layouts.items() if n not in numbers)
     if not sources:
-        raise no_pairs(run.dropped)
+        raise no_pairs(dropped)
+    limits.RUN_ROWS.enforce(sum(source.n for source in sources), "rows", "Log a sample, or several runs.")
+    drop_repeats = (asked.repeats or (run.read_options or {}).get("repeats")) == "drop"
     columns = joining.joined(database, run, sources)
     keep = repeats.rows_to_keep(columns) if drop_repeats else None
     if keep is not None:
@@ -83,8 +115,10 @@ def _assemble(database: Database, run: Run, numbers: set[int], drop_repeats: boo
     with database.write() as session:
         arrivals.hold(session, run)
         latest = joining.still_open(session, run)
-        if batches.numbers(session, run.seq) != numbers:
-            raise Overtaken
+        arrived = batches.numbers(session, run.seq)
+        _check_not_overtaken(latest, arrived, numbers, asked)
+        batches.remove(session, run.seq, arrived - numbers)
+        latest.dropped = dropped
         arrivals.hold(session, latest)  # It may have been moved meanwhile.
         layout = finishing.mark_finished(latest, columns, pending, test_set, scores)
         runs.save(session, latest, layout=layout)

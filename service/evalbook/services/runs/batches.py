@@ -8,7 +8,7 @@ import polars as pl
 
 from evalbook.domain.digests import digest
 from evalbook.domain.layout import SourceText
-from evalbook.domain.run import BatchState, Run, StoredBatch
+from evalbook.domain.run import BatchLayout, BatchState, Run, StoredBatch
 from evalbook.errors import Conflict, Invalid, listed, quoted
 from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.protocol import limits
@@ -56,7 +56,7 @@ def options_for(run: Run, given: Mapping[str, Any]) -> ReadOptions:
 
 
 def add_batch(
-    caller: Caller, run: Run, number: int, sheet: Sheet | None, options: ReadOptions
+    caller: Caller, run: Run, number: int, sheet: Sheet | None, options: ReadOptions, tentative: bool = False
 ) -> StoredBatch:
     """Without a sheet the batch is empty: a writer's way to say that it has no more."""
     table = prepare(sheet, options) if sheet else None
@@ -73,9 +73,9 @@ def add_batch(
         run = references.still_there(runs.locked(session, run.seq))
         known = batches.digest(session, run.seq, number)
         if known is None:
-            _admit(run, table)
+            _admit(run, table, tentative)
             chunks.add(session, run.seq, pieces, sound)
-            batches.add(session, run.seq, number, ours, layout)
+            batches.add(session, run.seq, number, ours, BatchLayout(**vars(layout), dropped=dropped))
             runs.save(session, run, reindex=False)
         elif known != ours:
             raise Conflict(
@@ -93,7 +93,12 @@ def _lost_in_typing(text: pl.DataFrame, table: Table) -> list[pl.Series]:
     return [text[c.name] for c in table.frame if c.name not in scored and c.dtype not in kept]
 
 
-def _admit(run: Run, table: Table | None) -> None:
+def _with_room(limit: limits.Limit, state: BatchState) -> limits.Limit:
+    """Attempts that the finish will leave out must not stop a run that is within the limit."""
+    return replace(limit, name=f"twice {limit.name}", most=2 * limit.most) if state.tentative else limit
+
+
+def _admit(run: Run, table: Table | None, tentative: bool) -> None:
     """Counts the batch into the run, if it agrees with the earlier ones."""
     state = run.batch_state
     if state is None:
@@ -102,7 +107,8 @@ def _admit(run: Run, table: Table | None) -> None:
         )
     state.batches += 1
     state.at = now()
-    limits.BATCHES.enforce(state.batches, "batches", "Send larger ones.")
+    state.tentative |= tentative
+    _with_room(limits.BATCHES, state).enforce(state.batches, "batches", "Send larger ones.")
     if table is None:
         return
     names = sorted(table.frame.columns)
@@ -132,7 +138,7 @@ def _admit(run: Run, table: Table | None) -> None:
     if run.pending:
         arrivals.require_dataset(run)
     run.dropped += table.dropped
-    limits.RUN_ROWS.enforce(run.n + run.pending, "rows", "Log a sample, or several runs.")
+    _with_room(limits.RUN_ROWS, state).enforce(run.n + run.pending, "rows", "Log a sample, or several runs.")
     for name, beyond in table.overhangs.items():
         before = state.overhangs.get(name, [0] * len(beyond))
         state.overhangs[name] = [old + new for old, new in zip(before, beyond, strict=True)]
