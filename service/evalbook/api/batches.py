@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from flask import request
+
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import inputs
 from evalbook.api.schemas.replies.run import BatchSchema, RunSchema
@@ -13,6 +15,8 @@ from evalbook.services.caller import Caller
 from evalbook.services.runs import assembly, batches
 
 route = Routes("batches", "Send an open run its pairs, and finish it.")
+
+_KEY = {"Idempotency-Key": "A repeat gets 409 while the run is being finished, and then the outcome."}
 
 
 @route(
@@ -33,10 +37,12 @@ def add_batch(caller: Caller, upload: Upload, run: str, number: int) -> StoredBa
     return batches.add_batch(caller, found, number, *upload.read(options), tentative)
 
 
-@route("POST", "/runs/<run>/finish", RunSchema, body=inputs.Finish)
+@route("POST", "/runs/<run>/finish", RunSchema, body=inputs.Finish, headers=_KEY)
 def finish_run(caller: Caller, run: str, body: dict[str, Any]) -> Run:
     """Finish an open run"""
     asked = assembly.Finish(
         body.get("batches"), body.get("require", ()), body.get("keep"), body.get("repeats")
     )
-    return assembly.finish(caller.within(body.get("project")), run, asked)
+    return assembly.finish(
+        caller.within(body.get("project")), run, asked, request.headers.get("Idempotency-Key")
+    )

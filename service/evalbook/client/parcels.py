@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from evalbook.client.transport import Piece, Refused, Request, Unreachable
-from evalbook.client.waiting import Line
+from evalbook.client.waiting import Line, await_finish
 
 # Each process that feeds a run numbers its batches within a range of this size.
 BATCHES_A_WRITER = 1_000_000
@@ -85,7 +85,8 @@ class Sender:
         if parcel.after:
             self._check_arrived(run["id"], parcel.after)
         try:
-            return expect("n", self.line.call(request))
+            finishes = parcel.path == "/finish"
+            return expect("n", await_finish(self.line, request) if finishes else self.line.call(request))
         except Refused as refusal:
             if refusal.code == "batches_missing" and _awaits_other_writers(parcel):
                 return run  # The last of them finishes the run.

@@ -51,7 +51,7 @@ class Outbox:
 
     def _deliver_other_names(self, own: str) -> None:
         # With a short timeout, since a job has no reason to wait while another's run is scored.
-        courier = Courier(self._spool, Hurried(self.transport, _PASSING_SECONDS))
+        courier = Courier(self._spool, Hurried(self.transport, _PASSING_SECONDS, in_passing=True))
         try:
             with suppress(OSError, Refused):
                 courier.deliver_some(_PASSING_SECONDS, but=own)

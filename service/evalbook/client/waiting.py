@@ -2,12 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evalbook.client.transport import EvalbookError, Request, Transport, Unreachable
+from evalbook.client.transport import EvalbookError, Refused, Request, Transport, Unreachable
 
 # Together these leave a job time to write the spool within two seconds.
 _SILENT_SECONDS = 0.3  # After this long without progress, the server is asked whether it is alive.
@@ -17,6 +18,9 @@ _GLANCE_SECONDS = 0.05  # What a call gives a server that has just stalled, to s
 _STALL_SECONDS = 15  # After this long it gets the full wait again, since a proxy may hide /ready.
 
 _TRIES = 3
+_LOST_FINISHES = 5  # In all, since a finish that kills its worker would be started again for ever.
+_FIRST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 2.0
 _READY = Request("GET", "/ready", root="")
 
 # By URL, when a server that sent Retry-After wants to hear from this process again.
@@ -57,6 +61,7 @@ class Hurried:
 
     transport: Transport
     timeout: float
+    in_passing: bool = False  # For another job's run, whose finish is not worth waiting for.
 
     def call(self, request: Request) -> Any:
         url = self.transport.url
@@ -123,6 +128,37 @@ class Hurried:
 
 
 Line = Patient | Hurried
+
+
+def pauses() -> Iterator[float]:
+    """The seconds between tries, which grow."""
+    pause = _FIRST_PAUSE_SECONDS
+    while True:
+        yield pause
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+def await_finish(line: Line, request: Request) -> Any:
+    """A finish may outlast any timeout, so it is asked for as long as the server says that it is at work."""
+    request.headers.setdefault("Idempotency-Key", uuid.uuid4().hex)
+    waits = not (isinstance(line, Hurried) and line.in_passing)
+    lost, just_lost, pause = 0, False, pauses()
+    while True:
+        try:
+            return line.call(request)
+        except Refused as refusal:
+            if refusal.code != "run_finishing":
+                raise
+            if not waits:
+                raise Unreachable(refusal.detail) from None
+            just_lost = False
+        except Unreachable as failure:
+            lost += 1
+            told_to_go = isinstance(failure, Stalled) or failure.retry_after is not None
+            if told_to_go or just_lost or lost == _LOST_FINISHES or not waits:
+                raise
+            just_lost = True
+        time.sleep(next(pause))
 
 
 def _is_ready(transport: Transport, patience: float) -> bool:

@@ -38,6 +38,24 @@ class Scores:
     undefined: dict[str, str]
 
 
+@dataclass(frozen=True)
+class Turn:
+    """Which request is finishing a run, and until when its worker counts as alive."""
+
+    holder: str
+    until: int
+
+
+@dataclass(frozen=True)
+class FailedFinish:
+    """Why a finish was refused, for a sender that may not have stayed for the reply."""
+
+    key: str
+    status: int
+    code: str
+    detail: str
+
+
 @dataclass
 class BatchState:
     """What an open run has been sent so far, which later batches must agree with."""
@@ -48,6 +66,8 @@ class BatchState:
     readings: dict[str, str] = field(default_factory=dict)  # How ambiguous text was read.
     overhangs: dict[str, list[int]] = field(default_factory=dict)  # How much long text each column has.
     tentative: bool = False  # Whether it has batches that count only if the finish keeps them.
+    turn: Turn | None = None
+    failed: FailedFinish | None = None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from evalbook.analysis import repeats
+from evalbook.domain.digests import digest
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, Damaged, quoted
 from evalbook.protocol import limits
@@ -12,7 +13,7 @@ from evalbook.services import references
 from evalbook.services.actuals import arrivals
 from evalbook.services.admission import admitted
 from evalbook.services.caller import Caller
-from evalbook.services.runs import finishing, joining, rescoring
+from evalbook.services.runs import finish_turns, finishing, joining, rescoring
 from evalbook.services.runs.joining import Overtaken
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.store import batches, chunks, runs
@@ -32,7 +33,7 @@ class Finish:
     repeats: str | None = None
 
 
-def finish(caller: Caller, reference: str, asked: Finish) -> Run:
+def finish(caller: Caller, reference: str, asked: Finish, key: str | None = None) -> Run:
     run = references.resolve(caller, reference)
     with caller.database.read() as connection:
         numbers = batches.numbers(connection, run.seq)
@@ -42,8 +43,9 @@ def finish(caller: Caller, reference: str, asked: Finish) -> Run:
         _check_complete(numbers, asked)
     notes = None
     if run.status == "open":
+        request = digest([key, sorted(numbers), asked.repeats]) if key else None
         try:
-            with admitted(run.n + run.pending):
+            with finish_turns.turn(caller.database, run, request), admitted(run.n + run.pending):
                 notes = _assemble(caller.database, run, numbers, asked)
         except (Damaged, Overtaken):
             # Another request may have finished the run, and freed the batches' chunks.

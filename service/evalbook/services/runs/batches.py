@@ -26,7 +26,7 @@ from evalbook.tables.table import Table, prepare
 from evalbook.times import now
 
 # A new run's state, as it is in the stored digests of requests.
-_NO_BATCHES = {"intake": {"names": None, "batches": 0, "at": None, "readings": {}}}
+_NO_BATCHES: dict[str, Any] = {"intake": {"names": None, "batches": 0, "at": None, "readings": {}}}
 
 
 def open_run(caller: Caller, labels: Mapping[str, Any], options: ReadOptions, origin: Origin) -> Run:

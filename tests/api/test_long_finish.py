@@ -1,0 +1,144 @@
+"""A finish that outlasts the client's timeout, or a proxy's."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import polars as pl
+import pytest
+from click.testing import CliRunner
+
+from evalbook import Client, Refused, Unreachable
+from evalbook.cli import main
+from evalbook.client import frames
+from evalbook.client.transport import Request, Transport
+from evalbook.client.waiting import Hurried, await_finish
+from evalbook.services.runs import finish_turns, finishing
+from tests.support.api import Api
+from tests.support.flaky import Network
+from tests.support.server import wait_until
+
+KEY = {"Idempotency-Key": "k"}
+
+
+class Scoring:
+    """Counts the finishes that get as far as scoring, and holds them there until `go` is set."""
+
+    def __init__(self, monkeypatch):
+        self.started, self.go, assess = 0, threading.Event(), finishing.assess
+
+        def held(*arguments):
+            self.started += 1
+            assert self.go.wait(30)
+            return assess(*arguments)
+
+        monkeypatch.setattr(finishing, "assess", held)
+
+
+@pytest.fixture
+def scoring(monkeypatch):
+    held = Scoring(monkeypatch)
+    yield held
+    held.go.set()
+
+
+@pytest.fixture
+def gateway(lite, scoring, monkeypatch):
+    """A proxy that answers 504 to a finish that is being scored. The scoring ends after three more asks."""
+    network = Network(lite.app)
+    through = network.client(None).transport
+    statuses = []
+
+    def exchange(_, request, patience):
+        if not request.path.endswith("/finish"):
+            return through._exchange(request, patience)
+        before, reply = scoring.started, pool.submit(through._exchange, request, patience)
+        wait_until(lambda: reply.done() or scoring.started > before)
+        status, headers, body = (504, {}, iter([b"<html>"])) if scoring.started > before else reply.result()
+        statuses.append(status)
+        if len(statuses) == 4:
+            scoring.go.set()
+        return status, headers, body
+
+    monkeypatch.setattr(Transport, "_exchange", exchange)
+    monkeypatch.setattr(frames, "_BATCH_BYTES", 16)
+    monkeypatch.setenv("EVALBOOK_URL", network.url)
+    with ThreadPoolExecutor() as pool:
+        yield statuses
+        scoring.go.set()
+
+
+def opened(api):
+    run = "/runs/" + api.call("POST", "/runs", {"name": "long", "status": "open"})["id"]
+    api.call("PUT", f"{run}/batches/0", {"actual": [0], "predicted": [1]})
+    return run
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_log_outlasts_a_504_and_its_own_timeout(gateway, scoring, strict):
+    run = Client(timeout=0.01).log("long", actual=[0, 0], predicted=[1, 3], strict=strict)
+    assert (run.status, run.metrics["mae"], scoring.started) == ("finished", 2, 1)
+    assert gateway[:4] == [504, 409, 409, 409]
+
+
+def test_the_command_outlasts_a_504(gateway, scoring, tmp_path, lite):
+    pl.DataFrame({"actual": [0, 0], "predicted": [1, 3]}).write_csv(tmp_path / "long.csv")
+    result = CliRunner().invoke(main, ["log", str(tmp_path / "long.csv")])
+    assert result.exit_code == 0, result.output
+    assert (lite.get("/runs/long")["n"], gateway[0], scoring.started) == (2, 504, 1)
+
+
+def test_a_refusal_that_the_proxy_lost_is_given_without_working_again(gateway, scoring):
+    run = Client(strict=True).open_run("long")
+    for _ in range(2):
+        run.add(actual=[0], predicted=[1], id=[7])
+    with pytest.raises(Refused) as refusal:
+        run.finish()
+    assert (refusal.value.status, refusal.value.code, scoring.started) == (422, "duplicate_id", 1)
+
+
+def test_a_job_does_not_wait_for_the_finish_of_another(gateway, lite):
+    line, path = Hurried(Client().transport, 1, in_passing=True), opened(lite) + "/finish"
+    for _ in range(2):
+        with pytest.raises(Unreachable):
+            await_finish(line, Request.json("POST", path, {}))
+    assert gateway == [504, 409]
+
+
+def test_a_turn_lasts_as_long_as_the_work_and_a_finish_without_a_key_waits(api, scoring, monkeypatch):
+    monkeypatch.setattr(finish_turns, "_LEASE_SECONDS", 0.6)
+    monkeypatch.setattr(finish_turns, "_RENEW_SECONDS", 0.02)
+    path = opened(api) + "/finish"
+    with ThreadPoolExecutor() as pool:
+        replies = [pool.submit(Api(api.app).call, "POST", path) for _ in range(2)]
+        wait_until(lambda: scoring.started)
+        time.sleep(1)
+        assert api.call("POST", path, headers=KEY, expect=409)["code"] == "run_finishing"
+        scoring.go.set()
+    assert replies[0].result() == replies[1].result() == api.call("POST", path, headers=KEY)
+    assert scoring.started == 1
+
+
+def test_the_turn_of_a_worker_that_died_runs_out(lite, monkeypatch):
+    def die(*_):
+        raise SystemExit
+
+    path = opened(lite) + "/finish"
+    with monkeypatch.context() as patch, suppress(SystemExit):
+        patch.setattr(finishing, "assess", die)
+        lite.call("POST", path)
+    lite.call("POST", path, headers=KEY, expect=409)
+    later = finish_turns.now() + 21 * 10**6
+    monkeypatch.setattr(finish_turns, "now", lambda: later)
+    assert lite.call("POST", path, headers=KEY)["status"] == "finished"
+
+
+def test_a_finish_that_keeps_failing_is_given_up(lite, tmp_path):
+    network = Network(lite.app)
+    run = network.client(tmp_path).open_run("long", strict=True)
+    run.add(actual=[0], predicted=[1])
+    network.poisoned = b"require"
+    with pytest.raises(Unreachable, match="500"):
+        run.finish()
+    assert sum(request.path.endswith("/finish") for request in network.requests) == 2
