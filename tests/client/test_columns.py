@@ -1,6 +1,6 @@
 """What a job's columns hold is what is stored."""
 
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 
 import numpy as np
@@ -150,3 +150,9 @@ def test_one_instant_in_two_zones_is_one_id(client):
 
 def test_log_drops_exact_repeats(client):
     assert client.log("a", actual=[1, 2, 1], predicted=[2, 2, 2], id=[7, 8, 7], repeats="drop").n == 2
+
+
+def test_durations_with_gaps_are_seconds_like_those_without(client):
+    took = [timedelta(seconds=90), None]
+    run = client.log("eta", actual=[1, 2], predicted=[1, 2], features={"took": took})
+    assert [pair["took"] for pair in client.pairs(run).pairs] == [90, None]

@@ -155,6 +155,8 @@ def _from_objects(name: str, values: NDArray[Any], exact: bool) -> Column:
     if present and all(isinstance(cell, float | np.floating) for cell in present):
         narrow = all(isinstance(cell, np.float32) for cell in present)
         return Column(np.array(cells, dtype=np.float32 if narrow else np.float64))
+    if present and all(isinstance(cell, datetime.timedelta) for cell in present):
+        return Column(np.array([np.nan if cell is None else cell.total_seconds() for cell in cells]))
     if present and all(type(cell).__name__ == "Period" for cell in present):
         return _moments(name, list(map(functools.cache(_start), cells)))
     if present and all(isinstance(cell, datetime.datetime) for cell in present):
