@@ -130,3 +130,13 @@ def test_a_batch_that_arrives_during_a_finish_is_not_lost(api, monkeypatch):
 def test_the_digest_of_an_opening_is_the_one_that_earlier_releases_stored(lite):
     lite.call("POST", "/runs", {"name": "parts", "status": "open"}, headers={"Idempotency-Key": "k"})
     assert lite.sql("SELECT digest FROM request_keys") == [("5ce3892f4614056f2ee0fb32810d801d",)]
+
+
+def test_text_that_looks_like_dates_in_one_batch_stays_as_it_was_written(lite):
+    ids = ["2026-01-31T12:00:00Z", "2026-02-01T08:30:00+01:00", "unknown"]
+    rows = [{"id": each, "day": "2026-01-31", "actual": 1, "predicted": 2} for each in ids]
+    whole, run = lite.table("whole", rows), start(lite, missing="drop")
+    lite.call("PUT", f"{run}/batches/0", {"pairs": [rows[0] | {"actual": None}, *rows[:2]]})
+    lite.call("PUT", f"{run}/batches/1", {"pairs": rows[2:]})
+    assert lite.call("POST", f"{run}/finish")["fingerprint"] == whole["fingerprint"]
+    assert lite.get(f"{run}/pairs")["pairs"] == lite.get("/runs/whole/pairs")["pairs"]

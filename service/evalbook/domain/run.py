@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from evalbook.domain.layout import Layout
+from evalbook.domain.layout import Layout, StoredColumn
 from evalbook.protocol import splits
 from evalbook.protocol.roles import Roles
 
@@ -75,6 +75,8 @@ class BatchLayout(Layout):
     """A batch's columns, and how many of its rows were left out for a missing value."""
 
     dropped: int = 0
+    # The JSON text that was read as dates. Another batch may show that the column is text after all.
+    written: dict[str, StoredColumn] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
         )
 
     sheet.frame = pl.DataFrame(list(columns.values()))
-    if sheet.text_holds == "anything":
+    if sheet.text_holds != "text":
         sheet.text = sheet.frame
     numeric = [name for name in dict.fromkeys([*found.scored, *found.scales, line_input]) if name in columns]
     columns |= _typed(sheet, found, numeric, options)

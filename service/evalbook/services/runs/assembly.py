@@ -1,13 +1,14 @@
 """Finishing an open run: checks that its batches are all there, joins them and scores them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from evalbook.analysis import repeats
 from evalbook.domain.digests import digest
-from evalbook.domain.run import Run
+from evalbook.domain.run import BatchLayout, Run
 from evalbook.errors import Conflict, Damaged, quoted
+from evalbook.formats import kinds
 from evalbook.protocol import limits
 from evalbook.services import references
 from evalbook.services.actuals import arrivals
@@ -96,13 +97,23 @@ def _check_not_overtaken(run: Run, arrived: set[int], numbers: set[int], asked: 
         )
 
 
+def _with_text_as_written(layouts: list[BatchLayout]) -> Iterator[BatchLayout]:
+    """A batch that happened to hold only dates must not respell them in a column of text."""
+    dated = {name for layout in layouts for name in layout.written}
+    texts = {name for name in dated if kinds.widest(each.columns[name].kind for each in layouts) == "text"}
+    for layout in layouts:
+        written = {name: column for name, column in layout.written.items() if name in texts}
+        yield replace(layout, columns=layout.columns | written)
+
+
 def _assemble(database: Database, run: Run, numbers: set[int], asked: Finish) -> list[str] | None:
     """Gives the notes for the sender, if there are any."""
     with database.read() as connection:
         layouts = batches.layouts(connection, run.seq)
         run = runs.by_seq(connection, run.seq) or run
     _check_not_overtaken(run, set(layouts), numbers, asked)
-    sources = [StoredColumns(database, run, layouts[n]) for n in sorted(numbers) if layouts[n].rows]
+    filled = [layouts[number] for number in sorted(numbers) if layouts[number].rows]
+    sources = [StoredColumns(database, run, layout) for layout in _with_text_as_written(filled)]
     dropped = run.dropped - sum(layout.dropped for n, layout in layouts.items() if n not in numbers)
     if not sources:
         raise no_pairs(dropped)

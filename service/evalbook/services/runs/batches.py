@@ -61,7 +61,12 @@ def add_batch(
     """Without a sheet the batch is empty: a writer's way to say that it has no more."""
     table = prepare(sheet, options) if sheet else None
     layout, pieces = cut(table.frame, table.float32) if table else cut(pl.DataFrame())
-    if table and sheet and sheet.text is not None:
+    written = {}
+    if table and sheet and sheet.text is not None and sheet.text_holds == "dates":
+        text_layout, text_pieces = cut(pl.DataFrame(_read_as_dates(sheet.text, table)))
+        written = text_layout.columns
+        pieces |= text_pieces
+    elif table and sheet and sheet.text is not None:
         text_layout, text_pieces = cut(pl.DataFrame(_lost_in_typing(sheet.text, table)))
         layout = replace(layout, source=SourceText(sheet.separator, text_layout))
         pieces |= text_pieces
@@ -75,7 +80,9 @@ def add_batch(
         if known is None:
             _admit(run, table, tentative)
             chunks.add(session, run.seq, pieces, sound)
-            batches.add(session, run.seq, number, ours, BatchLayout(**vars(layout), dropped=dropped))
+            batches.add(
+                session, run.seq, number, ours, BatchLayout(**vars(layout), dropped=dropped, written=written)
+            )
             runs.save(session, run, reindex=False)
         elif known != ours:
             raise Conflict(
@@ -91,6 +98,10 @@ def _lost_in_typing(text: pl.DataFrame, table: Table) -> list[pl.Series]:
     scored = {*table.roles.scored, *table.roles.scales}
     kept = (pl.Int64, pl.String)
     return [text[c.name] for c in table.frame if c.name not in scored and c.dtype not in kept]
+
+
+def _read_as_dates(text: pl.DataFrame, table: Table) -> list[pl.Series]:
+    return [text[c.name] for c in table.frame if c.dtype.is_temporal() and text[c.name].dtype == pl.String]
 
 
 def _with_room(limit: limits.Limit, state: BatchState) -> limits.Limit:
