@@ -20,7 +20,7 @@ def test_only_the_kept_batches_count_and_the_others_are_freed(api):
     run = start(api, missing="drop", dropped=10)
     for number, predicted in {10: [2, None, None, 9], 20: [1, None], 21: [2], 35: [3], 40: [8]}.items():
         put(api, run, number, predicted)
-    keep = {"keep": [[35, 35], [20, 21]]}
+    keep = {"keep": [[35, 1], [20, 2]]}
     finished = api.call("POST", f"{run}/finish", keep)
     assert (finished["n"], finished["dropped"]) == (3, 11)
     assert (finished["fingerprint"], finished["metrics"]) == (whole["fingerprint"], whole["metrics"])
@@ -29,7 +29,7 @@ def test_only_the_kept_batches_count_and_the_others_are_freed(api):
     api.wait_for_jobs()
     assert api.sql("SELECT count(*) FROM chunks") == chunks
     assert api.call("POST", f"{run}/finish", keep) == finished
-    assert api.call("POST", f"{run}/finish", {"keep": [[20, 21]]}, expect=409)["code"] == "run_finished"
+    assert api.call("POST", f"{run}/finish", {"keep": [[20, 2]]}, expect=409)["code"] == "run_finished"
     assert put(api, run, 40, [8], expect=409)["code"] == "run_finished"
 
 
@@ -45,7 +45,7 @@ def test_pending_rows_of_a_batch_that_is_left_out_do_not_count(lite):
     ("body", "status", "code"),
     [
         ({}, 409, "batches_tentative"),
-        ({"keep": [[0, 1]]}, 409, "batches_missing"),
+        ({"keep": [[0, 2]]}, 409, "batches_missing"),
         ({"keep": []}, 422, "empty"),
         ({"keep": [[1, 0]]}, 422, "invalid_field"),
         ({"keep": [[0]]}, 422, "invalid_field"),
@@ -56,7 +56,7 @@ def test_a_wrong_finish_leaves_the_run_open(lite, body, status, code):
     run = start(lite)
     put(lite, run, 0, [1])
     assert lite.call("POST", f"{run}/finish", body, expect=status)["code"] == code
-    assert lite.call("POST", f"{run}/finish", {"keep": [[0, 0]]})["n"] == 1
+    assert lite.call("POST", f"{run}/finish", {"keep": [[0, 1]]})["n"] == 1
 
 
 def test_a_batch_that_arrives_during_the_finish_changes_nothing(api, monkeypatch):
@@ -68,7 +68,7 @@ def test_a_batch_that_arrives_during_the_finish_changes_nothing(api, monkeypatch
         return score(*arguments)
 
     monkeypatch.setattr(Scorer, "score", score_beside_a_late_batch)
-    finished = api.call("POST", f"{run}/finish", {"keep": [[0, 0]]})
+    finished = api.call("POST", f"{run}/finish", {"keep": [[0, 1]]})
     assert (finished["n"], finished["dropped"], finished["metrics"]["mae"]) == (1, 0, 1)
     assert api.get(f"{run}/batches")["numbers"] == [0]
 
@@ -79,5 +79,5 @@ def test_attempts_have_room_beyond_the_limit_and_the_finished_run_has_none(lite,
     put(lite, run, 0, [1, 2])
     put(lite, run, 1, [2, 1])
     assert "twice RUN_ROWS" in put(lite, run, 2, [1], expect=413)["detail"]
-    lite.call("POST", f"{run}/finish", {"keep": [[0, 1]]}, expect=413)
+    lite.call("POST", f"{run}/finish", {"keep": [[0, 2]]}, expect=413)
     assert lite.call("POST", f"{run}/finish", {"keep": [[1, 1]]})["n"] == 2

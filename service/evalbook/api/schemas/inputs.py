@@ -158,7 +158,7 @@ class Finish(InProject):
     require = fields.List(Whole(), metadata=f.described("Refuse if one of these batches is absent."))
     keep = fields.List(
         fields.List(Whole(), validate=validate.Length(equal=2)),
-        metadata=f.described("The batches that count, as ranges [first, last]. All others are deleted."),
+        metadata=f.described("The batches that count, as ranges [first, count]. All others are deleted."),
     )
     repeats = f.choice("refuse", "drop", about="In place of what was said when the run was opened.")
 
@@ -166,11 +166,12 @@ class Finish(InProject):
     def ranges_as_numbers(self, data: dict[str, Any], **_: Any) -> dict[str, Any]:
         if "keep" not in data:
             return data
-        if any(first > last for first, last in data["keep"]):
-            raise ValidationError("A range must be [first, last], with the lower number first.", "keep")
-        count = sum(last - first + 1 for first, last in data["keep"])
-        limits.BATCHES.enforce(count, "batches in `keep`", "Send larger ones.")
-        return data | {"keep": {number for first, last in data["keep"] for number in range(first, last + 1)}}
+        if any(count < 1 for _, count in data["keep"]):
+            raise ValidationError("A range must be [first, count], with a count of 1 or more.", "keep")
+        limits.BATCHES.enforce(
+            sum(count for _, count in data["keep"]), "batches in `keep`", "Send larger ones."
+        )
+        return data | {"keep": {first + step for first, count in data["keep"] for step in range(count)}}
 
 
 class AliasTarget(AmongRuns):
