@@ -11,6 +11,8 @@ __all__ = [
     "actuals",
     "log",
     "log_backtest",
+    "log_spark",
+    "open_partitioned",
     "open_run",
     "scorer",
 ]
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
         actuals,
         log,
         log_backtest,
+        log_spark,
+        open_partitioned,
         open_run,
         scorer,
     )

@@ -89,6 +89,12 @@ def test_the_command_outlasts_a_504(gateway, scoring, tmp_path, lite):
     assert (lite.get("/runs/long")["n"], gateway[0], scoring.started) == (2, 504, 1)
 
 
+def test_a_run_in_partitions_outlasts_a_504(gateway, scoring):
+    with Client(timeout=0.01).open_partitioned("long", actual="y", predicted="p", id="") as run:
+        assert run.finish([run.send(0, {"y": [0], "p": [1]})]).n == 1
+    assert (gateway[0], scoring.started) == (504, 1)
+
+
 def test_a_refusal_that_the_proxy_lost_is_given_without_working_again(gateway, scoring):
     run = Client(strict=True).open_run("long")
     for _ in range(2):

@@ -2,7 +2,8 @@
 
 from evalbook.client.api import Client
 from evalbook.client.batches import OpenRun
-from evalbook.client.logger import log, log_backtest, open_run
+from evalbook.client.logger import log, log_backtest, log_spark, open_partitioned, open_run
+from evalbook.client.partitions import PartitionedRun, Receipt
 from evalbook.client.posts import actuals
 from evalbook.client.scorers import scorer
 from evalbook.client.transport import EvalbookError, Refused, Unreachable
@@ -11,11 +12,15 @@ __all__ = [
     "Client",
     "EvalbookError",
     "OpenRun",
+    "PartitionedRun",
+    "Receipt",
     "Refused",
     "Unreachable",
     "actuals",
     "log",
     "log_backtest",
+    "log_spark",
+    "open_partitioned",
     "open_run",
     "scorer",
 ]

@@ -49,6 +49,24 @@ class LogArguments(Labels, Extras, total=False):
     """Every optional argument of `log`."""
 
 
+class ColumnNames(TypedDict, total=False):
+    """Roles by the names of a table's columns. Empty text says that there is none."""
+
+    id: str | Sequence[str] | None
+    weight: str | None
+    group: str | None
+    time: str | None
+    output: str | None
+    scale: str | None
+    squared_scale: str | None
+    quantiles: Mapping[float, str] | None
+    features: Sequence[str] | None  # By default all other columns.
+
+
+class TableArguments(Labels, ColumnNames, total=False):
+    """The optional arguments of `log_spark` and `open_partitioned`."""
+
+
 class BacktestLayout(TypedDict, total=False):
     """How to read a backtest. Columns are given by name, and empty text says that there is none."""
 

@@ -9,18 +9,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evalbook import settings
+from evalbook.client import spark
 from evalbook.client.arguments import (
     BacktestArguments,
     BacktestLayout,
     Extras,
     Labels,
     LogArguments,
+    TableArguments,
     awaiting_actuals,
     check_labels,
     labels_of,
 )
 from evalbook.client.batches import OpenRun, Packable, run_result
+from evalbook.client.column_roles import ColumnRoles
 from evalbook.client.parcels import Parcel
+from evalbook.client.partitions import PartitionedRun
 from evalbook.client.results import Run, Runs
 from evalbook.client.send_or_spool import Outbox
 from evalbook.client.spool import Spool
@@ -169,6 +173,40 @@ class Logger:
             self._outbox(strict), labels_of(name, self.project, dict(labels)), key, rank, world_size
         )
 
+    def log_spark(
+        self,
+        df: Any,
+        name: str,
+        *,
+        actual: str | None = None,
+        predicted: str | None = None,
+        **more: Unpack[TableArguments],
+    ) -> Run:
+        """Logs a Spark DataFrame from its executors. Any failure raises, and leaves no run."""
+        labels, roles = self._described(name, {"actual": actual, "predicted": predicted, **more})
+        names = spark.columns_to_log(df, roles)
+        with PartitionedRun(self.transport, self._spool(), self.timeout, labels, roles) as run:
+            return run.finish(spark.send(df, names, run))
+
+    def open_partitioned(
+        self,
+        name: str,
+        *,
+        actual: str | None = None,
+        predicted: str | None = None,
+        **more: Unpack[TableArguments],
+    ) -> PartitionedRun:
+        """A run whose partitions are sent by tasks that may be retried. Use it in a `with` block."""
+        labels, roles = self._described(name, {"actual": actual, "predicted": predicted, **more})
+        return PartitionedRun(self.transport, self._spool(), self.timeout, labels, roles)
+
+    def _described(self, name: str, given: dict[str, Any]) -> tuple[dict[str, Any], ColumnRoles]:
+        if not given.pop("strict", True):
+            raise ValueError("A run in partitions cannot be spooled, so it is always strict. Leave that out.")
+        described = {key: given.pop(key) for key in Labels.__annotations__ if key in given}
+        labels, roles = labels_of(name, self.project, described), ColumnRoles.of(given)
+        return labels if "actual" in roles.named else awaiting_actuals(labels), roles
+
     def _outbox(self, strict: bool | None) -> Outbox:
         return Outbox(self.transport, self._spool(), self.strict if strict is None else strict, self.timeout)
 
@@ -202,6 +240,33 @@ def log_backtest(
 ) -> Runs:
     """Logs a run for each model of a cross-validation table. Mistakes raise before any is logged."""
     return Logger(url, token).log_backtest(cv, train=train, name=name, strict=strict, **more)
+
+
+def log_spark(
+    df: Any,
+    name: str,
+    *,
+    actual: str | None = None,
+    predicted: str | None = None,
+    url: str | None = None,
+    token: str | None = None,
+    **more: Unpack[TableArguments],
+) -> Run:
+    """Logs a Spark DataFrame from its executors. Roles are the names of its columns."""
+    return Logger(url, token).log_spark(df, name, actual=actual, predicted=predicted, **more)
+
+
+def open_partitioned(
+    name: str,
+    *,
+    actual: str | None = None,
+    predicted: str | None = None,
+    url: str | None = None,
+    token: str | None = None,
+    **more: Unpack[TableArguments],
+) -> PartitionedRun:
+    """Starts a run whose partitions are sent by the tasks of a cluster. Use it in a `with` block."""
+    return Logger(url, token).open_partitioned(name, actual=actual, predicted=predicted, **more)
 
 
 def open_run(

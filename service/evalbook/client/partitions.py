@@ -1,0 +1,143 @@
+"""A run whose partitions are sent by the tasks of a cluster, any of which may run twice or die half way."""
+
+from __future__ import annotations
+
+import logging
+import math
+import secrets
+import time
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from evalbook.client.column_roles import ColumnRoles
+from evalbook.client.delivery import Courier
+from evalbook.client.parcels import expect
+from evalbook.client.results import Run
+from evalbook.client.spool import Spool
+from evalbook.client.transport import EvalbookError, Request, Transport, Unreachable
+from evalbook.client.waiting import Patient, await_finish, pauses
+from evalbook.protocol.frame import CONTENT_TYPE as FRAME_TYPE
+
+if TYPE_CHECKING:
+    from typing import Self  # Python 3.10 lacks it.
+
+logger = logging.getLogger("evalbook")
+Value = TypeVar("Value")
+
+# The finish names each partition's batches, and this many fit in its body.
+PARTITIONS = 40_000
+# A batch's number is its partition, its attempt and its place, so rows are kept in partition order.
+_ATTEMPTS = 1_000_000
+_BATCHES_AN_ATTEMPT = 100_000
+_DISCARD_SECONDS = 10  # The job has failed, and someone is waiting to hear why.
+
+
+class Receipt(NamedTuple):
+    """The batches that one attempt at a partition has sent."""
+
+    partition: int
+    first: int = 0
+    batches: int = 0
+
+
+class PartitionedRun:
+    """Tasks call `send`, and the driver calls `finish`. A `with` block that ends otherwise deletes the run.
+
+    It can be pickled, and then carries the token.
+    """
+
+    def __init__(
+        self, transport: Transport, spool: Spool, timeout: float, labels: dict[str, Any], roles: ColumnRoles
+    ) -> None:
+        self._line = Patient(transport, timeout)
+        self._spool = spool
+        self._labels = labels
+        self._roles = roles
+        self._finished = False
+        opening = Request.json("POST", "/runs", labels | {"status": "open"})
+        opening.headers["Idempotency-Key"] = uuid.uuid4().hex
+        # Nothing overtakes what waits under its name, so versions keep their order.
+        self._persist(lambda: Courier(spool, self._line).deliver_name(labels["name"]))
+        self.id: str = self._call(opening, "id")["id"]
+
+    def send(self, partition: int, tables: Any) -> Receipt:
+        """`tables` is a data frame, an Arrow table or a dict of arrays, or an iterable of them."""
+        if partition < 0:
+            raise ValueError("Number the partitions from 0.")
+        # Two attempts that draw one number send the same batches, or else the second fails with a conflict.
+        first = (int(partition) * _ATTEMPTS + secrets.randbelow(_ATTEMPTS)) * _BATCHES_AN_ATTEMPT
+        sent = 0
+        for table in [tables] if isinstance(tables, Mapping) or hasattr(tables, "columns") else tables:
+            for batch in self._roles.batches(table, self._labels):
+                if partition >= PARTITIONS:
+                    raise ValueError(f"A run takes at most {PARTITIONS:,} partitions. Coalesce them first.")
+                path, headers = f"/runs/{self.id}/batches/{first + sent}", {"Content-Type": FRAME_TYPE}
+                self._call(Request("PUT", path, {"tentative": True}, batch.pack({}), headers), "n")
+                sent += 1
+        return Receipt(int(partition), first, sent)
+
+    def finish(self, receipts: Iterable[Receipt]) -> Run:
+        """Takes one receipt for each partition. The batches of all other attempts are deleted."""
+        ordered = sorted(Receipt(*receipt) for receipt in receipts)
+        for expected, receipt in enumerate(ordered):
+            if receipt.partition != expected:
+                found = "no receipt" if receipt.partition > expected else "two receipts"
+                raise ValueError(
+                    f"Partition {min(expected, receipt.partition)} has {found}. Number the partitions from"
+                    " 0, and give one receipt for each."
+                )
+        keep = [[each.first, each.batches] for each in ordered if each.batches]
+        request = Request.json("POST", f"/runs/{self.id}/finish", {"keep": keep})
+        run = Run(self._persist(lambda: expect("n", await_finish(self._line, request))))
+        self._finished = True
+        Courier(self._spool, self._line).note_arrival(run["name"], run["project"])
+        if "id" not in self._roles.named and not run["columns"].get("id"):
+            logger.warning(
+                "Run %r has no ids, so it compares only with runs whose rows come in the same order, which a"
+                " shuffle or a retry can change. Give `id`, or id='' if the rows are sorted.",
+                run["name"],
+            )
+        return run.served_by(self._line.transport)
+
+    def discard(self) -> None:
+        """Deletes the run. If the server cannot do that, a warning says what is left there."""
+        try:
+            self._persist(lambda: self._line.call(Request("DELETE", f"/runs/{self.id}")), _DISCARD_SECONDS)
+        except EvalbookError as failure:
+            if getattr(failure, "status", None) != 404:
+                logger.warning("%s Delete what was sent with `evalbook delete %s`.", failure, self.id)
+
+    def _call(self, request: Request, field: str) -> dict[str, Any]:
+        return self._persist(lambda: expect(field, self._line.call(request)))
+
+    def _persist(self, call: Callable[[], Value], at_most: float = math.inf) -> Value:
+        """Tries for `timeout` seconds from the first failure, since a cluster's disks cannot hold a spool."""
+        seconds = min(self._line.timeout, at_most)
+        deadline, waits = None, pauses()
+        while True:
+            try:
+                return call()
+            except Unreachable as failure:
+                if deadline is None:
+                    deadline = time.monotonic() + seconds
+                    logger.warning("%s Trying again for %g s.", failure, seconds)
+                pause = failure.retry_after or next(waits)
+                if time.monotonic() + pause > deadline:
+                    raise
+                time.sleep(pause)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._finished:
+            return
+        self.discard()
+        if kind is None:
+            raise RuntimeError(
+                "The run was not finished, so it is deleted. Call finish(receipts) in the block."
+            )
