@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from evalbook.protocol import limits
 from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.scoring.scorer import Scorer
 from tests.support.api import Api, parquet
@@ -140,3 +141,12 @@ def test_text_that_looks_like_dates_in_one_batch_stays_as_it_was_written(lite):
     lite.call("PUT", f"{run}/batches/1", {"pairs": rows[2:]})
     assert lite.call("POST", f"{run}/finish")["fingerprint"] == whole["fingerprint"]
     assert lite.get(f"{run}/pairs")["pairs"] == lite.get("/runs/whole/pairs")["pairs"]
+
+
+def test_batches_of_text_that_must_be_typed_together_have_a_limit(lite, monkeypatch):
+    monkeypatch.setattr(limits.WHOLE_RUN_ROWS, "most", 1)
+    run = "/runs/" + lite.call("POST", "/runs", {"name": "text", "status": "open"})["id"]
+    sent = {"data": b"y,yhat,version\n1,2,3.10\n", "content_type": "text/csv"}
+    lite.call("PUT", f"{run}/batches/0", **sent)
+    assert "WHOLE_RUN_ROWS" in lite.call("PUT", f"{run}/batches/1", **sent, expect=413)["detail"]
+    assert lite.call("POST", f"{run}/finish")["n"] == 1

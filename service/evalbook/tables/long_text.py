@@ -10,7 +10,7 @@ from evalbook.protocol.values import CHUNK_ROWS
 
 # Any n cells hold at most n times a length, plus what all cells have beyond that length. The second part
 # adds up over batches in any order. The first length also covers numbers and dates that become text.
-_LENGTHS = range(64, 1024 + 1, 64)
+_LENGTHS = (*range(64, 1024, 64), *range(1024, 7168 + 1, 512))
 
 
 def overhang(column: pl.Series) -> list[int]:

@@ -107,7 +107,7 @@ def _index_problems(database: Database, repair: bool) -> list[str]:
 
 def _has_its_rows(database: Database, run: Run) -> bool:
     columns, whole = StoredColumns(database, run), StoredColumns.with_pending(database, run)
-    pending = whole.series(run.roles.actual).null_count()
+    pending = whole.count_pending()
     if (whole.n - pending, pending, columns.pending) != (run.n, run.pending, run.pending):
         return False
     return fingerprint(columns if run.n else whole) == run.fingerprint

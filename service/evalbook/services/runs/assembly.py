@@ -123,7 +123,7 @@ def _assemble(database: Database, run: Run, numbers: set[int], asked: Finish) ->
     keep = repeats.rows_to_keep(columns) if drop_repeats else None
     if keep is not None:
         columns = joining.filtered(database, run, columns, keep)
-    pending = columns.series(run.roles.actual).null_count() if run.pending else 0
+    pending = columns.count_pending() if run.pending else 0
     test_set, scores = finishing.assess(database, columns, pending)
     with database.write() as session:
         arrivals.hold(session, run)

@@ -79,6 +79,9 @@ def add_batch(
         known = batches.digest(session, run.seq, number)
         if known is None:
             _admit(run, table, tentative)
+            if layout.source and layout.source.layout.columns:
+                # The finish types such a column as a whole.
+                limits.WHOLE_RUN_ROWS.enforce(run.n + run.pending, "rows of text", "Send Parquet or Arrow.")
             chunks.add(session, run.seq, pieces, sound)
             batches.add(
                 session, run.seq, number, ours, BatchLayout(**vars(layout), dropped=dropped, written=written)
@@ -148,6 +151,9 @@ def _admit(run: Run, table: Table | None, tentative: bool) -> None:
     run.pending += table.pending
     if run.pending:
         arrivals.require_dataset(run)
+        limits.WHOLE_RUN_ROWS.enforce(
+            run.n + run.pending, "rows that take posted actuals", "Log several runs."
+        )
     run.dropped += table.dropped
     _with_room(limits.RUN_ROWS, state).enforce(run.n + run.pending, "rows", "Log a sample, or several runs.")
     for name, beyond in table.overhangs.items():

@@ -93,7 +93,7 @@ def filtered(database: Database, run: Run, source: Columns, keep: Subset) -> Sto
 def _store(database: Database, run: Run, pieces: Iterable[pl.Series]) -> list[str]:
     """Writes a column in whole chunks, and gives their hashes."""
     hashes = []
-    for stretch in _regrouped(pieces, 8 * CHUNK_ROWS):
+    for stretch in _regrouped(pieces):
         layout, new = cut(stretch.to_frame())
         with database.read() as connection:
             sound = chunks.sound(connection, new)
@@ -105,15 +105,20 @@ def _store(database: Database, run: Run, pieces: Iterable[pl.Series]) -> list[st
     return hashes
 
 
-def _regrouped(pieces: Iterable[pl.Series], rows: int) -> Iterator[pl.Series]:
+def _regrouped(pieces: Iterable[pl.Series]) -> Iterator[pl.Series]:
     held: list[pl.Series] = []
     count = 0
     for piece in pieces:
         held.append(piece)
         count += len(piece)
-        if count >= rows:
+        while count >= (rows := _held_rows(piece)):
             joined = pl.concat(held)
             yield joined.head(rows)
             held, count = [joined.slice(rows)], count - rows
     if count:
         yield pl.concat(held)
+
+
+def _held_rows(piece: pl.Series) -> int:
+    """Several chunks are written together, unless one alone may be large."""
+    return CHUNK_ROWS if piece.dtype == pl.String else 8 * CHUNK_ROWS
