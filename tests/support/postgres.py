@@ -18,14 +18,29 @@ def programs():
     return next((Path(each).resolve().parent for each in found if each), None)
 
 
+def execute(url, statement):
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+
 class Cluster:
-    def __init__(self):
+    def __init__(self, standby_of=None):
         self.folder = Path(tempfile.mkdtemp(prefix="evalbook-postgres-"))
         self.port = free_port()
         # PostgreSQL refuses to run as root.
         self._user = "nobody" if os.geteuid() == 0 else None
         if self._user:
             shutil.chown(self.folder, self._user)
+        if standby_of:
+            source = f"host=127.0.0.1 port={standby_of.port} user=postgres"
+            options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+            self.run("pg_basebackup", "-d", source, "-D", "data", *options)
+        else:
+            self._create()
+        self.start()
+
+    def _create(self):
         # A locale whose order differs from SQLite's, as most servers have.
         self.run(
             "initdb",
@@ -40,7 +55,6 @@ class Cluster:
             "--locale-provider=icu",
             "--icu-locale=en-US",
         )
-        self.start()
 
     def run(self, program, *arguments):
         environment = {**os.environ, "PGDATA": str(self.folder / "data")}
@@ -58,10 +72,11 @@ class Cluster:
 
     def new_database(self):
         name = "db_" + uuid.uuid4().hex
-        server = f"postgresql://postgres@127.0.0.1:{self.port}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"{server}/{name}"
+        execute(self.url("postgres"), f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def url(self, database):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
 
     def close(self):
         self.stop()

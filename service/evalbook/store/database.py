@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Protocol
 
-from sqlalchemy import Connection, Engine, make_url
+from sqlalchemy import URL, Connection, Engine, make_url
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
@@ -16,6 +16,9 @@ from evalbook.errors import Damaged, Invalid, Problem, Unavailable
 # Whatever can run a query: a bare connection on the hot paths, and otherwise a session.
 Reader = Connection | Session
 
+_READ_ONLY = "25006"  # PostgreSQL's codes.
+_NO_RIGHTS = ("42501", "3F000")  # The second is for a role that may use no schema at all.
+
 logger = logging.getLogger("evalbook")
 
 
@@ -23,6 +26,9 @@ class Backend(Protocol):
     """What differs between the two databases."""
 
     engine: Engine
+
+    def prepare(self) -> None:
+        """Readies the database for writing, at every start."""
 
     def connect(self) -> Connection:
         """A connection from the pool, on which each statement commits by itself."""
@@ -80,15 +86,47 @@ class Database:
             self._raise_as_problem(error)
             raise
 
+    @contextmanager
+    def opening(self) -> Iterator[None]:
+        """At a start, the reader of an error is the operator, who gets the driver's own words in it."""
+        try:
+            yield
+        except Exception as error:
+            self.close()
+            cause = getattr(error, "orig", error)
+            if not isinstance(cause, self._driver.Error):
+                raise
+            problem = self._problem(cause)
+            if problem is None or problem.code == "database_unavailable":
+                problem = Unavailable(
+                    "database_unavailable", "The database cannot be opened. Check its address and its state."
+                )
+            said = str(cause).partition("\n")[0]
+            detail = problem.detail if said in problem.detail else f"{problem.detail} The cause: {said}"
+            raise type(problem)(problem.code, detail) from error
+
     def _raise_as_problem(self, error: BaseException) -> None:
         """Raises nothing if the error is a fault of evalbook's own."""
         cause = getattr(error, "orig", error)
         if isinstance(cause, self._driver.Error | PoolTimeout) and (problem := self._problem(cause)):
-            logger.error("database error: %s", " ".join(str(cause).split()))
+            if problem.code != "database_read_only":  # On a standby, that is no fault.
+                logger.error("database error: %s", " ".join(str(cause).split()))
             raise problem from error
 
     def _problem(self, error: BaseException) -> Problem | None:
-        if "disk is full" in str(error) or getattr(error, "sqlstate", None) == "53100":
+        state = getattr(error, "sqlstate", None)
+        if state == _READ_ONLY:
+            return Unavailable(
+                "database_read_only",
+                "The database is read-only, as a standby is. Write to the primary, or try again shortly.",
+            )
+        if state in _NO_RIGHTS:
+            return Unavailable(
+                "database_forbidden",
+                "The database role lacks a right. Grant it USAGE and CREATE on the schema, and make it the"
+                " owner of evalbook's tables.",
+            )
+        if "disk is full" in str(error) or state == "53100":
             return Unavailable(
                 "storage_full", "The database's disk is full. Free some space, then try again."
             )
@@ -108,10 +146,16 @@ class Database:
 
 def _backend(url: str, create: bool) -> Backend:
     with suppress(ArgumentError, ValueError):
-        parsed = make_url(url if "://" in url else f"sqlite:///{url}")
+        # A path is not parsed, since % and ? mean nothing in it.
+        parsed = make_url(url) if "://" in url else URL.create("sqlite", database=url)
         if parsed.get_backend_name() == "sqlite" and parsed.database not in (None, "", ":memory:"):
             from evalbook.store.sqlite import SQLite
 
+            if "://" in url and "?" in url:
+                raise Invalid(
+                    "invalid_database",
+                    "A sqlite:// URL takes no options. Leave them out, or give the file's path alone.",
+                )
             return SQLite(str(parsed.database), create)
         if parsed.get_backend_name() in ("postgresql", "postgres"):
             from evalbook.store.postgresql import PostgreSQL

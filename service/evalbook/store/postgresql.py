@@ -1,4 +1,7 @@
-"""What is particular to PostgreSQL. Writers lock only the rows that they change or rely on."""
+"""What is particular to PostgreSQL. Writers lock only the rows that they change or rely on.
+
+A pooler may give each transaction another session, so nothing here relies on a session's state.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,11 +12,34 @@ from sqlalchemy import URL, Connection, create_engine, event, func, select, text
 from sqlalchemy.exc import DisconnectionError
 from sqlalchemy.orm import Session
 
+from evalbook.errors import Invalid, nearest, quoted
 from evalbook.store.models import Base
 
 _MIGRATION_LOCK = int.from_bytes(b"evalbook")
 # A vanished server must fail a request in seconds, not after TCP's quarter of an hour.
 _TIMEOUTS = {"connect_timeout": "3", "tcp_user_timeout": "15000", "keepalives_idle": "10"}
+
+
+def _check_options(url: URL) -> None:
+    known = [option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()]
+    for name, value in url.query.items():
+        if name not in known:
+            close = nearest(name, known)
+            fix = f"Did you mean {quoted(close)}?" if close else "Leave it out."
+            raise Invalid("invalid_database", f"The database URL has an unknown option {quoted(name)}. {fix}")
+        if not isinstance(value, str) and name not in ("host", "port"):
+            raise Invalid("invalid_database", f"The database URL has {quoted(name)} twice. Give it once.")
+
+
+def _set_up(connection: psycopg.Connection[Any], _record: Any) -> None:
+    """Uses the session only if it is this connection's own. A pooler makes up the process id it tells."""
+    connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+    if connection.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,):
+        # Reads take the server's default, and a standby refuses a serializable one.
+        connection.execute("SET default_transaction_isolation = 'read committed'")
+    else:
+        connection.prepare_threshold = None
+    connection.commit()
 
 
 def _refuse_if_closed(connection: psycopg.Connection[Any], *_: Any) -> None:
@@ -33,6 +59,7 @@ def _fetch_blobs_as_bytes(cursor: psycopg.Cursor[Any], _sql: str, _values: Any, 
 
 class PostgreSQL:
     def __init__(self, url: URL) -> None:
+        _check_options(url)
         self.engine = create_engine(
             url.set(drivername="postgresql+psycopg", query={**_TIMEOUTS, **url.query}),
             connect_args={"client_encoding": "utf8"},
@@ -43,8 +70,12 @@ class PostgreSQL:
             pool_timeout=15,
             pool_use_lifo=True,
         )
+        event.listen(self.engine, "connect", _set_up, insert=True)  # Before SQLAlchemy's first queries.
         event.listen(self.engine, "checkout", _refuse_if_closed)
         event.listen(self.engine, "do_execute", _fetch_blobs_as_bytes)
+
+    def prepare(self) -> None:
+        """Each connection sets itself up."""
 
     def connect(self) -> Connection:
         return self.engine.connect()

@@ -19,11 +19,13 @@ REVISION = "0003"
 def open_database(url: str, *, create: bool = True) -> Database:
     database = Database(url, create=create)
     current = revision_of(database)
-    if current != REVISION:
-        with database.translating_errors(), database.backend.migration() as connection:
-            _upgrade(connection)
-        if current:
-            logger.warning("The database was migrated from schema %s to %s.", current, REVISION)
+    with database.opening():
+        database.backend.prepare()
+        if current != REVISION:
+            with database.backend.migration() as connection:
+                _upgrade(connection)
+    if current not in (None, REVISION):
+        logger.warning("The database was migrated from schema %s to %s.", current, REVISION)
     return database
 
 
@@ -39,6 +41,7 @@ def opened_to_read(url: str) -> Iterator[Database]:
                 with database.translating_errors():
                     database.backend.backup(Path(folder, "copy.db"))
                 with closing(Database(f"{folder}/copy.db")) as copy:
+                    copy.backend.prepare()
                     with copy.backend.migration() as connection:
                         _upgrade(connection)
                     yield copy
@@ -51,7 +54,7 @@ def opened_to_read(url: str) -> Iterator[Database]:
 
 
 def revision_of(database: Database) -> str | None:
-    with database.read() as connection:
+    with database.opening(), database.backend.connect() as connection:
         return _revision(connection)
 
 

@@ -31,6 +31,12 @@ PRAGMA journal_size_limit = {_LOG_BYTES};
 """
 
 
+def has_reset_bug(version: tuple[int, ...]) -> bool:
+    """Whether a checkpoint beside a commit can corrupt the file: sqlite.org/wal.html#walresetbug."""
+    backported = (3, 44, 6) <= version < (3, 45) or (3, 50, 7) <= version < (3, 51)
+    return version < (3, 51, 3) and not backported
+
+
 class SQLite:
     def __init__(self, path: str, create: bool) -> None:
         self.path = Path(path).expanduser().resolve()
@@ -73,6 +79,16 @@ class SQLite:
         if inode != self._inode:
             self._inode = inode
             self.engine.dispose()
+
+    def prepare(self) -> None:
+        """Durability rests on the log, and a copy made by VACUUM INTO or from a dump has none."""
+        with self.connect() as connection:
+            if connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal":
+                return
+        with self._turn(), self.connect() as connection:
+            # Larger pages suit blobs, and smaller ones small runs. Only a new file takes this.
+            connection.exec_driver_sql("PRAGMA page_size = 8192")
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
 
     def connect(self) -> Connection:
         self.check()
@@ -136,7 +152,9 @@ class SQLite:
     def _checkpoint(self) -> None:
         # On failure the data stays in the log, and the next write tries again.
         with suppress(DBAPIError, Unavailable), self._disposable() as connection:
-            if connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").scalar():
+            # Where it is safe, most of the log is copied while writers go on.
+            beside_writers = not has_reset_bug(sqlite3.sqlite_version_info)
+            if beside_writers and connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").scalar():
                 time.sleep(0.05)  # Another worker is at it.
                 return
             connection.exec_driver_sql("PRAGMA busy_timeout = 100")
@@ -154,9 +172,6 @@ class SQLite:
     @contextmanager
     def migration(self) -> Iterator[Connection]:
         with self._turn(), self._disposable() as connection:
-            # Larger pages suit blobs, and smaller ones small runs. Only a new file takes this.
-            connection.exec_driver_sql("PRAGMA page_size = 8192")
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             # Rebuilding a table with foreign keys on would delete its children.
             connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
             connection.exec_driver_sql("BEGIN IMMEDIATE")
