@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 import polars as pl
 
-from evalbook.cli import export_actuals, export_metrics, export_watches, pair_files
+from evalbook.cli import export_actuals, export_columns, export_metrics, export_watches, pair_files
 from evalbook.cli.common import progress, say
 from evalbook.client import Client
 from evalbook.client.results import Run
@@ -61,6 +61,7 @@ def write(client: Client, folder: Path) -> dict[str, Any]:
             ),
         )
     _write_index(folder, _index(runs, client.aliases()))
+    _align(folder)
     export_metrics.write(client, folder)
     export_watches.write(client, folder)
     return {"project": project, "runs": len(runs), "fetched": len(new)} | _count_of(posts)
@@ -116,6 +117,14 @@ def _write_index(folder: Path, index: pl.DataFrame) -> None:
     partial.replace(folder / "runs.parquet")
 
 
+def _align(folder: Path) -> None:
+    roles = {
+        _pairs_path(folder, run_id): orjson.loads(columns)
+        for run_id, columns in _read_index(folder).select("id", "columns").rows()
+    }
+    export_columns.align({path: roles[path] for path in roles if path.exists()})
+
+
 def _set_aside(folder: Path, gone: pl.DataFrame) -> None:
     """The folder may be the last copy of a deleted run, so such runs move to an export of their own."""
     if gone.is_empty():
@@ -133,6 +142,7 @@ def _set_aside(folder: Path, gone: pl.DataFrame) -> None:
             source.replace(target)
             source.parent.rmdir()
         export_actuals.logged_path(folder, run_id).unlink(missing_ok=True)  # Its pairs have every actual.
+    _align(removed)
     say(f"{len(gone)} runs are no longer in the project. Their export has moved to {removed}.")
 
 
@@ -208,10 +218,10 @@ def _as_logged(folder: Path, row: dict[str, Any]) -> pl.LazyFrame:
 
 def _scan(path: Path, count: int) -> pl.LazyFrame:
     try:
-        rows = export_actuals.scan(path)
+        rows = export_columns.as_stored(path)
         if rows.select(pl.len()).collect().item() == count:
             return rows
-    except (OSError, pl.exceptions.PolarsError):
+    except (OSError, LookupError, pl.exceptions.PolarsError):
         pass
     raise export_actuals.incomplete(path)
 
