@@ -1,9 +1,14 @@
 """Finds the run that a reference means."""
 
 import re
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 from evalbook.domain.run import Run
-from evalbook.errors import Conflict, NotFound, listed, nearest, quoted
+from evalbook.errors import Conflict, NotFound, Problem, listed, nearest, quoted
 from evalbook.protocol import splits
 from evalbook.services import definitions
 from evalbook.services.caller import Caller
@@ -12,13 +17,30 @@ from evalbook.store.database import Reader
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _VERSION = re.compile(r"[0-9]{1,18}")
+_DELETIONS_OUTLASTED = 10
+
+Asked = ParamSpec("Asked")
+Answer = TypeVar("Answer")
+
+
+@dataclass
+class _Attempt:
+    """One try at answering a question."""
+
+    found: set[str] = field(default_factory=set)  # The ids of the runs that it has resolved.
+    overtaken: bool = False  # By the deletion of a run that it was reading.
+
+
+_attempt: ContextVar[_Attempt | None] = ContextVar("attempt", default=None)
 
 
 def resolve(caller: Caller, reference: str, revision: int | None = None) -> Run:
+    attempt = _attempt.get() or _Attempt()
     with caller.database.read() as reader:
         run = None if "\0" in reference else _match(reader, caller, reference)
         if run is None:
-            raise _not_found(reader, caller, reference)
+            raise gone() if reference in attempt.found else _not_found(reader, caller, reference)
+        attempt.found.add(run.id)
         found = run if revision is None else revisions.as_it_was(reader, run, revision)
     if found is None:
         raise NotFound(
@@ -53,7 +75,34 @@ def to_judge(caller: Caller, reference: str) -> Run:
 
 
 def gone() -> NotFound:
+    if attempt := _attempt.get():
+        attempt.overtaken = True
     return NotFound("run_not_found", "The run has just been deleted. Choose another.")
+
+
+def despite_deletions(ask: Callable[Asked, Answer]) -> Callable[Asked, Answer]:
+    """Asks again if a run is deleted under the question, since its name now means the version before.
+
+    An answer is dropped too, since a page or a board may have left out the part that failed.
+    """
+
+    @wraps(ask)
+    def asking(*values: Asked.args, **named: Asked.kwargs) -> Answer:
+        for _ in range(_DELETIONS_OUTLASTED):
+            attempt = _Attempt()
+            token = _attempt.set(attempt)
+            try:
+                answer = ask(*values, **named)
+                if not attempt.overtaken:
+                    return answer
+            except Problem:
+                if not attempt.overtaken:
+                    raise
+            finally:
+                _attempt.reset(token)
+        return ask(*values, **named)
+
+    return asking
 
 
 def still_there(run: Run | None) -> Run:
