@@ -7,7 +7,8 @@ import pytest
 
 from evalbook.errors import Problem
 from evalbook.server.app import create_app
-from evalbook.services.admin import checkup
+from evalbook.services.admin import access, checkup
+from evalbook.services.caller import Caller
 from evalbook.store.schema import open_database
 from tests.support import pgbouncer, postgres
 from tests.support.api import Api
@@ -15,9 +16,12 @@ from tests.support.server import evalbook, wait_until
 
 
 @contextmanager
-def served(url):
+def served(url, like=None):
+    """With a new token, or with that of the server which it is `like`."""
     api = Api(create_app(url))
     with closing(api.database):
+        token = None if like else access.create_token(Caller(api.database), "test", "write").secret
+        api.headers = like.headers if like else {"Authorization": f"Bearer {token}"}
         yield api
 
 
@@ -36,6 +40,7 @@ def work_at_once(api, rounds=24):
 
     def work(index):
         own = Api(api.app)
+        own.headers = api.headers
         ids = [2 * index, 2 * index + 1]
         version = own.log("kept")["version"]
         waiting = own.table("live", {"id": ids, "predicted": [1, 2]}, dataset="d", actuals="dataset")
@@ -99,7 +104,7 @@ def test_a_standby_answers_reads_and_gives_503_for_writes_until_it_is_promoted(c
         with served(url) as writer, closing(postgres.Cluster(standby_of=primary)) as standby:
             writer.log("a")
             writer.log("b", predicted=[4, 8, 8])
-            with served(standby.url(url.rpartition("/")[2])) as api:
+            with served(standby.url(url.rpartition("/")[2]), like=writer) as api:
                 wait_until(lambda: len(api.names()) == 2)
                 assert [api.get(path) for path in reads] == [writer.get(path) for path in reads]
                 assert api.compare() == writer.compare()
