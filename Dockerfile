@@ -12,6 +12,6 @@ ENV PATH=/opt/evalbook/bin:$PATH \
     EVALBOOK_DATABASE_URL=/data/evalbook.db
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
-  CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/ready', timeout=4)"]
+  CMD ["python", "-m", "evalbook.server.health_check"]
 ENTRYPOINT ["evalbook"]
 CMD ["serve"]

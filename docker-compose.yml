@@ -24,10 +24,6 @@ services:
     depends_on:
       database:
         condition: service_healthy
-    healthcheck:
-      test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/ready', timeout=4)"]
-      interval: 10s
-      start_period: 30s
     cap_drop: [ALL]
     stop_grace_period: 70s
     restart: unless-stopped
