@@ -78,7 +78,7 @@ def fill(server, project, count):
                     run.version = names.next_version(session, project, run.name)
                     runs.add(session, run, layout)
                     listed = layout.hashes()
-                    chunks.add(session, run.seq, dict.fromkeys(listed), known_sound=listed)
+                    chunks.add(session, run.seq, dict.fromkeys(listed), chunks.Staged(listed))
         with database.read() as connection:
             if database.engine.name == "postgresql":
                 connection.exec_driver_sql(

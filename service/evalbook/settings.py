@@ -2,11 +2,17 @@
 
 import ipaddress
 import os
+import re
 from pathlib import Path
 
 import platformdirs
 
+from evalbook.errors import Invalid, quoted
+
 PORT = 8000
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+GRACE_DAYS = 30
+CACHE_MIB = 2048
 
 
 def data_folder() -> Path:
@@ -19,6 +25,32 @@ def database_url() -> str:
 
 def webhook_hosts() -> list[str]:
     return os.environ.get("EVALBOOK_WEBHOOK_HOSTS", "").split()
+
+
+def chunks_url() -> str | None:
+    return os.environ.get("EVALBOOK_CHUNKS") or None
+
+
+def chunks_grace_seconds() -> int | None:
+    text = os.environ.get("EVALBOOK_CHUNKS_GRACE")
+    if not text:
+        return None
+    if span := re.fullmatch(r"([0-9]{1,6})([smhd])", text):
+        return int(span[1]) * SECONDS[span[2]]
+    raise Invalid("invalid_setting", f"--chunks-grace must be a span such as 30d or 12h, not {quoted(text)}.")
+
+
+def chunks_cache_folder() -> Path:
+    given = os.environ.get("EVALBOOK_CHUNKS_CACHE")
+    default = platformdirs.user_cache_path("evalbook", appauthor=False) / "chunks"
+    return Path(given).expanduser() if given else default
+
+
+def chunks_cache_bytes() -> int:
+    text = os.environ.get("EVALBOOK_CHUNKS_CACHE_MIB") or str(CACHE_MIB)
+    if not re.fullmatch(r"[0-9]{1,9}", text):
+        raise Invalid("invalid_setting", f"--chunks-cache-mib must be a whole number, not {quoted(text)}.")
+    return int(text) << 20
 
 
 def is_loopback(host: str) -> bool:

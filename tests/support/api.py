@@ -8,6 +8,7 @@ import numpy as np
 import orjson
 from jsonschema_rs import validator_for
 
+from evalbook.store.unused_objects import TIDY_BUCKET
 from evalbook.store.watches import WAKE_WATCHES
 from tests.support.server import wait_until
 
@@ -97,7 +98,8 @@ class Api:
             return [tuple(row) for row in result] if result.returns_rows else None
 
     def wait_for_jobs(self):
-        wait_until(lambda: self.sql(f"SELECT count(*) FROM jobs WHERE kind != '{WAKE_WATCHES}'") == [(0,)])
+        waiting = f"SELECT count(*) FROM jobs WHERE kind NOT IN ('{WAKE_WATCHES}', '{TIDY_BUCKET}')"
+        wait_until(lambda: self.sql(waiting) == [(0,)])
 
 
 def parquet(frame, **options):

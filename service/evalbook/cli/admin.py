@@ -1,5 +1,6 @@
 """Commands that work on the database itself: serve, token, backup, check and copy."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -27,13 +28,34 @@ _database_option = click.option(
     default=settings.database_url,
     help="A SQLite file, or postgresql://…  [default: a file in your data folder]",
 )
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+class _Setting(click.Option):
+    """Kubernetes sets EVALBOOK_PORT to tcp://… in every pod, if a service is named evalbook."""
+
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        value = super().resolve_envvar_value(ctx)
+        return None if self.name == "port" and value and value.startswith("tcp://") else value
 
 
 def _setting(name: str, **options: Any) -> Callable[[Command], Command]:
     return click.option(
-        f"--{name}", envvar=f"EVALBOOK_{name.upper()}", show_envvar=True, show_default=True, **options
+        f"--{name}", cls=_Setting, envvar=_variable(name), show_envvar=True, show_default=True, **options
     )
+
+
+def _variable(name: str) -> str:
+    return f"EVALBOOK_{name.upper().replace('-', '_')}"
+
+
+def _for_the_workers(_context: click.Context, option: click.Parameter, value: object) -> None:
+    if value is not None:
+        os.environ[_variable(option.name or "")] = str(value)
+
+
+def _workers_setting(name: str, **options: Any) -> Callable[[Command], Command]:
+    """Workers read it from the environment, as they do under any other WSGI server."""
+    return _setting(name, expose_value=False, callback=_for_the_workers, **options)
 
 
 @contextmanager
@@ -41,7 +63,8 @@ def _opened(url: str, *, create: bool = False, to_read: bool = False) -> Iterato
     from evalbook.services.caller import Caller
     from evalbook.store.schema import open_database, opened_to_read
 
-    with opened_to_read(url) if to_read else closing(open_database(url, create=create)) as database:
+    opened = opened_to_read(url) if to_read else closing(open_database(url, create=create, to_serve=False))
+    with opened as database:
         yield Caller(database)
 
 
@@ -52,6 +75,14 @@ def _opened(url: str, *, create: bool = False, to_read: bool = False) -> Iterato
 @_setting("workers", type=click.IntRange(1), help="Default: one a core, up to 8.")
 @_setting("demo", is_flag=True, help="Add the demo project.")
 @_setting("prefix", default="", help="The path that a proxy serves evalbook under.")
+@_workers_setting("chunks", metavar="s3://BUCKET/PREFIX", help="Keep pairs there, and not in the database.")
+@_workers_setting(
+    "chunks-grace",
+    metavar="SPAN",
+    help=f"How long unused pairs stay there, for backups. At first it is {settings.GRACE_DAYS}d.",
+)
+@_workers_setting("chunks-cache", metavar="FOLDER", help="Default: one in your cache folder.")
+@_workers_setting("chunks-cache-mib", type=click.IntRange(0), help=f"Default: {settings.CACHE_MIB}.")
 @click.option(
     "--webhook-host",
     "webhook_hosts",
@@ -84,7 +115,7 @@ def token() -> None:
 def _when(_context: click.Context, _option: click.Parameter, text: str | None) -> datetime | None:
     try:
         if text and (span := re.fullmatch(r"(\d+)([smhd])", text)):
-            return datetime.now(UTC) + timedelta(seconds=int(span[1]) * _SECONDS[span[2]])
+            return datetime.now(UTC) + timedelta(seconds=int(span[1]) * settings.SECONDS[span[2]])
         return datetime.fromisoformat(text).astimezone(UTC) if text else None
     except (ValueError, OverflowError):
         raise click.BadParameter("give a span such as 90d or 12h, or an ISO 8601 time.") from None
@@ -157,6 +188,7 @@ def revoke(name: str, database: str) -> None:
 @_database_option
 def backup(file: Path, database: str) -> None:
     """Take a consistent copy of a SQLite store, even while it is being served."""
+    from evalbook.store import object_store
     from evalbook.store.database import Database
     from evalbook.store.sqlite import SQLite
 
@@ -165,7 +197,11 @@ def backup(file: Path, database: str) -> None:
         if not isinstance(store.backend, SQLite):
             fail("This is for SQLite. Back up PostgreSQL with `pg_dump --format=custom`.")
         store.backend.backup(file)
+        place = object_store.of_any_schema(store)
     say(f"Wrote {file} ({file.stat().st_size:,} bytes).")
+    if place:
+        days = place.grace_seconds / settings.SECONDS["d"]
+        say(f"Its pairs are in {place.url}, which keeps those of deleted runs for {days:.3g} days.")
 
 
 @click.command()
@@ -191,12 +227,17 @@ def check(repair: bool, database: str, as_json: bool) -> None:
 @click.command()
 @click.argument("target")
 @_database_option
-def copy(target: str, database: str) -> None:
+@click.option(
+    "--chunks",
+    metavar="s3://BUCKET/PREFIX",
+    help="An unused prefix for the copy's pairs.  [default: they go into the target database]",
+)
+def copy(target: str, database: str, chunks: str | None) -> None:
     """Copy the whole store, tokens too, into an empty database, such as from SQLite to PostgreSQL."""
     from evalbook.store import copying
 
     with _opened(database, to_read=True) as source, _opened(target, create=True) as empty:
-        copying.copy(source.database, empty.database)
+        copying.copy(source.database, empty.database, chunks)
     say("Copied. Run `evalbook check` on the target, then serve it.")
 
 

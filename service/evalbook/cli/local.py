@@ -1,5 +1,6 @@
 """Works on files with no server, by running the application in this process on a temporary store."""
 
+import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -34,6 +35,7 @@ def logged(
     paths: Sequence[str], reading: Mapping[str, Any], predicted: Sequence[str]
 ) -> Iterator[tuple[Client, list[Run]]]:
     """Two files may each have a `predicted` of their own, and one file may have two."""
+    os.environ.pop("EVALBOOK_CHUNKS", None)  # It is for the server's store, and not for a temporary one.
     with tempfile.TemporaryDirectory(prefix="evalbook-") as folder:
         app = create_app(str(Path(folder, "evalbook.db")), prefix="")
         client = Client("localhost", project="files", spool=folder, strict=True)

@@ -5,13 +5,14 @@ import os
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Problem
 from evalbook.services.monitor import checks
 from evalbook.services.monitor.alerts import deliver_next
 from evalbook.services.runs import rescoring
-from evalbook.store import alerts, chunks, jobs, watches
+from evalbook.store import alerts, chunks, jobs, object_store, unused_objects, watches
 from evalbook.store.database import Database
 from evalbook.store.models import Job
 
@@ -29,10 +30,11 @@ def _free_chunks(database: Database, job: Job) -> bool:
     return True
 
 
-def _handlers(hosts: WebhookHosts) -> dict[str, Callable[[Database, Job], bool]]:
-    """Each does a short stretch of work, and says whether that was all."""
+def _handlers(hosts: WebhookHosts) -> dict[str, Callable[[Database, Job], bool | timedelta]]:
+    """Each does a short stretch of work, and says whether that was all, or when to come back."""
     return {
         chunks.FREE_CHUNKS: _free_chunks,
+        unused_objects.TIDY_BUCKET: lambda database, _: object_store.tidy(database),
         rescoring.RESCORE: lambda database, job: rescoring.catch_up(database, job.subject),
         watches.CHECK_WATCHES: lambda database, job: checks.check_project(database, job.subject),
         watches.WAKE_WATCHES: lambda database, _: checks.wake_all(database),
@@ -57,12 +59,16 @@ def _lease(database: Database, but: Collection[str] = ()) -> Job | None:
 
 
 def _work(database: Database, job: Job, hosts: WebhookHosts) -> None:
-    done, wait_seconds = False, 0
+    done, wait_seconds = False, 0.0
     try:
-        done = _handlers(hosts)[job.kind](database, job)
+        outcome = _handlers(hosts)[job.kind](database, job)
+        if isinstance(outcome, timedelta):
+            wait_seconds = outcome.total_seconds()
+        else:
+            done = outcome
     except Exception as error:
         logger.error("job %s failed: %s", job.kind, error, exc_info=not isinstance(error, Problem))
-        wait_seconds = min(2**job.attempts, _LONGEST_WAIT_SECONDS)
+        wait_seconds = min(2 ** min(job.attempts, 16), _LONGEST_WAIT_SECONDS)
     with database.write(durable=False) as session:
         jobs.settle(session, job, done=done, wait_seconds=wait_seconds)
 

@@ -35,6 +35,7 @@ class StoredColumns(Columns):
         self._database = database
         self._seq = run.seq
         self._layout = layout
+        self._begun: set[str] = set()
 
     @classmethod
     def by_seq(cls, database: Database, seq: int, content: str | None = None) -> "StoredColumns":
@@ -73,11 +74,15 @@ class StoredColumns(Columns):
         )
 
     def _read(self, name: str, part: int) -> tuple[str, bytes]:
-        with self._database.read() as connection:
-            chunk = chunks.read(connection, self.layout.columns[name].chunks[part])
-            if chunk is None and runs.by_seq(connection, self._seq) is None:
-                raise references.gone()
+        hashes = self.layout.columns[name].chunks
+        # A second chunk of a column shows that it is being read through, and not for one page.
+        upcoming = hashes[part + 1 :] if name in self._begun else ()
+        self._begun.add(name)
+        chunk = chunks.fetch(self._database, hashes[part], upcoming)
         if chunk is None:
+            with self._database.read() as connection:
+                if runs.by_seq(connection, self._seq) is None:
+                    raise references.gone()
             raise damaged(self.title, name)
         return chunk
 

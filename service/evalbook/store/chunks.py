@@ -1,77 +1,133 @@
 """Chunks are stored once, by the hash of their content, and freed when no run or post lists them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 
 from sqlalchemy import bindparam, delete, exists, select
 from sqlalchemy.orm import Session
 
 from evalbook.domain.layout import Chunk
-from evalbook.store import jobs, models
+from evalbook.store import jobs, models, unused_objects
 from evalbook.store.actuals_models import PostChunk
-from evalbook.store.database import Reader
+from evalbook.store.chunk_stores import ChunkStore, DatabaseChunks, Row
+from evalbook.store.database import Database, Reader
 from evalbook.store.models import RunChunk
 from evalbook.store.upserts import insert_if_new, upsert
 
 FREE_CHUNKS = "free_chunks"  # The kind of job.
 
 _HASHES_A_JOB = 64  # So that freeing a large run never keeps other writers waiting.
-_HASHES_A_QUERY = 16
 
 _HASH = models.Chunk.hash
 _THESE = _HASH.in_(bindparam("hashes"))
 _UNUSED = ~exists().where(RunChunk.hash == _HASH) & ~exists().where(PostChunk.hash == _HASH)
-_CONTENT = select(_HASH, models.Chunk.encoding, models.Chunk.data).execution_options(blobs=True)
-_READ = _CONTENT.where(_HASH == bindparam("hash"))  # noqa: SIM300
-_READ_SOME = _CONTENT.where(_THESE)
+_ROWS = select(_HASH, models.Chunk.encoding, models.Chunk.data, models.Chunk.object).execution_options(
+    blobs=True
+)
+_READ = _ROWS.where(_HASH == bindparam("hash"))  # noqa: SIM300
+_READ_SOME = _ROWS.where(_THESE)
 # Locks are taken in the order of the hashes, so that no two transactions wait for each other.
 _PRESENT = select(_HASH).where(_THESE).order_by(_HASH)
 _HOLD = _PRESENT.with_for_update(read=True, key_share=True)
 _WRITE = upsert(
     models.Chunk,
     lambda insert: insert.on_conflict_do_update(
-        index_elements=["hash"], set_={"encoding": insert.excluded.encoding, "data": insert.excluded.data}
+        index_elements=["hash"], set_={name: insert.excluded[name] for name in ("encoding", "data", "object")}
     ),
 )
 _LIST = insert_if_new(RunChunk)
+_IN_THE_DATABASE = DatabaseChunks()
+
+Content = tuple[str, bytes]  # The encoding and the bytes.
+Connect = Callable[[], AbstractContextManager[Reader]]
 
 
-def read(reader: Reader, hash: str) -> tuple[str, bytes] | None:
-    """The encoding and the bytes, or None if the chunk is missing or damaged."""
-    for _, encoding, data in reader.execute(_READ, {"hash": hash}).all():
-        if isinstance(data, bytes) and Chunk(encoding, data).hash() == hash:
-            return encoding, data
-    return None
+@dataclass
+class Staged:
+    """Chunks that are ready to be listed: those that are stored and undamaged, and new rows for the rest."""
+
+    sound: set[str]
+    new: list[Row] = field(default_factory=list)
 
 
-def sound(reader: Reader, chunks: Mapping[str, Chunk]) -> set[str]:
-    """Which of these are stored and undamaged. Ask before writing, since it reads them all."""
-    found = set()
-    for hashes in _in_groups(list(chunks), _HASHES_A_QUERY):
-        for hash, encoding, data in reader.execute(_READ_SOME, {"hashes": hashes}):
-            ours = chunks[hash]
-            alike = isinstance(data, bytes) and encoding == ours.encoding and len(data) == len(ours.data)
-            if alike and data.startswith(ours.data):  # Unlike ==, this is quick on a memoryview.
-                found.add(hash)
+def store_of(source: Database | Reader) -> ChunkStore:
+    engine = source.get_bind().engine if isinstance(source, Session) else source.engine
+    store: ChunkStore = engine.get_execution_options().get("chunk_store", _IN_THE_DATABASE)
+    return store
+
+
+def use_store(database: Database, store: ChunkStore) -> None:
+    """It goes with the engine, so that code which has only a transaction finds it too."""
+    database.engine.update_execution_options(chunk_store=store)
+
+
+def fetch(database: Database, hash: str, upcoming: Sequence[str] = ()) -> Content | None:
+    """None if the chunk is missing or damaged. No connection is held during a download."""
+    return _fetch(store_of(database), database.read, hash, upcoming)
+
+
+def read(reader: Reader, hash: str, upcoming: Sequence[str] = ()) -> Content | None:
+    """As `fetch`, for a transaction that must see its own chunks."""
+    return _fetch(store_of(reader), lambda: nullcontext(reader), hash, upcoming)
+
+
+def _fetch(store: ChunkStore, connect: Connect, hash: str, upcoming: Sequence[str]) -> Content | None:
+    ahead = upcoming[: store.reads_ahead]
+    with connect() as reader:
+        query = (_READ_SOME, {"hashes": [hash, *ahead]}) if ahead else (_READ, {"hash": hash})
+        rows = {row.hash: Row(*row) for row in reader.execute(*query).all()}
+    row = rows.pop(hash, None)
+    data = store.get(row, [rows[each] for each in ahead if each in rows]) if row else None
+    return None if row is None or data is None else (row.encoding, data)
+
+
+def damaged(database: Database, hashes: list[str]) -> set[str]:
+    """Those that are missing or changed, whatever a cache holds."""
+    store, found = store_of(database), set(hashes)
+    for rows in _rows(store, database.read, hashes):
+        found -= {row.hash for row, data in zip(rows, store.originals(rows), strict=True) if data is not None}
     return found
 
 
-def add(session: Session, run_seq: int, chunks: Mapping[str, Chunk], known_sound: Collection[str]) -> None:
-    write(session, chunks, known_sound)
+def stage(database: Database, chunks: Mapping[str, Chunk]) -> Staged:
+    """Do this before the transaction, since it reads the known chunks and uploads the others."""
+    return _stage(store_of(database), database.read, chunks)
+
+
+def sound(reader: Reader, chunks: Mapping[str, Chunk]) -> Staged:
+    """As `stage`, for chunks that only a transaction can work out."""
+    return _stage(store_of(reader), lambda: nullcontext(reader), chunks)
+
+
+def _stage(store: ChunkStore, connect: Connect, chunks: Mapping[str, Chunk]) -> Staged:
+    """A chunk that is not sound is written again, which also mends the older runs that share it."""
+    known: set[str] = set()
+    for rows in _rows(store, connect, list(chunks)):
+        known |= store.reusable(rows, chunks)
+    return Staged(known, store.put({hash: chunk for hash, chunk in chunks.items() if hash not in known}))
+
+
+def _rows(store: ChunkStore, connect: Connect, hashes: list[str]) -> Iterator[list[Row]]:
+    for some in _in_groups(hashes, store.rows_at_once):
+        with connect() as reader:
+            rows = [Row(*row) for row in reader.execute(_READ_SOME, {"hashes": some})]
+        yield rows
+
+
+def add(session: Session, run_seq: int, chunks: Mapping[str, Chunk], staged: Staged) -> None:
+    write(session, chunks, staged)
     if chunks:
         session.execute(_LIST(session), [{"run_seq": run_seq, "hash": hash} for hash in chunks])
 
 
-def write(session: Session, chunks: Mapping[str, Chunk], known_sound: Collection[str]) -> None:
-    """A chunk that is not known to be sound is written, which also mends the older runs that share it."""
+def write(session: Session, chunks: Mapping[str, Chunk], staged: Staged) -> None:
     held: set[str] = set()
-    for hashes in _in_groups(sorted(known_sound), 10_000):
+    for hashes in _in_groups(sorted(staged.sound), 10_000):
         held.update(session.scalars(_HOLD, {"hashes": hashes}))
-    new = [
-        {"hash": hash, "encoding": chunks[hash].encoding, "data": chunks[hash].data}
-        for hash in sorted(chunks.keys() - held)
-    ]
-    if new:
-        session.execute(_WRITE(session), new)
+    freed_since = {hash: chunks[hash] for hash in staged.sound - held}
+    if new := sorted([*staged.new, *store_of(session).put(freed_since)], key=lambda row: row.hash):
+        session.execute(_WRITE(session), [row._asdict() for row in new])
 
 
 def release(session: Session, run_seq: int, keep: Collection[str] = ()) -> None:
@@ -90,11 +146,22 @@ def free_later(session: Session, hashes: list[str]) -> None:
 def free(session: Session, hashes: Sequence[str]) -> None:
     # The lock waits for any writer that is reusing one of them, and the delete then sees that use.
     session.execute(_PRESENT.with_for_update(), {"hashes": hashes}).all()
-    session.connection().execute(delete(models.Chunk).where(_THESE, _UNUSED), {"hashes": hashes})
+    unused = delete(models.Chunk).where(_THESE, _UNUSED).returning(models.Chunk.object)
+    objects = session.connection().scalars(unused, {"hashes": hashes}).all()
+    unused_objects.note(session, [name for name in objects if name])
 
 
 def all_hashes(reader: Reader) -> list[str]:
     return list(reader.scalars(select(_HASH)))
+
+
+def are_known(reader: Reader, hashes: Collection[str]) -> bool:
+    groups = _in_groups(list(hashes), 10_000)
+    return all(len(reader.scalars(_PRESENT, {"hashes": some}).all()) == len(some) for some in groups)
+
+
+def is_used(reader: Reader, hash: str) -> bool:
+    return reader.scalar(select(_HASH).where(_THESE, ~_UNUSED), {"hashes": [hash]}) is not None
 
 
 def users(reader: Reader, hash: str) -> list[int]:

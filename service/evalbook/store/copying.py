@@ -1,35 +1,75 @@
-"""Copies a whole store into an empty one, on the same kind of database or the other."""
+"""Copies a whole store into an empty one: on either kind of database, with or without an object store."""
 
-from sqlalchemy import Table, func, insert, select, text, tuple_
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import Select, Table, func, insert, select, text, tuple_
 from sqlalchemy.orm import Session
 
-from evalbook.errors import Conflict
+from evalbook.domain import layout
+from evalbook.errors import Conflict, Damaged
+from evalbook.store import chunks, object_store
 from evalbook.store.actuals_models import IdSet
+from evalbook.store.chunk_stores import DatabaseChunks, Row
 from evalbook.store.database import Database
-from evalbook.store.models import Base, CachedResult, Chunk, ResultOwner
+from evalbook.store.models import Base, CachedResult, Chunk, Job, ObjectStore, ResultOwner, UnusedObject
+from evalbook.store.unused_objects import TIDY_BUCKET
 
-_CACHE = (CachedResult.__table__, ResultOwner.__table__)
+# The cache, and what each store has to know about its own bucket.
+_LEFT = (CachedResult.__table__, ResultOwner.__table__, ObjectStore.__table__, UnusedObject.__table__)
 
 
-def copy(source: Database, target: Database) -> None:
-    """Writers of the source wait until it ends. The cache is left behind."""
-    tables = [table for table in Base.metadata.sorted_tables if table not in _CACHE]
+def copy(source: Database, target: Database, chunks_url: str | None = None) -> None:
+    """Writers of the source wait until it ends. After a failure, it can be run again on the same target."""
+    tables = [table for table in Base.metadata.sorted_tables if table not in _LEFT]
     with target.read() as connection:
-        if any(connection.scalar(select(func.count()).select_from(table)) for table in tables):
+        if any(connection.scalar(select(func.count()).select_from(_rows(t).subquery())) for t in tables):
             raise Conflict("not_empty", "The target database is in use. Copy into an empty one.")
+    if chunks_url:
+        place = object_store.of(source)
+        object_store.adopt(target, chunks_url, place.grace_seconds if place else None)
+    elif place := object_store.of(target):
+        raise Conflict(
+            "other_chunks",
+            f"The target keeps its pairs in {place.url}. Give that as --chunks, or copy into a new database.",
+        )
     with source.write() as reader, target.write() as writer:
         source.backend.keep_out_writers(reader)
         target.backend.keep_out_writers(writer)
+        as_they_are = all(isinstance(chunks.store_of(each), DatabaseChunks) for each in (source, target))
         for table in tables:
-            _copy_table(table, reader, writer)
+            for rows in _pages(table, reader):
+                moved = rows if as_they_are or table is not Chunk.__table__ else _moved(rows, reader, writer)
+                if moved:
+                    writer.execute(insert(table), moved)
         if target.engine.name == "postgresql":
             writer.execute(text("SELECT setval(pg_get_serial_sequence('runs', 'seq'), max(seq)) FROM runs"))
 
 
-def _copy_table(table: Table, reader: Session, writer: Session) -> None:
+def _rows(table: Table) -> Select[Any]:
+    return select(table).where(Job.kind != TIDY_BUCKET) if table is Job.__table__ else select(table)
+
+
+def _pages(table: Table, reader: Session) -> Iterator[list[dict[str, Any]]]:
     key = list(table.primary_key)
     page_size = 16 if table in (Chunk.__table__, IdSet.__table__) else 5000
-    first_page = query = select(table).order_by(*key).limit(page_size).execution_options(blobs=True)
+    first_page = query = _rows(table).order_by(*key).limit(page_size).execution_options(blobs=True)
     while rows := [dict(row) for row in reader.execute(query).mappings()]:
-        writer.execute(insert(table), rows)
+        yield rows
         query = first_page.where(tuple_(*key) > tuple_(*(rows[-1][column.name] for column in key)))
+
+
+def _moved(page: list[dict[str, Any]], reader: Session, writer: Session) -> list[dict[str, Any]]:
+    """Gives the target's rows for these chunks, once it has their bytes."""
+    rows = [Row(**row) for row in page]
+    found = {}
+    for row, data in zip(rows, chunks.store_of(reader).originals(rows), strict=True):
+        if data is not None:
+            found[row.hash] = layout.Chunk(row.encoding, data)
+        elif chunks.is_used(reader, row.hash):
+            raise Damaged(
+                "damaged_chunk",
+                f"Chunk {row.hash[:12]} is damaged, so nothing was copied. `evalbook check` names its runs:"
+                " log their pairs again, or delete them.",
+            )
+    return [row._asdict() for row in chunks.store_of(writer).put(found)]

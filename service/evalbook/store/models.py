@@ -150,7 +150,33 @@ class Chunk(Base):
 
     hash: Mapped[TextKey]
     encoding: Mapped[str]
-    data: Mapped[bytes]
+    data: Mapped[bytes]  # Empty if an object has it.
+    object: Mapped[str | None]
+
+
+class ObjectStore(Base):
+    """Where the chunks' objects are. A store that keeps its chunks in the database has no row here."""
+
+    __tablename__ = "object_store"
+
+    one: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)  # Always 1.
+    url: Mapped[str]
+    store_id: Mapped[str]
+    grace_seconds: Mapped[int]
+    turns: Mapped[str]  # What the bucket's marker says, unless another copy of this database has had a turn.
+    contested_at: Mapped[int | None]  # When that was last noticed.
+    swept_at: Mapped[int]
+    swept_to: Mapped[str]  # The name that the search for strays has reached.
+
+
+class UnusedObject(Base):
+    """No chunk names it, but a backup may."""
+
+    __tablename__ = "unused_objects"
+    __table_args__ = (Index("unused_objects_by_time", "since"), _KEY_ORDER)
+
+    name: Mapped[TextKey]
+    since: Mapped[int]
 
 
 class RunChunk(Base):

@@ -9,14 +9,16 @@ from sqlalchemy import Connection, inspect
 
 from evalbook import __version__
 from evalbook.errors import Conflict
+from evalbook.store import object_store
 from evalbook.store.database import Database, logger
 from evalbook.store.sqlite import SQLite
 
 # The newest migration. Knowing it spares every start the import of Alembic.
-REVISION = "0003"
+REVISION = "0004"
 
 
-def open_database(url: str, *, create: bool = True) -> Database:
+def open_database(url: str, *, create: bool = True, to_serve: bool = True) -> Database:
+    """Only one that is opened `to_serve` is held to EVALBOOK_CHUNKS, which may be meant for another."""
     database = Database(url, create=create)
     current = revision_of(database)
     with database.opening():
@@ -24,6 +26,9 @@ def open_database(url: str, *, create: bool = True) -> Database:
         if current != REVISION:
             with database.backend.migration() as connection:
                 _upgrade(connection)
+        object_store.attach(database)
+        if to_serve:
+            object_store.apply_settings(database)
     if current not in (None, REVISION):
         logger.warning("The database was migrated from schema %s to %s.", current, REVISION)
     return database
@@ -35,6 +40,7 @@ def opened_to_read(url: str) -> Iterator[Database]:
     with closing(Database(url)) as database:
         current = revision_of(database)
         if current == REVISION:
+            object_store.attach(database)
             yield database
         elif isinstance(database.backend, SQLite):
             with tempfile.TemporaryDirectory(prefix="evalbook-") as folder:
@@ -44,6 +50,7 @@ def opened_to_read(url: str) -> Iterator[Database]:
                     copy.backend.prepare()
                     with copy.backend.migration() as connection:
                         _upgrade(connection)
+                    object_store.attach(copy)
                     yield copy
         else:
             raise Conflict(

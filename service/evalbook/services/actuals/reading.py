@@ -45,7 +45,8 @@ class HeldColumns(Columns):
     def series(self, name: str, part: int | None = None) -> pl.Series:
         if part is None:
             return pl.concat([self.series(name, each) for each in self.parts()])
-        chunk = chunks.read(self._reader, self._layout.columns[name].chunks[part])
+        hashes = self._layout.columns[name].chunks
+        chunk = chunks.read(self._reader, hashes[part], hashes[part + 1 :])
         if chunk is None:
             raise damaged(self.title, name)
         return packing.decode(name, *chunk)

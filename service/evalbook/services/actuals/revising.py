@@ -78,7 +78,8 @@ class Reviser:
         old = before.layout.hashes()
         new = {hash: piece for hash, piece in pieces.items() if hash not in old}
         unknown = {hash: piece for hash, piece in new.items() if hash not in self._written}
-        sound = chunks.sound(self._session, unknown) | (new.keys() & self._written)
-        chunks.add(self._session, run.seq, new, sound)
+        staged = chunks.sound(self._session, unknown)
+        staged.sound |= new.keys() & self._written
+        chunks.add(self._session, run.seq, new, staged)
         self._written.update(new)
         return True

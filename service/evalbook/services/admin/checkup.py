@@ -9,13 +9,13 @@ from sqlalchemy import Connection, text
 from evalbook.analysis.fingerprint import fingerprint
 from evalbook.analysis.scores import stored_scores
 from evalbook.domain.run import Run
-from evalbook.errors import Damaged, NotFound, quoted
+from evalbook.errors import Damaged, NotFound, Unavailable, quoted
 from evalbook.scoring import metrics
 from evalbook.services import definitions
 from evalbook.services.actuals import index
 from evalbook.services.runs import rescoring
 from evalbook.services.stored_columns import StoredColumns
-from evalbook.store import chunks, id_sets, posts, results, revisions, runs
+from evalbook.store import chunks, id_sets, object_store, posts, results, revisions, runs
 from evalbook.store.database import Database
 from evalbook.store.search import values
 
@@ -33,11 +33,18 @@ class Checkup:
 
 def check(database: Database, *, repair: bool = False) -> Checkup:
     """Safe beside a running server. `repair` computes again whatever can be had from the pairs."""
+    marked = repair and object_store.mend_marker(database)
     with database.read() as connection:
         hashes, seqs = chunks.all_hashes(connection), runs.all_seqs(connection)
-        lost = _post_problems(connection)
+    # Twice, since a chunk may have been freed and logged again while the others were read.
+    broken = chunks.damaged(database, sorted(chunks.damaged(database, hashes)))
+    with database.read() as connection:
+        harmed = {seq for hash in broken for seq in chunks.users(connection, hash)}
+        lost = _post_problems(connection, broken)
         cached, damaged = results.audit(connection)
-        report = Checkup(len(seqs), len(hashes), cached, _storage_problems(connection, hashes) + lost)
+        report = Checkup(len(seqs), len(hashes), cached, _storage_problems(connection, broken) + lost)
+    if marked:
+        report.repaired.append("the object store's marker was missing")
     mendable = report.repaired if repair else report.problems
     if damaged:
         mendable.append(f"{len(damaged)} cached results are damaged")
@@ -59,6 +66,9 @@ def check(database: Database, *, repair: bool = False) -> Checkup:
             continue
         except Damaged as damage:
             report.problems.append(damage.detail)
+        except Unavailable:
+            if seq not in harmed:  # An object store may answer with an error for an object that has rotted.
+                raise
     mendable += _index_problems(database, repair)
     if repair:
         with database.write() as session:
@@ -66,26 +76,24 @@ def check(database: Database, *, repair: bool = False) -> Checkup:
     return report
 
 
-def _storage_problems(connection: Connection, hashes: list[str]) -> list[str]:
+def _storage_problems(connection: Connection, broken: set[str]) -> list[str]:
     problems = []
     if connection.dialect.name == "sqlite":
         lines = connection.scalars(text("PRAGMA quick_check"))
         problems += [f"SQLite: {line}" for line in lines if line != "ok"]
     if forgotten := chunks.forgotten(connection):
         problems.append(f"{len(forgotten)} chunks belong to no run")
-    for hash in hashes:
-        if chunks.read(connection, hash) is None:
-            users = runs.by_seqs(connection, chunks.users(connection, hash))
-            if users:
-                problems.append(f"chunk {hash[:12]} is damaged; it is part of {', '.join(map(_name, users))}")
+    for hash in sorted(broken):
+        if users := runs.by_seqs(connection, chunks.users(connection, hash)):
+            problems.append(f"chunk {hash[:12]} is damaged; it is part of {', '.join(map(_name, users))}")
     return problems
 
 
-def _post_problems(connection: Connection) -> list[str]:
+def _post_problems(connection: Connection, broken: set[str]) -> list[str]:
     return [
         f"post {post.id} of actuals to {quoted(post.dataset)} in {quoted(post.project)} is damaged"
         for post, layout in posts.every(connection)
-        if any(chunks.read(connection, hash) is None for hash in layout.hashes())
+        if (layout.hashes() & broken or not chunks.are_known(connection, layout.hashes()))
         and posts.by_id(connection, post.id or "")  # One that has just been undone is no fault.
     ]
 

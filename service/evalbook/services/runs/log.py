@@ -49,14 +49,13 @@ def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str,
         return rescoring.current(database, earlier)
     pending = columns.series(run.roles.actual).null_count()
     test_set, scores = finishing.assess(database, columns, pending)
-    with database.read() as connection:
-        sound = chunks.sound(connection, columns.chunks)
+    staged = chunks.stage(database, columns.chunks)
     layout = finishing.mark_finished(run, columns, pending, test_set, scores)
     with database.write() as session:
         arrivals.hold(session, run)
         earlier = registration.register(session, caller, run, origin, request_digest, layout)
         if earlier is None:
-            chunks.add(session, run.seq, columns.chunks, sound)
+            chunks.add(session, run.seq, columns.chunks, staged)
             finishing.remember(session, run, test_set)
             run.notes = arrivals.take_actuals(session, run, is_new=True)
     return rescoring.current(database, earlier or run)

@@ -1,0 +1,225 @@
+"""One prefix of an S3 bucket, through obstore. Whatever goes wrong with it comes out as a Problem."""
+
+import json
+import logging
+import os
+import re
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import cached_property
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from evalbook.errors import Conflict, Invalid, Unavailable, quoted
+from evalbook.times import microseconds
+
+if TYPE_CHECKING:
+    from obstore.store import ClientConfig, S3Store
+
+MARKER = "evalbook.json"  # Says which store the prefix belongs to.
+FOLDER = "chunks"
+
+_URL = re.compile(r"s3://[A-Za-z0-9][\w.-]*(/(?!\.\.?(/|$))[\w.=-]+)*", re.ASCII)
+_ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+_SILENCE = timedelta(seconds=10)
+_MARKER_SILENCE = timedelta(seconds=3)
+
+logger = logging.getLogger("evalbook")
+
+
+def checked_url(url: str) -> str:
+    if not _URL.fullmatch(url.rstrip("/")):
+        raise Invalid(
+            "invalid_chunks",
+            f"--chunks must be s3://bucket/prefix, in letters, digits and ._=-, and not {quoted(url)}."
+            " The endpoint goes in AWS_ENDPOINT_URL.",
+        )
+    return url.rstrip("/")
+
+
+def require_obstore() -> None:
+    if find_spec("obstore") is None:
+        raise Invalid(
+            "missing_extra", "Pairs in an object store need obstore. Run `pip install 'evalbook[s3]'`."
+        )
+
+
+class Bucket:
+    """It makes no request until it is used, since obstore hangs in a process that was forked after one."""
+
+    def __init__(self, url: str, store_id: str) -> None:
+        self.url = url
+        self._store_id = store_id
+        self._confirmed = False
+        self._failing = False
+        self._asking = threading.Lock()
+
+    def get(self, name: str) -> bytes | None:
+        self.confirm()
+        with self._errors(), suppress(FileNotFoundError):
+            return self._objects.get(f"{FOLDER}/{name}").bytes().to_bytes()
+        self.turn()  # A missing bucket and a wrong endpoint answer 404 too, and neither is damage.
+        return None
+
+    def put(self, name: str, data: bytes | memoryview) -> None:
+        self.confirm()
+        with self._errors():
+            self._objects.put(f"{FOLDER}/{name}", data, max_concurrency=2)
+
+    def delete(self, names: Sequence[str]) -> None:
+        self.confirm()
+        with self._errors():
+            self._objects.delete([f"{FOLDER}/{name}" for name in names])
+
+    def page(self, after: str, size: int) -> dict[str, int]:
+        """The next names, each with the time at which it was written."""
+        self.confirm()
+        with self._errors():
+            pages = self._objects.list(FOLDER, offset=f"{FOLDER}/{after}" if after else None, chunk_size=size)
+            found = next(iter(pages), [])
+        return {
+            each["path"].removeprefix(f"{FOLDER}/"): microseconds(each["last_modified"]) for each in found
+        }
+
+    def turn(self) -> str:
+        """What the marker was last given by `mark`. Raises unless the prefix is this store's."""
+        require_obstore()
+        with self._errors():
+            marker = self._read_marker()
+        if marker is None or marker.get("store") != self._store_id:
+            self._confirmed, self._failing = False, True
+            fix = (
+                "`evalbook check --repair` writes it again" if marker is None else "restore this store's own"
+            )
+            raise Unavailable(
+                "wrong_object_store",
+                f"{self.url}/{MARKER} is {'missing' if marker is None else 'from another store'}. Check the"
+                f" bucket and AWS_ENDPOINT_URL. If they are right, {fix}.",
+            )
+        self._confirmed, self._failing = True, False
+        return marker.get("turn", "")
+
+    def mark(self, turn: str) -> None:
+        with self._errors():
+            self._markers.put(MARKER, self._marker(turn))
+
+    def mark_if_unmarked(self) -> bool:
+        require_obstore()
+        from obstore.exceptions import AlreadyExistsError
+
+        with self._errors(), suppress(AlreadyExistsError):
+            if self._read_marker() is None:
+                self._markers.put(MARKER, self._marker(""), mode="create")
+                return True
+        return False
+
+    def claim(self) -> None:
+        """Takes an unused prefix. A child process does it, because this one may yet be forked."""
+        require_obstore()
+        command = [sys.executable, "-m", __name__, self.url, self._store_id]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        done = subprocess.run(command, capture_output=True, text=True, env=environment)
+        if done.returncode:
+            raise Conflict("cannot_use_chunks", done.stdout.strip() or done.stderr.strip())
+
+    def _claim_here(self) -> str | None:
+        """Gives the reason if it cannot."""
+        try:
+            with self._errors():
+                has_chunks = any(self._objects.list(FOLDER, chunk_size=1))
+            if not has_chunks:
+                self.mark_if_unmarked()
+            self.turn()
+        except Unavailable as problem:
+            if problem.__cause__:
+                return (
+                    f"{self.url} cannot be used. Check that the bucket exists, and the AWS_* settings."
+                    f" The cause: {_summary(problem.__cause__)}"
+                )
+            return (
+                f"{self.url} belongs to another evalbook database, and each would delete the other's pairs."
+                " Give --chunks a prefix of its own, or empty this one if that database is gone for good."
+            )
+        return None
+
+    def confirm(self) -> None:
+        """Reads the marker at first, and after a failure. In an outage, only one caller waits."""
+        while not self._confirmed:
+            if self._asking.acquire(timeout=0.25):
+                try:
+                    if not self._confirmed:
+                        self.turn()
+                    return
+                finally:
+                    self._asking.release()
+            if self._failing:
+                raise _unavailable()
+
+    def _marker(self, turn: str) -> bytes:
+        return json.dumps({"store": self._store_id, "turn": turn}).encode()
+
+    def _read_marker(self) -> dict[str, str] | None:
+        try:
+            marker = json.loads(self._markers.get(MARKER).bytes().to_bytes())
+        except FileNotFoundError:
+            return None
+        except (json.JSONDecodeError, UnicodeDecodeError):
+            return {}
+        return marker if isinstance(marker, dict) else {}
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        from obstore.exceptions import BaseError
+
+        try:
+            yield
+        except (BaseError, OSError, ValueError) as error:
+            self._confirmed, self._failing = False, True
+            logger.error("object store error: %s", _summary(error))
+            raise _unavailable() from error
+
+    @cached_property
+    def _objects(self) -> "S3Store":
+        return _client(self.url, _SILENCE)
+
+    @cached_property
+    def _markers(self) -> "S3Store":
+        return _client(self.url, _MARKER_SILENCE)
+
+
+def _client(url: str, silence: timedelta) -> "S3Store":
+    from obstore.store import S3Store
+
+    options: ClientConfig = {
+        "connect_timeout": _MARKER_SILENCE,
+        "read_timeout": silence,
+        "timeout": timedelta(minutes=10),
+    }
+    if any(os.environ.get(name, "").startswith("http://") for name in _ENDPOINTS):
+        options["allow_http"] = True
+    # The client retries too, so a request should not sit through an outage.
+    return S3Store.from_url(
+        url, client_options=options, retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=2)}
+    )
+
+
+def _summary(error: BaseException) -> str:
+    return " ".join(str(error).partition("\n\nDebug source")[0].split())[:600]
+
+
+def _unavailable() -> Unavailable:
+    return Unavailable(
+        "object_store_unavailable",
+        "The object store cannot be reached, or refuses the request. Try again shortly; the server's log"
+        " has the cause.",
+    )
+
+
+if __name__ == "__main__":
+    if refusal := Bucket(*sys.argv[1:])._claim_here():
+        print(refusal)
+        sys.exit(1)

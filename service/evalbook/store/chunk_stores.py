@@ -1,0 +1,166 @@
+"""Where a chunk's bytes are: in its row of the database, or in an object that the row names."""
+
+import secrets
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import NamedTuple, Protocol, TypeVar
+
+from evalbook.domain.layout import Chunk
+from evalbook.errors import Unavailable
+from evalbook.store.bucket import Bucket
+from evalbook.store.chunk_cache import ChunkCache
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+_AT_ONCE = 8  # Transfers for one request.
+_MOST_COMING = 16  # Chunks that a process has read ahead, and that nobody has taken yet.
+
+
+class Row(NamedTuple):
+    """A row of `chunks`. Its data is empty if it names an object."""
+
+    hash: str
+    encoding: str
+    data: bytes | memoryview
+    object: str | None = None
+
+
+class ChunkStore(Protocol):
+    """No method uses the database, so none needs a connection while it waits."""
+
+    rows_at_once: int  # How many rows fit in memory together.
+    reads_ahead: int
+
+    def put(self, chunks: Mapping[str, Chunk]) -> list[Row]:
+        """The rows to write. Once they are committed, the chunks are durable."""
+
+    def get(self, row: Row, upcoming: Sequence[Row] = ()) -> bytes | None:
+        """None if the chunk is missing or damaged. The caller is about to ask for the `upcoming` ones."""
+
+    def originals(self, rows: Sequence[Row]) -> list[bytes | None]:
+        """As `get`, but never from a cache."""
+
+    def reusable(self, rows: Sequence[Row], chunks: Mapping[str, Chunk]) -> set[str]:
+        """The hashes of the rows that hold these chunks, and need not be written again."""
+
+
+class DatabaseChunks:
+    rows_at_once = 16
+    reads_ahead = 0
+
+    def put(self, chunks: Mapping[str, Chunk]) -> list[Row]:
+        return [Row(hash, chunk.encoding, chunk.data) for hash, chunk in chunks.items()]
+
+    def get(self, row: Row, upcoming: Sequence[Row] = ()) -> bytes | None:
+        if row.object:
+            raise Unavailable(
+                "restart_needed",
+                "The store got an object store after this server started. Restart the server.",
+            )
+        return _verified(row, row.data)
+
+    def originals(self, rows: Sequence[Row]) -> list[bytes | None]:
+        return [self.get(row) for row in rows]
+
+    def reusable(self, rows: Sequence[Row], chunks: Mapping[str, Chunk]) -> set[str]:
+        return {row.hash for row in rows if row.object or _holds(row, chunks[row.hash])}
+
+
+class ObjectChunks:
+    """Each upload gets a name of its own, and a name that has left `chunks` never comes back.
+
+    Deleting an object therefore needs no lock against a writer of the same pairs.
+    """
+
+    rows_at_once = 64
+    reads_ahead = _AT_ONCE
+
+    def __init__(self, bucket: Bucket, cache: ChunkCache) -> None:
+        self.bucket = bucket
+        self._cache = cache
+        self._coming: dict[str, Future[bytes | None]] = {}
+        self._guard = threading.Lock()
+        self._readers = ThreadPoolExecutor(_MOST_COMING, "evalbook-ahead")
+
+    def put(self, chunks: Mapping[str, Chunk]) -> list[Row]:
+        def upload(hash: str) -> Row:
+            name = f"{hash}-{secrets.token_hex(8)}"
+            self.bucket.put(name, chunks[hash].data)
+            self._cache.put(hash, chunks[hash].data)
+            return Row(hash, chunks[hash].encoding, b"", name)
+
+        return _together(upload, list(chunks))
+
+    def get(self, row: Row, upcoming: Sequence[Row] = ()) -> bytes | None:
+        with self._guard:
+            coming = self._coming.pop(row.hash, None)
+        self._read_ahead(upcoming)
+        if coming:
+            with suppress(Unavailable):  # The failure may be an old one.
+                if (data := coming.result()) is not None:
+                    return data
+        cached = self._cache.get(row.hash, row.encoding)
+        return self._download(row) if cached is None else cached
+
+    def originals(self, rows: Sequence[Row]) -> list[bytes | None]:
+        return _together(self._original, rows)
+
+    def reusable(self, rows: Sequence[Row], chunks: Mapping[str, Chunk]) -> set[str]:
+        def keep(row: Row) -> bool:
+            ours = chunks[row.hash]
+            if row.object is None or row.encoding != ours.encoding:
+                return False
+            if self._original(row) is None:
+                self.bucket.put(row.object, ours.data)  # Under its old name, which mends backups too.
+            return True
+
+        return {row.hash for row, kept in zip(rows, _together(keep, rows), strict=True) if kept}
+
+    def _read_ahead(self, rows: Iterable[Row]) -> None:
+        with self._guard:
+            for row in rows:
+                if row.hash in self._coming or self._cache.has(row.hash):
+                    continue
+                if len(self._coming) >= _MOST_COMING:
+                    oldest = next(iter(self._coming))
+                    if not self._coming[oldest].done():
+                        return
+                    del self._coming[oldest]  # It is in the cache.
+                self._coming[row.hash] = self._readers.submit(self._download, row)
+
+    def _download(self, row: Row) -> bytes | None:
+        # A server that started before the store got its bucket has written rows without an object.
+        data = _verified(row, self.bucket.get(row.object) if row.object else row.data)
+        if data is not None and not self._cache.has(row.hash):
+            self._cache.put(row.hash, data)
+        return data
+
+    def _original(self, row: Row) -> bytes | None:
+        """A store that finds damage itself answers with an error for that object, and for no other."""
+        for _attempt in range(2):
+            try:
+                return self._download(row)
+            except Unavailable:
+                self.bucket.confirm()  # Raises in an outage.
+        return None
+
+
+def _verified(row: Row, data: object) -> bytes | None:
+    return data if isinstance(data, bytes) and Chunk(row.encoding, data).hash() == row.hash else None
+
+
+def _holds(row: Row, ours: Chunk) -> bool:
+    if not isinstance(row.data, bytes) or (row.encoding, len(row.data)) != (ours.encoding, len(ours.data)):
+        return False
+    return row.data.startswith(ours.data)  # Unlike ==, this is quick on a memoryview.
+
+
+def _together(work: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
+    """After a failure, what has not begun is dropped."""
+    if len(items) <= 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(_AT_ONCE, "evalbook-transfer") as pool:
+        return list(pool.map(work, items))

@@ -1,0 +1,102 @@
+"""Objects that no chunk names. They are deleted after a grace period, since a backup may still name them."""
+
+import re
+import secrets
+from collections.abc import Collection
+from datetime import timedelta
+
+from sqlalchemy import delete, select, update
+from sqlalchemy.orm import Session
+
+from evalbook.store import jobs
+from evalbook.store.bucket import Bucket
+from evalbook.store.database import Database, Reader, logger
+from evalbook.store.models import Chunk, Job, ObjectStore, UnusedObject
+from evalbook.store.upserts import insert_if_new
+from evalbook.times import now
+
+TIDY_BUCKET = "tidy_bucket"  # The kind of job.
+
+_DAY = 86_400 * 10**6
+_STRAY_AGE = _DAY  # A younger object may be on its way into the database.
+_NAMES_AT_ONCE = 1000
+_OURS = re.compile(r"[0-9a-f]{64}-[0-9a-f]{16}")
+_NOTE = insert_if_new(UnusedObject)
+
+
+def note(session: Session, names: Collection[str]) -> None:
+    if names:
+        session.execute(_NOTE(session), [{"name": name, "since": now()} for name in sorted(names)])
+
+
+def tidy_soon(session: Session) -> None:
+    """One job does all the tidying, and never ends."""
+    jobs.request(session, TIDY_BUCKET, "")
+    session.connection().execute(update(Job).where(Job.kind == TIDY_BUCKET).values(due_at=now()))
+
+
+def tidy(database: Database, bucket: Bucket) -> timedelta:
+    """Does a short stretch, and says when the next is due."""
+    with database.session() as session:
+        place = session.get_one(ObjectStore, 1)
+    _take_turn(database, bucket, place.turns.split(" "))
+    more = _delete_due(database, bucket, place.grace_seconds)
+    if place.swept_to or now() - place.swept_at >= _DAY:
+        more |= _note_strays(database, bucket, place.swept_to)
+    return timedelta(seconds=0 if more else min(max(place.grace_seconds, 2), 3600))
+
+
+def _take_turn(database: Database, bucket: Bucket, ours: list[str]) -> None:
+    """Signs the bucket's marker. Another signature there shows that a copy of this database has used it.
+
+    Either this is a restored backup, or the copy is still running. Every grace period then starts again, so
+    a restore can be taken back, and two copies that run side by side keep each other from deleting.
+    """
+    found, turn = bucket.turn(), secrets.token_hex(8)
+    with database.write() as session:
+        if found not in ours:
+            logger.warning(
+                "Another copy of this database has used %s. That is expected once after a restore. If it is"
+                " still running, stop it.",
+                bucket.url,
+            )
+            session.execute(update(ObjectStore).values(contested_at=now()))
+        # Both are ours until the marker is known to have changed.
+        session.execute(update(ObjectStore).values(turns=f"{found} {turn}"))
+    bucket.mark(turn)
+    with database.write() as session:
+        session.execute(update(ObjectStore).values(turns=turn))
+
+
+def _delete_due(database: Database, bucket: Bucket, grace_seconds: int) -> bool:
+    grace = grace_seconds * 10**6
+    with database.read() as connection:
+        contested_at = connection.execute(select(ObjectStore.contested_at)).scalar_one()
+        # However short the grace period, a running copy has time for its next turn.
+        if contested_at is not None and now() < contested_at + max(grace, _DAY):
+            return False
+        due = select(UnusedObject.name).where(UnusedObject.since <= now() - grace).limit(_NAMES_AT_ONCE)
+        names = set(connection.scalars(due))
+        unused = names - _named(connection, names)
+    if unused:
+        bucket.delete(sorted(unused))
+    if names:
+        with database.write(durable=False) as session:
+            session.connection().execute(delete(UnusedObject).where(UnusedObject.name.in_(names)))
+    return len(names) == _NAMES_AT_ONCE
+
+
+def _note_strays(database: Database, bucket: Bucket, after: str) -> bool:
+    """Finds what a failed request uploaded, and what was logged after the backup that has been restored."""
+    page = bucket.page(after, _NAMES_AT_ONCE)
+    old = {name for name, written in page.items() if _OURS.fullmatch(name) and written <= now() - _STRAY_AGE}
+    more = len(page) >= _NAMES_AT_ONCE
+    with database.write(durable=False) as session:
+        note(session, old - _named(session, old))
+        session.execute(update(ObjectStore).values(swept_at=now(), swept_to=max(page) if more else ""))
+    return more
+
+
+def _named(reader: Reader, names: Collection[str]) -> set[str | None]:
+    hashes = {name.partition("-")[0] for name in names}
+    return set(reader.scalars(select(Chunk.object).where(Chunk.hash.in_(hashes))))
