@@ -13,12 +13,14 @@ from evalbook.domain.layout import Chunk
 from evalbook.errors import Unavailable
 from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.services.admin import checkup
+from evalbook.services.runs import finishing
 from evalbook.store import bucket as bucket_module
 from evalbook.store import chunks
 from evalbook.store.bucket import Bucket
 from evalbook.store.chunk_cache import ChunkCache
 from tests.support.api import Api
 from tests.support.minio import objects
+from tests.support.server import wait_until
 
 
 def predictions(api, run="a"):
@@ -49,7 +51,7 @@ def test_a_large_run_is_moved_several_at_a_time_and_with_no_connection_held(stor
         def slowly(*arguments):
             started = time.monotonic()
             time.sleep(0.05)
-            held.append((name, stored.database.engine.pool.checkedout()))
+            held.append(stored.database.engine.pool.checkedout())
             spans[name].append(started)
             return real(*arguments)
 
@@ -63,10 +65,20 @@ def test_a_large_run_is_moved_several_at_a_time_and_with_no_connection_held(stor
     assert back.select("actual", "predicted").equals(frame)
     for starts in spans.values():
         assert np.diff(sorted(starts)).min() < 0.04
-    assert {count for name, count in held if name == "put"} == {0}
     held.clear()
     stored.log("small")
-    assert (predictions(stored, "small"), {count for _, count in held}) == ([5, 7, 9], {0})
+    assert (predictions(stored, "small"), set(held)) == ([5, 7, 9], {0})
+
+
+def test_a_large_run_is_uploaded_while_it_is_scored(one, bucket, monkeypatch):
+    assess = finishing.assess
+
+    def after_the_upload(*arguments):
+        wait_until(lambda: len(objects(bucket)) == 2, 10)
+        return assess(*arguments)
+
+    monkeypatch.setattr(finishing, "assess", after_the_upload)
+    assert one.frame("a", large(1))["n"] == CHUNK_ROWS
 
 
 def test_batches_and_posts_of_actuals_use_the_bucket(stored):

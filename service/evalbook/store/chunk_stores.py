@@ -31,6 +31,7 @@ class Row(NamedTuple):
 class ChunkStore(Protocol):
     """No method uses the database, so none needs a connection while it waits."""
 
+    is_remote: bool
     rows_at_once: int  # How many rows fit in memory together.
     reads_ahead: int
 
@@ -48,6 +49,7 @@ class ChunkStore(Protocol):
 
 
 class DatabaseChunks:
+    is_remote = False
     rows_at_once = 16
     reads_ahead = 0
 
@@ -75,6 +77,7 @@ class ObjectChunks:
     Deleting an object therefore needs no lock against a writer of the same pairs.
     """
 
+    is_remote = True
     rows_at_once = 64
     reads_ahead = _AT_ONCE
 

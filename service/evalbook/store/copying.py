@@ -10,7 +10,7 @@ from evalbook.domain import layout
 from evalbook.errors import Conflict, Damaged
 from evalbook.store import chunks, object_store
 from evalbook.store.actuals_models import IdSet
-from evalbook.store.chunk_stores import DatabaseChunks, Row
+from evalbook.store.chunk_stores import Row
 from evalbook.store.database import Database
 from evalbook.store.models import Base, CachedResult, Chunk, Job, ObjectStore, ResultOwner, UnusedObject
 from evalbook.store.unused_objects import TIDY_BUCKET
@@ -36,7 +36,7 @@ def copy(source: Database, target: Database, chunks_url: str | None = None) -> N
     with source.write() as reader, target.write() as writer:
         source.backend.keep_out_writers(reader)
         target.backend.keep_out_writers(writer)
-        as_they_are = all(isinstance(chunks.store_of(each), DatabaseChunks) for each in (source, target))
+        as_they_are = not (chunks.store_of(source).is_remote or chunks.store_of(target).is_remote)
         for table in tables:
             for rows in _pages(table, reader):
                 moved = rows if as_they_are or table is not Chunk.__table__ else _moved(rows, reader, writer)

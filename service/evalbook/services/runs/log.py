@@ -1,10 +1,12 @@
 """Logging a run in one request."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from evalbook.analysis import repeats
 from evalbook.analysis.columns import FrameColumns
+from evalbook.analysis.threads import alongside
 from evalbook.domain.digests import digest
 from evalbook.domain.run import Run
 from evalbook.formats.sheet import ReadOptions, Sheet
@@ -14,6 +16,7 @@ from evalbook.services.runs import finishing, registration, rescoring
 from evalbook.services.runs.labels import new_run
 from evalbook.services.runs.registration import Origin
 from evalbook.store import chunks
+from evalbook.store.database import Database
 from evalbook.tables.table import no_pairs, prepare
 
 
@@ -48,8 +51,9 @@ def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str,
     if earlier := registration.replayed(caller, origin, request_digest):
         return rescoring.current(database, earlier)
     pending = columns.series(run.roles.actual).null_count()
+    staging = _begin_staging(database, columns)
     test_set, scores = finishing.assess(database, columns, pending)
-    staged = chunks.stage(database, columns.chunks)
+    staged = staging()
     layout = finishing.mark_finished(run, columns, pending, test_set, scores)
     with database.write() as session:
         arrivals.hold(session, run)
@@ -59,3 +63,10 @@ def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str,
             finishing.remember(session, run, test_set)
             run.notes = arrivals.take_actuals(session, run, is_new=True)
     return rescoring.current(database, earlier or run)
+
+
+def _begin_staging(database: Database, columns: FrameColumns) -> Callable[[], chunks.Staged]:
+    """An upload mostly waits, so a large run is scored meanwhile. A job finds a refused run's strays."""
+    if not chunks.store_of(database).is_remote:
+        return lambda: chunks.stage(database, columns.chunks)
+    return alongside(columns.n, partial(chunks.stage, database, columns.chunks), takes_memory=False)
