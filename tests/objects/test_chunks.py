@@ -81,6 +81,21 @@ def test_a_large_run_is_uploaded_while_it_is_scored(one, bucket, monkeypatch):
     assert one.frame("a", large(1))["n"] == CHUNK_ROWS
 
 
+def test_large_chunks_are_not_read_ahead_into_memory(one):
+    pieces = [Chunk("parquet", bytes([number]) * size) for number, size in enumerate((8, 8, 5 << 20))]
+    by_hash = {piece.hash(): piece for piece in pieces}
+    staged = chunks.stage(one.database, by_hash)
+    with one.database.write() as session:
+        chunks.write(session, by_hash, staged)
+    first, *others = by_hash
+    chunks.fetch(one.database, first, others)
+    assert [each.result() for each in chunks.store_of(one.database)._coming.values()] == [
+        pieces[1].data,
+        None,
+    ]
+    assert [chunks.fetch(one.database, hash)[1] for hash in others] == [pieces[1].data, pieces[2].data]
+
+
 def test_batches_and_posts_of_actuals_use_the_bucket(stored):
     run = stored.call("POST", "/runs", {"name": "a", "status": "open", "dataset": "d"})
     for number in range(2):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import re
 import subprocess
@@ -58,10 +59,12 @@ class Bucket:
         self._failing = False
         self._asking = threading.Lock()
 
-    def get(self, name: str) -> bytes | None:
+    def get(self, name: str, most_bytes: float = math.inf) -> bytes | None:
+        """None if it is missing, or larger."""
         self.confirm()
         with self._errors(), suppress(FileNotFoundError):
-            return self._objects.get(f"{FOLDER}/{name}").bytes().to_bytes()
+            reply = self._objects.get(f"{FOLDER}/{name}")
+            return reply.bytes().to_bytes() if reply.meta["size"] <= most_bytes else None
         self.turn()  # A missing bucket and a wrong endpoint answer 404 too, and neither is damage.
         return None
 

@@ -1,5 +1,6 @@
 """Where a chunk's bytes are: in its row of the database, or in an object that the row names."""
 
+import math
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,6 +18,7 @@ Answer = TypeVar("Answer")
 
 _AT_ONCE = 8  # Transfers for one request.
 _MOST_COMING = 16  # Chunks that a process has read ahead, and that nobody has taken yet.
+_LARGEST_AHEAD = 4 << 20  # A chunk of long text can take hundreds of megabytes.
 
 
 class Row(NamedTuple):
@@ -44,6 +46,9 @@ class ChunkStore(Protocol):
     def originals(self, rows: Sequence[Row]) -> list[bytes | None]:
         """As `get`, but never from a cache."""
 
+    def intact(self, rows: Sequence[Row]) -> set[str]:
+        """The hashes of the rows that have an original."""
+
     def reusable(self, rows: Sequence[Row], chunks: Mapping[str, Chunk]) -> set[str]:
         """The hashes of the rows that hold these chunks, and need not be written again."""
 
@@ -66,6 +71,9 @@ class DatabaseChunks:
 
     def originals(self, rows: Sequence[Row]) -> list[bytes | None]:
         return [self.get(row) for row in rows]
+
+    def intact(self, rows: Sequence[Row]) -> set[str]:
+        return {row.hash for row in rows if self.get(row) is not None}
 
     def reusable(self, rows: Sequence[Row], chunks: Mapping[str, Chunk]) -> set[str]:
         return {row.hash for row in rows if row.object or _holds(row, chunks[row.hash])}
@@ -111,6 +119,9 @@ class ObjectChunks:
     def originals(self, rows: Sequence[Row]) -> list[bytes | None]:
         return _together(self._original, rows)
 
+    def intact(self, rows: Sequence[Row]) -> set[str]:
+        return _those(lambda row: self._original(row) is not None, rows)
+
     def reusable(self, rows: Sequence[Row], chunks: Mapping[str, Chunk]) -> set[str]:
         def keep(row: Row) -> bool:
             ours = chunks[row.hash]
@@ -120,7 +131,7 @@ class ObjectChunks:
                 self.bucket.put(row.object, ours.data)  # Under its old name, which mends backups too.
             return True
 
-        return {row.hash for row, kept in zip(rows, _together(keep, rows), strict=True) if kept}
+        return _those(keep, rows)
 
     def _read_ahead(self, rows: Iterable[Row]) -> None:
         with self._guard:
@@ -132,11 +143,11 @@ class ObjectChunks:
                     if not self._coming[oldest].done():
                         return
                     del self._coming[oldest]  # It is in the cache.
-                self._coming[row.hash] = self._readers.submit(self._download, row)
+                self._coming[row.hash] = self._readers.submit(self._download, row, _LARGEST_AHEAD)
 
-    def _download(self, row: Row) -> bytes | None:
+    def _download(self, row: Row, most_bytes: float = math.inf) -> bytes | None:
         # A server that started before the store got its bucket has written rows without an object.
-        data = _verified(row, self.bucket.get(row.object) if row.object else row.data)
+        data = _verified(row, self.bucket.get(row.object, most_bytes) if row.object else row.data)
         if data is not None and not self._cache.has(row.hash):
             self._cache.put(row.hash, data)
         return data
@@ -159,6 +170,10 @@ def _holds(row: Row, ours: Chunk) -> bool:
     if not isinstance(row.data, bytes) or (row.encoding, len(row.data)) != (ours.encoding, len(ours.data)):
         return False
     return row.data.startswith(ours.data)  # Unlike ==, this is quick on a memoryview.
+
+
+def _those(test: Callable[[Row], bool], rows: Sequence[Row]) -> set[str]:
+    return {row.hash for row, passed in zip(rows, _together(test, rows), strict=True) if passed}
 
 
 def _together(work: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:

@@ -85,8 +85,9 @@ def _fetch(store: ChunkStore, connect: Connect, hash: str, upcoming: Sequence[st
 def damaged(database: Database, hashes: list[str]) -> set[str]:
     """Those that are missing or changed, whatever a cache holds."""
     store, found = store_of(database), set(hashes)
-    for rows in _rows(store, database.read, hashes):
-        found -= {row.hash for row, data in zip(rows, store.originals(rows), strict=True) if data is not None}
+    # A row that has its bytes may be large.
+    for rows in _rows(database.read, hashes, store.rows_at_once if store.is_remote else 1):
+        found -= store.intact(rows)
     return found
 
 
@@ -103,13 +104,13 @@ def sound(reader: Reader, chunks: Mapping[str, Chunk]) -> Staged:
 def _stage(store: ChunkStore, connect: Connect, chunks: Mapping[str, Chunk]) -> Staged:
     """A chunk that is not sound is written again, which also mends the older runs that share it."""
     known: set[str] = set()
-    for rows in _rows(store, connect, list(chunks)):
+    for rows in _rows(connect, list(chunks), store.rows_at_once):
         known |= store.reusable(rows, chunks)
     return Staged(known, store.put({hash: chunk for hash, chunk in chunks.items() if hash not in known}))
 
 
-def _rows(store: ChunkStore, connect: Connect, hashes: list[str]) -> Iterator[list[Row]]:
-    for some in _in_groups(hashes, store.rows_at_once):
+def _rows(connect: Connect, hashes: list[str], at_once: int) -> Iterator[list[Row]]:
+    for some in _in_groups(hashes, at_once):
         with connect() as reader:
             rows = [Row(*row) for row in reader.execute(_READ_SOME, {"hashes": some})]
         yield rows
