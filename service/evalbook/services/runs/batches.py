@@ -72,8 +72,7 @@ def add_batch(
         pieces |= text_pieces
     dropped = table.dropped if table else 0
     ours = digest([layout.for_digest(), dropped])
-    with caller.database.read() as connection:
-        sound = chunks.sound(connection, pieces)
+    staged = chunks.stage(caller.database, pieces)
     with caller.database.write() as session:
         run = references.still_there(runs.locked(session, run.seq))
         known = batches.digest(session, run.seq, number)
@@ -82,7 +81,7 @@ def add_batch(
             if layout.source and layout.source.layout.columns:
                 # The finish types such a column as a whole.
                 limits.WHOLE_RUN_ROWS.enforce(run.n + run.pending, "rows of text", "Send Parquet or Arrow.")
-            chunks.add(session, run.seq, pieces, sound)
+            chunks.add(session, run.seq, pieces, staged)
             batches.add(
                 session, run.seq, number, ours, BatchLayout(**vars(layout), dropped=dropped, written=written)
             )

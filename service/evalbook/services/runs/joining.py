@@ -95,12 +95,11 @@ def _store(database: Database, run: Run, pieces: Iterable[pl.Series]) -> list[st
     hashes = []
     for stretch in _regrouped(pieces):
         layout, new = cut(stretch.to_frame())
-        with database.read() as connection:
-            sound = chunks.sound(connection, new)
+        staged = chunks.stage(database, new)
         # In short transactions of their own, so that other writers are not kept waiting.
         with database.write() as session:
             still_open(session, run)
-            chunks.add(session, run.seq, new, sound)
+            chunks.add(session, run.seq, new, staged)
         hashes += layout.columns[stretch.name].chunks
     return hashes
 
