@@ -2,15 +2,13 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import delete, select, type_coerce, update
+from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from evalbook.domain.run import BatchLayout
 from evalbook.store.database import Reader
 from evalbook.store.models import Batch
-from evalbook.store.types import Json
 
-_LAYOUT = type_coerce(Batch.layout, Json(BatchLayout))
 _NUMBERS_A_QUERY = 10_000
 
 
@@ -27,7 +25,7 @@ def numbers(reader: Reader, run_seq: int) -> set[int]:
 
 
 def layouts(reader: Reader, run_seq: int) -> dict[int, BatchLayout]:
-    query = select(Batch.number, _LAYOUT).where(Batch.run_seq == run_seq).order_by(Batch.number)
+    query = select(Batch.number, Batch.layout).where(Batch.run_seq == run_seq).order_by(Batch.number)
     return {number: layout for number, layout in reader.execute(query) if layout}
 
 

@@ -7,7 +7,7 @@ from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, LargeBina
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from evalbook.domain.layout import Layout
-from evalbook.domain.run import BatchState, Scores
+from evalbook.domain.run import BatchLayout, BatchState, Scores
 from evalbook.protocol.roles import Roles
 from evalbook.store.types import TEXT, Json
 
@@ -24,6 +24,7 @@ class Base(DeclarativeBase):
         float: Double(),
         bytes: LargeBinary(),
         Layout: Json(Layout),
+        BatchLayout: Json(BatchLayout),
         Scores: Json(Scores),
     }
 
@@ -142,7 +143,7 @@ class Batch(Base):
     run_seq: Mapped[RunKey]
     number: Mapped[int] = mapped_column(primary_key=True)
     digest: Mapped[str]
-    layout: Mapped[Layout | None]
+    layout: Mapped[BatchLayout | None]
 
 
 class Chunk(Base):

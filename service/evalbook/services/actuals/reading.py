@@ -1,5 +1,6 @@
 """Reads runs and posts through the transaction that is changing them."""
 
+import threading
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,8 +10,10 @@ from numpy.typing import NDArray
 from evalbook.analysis.columns import Columns
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run
+from evalbook.errors import quoted
 from evalbook.formats import packing
 from evalbook.formats.column_names import squeezed
+from evalbook.protocol import limits
 from evalbook.protocol.roles import Roles
 from evalbook.rows.groupings import Codes
 from evalbook.services import references
@@ -37,6 +40,7 @@ class HeldColumns(Columns):
     def __init__(self, reader: Reader, title: str, roles: Roles, layout: Layout) -> None:
         super().__init__(title, roles, list(layout.columns), layout.rows)
         self._reader, self._layout = reader, layout
+        self._turn = threading.Lock()  # Scoring reads from several threads, and they share one connection.
 
     @property
     def layout(self) -> Layout:
@@ -46,7 +50,8 @@ class HeldColumns(Columns):
         if part is None:
             return pl.concat([self.series(name, each) for each in self.parts()])
         hashes = self._layout.columns[name].chunks
-        chunk = chunks.read(self._reader, hashes[part], hashes[part + 1 :])
+        with self._turn:
+            chunk = chunks.read(self._reader, hashes[part], hashes[part + 1 :])
         if chunk is None:
             raise damaged(self.title, name)
         return packing.decode(name, *chunk)
@@ -56,6 +61,9 @@ def of_run(reader: Reader, run: Run) -> HeldColumns:
     layout = runs.layout(reader, run.seq, run.content)
     if layout is None:
         raise references.gone()
+    limits.WHOLE_RUN_ROWS.enforce(
+        layout.rows, f"rows in {quoted(run.reference)}", "Put it on a dataset that has no posted actuals."
+    )
     return HeldColumns(reader, run.reference, run.roles, layout)
 
 
