@@ -70,7 +70,7 @@ def database_url(request, tmp_path):
 
 @pytest.fixture
 def api(database_url):
-    served = Api(create_app(database_url))
+    served = Api(create_app(database_url, tokenless=True))
     yield served
     served.database.close()
 
@@ -78,7 +78,7 @@ def api(database_url):
 @pytest.fixture
 def lite(tmp_path, _migrated_file):
     """The API on SQLite alone, for tests in which the database plays no part."""
-    served = Api(create_app(str(shutil.copy(_migrated_file, tmp_path / "lite.db"))))
+    served = Api(create_app(str(shutil.copy(_migrated_file, tmp_path / "lite.db")), tokenless=True))
     yield served
     served.database.close()
 

@@ -223,7 +223,7 @@ def test_nothing_is_computed_twice_by_any_worker(api, database_url, monkeypatch)
     ]
     first = [api.get(path, **query) for path, query in calls]
     monkeypatch.delattr(Scorer, "score")
-    other = Api(create_app(database_url))
+    other = Api(create_app(database_url, tokenless=True))
     assert [other.get(path, **query) for path, query in calls] == first
     other.database.close()
 

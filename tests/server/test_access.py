@@ -179,7 +179,7 @@ def test_sign_in_cookie_and_csrf(lite):
 )
 def test_under_a_path_prefix(lite, prefix, path, headers):
     headers = {**headers, **with_token(lite, "write").headers, "Host": "evalbook.example"}
-    http = create_app(str(lite.database.backend.path), prefix).test_client()
+    http = create_app(str(lite.database.backend.path), prefix, tokenless=True).test_client()
     logged = http.post(
         f"{path}/api/v1/runs", json={"name": "a", "actual": [1], "predicted": [2]}, headers=headers
     )

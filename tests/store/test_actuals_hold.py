@@ -45,7 +45,7 @@ def test_every_run_gets_every_post_whatever_happens_beside_it(api):
 
 
 def test_a_post_is_whole_or_absent_after_a_kill(database_url):
-    api = Api(create_app(database_url))
+    api = Api(create_app(database_url, tokenless=True))
     for number in range(15):
         waiting(api, f"m{number}", np.arange(2000), np.full(2000, number))
     answered = []
@@ -88,7 +88,7 @@ def test_a_copy_has_the_revisions_and_the_posts(lite, database_url):
     fix = post(lite, [3, 4], [45, 9], correct=True)
     with closing(open_database(database_url)) as target:
         copying.copy(lite.database, target)
-    copy = Api(create_app(database_url))
+    copy = Api(create_app(database_url, tokenless=True))
     assert (actuals(copy, "own"), actuals(copy, "own", revision=1)) == ([28, 15, 45], [28, 15, 40])
     assert waiting(copy, ids=[3, 4, 5])["n"] == 2
     undo(copy, fix)
@@ -97,7 +97,7 @@ def test_a_copy_has_the_revisions_and_the_posts(lite, database_url):
 
 
 def test_an_export_has_pending_rows_revisions_and_posts(tmp_path):
-    api, folder = Api(create_app(str(tmp_path / "served.db"))), tmp_path / "export"
+    api, folder = Api(create_app(str(tmp_path / "served.db"), tokenless=True)), tmp_path / "export"
     with Server(tmp_path / "served.db", workers=1) as server:
         source, target = (Client(server.url, project=name, strict=True) for name in ("default", "copy"))
         post(api, [9], [1])

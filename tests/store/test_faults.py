@@ -76,7 +76,7 @@ def test_a_lost_file_gives_503_until_it_is_back(lite):
 def test_a_lost_postgresql_gives_503_until_it_is_back():
     own = postgres.Cluster()
     try:
-        api = Api(create_app(own.new_database()))
+        api = Api(create_app(own.new_database(), tokenless=True))
         api.log("a")
         own.stop()
         api.log("b", expect=503)

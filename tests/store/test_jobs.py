@@ -86,7 +86,7 @@ def test_a_search_never_scores_runs_itself_nor_ranks_by_old_scores(idle, monkeyp
 
 
 def test_on_postgresql_a_delete_in_progress_stops_no_other_writer(cluster, request):
-    api = Api(create_app(cluster.new_database() + "?options=-c%20lock_timeout%3D2s"))
+    api = Api(create_app(cluster.new_database() + "?options=-c%20lock_timeout%3D2s", tokenless=True))
     request.addfinalizer(api.database.close)
     doomed = api.log("a")
     with api.database.write() as session:

@@ -67,7 +67,7 @@ def test_every_earlier_format_opens_whole_and_can_be_copied(fixture, database_ur
         assert checkup.check(old).problems == checkup.check(new).problems == []
         assert TokenSchema(many=True).dump(access.list_tokens(Caller(new))) == expected["tokens"]
         token = access.create_token(Caller(new), "test", "write").secret
-    api = Api(create_app(database_url), token)
+    api = Api(create_app(database_url, tokenless=True), token)
     found = contents(api)
     assert {id: {name: found[id][name] for name in run} for id, run in expected["runs"].items()} == expected[
         "runs"
@@ -100,7 +100,7 @@ def test_old_runs_get_their_split_and_join_new_runs_without_ids(tmp_path):
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.execute("UPDATE runs SET dataset = 'houses-val' WHERE name = 'line'")
         connection.execute("DELETE FROM tokens")
-    api = Api(create_app(str(path)))
+    api = Api(create_app(str(path), tokenless=True))
     assert api.names(split="validation") == ["line", "line"]
     api.log("new")
     assert len(api.sql("SELECT DISTINCT in_order FROM runs WHERE name IN ('line', 'new')")) == 1

@@ -214,7 +214,7 @@ def test_a_backup_and_a_copy_keep_watches_and_their_outbox(one, receiver, databa
     assert evalbook("copy", database_url, "--database", tmp_path / "saved.db").returncode == 0
     with closing(open_database(database_url)) as database, database.read() as connection:
         assert connection.exec_driver_sql("SELECT secret FROM watches").scalar() == secret
-    copied = Api(create_app(database_url))
+    copied = Api(create_app(database_url, tokenless=True))
     with closing(copied.database):
         assert copied.get("/watches") == one.get("/watches")
         copied.wait_for_jobs()

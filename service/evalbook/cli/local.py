@@ -35,7 +35,7 @@ def logged(
 ) -> Iterator[tuple[Client, list[Run]]]:
     """Two files may each have a `predicted` of their own, and one file may have two."""
     with tempfile.TemporaryDirectory(prefix="evalbook-") as folder:
-        app = create_app(str(Path(folder, "evalbook.db")), prefix="")
+        app = create_app(str(Path(folder, "evalbook.db")), prefix="", tokenless=True)
         client = Client("localhost", project="files", spool=folder, strict=True)
         client.transport = _InProcess(app)
         names = [pair_files.stem(path) for path in paths]

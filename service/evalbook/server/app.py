@@ -60,8 +60,16 @@ _DESCRIPTION = "Keeps regression evaluations as pairs, and tells whether b is re
 
 
 def create_app(
-    database_url: str | None = None, prefix: str | None = None, webhook_hosts: Sequence[str] | None = None
+    database_url: str | None = None,
+    prefix: str | None = None,
+    webhook_hosts: Sequence[str] | None = None,
+    *,
+    tokenless: bool = False,
 ) -> Flask:
+    """`tokenless` serves direct callers until a token exists.
+
+    It is only for a server that passes on the caller's address and every header, which many do not.
+    """
     hosts = WebhookHosts(settings.webhook_hosts() if webhook_hosts is None else webhook_hosts)
     app = Flask("evalbook.web", static_folder=None)
     app.config.update(API_TITLE="evalbook", API_VERSION=__version__, OPENAPI_VERSION="3.1.0")
@@ -84,10 +92,12 @@ def create_app(
     web.install(app)
     problems.install(app)
     app.before_request(job_runner.start)
-    app.before_request(guard.Guard(app, database))
+    app.before_request(guard.Guard(app, database, tokenless))
     prefix = os.environ.get("EVALBOOK_PREFIX", "") if prefix is None else prefix
     scoped = definitions.scope()(app.wsgi_app)
     app.wsgi_app = Observed(Proxied(scoped, prefix), telemetry)  # type: ignore[method-assign]
+    # A server may fork now, and its workers must not share a connection. The next use connects again.
+    database.backend.close()
     return app
 
 

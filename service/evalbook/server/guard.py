@@ -16,14 +16,17 @@ from evalbook.store.tokens import Grant
 from evalbook.web.sessions import COOKIE
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
-_PROXY_HEADER = re.compile(r"HTTP_(X_FORWARDED_\w+|FORWARDED|X_REAL_IP|VIA|\w+_(CLIENT|CONNECTING)_IP)$")
+_PROXY_HEADER = re.compile(
+    r"HTTP_(X_(FORWARDED|ORIGINAL|ENVOY)_\w+|FORWARDED|X_REAL_IP|VIA|\w+_(CLIENT|CONNECTING)_IP)$"
+)
 _PORT = re.compile(r":[0-9]*$")
 
 
 class Guard:
     """Denies by default, and leaves the request's Caller in `g.caller`."""
 
-    def __init__(self, app: Flask, database: Database) -> None:
+    def __init__(self, app: Flask, database: Database, tokenless: bool) -> None:
+        self._tokenless = tokenless
         self._views = app.view_functions
         self._database = database
         self._anonymous = Caller(database)
@@ -46,6 +49,12 @@ class Guard:
                 _refuse_other_sites(environ)
         elif self._closed():
             self._authorise(self._identify(environ, safe), role)
+        elif not self._tokenless:
+            raise Forbidden(
+                "no_tokens",
+                "Under another server than `evalbook serve`, every caller needs a token, and none exists yet."
+                " Run `evalbook token create NAME --role admin` on this database.",
+            )
         elif not _is_direct(environ):
             raise _loopback_only()
 
@@ -97,6 +106,8 @@ def _is_direct(environ: dict[str, Any]) -> bool:
         is_loopback(environ.get("REMOTE_ADDR", ""))
         and is_loopback(_PORT.sub("", host))
         and environ.get("HTTP_ORIGIN") in (None, f"http://{host}", f"https://{host}")
+        # nginx adds no header unless it is told to, but it speaks HTTP/1.0, which no client of today does.
+        and environ["SERVER_PROTOCOL"] not in ("HTTP/1", "HTTP/1.0")
         and not any(map(_PROXY_HEADER.match, environ))
     )
 

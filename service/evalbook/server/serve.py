@@ -109,7 +109,7 @@ def _load_worker(
     # A short request then waits at most this long for its turn beside a long computation.
     sys.setswitchinterval(0.001)
     try:
-        app = create_app(database_url, prefix, webhook_hosts)
+        app = create_app(database_url, prefix, webhook_hosts, tokenless=True)
         database = app.extensions["database"]
         if wide and not access.tokens_exist(database):
             raise Forbidden(
