@@ -5,16 +5,18 @@ import os
 import re
 import signal
 import socket
-from contextlib import ExitStack
+from pathlib import Path
 
 import orjson
+import psycopg
 import pytest
 import urllib3
+from sqlalchemy import make_url
 
 from benchmarks import soak
 from evalbook import Client, Refused
 from evalbook.protocol import limits
-from tests.support.server import Server, evalbook, wait_until
+from tests.support.server import Server, answers, evalbook, wait_until
 
 CSV = b"actual,predicted\n" + b"1,2\n" * 100
 
@@ -50,21 +52,6 @@ def test_an_aborted_unsized_or_over_long_upload_stores_nothing(server, client):
     assert client.runs() == []
 
 
-def test_reads_are_answered_beside_paused_uploads_and_too_many_get_503(tmp_path):
-    with Server(tmp_path / "db", workers=1) as server, ExitStack() as stack:
-        client = Client(server.url, timeout=5, strict=True)
-        paused = [stack.enter_context(begin_upload(server, "default")) for _ in range(64)]
-        assert client.log("b", actual=[1], predicted=[2]).id == client.runs()[0].id
-        paused += [
-            stack.enter_context(begin_upload(server, "default"))
-            for _ in range(limits.UPLOADS_OPEN.most + 8 - 64)
-        ]
-        wait_until(lambda: server.log().count('"status":503') >= 8)
-        assert client.run("b").n == 1
-        paused[0].sendall(CSV[57:])
-        assert reply_on(paused[0])[1]["n"] == 100
-
-
 def test_sigterm_finishes_requests_in_flight(tmp_path):
     with Server(tmp_path / "db", workers=1) as server:
         connection = begin_upload(server, "default")
@@ -82,6 +69,31 @@ def test_workers_end_with_a_killed_supervisor(tmp_path):
         os.kill(server.process.pid, signal.SIGKILL)
         server.process.wait()
         assert wait_until(lambda: not server.pids())
+
+
+def test_a_killed_worker_is_reported_in_one_line_and_replaced(tmp_path):
+    with Server(tmp_path / "db", workers=1) as server:
+        (worker,) = (
+            pid for pid in server.pids() if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        )
+        os.kill(worker, signal.SIGKILL)
+        wait_until(lambda: "worker lost" in server.log() and answers(server.url + "/ready"))
+        (line,) = (orjson.loads(line) for line in server.log().splitlines() if '"error"' in line)
+        assert (line["pid"], "SIGKILL" in line["detail"]) == (worker, True)
+
+
+@pytest.mark.parametrize(
+    ("user", "options", "cause"), [("guest", "", "permission denied"), ("", "?sslmood=off", "sslmood")]
+)
+def test_a_failed_start_is_one_line_and_an_exit(cluster, user, options, cause):
+    url = make_url(cluster.new_database())
+    if user:
+        with psycopg.connect(url.render_as_string(False), autocommit=True) as connection:
+            connection.execute(f"CREATE ROLE {user} LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+        url = url.set(username=user)
+    failed = evalbook("serve", "--port", "0", "--database", url.render_as_string(False) + options)
+    (line,) = failed.stderr.splitlines()
+    assert (failed.returncode, cause in line) == (2, True), line
 
 
 def test_serve_refuses_a_wide_bind_without_tokens_and_a_port_in_use(server, tmp_path):

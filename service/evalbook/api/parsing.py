@@ -1,20 +1,34 @@
 """Reads a request strictly: a whole body or none, and no parameter passed over."""
 
+import io
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from http import HTTPStatus
 from typing import Any
 
-from flask import request
+from flask import Response, abort, request
 from marshmallow import Schema, ValidationError, fields
 from werkzeug.datastructures import MultiDict
 
-from evalbook.errors import Invalid, LengthRequired, Unavailable, Unreadable, UnsupportedType, quoted, unknown
+from evalbook.errors import (
+    Invalid,
+    LengthRequired,
+    Problem,
+    Unavailable,
+    Unreadable,
+    UnsupportedType,
+    quoted,
+    unknown,
+)
 from evalbook.formats import archives, records
 from evalbook.protocol import limits
 from evalbook.protocol.limits import Limit
 
 JSON = "application/json"
+# `evalbook serve` receives bodies itself, and puts the bytes or a Problem under this key of the environ. None
+# stands for a body that it has not read yet: answered with 100, it reads it and makes the request again.
+BODY = "evalbook.body"
 
 _PIECE_BYTES = 4 * limits.MIB
 _COMMA_LISTS = ("metrics", "group_by")
@@ -28,20 +42,20 @@ class _Allowance:
         self._lock = threading.Lock()
         self._held = 0
 
-    def take(self, amount: int) -> None:
+    @contextmanager
+    def taken(self, amount: int) -> Iterator[None]:
         with self._lock:
             if self._held + amount > self._limit.most:
-                raise Unavailable(
-                    "busy", f"This worker is taking too many uploads ({self._limit.name}). Try again shortly."
-                )
+                raise too_many_uploads(self._limit)
             self._held += amount
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._held -= amount
 
-    def give_back(self, amount: int) -> None:
-        with self._lock:
-            self._held -= amount
 
-
-# A paused upload holds a thread and memory. Bounding both leaves room for reads.
+# An upload holds a thread and memory while it is handled. Bounding both leaves room for reads.
 _open_uploads = _Allowance(limits.UPLOADS_OPEN)
 _open_bytes = _Allowance(limits.UPLOAD_BYTES_OPEN)
 
@@ -49,36 +63,58 @@ _open_bytes = _Allowance(limits.UPLOAD_BYTES_OPEN)
 @contextmanager
 def whole_body(limit: Limit) -> Iterator[bytes]:
     """Servers hand over an aborted upload as a shorter one, and half a CSV file still parses."""
-    length = request.content_length
+    length = _length(limit, "Send Parquet, or the run in batches.")
+    with ExitStack() as held:
+        held.enter_context(_open_uploads.taken(1))
+        yield _receive(length, lambda size: held.enter_context(_open_bytes.taken(size)))
+
+
+def public_body(limit: Limit) -> bytes:
+    """Anyone may send it, so it must be small, and it takes none of the room for uploads."""
+    return _receive(_length(limit, "Send less."), lambda _: None)
+
+
+def _length(limit: Limit, fix: str) -> int:
     if "Transfer-Encoding" in request.headers:
         raise LengthRequired(
             "length_required",
             "A body of unknown length cannot be told from one cut short. Send Content-Length.",
         )
-    limit.enforce(length or 0, "bytes in the body", "Send Parquet, or the run in batches.")
-    pieces: list[bytes] = []
-    received = 0
-    _open_uploads.take(1)
-    try:
-        stream = request.environ["wsgi.input"]
-        while length and received < length:
-            try:
-                piece = stream.read(min(_PIECE_BYTES, length - received))
-            except OSError:
-                piece = b""
-            if not piece:
-                raise Unreadable(
-                    "incomplete_body",
-                    f"Only {received:,} of {length:,} bytes arrived. Nothing was stored; send it again.",
-                )
-            _open_bytes.take(len(piece))
-            received += len(piece)
-            pieces.append(piece)
-        pieces[:] = [b"".join(pieces)]
-        yield pieces.pop()
-    finally:
-        _open_uploads.give_back(1)
-        _open_bytes.give_back(received)
+    limit.enforce(request.content_length or 0, "bytes in the body", fix)
+    return request.content_length or 0
+
+
+def _receive(length: int, hold: Callable[[int], None]) -> bytes:
+    if BODY in request.environ:
+        body: bytes | Problem | None = request.environ.pop(BODY)
+        if body is None:
+            abort(Response(status=HTTPStatus.CONTINUE))
+        if isinstance(body, Problem):
+            raise body
+        return body
+    data = io.BytesIO()
+    while data.tell() < length:
+        try:
+            piece = request.environ["wsgi.input"].read(min(_PIECE_BYTES, length - data.tell()))
+        except OSError:
+            piece = b""
+        if not piece:
+            raise incomplete(data.tell(), length)
+        hold(len(piece))
+        data.write(piece)
+    return data.getvalue()
+
+
+def incomplete(received: int, length: int, *, stalled: bool = False) -> Unreadable:
+    why = f", and then too few for {limits.STALL_SECONDS.most} seconds (STALL_SECONDS)" if stalled else ""
+    return Unreadable(
+        "incomplete_body",
+        f"Only {received:,} of {length:,} bytes arrived{why}. Nothing was stored; send it again.",
+    )
+
+
+def too_many_uploads(limit: Limit) -> Unavailable:
+    return Unavailable("busy", f"This worker is taking too many uploads ({limit.name}). Try again shortly.")
 
 
 def decoded(data: bytes) -> bytes:

@@ -18,6 +18,7 @@ _SAFETY = [
     ("X-Content-Type-Options", "nosniff"),
     ("Referrer-Policy", "same-origin"),
 ]
+_ONE_WRITE_BYTES = 1 << 20
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
 _PREFIX = re.compile(r"(/[A-Za-z0-9._~-]+)+")
 
@@ -55,20 +56,21 @@ class Observed:
         if not request_id or not _REQUEST_ID.fullmatch(request_id):
             request_id = os.urandom(8).hex()
         environ["evalbook.request_id"] = request_id
-        sized = False
+        small = False
 
         def start(status: str, headers: list[tuple[str, str]], *failure: Any) -> Any:
-            nonlocal sized
+            nonlocal small
             names = dict(headers)
-            sized = "Content-Length" in names
+            small = int(names.get("Content-Length", 0)) <= _ONE_WRITE_BYTES
             headers = [*headers, *_SAFETY, ("X-Request-Id", request_id)]
             if "Cache-Control" not in names:
                 headers.append(("Cache-Control", "no-store"))
-            self._telemetry.record(environ, int(status[:3]), time.perf_counter() - started)
+            if not status.startswith("100"):  # That request is made again, with its body.
+                self._telemetry.record(environ, int(status[:3]), time.perf_counter() - started)
             return start_response(status, headers, *failure)
 
         body = self._app(environ, start)
-        if not sized:
+        if not small:
             return body
         try:
             return list(body)  # A server sends a list in one write, but streams any other iterable.

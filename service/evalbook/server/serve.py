@@ -1,14 +1,17 @@
 """Runs the production server. This process only supervises, so it imports nothing heavy."""
 
 import atexit
+import logging
 import multiprocessing
 import os
+import re
 import signal
 import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,10 +19,11 @@ from typing import Any
 from evalbook.errors import Conflict, Forbidden, Problem
 from evalbook.loading import uncollected
 from evalbook.protocol import limits
+from evalbook.server import logs
 from evalbook.settings import is_loopback
 
 MOST_WORKERS = 8
-_SPARE_THREADS = 96  # Beyond those that paused uploads may hold.
+_CONNECTION_BUFFER_BYTES = 128 * 1024  # Anyone can fill one. A request's headers must fit.
 _DRAIN_SECONDS = 60
 _ENVIRONMENT = {
     # Workers already use every core, and BLAS threads spin while they wait.
@@ -47,8 +51,10 @@ def serve(
 ) -> None:
     from granian import Granian
     from granian.constants import HTTPModes, Interfaces
+    from granian.http import HTTP1Settings
 
     address, port = _claim(host, port)
+    _allow_many_connections()
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     with tempfile.TemporaryDirectory(prefix="evalbook-metrics-") as counters:
@@ -58,16 +64,18 @@ def serve(
             "evalbook",
             address,
             port,
-            interface=Interfaces.WSGI,
+            interface=Interfaces.RSGI,
             http=HTTPModes.http1,
             websockets=False,
             workers=workers,
-            blocking_threads=limits.UPLOADS_OPEN.most + _SPARE_THREADS,
-            backpressure=1024,
+            # Stalled callers must not be able to fill Granian's own count of requests.
+            backpressure=1 << 24,
+            http1_settings=HTTP1Settings(max_buffer_size=_CONNECTION_BUFFER_BYTES),
             respawn_failed_workers=True,
             workers_kill_timeout=_DRAIN_SECONDS,
             log_enabled=False,
         )
+        _report_lost_workers(server, refusal)
         shown = f"[{host}]" if ":" in host else host
         print(f"evalbook is starting at http://{shown}:{port}{prefix}", flush=True)
         loader = partial(
@@ -93,43 +101,112 @@ def _claim(host: str, port: int) -> tuple[str, int]:
         ) from None
 
 
+def _allow_many_connections() -> None:
+    """Each is an open file, and the usual soft limit of 1,024 would let idle callers shut out the rest."""
+    if sys.platform != "win32":
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _report_lost_workers(server: Any, refusal: Path) -> None:
+    """Granian tells of a lost worker only through its logger, and without the cause."""
+
+    def report(record: logging.LogRecord) -> bool:
+        if refusal.exists():
+            return False
+        if lost := re.fullmatch(r"Unexpected exit from worker-(\d+)", record.getMessage()):
+            process = next((each.inner for each in server.wrks if each.idx + 1 == int(lost[1])), None)
+            details = {"pid": process.pid, "detail": _cause_of_exit(process.exitcode)} if process else {}
+            logs.write("error", "worker lost", details)
+        else:
+            logs.write("error", record.getMessage(), {})
+        return False
+
+    logger = logging.getLogger("_granian")
+    logger.setLevel(logging.ERROR)
+    logger.addFilter(report)
+
+
+def _cause_of_exit(code: int | None) -> str:
+    if code == -9:
+        cause = "was killed (SIGKILL), as happens when memory runs out"
+    elif code and code < 0:
+        cause = f"ended on signal {-code} ({signal.strsignal(-code)})"
+    else:
+        cause = f"exited with status {code}"
+    return f"A worker {cause}. Its requests in flight have failed, and another takes its place."
+
+
 @uncollected()
 def _load_worker(
     database_url: str, prefix: str, webhook_hosts: Sequence[str], wide: bool, demo: bool, refusal: Path
 ) -> Any:
+    """A worker that cannot start stops the server, since the next one would fail in the same way."""
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    logs.log_as_json()
+    # A short request then waits at most this long for its turn beside a long computation.
+    sys.setswitchinterval(0.001)
+    try:
+        with _without_error_lines():
+            return _started(database_url, prefix, webhook_hosts, wide, demo)
+    except BaseException as error:
+        own = refusal.with_suffix(f".{os.getpid()}")
+        own.write_text(_in_one_line(error), encoding="utf-8")
+        own.replace(refusal)
+        os.kill(os.getppid(), signal.SIGTERM)
+        os._exit(1)
+
+
+def _started(database_url: str, prefix: str, webhook_hosts: Sequence[str], wide: bool, demo: bool) -> Any:
     """Workers migrate under a lock. A step before them would add half a second to every start."""
     from evalbook.server.app import create_app
-    from evalbook.server.telemetry import log_as_json
+    from evalbook.server.door import Door
     from evalbook.services.admin import access
     from evalbook.services.admin.demo import add_demo
     from evalbook.services.runs import rescoring
 
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
-    log_as_json()
-    # A short request then waits at most this long for its turn beside a long computation.
-    sys.setswitchinterval(0.001)
-    try:
-        app = create_app(database_url, prefix, webhook_hosts, tokenless=True)
-        database = app.extensions["database"]
-        if wide and not access.tokens_exist(database):
-            raise Forbidden(
-                "no_tokens",
-                "Anyone on the network could read and delete every run, because no token exists. Run"
-                " `evalbook token create NAME --role admin` on this database first, or serve on 127.0.0.1.",
-            )
-        if demo:
-            add_demo(database)
-        rescoring.request_everywhere(database)
-    except (Problem, OSError) as problem:
-        with refusal.with_suffix(f".{os.getpid()}").open("w", encoding="utf-8") as file:
-            file.write(str(problem))
-        Path(file.name).replace(refusal)
-        os.kill(os.getppid(), signal.SIGTERM)
-        os._exit(1)
+    app = create_app(database_url, prefix, webhook_hosts, tokenless=True)
+    database = app.extensions["database"]
+    if wide and not access.tokens_exist(database):
+        raise Forbidden(
+            "no_tokens",
+            "Anyone on the network could read and delete every run, because no token exists. Run"
+            " `evalbook token create NAME --role admin` on this database first, or serve on 127.0.0.1.",
+        )
+    if demo:
+        add_demo(database)
+    rescoring.request_everywhere(database)
     app.extensions["telemetry"].logs_requests = True
     app.extensions["job_runner"].start()
     atexit.register(database.close)
-    return app
+    return Door(app)
+
+
+@contextmanager
+def _without_error_lines() -> Iterator[None]:
+    """The supervisor says once why the start failed, rather than every worker."""
+
+    def is_mild(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.ERROR
+
+    logging.getLogger("evalbook").addFilter(is_mild)
+    yield
+    logging.getLogger("evalbook").removeFilter(is_mild)
+
+
+def _in_one_line(error: BaseException) -> str:
+    cause = error.__cause__ if isinstance(error, Problem) else error
+    if cause is None:
+        return str(error)
+    # SQLAlchemy wraps the driver's error, and adds the statement and its values.
+    cause = getattr(cause, "orig", None) or cause
+    said = str(cause).strip().partition("\n")[0] or type(cause).__name__
+    if isinstance(error, Problem):
+        return f"{error} ({said})"
+    return f"evalbook cannot start: {said}. Check the settings, and the database's URL and rights."
 
 
 def _stop_with_parent() -> None:

@@ -1,15 +1,13 @@
-"""Prometheus figures that add up across workers, and logs as JSON lines."""
+"""Prometheus figures that add up across workers, and a log line for each request."""
 
-import logging
 import os
-import sys
-import time
 from contextlib import suppress
 from typing import Any
 
-import orjson
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
+
+from evalbook.server import logs
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
@@ -56,7 +54,7 @@ class Telemetry:
                 for name in ("token", "problem")
                 if f"evalbook.{name}" in environ
             }
-            _write("error" if status >= 500 else "info", "request", line)
+            logs.write("error" if status >= 500 else "info", "request", line)
 
     def exposition(self) -> bytes:
         if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
@@ -64,25 +62,3 @@ class Telemetry:
         registry = CollectorRegistry()
         MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
         return generate_latest(registry)
-
-
-class _JsonLines(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        details = {"request_id": record.request_id} if hasattr(record, "request_id") else {}
-        if record.exc_info:
-            details["exception"] = logging.Formatter().formatException(record.exc_info)
-        _write(record.levelname.lower(), record.getMessage(), details)
-
-
-def log_as_json() -> None:
-    logging.basicConfig(level=logging.WARNING, handlers=[_JsonLines()], force=True)
-
-
-def _write(level: str, event: str, details: dict[str, Any]) -> None:
-    moment = time.time()
-    stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(moment)) + f".{int(moment % 1 * 1000):03}Z"
-    with suppress(OSError, orjson.JSONEncodeError):
-        line = orjson.dumps(
-            {"time": stamp, "level": level, "event": event, **details}, option=orjson.OPT_APPEND_NEWLINE
-        )
-        os.write(sys.stderr.fileno(), line)

@@ -46,8 +46,7 @@ def sign_in() -> str:
 @blueprint.post("/sign-in")
 @needs(None)
 def start_session() -> Response:
-    with parsing.whole_body(limits.CONTROL_BYTES) as data:
-        form = parse_qs(data.decode(errors="replace"))
+    form = parse_qs(parsing.public_body(limits.SIGN_IN_BYTES).decode(errors="replace"))
     try:
         session = access.sign_in(g.caller.database, form.get("token", [""])[0].strip())
     except Unauthorized as problem:
@@ -72,7 +71,9 @@ def sign_out() -> Response:
 
 
 def _end_session() -> None:
-    if cookie := request.cookies.get(COOKIE):
+    """Only for a real session, or anyone could keep the database's writers waiting."""
+    cookie = request.cookies.get(COOKIE)
+    if cookie and access.identify(g.caller.database, cookie, by_session=True):
         access.sign_out(g.caller.database, cookie)
 
 

@@ -1,0 +1,105 @@
+"""Runs the WSGI application under Granian so that no thread ever waits for a caller.
+
+Granian's own WSGI mode reads bodies and writes replies in the request's thread, and has no timeout for
+either. Here an event loop does both, and a thread is taken only to work out the reply.
+"""
+
+import asyncio
+import io
+import sys
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+from typing import Any
+from wsgiref.types import WSGIApplication, WSGIEnvironment
+
+from granian.rsgi import RSGIProtocolClosed, Scope
+
+from evalbook.api.parsing import BODY
+from evalbook.protocol import limits
+from evalbook.server.bodies import SMALL_BYTES, Bodies
+
+Reply = tuple[int, list[tuple[str, str]], Iterable[bytes]]
+
+_SPARE_THREADS = 96  # For reads, beyond those that uploads may hold.
+
+
+class Door:
+    """An RSGI application around a WSGI one."""
+
+    def __init__(self, app: WSGIApplication) -> None:
+        self._app = app
+        self._threads = ThreadPoolExecutor(limits.UPLOADS_OPEN.most + _SPARE_THREADS, "evalbook-request")
+        self._bodies = Bodies()
+
+    async def __rsgi__(self, scope: Scope, protocol: Any) -> None:
+        status, headers, content = await self._answer(_environ(scope), protocol)
+        if isinstance(content, list):
+            protocol.write_bytes(status, headers, b"".join(content))
+        else:
+            await self._stream(content, protocol.writer(status, headers))
+
+    async def _answer(self, environ: WSGIEnvironment, protocol: Any) -> Reply:
+        length = int(environ.get("CONTENT_LENGTH", 0))
+        if not length:
+            return await self._call(environ | {BODY: b""})
+        if length > SMALL_BYTES:
+            # The headers go first, so that only a caller who may send this body gets room for it.
+            reply = await self._call(environ | {BODY: None})
+            if reply[0] != HTTPStatus.CONTINUE:
+                return reply
+        async with self._bodies.received(protocol.reader(), length, environ):
+            return await self._call(environ)
+
+    def _call(self, environ: WSGIEnvironment) -> asyncio.Future[Reply]:
+        return asyncio.get_running_loop().run_in_executor(self._threads, self._reply, environ)
+
+    def _reply(self, environ: WSGIEnvironment) -> Reply:
+        started: list[Any] = []
+
+        def start(status: str, headers: list[tuple[str, str]], *_: Any) -> Any:
+            started[:] = int(status[:3]), headers
+
+        content = self._app(environ, start)
+        return started[0], started[1], content
+
+    async def _stream(self, content: Iterable[bytes], writer: Any) -> None:
+        loop, blocks = asyncio.get_running_loop(), iter(content)
+        try:
+            while (block := await loop.run_in_executor(self._threads, next, blocks, None)) is not None:
+                async with asyncio.timeout(limits.READER_SECONDS.most):
+                    await writer.write_bytes(block)
+        except (OSError, RSGIProtocolClosed):  # A timeout is an OSError.
+            writer.abort()
+        finally:
+            await loop.run_in_executor(self._threads, getattr(content, "close", tuple))
+
+
+def _environ(scope: Scope) -> WSGIEnvironment:
+    host, _, port = scope.server.rpartition(":")
+    environ: WSGIEnvironment = {
+        "REQUEST_METHOD": scope.method,
+        "SCRIPT_NAME": "",
+        "PATH_INFO": scope.path.encode().decode("latin-1"),
+        "QUERY_STRING": scope.query_string.encode().decode("latin-1"),
+        "SERVER_NAME": host,
+        "SERVER_PORT": port,
+        "SERVER_PROTOCOL": f"HTTP/{scope.http_version}",
+        "REMOTE_ADDR": scope.client.rpartition(":")[0].strip("[]"),
+        "wsgi.version": (1, 0),
+        "wsgi.url_scheme": scope.scheme,
+        "wsgi.input": io.BytesIO(),
+        "wsgi.errors": sys.stderr,
+        "wsgi.multithread": True,
+        "wsgi.multiprocess": True,
+        "wsgi.run_once": False,
+    }
+    for name, value in scope.headers.items():
+        key = name.upper().replace("-", "_")
+        if name in ("content-length", "content-type"):
+            environ[key] = value
+        elif (key := f"HTTP_{key}") in environ:
+            environ[key] += ("; " if name == "cookie" else ",") + value
+        else:
+            environ[key] = value
+    return environ
