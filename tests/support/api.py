@@ -40,6 +40,7 @@ class Api:
             data=data,
             content_type=content_type,
             query_string=query,
+            buffered=True,
             headers={**self.headers, **(headers or {})},
         )
         assert response.status_code == expect if expect else response.status_code < 300, response.text

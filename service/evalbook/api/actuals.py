@@ -4,6 +4,7 @@ from typing import Any
 
 from flask import Response
 
+from evalbook.api import downloads
 from evalbook.api.routing import Routes
 from evalbook.api.runs import IDEMPOTENCY_KEY, origin_of
 from evalbook.api.schemas import actuals as schemas
@@ -12,12 +13,12 @@ from evalbook.api.uploads import Upload
 from evalbook.domain.actuals import Post, PostPage
 from evalbook.errors import Invalid
 from evalbook.formats.sheet import ReadOptions
+from evalbook.protocol import limits
 from evalbook.services.actuals import manage, posting
+from evalbook.services.admission import admitted
 from evalbook.services.caller import Caller
 
 route = Routes("actuals", "Post actuals by id, before or after their predictions.")
-
-_DOWNLOADS = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 
 
 @route(
@@ -52,12 +53,11 @@ def list_posts(caller: Caller, **query: Any) -> PostPage:
     return manage.list_posts(caller, **query)
 
 
-@route(
-    "GET", "/actuals/<post>/pairs", schemas.PostSchema, schemas.PostFile, downloads=list(_DOWNLOADS.values())
-)
+@route("GET", "/actuals/<post>/pairs", None, schemas.PostFile, downloads=list(downloads.FORMATS.values()))
 def download_post(caller: Caller, post: str, format: str = "csv") -> Response:
     """Download a post's ids and actuals, with the values that they superseded"""
-    return Response(manage.download(caller, post, format), mimetype=_DOWNLOADS[format])
+    with admitted(limits.RUN_ROWS.most):  # Its size is not known before it is read.
+        return downloads.send(manage.download(caller, post, format), downloads.FORMATS[format])
 
 
 @route("DELETE", "/actuals/<post>", None, InProject)

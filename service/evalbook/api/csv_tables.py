@@ -9,6 +9,7 @@ import polars as pl
 from flask import Response, request
 from marshmallow import Schema, validate
 
+from evalbook.api import downloads
 from evalbook.api.schemas import fields
 from evalbook.errors import Invalid
 from evalbook.formats.writing import as_csv
@@ -48,7 +49,7 @@ class Table:
         names = sorted(found, key=lambda name: (name.startswith("tags."), name.startswith("params.")))
         cells = pl.DataFrame([pl.Series(n, [_text(row.get(n)) for row in rows], pl.String) for n in names])
         disposition = {"Content-Disposition": f"attachment; filename={self.name}.csv"}
-        return Response(b"".join(as_csv([cells])), mimetype=CSV, headers=disposition)
+        return downloads.send(as_csv([cells]), CSV, disposition)
 
 
 def with_format(query: type[Schema]) -> type[Schema]:

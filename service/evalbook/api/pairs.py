@@ -1,13 +1,15 @@
 """Routes that read a run's pairs back."""
 
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
+import orjson
 from flask import Response, request
 
-from evalbook.api import questions
+from evalbook.api import downloads, parsing, questions
 from evalbook.api.routing import Routes
-from evalbook.api.schemas.actuals import RevisedPairs
+from evalbook.api.schemas.actuals import PairFile, RevisedPairs
 from evalbook.api.schemas.replies.evaluation import ColumnsSchema, PairPageSchema
 from evalbook.domain.evaluation import ColumnDescription, PairPage
 from evalbook.domain.questions import Page
@@ -17,10 +19,8 @@ from evalbook.services.inspect import pairs
 
 route = Routes("pairs", "Read a run's pairs.")
 
-_DOWNLOADS = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 
-
-@route("GET", "/runs/<run>/pairs", PairPageSchema, RevisedPairs, downloads=list(_DOWNLOADS.values()))
+@route("GET", "/runs/<run>/pairs", PairPageSchema, RevisedPairs, downloads=list(downloads.FORMATS.values()))
 def read_pairs(
     caller: Caller,
     run: str,
@@ -31,15 +31,43 @@ def read_pairs(
 ) -> PairPage | Response:
     """Read pairs by page, or whole as a file"""
     if format == "json":
-        return pairs.list_pairs(caller, run, where, questions.pick(Page, query), revision)
+        page = questions.pick(Page, {"limit": 100, **query})
+        if parts := pairs.large_page(caller, run, where, page, revision):
+            return downloads.send(_as_json(parts), parsing.JSON)
+        return pairs.list_pairs(caller, run, where, page, revision)
     if paging := [name for name in ("sort", "limit", "cursor") if name in request.args]:
         raise Invalid(
             "invalid_parameter", f"A file holds all rows in their stored order. Leave out `{paging[0]}`."
         )
+    return _file(caller, run, format, where, revision)
+
+
+@route("GET", "/runs/<run>/file", None, PairFile, downloads=list(downloads.FORMATS.values()))
+def download_pairs(
+    caller: Caller, run: str, format: str = "csv", where: str | None = None, revision: int | None = None
+) -> Response:
+    """Download pairs as a file
+
+    The same as `/pairs` with a `format`, for generated clients, which take one kind of reply from a route.
+    """
+    return _file(caller, run, format, where, revision)
+
+
+def _file(caller: Caller, run: str, format: str, where: str | None, revision: int | None) -> Response:
     name, blocks = pairs.download(caller, run, format, where, revision)
     filename = quote(f"{name.replace('/', '-')}.{format}", safe="")
     disposition = {"Content-Disposition": f"attachment; filename*=UTF-8''{filename}"}
-    return Response(blocks, mimetype=_DOWNLOADS[format], headers=disposition)
+    return downloads.send(blocks, downloads.FORMATS[format], disposition)
+
+
+def _as_json(parts: Iterator[PairPage]) -> Iterator[bytes]:
+    yield b'{"pairs":['
+    comma = b""
+    for part in parts:
+        if part.pairs:
+            yield comma + orjson.dumps(part.pairs)[1:-1]
+            comma = b","
+    yield b'],"next":' + orjson.dumps(part.next) + b"}"
 
 
 @route("GET", "/runs/<run>/columns", ColumnsSchema)

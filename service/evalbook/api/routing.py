@@ -11,7 +11,7 @@ from flask import Response, g, request
 from flask_smorest import Blueprint
 from marshmallow import Schema
 
-from evalbook.api import csv_tables, parsing, uploads
+from evalbook.api import csv_tables, downloads, parsing, uploads
 from evalbook.api.schemas.inputs import AmongRuns
 from evalbook.api.schemas.replies.common import ProblemSchema
 from evalbook.services import definitions
@@ -27,7 +27,7 @@ _FORM = {"schema": {"type": "object", "required": ["file"], "properties": {"file
 
 
 def reply(document: Any, status: int = 200, mimetype: str = parsing.JSON) -> Response:
-    return Response(orjson.dumps(document), status, content_type=mimetype)
+    return downloads.whole(orjson.dumps(document), mimetype, status)
 
 
 def entered(caller: Caller) -> Caller:
@@ -101,7 +101,7 @@ class _Operation:
         return handle
 
     def documentation(self) -> dict[str, Any]:
-        status = self.status if self.returns else HTTPStatus.NO_CONTENT.value
+        status = self.status if self.returns or self.downloads else HTTPStatus.NO_CONTENT.value
         success: dict[str, Any] = {"description": HTTPStatus(status).phrase}
         if self.returns:
             success["content"] = {
@@ -109,12 +109,17 @@ class _Operation:
                 **dict.fromkeys(self.downloads, _FILE),
                 **({csv_tables.CSV: _FILE} if self.table else {}),
             }
+        elif self.downloads:
+            # Generated clients take the first type that they know, and give bytes only for this one.
+            success["content"] = dict.fromkeys(["application/octet-stream", *self.downloads], _FILE)
         headers = [
             {"in": "header", "name": name, "description": about, "schema": {"type": "string"}}
             for name, about in self.headers.items()
         ]
+        # Generated Python clients have a variable `params` of their own, and would send that one.
+        query = self.parameters(exclude={"params"} & set(self.parameters().fields))
         documentation: dict[str, Any] = {
-            "parameters": [{"in": "query", "schema": self.parameters}, *headers],
+            "parameters": [{"in": "query", "schema": query}, *headers],
             "responses": {str(status): success, "4XX": _PROBLEM_REPLY, "503": _PROBLEM_REPLY},
         }
         if self.body:

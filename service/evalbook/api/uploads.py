@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from werkzeug.formparser import FormDataParser
 
 from evalbook.api import parsing
 from evalbook.errors import Invalid, Unreadable
-from evalbook.formats import files, frames, records
+from evalbook.formats import files, frames, growth, records
 from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.protocol import frame, limits
 from evalbook.services.admission import admitted
@@ -61,30 +61,39 @@ def receive(query: Schema, body: Schema) -> Iterator[Upload]:
     media_type = request.mimetype
     if media_type not in MEDIA_TYPES:
         raise parsing.wrong_type(MEDIA_TYPES)
-    with parsing.whole_body(limits.JSON_BYTES if media_type == parsing.JSON else limits.BODY_BYTES) as data:
-        # Compressed data may be heavy however small it is, and only unpacking it would tell.
-        packed = data.startswith((b"\x1f\x8b", b"PK", b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"))
-        with admitted(len(data) * (10 if packed else 1) // _BYTES_A_ROW):
-            data = parsing.decoded(data)
-            file: bytes | None = data
-            if media_type == MULTIPART:
-                form, file, media_type = _form(data)
-                said = parsing.parameters(
-                    query, MultiDict([*request.args.items(multi=True), *form.items(multi=True)])
-                )
-            elif media_type in (parsing.JSON, FRAME):
-                loaded, file = (
-                    frames.load_frame(data, request.mimetype_params.get("version"))
-                    if media_type == FRAME
-                    else (records.load_json(data), None)
-                )
-                given = parsing.load(body, loaded, "field")
-                said |= given | {"columns": said.get("columns", {}) | given.get("columns", {})}
-            elif charset := request.mimetype_params.get("charset"):
-                said.setdefault("encoding", charset)
-            options = {name: said.pop(name) for name in _OPTIONS if name in said}
-            inline = {name: said.pop(name) for name in _PAIRS if name in said}
-            yield Upload(said, options, inline, file, media_type)
+    limit = limits.JSON_BYTES if media_type == parsing.JSON else limits.BODY_BYTES
+    with parsing.whole_body(limit) as data, _admitted_as_it_grows():
+        growth.announce(len(data))
+        data = parsing.decoded(data)
+        file: bytes | None = data
+        if media_type == MULTIPART:
+            form, file, media_type = _form(data)
+            said = parsing.parameters(
+                query, MultiDict([*request.args.items(multi=True), *form.items(multi=True)])
+            )
+        elif media_type in (parsing.JSON, FRAME):
+            loaded, file = (
+                frames.load_frame(data, request.mimetype_params.get("version"))
+                if media_type == FRAME
+                else (records.load_json(data), None)
+            )
+            given = parsing.load(body, loaded, "field")
+            said |= given | {"columns": said.get("columns", {}) | given.get("columns", {})}
+        elif charset := request.mimetype_params.get("charset"):
+            said.setdefault("encoding", charset)
+        options = {name: said.pop(name) for name in _OPTIONS if name in said}
+        inline = {name: said.pop(name) for name in _PAIRS if name in said}
+        yield Upload(said, options, inline, file, media_type)
+
+
+@contextmanager
+def _admitted_as_it_grows() -> Iterator[None]:
+    """Packed data may be heavy however small it is, and only reading it tells."""
+    with (
+        ExitStack() as places,
+        growth.announced_to(lambda size: places.enter_context(admitted(size // _BYTES_A_ROW))),
+    ):
+        yield
 
 
 def _form(data: bytes) -> tuple[MultiDict[str, str], bytes, str]:

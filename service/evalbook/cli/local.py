@@ -24,7 +24,11 @@ class _InProcess(Transport):
 
     def _exchange(self, request: Request, patience: float) -> Reply:
         response = self._client.open(
-            request.target, method=request.method, data=b"".join(request.body), headers=request.headers
+            request.target,
+            method=request.method,
+            data=b"".join(request.body),
+            headers=request.headers,
+            buffered=True,
         )
         return response.status_code, dict(response.headers), iter([response.data])
 

@@ -1,16 +1,18 @@
 """Parquet and Arrow files."""
 
 import os
+import struct
 from collections.abc import Callable
 
 import polars as pl
 
 from evalbook.errors import Invalid, Unreadable, quoted
-from evalbook.formats import sizes
+from evalbook.formats import prefixes
 from evalbook.formats.archives import check_expanded
+from evalbook.formats.arrow_sizes import of_arrow
 from evalbook.formats.column_names import find_column
-from evalbook.formats.sheet import ReadOptions, Sheet, check_names, check_size
-from evalbook.protocol import limits
+from evalbook.formats.parquet_sizes import of_parquet
+from evalbook.formats.sheet import ReadOptions, Sheet, check_cells, check_names, check_size
 
 # Without these, Polars panics on a file that has a zone such as +05:30, or an interval column.
 os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
@@ -18,15 +20,19 @@ os.environ.setdefault("POLARS_IMPORT_INTERVAL_AS_STRUCT", "1")
 pl.Config.reload_env_vars()
 
 _POLARS_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
-_FAILURES = (*sizes.MALFORMED, OSError, *_POLARS_FAILURES)
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError, struct.error, RecursionError, OverflowError)
+_FAILURES = (*_MALFORMED, OSError, *_POLARS_FAILURES)
 _LAST_NANOSECOND = 2**63 - 1
 
 
 def read(data: bytes, kind: str, options: ReadOptions) -> Sheet:
     try:
-        size, values = sizes.of_parquet(data) if kind == "Parquet" else sizes.of_arrow(data)
+        size, values, prefixed = of_parquet(data) if kind == "Parquet" else (*of_arrow(data), [])
         check_expanded(size)
-        limits.REQUEST_CELLS.enforce(values, "cells in one request", "Send the run in batches.")
+        check_cells(values)
+        for page in prefixed:
+            size += prefixes.repeated_bytes(page)
+            check_expanded(size)
         if kind == "Parquet":
             frame = _read_parquet(data, options)
         else:

@@ -9,6 +9,7 @@ import polars as pl
 
 from evalbook.domain.run import FileOrigin
 from evalbook.errors import Invalid, quoted
+from evalbook.formats import growth
 from evalbook.protocol import limits
 
 
@@ -74,7 +75,12 @@ class Sheet:
 def check_size(rows: int, columns: int) -> None:
     limits.COLUMNS.enforce(columns, "columns", "Leave out the ones you will not slice by.")
     limits.RUN_ROWS.enforce(rows, "rows", "Log a sample, or several runs.")
-    limits.REQUEST_CELLS.enforce(rows * columns, "cells in one request", "Send the run in batches.")
+    check_cells(rows * columns)
+
+
+def check_cells(cells: int) -> None:
+    limits.REQUEST_CELLS.enforce(cells, "cells in one request", "Send the run in batches.")
+    growth.announce(4 * cells)
 
 
 def header_line(text: str) -> int | Literal["none"]:

@@ -10,6 +10,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from evalbook.domain.run import FileOrigin
 from evalbook.errors import Invalid, Unreadable, listed, quoted, unknown
+from evalbook.formats import growth
 from evalbook.formats.sheet import ReadOptions, Sheet, check_size
 from evalbook.formats.text import grid
 from evalbook.formats.text import header as headers
@@ -128,6 +129,7 @@ def _check_expansion(data: bytes) -> None:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         size = sum(entry.file_size for entry in archive.infolist())
         limits.WORKBOOK_BYTES.enforce(size, "bytes of XML in the workbook", "Save it as CSV.")
+        growth.announce(size)
         for entry in archive.infolist():
             with archive.open(entry) as part:
                 content = part.read(entry.file_size + 1)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
+from evalbook.formats.parts import check_disk
+
 _FORMULA = r"^(?:[\t\r]|\s*[=+@-])"
 _NUMBER = r"^[+-]?[0-9]*\.?[0-9]+(?:[eE][+-]?[0-9]+)?$"
 
@@ -28,12 +30,17 @@ def _defused(texts: pl.Series) -> pl.Series:
 def as_parquet(parts: Iterable[pl.DataFrame]) -> Iterator[bytes]:
     """Through temporary files: Parquet ends with an index of itself, and a run may not fit in memory."""
     with tempfile.TemporaryDirectory(prefix="evalbook-") as name:
-        pieces, whole = [], Path(name, "pairs.parquet")
+        pieces, whole, rows = [], Path(name, "pairs.parquet"), 1
         for index, part in enumerate(parts):
+            if index:
+                check_disk()
+            rows = max(rows, len(part))  # A row group is built in memory, so it is no larger than a part.
             pieces.append(Path(name, f"{index}.arrow"))
             # Not every reader knows Parquet's type for a column that has no values.
-            part.cast({pl.Null: pl.String}).write_ipc(pieces[-1])
-        pl.scan_ipc(pieces, glob=False).sink_parquet(whole, compression="snappy", row_group_size=1 << 17)
+            part.cast({pl.Null: pl.String}).write_ipc(pieces[-1], compression="lz4")
+        pl.scan_ipc(pieces, glob=False).sink_parquet(whole, compression="snappy", row_group_size=rows)
+        for piece in pieces:
+            piece.unlink()
         with whole.open("rb") as file:
             while block := file.read(1 << 20):
                 yield block

@@ -9,6 +9,7 @@ from evalbook.errors import Unavailable
 from evalbook.protocol import limits
 
 _HEAVY_ROWS = 100_000
+_HEAVY_BYTES = 8 * limits.MIB
 _WAIT_SECONDS = 20
 _IDLE_SECONDS = 1.0
 
@@ -19,8 +20,10 @@ _trim: threading.Timer | None = None
 
 
 @contextmanager
-def admitted(rows: int) -> Iterator[None]:
-    if rows < _HEAVY_ROWS or getattr(_thread, "admitted", False):
+def admitted(rows: int, row_bytes: int = 0) -> Iterator[None]:
+    """With `row_bytes`, few rows are heavy too if they are wide."""
+    is_light = rows < _HEAVY_ROWS and rows * row_bytes < _HEAVY_BYTES
+    if is_light or getattr(_thread, "admitted", False):
         yield
         return
     if not _admitted.acquire(blocking=False):

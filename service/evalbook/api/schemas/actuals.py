@@ -114,5 +114,9 @@ class RevisedPairs(Revised, queries.PairsQuery):
     pass
 
 
+class PairFile(RevisedRows, PostFile):
+    pass
+
+
 class RevisedMetrics(Revised, queries.MetricsQuery):
     pass

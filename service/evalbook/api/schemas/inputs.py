@@ -9,7 +9,10 @@ from evalbook.api.schemas.fields import Bulk, Labels, Longest, Moment, OneOrMore
 from evalbook.formats.records import json_or_text
 from evalbook.protocol import limits, roles
 
-_NUMBERS = {"type": "array", "items": {"type": ["number", "null", "array"]}}
+# Generated clients drop a whole body if one array in it has no `items`.
+_NUMBER = {"type": ["number", "null"]}
+_NUMBERS = {"type": "array", "items": {"anyOf": [_NUMBER, {"type": "array", "items": _NUMBER}]}}
+_TABLE = {"anyOf": [{"type": "array", "items": {}}, {"type": "object"}]}
 
 
 def column_names(about: str) -> OneOrMore:
@@ -81,9 +84,7 @@ class _Reading(Schema):
 class PairsBody(_Reading):
     actual = Bulk((list,), _NUMBERS)
     predicted = Bulk((list,), _NUMBERS)
-    pairs = Bulk(
-        (list, dict), {"type": ["array", "object"], "description": "Rows as objects, or columns as arrays."}
-    )
+    pairs = Bulk((list, dict), {**_TABLE, "description": "Rows as objects, or columns as arrays."})
     columns = fields.Nested(ColumnRoles)
     line = fields.Nested(Line)
 
@@ -141,7 +142,9 @@ class RunQuery(RunEdit, FileQuery):
     tags = Labels(text_only=True, about="A JSON object.", in_query=True)
     params = Labels(text_only=False, about="A JSON object.", in_query=True)
     tag = _pairs_of("One tag, such as team:search.")
-    param = _pairs_of("One param, such as depth:3. The value is JSON, or else text.")
+    param = _pairs_of(
+        "One param, such as depth:3, whose value is JSON or else text. `params` takes a JSON object."
+    )
 
 
 _LINE = list(Line().fields)

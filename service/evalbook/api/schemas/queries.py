@@ -134,7 +134,10 @@ class Rows(AmongRuns, _Where):
 
 
 class PairsQuery(Rows, _Sorted):
-    limit = page_size(limits.PAIRS_PAGE, 100, "pairs")
+    # A declared default would be sent by generated clients, also when they ask for a file.
+    limit = Whole(
+        validate=Largest(limits.PAIRS_PAGE, "pairs on a page"), metadata=f.described("Default: 100.")
+    )
     format = f.choice("json", "csv", "parquet", about="`csv` and `parquet` send all stored columns and rows.")
 
 

@@ -1,17 +1,26 @@
 """Reading a run's pairs back: by page, or whole as a file."""
 
 from collections.abc import Iterator
-from itertools import chain
+
+import numpy as np
+import polars as pl
 
 from evalbook.analysis import listing
+from evalbook.analysis.selection import matching
 from evalbook.domain.evaluation import ColumnDescription, PairPage
 from evalbook.domain.questions import Page
-from evalbook.formats import writing
+from evalbook.formats import parts, writing
+from evalbook.protocol import limits
+from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.services import references
 from evalbook.services.admission import admitted
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
 from evalbook.services.stored_columns import StoredColumns
+
+_OBJECT_BYTES = 100  # What a cell takes as a Python object in a dict.
+_WHOLE_PAGE_BYTES = 32 * limits.MIB
+_CELLS = 100_000  # How many of a larger page are made into objects at once.
 
 
 def describe_columns(caller: Caller, reference: str) -> list[ColumnDescription]:
@@ -41,12 +50,59 @@ def list_pairs(
     return compute()  # It reads one chunk of each column, which is no slower than the cache.
 
 
+def large_page(
+    caller: Caller, reference: str, where: str | None, page: Page, revision: int | None = None
+) -> Iterator[PairPage] | None:
+    """The page of `list_pairs` a few rows at a time, or None if it is sure to be small."""
+    run = references.finished(caller, reference, revision)
+    columns = StoredColumns.with_pending(caller.database, run)
+    if min(page.limit, columns.n) * _most_row_bytes(columns, _OBJECT_BYTES) <= _WHOLE_PAGE_BYTES:
+        return None
+    if run.pending and listing.sorts_by_outcome(columns, page):
+        columns = StoredColumns(caller.database, run)
+    return _page_in_parts(columns, where, page)
+
+
+def _page_in_parts(columns: StoredColumns, where: str | None, page: Page) -> Iterator[PairPage]:
+    with admitted(columns.n, _most_row_bytes(columns, _OBJECT_BYTES)):
+        rows, following = listing._page(columns.n, matching(columns, where), where, page, columns.field)
+        taken = (listing._rows_of(columns, rows, [field]).to_series() for field in columns.stored_fields)
+        for part in parts.by_rows(taken):
+            error = part["predicted"] - part["actual"]
+            for few in part.with_columns(error=error, residual=0 - error).iter_slices(_CELLS // part.width):
+                yield PairPage(listing._records(few), following)
+        yield PairPage([], following)
+
+
 def download(
     caller: Caller, reference: str, format: str, where: str | None = None, revision: int | None = None
 ) -> tuple[str, Iterator[bytes]]:
-    """The run's name and the file's bytes. An early failure is raised here, before any is sent."""
+    """The run's name and the file's bytes, which hold a place among the heavy requests until they end."""
     run = references.finished(caller, reference, revision)
-    frames = listing.frames(StoredColumns.with_pending(caller.database, run), where)
-    blocks = writing.as_csv(frames) if format == "csv" else writing.as_parquet(frames)
-    with admitted(run.n + run.pending):
-        return run.reference, chain([next(blocks)], blocks)
+    columns = StoredColumns.with_pending(caller.database, run)
+    write = writing.as_csv if format == "csv" else writing.as_parquet
+
+    def blocks() -> Iterator[bytes]:
+        with admitted(columns.n, _most_row_bytes(columns, 8)):
+            yield from write(_frames(columns, where))
+
+    return run.reference, blocks()
+
+
+def _frames(columns: StoredColumns, where: str | None) -> Iterator[pl.DataFrame]:
+    """Every stored column of the rows that pass, in small parts."""
+    rows = matching(columns, where)
+    for part in columns.parts():
+        stored = (columns.as_sent(columns.series(name, part)) for name in columns.names)
+        if rows is not None:
+            low, high = np.searchsorted(rows, [part * CHUNK_ROWS, (part + 1) * CHUNK_ROWS])
+            if part and low == high:
+                continue
+            stored = (column.gather(rows[low:high] % CHUNK_ROWS) for column in stored)
+        yield from parts.by_rows(stored)
+
+
+def _most_row_bytes(columns: StoredColumns, cell_bytes: int) -> int:
+    """The length of text is not known before it is read."""
+    texts = sum(columns.kind(name) == "text" for name in columns.names)
+    return len(columns.names) * cell_bytes + texts * limits.CELL_CHARS.most
