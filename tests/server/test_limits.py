@@ -87,6 +87,10 @@ def rows_of_nothing(rows, columns):
 # For each limit, requests that are at `size`.
 CASES = {
     "CONTROL_BYTES": [lambda size: body("/gate", candidate="x" * size)],
+    "JSON_PARTS": [
+        lambda size: file(b'[{"y":1}' + b",{}" * (size - 2) + b"]"),
+        lambda size: file(b'{"y":1}\n{"y":1}' + b"\n1" * (size - 1)),
+    ],
     "EXPANDED_BYTES": [
         lambda size: file(gzip_of(size)),
         lambda size: file(long_texts(size, parquet)),
@@ -98,8 +102,10 @@ CASES = {
     "WORKBOOK_CELLS": [
         lambda size: file(edited_workbook(lambda xml: [xml.replace(b'"C2"', b'"CV%d"' % (size // 100 + 1))]))
     ],
-    "REQUEST_CELLS": [lambda size: file(rows_of_nothing(size // 20 + 1, 20))],
-    "RUN_ROWS": [lambda size: file(rows_of_nothing(min(size, limits.REQUEST_CELLS.most), 1))],
+    "REQUEST_CELLS": [
+        lambda size: file(rows_of_nothing(size // 20 + 1, 20)),
+        lambda size: file(gzip.compress(b"y,yhat" + b"\n" * min(size, 10**8) + b"1,2", 1)),
+    ],
     "COLUMNS": [
         lambda size: file(("y,yhat," + ",".join(f"c{index}" for index in range(size - 2)) + "\n").encode()),
         lambda size: body(name="a", pairs=[{f"c{index}": 1} for index in range(size)]),

@@ -13,6 +13,8 @@ from evalbook.api.schemas.reports import CompareOrReport
 from evalbook.domain.comparison import Comparison, Segments
 from evalbook.domain.evaluation import PairPage
 from evalbook.domain.questions import Page, SegmentSearch
+from evalbook.protocol import limits
+from evalbook.services.admission import admitted
 from evalbook.services.caller import Caller
 from evalbook.services.compare import comparison
 
@@ -42,7 +44,8 @@ def compare(caller: Caller, **query: Any) -> Comparison | Response:
 def compare_pairs(caller: Caller, a: str, b: str, **query: Any) -> PairPage:
     """The rows that got worse or better most, side by side"""
     page = questions.pick(Page, query)
-    return comparison.compare_pairs(caller, a, b, page, query.get("where"), query.get("rows", "all"))
+    with admitted(page.limit, 64 * limits.COLUMNS.most):  # The width is not known until the runs are read.
+        return comparison.compare_pairs(caller, a, b, page, query.get("where"), query.get("rows", "all"))
 
 
 @route("GET", "/compare/segments", SegmentsSchema, queries.SegmentsQuery)

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
 
 from evalbook.domain.run import FileOrigin
 from evalbook.errors import Invalid, Unreadable
-from evalbook.formats.sheet import ReadOptions, Sheet, check_size
+from evalbook.formats.sheet import ReadOptions, Sheet, check_cells, check_size
 from evalbook.formats.text import grid
 from evalbook.formats.text import header as headers
 from evalbook.formats.text.header import HEAD_ROWS, PADDING, Header, Row
@@ -44,7 +45,9 @@ def read(data: bytes, options: ReadOptions) -> Sheet:
         sheet = None
     padded = sheet is None or not data.isascii() or any(c in data for c in b' \t\0"' if c != ord(separator))
     if sheet is None:
-        sheet = grid.collect(_rows(data, separator, options), header, names, "line")
+        check_cells(max(_count(data, "\n"), _count(data, "\r")))  # A blank line takes time too.
+        filled = filter(itemgetter(1), _rows(data, separator, options))
+        sheet = grid.collect(filled, header, names, "line")
     sheet.separator, sheet.origin = separator, FileOrigin(header.line)
     if not encoding.lower().startswith(("utf", "ascii")) and not options.encoding:
         sheet.notes.append(f"Read as {encoding}. If text looks wrong, set the option `encoding`.")

@@ -14,6 +14,7 @@ from evalbook.formats.sheet import ReadOptions, Sheet, check_names, check_size
 from evalbook.protocol import limits
 
 _STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|-?Infinity|NaN', re.DOTALL)
+_SEND_LESS = "Send Parquet or CSV, or batches."
 _NONE = type(None)
 _NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 # Unlike most readers of JSON, it keeps whole numbers of any size exact.
@@ -22,7 +23,7 @@ _decode = msgspec.json.Decoder().decode
 
 def load_json(data: bytes | memoryview, what: str = "The body") -> Any:
     """Python writes NaN and Infinity into JSON. They are read as null, so an error can name the row."""
-    limits.JSON_BYTES.enforce(len(data), "bytes of JSON", "Send Parquet or CSV, or batches.")
+    _check_json(data)
     try:
         return _decode(data)
     except _NOT_JSON:
@@ -32,6 +33,13 @@ def load_json(data: bytes | memoryview, what: str = "The body") -> Any:
         return _decode(repaired.removeprefix(b"\xef\xbb\xbf"))
     except _NOT_JSON as error:
         raise Unreadable("invalid_json", f"{what} is not valid JSON: {error}. Correct it.") from None
+
+
+def _check_json(data: bytes | memoryview) -> None:
+    limits.JSON_BYTES.enforce(len(data), "bytes of JSON", _SEND_LESS)
+    if len(data) > limits.JSON_PARTS.most:  # An array or object of three bytes takes seventy once read.
+        text = bytes(data)
+        limits.JSON_PARTS.enforce(text.count(b"{") + text.count(b"["), "opening brackets", _SEND_LESS)
 
 
 def json_or_text(value: str) -> Any:
@@ -100,7 +108,8 @@ def from_rows(rows: Sequence[Any], options: ReadOptions, place_name: str = "row"
 
 
 def from_lines(data: bytes, options: ReadOptions) -> Sheet:
-    limits.JSON_BYTES.enforce(len(data), "bytes of JSON", "Send Parquet or CSV, or batches.")
+    _check_json(data)
+    limits.JSON_PARTS.enforce(max(data.count(b"\n"), data.count(b"\r")), "lines of JSON", _SEND_LESS)
     lines = {number: line for number, line in enumerate(data.splitlines(), 1) if line.strip()}
     try:
         rows = list(map(_decode, lines.values()))

@@ -40,6 +40,7 @@ def reading_own_file() -> Iterator[None]:
 
 BODY_BYTES = Limit("BODY_BYTES", 256 * MIB)
 JSON_BYTES = Limit("JSON_BYTES", 128 * MIB, binds_own_files=False)
+JSON_PARTS = Limit("JSON_PARTS", 8_000_000, binds_own_files=False)
 CONTROL_BYTES = Limit("CONTROL_BYTES", MIB)
 SIGN_IN_BYTES = Limit("SIGN_IN_BYTES", 4_096)
 EXPANDED_BYTES = Limit("EXPANDED_BYTES", 512 * MIB, binds_own_files=False)

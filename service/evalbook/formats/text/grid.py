@@ -1,9 +1,11 @@
 """Rows of text cells, from a CSV file or a spreadsheet: naming their columns and keeping only the data."""
 
 import re
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import dropwhile, islice
 
+import numpy as np
 import polars as pl
 
 from evalbook.errors import Invalid
@@ -36,7 +38,7 @@ def collect(rows: Iterable[Row], header: Header, names: Sequence[str], place_nam
     width = len(names)
     named_width = max(position for position, name in enumerate(names) if name != _unnamed(position)) + 1
     schema = dict.fromkeys(names, pl.String)
-    frames, places = [pl.DataFrame(schema=schema)], []
+    frames, places = [pl.DataFrame(schema=schema)], array("q")
     repeated: list[int] = []
     remaining = _data_rows(rows, header, repeated)
     while batch := list(islice(remaining, 1 + _CELLS_A_STEP // width)):
@@ -54,7 +56,7 @@ def collect(rows: Iterable[Row], header: Header, names: Sequence[str], place_nam
         if kept:
             frames.append(pl.DataFrame(list(zip(*kept, strict=True)), schema=schema, orient="col"))
     sheet = Sheet(
-        pl.concat(frames), "anything", place_name=place_name, places=pl.Series(places, dtype=pl.Int64)
+        pl.concat(frames), "anything", place_name=place_name, places=pl.Series(np.array(places, np.int64))
     )
     if repeated:
         sheet.notes.append(
