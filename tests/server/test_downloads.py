@@ -113,6 +113,7 @@ def test_a_paused_reader_gives_way_when_room_is_short(lite, monkeypatch):
     lite.frame("a", wide(100_000, 2))
     paused = lite.http.get("/api/v1/runs/a/file")
     assert "(DOWNLOAD_BYTES_OPEN)" in lite.get("/runs/a/file", expect=503)["detail"]
+    assert lite.get("/runs/a/file", where="actual < 0") == b"actual,predicted\n"
     monkeypatch.setattr(downloads, "_PAUSED_SECONDS", 0)
     assert lite.get("/runs/a/file") == lite.get("/runs/a/pairs", format="csv")
     with pytest.raises(TimeoutError):

@@ -17,7 +17,7 @@ from evalbook.protocol import limits
 
 FORMATS = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 
-_IN_MEMORY_BYTES = 4 * limits.MIB
+_SMALL_BYTES = limits.MIB  # Such a reply is sent in one write, and is never refused for room.
 _PIECE_BYTES = 256 * 1024
 _PAUSED_SECONDS = 5  # After this long, a reader gives way if room is short.
 
@@ -35,8 +35,10 @@ class _File:
 
     def fill(self, blocks: Iterable[bytes]) -> None:
         for block in blocks:
-            if self.size > limits.MIB:
-                check_disk()
+            if self.size + len(block) > _SMALL_BYTES:
+                if self.size <= _SMALL_BYTES:
+                    _make_room()
+                check_disk(len(block))
             self.size += self._file.write(block)
         self._file.seek(0)
         self.last_read = time.monotonic()
@@ -57,13 +59,12 @@ class _File:
 
 def whole(content: bytes, mimetype: str, status: int = 200) -> Response:
     """Only a small reply waits for its reader in memory."""
-    if len(content) > _IN_MEMORY_BYTES and status == 200:
+    if len(content) > 4 * _SMALL_BYTES and status == 200:
         return send([content], mimetype)
     return Response(content, status, mimetype=mimetype)
 
 
 def send(blocks: Iterable[bytes], mimetype: str, headers: Mapping[str, str] | None = None) -> Response:
-    _make_room()
     file = _File()
     try:
         file.fill(blocks)

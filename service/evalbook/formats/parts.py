@@ -17,9 +17,9 @@ _PART_BYTES = 16 * limits.MIB
 _BATCH_ROWS = 512  # The fewest that can be read back at once.
 
 
-def check_disk() -> None:
+def check_disk(needed: int = 0) -> None:
     """Temporary files may share their disk with the database, which must not be left without room."""
-    if shutil.disk_usage(tempfile.gettempdir()).free < limits.SPARE_DISK_BYTES.most:
+    if shutil.disk_usage(tempfile.gettempdir()).free < needed + limits.SPARE_DISK_BYTES.most:
         raise Unavailable(
             "storage_full",
             "The server's temporary folder has no room for this reply (SPARE_DISK_BYTES). Ask for fewer rows"

@@ -38,6 +38,8 @@ def as_parquet(parts: Iterable[pl.DataFrame]) -> Iterator[bytes]:
             pieces.append(Path(name, f"{index}.arrow"))
             # Not every reader knows Parquet's type for a column that has no values.
             part.cast({pl.Null: pl.String}).write_ipc(pieces[-1], compression="lz4")
+        if len(pieces) > 1:
+            check_disk(sum(piece.stat().st_size for piece in pieces))
         pl.scan_ipc(pieces, glob=False).sink_parquet(whole, compression="snappy", row_group_size=rows)
         for piece in pieces:
             piece.unlink()
