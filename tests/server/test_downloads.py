@@ -128,6 +128,12 @@ def test_a_download_leaves_room_on_the_disk_and_gives_up_its_place(lite, monkeyp
         assert lite.get("/runs/a/file", format=format, expect=503)["code"] == "storage_full"
 
 
+def test_a_download_is_filtered_in_every_chunk(lite):
+    lite.frame("a", wide(300_000, 2).with_columns(id=pl.int_range(300_000)))
+    found = pl.read_csv(lite.get("/runs/a/file", where="id in (5, 299999)"))
+    assert found["id"].to_list() == [5, 299_999]
+
+
 @pytest.mark.parametrize("where", [None, "id > 700", "id < 0"])
 def test_replies_in_parts_equal_whole_ones(lite, monkeypatch, where):
     frame = wide(1_500, 4).with_columns(

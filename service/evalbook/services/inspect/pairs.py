@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import polars as pl
 
 from evalbook.analysis import listing
@@ -95,10 +94,10 @@ def _frames(columns: StoredColumns, where: str | None) -> Iterator[pl.DataFrame]
     for part in columns.parts():
         stored = (columns.as_sent(columns.series(name, part)) for name in columns.names)
         if rows is not None:
-            low, high = np.searchsorted(rows, [part * CHUNK_ROWS, (part + 1) * CHUNK_ROWS])
-            if part and low == high:
+            passing = pl.Series(rows.mask[part * CHUNK_ROWS : (part + 1) * CHUNK_ROWS])
+            if part and not passing.any():
                 continue
-            stored = (column.gather(rows[low:high] % CHUNK_ROWS) for column in stored)
+            stored = (column.filter(passing) for column in stored)
         yield from parts.by_rows(stored)
 
 
