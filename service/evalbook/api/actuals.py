@@ -13,9 +13,8 @@ from evalbook.api.uploads import Upload
 from evalbook.domain.actuals import Post, PostPage
 from evalbook.errors import Invalid
 from evalbook.formats.sheet import ReadOptions
-from evalbook.protocol import limits
 from evalbook.services.actuals import manage, posting
-from evalbook.services.admission import admitted
+from evalbook.services.admission import admitted_as_heavy
 from evalbook.services.caller import Caller
 
 route = Routes("actuals", "Post actuals by id, before or after their predictions.")
@@ -56,7 +55,7 @@ def list_posts(caller: Caller, **query: Any) -> PostPage:
 @route("GET", "/actuals/<post>/pairs", None, schemas.PostFile, downloads=list(downloads.FORMATS.values()))
 def download_post(caller: Caller, post: str, format: str = "csv") -> Response:
     """Download a post's ids and actuals, with the values that they superseded"""
-    with admitted(limits.RUN_ROWS.most):  # Its size is not known before it is read.
+    with admitted_as_heavy():
         return downloads.send(manage.download(caller, post, format), downloads.FORMATS[format])
 
 

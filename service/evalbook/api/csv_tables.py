@@ -12,9 +12,11 @@ from marshmallow import Schema, validate
 from evalbook.api import downloads
 from evalbook.api.schemas import fields
 from evalbook.errors import Invalid
+from evalbook.formats.parts import by_rows
 from evalbook.formats.writing import as_csv
 from evalbook.protocol import limits
 from evalbook.protocol.labels import flattened
+from evalbook.services.admission import admitted_as_heavy
 
 CSV = "text/csv"
 
@@ -41,15 +43,29 @@ class Table:
             raise Invalid("invalid_parameter", "This CSV file has a row for each slice. Add `by`.")
         query = query | {name: size for name, size in self.sizes.items() if name not in request.args}
         page = answer(query)
-        rows = list(self.rows(page, query))
-        while page.get("next") and "limit" not in request.args:
-            page = answer(query | {"cursor": page["next"]})
-            rows += self.rows(page, query)
-        found = dict.fromkeys([*self.columns, *(name for row in rows for name in row)])
-        names = sorted(found, key=lambda name: (name.startswith("tags."), name.startswith("params.")))
-        cells = pl.DataFrame([pl.Series(n, [_text(row.get(n)) for row in rows], pl.String) for n in names])
+        parts = [self._cells(page, query)]
+        if not page.get("next") or "limit" in request.args:
+            return self._file(parts)
+        if self.needs_by:  # Each page of slices goes over all rows again, so few large ones are quicker.
+            query["limit"] *= 5
+        with admitted_as_heavy():
+            while page.get("next"):
+                page = answer(query | {"cursor": page["next"]})
+                parts.append(self._cells(page, query))
+            return self._file(parts)
+
+    def _file(self, parts: list[pl.DataFrame]) -> Response:
+        table = pl.concat(parts, how="diagonal")
+        names = sorted(table.columns, key=lambda name: (name.startswith("tags."), name.startswith("params.")))
+        cells = pl.DataFrame([table[name] for name in names])
         disposition = {"Content-Disposition": f"attachment; filename={self.name}.csv"}
-        return downloads.send(as_csv([cells]), CSV, disposition)
+        return downloads.send(as_csv(by_rows(cells)), CSV, disposition)
+
+    def _cells(self, page: Row, query: Row) -> pl.DataFrame:
+        """As columns of text, a page takes a fraction of the memory of its rows."""
+        rows = list(self.rows(page, query))
+        names = dict.fromkeys([*self.columns, *(name for row in rows for name in row)])
+        return pl.DataFrame([pl.Series(n, [_text(row.get(n)) for row in rows], pl.String) for n in names])
 
 
 def with_format(query: type[Schema]) -> type[Schema]:

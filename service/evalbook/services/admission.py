@@ -3,7 +3,7 @@
 import ctypes
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from evalbook.errors import Unavailable
 from evalbook.protocol import limits
@@ -40,6 +40,11 @@ def admitted(rows: int, row_bytes: int = 0) -> Iterator[None]:
             _trim_when_idle()
     finally:
         _admitted.release()
+
+
+def admitted_as_heavy() -> AbstractContextManager[None]:
+    """For work that may be large, and whose size is not known until it is done."""
+    return admitted(_HEAVY_ROWS)
 
 
 def _busy() -> Unavailable:
