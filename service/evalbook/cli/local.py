@@ -25,7 +25,11 @@ class _InProcess(Transport):
 
     def _exchange(self, request: Request, patience: float) -> Reply:
         response = self._client.open(
-            request.target, method=request.method, data=b"".join(request.body), headers=request.headers
+            request.target,
+            method=request.method,
+            data=b"".join(request.body),
+            headers=request.headers,
+            buffered=True,
         )
         return response.status_code, dict(response.headers), iter([response.data])
 
@@ -37,7 +41,7 @@ def logged(
     """Two files may each have a `predicted` of their own, and one file may have two."""
     os.environ.pop("EVALBOOK_CHUNKS", None)  # It is for the server's store, and not for a temporary one.
     with tempfile.TemporaryDirectory(prefix="evalbook-") as folder:
-        app = create_app(str(Path(folder, "evalbook.db")), prefix="")
+        app = create_app(str(Path(folder, "evalbook.db")), prefix="", tokenless=True)
         client = Client("localhost", project="files", spool=folder, strict=True)
         client.transport = _InProcess(app)
         names = [pair_files.stem(path) for path in paths]

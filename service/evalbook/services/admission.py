@@ -3,12 +3,13 @@
 import ctypes
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from evalbook.errors import Unavailable
 from evalbook.protocol import limits
 
 _HEAVY_ROWS = 100_000
+_HEAVY_BYTES = 8 * limits.MIB
 _WAIT_SECONDS = 20
 _IDLE_SECONDS = 1.0
 
@@ -19,8 +20,10 @@ _trim: threading.Timer | None = None
 
 
 @contextmanager
-def admitted(rows: int) -> Iterator[None]:
-    if rows < _HEAVY_ROWS or getattr(_thread, "admitted", False):
+def admitted(rows: int, row_bytes: int = 0) -> Iterator[None]:
+    """With `row_bytes`, few rows are heavy too if they are wide."""
+    is_light = rows < _HEAVY_ROWS and rows * row_bytes < _HEAVY_BYTES
+    if is_light or getattr(_thread, "admitted", False):
         yield
         return
     if not _admitted.acquire(blocking=False):
@@ -37,6 +40,11 @@ def admitted(rows: int) -> Iterator[None]:
             _trim_when_idle()
     finally:
         _admitted.release()
+
+
+def admitted_as_heavy() -> AbstractContextManager[None]:
+    """For work that may be large, and whose size is not known until it is done."""
+    return admitted(_HEAVY_ROWS)
 
 
 def _busy() -> Unavailable:
