@@ -1,34 +1,40 @@
 """Does anything get lost under load, crashes and restarts?
 
-python -m benchmarks.soak [SECONDS ROUNDS]
+python -m benchmarks.soak [SECONDS ROUNDS]    (needs PostgreSQL, PgBouncer, nginx and MinIO)
 """
 
+import os
 import random
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import orjson
 import urllib3
 
 from evalbook import Client
-from evalbook.services.admin import checkup
-from evalbook.store.schema import open_database
+from tests.support.minio import Minio
+from tests.support.nginx import Nginx
+from tests.support.pgbouncer import PgBouncer
 from tests.support.postgres import Cluster
-from tests.support.server import Server
+from tests.support.server import Server, evalbook, free_port, wait_until
 
 ACTUAL = [float(value) for value in range(500)]
+NGINX_SITE = Path(__file__).parents[1] / "deploy/nginx.conf"
 
 
 class Load:
     """Writers of runs that share chunks, a third of which they delete again, and readers of them."""
 
-    def __init__(self, urls, writers, readers):
+    def __init__(self, urls, writers, readers, token=None):
         self.urls, self.statuses, self.kept, self.deleted, self.versions = urls, Counter(), {}, set(), []
+        self._token, self._headers = token, {"Content-Type": "application/json"}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token}"
         self._pool = urllib3.PoolManager(maxsize=writers + readers, retries=False, timeout=60)
         self._jobs = [self._write] * writers + [self._read] * readers
         self._lock = threading.Lock()
@@ -51,15 +57,18 @@ class Load:
             for thread in threads:
                 thread.join()
 
+    def _request(self, method, url, path, body=None):
+        options = {"body": body and orjson.dumps(body), "headers": self._headers}
+        return self._pool.request(method, f"{url}/api/v1{path}", **options)
+
     def _call(self, method, path, body=None):
         try:
-            options = {"body": body and orjson.dumps(body), "headers": {"Content-Type": "application/json"}}
-            response = self._pool.request(method, f"{random.choice(self.urls)}/api/v1{path}", **options)
+            response = self._request(method, random.choice(self.urls), path, body)
         except urllib3.exceptions.HTTPError:
             response = None
         with self._lock:
             self.statuses[response.status if response else "no answer"] += 1
-        if not response or response.status == 503:
+        if not response or response.status >= 502:
             time.sleep(0.05)
         return response if response and response.status < 300 else None
 
@@ -67,6 +76,8 @@ class Load:
         doomed = random.random() < 1 / 3
         # Some predictions are shared with kept runs, and some only among deleted ones.
         error = random.randrange(30) + 20 * doomed
+        if random.random() < 1 / 2:  # The others are new, so that chunks are being written at every crash.
+            error += random.randrange(2**20) / 2**20
         body = {
             "name": f"model-{random.randrange(4)}",
             "actual": ACTUAL,
@@ -89,18 +100,28 @@ class Load:
         ]
         self._call("GET", random.choice(paths))
 
-    def report(self, database_url):
-        stored = {run.id: run.metrics["mae"] for run in Client(self.urls[0]).runs()}
-        with closing(open_database(database_url)) as database:
-            problems = checkup.check(database).problems
+    def _has_its_pairs(self, url, id, error):
+        response = self._request("GET", url, f"/runs/{id}/pairs?limit={len(ACTUAL)}")
+        pairs = response.json()["pairs"] if response.status == 200 else []
+        return [(pair["actual"], pair["predicted"]) for pair in pairs] == [(a, a + error) for a in ACTUAL]
+
+    def report(self, server, environment=None):
+        """Asks `server` for every run that was acknowledged and not deleted, then runs `check`."""
+        stored = {run.id: run.metrics["mae"] for run in Client(server.url, token=self._token).runs()}
+        whole = [
+            stored.get(id) == error and self._has_its_pairs(server.url, id, error)
+            for id, error in self.kept.items()
+        ]
+        settings = {**os.environ, **(environment or {})}
+        checked = evalbook("check", "--json", "--database", server.database, env=settings)
         return {
             "acknowledged": len(self.versions),
             "deleted": len(self.deleted),
-            "lost": sum(stored.get(id) != error for id, error in self.kept.items()),
+            "lost": whole.count(False),
             "undeleted": len(self.deleted & stored.keys()),
             "versions given twice": len(self.versions) - len(set(self.versions)),
             "statuses": dict(self.statuses),
-            "problems": problems,
+            "problems": orjson.loads(checked.stdout)["problems"] if checked.stdout else [checked.stderr],
         }
 
 
@@ -112,7 +133,7 @@ def steady(database_url, seconds, replicas=1, meanwhile=lambda: None):
             time.sleep(seconds / 2)
             meanwhile()
             time.sleep(seconds / 2)
-        return load.report(database_url)
+        return load.report(servers[0])
     finally:
         for server in servers:
             server.stop()
@@ -126,7 +147,56 @@ def crashes(database_url, rounds):
                 time.sleep(random.uniform(0.3, 0.8))
                 server.kill()
             server.start()
-        return load.report(database_url)
+        return load.report(server)
+
+
+def installation(cluster, seconds, writers=32, readers=8):
+    """Two replicas behind nginx and PgBouncer, with the object store. A replica dies, and then the store."""
+    with ExitStack() as parts:
+        folder = Path(parts.enter_context(tempfile.TemporaryDirectory()))
+        store = parts.enter_context(Minio(folder))
+        database_url = parts.enter_context(closing(PgBouncer(cluster))).before(cluster.new_database())
+        shared = {**store.environment, "EVALBOOK_CHUNKS": store.new_url()}
+
+        def settings(name):
+            return {**shared, "EVALBOOK_CHUNKS_CACHE": str(folder / f"cache-{name}")}
+
+        def replica(name):
+            return parts.enter_context(Server(database_url, environment=settings(name)))
+
+        token = _new_token(database_url, settings("token"))
+        replicas = [replica("one"), replica("two")]
+        load = Load([parts.enter_context(_nginx_before(replicas)).url], writers, readers, token)
+        stages = {
+            "all up": lambda: None,
+            "a replica killed": replicas[0].kill,
+            "it is back": replicas[0].start,
+            "the object store killed": store.kill,
+            "that is back": store.start,
+        }
+        acknowledged = {}
+        with load.running():
+            for stage, begin in stages.items():
+                begin()
+                before = len(load.versions)
+                time.sleep(seconds / len(stages))
+                if store.process.poll() is None:  # However short the stage, logging has to go on in it.
+                    wait_until(lambda before=before: len(load.versions) > before + writers, 60)
+                acknowledged[stage] = len(load.versions) - before
+        # With empty caches, so that the pairs have to come from the object store.
+        return load.report(replica("new"), settings("check")) | {"acknowledged by stage": acknowledged}
+
+
+def _new_token(database_url, environment):
+    arguments = ("token", "create", "soak", "--role", "write", "--database", database_url)
+    return evalbook(*arguments, env={**os.environ, **environment}, check=True).stdout.strip()
+
+
+def _nginx_before(replicas):
+    """With the site that users are given."""
+    port, servers = free_port(), " ".join(f"server 127.0.0.1:{each.port};" for each in replicas)
+    site = NGINX_SITE.read_text().replace("server 127.0.0.1:8000;", servers)
+    return Nginx(site=site.replace("listen 8080;", f"listen 127.0.0.1:{port};"), port=port)
 
 
 if __name__ == "__main__":
@@ -140,3 +210,4 @@ if __name__ == "__main__":
             cluster.new_database(), 10, 2, meanwhile=lambda: (cluster.stop(), time.sleep(1), cluster.start())
         )
         print("PostgreSQL, crashed and restarted:", restarted)
+        print("Two replicas, nginx, PgBouncer and MinIO:", installation(cluster, duration))
