@@ -8,6 +8,7 @@ from evalbook.api.schemas import queries
 from evalbook.api.schemas.replies.gate import GateSchema
 from evalbook.domain.gate import GateResult, Rule
 from evalbook.domain.questions import Uncertainty
+from evalbook.services import references
 from evalbook.services.caller import Caller
 from evalbook.services.compare.gate import gate
 
@@ -18,7 +19,7 @@ route = Routes("gate", "May the candidate ship?")
 @needs("read")
 def run_gate(caller: Caller, body: dict[str, Any]) -> GateResult:
     """Judge a candidate by rules"""
-    return gate(
+    return references.despite_deletions(gate)(
         entered(caller.narrowed(body)),
         questions.side(body, "candidate", "field"),
         questions.optional_side(body, "baseline", "field"),

@@ -26,7 +26,7 @@ from evalbook.api import (
     tokens,
     watches,
 )
-from evalbook.api.routing import needs, reply
+from evalbook.api.routing import View, needs, reply
 from evalbook.api.schemas.examples import add_examples
 from evalbook.api.schemas.replies.common import describe_forms
 from evalbook.domain.webhooks import WebhookHosts
@@ -35,7 +35,7 @@ from evalbook.server import guard, problems
 from evalbook.server.middleware import Observed, Proxied
 from evalbook.server.telemetry import Telemetry
 from evalbook.server.watch_figures import WatchFigures
-from evalbook.services import definitions
+from evalbook.services import definitions, references
 from evalbook.services.admin import access
 from evalbook.services.jobs import JobRunner
 from evalbook.store.schema import open_database
@@ -90,6 +90,9 @@ def create_app(
     for path, view in _AROUND_THE_API.items():
         app.add_url_rule(path, view_func=view)
     web.install(app)
+    for endpoint in {rule.endpoint for rule in app.url_map.iter_rules() if "GET" in (rule.methods or ())}:
+        read: View = app.view_functions[endpoint]
+        app.view_functions[endpoint] = references.despite_deletions(read)
     problems.install(app)
     app.before_request(job_runner.start)
     app.before_request(guard.Guard(app, database, tokenless))
