@@ -49,7 +49,7 @@ def opened(minio, monkeypatch):
             with monkeypatch.context() as patch:
                 for name, value in settings.items():
                     patch.setenv(f"EVALBOOK_{name.upper()}", str(value))
-                app = create_app(str(database))
+                app = create_app(str(database), tokenless=True)
             app.extensions["job_runner"].stop()
             stack.enter_context(closing(app.extensions["database"]))
             return Api(app)

@@ -14,7 +14,7 @@ from evalbook.domain.digests import digest
 from evalbook.domain.evaluation import ColumnDescription, PairPage
 from evalbook.domain.questions import Page
 from evalbook.expressions import grammar
-from evalbook.formats import kinds
+from evalbook.formats import kinds, parts
 from evalbook.formats.column_names import find_column
 from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.rows import per_row
@@ -22,6 +22,8 @@ from evalbook.rows.groupings import Codes
 from evalbook.rows.per_row import Field
 from evalbook.rows.subsets import Subset
 from evalbook.threads import on_all_cores
+
+_CELLS = 100_000  # How many of a large page are made into objects at once.
 
 
 def describe(columns: Columns) -> list[ColumnDescription]:
@@ -41,8 +43,36 @@ def of_run(columns: Columns, where: str | None, page: Page, numbered: bool = Fal
     frame = _rows_of(columns, rows, list(columns.stored_fields))
     if numbered and "row" not in frame.columns:
         frame.insert_column(0, pl.Series("row", rows + 1))
+    return PairPage(_records(_with_errors(frame)), following)
+
+
+def of_run_in_parts(columns: Columns, where: str | None, page: Page) -> Iterator[PairPage]:
+    """The page of `of_run`, a few rows at a time."""
+    rows, following = _page(columns.n, matching(columns, where), where, page, columns.field)
+    for part in parts.by_rows(
+        _rows_of(columns, rows, [field]).to_series() for field in columns.stored_fields
+    ):
+        for few in _with_errors(part).iter_slices(_CELLS // part.width):
+            yield PairPage(_records(few), following)
+    yield PairPage([], following)
+
+
+def _with_errors(frame: pl.DataFrame) -> pl.DataFrame:
     error = frame["predicted"] - frame["actual"]
-    return PairPage(_records(frame.with_columns(error=error, residual=0 - error)), following)
+    return frame.with_columns(error=error, residual=0 - error)
+
+
+def frames(columns: Columns, where: str | None) -> Iterator[pl.DataFrame]:
+    """Every stored column of the rows that pass, in small parts."""
+    rows = matching(columns, where)
+    for part in columns.parts():
+        stored = (columns.as_sent(columns.series(name, part)) for name in columns.names)
+        if rows is not None:
+            passing = pl.Series(rows.mask[part * CHUNK_ROWS : (part + 1) * CHUNK_ROWS])
+            if part and not passing.any():
+                continue
+            stored = (column.filter(passing) for column in stored)
+        yield from parts.by_rows(stored)
 
 
 def sorts_by_outcome(columns: Columns, page: Page) -> bool:
@@ -75,13 +105,6 @@ def side_by_side(aligned: AlignedRuns, where: str | None, page: Page) -> PairPag
     if not aligned.a.roles.id and "row" not in frame.columns:
         frame.insert_column(0, pl.Series("row", rows + 1))
     return PairPage(_records(frame), following)
-
-
-def frames(columns: Columns, where: str | None) -> Iterator[pl.DataFrame]:
-    """Every stored column of the rows that pass, a part at a time."""
-    rows = matching(columns, where)
-    for part, frame in enumerate(columns.frames()):
-        yield frame if rows is None else frame.filter(rows.mask[part * CHUNK_ROWS : (part + 1) * CHUNK_ROWS])
 
 
 def _rows_of(columns: Columns, rows: Codes, fields: Sequence[str]) -> pl.DataFrame:

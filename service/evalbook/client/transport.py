@@ -138,6 +138,11 @@ class Transport:
     def _as_unreachable(self) -> Iterator[None]:
         try:
             yield
+        except urllib3.exceptions.ReadTimeoutError as error:
+            raise Unreachable(
+                f"No answer from {self.url} in time. If the runs are very large, raise the client's"
+                " `timeout`, or ask again later: the server caches what it has worked out."
+            ) from error
         except (urllib3.exceptions.HTTPError, OSError) as error:
             cause = error.__cause__ or error.__context__ or error
             route = " through the proxy that the environment names" if proxies.proxy_for(self.url) else ""

@@ -1,6 +1,6 @@
 """Some of a table's rows, such as those that pass a filter."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -38,7 +38,7 @@ def thinned(subset: Subset | None, length: int, most: int) -> Subset | None:
         return subset
 
     def is_drawn(rows: slice) -> NDArray[Any]:
-        return np.random.default_rng(rows.start).random(rows.stop - rows.start) < most / count
+        return np.asarray(np.random.default_rng(rows.start).random(rows.stop - rows.start) < most / count)
 
     return narrowed(subset, per_row.computed(length, is_drawn))
 
@@ -52,6 +52,6 @@ def picked(column: PerRow[Values], subset: Subset | None) -> PerRow[Values]:
     def read(index: int, rows: slice) -> Values:
         values, mask = column[stretches[index]], subset.mask[stretches[index]]
         chosen: Values = values.filter(mask) if isinstance(values, pl.Series) else values[mask]
-        return cast(Values, chosen[rows])
+        return chosen[rows]
 
     return per_row.in_pieces(subset.counts, read)

@@ -1,6 +1,8 @@
 """Every failure as an RFC 9457 problem document, or as a page for a browser."""
 
+import errno
 import logging
+import os
 from http import HTTPStatus
 
 from flask import Flask, Response, request
@@ -54,6 +56,8 @@ def _from_routing(error: HTTPException) -> Response:
 
 
 def _unexpected(error: Exception) -> Response:
+    if isinstance(error, OSError) and os.strerror(errno.ENOSPC) in str(error):  # Polars sets no errno.
+        return _respond(503, "storage_full", "The temporary folder is full. Free some space, or set TMPDIR.")
     request_id = request.environ.get("evalbook.request_id")
     logger.error("unexpected error", exc_info=error, extra={"request_id": request_id})
     return _respond(

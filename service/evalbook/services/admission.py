@@ -60,12 +60,12 @@ def _trim_when_idle() -> None:
     global _trim
     if _trim:
         _trim.cancel()
-    timer = threading.Timer(_IDLE_SECONDS, _return_memory)
+    timer = threading.Timer(_IDLE_SECONDS, return_memory)
     timer.daemon = True
     timer.start()
     _trim = timer
 
 
-def _return_memory() -> None:
+def return_memory() -> None:
     with suppress(AttributeError, OSError, TypeError):  # Only glibc has it, or needs it.
         ctypes.CDLL(None).malloc_trim(0)

@@ -9,6 +9,7 @@ from datetime import timedelta
 
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Problem
+from evalbook.services import admission, recent
 from evalbook.services.monitor import checks
 from evalbook.services.monitor.alerts import deliver_next
 from evalbook.services.runs import rescoring
@@ -117,6 +118,8 @@ class JobRunner:
         while not self._stopping:
             self._database.jobs_waiting.wait(_LOOK_SECONDS)
             self._database.jobs_waiting.clear()
+            if recent.forget_old():
+                admission.return_memory()
             with _surviving():
                 while not self._stopping and self._take_next():
                     pass

@@ -2,15 +2,11 @@
 
 from collections.abc import Iterator
 
-import polars as pl
-
 from evalbook.analysis import listing
-from evalbook.analysis.selection import matching
 from evalbook.domain.evaluation import ColumnDescription, PairPage
 from evalbook.domain.questions import Page
-from evalbook.formats import parts, writing
+from evalbook.formats import writing
 from evalbook.protocol import limits
-from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.services import references
 from evalbook.services.admission import admitted
 from evalbook.services.cache import cached
@@ -19,7 +15,6 @@ from evalbook.services.stored_columns import StoredColumns
 
 _OBJECT_BYTES = 100  # What a cell takes as a Python object in a dict.
 _WHOLE_PAGE_BYTES = 32 * limits.MIB
-_CELLS = 100_000  # How many of a larger page are made into objects at once.
 
 
 def describe_columns(caller: Caller, reference: str) -> list[ColumnDescription]:
@@ -64,13 +59,7 @@ def large_page(
 
 def _page_in_parts(columns: StoredColumns, where: str | None, page: Page) -> Iterator[PairPage]:
     with admitted(columns.n, _most_row_bytes(columns, _OBJECT_BYTES)):
-        rows, following = listing._page(columns.n, matching(columns, where), where, page, columns.field)
-        taken = (listing._rows_of(columns, rows, [field]).to_series() for field in columns.stored_fields)
-        for part in parts.by_rows(taken):
-            error = part["predicted"] - part["actual"]
-            for few in part.with_columns(error=error, residual=0 - error).iter_slices(_CELLS // part.width):
-                yield PairPage(listing._records(few), following)
-        yield PairPage([], following)
+        yield from listing.of_run_in_parts(columns, where, page)
 
 
 def download(
@@ -83,22 +72,9 @@ def download(
 
     def blocks() -> Iterator[bytes]:
         with admitted(columns.n, _most_row_bytes(columns, 8)):
-            yield from write(_frames(columns, where))
+            yield from write(listing.frames(columns, where))
 
     return run.reference, blocks()
-
-
-def _frames(columns: StoredColumns, where: str | None) -> Iterator[pl.DataFrame]:
-    """Every stored column of the rows that pass, in small parts."""
-    rows = matching(columns, where)
-    for part in columns.parts():
-        stored = (columns.as_sent(columns.series(name, part)) for name in columns.names)
-        if rows is not None:
-            passing = pl.Series(rows.mask[part * CHUNK_ROWS : (part + 1) * CHUNK_ROWS])
-            if part and not passing.any():
-                continue
-            stored = (column.filter(passing) for column in stored)
-        yield from parts.by_rows(stored)
 
 
 def _most_row_bytes(columns: StoredColumns, cell_bytes: int) -> int:

@@ -6,7 +6,6 @@ from typing import Any
 
 from evalbook.analysis import repeats
 from evalbook.analysis.columns import FrameColumns
-from evalbook.analysis.threads import alongside
 from evalbook.domain.digests import digest
 from evalbook.domain.run import Run
 from evalbook.formats.sheet import ReadOptions, Sheet
@@ -18,6 +17,7 @@ from evalbook.services.runs.registration import Origin
 from evalbook.store import chunks
 from evalbook.store.database import Database
 from evalbook.tables.table import no_pairs, prepare
+from evalbook.threads import alongside
 
 
 def log_run(
@@ -69,4 +69,4 @@ def _begin_staging(database: Database, columns: FrameColumns) -> Callable[[], ch
     """An upload mostly waits, so a large run is scored meanwhile. A job finds a refused run's strays."""
     if not chunks.store_of(database).is_remote:
         return lambda: chunks.stage(database, columns.chunks)
-    return alongside(columns.n, partial(chunks.stage, database, columns.chunks), takes_memory=False)
+    return alongside(columns.n, partial(chunks.stage, database, columns.chunks))
