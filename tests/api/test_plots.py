@@ -41,3 +41,11 @@ def test_a_small_comparison_shows_both_lines_through_the_points(lite):
     ]
     for kind in ("scatter", "histogram", "trend"):
         assert lite.get(f"/runs/a/plots/{kind}", where="x > 9")["n"] == 0
+
+
+def test_a_trend_is_weighted_as_the_metrics_are(lite):
+    lite.frame(
+        "a", pl.DataFrame({"actual": [1, 5, 9], "predicted": [2, 6, 999], "weight": [3, 1, 0], "x": 1})
+    )
+    found = lite.get("/runs/a/plots/trend", x="x")
+    assert (found["n"], found["lines"]) == (2, {"actual": [2], "predicted": [3]})

@@ -1,6 +1,7 @@
 """Segments are where b is worse than it is elsewhere, described by columns that are no predictions."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 SERIES, HORIZON = np.indices((1000, 8)).reshape(2, -1) + 1
@@ -40,3 +41,11 @@ def test_predictions_are_searched_only_if_named(lite):
     found = search(lite, noise(1), predictions | inputs)
     assert set(found["features"]) == {"series", "horizon", "region", *inputs}
     assert lite.get("/compare/segments", a="a", b="b", by="Theta")["features"] == ["Theta"]
+
+
+def test_a_column_that_only_b_has_is_listed_and_one_of_single_rows_is_refused(lite):
+    rows = pl.DataFrame({"id": range(12_000), "actual": 1.0, "predicted": 2.0})
+    lite.frame("a", rows)
+    lite.frame("b", rows.with_columns(note=pl.format("row {}", "id")).reverse())
+    assert lite.get("/compare/pairs", a="a", b="b", sort="id", limit=1)["pairs"][0]["note"] == "row 0"
+    assert "of their own" in lite.get("/compare/segments", a="a", b="b", by="note", expect=422)["detail"]

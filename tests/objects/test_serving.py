@@ -17,7 +17,7 @@ from tests.support.server import Server, evalbook
 FORKING = """
 import os, signal
 from evalbook.server.app import create_app
-app = create_app()
+app = create_app(tokenless=True)
 if not os.fork():
     signal.alarm(30)
     reply = app.test_client().post("/api/v1/runs", json={"name": "a", "actual": [1], "predicted": [2]})

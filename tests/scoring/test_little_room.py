@@ -19,6 +19,7 @@ from evalbook.errors import Conflict, Invalid, TooLarge
 from evalbook.protocol import limits
 from evalbook.protocol.roles import Roles
 from evalbook.rows import buckets
+from evalbook.scoring import likeness, matching
 from tests.support.little_room import shrink
 
 SIZE = 3000
@@ -95,6 +96,7 @@ def listed():
     return [
         listing.of_run(run(table(0)), "shelf > 3", Page(limit=20, sort="-abs_error")),
         listing.of_run(run(table(0)), None, Page(limit=20, sort="region,-shelf")),
+        listing.of_run(run(table(0)), None, Page(limit=20, sort="-region,price")),
         listing.side_by_side(aligned, "region = 'east'", Page(limit=20, sort="-delta")),
     ]
 
@@ -171,3 +173,13 @@ def test_too_many_units_are_merged_and_the_interval_hardly_moves(roles, monkeypa
     assert reach() == pytest.approx(expected, rel=0.15)
     with pytest.raises(TooLarge, match="DISTINCT_VALUES"):
         evaluation.evaluate([[run(table(0))]], MetricsQuestion(average_by="id"))
+
+
+def test_a_course_and_rising_keys_are_followed_from_one_stretch_to_the_next(monkeypatch):
+    shrink(monkeypatch)
+    values = np.random.default_rng(0).random(SIZE)
+    (course,), centred = likeness.courses(values[:, None]), values - values.mean()
+    assert (course.squares, course.neighbours) == pytest.approx(
+        (centred @ centred, centred[1:] @ centred[:-1])
+    )
+    assert matching.has_repeats(np.arange(500, dtype=np.uint64) % 250)

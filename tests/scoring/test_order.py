@@ -23,14 +23,10 @@ SHAPES = {
 }
 
 
-@settings(max_examples=60)
-@given(
-    st.sampled_from(sorted(SHAPES)),
-    st.sampled_from(["sorting", "brackets", "brackets that miss", "buckets"]),
-    st.sampled_from([None, 1, 0.1, 1e-300]),
-    st.sampled_from([1, 3]),
-    st.integers(0, 1000),
-)
+@pytest.mark.parametrize("way", ["sorting", "brackets", "brackets that miss", "buckets"])
+@pytest.mark.parametrize("shape", SHAPES)
+@settings(max_examples=6)
+@given(st.sampled_from([None, 1, 0.1, 1e-300]), st.sampled_from([1, 3]), st.integers(0, 1000))
 def test_quantiles_and_ranks_equal_those_of_repeated_rows(shape, way, unit, cells, seed):
     rng, size = np.random.default_rng(seed), 3000
     values, codes, chosen = SHAPES[shape](rng, size), rng.integers(0, cells, size), rng.random(size) < 0.9
@@ -55,3 +51,11 @@ def test_quantiles_and_ranks_equal_those_of_repeated_rows(shape, way, unit, cell
         scale = 1 if unit in (None, 1) else len(rows)
         assert ranks[rows] * scale == pytest.approx(rankdata(values[rows]) - 0.5)
         assert largest[cell] == values[rows].max()
+
+
+def test_a_tie_at_both_ends_of_a_bracket_counts_once(monkeypatch):
+    shrink(monkeypatch)
+    values = np.repeat([1.0, 2, 3], 100)
+    source = Source(Partition(300), lambda span: span.take(values))
+    (piece,) = order._between(source, [(np.array([2.0]), np.array([2.0]))])
+    assert (piece.passed, piece.through) == (100, 200)

@@ -88,7 +88,10 @@ def side_by_side(aligned: AlignedRuns, where: str | None, page: Page) -> PairPag
     derived = {f"error_{side}": pl.col(f"predicted_{side}") - pl.col("actual") for side in "ab"}
     derived["delta"] = derived["error_b"].abs() - derived["error_a"].abs()
     sortable = {name: pl.col(name) for name in pair} | derived | {"abs_delta": derived["delta"].abs()}
-    shown = [name for name, holder in aligned.holders.items() if holder is aligned.a and name not in sortable]
+    shown, only_b = (
+        [name for name, holder in aligned.holders.items() if holder is run and name not in sortable]
+        for run in (aligned.a, aligned.b)
+    )
 
     def field(name: str) -> Field:
         name = find_column(name, list(dict.fromkeys([*aligned.holders, *sortable])))
@@ -101,7 +104,15 @@ def side_by_side(aligned: AlignedRuns, where: str | None, page: Page) -> PairPag
 
     rows, following = _page(aligned.n, matching(aligned, where), where, page, field)
     numbers = pl.DataFrame({name: per_row.take(column, rows) for name, column in pair.items()})
-    frame = pl.DataFrame([*_rows_of(aligned.a, rows, shown), *numbers.with_columns(**derived)])
+    in_b = per_row.take(aligned.reordering.in_b, rows) if aligned.reordering else rows
+    only_b = [name for name in only_b if name not in shown and name not in aligned.b.roles.scored]
+    frame = pl.DataFrame(
+        [
+            *_rows_of(aligned.a, rows, shown),
+            *_rows_of(aligned.b, in_b, only_b),
+            *numbers.with_columns(**derived),
+        ]
+    )
     if not aligned.a.roles.id and "row" not in frame.columns:
         frame.insert_column(0, pl.Series("row", rows + 1))
     return PairPage(_records(frame), following)

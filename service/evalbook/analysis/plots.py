@@ -16,7 +16,7 @@ from evalbook.rows import groupings, per_row
 from evalbook.rows.groupings import Codes, Grouping
 from evalbook.rows.keeping import kept
 from evalbook.rows.per_row import Array
-from evalbook.rows.subsets import Subset, picked
+from evalbook.rows.subsets import Subset, narrowed, picked
 from evalbook.scoring import density
 from evalbook.scoring.pairs import Floats, Pairs
 
@@ -73,8 +73,10 @@ def histogram(source: ColumnSource, x: str, where: str | None) -> Histogram:
 
 
 def trend(source: ColumnSource, x: str | None, where: str | None, runs: Mapping[str, Pairs]) -> Trend:
-    """A line for each of the runs, which share their actuals."""
-    rows = matching(source, where)
+    """A line for each of the runs, which share their actuals and weights."""
+    rows, weight = matching(source, where), next(iter(runs.values())).weight
+    if weight is not None:
+        rows = narrowed(rows, per_row.mapped(lambda own: own > 0, weight))
     across, axis = _coordinates(source, x or source.roles.time, rows)
     placed = _complete([across])
     across = picked(across, placed)
@@ -87,8 +89,13 @@ def trend(source: ColumnSource, x: str | None, where: str | None, runs: Mapping[
         np.maximum.at(high, codes, own)
     used = counts > 0
 
+    def sums(column: Array) -> Floats:
+        return points.sums(picked(picked(column, rows), placed))[used]
+
+    totals = counts[used] if weight is None else sums(weight)
+
     def means(line: Array) -> Line:
-        return _rounded(points.sums(picked(picked(line, rows), placed))[used] / counts[used])
+        return _rounded(sums(line if weight is None else per_row.mapped(np.multiply, line, weight)) / totals)
 
     return Trend(
         n=len(across),

@@ -17,7 +17,7 @@ from evalbook.analysis.selection import Selection
 from evalbook.analysis.slicing import Levels
 from evalbook.domain.comparison import Segment, Segments
 from evalbook.domain.questions import SegmentSearch
-from evalbook.errors import Invalid
+from evalbook.errors import Invalid, quoted
 from evalbook.rows import per_row
 from evalbook.rows.groupings import Codes, Grouping
 from evalbook.rows.per_row import Array, Field
@@ -30,6 +30,7 @@ from evalbook.scoring.segments import FEWEST_ROWS, ROUNDING, Feature, Search
 from evalbook.scoring.variance import critical
 
 _BINS = 10
+_HEAD_ROWS = 20_000
 _MOST_VALUES = 20  # Up to this many distinct numbers are searched one by one.
 _MOST_CATEGORIES = 100
 _SEARCHED_ROWS = 4_000_000  # Of more, a sample proposes the segments. Each is still tested on all its rows.
@@ -75,7 +76,7 @@ def find(paired: PairedSets, search: SegmentSearch) -> Segments:
             "invalid_metric",
             f"Segments are found from each row's loss, which {metric.name} lacks. Use mae or rmse.",
         )
-    named = (source.field(source.find(name)) for name in search.features)
+    named = (_asked_for(source.field(source.find(name))) for name in search.features)
     offered = named if search.features else _describing_columns(paired)
     columns = [each for column in offered if (each := searchable(column, partition))]
     found = Segments(metric.name, [each.levels.field for each in columns], segments=[], candidates=0)
@@ -133,6 +134,20 @@ def _stands_out(
     return bool(gap > least_t * np.sqrt(estimator.finish(totals).value[0]) + ROUNDING * abs(level))
 
 
+def _asked_for(column: Field) -> Field:
+    if _names_single_rows(head := column[:_HEAD_ROWS]):
+        raise Invalid(
+            "invalid_column",
+            f"Most rows have a {quoted(head.name)} of their own, so it forms no segments. Name another in"
+            " `by`.",
+        )
+    return column
+
+
+def _names_single_rows(head: pl.Series) -> bool:
+    return head.dtype == pl.String and head.n_unique() > _HEAD_ROWS // 2
+
+
 def _describing_columns(paired: PairedSets) -> Iterator[Field]:
     source, roles = paired.selection.source, paired.selection.source.roles
     fields = [field for field in _features(paired.aligned[0]) if field in source.kinds]
@@ -172,9 +187,9 @@ def _same_in_both(aligned: AlignedRuns, name: str) -> bool:
 
 
 def searchable(column: Field, partition: Partition) -> Searchable | None:
-    head = column[:20_000]
+    head = column[:_HEAD_ROWS]
     ordered, many = head.dtype.is_numeric() or head.dtype.is_temporal(), head.n_unique()
-    if not ordered and many > 10_000:
+    if _names_single_rows(head):
         return None
     # Whole numbers may be codes, such as a store's, so they are also searched one by one.
     few = _MOST_CATEGORIES if head.dtype == pl.Int64 else _MOST_VALUES

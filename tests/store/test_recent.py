@@ -1,0 +1,56 @@
+import errno
+import os
+
+import numpy as np
+import polars as pl
+from cachetools import TTLCache
+
+from evalbook.protocol import limits
+from evalbook.rows import keeping
+from evalbook.services import recent
+from tests.support.little_room import shrink
+
+
+def log(api, name="a", **labels):
+    actual = np.arange(2000.0).tolist()
+    return api.frame(
+        name, pl.DataFrame({"actual": actual, "predicted": actual[::-1], "id": range(2000)}), **labels
+    )
+
+
+def test_recent_chunks_keep_within_their_room_and_are_let_go(lite, monkeypatch):
+    now = [0]
+    cache = TTLCache(10_000, recent.KEEP_SECONDS, lambda: now[0], recent._recent.getsizeof)
+    monkeypatch.setattr(recent, "_recent", cache)
+    log(lite)
+    lite.call("GET", "/runs/a/metrics")
+    assert len(cache) == 1  # Of two chunks of 8,000 bytes.
+    assert not recent.forget_old()
+    now[0] = recent.KEEP_SECONDS + 1
+    assert recent.forget_old()
+    assert cache.currsize == 0
+
+
+def test_kept_columns_give_their_room_back():
+    before = keeping._held
+    column = keeping.stored(1000, [np.ones(1000)])
+    assert keeping._held <= before + 8000
+    del column
+    assert keeping._held <= before
+
+
+def test_a_full_temporary_folder_is_a_503(lite, monkeypatch):
+    def append(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    log(lite)
+    shrink(monkeypatch)
+    monkeypatch.setattr(keeping._Scratch, "append", append)
+    assert "TMPDIR" in lite.get("/runs/a/metrics", where="actual > 5", expect=503)["detail"]
+
+
+def test_a_post_names_the_run_that_is_too_large_to_take_it(lite, monkeypatch):
+    log(lite, dataset="shop")
+    monkeypatch.setattr(limits.WHOLE_RUN_ROWS, "most", 1999)
+    post = {"dataset": "shop", "pairs": [{"id": 1, "actual": 5}]}
+    assert "rows in 'a@1'" in lite.call("POST", "/actuals", post, expect=413)["detail"]
