@@ -45,7 +45,9 @@ def test_a_small_comparison_shows_both_lines_through_the_points(lite):
 
 def test_a_trend_is_weighted_as_the_metrics_are(lite):
     lite.frame(
-        "a", pl.DataFrame({"actual": [1, 5, 9], "predicted": [2, 6, 999], "weight": [3, 1, 0], "x": 1})
+        "a",
+        pl.DataFrame({"actual": [1, 5, 9], "predicted": [2, 6, 999], "weight": [3, 1, 0], "x": 1}),
+        weight="weight",
     )
     found = lite.get("/runs/a/plots/trend", x="x")
-    assert (found["n"], found["lines"]) == (2, {"actual": [2], "predicted": [3]})
+    assert (found["n"], found["actual"], found["predicted"]) == (2, [2], [3])

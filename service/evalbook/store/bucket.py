@@ -217,7 +217,7 @@ def _summary(error: BaseException) -> str:
 def _unavailable() -> Unavailable:
     return Unavailable(
         "object_store_unavailable",
-        "The object store cannot be reached, or refuses the request. Try again shortly; the server's log"
+        "The object store cannot be reached, or refuses the request. Try again shortly; a logged error"
         " has the cause.",
     )
 
