@@ -7,6 +7,7 @@ from statsmodels.tsa.stattools import acovf
 
 from benchmarks import simulation
 from evalbook.rows.groupings import Grouping
+from evalbook.rows.subsets import Subset
 from evalbook.scoring import inference, metrics, variance
 from evalbook.scoring.pairs import Pairs
 from evalbook.scoring.partition import Partition
@@ -92,3 +93,21 @@ def test_the_short_cut_for_equal_weights_gives_what_the_rows_give(gap):
         return {name: each.p_value[0] for name, each in found.items()}
 
     assert p_values(None) == approx(p_values(np.ones(size)), rel=1e-3, nan_ok=True)
+
+
+@pytest.mark.parametrize("kernel", ["acf", "bartlett"])
+def test_a_slice_has_the_long_horizon_variance_that_it_has_alone(kernel):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 3, 300)
+    values = rng.normal(size=300).cumsum()
+    influence = (values - np.bincount(codes, values)[codes] / np.bincount(codes)[codes]) * 1e3**codes
+
+    def found(partition):
+        estimator = variance.estimator(partition, variance.Dependence(horizon=7, kernel=kernel))
+        totals = partition.totals(
+            (estimator.width,), lambda own, span: estimator.adder(span)(own, span.take(influence))
+        )
+        return estimator.finish(totals).value
+
+    alone = [found(Partition(300, rows=Subset(codes == code)))[0] for code in range(3)]
+    assert found(Partition(300, slices=Grouping(codes, 3))) == approx(alone)

@@ -240,7 +240,7 @@ class _Panel(Composite):
 
     def __init__(self, partition: Partition, group: Grouping, time: Grouping) -> None:
         self._periods = _Cosines(partition, time, fewest_terms=3)
-        stretches, _, _ = self._periods.pooled(self._periods.terms + 1).compact(partition.rows)
+        stretches, _ = self._periods.pooled(self._periods.terms + 1).compact(partition.rows)
         self._series = _Clusters(partition, group, stretches.count)
         series_stretches, _, _ = self._series.groups.cross(stretches, partition.rows)
         self._overlap = Units(partition, series_stretches)
@@ -277,16 +277,20 @@ class _DieboldMariano(Units):
 
     def finish(self, totals: Floats) -> Variance:
         plain = self.by_slice(totals**2)
-        variance = plain.copy()
-        for lag in range(1, min(self._horizon, self.width)):
-            taper = 1 - lag / self._horizon if self._kernel == "bartlett" else 1
-            if len(self.counts) == 1:
-                variance += 2 * taper * (totals[lag:] @ totals[:-lag])
-            else:
-                products = totals[lag:] * totals[:-lag] * (self.owner[lag:] == self.owner[:-lag])
-                variance += 2 * taper * np.bincount(self.owner[lag:], products, len(self.counts))
+        variance = self._with_lags(np.where(np.isfinite(plain)[self.owner], totals, 0)) + 0 * plain
         periods = self.counts
         horizon = np.where(variance > 0, self._horizon, 1)
         correction = (periods + 1 - 2 * horizon + horizon * (horizon - 1) / periods) / periods
         variance = np.where(variance > 0, variance, plain) / correction
         return Variance(variance, np.where(periods > self._horizon, periods - 1.0, np.nan))
+
+    def _with_lags(self, totals: Floats) -> Floats:
+        """From running sums, so that a long horizon costs no more than a short one."""
+        running, units, places = np.concatenate(([0], totals.cumsum())), np.arange(self.width), self.places()
+        ends = np.minimum(units + self._horizon, units - places + self.counts[self.owner])
+        later = running[ends] - running[1:]  # The next horizon - 1 periods of the same slice.
+        if self._kernel == "acf":
+            return self.by_slice(totals * (totals + 2 * later))
+        # Bartlett's weights make it the mean square of every window's sum, also of those cut by the start.
+        cut = np.where(places < self._horizon - 1, running[1:] - running[units - places], 0)
+        return self.by_slice((totals + later) ** 2 + cut**2) / self._horizon
