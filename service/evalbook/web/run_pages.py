@@ -122,7 +122,7 @@ def _comparison_page(caller: Caller) -> str:
         panels = _panels(
             slices=lambda: (
                 choices.by
-                and comparison.compare(caller, *duo, question, _slicing(choices.by, "-worsening")).page
+                and comparison.deciding_slices(caller, a, b, question, _slicing(choices.by, "-worsening"))
             ),
             worse=worse,
         )

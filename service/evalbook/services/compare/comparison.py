@@ -1,11 +1,13 @@
 """Two runs, or sets of runs, against each other: the verdict, and where and on which rows they differ."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from evalbook.analysis import listing, plots, segments
 from evalbook.analysis.alignment import AlignedRuns
+from evalbook.analysis.paired import PairedSets
 from evalbook.domain.comparison import Basis, ComparedSlice, Comparison, PairedTest, Segments, Side, runs_of
 from evalbook.domain.evaluation import PairPage, SlicePage
 from evalbook.domain.plots import Trend
@@ -52,13 +54,32 @@ def paired_test(
     """The slices are cached apart from the whole, which all their pages share."""
     lineup = sets.line_up(a, b, question.rows)
     paired = functools.cache(lambda: lineup.paired(caller, question))
-    page = None
-    if slicing:
-        asked = ["slices", question, slicing]
-        page = lineup.cached(caller, asked, SlicePage[ComparedSlice], lambda: paired().by_slice(slicing))
+    page = _slices(caller, lineup, question, slicing, paired) if slicing else None
     tested = lineup.cached(caller, ["compare", question], PairedTest, lambda: paired().test())
     more_a, more_b = lineup.left_out
     return replace(tested, page=page, only_a=tested.only_a + more_a, only_b=tested.only_b + more_b)
+
+
+def deciding_slices(
+    caller: Caller, a: Side, b: Side, question: CompareQuestion, slicing: Slicing
+) -> SlicePage[ComparedSlice]:
+    """The slices of `compare`, with no other metric than the one that gives their verdicts."""
+    lineup, alone = (
+        sets.line_up(runs_of(a), runs_of(b), question.rows),
+        replace(question, metrics=[question.metric]),
+    )
+    return _slices(caller, lineup, alone, slicing, lambda: lineup.paired(caller, alone))
+
+
+def _slices(
+    caller: Caller,
+    lineup: sets.Lineup,
+    question: CompareQuestion,
+    slicing: Slicing,
+    paired: Callable[[], PairedSets],
+) -> SlicePage[ComparedSlice]:
+    asked = ["slices", question, slicing]
+    return lineup.cached(caller, asked, SlicePage[ComparedSlice], lambda: paired().by_slice(slicing))
 
 
 def find_segments(
