@@ -41,14 +41,15 @@ def on_all_cores(job: Callable[[Item], Answer], items: Sequence[Item]) -> Iterat
     yield job(items[0])
     context = copy_context()
     context.run(_on_a_pool.set, True)
-    ahead: deque[Future[Answer]] = deque()
-    pool = ThreadPoolExecutor(threads)
+    ahead: dict[int, Future[Answer]] = {}
+    # This thread does its share too. If it only waited, each answer would cost it a wake-up.
+    theirs = deque(index for index in range(1, len(items)) if index % threads)
+    pool = ThreadPoolExecutor(threads - 1)
     try:
-        for item in items[1:]:
-            ahead.append(pool.submit(context.copy().run, job, item))
-            if len(ahead) > 2 * threads:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+        for index in range(1, len(items)):
+            while theirs and theirs[0] < index + 3 * threads:
+                other = theirs.popleft()
+                ahead[other] = pool.submit(context.copy().run, job, items[other])
+            yield ahead.pop(index).result() if index in ahead else context.copy().run(job, items[index])
     finally:
         pool.shutdown(cancel_futures=True)

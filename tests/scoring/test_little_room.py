@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evalbook.analysis import evaluation, listing, plots, repeats, segments, working
+from evalbook.analysis import evaluation, listing, plots, repeats, segments, slicing, working
 from evalbook.analysis.alignment import AlignedRuns
 from evalbook.analysis.columns import FrameColumns
 from evalbook.analysis.fingerprint import fingerprint
@@ -183,3 +183,13 @@ def test_a_course_and_rising_keys_are_followed_from_one_stretch_to_the_next(monk
         (centred @ centred, centred[1:] @ centred[:-1])
     )
     assert matching.has_repeats(np.arange(500, dtype=np.uint64) % 250)
+
+
+@pytest.mark.parametrize(
+    "values", [["b", "a"], ["b", None], [None, "a"], [5, -3], [5, 2**62], [5, None], [None, 1]]
+)
+def test_a_value_that_first_comes_in_a_later_stretch_gets_its_slice(values, monkeypatch):
+    shrink(monkeypatch)
+    levels = slicing.by_value(pl.Series("x", [values[0]] * 1200 + [values[1]]))
+    counts = levels.grouping.counts()
+    assert {levels.label(code): count for code, count in enumerate(counts)} == {values[0]: 1200, values[1]: 1}

@@ -25,7 +25,7 @@ from evalbook.tables.chunking import count_parts, cut, part_of
 DERIVED: dict[str, Callable[[Floats, Floats], Floats]] = {
     "error": lambda actual, predicted: predicted - actual,
     "residual": lambda actual, predicted: actual - predicted,
-    "abs_error": lambda actual, predicted: np.abs(predicted - actual),
+    "abs_error": lambda actual, predicted: np.abs(error := predicted - actual, out=error),
 }
 
 

@@ -1,10 +1,12 @@
 """Rows of pairs, filtered and sorted: of one run, or of two side by side."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from evalbook.analysis.alignment import AlignedRuns
 from evalbook.analysis.columns import DERIVED, Columns
@@ -164,24 +166,24 @@ def _first_in_order(n: int, rows: Subset | None, keys: Sequence[tuple[Field, boo
     def leading(frame: pl.DataFrame) -> pl.DataFrame:
         return frame.top_k(count, by=frame.columns, reverse=[not down for down in descending])
 
-    def candidates(stretch: slice) -> pl.DataFrame:
+    def candidates(stretch: slice) -> pl.DataFrame | None:
         first = keys[0][0][stretch]
         passing = np.ones(len(first), dtype=bool) if rows is None else rows.mask[stretch]
         if edge is not None:
-            passing = (
-                passing & (first >= edge if descending[0] else first <= edge).fill_null(False).to_numpy()
-            )
+            passing = passing & _reaches(first, edge, descending[0])
+        if not passing.any():
+            return None
         places = np.flatnonzero(passing)
-        columns = [
-            *(each.gather(places) for each in (first, *(key[stretch] for key, _ in keys[1:]))),
-            places + stretch.start,
-        ]
-        return pl.DataFrame({str(index): column for index, column in enumerate(columns)})
+        columns = (first, *(key[stretch] for key, _ in keys[1:]))
+        chosen = [each.filter(pl.Series(passing)) for each in columns]
+        return pl.DataFrame(
+            {str(index): each for index, each in enumerate([*chosen, places + stretch.start])}
+        )
 
     held: list[pl.DataFrame] = []
     for frame in on_all_cores(candidates, per_row.stretches(n)):
-        held.append(frame)
-        if sum(map(len, held)) > 4 * count:
+        held += [] if frame is None else [frame]
+        if sum(map(len, held)) > 2 * count:
             held = [leading(pl.concat(held))]
             first = held[0].to_series()
             if not first.has_nulls():
@@ -190,3 +192,10 @@ def _first_in_order(n: int, rows: Subset | None, keys: Sequence[tuple[Field, boo
     return (
         best.sort(best.columns, descending=descending, nulls_last=True).to_series(-1).head(count).to_numpy()
     )
+
+
+def _reaches(column: pl.Series, edge: pl.Series, descending: bool) -> NDArray[np.bool_]:
+    compare = operator.ge if descending else operator.le
+    if column.dtype.is_float():  # NumPy is quicker by a query's fixed cost, and a missing value is NaN there.
+        return np.asarray(compare(column.to_numpy(), edge.to_numpy()))
+    return np.asarray(compare(column, edge).fill_null(False))

@@ -45,7 +45,7 @@ def choose(
     """Slices sort by `value`, by `n`, or by one of `sort_keys`, for which `sort_values` gives each's."""
     slices = slicing.crossed([_levels(selection.source, field, asked) for field in asked.by])
     grouping, rows, page = slices.grouping, selection.rows, asked.page
-    counts = grouping.take(rows).counts()
+    counts = grouping.counts(rows)
     present = np.flatnonzero(counts)
     key, descending = grammar.parse_sort(page.sort or "value")[0]
     standing: NDArray[Any]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ _CALENDAR = {
 }
 _MOST_COMPARED_EDGES = 24  # Up to here, a comparison with each edge beats a binary search.
 _MOST_LOOKUP_ENTRIES = 1 << 22
+_NARROW_RANGE = 1 << 15
 _EDGE_SAMPLE = 1 << 20
 
 
@@ -121,7 +122,7 @@ def as_dates_if_midnight(column: Field) -> Field:
 
 
 def by_value(column: Field) -> Levels:
-    return _levels(column, *_distinct(column))
+    return _few_integers(column) or _few_texts(column) or _levels(column, *_distinct(column))
 
 
 def by_bin(column: Field, bins: int | None = None) -> Levels:
@@ -132,6 +133,8 @@ def by_bin(column: Field, bins: int | None = None) -> Levels:
         return by_value(column)
     few = bins or _MOST_UNBINNED.get(head.dtype.base_type(), _MOST_PERIODS)
     if head.drop_nulls().n_unique() <= few:  # The first rows rule out most columns cheaply.
+        if (levels := _few_integers(column)) and len(levels.values) <= few:
+            return levels
         values, has_gaps = _distinct(column, few + 2)
         if len(values) <= few:
             return _levels(column, values, has_gaps)
@@ -171,17 +174,39 @@ def _edge_sample(column: Field, ends: pl.Series) -> pl.Series:
 
 def _distinct(column: Field, enough: int | None = None) -> tuple[pl.Series, bool]:
     """The sorted values, or at least `enough` of them, and whether any is missing."""
-    values = groupings.distinct(per_row.each(_unique, column), enough)
+    values = groupings.distinct(per_row.each(pl.Series.unique, column), enough)
     return values.drop_nulls(), values.has_nulls()
 
 
-def _unique(column: pl.Series) -> pl.Series:
-    if column.dtype == pl.Int64 and len(column) and not column.null_count():
-        cells = column.to_numpy()
-        low, high = int(cells.min()), int(cells.max())
-        if high - low < 1 << 16:  # Counting is five times as fast as hashing.
-            return pl.Series(column.name, np.flatnonzero(np.bincount(cells - low if low else cells)) + low)
-    return column.unique()
+def _few_integers(column: Field) -> Levels | None:
+    """Whole numbers in a narrow range are their own codes, which spares hashing and searching them."""
+    head = column[:1000]
+    if head.dtype != pl.Int64 or head.has_nulls() or not len(head):
+        return None
+
+    def ends(own: pl.Series) -> tuple[float, float]:
+        return (-math.inf, math.inf) if own.has_nulls() else _least_and_most(own)
+
+    low, high = ends(head)
+    for least, most in per_row.each(ends, column):
+        low, high = min(low, least), max(high, most)
+        if high - low >= _NARROW_RANGE:
+            return None
+    count = int(high - low) + 1
+    codes = per_row.mapped(lambda own: (own.to_numpy() - low).astype(code_type(count)), column)
+    grouping, present = Grouping(kept(codes), count).compact()
+    return Levels(head.name, grouping, pl.Series(present + int(low)))
+
+
+def _few_texts(column: Field) -> Levels | None:
+    """If the first stretch has every value, the others need be read only once."""
+    if len(column) <= per_row.STRETCH_ROWS or (head := column[: per_row.STRETCH_ROWS]).dtype != pl.String:
+        return None
+    try:
+        levels = _levels(column, head.unique().drop_nulls().sort(), has_gaps=True)
+    except pl.exceptions.InvalidOperationError:
+        return None
+    return replace(levels, grouping=levels.grouping.compact()[0])
 
 
 def _levels(column: Field, values: pl.Series, has_gaps: bool, top: Any = None) -> Levels:
@@ -200,11 +225,11 @@ def _levels(column: Field, values: pl.Series, has_gaps: bool, top: Any = None) -
 
 def _finder(edges: pl.Series) -> Callable[[pl.Series], Codes]:
     """Finds for each cell the last of the sorted edges that it reaches. A missing one gets any."""
-    if not len(edges):
-        return lambda column: np.zeros(len(column), np.uint8)
     if edges.dtype == pl.String:
         known = pl.Enum(edges)
         return lambda column: column.cast(known).to_physical().fill_null(0).to_numpy()
+    if not len(edges):
+        return lambda column: np.zeros(len(column), np.uint8)
     steps = edges.to_physical().to_numpy()
     table = None
     extent = int(steps[-1]) - int(steps[0]) if steps.dtype.kind == "i" else math.inf

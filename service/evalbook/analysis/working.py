@@ -39,7 +39,7 @@ def work_out(columns: Columns, where: str | None) -> Working:
         # Sums over several outputs would mix their units, so the working is that of the first.
         levels = slicing.by_value(columns.stored(columns.roles.output))
         grouping = levels.grouping
-        first = int(np.flatnonzero(grouping.take(rows).counts()).min(initial=grouping.count - 1))
+        first = int(np.flatnonzero(grouping.counts(rows)).min(initial=grouping.count - 1))
         rows, output = (
             narrowed(rows, grouping.lookup(np.arange(grouping.count) == first)),
             levels.label(first),

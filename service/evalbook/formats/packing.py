@@ -26,12 +26,12 @@ def encode(column: pl.Series) -> tuple[str, bytes | memoryview]:
     return "parquet", buffer.getbuffer()
 
 
-def decode(name: str, encoding: str, data: bytes) -> pl.Series:
+def decode(name: str, encoding: str, data: bytes, rows: slice = _ALL) -> pl.Series:
     if encoding in _FLOATS:
-        return pl.Series(name, floats(encoding, data), nan_to_null=True)
+        return pl.Series(name, floats(encoding, data, rows), nan_to_null=True)
     if encoding == "integers":
-        return pl.Series(name, integers(data))
-    return pl.read_parquet(data).to_series().alias(name)
+        return pl.Series(name, integers(data, rows))
+    return pl.read_parquet(data).to_series().alias(name)[rows]
 
 
 def floats(encoding: str, data: bytes, rows: slice = _ALL) -> NDArray[np.float64]:
@@ -59,12 +59,13 @@ def _encode_integers(values: NDArray[np.int64]) -> bytes:
     return b"".join([_HEADER.pack(low, 0, len(values)), (values - low).astype(f"<u{width}").data])
 
 
-def integers(data: bytes) -> NDArray[np.int64]:
-    start, step, rows = _HEADER.unpack_from(data)
-    width = (len(data) - _HEADER.size) // rows
+def integers(data: bytes, rows: slice = _ALL) -> NDArray[np.int64]:
+    start, step, count = _HEADER.unpack_from(data)
+    width = (len(data) - _HEADER.size) // count
     if width:
-        values = np.frombuffer(data, f"<u{width}", offset=_HEADER.size).astype(np.int64)
+        values = np.frombuffer(data, f"<u{width}", offset=_HEADER.size)[rows].astype(np.int64)
     else:
-        values = np.arange(rows, dtype=np.int64) * step
-    values += start
+        values = np.arange(*rows.indices(count), dtype=np.int64) * step
+    if start:
+        values += start
     return values

@@ -1,7 +1,7 @@
 """Which group each row is in."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ class Grouping:
 
     codes: Array
     count: int
+    _counts: dict[Subset | None, Codes] = field(default_factory=dict, repr=False)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Grouping) and per_row.are_equal(self.codes, other.codes)
@@ -38,9 +39,11 @@ class Grouping:
             return per_row.constant(len(self.codes), by_code.dtype.type(0))
         return per_row.mapped(lambda codes: by_code.take(codes, mode="clip"), self.codes)
 
-    def counts(self) -> Codes:
-        """The number of rows in each group."""
-        return self.sums().astype(np.int64)
+    def counts(self, rows: Subset | None = None) -> Codes:
+        """The number of these rows in each group."""
+        if rows not in self._counts:
+            self._counts[rows] = self.take(rows).sums().astype(np.int64)
+        return self._counts[rows]
 
     def sums(self, values: Array | None = None) -> NDArray[np.float64]:
         columns = [self.codes] if values is None else [self.codes, values]
@@ -70,14 +73,11 @@ class Grouping:
             return np.add(combined, inner_codes, out=combined, casting="unsafe")
 
         codes = inner.codes if self.count == 1 else kept(per_row.mapped(combine, self.codes, inner.codes))
-        crossed, present, _ = Grouping(codes, size).compact(rows)
+        crossed, present = Grouping(codes, size).compact(rows)
         return crossed, present // inner.count, present % inner.count
 
-    def compact(self, rows: Subset | None = None) -> tuple["Grouping", Codes, Codes | None]:
-        """Without the codes that none of `rows` has. Other rows get any code.
-
-        It also gives the old code of each new one, and their counts if it has found those on the way.
-        """
+    def compact(self, rows: Subset | None = None) -> tuple["Grouping", Codes]:
+        """Without the codes that none of `rows` has, and the old code of each new one. Other rows get any."""
         used = self.take(rows)
         if self.count > max(min(4 * len(used.codes), 1 << 23), 1 << 16):
             present = distinct(per_row.each(lambda codes: pl.Series(codes).unique(), used.codes)).to_numpy()
@@ -85,13 +85,13 @@ class Grouping:
             codes = per_row.mapped(
                 lambda own: np.searchsorted(present, own).clip(0, last).astype(kind), self.codes
             )
-            return Grouping(kept(codes), len(present)), present.astype(np.int64), None
-        counts = used.counts()
+            return Grouping(kept(codes), len(present)), present.astype(np.int64)
+        counts = self.counts(rows)
         present = np.flatnonzero(counts)
         if len(present) == self.count:
-            return self, present, counts
+            return self, present
         renumbered = (np.cumsum(counts > 0) - 1).clip(0).astype(code_type(len(present)))
-        return Grouping(kept(self.lookup(renumbered)), len(present)), present, counts[present]
+        return Grouping(kept(self.lookup(renumbered)), len(present), {rows: counts[present]}), present
 
 
 def single(length: int) -> Grouping:

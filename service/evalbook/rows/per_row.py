@@ -113,7 +113,12 @@ def take(column: PerRow[Read], rows: NDArray[Any]) -> Read:
     order = np.argsort(rows)
     rising = rows[order]
     groups = np.split(rising, np.flatnonzero(np.diff(rising // STRETCH_ROWS)) + 1)
-    pieces = on_all_cores(lambda own: source[int(own[0]) : int(own[-1]) + 1][own - own[0]], groups)
+
+    def read(own: NDArray[Any]) -> Any:
+        between = source[int(own[0]) : int(own[-1]) + 1]
+        return between if len(own) == 1 else between[own - own[0]]
+
+    pieces = on_all_cores(read, groups)
     back = np.empty_like(order)
     back[order] = np.arange(len(order))
     return cast(Read, concatenated(list(pieces))[back])

@@ -53,7 +53,7 @@ def courses(table: Array) -> list[Course]:
             blocks = np.zeros(count)
             blocks[first:end] = np.add.reduceat(values, np.maximum(edges[first:end] - rows.start, 0))
             found.append(
-                (np.array([values @ values, values[1:] @ values[:-1], values[0], values[-1]]), blocks)
+                (np.array([values.dot(values), values[1:].dot(values[:-1]), values[0], values[-1]]), blocks)
             )
         return found
 

@@ -64,8 +64,8 @@ class Moments:
             pairs = {pair: change[pair[0]] * change[pair[1]] for pair in {each[:2] for each in self._cubes}}
             totals += [
                 *map(span.total, values.values()),
-                *(values[first] @ values[second] for first, second in self._products),
-                *(pairs[x, y] @ change[z] for x, y, z in self._cubes),
+                *(values[first].dot(values[second]) for first, second in self._products),
+                *(pairs[x, y].dot(change[z]) for x, y, z in self._cubes),
             ]
 
         found = iter(scorers[0].partition.totals((sum(map(len, tallies)),), add).tolist())

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalbook.expressions.tree import Column, Condition
-from evalbook.rows.per_row import Array
+from evalbook.lazy import lazy
+from evalbook.rows.per_row import Array, Computed
 
 Floats = NDArray[np.float64]
 Keys = NDArray[np.uint64]
@@ -42,6 +43,10 @@ class Pairs:
         if feature not in self._features:
             self._features[feature] = self.read(feature)
         return self._features[feature]
+
+    @lazy
+    def errors(self) -> Array:
+        return Computed(len(self), lambda rows: self.predicted[rows] - self.actual[rows])
 
     @property
     def levels(self) -> tuple[float, ...]:

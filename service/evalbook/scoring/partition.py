@@ -17,10 +17,10 @@ from evalbook.rows.subsets import Subset, narrowed
 from evalbook.scoring.pairs import Floats
 from evalbook.threads import Answer, on_all_cores
 
-SPAN_ROWS = 1 << 15
+SPAN_ROWS = 1 << 16
 
 _ONES = np.ones(SPAN_ROWS)
-_ZERO = np.zeros(1, dtype=np.intp)
+_ZERO: Codes = np.zeros(1, dtype=np.intp)
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,12 @@ class Span:
         return per_cell[self.cells].repeat(self.lengths)
 
     def total(self, values: Floats) -> Any:
-        return values @ _ONES[: len(values)]  # Three times as fast as values.sum().
+        return values.dot(_ONES[: len(values)])  # Faster than values.sum(), and unlike @ it releases the GIL.
 
     def add_sums(self, totals: Floats, values: Floats, factor: Floats | None = None) -> None:
         """Add the sum of values, times a factor per row, to the total of each cell."""
         if len(self.cells) == 1:
-            totals[self.cells[0]] += self.total(values) if factor is None else values @ factor
+            totals[self.cells[0]] += self.total(values) if factor is None else values.dot(factor)
         else:
             weighted = values if factor is None else values * factor
             totals[self.cells] += np.add.reduceat(weighted, self.starts)
@@ -114,10 +114,10 @@ class Partition:
         self._cells = None
         if self.size and averaged:
             self._cells, self.owner, _ = (slices or groupings.single(length)).cross(averaged, rows)
-            self.lengths = self._cells.take(rows).counts()
         elif self.size and slices:
-            self._cells, self.owner, counts = slices.compact(rows)
-            self.lengths = self._cells.take(rows).counts() if counts is None else counts
+            self._cells, self.owner = slices.compact(rows)
+        if self._cells:
+            self.lengths = self._cells.counts(rows)
         self.cells = len(self.owner)
         self.span_rows = max(SPAN_ROWS // math.ceil(runs / 16), 256)  # Each run holds its terms of a span.
         stretches = per_row.stretches(length)
@@ -164,18 +164,16 @@ class Partition:
             high = min(low + self.span_rows, size)
             first, last = (low, high - 1) if chosen is None else (int(chosen[low]), int(chosen[high - 1]))
             rows = slice(stretch.start + first, stretch.start + last + 1)
-            picks = None if chosen is None or last - first < high - low else chosen[low:high] - first
+            picks: Codes | None = None
+            if chosen is not None and last - first >= high - low:
+                picks = chosen[low:high] - first
             present, edges = _ZERO, np.array([0, high - low])
             if self._cells and self.cells > 1:
                 codes = self._cells.codes[rows].astype(code_type(self.cells), copy=False)
                 codes = codes if picks is None else codes.take(picks)
-                if (codes[1:] < codes[:-1]).any():
-                    order = np.argsort(codes, kind="stable")
-                    codes, picks = codes.take(order), order if picks is None else picks.take(order)
-                edges = np.flatnonzero(np.concatenate(([True], codes[1:] != codes[:-1], [True]))).astype(
-                    np.int32
-                )
-                present = codes[edges[:-1]].astype(np.int32)
+                order, present, edges = _by_cell(codes, self.cells)
+                if order is not None:
+                    picks = order if picks is None else picks.take(order)
             narrow = None if picks is None else picks.astype(code_type(last - first))
             yield Span(
                 rows, present, edges[:-1], np.diff(edges), narrow, slice(position + low, position + high)
@@ -247,3 +245,15 @@ class Partition:
         means = self.slice_sums(per_cell / self.cells_per_slice[self.owner])
         means[self.cells_per_slice == 0] = np.nan
         return means
+
+
+def _by_cell(codes: Codes, cells: int) -> tuple[Codes | None, Codes, Codes]:
+    """What sorts the codes unless they are sorted, the codes that occur, and where each starts and ends."""
+    order = np.argsort(codes, kind="stable") if (codes[1:] < codes[:-1]).any() else None
+    if cells * 64 < len(codes):
+        edges = np.searchsorted(codes, np.arange(cells + 1, dtype=codes.dtype), sorter=order)
+        present = np.flatnonzero(np.diff(edges))
+        return order, present, np.append(edges[present], len(codes))
+    codes = codes if order is None else codes.take(order)
+    edges = np.flatnonzero(np.concatenate(([True], codes[1:] != codes[:-1], [True]))).astype(np.int32)
+    return order, codes[edges[:-1]].astype(np.int32), edges

@@ -70,7 +70,7 @@ def squared_scale(block: Block) -> Floats:
 
 
 def error(block: Block) -> Floats:
-    return block(predicted) - block(actual)
+    return block.take(block.pairs.errors)  # One column to put in order of cell, instead of two.
 
 
 @cache

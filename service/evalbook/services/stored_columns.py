@@ -10,8 +10,9 @@ from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run
 from evalbook.errors import Damaged, quoted
 from evalbook.formats import packing
+from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.rows import per_row
-from evalbook.rows.per_row import Array
+from evalbook.rows.per_row import Array, Field
 from evalbook.services import recent, references
 from evalbook.store import chunks, runs
 from evalbook.store.database import Database
@@ -54,11 +55,15 @@ class StoredColumns(Columns):
         return self._layout
 
     def series(self, name: str, part: int | None = None) -> pl.Series:
+        rows = slice(None) if part is None else slice(part * CHUNK_ROWS, (part + 1) * CHUNK_ROWS)
+        return self.stored(name)[rows]
+
+    def stored(self, name: str) -> Field:
         if self._resolved:
-            return self._resolved.series(name, part)
-        if part is not None:
-            return packing.decode(name, *self._chunk(name, part))
-        return self.stored(name)[:]
+            return self._resolved.stored(name)
+        return per_row.in_pieces(
+            self.part_lengths, lambda part, rows: packing.decode(name, *self._chunk(name, part), rows)
+        )
 
     def numbers(self, name: str) -> Array:
         if self._resolved or self.kind(name) != "float":
