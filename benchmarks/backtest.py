@@ -1,8 +1,6 @@
 """Logs and ranks a backtest of the M5 competition's size, beside utilsforecast's `evaluate` on Polars.
 
 python -m benchmarks.backtest [--series 30490] [--history 365] [--repeats 3]
-
-It needs `pip install utilsforecast`.
 """
 
 import argparse

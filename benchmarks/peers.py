@@ -1,6 +1,9 @@
-"""evalbook beside MLflow and Trackio: installs the two, runs the same jobs on each, prints the ratios.
+"""evalbook beside its peers: runs the same jobs on each, and prints the ratios.
 
-python -m benchmarks.peers [evalbook] [mlflow] [trackio]
+    python -m benchmarks.peers [evalbook] [mlflow] [trackio]
+
+It installs MLflow and Trackio. With no names, it also runs `by_hand` and `backtest`, which have Polars,
+DuckDB and utilsforecast.
 """
 
 import itertools
@@ -15,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from benchmarks import backtest, by_hand
 from benchmarks.measure import figure, median_ms, table, throughput
 from benchmarks.trackers import Evalbook, Mlflow, Trackio
 
@@ -133,3 +137,6 @@ def main(names):
 
 if __name__ == "__main__":
     main(sys.argv[1:] or list(TRACKERS))
+    if not sys.argv[1:]:
+        by_hand.main(list(by_hand.JOBS))
+        backtest.main()

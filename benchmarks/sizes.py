@@ -1,15 +1,17 @@
 """Every route, client call, command and page that touches pairs, by the size of the run. Times in ms.
 
-    python -m benchmarks.sizes [sqlite | postgresql] [SIZE ...]
+    python -m benchmarks.sizes [sqlite | postgresql | objects] [SIZE ...]
 
 Each question is timed once, on runs that it has not been asked of, so no answer comes from the cache.
 """
 
+import os
 import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from urllib.parse import urlencode
 
 import numpy as np
 import orjson
@@ -17,6 +19,7 @@ import polars as pl
 
 from benchmarks.measure import PARQUET, Connection, figure, milliseconds, parquet, table
 from evalbook import Client
+from tests.support.minio import Minio
 from tests.support.postgres import Cluster
 from tests.support.server import Server, evalbook
 
@@ -30,7 +33,12 @@ def served(kind):
         database = (
             stack.enter_context(closing(Cluster())).new_database() if kind == "postgresql" else folder / "db"
         )
-        yield stack.enter_context(Server(database)), folder
+        options = []
+        if kind == "objects":
+            minio = stack.enter_context(Minio(folder))
+            os.environ.update(minio.environment)
+            options = ["--chunks", minio.new_url(), "--chunks-cache", folder / "cache"]
+        yield stack.enter_context(Server(database, *map(str, options))), folder
 
 
 def jobs(server, folder, size, project):
@@ -111,6 +119,16 @@ def jobs(server, folder, size, project):
     yield "compare, weighted", get("/api/v1/compare?a=weighted@1&b=weighted@2")
     yield "compare, 5,000 groups", get("/api/v1/compare?a=a&b=b&group=item")
     yield "compare, groups and time", get("/api/v1/compare?a=a&b=b&group=item&time=shop")
+    yield (
+        "compare, horizon 1,000 by 1,000 slices",
+        get("/api/v1/compare?a=a&b=b&metrics=mse&horizon=1000&by=item&bins=0"),
+    )
+    for seed in range(3):
+        log("seed-a", params={"seed": seed})(), log("seed-b", params={"seed": seed})()
+    yield (
+        "compare three seeds a side",
+        get("/api/v1/compare?" + urlencode({f"{x}_runs": f"name = 'seed-{x}'" for x in "ab"})),
+    )
     yield "compare, the rows that got worse", get("/api/v1/compare/pairs?a=a&b=b")
     yield "segments over 10 features", get("/api/v1/compare/segments?a=a&b=b")
     yield (
@@ -123,6 +141,16 @@ def jobs(server, folder, size, project):
         yield "a board of 20", lambda: client.leaderboard(where="name like 'entry%'")
     yield "page: a run", get("/runs/b")
     yield "page: a comparison", get("/compare?a=b&b=a")
+    yield "report of a comparison", get("/api/v1/compare?a=b&b=a&format=html")
+    yield "slices as CSV", get("/api/v1/runs/b/metrics?by=kind&format=csv")
+    client.define_metric("cost", "mean(if(error > 0, 2 * error, -error))", better="lower")
+    yield "a metric of your own", get("/api/v1/runs/b/metrics?metrics=cost")
+    client.delete_metric("cost")
+    days = np.datetime64("2026-01-01") + ids * 365 // size
+    waiting = {"predicted": model(), "id": ids, "features": {"day": days}, "dataset": "late"}
+    yield "client: log, to wait for actuals", lambda: client.log("late", **waiting)
+    yield "client: post those actuals", lambda: client.actuals("late", id=ids, actual=actual)
+    yield "their history by week", lambda: client.history("late", every="week")
     frame.write_csv(folder / "pairs.csv")
     yield "command: log CSV", command("log", folder / "pairs.csv")
     yield "command: show FILE", command("show", folder / "pairs.csv")

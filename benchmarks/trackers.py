@@ -1,6 +1,7 @@
 """The same jobs on evalbook, MLflow and Trackio, each in its quickest set-up."""
 
 import inspect
+import io
 import itertools
 import os
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import orjson
+import pandas as pd
 import polars as pl
 from scipy import stats
 
@@ -209,8 +211,9 @@ class Mlflow(Tracker):
         return self.log(http, frame["actual"].to_numpy(), frame["predicted"].to_numpy(), 3, frame=frame)
 
     def compare(self, http, a, b, **_):
-        first, second = (pl.read_parquet(http.send("GET", self.artifacts.format(run))) for run in (a, b))
-        both = first.join(second.drop("actual"), on="id")
+        files = (io.BytesIO(http.send("GET", self.artifacts.format(run))) for run in (a, b))
+        first, second = map(pd.read_parquet, files)
+        both = first.merge(second[["id", "predicted"]], on="id", suffixes=("", "_right"))
         losses = [
             ((both[name] - both["actual"]) ** 2).to_numpy() for name in ("predicted", "predicted_right")
         ]
