@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
+from functools import cache
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -38,6 +39,7 @@ def on_all_cores(job: Callable[[Item], Answer], items: Sequence[Item]) -> Iterat
     if len(items) < 3 or threads == 1 or _on_a_pool.get():
         yield from map(job, items)
         return
+    _keep_blas_to_one_thread()
     yield job(items[0])
     context = copy_context()
     context.run(_on_a_pool.set, True)
@@ -53,3 +55,11 @@ def on_all_cores(job: Callable[[Item], Answer], items: Sequence[Item]) -> Iterat
             yield ahead.pop(index).result() if index in ahead else context.copy().run(job, items[index])
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _keep_blas_to_one_thread() -> None:
+    """Its own threads spin while they wait, which makes a dot product beside ours a hundred times as slow."""
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(1, "blas")

@@ -6,7 +6,9 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 import pytest
+from threadpoolctl import threadpool_info
 
+from evalbook import threads
 from evalbook.analysis import evaluation, listing, plots, repeats, segments, slicing, working
 from evalbook.analysis.alignment import AlignedRuns
 from evalbook.analysis.columns import FrameColumns
@@ -193,3 +195,10 @@ def test_a_value_that_first_comes_in_a_later_stretch_gets_its_slice(values, monk
     levels = slicing.by_value(pl.Series("x", [values[0]] * 1200 + [values[1]]))
     counts = levels.grouping.counts()
     assert {levels.label(code): count for code, count in enumerate(counts)} == {values[0]: 1200, values[1]: 1}
+
+
+def test_work_on_all_cores_comes_back_in_order_and_keeps_blas_to_one_thread(monkeypatch):
+    monkeypatch.setattr(threads, "CORES", 3)
+    assert list(threads.on_all_cores(np.square, range(50))) == [each**2 for each in range(50)]
+    ours = [each for each in threadpool_info() if each["user_api"] == "blas" and "numpy" in each["filepath"]]
+    assert all(each["num_threads"] == 1 for each in ours)
