@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from evalbook.analysis import bin_edges
 from evalbook.expressions.literals import write_field, write_value
 from evalbook.formats import kinds
 from evalbook.protocol import limits
@@ -18,23 +19,9 @@ from evalbook.rows.per_row import Field
 
 _DEFAULT_BINS = 10
 _MOST_UNBINNED: dict[Any, int] = {pl.Int64: 100, pl.Float64: 20, pl.Float32: 20}
-_MOST_PERIODS = 36
-# The length of each calendar unit in seconds, shortest first.
-_CALENDAR = {
-    "1s": 1,
-    "1m": 60,
-    "1h": 3600,
-    "1d": 86_400,
-    "1w": 604_800,
-    "1mo": 2_629_800,
-    "1q": 7_889_400,
-    "1y": 31_557_600,
-    "10y": 315_576_000,
-}
 _MOST_COMPARED_EDGES = 24  # Up to here, a comparison with each edge beats a binary search.
 _MOST_LOOKUP_ENTRIES = 1 << 22
 _NARROW_RANGE = 1 << 15
-_EDGE_SAMPLE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -131,7 +118,7 @@ def by_bin(column: Field, bins: int | None = None) -> Levels:
     temporal = head.dtype.is_temporal()
     if not (temporal or head.dtype.is_numeric()):
         return by_value(column)
-    few = bins or _MOST_UNBINNED.get(head.dtype.base_type(), _MOST_PERIODS)
+    few = bins or _MOST_UNBINNED.get(head.dtype.base_type(), bin_edges.MOST_PERIODS)
     if head.drop_nulls().n_unique() <= few:  # The first rows rule out most columns cheaply.
         if (levels := _few_integers(column)) and len(levels.values) <= few:
             return levels
@@ -140,9 +127,9 @@ def by_bin(column: Field, bins: int | None = None) -> Levels:
             return _levels(column, values, has_gaps)
     ends = extremes(column)
     if temporal and not bins:
-        edges = _calendar_edges(column, ends.drop_nulls())
+        edges = bin_edges.calendar_edges(column, ends.drop_nulls())
     else:
-        edges = _even_edges(_edge_sample(column, ends), bins or _DEFAULT_BINS)
+        edges = bin_edges.even_edges(bin_edges.edge_sample(column, ends), bins or _DEFAULT_BINS)
     top = kinds.as_typed(ends.drop_nulls().top_k(1))[0] if head.dtype == pl.Float32 else ends.max()
     return _levels(column, edges, ends.has_nulls(), top)
 
@@ -160,18 +147,6 @@ def extremes(column: Field) -> pl.Series:
     return pl.concat(list(per_row.each(of_stretch, column)))
 
 
-def _edge_sample(column: Field, ends: pl.Series) -> pl.Series:
-    """The finite values. A sample of very many will do, since any edges give exact slices."""
-    length = len(column)
-    values = (
-        column[:]
-        if length <= _EDGE_SAMPLE
-        else pl.concat([per_row.take(column, per_row.spread_out(length, _EDGE_SAMPLE)), ends])
-    )
-    finite = values.filter(values.is_finite()) if values.dtype.is_float() else values
-    return finite if len(finite) else values
-
-
 def _distinct(column: Field, enough: int | None = None) -> tuple[pl.Series, bool]:
     """The sorted values, or at least `enough` of them, and whether any is missing."""
     values = groupings.distinct(per_row.each(pl.Series.unique, column), enough)
@@ -185,7 +160,7 @@ def _few_integers(column: Field) -> Levels | None:
         return None
 
     def ends(own: pl.Series) -> tuple[float, float]:
-        return (-math.inf, math.inf) if own.has_nulls() else _least_and_most(own)
+        return (-math.inf, math.inf) if own.has_nulls() else bin_edges.least_and_most(own)
 
     low, high = ends(head)
     for least, most in per_row.each(ends, column):
@@ -253,42 +228,6 @@ def _finder(edges: pl.Series) -> Callable[[pl.Series], Codes]:
         return codes
 
     return find
-
-
-def _even_edges(column: pl.Series, bins: int) -> pl.Series:
-    physical = column.to_physical()
-    cuts = np.array(physical.quantile([step / bins for step in range(1, bins)], "higher"), dtype=float)
-    lowest, highest = _least_and_most(physical)
-    low, high = float(lowest), float(highest)
-    cuts = np.unique(cuts[cuts > low])
-    if column.dtype.is_numeric():
-        with np.errstate(all="ignore"):
-            room = np.diff([low, *cuts, high if high not in cuts else math.inf])
-            gaps = np.minimum(room[:-1], room[1:]).clip(1e-300, 1e300)
-        # Rounding may move an edge by at most a twentieth of the way to its nearer neighbour.
-        digits = (-np.floor(np.log10(gaps / 10))).astype(int).tolist()
-        cuts = np.array([round(cut, places) for cut, places in zip(cuts.tolist(), digits, strict=True)])
-    inner = pl.Series(cuts, dtype=pl.Float64).cast(physical.dtype, strict=False).drop_nulls()
-    edges = pl.concat([pl.Series([lowest], dtype=physical.dtype), inner])
-    return edges.unique().sort().cast(column.dtype).alias(column.name)
-
-
-def _calendar_edges(column: Field, ends: pl.Series) -> pl.Series:
-    first, last = _least_and_most(ends.dt.epoch("s"))
-    fitting = [unit for unit, seconds in _CALENDAR.items() if (last - first) / seconds < _MOST_PERIODS]
-    unit = fitting[0] if fitting else "100y"
-    edges = groupings.distinct(
-        per_row.each(lambda own: own.unique().drop_nulls().dt.truncate(unit).unique(), column)
-    )
-    # A century that starts before the year 1 cannot be written as a date.
-    return edges.scatter(0, ends.min()) if edges.dt.year()[0] < 1 else edges
-
-
-def _least_and_most(numbers: pl.Series) -> tuple[float, float]:
-    low, high = numbers.min(), numbers.max()
-    assert isinstance(low, int | float)
-    assert isinstance(high, int | float)
-    return low, high
 
 
 def _equals(field: str, value: Any) -> str:
