@@ -56,9 +56,6 @@ class Span:
             return np.arange(self.rows.start, self.rows.stop)
         return np.asarray(self.picks.astype(np.intp) + self.rows.start)
 
-    def row_cells(self) -> Codes:
-        return self.cells.repeat(self.lengths)
-
     def spread(self, per_cell: Floats) -> Any:
         """Each row's value of something known per cell; a scalar if there is one cell."""
         if len(self.cells) == 1:

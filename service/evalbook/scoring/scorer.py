@@ -17,7 +17,6 @@ from evalbook.scoring.sorting import Source
 from evalbook.scoring.terms import Term
 
 _OVERFLOW = "the values are too large or too small for 64-bit floats"
-_NO_ROWS = "there are no rows to score"
 _SMALLEST_NORMAL = 2.3e-308
 _FEWEST_IN_TAIL = 4.99  # A quantile's slope needs five rows beyond it, give or take rounding.
 
@@ -132,13 +131,19 @@ class Scorer:
         if metric.need and not metric.need.met(self.pairs):
             return metric.need.reason
         if not self.partition.size:
-            return _NO_ROWS
+            return self._no_rows
         try:
             for feature in metric.features:
                 self.pairs.feature(feature)
         except Lacking as lacking:
             return str(lacking)
         return None
+
+    @property
+    def _no_rows(self) -> str:
+        return "there are no rows to score" + (
+            "" if self.partition.weight is None else " with a weight above 0"
+        )
 
     def cell_values(self, metric: Metric) -> Floats:
         if metric.quantile:
@@ -257,7 +262,7 @@ class Scorer:
         defined = np.isfinite(values)
         reasons = dict.fromkeys(np.flatnonzero(~defined).tolist(), metric.otherwise or _OVERFLOW)
         for index in np.flatnonzero(partition.cells_per_slice == 0).tolist():
-            reasons[index] = _NO_ROWS
+            reasons[index] = self._no_rows
         reasons |= self._gaps(metric, ~np.isfinite(cells))
         return Score(np.where(defined, values, np.nan), reasons)
 
