@@ -11,7 +11,7 @@ with (
     Server(Path(folder, "demo.db"), "--demo") as server,
     browser.chromium() as chromium,
 ):
-    page = chromium.new_page(viewport={"width": 1280, "height": 1165})
+    page = chromium.new_page(viewport={"width": 1280, "height": 1224})
     page.goto(f"{server.url}/compare?project=demo&a=@champion&b=boosted-trees&over=hour")
     browser.settle(page)
     page.screenshot(path=Path(__file__).with_name("comparison.png"))
