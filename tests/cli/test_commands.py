@@ -49,6 +49,8 @@ def test_gate_exits_zero_only_on_a_pass(run, client, tmp_path):
     unsure = ("gate", "two", "--baseline", "one", "--max-worsening", "rmse=0.02")
     run(*unsure, code=3)
     run(*unsure, "--allow-inconclusive")
+    assert run(*unsure[:-1], "rmse=2%", code=3) == run(*unsure, code=3)
+    run("alias", "champion", "one", "--delete", code=2)
     assert "❌" in run(*unsure, "--max", "mae=1", "--allow-inconclusive", "--markdown", code=1)
     (tmp_path / "rules.json").write_text('[{"metric": "r2", "min": 0.3}]')
     run("gate", "two", "--rules", "rules.json")

@@ -30,7 +30,7 @@ _LIMITS = ("max_worsening", "max", "min")
 @click.option("--candidate-runs", metavar="FILTER", help="A set of runs in place of CANDIDATE.")
 @click.option("--baseline", help="The run that it may not fall behind, such as @champion.")
 @click.option("--baseline-runs", metavar="FILTER", help="A set of runs in place of --baseline.")
-@click.option("--max-worsening", multiple=True, metavar="METRIC=FRACTION", help="Such as rmse=0.02.")
+@click.option("--max-worsening", multiple=True, metavar="METRIC=FRACTION", help="Such as rmse=0.02, or rmse=2%.")
 @click.option("--max", multiple=True, metavar="METRIC=VALUE")
 @click.option("--min", multiple=True, metavar="METRIC=VALUE")
 @click.option(
@@ -71,7 +71,7 @@ def gate(
         )
     try:
         listed = [
-            {"metric": metric, kind: float(limit), **slicing}
+            {"metric": metric, kind: _number(limit), **slicing}
             for kind in _LIMITS
             for metric, limit in pairs_of(query.pop(kind), f"--{kind.replace('_', '-')}").items()
         ]
@@ -94,6 +94,10 @@ def gate(
         sys.exit(common.INCONCLUSIVE)
 
 
+def _number(text: str) -> float:
+    return float(text.removesuffix("%")) / 100 if text.endswith("%") else float(text)
+
+
 @click.command()
 @click.argument("name", required=False)
 @click.argument("run", required=False)
@@ -106,6 +110,8 @@ def alias(
     client: Client, name: str | None, run: str | None, delete: bool, moves: bool, as_json: bool, **among: Any
 ) -> None:
     """Pin @NAME to a run. With no arguments, list the aliases."""
+    if delete and run:
+        fail("Give --delete with only the alias's NAME.")
     if moves:
         if not name or run or delete:
             fail("Give --moves with only the alias's NAME.")
