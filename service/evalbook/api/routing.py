@@ -7,8 +7,7 @@ from http import HTTPStatus
 from typing import Any
 
 import orjson
-from flask import Response, g, request
-from flask_smorest import Blueprint
+from flask import Blueprint, Response, g, request
 from marshmallow import Schema
 
 from evalbook.api import csv_tables, downloads, parsing, uploads
@@ -17,6 +16,7 @@ from evalbook.api.schemas.replies.common import ProblemSchema
 from evalbook.services import definitions
 from evalbook.services.caller import Caller
 
+PREFIX = "/api/v1"
 PROBLEM = "application/problem+json"
 
 View = Callable[..., Any]
@@ -134,15 +134,17 @@ class Routes:
     """The routes of one resource."""
 
     def __init__(self, name: str, description: str) -> None:
-        self.blueprint = Blueprint(name, __name__, url_prefix="/api/v1", description=description)
+        self.name, self.description = name, description
+        self.blueprint = Blueprint(name, __name__, url_prefix=PREFIX)
+        self.declared: list[tuple[str, str, View, _Operation]] = []  # Each with its method and path.
 
     def __call__(self, method: str, path: str, *schemas: Any, **details: Any) -> Callable[[View], View]:
         """The view gets a Caller, then an Upload or the values of the path, query and body by name."""
         operation = _Operation(*schemas, **details)
 
         def register(view: View) -> View:
-            document = self.blueprint.doc(operationId=view.__name__, **operation.documentation())
-            self.blueprint.route(path, methods=[method])(document(operation.handler(view)))
+            self.declared.append((method, path, view, operation))
+            self.blueprint.add_url_rule(path, view_func=operation.handler(view), methods=[method])
             return view
 
         return register

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import flask_swagger_ui
 from flask import Flask, Response, current_app, g, render_template, request, send_from_directory
-from flask_smorest import Api
 from prometheus_client import generate_latest
 
 from evalbook import __version__, settings, web
@@ -27,8 +28,6 @@ from evalbook.api import (
     watches,
 )
 from evalbook.api.routing import View, needs, reply
-from evalbook.api.schemas.examples import add_examples
-from evalbook.api.schemas.replies.common import describe_forms
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Forbidden
 from evalbook.server import guard, problems
@@ -56,7 +55,6 @@ _RESOURCES = (
     spooled,
     tokens,
 )
-_DESCRIPTION = "Keeps regression evaluations as pairs, and tells whether b is really better than a."
 
 
 def create_app(
@@ -72,21 +70,13 @@ def create_app(
     """
     hosts = WebhookHosts(settings.webhook_hosts() if webhook_hosts is None else webhook_hosts)
     app = Flask("evalbook.web", static_folder=None)
-    app.config.update(API_TITLE="evalbook", API_VERSION=__version__, OPENAPI_VERSION="3.1.0")
     app.url_map.merge_slashes = False
     database = open_database(database_url or settings.database_url())
     telemetry = Telemetry()
-    api = Api(app, spec_kwargs={"info": {"description": _DESCRIPTION}, "security": [{"token": []}, {}]})
-    api.ma_plugin.converter.add_attribute_function(describe_forms)
-    api.DEFAULT_ERROR_RESPONSE_NAME = None
-    api.spec.components.security_scheme("token", {"type": "http", "scheme": "bearer"})
     for routes in _RESOURCES:
-        api.register_blueprint(routes.route.blueprint)
-    add_examples(api.spec.components.schemas)
+        app.register_blueprint(routes.route.blueprint)
     job_runner = JobRunner(database, hosts)
-    app.extensions.update(
-        database=database, job_runner=job_runner, api=api, telemetry=telemetry, webhook_hosts=hosts
-    )
+    app.extensions.update(database=database, job_runner=job_runner, telemetry=telemetry, webhook_hosts=hosts)
     for path, view in _AROUND_THE_API.items():
         app.add_url_rule(path, view_func=view)
     web.install(app)
@@ -117,9 +107,14 @@ def ready() -> Response:
 
 @needs(None)
 def openapi() -> Response:
-    return reply(
-        current_app.extensions["api"].spec.to_dict() | {"servers": [{"url": request.script_root or "/"}]}
-    )
+    return reply(_openapi_document() | {"servers": [{"url": request.script_root or "/"}]})
+
+
+@cache
+def _openapi_document() -> dict[str, Any]:
+    from evalbook.api.openapi import document
+
+    return document(resource.route for resource in _RESOURCES)
 
 
 @needs(None)
