@@ -5,7 +5,8 @@ import os
 import re
 import signal
 import socket
-from pathlib import Path
+import subprocess
+import sys
 
 import orjson
 import psycopg
@@ -71,11 +72,21 @@ def test_workers_end_with_a_killed_supervisor(tmp_path):
         assert wait_until(lambda: not server.pids())
 
 
+def test_the_supervisor_has_no_thread_that_a_forked_worker_would_lack():
+    script = """if True:
+        import os, sys, evalbook.cli
+        from evalbook.server import forking, serve
+        forking.prepare_supervisor()
+        print(len(os.listdir("/proc/self/task")), "polars" in sys.modules, "sqlalchemy" in sys.modules)
+    """
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    said = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert said.split() == ["1", "False", "True"]
+
+
 def test_a_killed_worker_is_reported_in_one_line_and_replaced(tmp_path):
     with Server(tmp_path / "db", workers=1) as server:
-        (worker,) = (
-            pid for pid in server.pids() if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()
-        )
+        (worker,) = set(server.pids()) - {server.process.pid}
         os.kill(worker, signal.SIGKILL)
         wait_until(lambda: "worker lost" in server.log() and answers(server.url + "/ready"))
         (line,) = (orjson.loads(line) for line in server.log().splitlines() if '"error"' in line)

@@ -7,7 +7,7 @@ either. Here an event loop does both, and a thread is taken only to work out the
 import asyncio
 import io
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from typing import Any
@@ -27,8 +27,8 @@ _SPARE_THREADS = 96  # For reads, beyond those that uploads may hold.
 class Door:
     """An RSGI application around a WSGI one."""
 
-    def __init__(self, app: WSGIApplication) -> None:
-        self._app = app
+    def __init__(self, app: WSGIApplication, close: Callable[[], None]) -> None:
+        self._app, self._close = app, close
         self._threads = ThreadPoolExecutor(limits.UPLOADS_OPEN.most + _SPARE_THREADS, "evalbook-request")
         self._bodies = Bodies()
 
@@ -38,6 +38,11 @@ class Door:
             protocol.write_bytes(status, headers, b"".join(content))
         else:
             await self._stream(content, protocol.writer(status, headers))
+
+    def __rsgi_del__(self) -> None:
+        """Granian calls it when the worker stops. A forked process runs no `atexit` functions."""
+        self._threads.shutdown()
+        self._close()
 
     async def _answer(self, environ: WSGIEnvironment, protocol: Any) -> Reply:
         length = int(environ.get("CONTENT_LENGTH", 0))

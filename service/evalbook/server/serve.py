@@ -1,6 +1,5 @@
-"""Runs the production server. This process only supervises, so it imports nothing heavy."""
+"""Runs the production server. This process only supervises, and never opens the database."""
 
-import atexit
 import logging
 import multiprocessing
 import os
@@ -18,21 +17,12 @@ from typing import Any
 
 from evalbook.errors import Conflict, Forbidden, Problem
 from evalbook.loading import uncollected
-from evalbook.protocol import limits
-from evalbook.server import logs
+from evalbook.server import forking, logs
 from evalbook.settings import is_loopback
 
 MOST_WORKERS = 8
 _CONNECTION_BUFFER_BYTES = 128 * 1024  # Anyone can fill one. A request's headers must fit.
 _DRAIN_SECONDS = 60
-_ENVIRONMENT = {
-    # Workers already use every core, and BLAS threads spin while they wait.
-    "OPENBLAS_NUM_THREADS": "1",
-    # Reuse large blocks instead of faulting in fresh pages; idle workers hand them back.
-    "MALLOC_MMAP_THRESHOLD_": str(32 * limits.MIB),
-    "MALLOC_TRIM_THRESHOLD_": str(256 * limits.MIB),
-    "MALLOC_ARENA_MAX": "1",
-}
 
 
 def default_workers() -> int:
@@ -55,8 +45,8 @@ def serve(
 
     address, port = _claim(host, port)
     _allow_many_connections()
-    for name, value in _ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
+    # Workers already use every core, and BLAS threads spin while they wait.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with tempfile.TemporaryDirectory(prefix="evalbook-metrics-") as counters:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
         refusal = Path(counters, "refusal.txt")
@@ -81,6 +71,7 @@ def serve(
         loader = partial(
             _load_worker, database_url, prefix, webhook_hosts, not is_loopback(address), demo, refusal
         )
+        forking.prepare_supervisor()
         try:
             server.serve(target_loader=loader, wrap_loader=False)
         finally:
@@ -145,6 +136,7 @@ def _load_worker(
     database_url: str, prefix: str, webhook_hosts: Sequence[str], wide: bool, demo: bool, refusal: Path
 ) -> Any:
     """A worker that cannot start stops the server, since the next one would fail in the same way."""
+    forking.prepare_worker()
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     logs.log_as_json()
     # A short request then waits at most this long for its turn beside a long computation.
@@ -181,8 +173,7 @@ def _started(database_url: str, prefix: str, webhook_hosts: Sequence[str], wide:
     rescoring.request_everywhere(database)
     app.extensions["telemetry"].logs_requests = True
     app.extensions["job_runner"].start()
-    atexit.register(database.close)
-    return Door(app)
+    return Door(app, database.close)
 
 
 @contextmanager
