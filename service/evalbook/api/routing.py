@@ -1,8 +1,9 @@
 """One decorator that parses a request, calls the view, dumps its result and documents all three."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import cache, wraps
 from http import HTTPStatus
 from typing import Any
 
@@ -67,15 +68,19 @@ class _Operation:
         query = self.parameters()
         body = self.body() if self.body else None
         returns = self.returns() if self.returns else None
-        has_defaults = self.query is not AmongRuns
+
+        @cache
+        def defaults() -> dict[str, Any]:
+            return parsing.load(query, {}, "parameter")
 
         def call(values: dict[str, Any]) -> Any:
             if self.upload and body:
                 with uploads.receive(query, body) as upload:
                     caller = g.caller.within(upload.labels.pop("project", None))
                     return view(entered(caller), upload, **values)
-            if has_defaults or request.args:
-                values |= parsing.parameters(query, request.args)
+            values |= (
+                parsing.parameters(query, request.args) if request.query_string else deepcopy(defaults())
+            )
             caller = g.caller.narrowed(values)
             if body:
                 values["body"] = parsing.json_body(body)

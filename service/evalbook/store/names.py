@@ -27,7 +27,7 @@ _RESERVE_VERSION = upsert(
 
 def next_version(session: Session, project: str, name: str) -> int:
     first = {"project": project, "name": name, "last_version": 1}
-    return int(session.scalar(_NEXT_VERSION(session), first))
+    return int(session.connection().scalar(_NEXT_VERSION(session), first))
 
 
 def reserve_version(session: Session, project: str, name: str, version: int) -> None:

@@ -28,4 +28,5 @@ def first_use(reader: Reader, project: str, key: str) -> FirstUse | None:
 def claim(session: Session, project: str, key: str, digest: str, run_id: str) -> FirstUse | None:
     """None if the key was free, and is now this request's."""
     row = {"project": project, "key": key, "digest": digest, "run_id": run_id}
-    return None if session.scalar(_CLAIM(session), row) else first_use(session, project, key)
+    claimed = session.connection().scalar(_CLAIM(session), row)
+    return None if claimed else first_use(session, project, key)
