@@ -4,6 +4,7 @@ from typing import Any
 
 from marshmallow import Schema, fields, validate
 
+from evalbook.api.schemas.replies import ready
 from evalbook.api.schemas.replies.common import OmitsAbsent, Timestamp, numbers_by_name, texts_by_name
 from evalbook.domain.run import Run
 
@@ -15,29 +16,29 @@ class FileSchema(Schema):
 
 
 class RunSchema(OmitsAbsent):
-    id = fields.String(required=True)
-    project = fields.String(required=True)
-    name = fields.String(required=True)
-    version = fields.Integer(required=True)
-    status = fields.String(required=True, validate=validate.OneOf(["open", "finished"]))
-    n = fields.Integer(required=True)
-    dropped = fields.Integer(required=True)
-    pending = fields.Integer(required=True)
-    revision = fields.Integer(required=True)
-    fingerprint = fields.String(required=True, allow_none=True)
+    id = ready.String(required=True)
+    project = ready.String(required=True)
+    name = ready.String(required=True)
+    version = ready.Integer(required=True)
+    status = ready.String(required=True, validate=validate.OneOf(["open", "finished"]))
+    n = ready.Integer(required=True)
+    dropped = ready.Integer(required=True)
+    pending = ready.Integer(required=True)
+    revision = ready.Integer(required=True)
+    fingerprint = ready.String(required=True, allow_none=True)
     columns = fields.Method("roles", required=True, metadata={"type": "object"})
     metrics = numbers_by_name(attribute="scores.metrics")
     undefined = texts_by_name(attribute="scores.undefined")
-    dataset = fields.String(attribute="labels.dataset", required=True, allow_none=True)
-    split = fields.String(attribute="labels.split", required=True, allow_none=True)
-    step = fields.Integer(attribute="labels.step", required=True, allow_none=True)
-    unit = fields.String(attribute="labels.unit", required=True, allow_none=True)
-    note = fields.String(attribute="labels.note", required=True, allow_none=True)
+    dataset = ready.String(attribute="labels.dataset", required=True, allow_none=True)
+    split = ready.String(attribute="labels.split", required=True, allow_none=True)
+    step = ready.Integer(attribute="labels.step", required=True, allow_none=True)
+    unit = ready.String(attribute="labels.unit", required=True, allow_none=True)
+    note = ready.String(attribute="labels.note", required=True, allow_none=True)
     tags = texts_by_name(attribute="labels.tags")
-    params = fields.Dict(attribute="labels.params", required=True)
+    params = ready.Dict(attribute="labels.params", required=True)
     evaluated_at = Timestamp(attribute="labels.evaluated_at", required=True)
     created_at = Timestamp(required=True)
-    line = fields.Dict()
+    line = ready.Dict()
     batches = fields.Integer(attribute="batch_state.batches")
     last_batch_at = Timestamp(attribute="batch_state.at", allow_none=True)
     notes = fields.List(fields.String())
