@@ -43,17 +43,17 @@ class Bodies:
         try:
             with suppress(TimeoutError, RSGIReadError):
                 async with body.deadline:
-                    await self._fill(body, reader, counted=length > SMALL_BYTES)
+                    await self._fill(body, reader, length)
             environ[parsing.BODY] = _outcome(body, length)
             body.data.close()
             yield
         finally:
             self._held -= body.held
 
-    async def _fill(self, body: _Body, reader: Any, counted: bool) -> None:
+    async def _fill(self, body: _Body, reader: Any, length: int) -> None:
         try:
             async for piece in reader:
-                if counted and not body.displaced:
+                if length > SMALL_BYTES and not body.displaced:
                     self._hold(body, len(piece))
                 if body.displaced:
                     return
@@ -61,6 +61,8 @@ class Bodies:
                 body.data.write(piece)
                 if body.data.tell() // SMALL_BYTES > before // SMALL_BYTES and not body.deadline.expired():
                     body.deadline.reschedule(asyncio.get_running_loop().time() + limits.STALL_SECONDS.most)
+                if body.data.tell() >= length:
+                    return  # Asking for the end would take another turn of the loop.
         finally:
             self._arriving.discard(body)
 
