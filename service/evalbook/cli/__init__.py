@@ -1,6 +1,7 @@
 """The command line. Heavy imports happen only inside the command that needs them."""
 
 import io
+import os
 import sys
 from importlib.util import find_spec
 from typing import Any, NoReturn
@@ -73,6 +74,8 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="evalbook")
 def main() -> None:
     """Keep regression evaluations, and tell whether b is really better than a."""
+    # evalbook uses the cores itself, and the threads that BLAS starts with NumPy spin while they wait.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

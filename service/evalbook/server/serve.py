@@ -45,8 +45,6 @@ def serve(
 
     address, port = _claim(host, port)
     _allow_many_connections()
-    # Workers already use every core, and BLAS threads spin while they wait.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with tempfile.TemporaryDirectory(prefix="evalbook-metrics-") as counters:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
         refusal = Path(counters, "refusal.txt")
