@@ -29,6 +29,15 @@ def test_the_migrations_make_exactly_the_models(api):
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
 
 
+def test_a_temporary_store_has_the_migrated_tables_without_alembic(lite, tmp_path):
+    script = "import sys; from evalbook.store import schema; schema.create_temporary(sys.argv[1])"
+    script += "; schema.open_database(sys.argv[1]); assert 'alembic' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script, tmp_path / "temporary.db"], check=True)
+    names = "SELECT name FROM sqlite_schema WHERE sql IS NOT NULL"
+    with closing(sqlite3.connect(tmp_path / "temporary.db")) as temporary, lite.database.read() as migrated:
+        assert set(temporary.execute(names)) == set(map(tuple, migrated.exec_driver_sql(names)))
+
+
 def test_the_newest_revision_is_known_and_has_a_fixture():
     assert ScriptDirectory(str(schema.migrations_folder())).get_current_head() == schema.REVISION
     assert (FIXTURES / f"{schema.REVISION}.db.xz").exists()

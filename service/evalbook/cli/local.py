@@ -14,6 +14,7 @@ from evalbook.client import Client
 from evalbook.client.results import Run
 from evalbook.client.transport import Reply, Request, Transport
 from evalbook.server.app import create_app
+from evalbook.store.schema import create_temporary
 
 
 class _InProcess(Transport):
@@ -41,7 +42,9 @@ def logged(
     """Two files may each have a `predicted` of their own, and one file may have two."""
     os.environ.pop("EVALBOOK_CHUNKS", None)  # It is for the server's store, and not for a temporary one.
     with tempfile.TemporaryDirectory(prefix="evalbook-") as folder:
-        app = create_app(str(Path(folder, "evalbook.db")), prefix="", tokenless=True)
+        store = Path(folder, "evalbook.db")
+        create_temporary(store)
+        app = create_app(str(store), prefix="", tokenless=True)
         client = Client("localhost", project="files", spool=folder, strict=True)
         client.transport = _InProcess(app)
         names = [pair_files.stem(path) for path in paths]

@@ -1,4 +1,4 @@
-"""Brings a database to the current schema, through Alembic alone."""
+"""Brings a database to the current schema. Every one that is kept gets there through Alembic."""
 
 import tempfile
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from evalbook import __version__
 from evalbook.errors import Conflict
 from evalbook.store import object_store
 from evalbook.store.database import Database, logger
+from evalbook.store.models import Base
 from evalbook.store.sqlite import SQLite
 
 # The newest migration. Knowing it spares every start the import of Alembic.
@@ -58,6 +59,15 @@ def opened_to_read(url: str) -> Iterator[Database]:
                 f"The database has schema {current or 'none'}, and evalbook {__version__} reads {REVISION}."
                 " Run `evalbook serve` to migrate it, or use the release that made it.",
             )
+
+
+def create_temporary(path: Path) -> None:
+    """A store that ends with its command is never migrated, so it is made without loading Alembic."""
+    with closing(Database(str(path), create=True)) as database:
+        database.backend.prepare()
+        with database.backend.migration() as connection:
+            Base.metadata.create_all(connection, checkfirst=False)
+            connection.exec_driver_sql(f"CREATE TABLE alembic_version AS SELECT '{REVISION}' AS version_num")
 
 
 def revision_of(database: Database) -> str | None:
