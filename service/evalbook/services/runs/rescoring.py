@@ -38,9 +38,13 @@ def current(database: Database, run: Run) -> Run:
 def without_outdated(database: Database, found: Sequence[Run]) -> list[Run]:
     """For lists, which wait for no scoring: a value that is yet to come is null, with that reason."""
     shown, behind = [], set()
+    defined = {
+        project: definitions.of_project(database, project) for project in {run.project for run in found}
+    }
+    signatures = {project: definitions.signature(own) for project, own in defined.items()}
     for run in found:
-        own = definitions.of_project(database, run.project)
-        if run.scored_with not in (None, definitions.signature(own)):
+        own = defined[run.project]
+        if run.scored_with not in (None, signatures[run.project]):
             behind.add(run.project)
             waiting = unscored((metric.name for metric in _lacking(run, own)), NOT_YET)
             shown.append(replace(run, scores=_merged(run.scores, waiting, own)))
