@@ -44,11 +44,21 @@ JOBS = {
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_a_request_runs_only_so_many_statements(served, job):
+@pytest.mark.parametrize("own_metrics", [False, True])
+def test_a_request_runs_only_so_many_statements(served, job, own_metrics):
+    """A project's own metrics are read only where some project has any."""
     most, request = JOBS[job]
+    if own_metrics:
+        served.call("PUT", "/metrics/size", {"formula": "mean(abs(error))"}, project="other")
     with statements(served) as seen:
         request(served)
-    assert len(seen) == most, seen
+    assert len(seen) == (most if own_metrics else most - 1), seen
+
+
+def test_the_first_own_metric_holds_for_a_tokens_next_request(served):
+    assert "over" not in served.get("/runs/a")["metrics"]
+    served.call("PUT", "/metrics/over", {"formula": "mean(if(error > 0, 1, 0))"})
+    assert served.get("/runs/a")["metrics"]["over"] == pytest.approx(2 / 3)
 
 
 def test_the_driver_runs_no_statement_that_sqlalchemy_does_not_see(lite):

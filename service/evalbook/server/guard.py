@@ -8,6 +8,7 @@ from flask import Flask, g, request
 
 from evalbook.domain.access import ROLES
 from evalbook.errors import Forbidden, Unauthorized
+from evalbook.services import definitions
 from evalbook.services.admin import access
 from evalbook.services.caller import DEFAULT_PROJECT, Caller
 from evalbook.settings import is_loopback
@@ -91,6 +92,8 @@ class Guard:
                 "role_too_low",
                 f"This needs the {role} role, and the token has {token.role}. Use another token.",
             )
+        if not token.own_metrics_exist:
+            definitions.note_that_none_exist()
         g.caller = Caller(
             self._database,
             token.project or DEFAULT_PROJECT,

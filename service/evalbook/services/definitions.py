@@ -1,6 +1,6 @@
 """Puts a project's own metrics in force for a request or a job.
 
-Each request reads the definitions once, so a change holds at once in every worker and replica.
+Each request looks at the definitions once, so a change holds at once in every worker and replica.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,6 +22,7 @@ class _Scope:
     exits: ExitStack
     read: dict[str, list[Metric]] = field(default_factory=dict)  # By project.
     follows_a_run: bool = False
+    none_exist: bool = False
 
 
 _scope: ContextVar[_Scope | None] = ContextVar("definitions", default=None)
@@ -33,6 +34,12 @@ def scope() -> Iterator[None]:
     with ExitStack() as exits:
         exits.callback(_scope.reset, _scope.set(_Scope(exits)))
         yield
+
+
+def note_that_none_exist() -> None:
+    """For a request that has just seen that no project has any, and so need not read them."""
+    if current := _scope.get():
+        current.none_exist = True
 
 
 def enter(database: Database, project: str) -> None:
@@ -54,7 +61,7 @@ def of_project(database: Database, project: str) -> list[Metric]:
     if current is None:
         return latest(database, project)
     if project not in current.read:
-        current.read[project] = latest(database, project)
+        current.read[project] = [] if current.none_exist else latest(database, project)
     return current.read[project]
 
 

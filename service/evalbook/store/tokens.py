@@ -6,7 +6,7 @@ from sqlalchemy import bindparam, delete, or_, select
 from sqlalchemy.orm import Session
 
 from evalbook.store.database import Reader
-from evalbook.store.models import SignIn, Token
+from evalbook.store.models import MetricDefinition, SignIn, Token
 from evalbook.times import now
 
 
@@ -17,14 +17,18 @@ class Grant(NamedTuple):
     name: str
     role: str
     project: str | None
+    own_metrics_exist: bool  # In any project. Learning it here spares most requests a statement.
 
 
 # These run before every request, so they are built once and bypass the ORM.
-_LIVE = select(Token.hash, Token.name, Token.role, Token.project).where(
+_OWN_METRICS_EXIST = select(MetricDefinition.name).exists()
+_LIVE = select(Token.hash, Token.name, Token.role, Token.project, _OWN_METRICS_EXIST).where(
     Token.revoked_at.is_(None), or_(Token.expires_at.is_(None), Token.expires_at > bindparam("now"))
 )
 _BY_HASH = _LIVE.where(Token.hash == bindparam("hash"))
-_BY_SESSION = _LIVE.join(SignIn).where(SignIn.hash == bindparam("hash"), SignIn.expires_at > bindparam("now"))
+_BY_SESSION = _LIVE.join_from(Token, SignIn).where(
+    SignIn.hash == bindparam("hash"), SignIn.expires_at > bindparam("now")
+)
 _ANY = select(Token.hash).limit(1)
 
 
