@@ -37,7 +37,7 @@ _FINISHED = _NAMED.where(_Row.status == "finished").order_by(_Row.version.desc()
 _LATEST = _FINISHED.limit(1).offset(bindparam("back"))
 _LAYOUT = select(RunDetail.layout).where(RunDetail.run_seq == bindparam("seq"))
 _LAYOUT_OF_CONTENT = _LAYOUT.join_from(RunDetail, _Row).where(_Row.content == bindparam("content"))
-_ADD = insert(_Row)
+_ADD = insert(_Row).returning(_Row.seq)
 _ADD_DETAIL = insert(RunDetail)
 
 FINISHED = _Row.status == "finished"
@@ -137,7 +137,7 @@ def all_seqs(reader: Reader) -> list[int]:
 
 def add(session: Session, run: Run, layout: Layout | None) -> None:
     connection = session.connection()
-    (run.seq,) = connection.execute(_ADD, _columns(run)).inserted_primary_key or ()
+    run.seq = connection.execute(_ADD, _columns(run)).scalar_one()
     detail = {"run_seq": run.seq, "labels": _details(run), "scores": run.scores, "layout": layout}
     connection.execute(_ADD_DETAIL, detail)
     values.add(connection, run)
