@@ -1,5 +1,6 @@
 """What only a real server process shows."""
 
+import fcntl
 import http.client
 import os
 import re
@@ -17,7 +18,7 @@ from sqlalchemy import make_url
 from benchmarks import soak
 from evalbook import Client, Refused
 from evalbook.protocol import limits
-from tests.support.server import Server, answers, evalbook, wait_until
+from tests.support.server import EVALBOOK, Server, answers, evalbook, wait_until
 
 CSV = b"actual,predicted\n" + b"1,2\n" * 100
 
@@ -63,6 +64,19 @@ def test_sigterm_finishes_requests_in_flight(tmp_path):
         assert reply_on(connection)[0] == 201
         assert server.process.wait(20) == 0
     assert not (tmp_path / "db-wal").exists()
+
+
+def test_sigterm_ends_a_worker_that_is_still_starting(tmp_path):
+    with (tmp_path / "db-lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # The worker waits for it, to migrate.
+        command = [*EVALBOOK, "serve", "--port", "0", "--workers", "1", "--database", tmp_path / "db"]
+        process = subprocess.Popen(command)
+        try:
+            wait_until((tmp_path / "db").exists)
+            process.terminate()
+            assert process.wait(15) == 0
+        finally:
+            process.kill()
 
 
 def test_workers_end_with_a_killed_supervisor(tmp_path):
