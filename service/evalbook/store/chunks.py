@@ -119,16 +119,16 @@ def _rows(connect: Connect, hashes: list[str], at_once: int) -> Iterator[list[Ro
 def add(session: Session, run_seq: int, chunks: Mapping[str, Chunk], staged: Staged) -> None:
     write(session, chunks, staged)
     if chunks:
-        session.execute(_LIST(session), [{"run_seq": run_seq, "hash": hash} for hash in chunks])
+        session.connection().execute(_LIST(session), [{"run_seq": run_seq, "hash": hash} for hash in chunks])
 
 
 def write(session: Session, chunks: Mapping[str, Chunk], staged: Staged) -> None:
     held: set[str] = set()
     for hashes in _in_groups(sorted(staged.sound), 10_000):
-        held.update(session.scalars(_HOLD, {"hashes": hashes}))
+        held.update(session.connection().scalars(_HOLD, {"hashes": hashes}))
     freed_since = {hash: chunks[hash] for hash in staged.sound - held}
     if new := sorted([*staged.new, *store_of(session).put(freed_since)], key=lambda row: row.hash):
-        session.execute(_WRITE(session), [row._asdict() for row in new])
+        session.connection().execute(_WRITE(session), [row._asdict() for row in new])
 
 
 def release(session: Session, run_seq: int, keep: Collection[str] = ()) -> None:
