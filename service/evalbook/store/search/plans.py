@@ -10,19 +10,23 @@ from typing import Any
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Integer,
+    Dialect,
     Select,
+    Text,
     and_,
     bindparam,
     case,
+    cast,
     false,
     func,
     intersect,
+    literal_column,
     or_,
     select,
     true,
 )
 from sqlalchemy.orm import aliased
+from sqlalchemy.types import UserDefinedType
 
 from evalbook.store.models import Run, RunValue
 
@@ -34,6 +38,15 @@ _FEW_MATCHES = 2000
 _FEW_TO_SORT = 500
 _SAMPLE, _FEW_IN_SAMPLE = 1000, 5
 _LISTED_PER_LOOK_UP = 5  # So many runs can be listed in the time that looking one up takes.
+
+
+class _Numbers(UserDefinedType[str]):
+    """Numbers with commas between them, written out as a list. `in_` takes a while over each."""
+
+    cache_ok = True
+
+    def literal_processor(self, dialect: Dialect) -> Any:
+        return "({})".format
 
 
 class Planner:
@@ -99,11 +112,17 @@ class Planner:
         return select(Run.seq).select_from(Run).where(self._one_of(seqs))
 
     def _if_few(self, listing: Select[Any]) -> Test | None:
-        seqs = self._connection.scalars(listing.limit(_FEW_MATCHES + 1)).all()
+        # As one text, since fetching so many rows would take longer than finding them.
+        joined = func.aggregate_strings(cast(literal_column(listing.selected_columns[0].name), Text), " ")
+        listed = self._connection.scalar(
+            select(joined).select_from(listing.limit(_FEW_MATCHES + 1).subquery())
+        )
+        seqs = listed.split() if listed else []
         return self._one_of(seqs) if len(seqs) <= _FEW_MATCHES else None
 
-    def _one_of(self, seqs: Sequence[int]) -> Test:
+    def _one_of(self, seqs: Sequence[int | str]) -> Test:
         """Written out: bound values are limited in number, and PostgreSQL may rerun a subquery per row."""
-        test = Run.seq.in_(bindparam(None, seqs, Integer(), literal_execute=True)) if seqs else false()
+        listed = bindparam(None, ",".join(map(str, seqs)), _Numbers(), literal_execute=True)
+        test = Run.seq.bool_op("IN")(listed) if seqs else false()
         self._at_most[test] = len(seqs)
         return test
