@@ -74,21 +74,24 @@ def first_days(times: pl.Series, timeline: Timeline) -> pl.Series:
     return slicing.in_zone(times, timeline.zone).dt.date().dt.truncate(_LENGTHS[timeline.every or "day"])
 
 
-def outline(columns: Columns, timeline: Timeline, where: str | None) -> Outline:
+def outline(columns: Columns, timeline: Timeline, where: str | None, *, has_pending: bool) -> Outline:
     """`columns` holds the pending rows too."""
     name, rows = time_column(columns), matching(columns, where)
-    periods = _periods(columns, timeline, Placing(None))
+    times = _times(columns)
+    periods = _periods(times, columns.n, timeline, None)
     slices = _sliced(columns, periods, timeline)
     grouping = slices.grouping.take(rows)
     counts = grouping.counts()
-    pending = grouping.sums(picked(per_row.mapped(np.isnan, columns.numbers(columns.roles.actual)), rows))
+    pending = np.zeros(len(counts))
+    if has_pending:
+        pending = grouping.sums(picked(per_row.mapped(np.isnan, columns.numbers(columns.roles.actual)), rows))
     cells = [
         _cell(slices, index, int(counts[index] - pending[index]), int(pending[index]))
         for index in np.flatnonzero(counts).tolist()
     ]
     keys = [columns.keys(columns.roles.key)] if columns.roles.id else []
-    if name:
-        moments = per_row.mapped(lambda own: own.dt.epoch("us").fill_null(0).to_numpy(), columns.field(name))
+    if times is not None:
+        moments = per_row.mapped(lambda own: own.dt.epoch("us").fill_null(0).to_numpy(), times)
         keys.append(per_row.mapped(identity.moment_keys, moments))
     if not keys:
         return Outline(name, 0, cells)
@@ -133,7 +136,10 @@ def score(
 
 def periods_of(test_sets: TestSets, placings: Sequence[Placing], timeline: Timeline) -> slicing.Levels:
     """The period of every pooled row."""
-    each = [_periods(runs[0], timeline, own) for runs, own in zip(test_sets, placings, strict=True)]
+    each = [
+        _periods(None if own.holds_all else _times(runs[0]), runs[0].n, timeline, own.period)
+        for runs, own in zip(test_sets, placings, strict=True)
+    ]
     values = pl.concat([levels.values for levels in each]).unique().sort()
     places = [
         values.search_sorted(levels.values).to_numpy().astype(code_type(len(values))) for levels in each
@@ -144,12 +150,18 @@ def periods_of(test_sets: TestSets, placings: Sequence[Placing], timeline: Timel
     return slicing.Levels("period", Grouping(codes, len(values)), values)
 
 
-def _periods(columns: Columns, timeline: Timeline, placing: Placing) -> slicing.Levels:
+def _times(columns: Columns) -> Field | None:
+    """Those of one stretch are decoded once, since they are read several times."""
     name = time_column(columns)
-    usual = pl.Series([placing.period], dtype=pl.Date)
+    if name is None:
+        return None
+    return columns.field(name)[:] if columns.n <= per_row.STRETCH_ROWS else columns.field(name)
+
+
+def _periods(times: Field | None, n: int, timeline: Timeline, otherwise: date | None) -> slicing.Levels:
+    usual = pl.Series([otherwise], dtype=pl.Date)
     days: Field = usual
-    if name and not placing.holds_all:
-        times = columns.field(name)
+    if times is not None:
         if timeline.zone != "UTC":
             times = slicing.as_dates_if_midnight(times)
         ends = first_days(slicing.extremes(times), timeline).fill_null(usual)
@@ -160,9 +172,9 @@ def _periods(columns: Columns, timeline: Timeline, placing: Placing) -> slicing.
             if is_one
             else per_row.mapped(lambda own: first_days(own, timeline).fill_null(usual), times)
         )
-    levels = slicing.by_value(days)
     if len(days) == 1:
-        return slicing.Levels("period", groupings.single(columns.n), levels.values)
+        return slicing.Levels("period", groupings.single(n), days[:].drop_nulls())
+    levels = slicing.by_value(days)
     limits.PERIODS.enforce(levels.grouping.count, "periods in a history", "Choose a longer `every`.")
     return levels
 

@@ -14,7 +14,7 @@ from evalbook.analysis.alignment import AlignedRuns
 from evalbook.analysis.columns import Columns
 from evalbook.analysis.source import ColumnSource
 from evalbook.errors import Conflict, Invalid, quoted
-from evalbook.formats.kinds import NUMBERS
+from evalbook.formats.kinds import MOMENTS, NUMBERS
 from evalbook.lazy import lazy
 from evalbook.rows import per_row
 from evalbook.rows.groupings import Grouping, code_type
@@ -24,6 +24,8 @@ from evalbook.rows.subsets import Subset
 from evalbook.scoring.pairs import Pairs
 from evalbook.scoring.repeats import Repeats
 from evalbook.scoring.scorer import Scorer
+
+_MOST_HELD_TIMES = 1 << 22
 
 
 class Matchup(NamedTuple):
@@ -159,6 +161,10 @@ class _Pooled:
 
     def field(self, field: str) -> Field:
         columns = [source.field(self.find(field)) for source in self._sources]
+        if self.kinds.get(self.find(field)) in MOMENTS and self.n <= _MOST_HELD_TIMES:
+            columns = [
+                each[:] for each in columns
+            ]  # Times are read in several passes, and are slow to decode.
         dtype = pl.concat([each[:0].to_frame() for each in columns], how="vertical_relaxed").dtypes[0]
         return per_row.in_pieces([*map(len, columns)], lambda index, rows: columns[index][rows].cast(dtype))
 

@@ -4,8 +4,10 @@ A key holds the content of the runs, the question and the definitions of its met
 label, so an entry can be evicted but is never stale, and runs with the same content share it.
 """
 
+import math
 import re
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -23,6 +25,7 @@ from evalbook.services.admission import admitted
 from evalbook.store import results
 from evalbook.store.database import Database
 from evalbook.store.results import Entry
+from evalbook.threads import on_all_cores
 
 Answer = TypeVar("Answer")
 Subject = Sequence[RunHandle]  # The runs that one answer is about.
@@ -30,6 +33,10 @@ About = TypeVar("About", bound=Subject)
 
 _in_flight: WeakValueDictionary[str, Any] = WeakValueDictionary()
 _guard = threading.Lock()
+
+
+class OutOfTime(Exception):
+    """Some answers were computed and cached before the deadline, and others are left."""
 
 
 def cached(
@@ -45,8 +52,14 @@ def cached_each(
     kind: type[Answer],
     compute: Callable[[About], Answer],
     details: Sequence[Any] | None = None,
+    *,
+    side_by_side: bool = False,
+    deadline: float = math.inf,
 ) -> list[Answer]:
-    """The answer to one question about each subject. `details` has any part of it that varies with them."""
+    """The answer to one question about each subject. `details` has any part of it that varies with them.
+
+    With `side_by_side`, each core takes a subject of its own. `deadline` is in `time.monotonic()`.
+    """
     asked = digest([__version__, metrics.signature(), question, *_own_definitions(question)])
     keys = [
         digest([asked, detail, *(run.content for run in about)])
@@ -59,7 +72,7 @@ def cached_each(
         with _guard:
             same_request = _in_flight.setdefault(digest(list(missing)), threading.Lock())
         with same_request:
-            known |= _fill(database, missing, compute)
+            known |= _fill(database, missing, compute, side_by_side, deadline)
     return [msgspec.json.decode(known[key], type=kind) for key in keys]
 
 
@@ -81,17 +94,28 @@ def _takes_every_metric(question: Any) -> bool:
     return isinstance(question, MetricsQuestion) and (not question.metrics or "all" in question.metrics)
 
 
-def _fill(database: Database, missing: dict[str, About], compute: Callable[[About], Any]) -> dict[str, bytes]:
+def _fill(
+    database: Database,
+    missing: dict[str, About],
+    compute: Callable[[About], Any],
+    side_by_side: bool,
+    deadline: float,
+) -> dict[str, bytes]:
     with database.read() as connection:
         known = results.get(connection, list(missing))  # The request ahead of this one may have filled it.
     missing = {key: about for key, about in missing.items() if key not in known}
+    entries = []
     with admitted(sum(run.n for about in missing.values() for run in about[1:] or about)):
-        entries = [
-            Entry(key, {run.seq for run in about}, msgspec.json.encode(compute(about)))
-            for key, about in missing.items()
-        ]
+        subjects = list(missing.values())
+        answers = on_all_cores(compute, subjects) if side_by_side else map(compute, subjects)
+        for (key, about), answer in zip(missing.items(), answers, strict=True):
+            entries.append(Entry(key, {run.seq for run in about}, msgspec.json.encode(answer)))
+            if time.monotonic() > deadline:
+                break
     if entries:
         # A full disk must not fail a read.
         with suppress(Unavailable), database.write(durable=False) as session:
             results.put(session, entries)
+    if len(entries) < len(missing):
+        raise OutOfTime
     return known | {entry.key: entry.value for entry in entries}

@@ -10,10 +10,10 @@ from datetime import timedelta
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Problem
 from evalbook.services import admission, recent
-from evalbook.services.monitor import checks
+from evalbook.services.monitor import checks, weeks_ahead
 from evalbook.services.monitor.alerts import deliver_next
 from evalbook.services.runs import rescoring
-from evalbook.store import alerts, chunks, jobs, object_store, unused_objects, watches
+from evalbook.store import alerts, changes, chunks, jobs, object_store, unused_objects, watches
 from evalbook.store.database import Database
 from evalbook.store.models import Job
 
@@ -37,6 +37,7 @@ def _handlers(hosts: WebhookHosts) -> dict[str, Callable[[Database, Job], bool |
         chunks.FREE_CHUNKS: _free_chunks,
         unused_objects.TIDY_BUCKET: lambda database, _: object_store.tidy(database),
         rescoring.RESCORE: lambda database, job: rescoring.catch_up(database, job.subject),
+        changes.SCORE_WEEKS: lambda database, job: weeks_ahead.score_weeks(database, job.subject),
         watches.CHECK_WATCHES: lambda database, job: checks.check_project(database, job.subject),
         watches.WAKE_WATCHES: lambda database, _: checks.wake_all(database),
         alerts.DELIVER_ALERTS: lambda database, job: deliver_next(database, job.subject, hosts),

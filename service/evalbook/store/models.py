@@ -122,6 +122,17 @@ class RunValue(Base):
     text: Mapped[str | None]
 
 
+class ChangeMark(Base):
+    """Every change of a project's runs puts a new random mark into one of its slots."""
+
+    __tablename__ = "change_marks"
+    __table_args__ = _KEY_ORDER
+
+    project: Mapped[TextKey]
+    slot: Mapped[int] = mapped_column(primary_key=True)
+    mark: Mapped[int]
+
+
 class MetricDefinition(Base):
     """A metric that a project has defined."""
 

@@ -15,7 +15,7 @@ from evalbook.store.models import Base
 from evalbook.store.sqlite import SQLite
 
 # The newest migration. Knowing it spares every start the import of Alembic.
-REVISION = "0004"
+REVISION = "0005"
 
 
 def open_database(url: str, *, create: bool = True, to_serve: bool = True) -> Database:

@@ -9,7 +9,7 @@ from sqlalchemy import CompoundSelect, bindparam, or_, select, union_all, update
 from sqlalchemy.orm import Session
 
 from evalbook.domain.run import Run
-from evalbook.store import models, watches
+from evalbook.store import changes, models
 from evalbook.store.database import Reader
 from evalbook.store.models import RunDetail
 from evalbook.store.search import values
@@ -56,23 +56,23 @@ def lack_stamps(reader: Reader, project: str, signature: str, stamps: Collection
     return reader.scalar(query, {"project": project, "low": signature, "high": signature}) is not None
 
 
-def replace(session: Session, changes: Sequence[tuple[Run, Run]]) -> None:
+def replace(session: Session, rescored: Sequence[tuple[Run, Run]]) -> None:
     """Takes each run as it was read and as it is scored now. One that has changed since is left alone."""
     connection = session.connection()
-    rows = {tuple(row) for row in connection.execute(_HOLD, {"seqs": [old.seq for old, _ in changes]})}
-    changes = [
+    rows = {tuple(row) for row in connection.execute(_HOLD, {"seqs": [old.seq for old, _ in rescored]})}
+    rescored = [
         (old, new)
-        for old, new in changes
+        for old, new in rescored
         if (old.seq, old.project, old.revision, old.content, old.scored_with) in rows
     ]
-    if not changes:
+    if not rescored:
         return
-    scored = [new for _, new in changes]
+    scored = [new for _, new in rescored]
     connection.execute(_SET_SIGNATURE, [{"run": run.seq, "scored_with": run.scored_with} for run in scored])
     connection.execute(_SET_SCORES, [{"run": run.seq, "scores": run.scores} for run in scored])
     changed = {
-        name for old, new in changes for name, _ in old.scores.metrics.items() ^ new.scores.metrics.items()
+        name for old, new in rescored for name, _ in old.scores.metrics.items() ^ new.scores.metrics.items()
     }
     values.replace_fields(connection, scored, changed)
     for project in sorted({run.project for run in scored}):
-        watches.wake(session, project)
+        changes.in_project(session, project)

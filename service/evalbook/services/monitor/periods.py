@@ -1,7 +1,8 @@
 """A history by calendar period. Each period is cached by itself, so a new day costs only its own period."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -20,8 +21,9 @@ from evalbook.domain.questions import MetricsQuestion
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, Invalid, NotFound, quoted
 from evalbook.protocol import limits
+from evalbook.rows.per_row import FEW_ROWS
 from evalbook.scoring import metrics
-from evalbook.services.cache import Subject, cached_each
+from evalbook.services.cache import About, Answer, Subject, cached_each
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
 from evalbook.services.monitor import degradation
@@ -52,8 +54,11 @@ class _Rows:
 class Calendar:
     """Pools the rows of runs into periods. `question.where` chooses among the rows."""
 
-    def __init__(self, caller: Caller, timeline: Timeline, question: MetricsQuestion) -> None:
+    def __init__(
+        self, caller: Caller, timeline: Timeline, question: MetricsQuestion, deadline: float = math.inf
+    ) -> None:
         self._caller, self._timeline, self._question = caller, timeline, question
+        self._deadline = deadline
         self._metric = metrics.find(question.metrics[0])
 
     def series(self, lines: Sequence[Sequence[Run]]) -> list[Series]:
@@ -61,13 +66,42 @@ class Calendar:
         outlines = self._outlines([run for line in lines for run in line])
         return [each for line in lines for each in self._of_line(line, outlines)]
 
+    def score_ahead(self, line: Sequence[Run]) -> None:
+        """Caches every period but the last, which the next run would change."""
+        outlines = self._outlines(line)
+        found, _ = self._distinct_rows([run for run in line if run.seq in outlines], outlines)
+        self._scored(self._parts(found, without_last=True))
+
+    def _cached(
+        self,
+        subjects: Sequence[About],
+        asked: Any,
+        kind: type[Answer],
+        compute: Callable[[About], Answer],
+        details: Sequence[Any] | None = None,
+    ) -> list[Answer]:
+        # Small runs are mostly work for Python, which a second thread only slows down.
+        sizes = [run.n for about in subjects for run in about]
+        are_large = sum(sizes) > FEW_ROWS * len(sizes)
+        return cached_each(
+            self._caller.database,
+            subjects,
+            asked,
+            kind,
+            compute,
+            details,
+            side_by_side=are_large,
+            deadline=self._deadline,
+        )
+
     def _outlines(self, runs: Sequence[Run]) -> dict[int, Outline]:
         """Without the runs that lack a column which the question names."""
         database, by_seq = self._caller.database, {run.seq: run for run in runs}
 
         def outline(run: Run) -> Outline:
+            columns = StoredColumns.with_pending(database, run)
             return calendar.outline(
-                StoredColumns.with_pending(database, run), self._timeline, self._question.where
+                columns, self._timeline, self._question.where, has_pending=run.pending > 0
             )
 
         def if_it_fits(about: Subject) -> Outline | None:
@@ -76,7 +110,7 @@ class Calendar:
             return None
 
         asked = ["outline", self._timeline, self._question.where]
-        found = cached_each(database, [[run] for run in runs], asked, _OUTLINE, if_it_fits)
+        found = self._cached([[run] for run in runs], asked, _OUTLINE, if_it_fits)
         if runs and not any(found):
             outline(runs[-1])  # Says what is wrong with the question.
         return {run.seq: each for run, each in zip(runs, found, strict=True) if each}
@@ -96,7 +130,7 @@ class Calendar:
             rows.outline.column if cell.period else None for rows in found for cell in rows.outline.cells
         }
         columns = sorted(name or "evaluated_at" for name in by_time)
-        scored = {(cell.period, cell.where): cell for cell in self._scored(found)}
+        scored = {(cell.period, cell.where): cell for cell in self._scored(self._parts(found))}
         counted: dict[str | None, dict[date, Period]] = defaultdict(dict)
         labels = {}
         for rows in found:
@@ -149,7 +183,7 @@ class Calendar:
         column = pl.Series(moments, dtype=pl.Int64).cast(pl.Datetime("us", "UTC"))
         return calendar.first_days(column, replace(self._timeline, every=every)).to_list()
 
-    def _scored(self, found: Sequence[_Rows]) -> list[Cell]:
+    def _parts(self, found: Sequence[_Rows], *, without_last: bool = False) -> list["_Part"]:
         """Periods that rest on the same runs are scored together, so that a long run is read once."""
         holders: dict[date, list[int]] = defaultdict(list)
         for index, rows in enumerate(found):
@@ -159,15 +193,18 @@ class Calendar:
         together: dict[tuple[int, ...], list[date]] = defaultdict(list)
         for period in sorted(holders):
             together[tuple(holders[period])].append(period)
-        parts = [_Part([found[index] for index in indexes], periods) for indexes, periods in together.items()]
+        if without_last and holders:
+            del together[tuple(holders[max(holders)])]
+        return [_Part([found[index] for index in indexes], periods) for indexes, periods in together.items()]
 
+    def _scored(self, parts: Sequence["_Part"]) -> list[Cell]:
         def compute(part: _Part) -> list[Cell]:
             test_sets = part.lineup.alone(self._caller)
             return calendar.score(test_sets, part.placings, part.periods, self._timeline, self._question)
 
         asked = ["periods", self._timeline, self._question]
         details = [[part.lineup.shape, part.placings, part.periods] for part in parts]
-        scored = cached_each(self._caller.database, parts, asked, list[Cell], compute, details)
+        scored = self._cached(parts, asked, list[Cell], compute, details)
         return [cell for cells in scored for cell in cells]
 
     def _mark_undecided(self, points: Sequence[Period]) -> None:

@@ -126,6 +126,11 @@ def pinned(fields: SearchFields, metric: str) -> dict[str, Standing]:
     return {row[-1]: Standing._make(row[:-1]) for row in rows}
 
 
+def aliases(connection: Connection, project: str) -> dict[str, int]:
+    rows = connection.execute(select(Alias.name, Alias.run_seq).where(Alias.project == project))
+    return dict(rows.all())
+
+
 def of_names(
     fields: SearchFields, tests: Sequence[Test], metric: str, names: Sequence[str]
 ) -> list[Standing]:
@@ -140,6 +145,12 @@ def below(connection: Connection, project: str, metric: str, limit: float) -> se
     """The runs whose stored value is under a limit."""
     tests = RunValue.project == project, RunValue.field == metric, RunValue.number < limit
     return set(connection.scalars(select(RunValue.run_seq).where(*tests)))
+
+
+def last_versions(connection: Connection, project: str, name: str, limit: int) -> list[int]:
+    """The seqs of a name's finished runs, newest first."""
+    query = select(Run.seq).where(Run.project == project, Run.name == name, Run.status == "finished")
+    return list(connection.scalars(query.order_by(Run.version.desc()).limit(limit)))
 
 
 def last_seq(connection: Connection) -> int:
