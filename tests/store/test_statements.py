@@ -35,7 +35,7 @@ def served(api):
 
 
 JOBS = {
-    "log": (11, lambda api: api.log("c", predicted=[1, 2, 3], params={f"p{n}": n for n in range(40)})),
+    "log": (12, lambda api: api.log("c", predicted=[1, 2, 3], params={f"p{n}": n for n in range(40)})),
     "read": (3, lambda api: api.get("/runs/a")),
     "search": (7, lambda api: api.get("/runs", where="params.depth > 2", sort="rmse", limit=20)),
     "compare": (12, lambda api: api.compare("b", "a")),

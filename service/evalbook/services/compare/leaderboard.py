@@ -24,6 +24,7 @@ from evalbook.services.compare.board_slices import add_slices
 from evalbook.services.compare.entrants import Contest, Entrant, of_runs, of_sets
 from evalbook.services.compare.ranking import quick_tests
 from evalbook.services.compare.sets import Members, quick_set_tests
+from evalbook.services.compare.unchanged import while_unchanged
 from evalbook.services.runs.rescoring import without_outdated
 from evalbook.store import runs
 from evalbook.store.search.standings import Member, Standing
@@ -44,6 +45,22 @@ def leaderboard(
         raise Invalid(
             "invalid_parameter", "`entries=all` ranks single runs and `group_by` ranks sets. Leave one out."
         )
+    asked = ranking, confidence, boards, every_run, group_by, baseline, slicing
+    if baseline:  # It may be a run of another project.
+        return _leaderboard(caller, *asked)
+    return while_unchanged(caller, ["leaderboard", *asked], lambda: _leaderboard(caller, *asked))
+
+
+def _leaderboard(
+    caller: Caller,
+    ranking: Ranking,
+    confidence: float,
+    boards: int,
+    every_run: bool,
+    group_by: Sequence[str],
+    baseline: str | None,
+    slicing: Slicing | None,
+) -> Leaderboard:
     waiting = of_sets(caller, ranking, group_by) if group_by else of_runs(caller, ranking, every_run)
     against = Baseline(caller, baseline, waiting, ranking, confidence) if baseline else None
     shown: list[Board] = []

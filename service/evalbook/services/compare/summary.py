@@ -14,12 +14,19 @@ from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.compare.groups import RunSet, run_sets
 from evalbook.services.compare.ranking import is_training, loss_of
+from evalbook.services.compare.unchanged import while_unchanged
 from evalbook.services.runs.rescoring import without_outdated
 from evalbook.store import runs
 
 
 def summary(caller: Caller, ranking: Ranking, group_by: Sequence[str] = ("name",)) -> Summary:
     metrics.find(ranking.metric)
+    return while_unchanged(
+        caller, ["summary", ranking, group_by], lambda: _summary(caller, ranking, group_by)
+    )
+
+
+def _summary(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> Summary:
     sets = run_sets(caller, ranking, group_by)
     usual = _usual_grounds(sets)
 

@@ -18,6 +18,7 @@ from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
 from evalbook.services.compare.ranking import is_training, levels_of, values_of
+from evalbook.services.compare.unchanged import while_unchanged
 from evalbook.services.monitor import degradation
 from evalbook.services.monitor.periods import Calendar
 from evalbook.services.monitor.points import as_point, points_of
@@ -51,7 +52,8 @@ def history(
         raise Invalid(
             "invalid_parameter", "`by` slices the rows of calendar periods. Add `every`, as in every=week."
         )
-    return _by_run(caller, ranking, names, confidence, cursor, timeline)
+    asked = ranking, names, confidence, cursor, timeline
+    return while_unchanged(caller, ["history", *asked], lambda: _by_run(caller, *asked))
 
 
 def _by_run(
