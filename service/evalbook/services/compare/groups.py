@@ -13,7 +13,7 @@ from evalbook.expressions import grammar
 from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.compare.precision import checked_test_sets
-from evalbook.services.compare.ranking import Levels, levels_of, loss_of, values_of
+from evalbook.services.compare.ranking import Levels, levels_of, values_of
 from evalbook.services.compare.sets import pooled_values
 from evalbook.services.runs.search import searching
 from evalbook.store.search import standings
@@ -57,9 +57,8 @@ class RunSet:
         return self.split, frozenset(self.repeats), frozenset(self.all_levels)
 
     def best(self, ranking: Ranking) -> Member:
-        levels = self.levels
-        losses = [loss_of(value, levels, ranking) for value in self.values]
-        return self.members[losses.index(min(losses))]
+        losses = metrics.find(ranking.metric).loss(np.array(self.values, dtype=float), self.levels)
+        return self.members[int(np.where(np.isnan(losses), np.inf, losses).argmin())]
 
 
 def run_sets(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[RunSet]:

@@ -20,6 +20,8 @@ def checked_test_sets(caller: Caller, members: Sequence[Member]) -> list[str]:
     names = test_sets.identify(members)
     with caller.database.read() as connection:
         sensitive = below(connection, caller.project, "wape", _SMALL_WAPE)
+    if not sensitive:
+        return names
     copies = {
         (name, run.in_order): run for name, run in zip(names, members, strict=True) if run.seq in sensitive
     }

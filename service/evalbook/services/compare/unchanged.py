@@ -26,5 +26,5 @@ def while_unchanged(caller: Caller, question: Any, compute: Callable[[], Answer]
     return recent.remembered(caller.database, name, compute, _size)
 
 
-def _size(answer: Any) -> int:
+def _size(answer: object) -> int:
     return _BYTES_PER_CHARACTER * len(msgspec.json.encode(answer, enc_hook=str))

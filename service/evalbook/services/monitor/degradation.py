@@ -5,12 +5,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from evalbook.domain.history import Degraded, Period, Point, Series, Shift
+from evalbook.domain.history import Degraded, Period, Series, Shift
 from evalbook.scoring import change
 from evalbook.scoring.metrics import Metric
+from evalbook.store.search.standings import Standing
 from evalbook.times import timestamp
 
-Item = TypeVar("Item", Point, Period)
+Item = TypeVar("Item", Standing, Period)
 
 _RECENT = 4  # The points that stand for the present level of a creep, and that segments are sought in.
 
@@ -22,14 +23,14 @@ def mostly_known(n: int, pending: int) -> bool:
 
 def judge(
     series: Series,
-    points: Sequence[Item],
+    points: Sequence[tuple[Item, float | None]],
     metric: Metric,
     levels: Sequence[float],
     explain: Callable[[Sequence[Item], Sequence[Item]], list[Shift]],
 ) -> None:
-    """`points` are all those of the series, also on other pages. `explain` takes some before and after."""
-    deciding = [point for point in points if point.decides and point.value is not None]
-    values = np.array([point.value for point in deciding], dtype=np.float64)
+    """`points` are all that decide, also on other pages, with values. `explain` takes some of each side."""
+    deciding = [point for point, value in points if value is not None]
+    values = np.array([value for _, value in points if value is not None], dtype=np.float64)
     series.learning = len(deciding) < change.FEWEST_POINTS
     losses, best = metric.loss(values, levels), metric.bounds[1]
     if metric.better == "higher" and best is not None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from evalbook.analysis import shifts
 from evalbook.analysis.evaluation import ScoredSet
 from evalbook.domain import cursors
-from evalbook.domain.history import History, Period, Point, Series, Shift, Timeline
+from evalbook.domain.history import History, Period, Series, Shift, Timeline
 from evalbook.domain.questions import MetricsQuestion, Ranking, Uncertainty
 from evalbook.errors import Conflict, Invalid, NotFound
 from evalbook.expressions import grammar, literals
@@ -21,7 +21,7 @@ from evalbook.services.compare.ranking import is_training, levels_of, values_of
 from evalbook.services.compare.unchanged import while_unchanged
 from evalbook.services.monitor import degradation
 from evalbook.services.monitor.periods import Calendar
-from evalbook.services.monitor.points import as_point, points_of
+from evalbook.services.monitor.points import points_of
 from evalbook.services.runs.search import searching
 from evalbook.store import runs
 from evalbook.store.search import standings
@@ -93,11 +93,9 @@ def _by_run(
 def _judge_runs(caller: Caller, series: Series, line: Sequence[Standing], ranking: Ranking) -> None:
     metric, levels = metrics.find(ranking.metric), levels_of(caller, line, ranking)
     line = [run for run, own in zip(line, levels, strict=True) if own == levels[-1]]
-    by_id = {run.id: run for run in line}
 
-    def explain(before: Sequence[Point], after: Sequence[Point]) -> list[Shift]:
-        sides = [[by_id[point.run] for point in side] for side in (before, after)]
-        earlier, later = (degradation.thinned(side, [run.n for run in side]) for side in sides)
+    def explain(before: Sequence[Standing], after: Sequence[Standing]) -> list[Shift]:
+        earlier, later = (degradation.thinned(side, [run.n for run in side]) for side in (before, after))
         lineup = sets.Lineup([[[run]] for run in (*earlier, *later)])
 
         def compute() -> list[Shift]:
@@ -112,8 +110,9 @@ def _judge_runs(caller: Caller, series: Series, line: Sequence[Standing], rankin
                 return lineup.cached(caller, asked, list[Shift], compute)
         return []
 
-    points = [as_point(run, value) for run, value in zip(line, values_of(caller, line, ranking), strict=True)]
-    degradation.judge(series, points, metric, levels[-1], explain)
+    points = zip(line, values_of(caller, line, ranking), strict=True)
+    deciding = [(run, value) for run, value in points if degradation.mostly_known(run.n, run.pending)]
+    degradation.judge(series, deciding, metric, levels[-1], explain)
 
 
 def _by_period(

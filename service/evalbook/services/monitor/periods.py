@@ -160,7 +160,8 @@ class Calendar:
         def explain(before: Sequence[Period], after: Sequence[Period]) -> list[Shift]:
             return self._shifts(found, [p.period for p in before], [p.period for p in after], series.where)
 
-        degradation.judge(series, points, self._metric, found[-1].runs[0].roles.levels, explain)
+        deciding = [(point, point.value) for point in points if point.decides]
+        degradation.judge(series, deciding, self._metric, found[-1].runs[0].roles.levels, explain)
 
     def _distinct_rows(self, runs: Sequence[Run], outlines: dict[int, Outline]) -> tuple[list[_Rows], int]:
         """Also counts the runs that were logged again, and so replaced."""

@@ -11,8 +11,8 @@ from evalbook.services.monitor.degradation import mostly_known
 from evalbook.store.search.standings import Standing
 
 
-def as_point(run: Standing, value: float | None) -> Point:
-    point = Point(run.id, run.version, run.evaluated_at, run.step, value, run.fingerprint, run.dataset)
+def _as_point(run: Standing) -> Point:
+    point = Point(run.id, run.version, run.evaluated_at, run.step, None, run.fingerprint, run.dataset)
     point.n, point.pending, point.decides = run.n, run.pending, mostly_known(run.n, run.pending)
     return point
 
@@ -35,7 +35,7 @@ def points_of(
         for index, run in enumerate(line):
             ground = names[index], levels[run.seq]
             if run.seq in wanted:
-                point = as_point(run, None)
+                point = _as_point(run)
                 points[run.seq] = point
                 if index:
                     point.previous, point.test_set_changed = (
