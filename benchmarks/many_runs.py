@@ -8,6 +8,7 @@ import sys
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from statistics import median
 from urllib.parse import urlencode
 
 import numpy as np
@@ -38,6 +39,16 @@ SEARCHES = {
         "where": "params.depth = 3 and params.rate < 0.05 and params.optimizer = 'kind-2'"
     },
     "a deep page": {"sort": "rmse", "cursor": cursors.encode("rmse", 0, [9.5, "", 0])},
+}
+STANDINGS = {
+    "history of one name": ("/api/v1/history", {"name": "model-1"}),
+    "history, 1,000 points": ("/api/v1/history", {}),
+    "leaderboard, up to 1,000 entries": ("/api/v1/leaderboard", {}),
+    "summary of all runs": ("/api/v1/summary", {"group_by": "params.depth"}),
+    "leaderboard of every run": ("/api/v1/leaderboard", {"entries": "all"}),
+    "leaderboard of sets": ("/api/v1/leaderboard", {"group_by": "params.rate", "where": "step < 50"}),
+    "page: history": ("/history", {}),
+    "page: leaderboard": ("/leaderboard", {}),
 }
 
 
@@ -100,21 +111,18 @@ def timings(server, project):
         max(median_ms(partial(get, "/api/v1/runs", sort=f"-{m.name}"), 3) for m in stored),
     )
     yield "projects", median_ms(partial(get, "/api/v1/projects"), 5)
-    yield "history of one name", median_ms(partial(get, "/api/v1/history", name="model-1"), 5)
-    for name, path in (
-        ("history, 1,000 points", "history"),
-        ("leaderboard, up to 1,000 entries", "leaderboard"),
-    ):
-        yield f"{name}: first time", milliseconds(partial(get, f"/api/v1/{path}"))
-        yield f"{name}: again", median_ms(partial(get, f"/api/v1/{path}"), 5)
-    yield "summary of all runs", median_ms(partial(get, "/api/v1/summary", group_by="params.depth"), 3)
-    for name, query in (
-        ("every run", {"entries": "all"}),
-        ("sets", {"group_by": "params.rate", "where": "step < 50"}),
-    ):
-        yield f"leaderboard of {name}", median_ms(partial(get, "/api/v1/leaderboard", **query), 3)
-    for path in ("/runs", "/history", "/leaderboard"):
-        yield f"page: {path[1:]}", median_ms(partial(get, path), 5)
+    client = Client(server.url, project=project, strict=True)
+
+    def after_a_new_run(ask):
+        client.log("new", actual=[1, 2, 4], predicted=[2, 2, 3])
+        return milliseconds(ask)
+
+    for name, (path, query) in STANDINGS.items():
+        ask = partial(get, path, **query)
+        yield f"{name}: first time", milliseconds(ask)
+        yield f"{name}: after a new run", median(after_a_new_run(ask) for _ in range(3))
+        yield f"{name}: again", median_ms(ask, 5)
+    yield "page: runs", median_ms(partial(get, "/runs"), 5)
 
 
 def main(kind="sqlite", *counts):
