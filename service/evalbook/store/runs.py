@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import Labels, Run
 from evalbook.protocol import splits
-from evalbook.store import chunks, models, results, revisions, watches
+from evalbook.store import changes, chunks, models, results, revisions
 from evalbook.store.database import Reader
 from evalbook.store.models import Details, RunDetail
 from evalbook.store.search import values
@@ -141,14 +141,17 @@ def add(session: Session, run: Run, layout: Layout | None) -> None:
     detail = {"run_seq": run.seq, "labels": _details(run), "scores": run.scores, "layout": layout}
     connection.execute(_ADD_DETAIL, detail)
     values.add(connection, run)
-    watches.wake(session, run.project)
+    changes.of_run(session, run)
 
 
 def save(session: Session, run: Run, *, reindex: bool = True, layout: Layout | None = None) -> None:
     """For a run that this transaction has locked."""
     row = session.get_one(_Row, run.seq)
     for project in sorted({row.project, run.project}):
-        watches.wake(session, project)
+        if project == run.project:
+            changes.of_run(session, run)
+        else:
+            changes.in_project(session, project)
     for name, value in _columns(run).items():
         setattr(row, name, value)
     row.detail.details = _details(run)
@@ -164,7 +167,7 @@ def remove(session: Session, seq: int) -> None:
     chunks.release(session, seq)
     results.remove_of_run(session, seq)
     for project in session.scalars(delete(_Row).where(_Row.seq == seq).returning(_Row.project)).all():
-        watches.wake(session, project)
+        changes.in_project(session, project)
 
 
 def _columns(run: Run) -> dict[str, Any]:
