@@ -10,6 +10,7 @@ import statistics
 import sys
 import time
 from datetime import datetime, timedelta
+from functools import partial
 
 import duckdb
 import numpy as np
@@ -126,7 +127,8 @@ def large_runs():
         )
 
 
-def year():
+def year(pause):
+    """A real year arrives a day at a time, which leaves the server a `pause` for its jobs."""
     with served("sqlite") as (server, folder):
         client, http = Client(server.url, strict=True), Connection(server.port)
 
@@ -153,11 +155,12 @@ def year():
 
         for day in range(DAYS - 7):
             log(day)
-        yield "weekly RMSE of a year, the first time", medians([trial()])
+        time.sleep(pause)
+        yield f"weekly RMSE of a year, the first time, {pause} s after logging it", medians([trial()])
         yield "the same, after each new day", medians([log(day) or trial() for day in range(DAYS - 7, DAYS)])
 
 
-JOBS = {"large": large_runs, "year": year}
+JOBS = {"large": large_runs, "year": partial(year, 15), "backfill": partial(year, 0)}
 
 
 def main(names):
