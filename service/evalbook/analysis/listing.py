@@ -22,7 +22,7 @@ from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.rows import per_row
 from evalbook.rows.groupings import Codes
 from evalbook.rows.per_row import Field
-from evalbook.rows.subsets import Subset
+from evalbook.rows.subsets import Subset, filtered
 from evalbook.threads import on_all_cores
 
 _CELLS = 100_000  # How many of a large page are made into objects at once.
@@ -175,7 +175,7 @@ def _first_in_order(n: int, rows: Subset | None, keys: Sequence[tuple[Field, boo
             return None
         places = np.flatnonzero(passing)
         columns = (first, *(key[stretch] for key, _ in keys[1:]))
-        chosen = [each.filter(pl.Series(passing)) for each in columns]
+        chosen = [filtered(each, passing) for each in columns]
         return pl.DataFrame(
             {str(index): each for index, each in enumerate([*chosen, places + stretch.start])}
         )

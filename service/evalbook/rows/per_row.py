@@ -103,6 +103,13 @@ def joined(columns: Sequence[PerRow[Values]]) -> PerRow[Values]:
     return in_pieces([len(column) for column in columns], lambda index, rows: columns[index][rows])
 
 
+def detached(few: Values) -> Values:
+    """Text that was picked from a column holds on to all of that column's bytes, until it is copied."""
+    if isinstance(few, pl.Series) and few.dtype == pl.String:
+        return few + ""
+    return few
+
+
 def take(column: PerRow[Read], rows: NDArray[Any]) -> Read:
     """Some rows, in any order. Only the stretches that hold them are read."""
     source: Any = column
@@ -115,8 +122,7 @@ def take(column: PerRow[Read], rows: NDArray[Any]) -> Read:
     groups = np.split(rising, np.flatnonzero(np.diff(rising // STRETCH_ROWS)) + 1)
 
     def read(own: NDArray[Any]) -> Any:
-        between = source[int(own[0]) : int(own[-1]) + 1]
-        return between if len(own) == 1 else between[own - own[0]]
+        return detached(source[int(own[0]) : int(own[-1]) + 1][own - own[0]])
 
     pieces = on_all_cores(read, groups)
     back = np.empty_like(order)

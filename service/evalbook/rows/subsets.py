@@ -50,8 +50,11 @@ def picked(column: PerRow[Values], subset: Subset | None) -> PerRow[Values]:
     stretches = per_row.stretches(len(column))
 
     def read(index: int, rows: slice) -> Values:
-        values, mask = column[stretches[index]], subset.mask[stretches[index]]
-        chosen: Values = values.filter(mask) if isinstance(values, pl.Series) else values[mask]
-        return chosen[rows]
+        return filtered(column[stretches[index]], subset.mask[stretches[index]])[rows]
 
     return per_row.in_pieces(subset.counts, read)
+
+
+def filtered(values: Values, mask: NDArray[np.bool_]) -> Values:
+    chosen: Values = values.filter(mask) if isinstance(values, pl.Series) else values[mask]
+    return per_row.detached(chosen) if 4 * len(chosen) < len(values) else chosen
