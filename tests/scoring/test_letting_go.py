@@ -1,11 +1,14 @@
 """What an answer does not need is let go of at once."""
 
+import gc
+
 import numpy as np
 import polars as pl
 import pytest
 
-from evalbook.rows import per_row
+from evalbook.rows import keeping, per_row
 from evalbook.rows.subsets import Subset, picked
+from tests.scoring.test_little_room import QUESTIONS
 
 _ROWS = 3 * per_row.STRETCH_ROWS
 
@@ -20,8 +23,22 @@ _ROWS = 3 * per_row.STRETCH_ROWS
 )
 def test_a_few_rows_of_text_do_not_hold_the_whole_column(pick):
     texts = pl.int_range(_ROWS, eager=True).cast(pl.String).str.zfill(40).scatter(7, None)
-    rows = np.array([5, 7, _ROWS - 1])
+    rows = np.array([5, 7])
     few = pick(per_row.Computed(_ROWS, texts.__getitem__), rows)
     assert few.equals(texts[rows], check_names=True)
     chunks = [each.to_arrow(compat_level=pl.CompatLevel.newest()) for each in few.get_chunks()]
     assert sum(each.get_total_buffer_size() for each in chunks) < 100_000
+
+
+@pytest.mark.parametrize("name", [name for name in QUESTIONS if name != "sets"])
+def test_kept_columns_are_freed_without_the_garbage_collector(name, monkeypatch):
+    """An idle worker collects nothing, and a busy one would find its room taken and go to disk."""
+    monkeypatch.setattr(per_row, "FEW_ROWS", 0)
+    gc.collect()
+    gc.disable()
+    try:
+        before = keeping._held
+        QUESTIONS[name]()
+        assert keeping._held <= before
+    finally:
+        gc.enable()

@@ -52,17 +52,21 @@ class AlignedRuns:
     def kinds(self) -> dict[str, str]:
         return {field: holder.kinds[field] for field, holder in self.holders.items()}
 
-    @lazy
+    @property
     def views(self) -> Sequence["AlignedRuns"]:
+        return [self, self._view_of_b] if self._view_of_b else [self]
+
+    @lazy
+    def _view_of_b(self) -> "AlignedRuns | None":
         """So that it makes no difference to a test which of the two runs is called a."""
         a, b = self.a, self.b
         roles = replace(self.roles, group=b.roles.group or a.roles.group, time=b.roles.time or a.roles.time)
         if not self.reordering and roles == self.roles and not self._differing_columns():
-            return [self]
+            return None
         other = copy(self)
         other.roles, other.holders = roles, _holders(b, a)
         other.order = self.reordering.in_b if self.reordering else None
-        return [self, other]
+        return other
 
     def _differing_columns(self) -> list[str]:
         a, b = self.a, self.b

@@ -28,17 +28,14 @@ class ScoredSet:
 
     def __init__(self, test_sets: TestSets, question: MetricsQuestion) -> None:
         source = pooling.pooled([runs[0] for runs in test_sets])
-        self.selection = Selection(
-            source, question, lambda partition: [self.scorer(partition)], max(map(len, test_sets))
-        )
         self._side = pooling.Side.of([pooling.read_repeats(runs, runs[0].pairs()) for runs in test_sets])
+        self.selection = Selection(source, question, [self._side])
         self.weight = self._side.repeats[0].weight
         self.particular = particular(question, self._side.repeats[0])
         self.has_quantiles = all(pairs.quantiles for pairs in self._side.repeats)
 
     def scorer(self, partition: Partition | None = None) -> Scorer:
-        partition = partition or self.selection.partition(self.weight)
-        return self._side.combined([self.selection.scorer(pairs, partition) for pairs in self._side.repeats])
+        return self.selection.scorers(partition or self.selection.partition(self.weight))[0]
 
 
 def evaluate(test_sets: TestSets, question: MetricsQuestion) -> Evaluation:

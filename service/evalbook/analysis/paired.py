@@ -47,9 +47,7 @@ class PairedSets:
         read = [self._read(each, aligned, of_a) for each, aligned in zip(matchups, self.aligned, strict=True)]
         self.a, self.b = (Side.of(side) for side in zip(*read, strict=True))
         self.weight = self.a.repeats[0].weight
-        self.selection = Selection(
-            pooling.pooled(self.aligned), question, self.scorers, len(self.a.repeats) + len(self.b.repeats)
-        )
+        self.selection = Selection(pooling.pooled(self.aligned), question, [self.a, self.b])
         levels = {pairs.levels for pairs in (*self.a.repeats, *self.b.repeats)}
         same_levels = len(levels) == 1 and levels != {()}
         usual = metrics.available(quantiles=same_levels, stored_only=True)
@@ -132,10 +130,7 @@ class PairedSets:
 
     def scorers(self, partition: Partition) -> list[Scorer]:
         """For a and for b."""
-        return [
-            side.combined([self.selection.scorer(pairs, partition) for pairs in side.repeats])
-            for side in (self.a, self.b)
-        ]
+        return self.selection.scorers(partition)
 
     def difference(self, partition: Partition) -> Difference:
         """In the deciding metric alone."""

@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from evalbook.analysis import filters, slicing, undeclared, units
+from evalbook.analysis.pooling import Side
 from evalbook.analysis.source import ColumnSource
 from evalbook.domain.questions import MetricsQuestion, averaged_columns
 from evalbook.errors import Invalid
@@ -61,17 +62,12 @@ def _by_value(column: Field) -> Grouping:
 class Selection:
     """The rows of a source that a question selects, ready to be scored and given a standard error.
 
-    `scorers` gives those of the one or two sides. Their errors show any dependence that no role declares.
+    The errors of the one or two `sides` show any dependence that no role declares.
     """
 
-    def __init__(
-        self,
-        source: ColumnSource,
-        question: MetricsQuestion,
-        scorers: Callable[[Partition], Sequence[Scorer]] | None = None,
-        runs: int = 1,
-    ) -> None:
-        self.source, self.question, self._scorers, self._runs = source, question, scorers, runs
+    def __init__(self, source: ColumnSource, question: MetricsQuestion, sides: Sequence[Side]) -> None:
+        self.source, self.question, self._sides = source, question, sides
+        self._runs = sum(len(side.repeats) for side in sides)
         self.rows = matching(source, question.where)
         self.n = source.n if self.rows is None else len(self.rows)
         self.remarks: list[str] = []  # What the reader of a test should know besides its method.
@@ -147,10 +143,10 @@ class Selection:
     def _dependences(self) -> list[Dependence]:
         known, source, asked = self._known_dependences, self.source, self.question.uncertainty
         is_told = (asked.group, asked.time, asked.horizon, asked.variance) != (None,) * 4
-        if is_told or source.roles.group or source.roles.time or self._average_by or not self._scorers:
+        if is_told or source.roles.group or source.roles.time or self._average_by:
             return known
         # All rows are looked at, so that a slice gets the same test as a filter that selects it.
-        scorers = self._scorers(Partition(source.n, runs=self._runs))
+        scorers = self.scorers(Partition(source.n, runs=self._runs))
         errors, actual = undeclared.signals(scorers, source.rows), scorers[0].pairs.actual
         found = [each for view in source.views if errors for each in undeclared.find(view, errors, actual)]
         if found:
@@ -177,9 +173,14 @@ class Selection:
             self.source.n, weight, rows=rows, slices=slices, averaged=self._averaged, runs=self._runs
         )
 
-    def scorer(self, pairs: Pairs, partition: Partition) -> Scorer:
+    def scorers(self, partition: Partition) -> list[Scorer]:
+        """One for each side."""
         columns = " and ".join(self._average_by)
-        return Scorer(pairs, partition, f"values of {columns}" if columns else "outputs")
+        averaged_over = f"values of {columns}" if columns else "outputs"
+        return [
+            side.combined([Scorer(pairs, partition, averaged_over) for pairs in side.repeats])
+            for side in self._sides
+        ]
 
     def estimator(self, partition: Partition, fewest_terms: int = 1) -> Estimator:
         ways = [replace(way, fewest_terms=fewest_terms) for way in self._dependences]

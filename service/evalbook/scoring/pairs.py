@@ -46,7 +46,8 @@ class Pairs:
 
     @lazy
     def errors(self) -> Array:
-        return Computed(len(self), lambda rows: self.predicted[rows] - self.actual[rows])
+        actual, predicted = self.actual, self.predicted  # Holding `self` would make a cycle.
+        return Computed(len(actual), lambda rows: predicted[rows] - actual[rows])
 
     @property
     def levels(self) -> tuple[float, ...]:

@@ -1,6 +1,7 @@
 """Computes metrics for every slice of a partition, in passes over cache-sized blocks."""
 
 import math
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -38,7 +39,7 @@ class Block:
     def __init__(self, scorer: "Scorer", span: Span, twin: "Block | None" = None) -> None:
         self.pairs = scorer.pairs
         self.span = span
-        self._scorer = scorer
+        self._scorer: Scorer = weakref.proxy(scorer)  # It may keep this block, which would make a cycle.
         self._twin = twin
         self._known: dict[Term, Floats] = {}
 
