@@ -202,3 +202,13 @@ def test_work_on_all_cores_comes_back_in_order_and_keeps_blas_to_one_thread(monk
     assert list(threads.on_all_cores(np.square, range(50))) == [each**2 for each in range(50)]
     ours = [each for each in threadpool_info() if each["user_api"] == "blas" and "numpy" in each["filepath"]]
     assert all(each["num_threads"] == 1 for each in ours)
+
+
+@pytest.mark.parametrize("little_room", [False, True])
+def test_rows_that_b_lacks_play_no_part_in_the_bins_of_its_column(little_room, monkeypatch):
+    if little_room:
+        shrink(monkeypatch)
+    a, b = run(table(0).select("id", "actual", "predicted")), run(table(1)[2000:].drop("day"))
+    paired = PairedRuns(a, b, CompareQuestion(rows="shared"))
+    sizes = [each.n for each in paired.by_slice(Slicing(["price"], Page(100))).slices]
+    assert sizes == pytest.approx([100] * 10, abs=10)

@@ -1,6 +1,7 @@
 """Puts the columns of run b into the row order of run a."""
 
 import numpy as np
+import polars as pl
 
 from evalbook.lazy import lazy
 from evalbook.rows import buckets, per_row
@@ -27,7 +28,8 @@ class Reordering:
         return kept(per_row.mapped(lambda places: whole.take(places, mode="clip"), self.in_b))
 
     def field(self, column: Field) -> Field:
+        """A row that b lacks is missing here, since a stand-in would move the edges of bins."""
         if len(column) > per_row.STRETCH_ROWS:  # Text can be of any size, so few rows are enough not to fit.
             return buckets.moved_field(column, self.in_a, len(self.in_b))
         whole = column[:]
-        return per_row.mapped(lambda places: whole.gather(np.maximum(places, 0)), self.in_b)
+        return per_row.mapped(lambda places: whole.gather(pl.Series(places).replace(-1, None)), self.in_b)
