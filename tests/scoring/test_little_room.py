@@ -212,3 +212,12 @@ def test_rows_that_b_lacks_play_no_part_in_the_bins_of_its_column(little_room, m
     paired = PairedRuns(a, b, CompareQuestion(rows="shared"))
     sizes = [each.n for each in paired.by_slice(Slicing(["price"], Page(100))).slices]
     assert sizes == pytest.approx([100] * 10, abs=10)
+
+
+def test_a_difference_that_overflows_is_listed_last(monkeypatch):
+    shrink(monkeypatch)
+    frames = [table(seed).select("id", "actual", "predicted") for seed in (0, 1)]
+    expected = listing.side_by_side(AlignedRuns(*map(run, frames)), None, Page(limit=3, sort="-delta"))
+    vast = pl.DataFrame({"id": ["vast"], "actual": [1e308], "predicted": [-1e308]})
+    aligned = AlignedRuns(*(run(pl.concat([vast, frame])) for frame in frames))
+    assert listing.side_by_side(aligned, None, Page(limit=3, sort="-delta")) == expected

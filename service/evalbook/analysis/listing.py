@@ -88,7 +88,8 @@ def side_by_side(aligned: AlignedRuns, where: str | None, page: Page) -> PairPag
     of_a, of_b = aligned.pairs()
     pair = {"actual": of_a.actual, "predicted_a": of_a.predicted, "predicted_b": of_b.predicted}
     derived = {f"error_{side}": pl.col(f"predicted_{side}") - pl.col("actual") for side in "ab"}
-    derived["delta"] = derived["error_b"].abs() - derived["error_a"].abs()
+    # Two errors that overflow have no difference, and Polars would sort NaN as the largest.
+    derived["delta"] = (derived["error_b"].abs() - derived["error_a"].abs()).fill_nan(None)
     sortable = {name: pl.col(name) for name in pair} | derived | {"abs_delta": derived["delta"].abs()}
     shown, only_b = (
         [name for name, holder in aligned.holders.items() if holder is run and name not in sortable]
