@@ -1,5 +1,6 @@
 import numpy as np
 import polars as pl
+import pytest
 
 
 def test_a_large_run_is_binned_and_keeps_its_outlier(lite):
@@ -43,10 +44,12 @@ def test_a_small_comparison_shows_both_lines_through_the_points(lite):
         assert lite.get(f"/runs/a/plots/{kind}", where="x > 9")["n"] == 0
 
 
-def test_a_trend_is_weighted_as_the_metrics_are(lite):
+@pytest.mark.parametrize("unit", [1, 2.0**1022])
+def test_a_trend_is_weighted_as_the_metrics_are(lite, unit):
+    weights = [3.0 * unit, unit, 0]
     lite.frame(
         "a",
-        pl.DataFrame({"actual": [1, 5, 9], "predicted": [2, 6, 999], "weight": [3, 1, 0], "x": 1}),
+        pl.DataFrame({"actual": [1, 5, 9], "predicted": [2, 6, 999], "weight": weights, "x": 1}),
         weight="weight",
     )
     found = lite.get("/runs/a/plots/trend", x="x")

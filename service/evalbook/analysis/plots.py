@@ -16,9 +16,10 @@ from evalbook.rows import groupings, per_row
 from evalbook.rows.groupings import Codes, Grouping
 from evalbook.rows.keeping import kept
 from evalbook.rows.per_row import Array
-from evalbook.rows.subsets import Subset, narrowed, picked
+from evalbook.rows.subsets import Subset, picked
 from evalbook.scoring import density
 from evalbook.scoring.pairs import Floats, Pairs
+from evalbook.scoring.partition import Partition
 
 _MOST_POINTS = 1500
 _GRID = 72
@@ -74,9 +75,11 @@ def histogram(source: ColumnSource, x: str, where: str | None) -> Histogram:
 
 def trend(source: ColumnSource, x: str | None, where: str | None, runs: Mapping[str, Pairs]) -> Trend:
     """A line for each of the runs, which share their actuals and weights."""
-    rows, weight = matching(source, where), next(iter(runs.values())).weight
+    weight = next(iter(runs.values())).weight
+    scored = Partition(source.n, weight, rows=matching(source, where))
+    rows = scored.rows
     if weight is not None:
-        rows = narrowed(rows, per_row.mapped(lambda own: own > 0, weight))
+        weight = per_row.mapped(lambda own: own / scored.weight_unit, weight)
     across, axis = _coordinates(source, x or source.roles.time, rows)
     placed = _complete([across])
     across = picked(across, placed)

@@ -95,13 +95,13 @@ class Partition:
         averaged: Grouping | None = None,
         runs: int = 1,
     ) -> None:
-        self._weight_unit = 1.0
+        self.weight_unit = 1.0
         if weight is not None:
             ends = np.array(list(per_row.each(lambda own: (own.min(initial=1), own.max(initial=0)), weight)))
             if not ends[:, 0].all():
                 rows = narrowed(rows, per_row.mapped(lambda own: own > 0, weight))
             # A power of two near the largest weight. Dividing by it is exact and keeps sums finite.
-            self._weight_unit = float(2.0 ** (np.frexp(ends[:, 1].max())[1] - 1))
+            self.weight_unit = float(2.0 ** (np.frexp(ends[:, 1].max())[1] - 1))
         self.length, self.weight, self.rows = length, weight, rows
         self.count = slices.count if slices else 1
         self.size = length if rows is None else len(rows)
@@ -199,7 +199,7 @@ class Partition:
         if weight is None:
             return self.lengths.astype(np.float64)
         return self.totals(
-            (self.cells,), lambda own, span: span.add_sums(own, span.take(weight) / self._weight_unit)
+            (self.cells,), lambda own, span: span.add_sums(own, span.take(weight) / self.weight_unit)
         )
 
     @lazy
@@ -208,7 +208,7 @@ class Partition:
         weight = self.weight
         if weight is None:
             return self.cell_weights
-        totals = self.cell_weights * self._weight_unit
+        totals = self.cell_weights * self.weight_unit
         are_whole = totals.sum() < 2**53 and not any(self.walk(lambda span: (span.take(weight) % 1).any()))
         return totals if are_whole else None
 
@@ -218,7 +218,7 @@ class Partition:
         return 1 / (self.cell_weights * self.cells_per_slice[self.owner])
 
     def weights(self, span: Span) -> Floats | None:
-        return None if self.weight is None else span.take(self.weight) / self._weight_unit
+        return None if self.weight is None else span.take(self.weight) / self.weight_unit
 
     def shares(self, span: Span) -> Floats:
         """Each row's share of its slice."""
