@@ -221,3 +221,9 @@ def test_a_difference_that_overflows_is_listed_last(monkeypatch):
     vast = pl.DataFrame({"id": ["vast"], "actual": [1e308], "predicted": [-1e308]})
     aligned = AlignedRuns(*(run(pl.concat([vast, frame])) for frame in frames))
     assert listing.side_by_side(aligned, None, Page(limit=3, sort="-delta")) == expected
+
+
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
+def test_the_slice_of_zero_has_no_sign(dtype):
+    levels = slicing.by_value(pl.Series("x", [-0.0, 1.0, -0.0], dtype))
+    assert (levels.where(0, 0), str(levels.label(0))) == ("x = 0", "0.0")

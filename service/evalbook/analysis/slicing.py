@@ -150,6 +150,8 @@ def extremes(column: Field) -> pl.Series:
 def _distinct(column: Field, enough: int | None = None) -> tuple[pl.Series, bool]:
     """The sorted values, or at least `enough` of them, and whether any is missing."""
     values = groupings.distinct(per_row.each(pl.Series.unique, column), enough)
+    if values.dtype.is_float():
+        values = values.replace(0, 0)  # Of 0 and -0, `unique` keeps either.
     return values.drop_nulls(), values.has_nulls()
 
 
