@@ -11,7 +11,7 @@ from evalbook.rows.groupings import Grouping
 from evalbook.rows.subsets import Subset
 from evalbook.scoring import order
 from evalbook.scoring.partition import Partition
-from evalbook.scoring.sorting import Source
+from evalbook.scoring.sorting import Sorted, Source
 from tests.support.little_room import shrink
 
 SHAPES = {
@@ -59,3 +59,20 @@ def test_a_tie_at_both_ends_of_a_bracket_counts_once(monkeypatch):
     source = Source(Partition(300), lambda span: span.take(values))
     (piece,) = order._between(source, [(np.array([2.0]), np.array([2.0]))])
     assert (piece.passed, piece.through) == (100, 200)
+
+
+def test_many_light_rows_around_a_quantile_are_not_all_held_at_once(monkeypatch):
+    """A narrow share of the weight can be most of the rows."""
+    shrink(monkeypatch, stretch=5000)
+    values = np.random.default_rng(0).permutation(100_001).astype(np.float64)
+    weights = np.where(np.abs(values - 50_000) > 25_000, 100_000.0, 1.0)
+    sizes, sort = [], Sorted.__init__
+
+    def counting(self, entries, passed):
+        sizes.append(len(entries.values))
+        sort(self, entries, passed)
+
+    monkeypatch.setattr(Sorted, "__init__", counting)
+    source = Source(Partition(len(values), weights), lambda span: span.take(values))
+    assert order.quantiles(source, [np.array([[0.5]])])[0].item() == 50_000
+    assert max(sizes) <= buckets.ROWS_IN_MEMORY

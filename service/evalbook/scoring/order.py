@@ -73,21 +73,21 @@ def _within_brackets(
         return None
     step = max(int(cell_rows ** (1 / 3) / 2), partition.size >> 21, 1)
     sample = Sorted(source.sample(step), np.zeros(cells))
-    weights = np.ones(len(sample.entries.cells)) if sample.entries.weights is None else sample.entries.weights
-    effective = sample.through**2 / np.bincount(sample.entries.cells, weights**2, cells)
-    brackets, expected = [], 0.0
+    if not sample.has.any():
+        return None
+    owners, values, weights, _ = sample.entries
+    effective = sample.through**2 / np.bincount(owners, None if weights is None else weights**2, cells)
+    brackets, expected = [], 0
     for each in levels:
         margin = np.nan_to_num((_MARGIN * np.sqrt(each * (1 - each) * effective) + 4) / effective, nan=1)
         low, high = (each - margin).min(axis=0), (each + margin).max(axis=0)
-        expected += (high.clip(max=1) - low.clip(min=0)) @ partition.lengths
-        if expected > buckets.ROWS_IN_MEMORY or not sample.has.any():
+        lows = np.where(low > 0, sample.at(low * sample.through), -math.inf)
+        highs = np.where(high < 1, sample.at(high * sample.through), math.inf)
+        # Rows are counted, because a small share of the weight can be most of them.
+        expected += step * int(np.count_nonzero((lows[owners] < values) & (values < highs[owners])))
+        if expected > buckets.ROWS_IN_MEMORY:
             return None
-        brackets.append(
-            (
-                np.where(low > 0, sample.at(low * sample.through), -math.inf),
-                np.where(high < 1, sample.at(high * sample.through), math.inf),
-            )
-        )
+        brackets.append((lows, highs))
     pieces = _between(source, brackets)
     for piece, wanted in zip(pieces, ranks, strict=True):
         if not ((piece.passed <= wanted) & (wanted < piece.through)).all():
