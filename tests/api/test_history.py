@@ -292,3 +292,14 @@ def test_midnights_without_a_zone_are_dates_and_missing_times_are_named(lite):
     found = series(lite, every="month", zone="America/New_York")
     assert [point["period"] for point in found["points"]] == ["2026-01-01", "2026-02-01", "2026-03-01"]
     assert found["time"] == "at, evaluated_at"
+
+
+def test_a_weeks_interval_does_not_depend_on_where_its_runs_end(lite):
+    rows = days(0, 21)
+    lite.frame("whole", rows)
+    for low, high in [(0, 1), (1, 169), (169, 400), (400, 504)]:
+        lite.frame("cut", rows[low:high])
+    whole, cut = (series(lite, name=name, every="week")["points"] for name in ("whole", "cut"))
+    assert np.array([each["interval"] for each in cut]) == approx(
+        np.array([each["interval"] for each in whole])
+    )

@@ -120,7 +120,10 @@ def score(
     scores, ends = inference.intervals(
         scored.scorer(partition),
         [metric],
-        selection.estimator(partition, _FEWEST_TERMS),
+        # Rows that have times show their own swings, and where one run ends and the next begins is chance.
+        selection.estimator(
+            partition, _FEWEST_TERMS, folds=not all(time_column(runs[0]) for runs in test_sets)
+        ),
         question.uncertainty.alpha,
         cells_are_sampled=selection.cells_are_sampled,
     )

@@ -182,9 +182,10 @@ class Selection:
             for side in self._sides
         ]
 
-    def estimator(self, partition: Partition, fewest_terms: int = 1) -> Estimator:
+    def estimator(self, partition: Partition, fewest_terms: int = 1, *, folds: bool = True) -> Estimator:
+        """`folds` says that each pooled test set has a model of its own, with its own luck."""
         ways = [replace(way, fewest_terms=fewest_terms) for way in self._dependences]
-        return combined.estimator(partition, ways, self.source.test_sets)
+        return combined.estimator(partition, ways, self.source.test_sets if folds else None)
 
 
 def _distinct(ways: Sequence[Dependence]) -> list[Dependence]:
