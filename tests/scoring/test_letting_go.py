@@ -30,7 +30,7 @@ def test_a_few_rows_of_text_do_not_hold_the_whole_column(pick):
     assert sum(each.get_total_buffer_size() for each in chunks) < 100_000
 
 
-@pytest.mark.parametrize("name", [name for name in QUESTIONS if name != "sets"])
+@pytest.mark.parametrize("name", QUESTIONS)
 def test_kept_columns_are_freed_without_the_garbage_collector(name, monkeypatch):
     """An idle worker collects nothing, and a busy one would find its room taken and go to disk."""
     monkeypatch.setattr(per_row, "FEW_ROWS", 0)

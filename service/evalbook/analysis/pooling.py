@@ -143,11 +143,15 @@ class _Pooled:
     def _declared(self, names: Sequence[str | None]) -> str | None:
         return next((name for name in names if name in self.kinds), None)
 
-    @lazy
+    @property
     def views(self) -> Sequence[ColumnSource]:
+        return [self, self._view_of_b] if self._view_of_b else [self]
+
+    @lazy
+    def _view_of_b(self) -> ColumnSource | None:
         if all(len(source.views) == 1 for source in self._sources):
-            return [self]
-        return [self, _Pooled([source.views[-1] for source in self._sources])]
+            return None
+        return _Pooled([source.views[-1] for source in self._sources])
 
     def find(self, field: str) -> str:
         field = self._sources[0].find(field)
