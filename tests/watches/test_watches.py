@@ -219,3 +219,11 @@ def test_a_backup_and_a_copy_keep_watches_and_their_outbox(one, receiver, databa
         assert copied.get("/watches") == one.get("/watches")
         copied.wait_for_jobs()
     assert receiver.ids() == one.alerts("id")
+
+
+def test_a_watch_says_when_its_metric_is_undefined(one):
+    one.put(metric="mape")
+    for actual, is_blind in [([0, 2], True), ([1, 2], False)]:
+        one.log("eta", actual, [1, 3])
+        one.work()
+        assert ("is undefined" in (one.get("/watches/w")["error"] or "")) == is_blind

@@ -30,7 +30,9 @@ _LIMITS = ("max_worsening", "max", "min")
 @click.option("--candidate-runs", metavar="FILTER", help="A set of runs in place of CANDIDATE.")
 @click.option("--baseline", help="The run that it may not fall behind, such as @champion.")
 @click.option("--baseline-runs", metavar="FILTER", help="A set of runs in place of --baseline.")
-@click.option("--max-worsening", multiple=True, metavar="METRIC=FRACTION", help="Such as rmse=0.02, or rmse=2%.")
+@click.option(
+    "--max-worsening", multiple=True, metavar="METRIC=FRACTION", help="Such as rmse=0.02, or rmse=2%."
+)
 @click.option("--max", multiple=True, metavar="METRIC=VALUE")
 @click.option("--min", multiple=True, metavar="METRIC=VALUE")
 @click.option(

@@ -48,6 +48,7 @@ class Verdict:
     state: State
     reasons: list[Reason] = field(default_factory=list)  # The first few.
     reason_count: int = 0
+    error: str | None = None  # Why some of it could not be judged.
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Finding:
 def examine(caller: Caller, rule: Rule, seen: str) -> Finding:
     """It runs outside any transaction, so the runs may change under it."""
     verdict = verdicts.judge(caller, rule)
-    return Finding(verdict, None, seen if verdicts.grounds(caller, rule) == seen else None)
+    return Finding(verdict, verdict.error, seen if verdicts.grounds(caller, rule) == seen else None)
 
 
 def record(session: Session, watch: Watch, finding: Finding) -> None:

@@ -11,6 +11,7 @@ from evalbook.analysis import calendar
 from evalbook.domain.history import Period, Point, Series, Timeline
 from evalbook.domain.questions import Ranking
 from evalbook.domain.watches import Reason, Rule, Verdict
+from evalbook.errors import quoted
 from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.monitor.history import history
@@ -34,8 +35,9 @@ def grounds(caller: Caller, rule: Rule) -> str:
 def judge(caller: Caller, rule: Rule) -> Verdict:
     """It fires if any series does, and is learning while none can be judged."""
     reasons: list[Reason] = []
-    judged = False
+    judged, blind = False, None
     for series in _series(caller, rule):
+        blind = blind or _why_blind(rule, series)
         newest = _newest_deciding(series.points)
         has_bound = rule.max is not None or rule.min is not None
         judged |= not series.learning or (has_bound and newest is not None)
@@ -43,8 +45,8 @@ def judge(caller: Caller, rule: Rule) -> Verdict:
         if newest:
             reasons += _broken_bound(rule, series, *newest)
     if reasons:
-        return Verdict("firing", reasons[:_REASONS], len(reasons))
-    return Verdict("ok" if judged else "learning")
+        return Verdict("firing", reasons[:_REASONS], len(reasons), blind)
+    return Verdict("ok" if judged else "learning", error=blind)
 
 
 def _series(caller: Caller, rule: Rule) -> Iterator[Series]:
@@ -57,6 +59,17 @@ def _series(caller: Caller, rule: Rule) -> Iterator[Series]:
     # A project with no runs is asked too, which finds the mistakes in a rule.
     for wanted in [[name] for name in names] or [[]]:
         yield from history(caller, ranking, wanted, timeline=timeline).series
+
+
+def _why_blind(rule: Rule, series: Series) -> str | None:
+    """A slice may well be too small for a metric, but a whole series without values hides any trouble."""
+    scored = [point for point in series.points if point.n]
+    if series.where or not scored or scored[-1].value is not None:
+        return None
+    return (
+        f"The {rule.metric} of {quoted(series.name)} is undefined on its newest point, so that is not"
+        " watched. The metrics of its latest run give the reason."
+    )
 
 
 def _newest_deciding(points: Sequence[Point | Period]) -> tuple[str, float] | None:
