@@ -1,5 +1,7 @@
 """Dates as people and programs print them."""
 
+import re
+from collections.abc import Callable
 from typing import Literal
 
 import polars as pl
@@ -27,6 +29,15 @@ _SPELLINGS = {
 }
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%p", "%I:%M%p")
 _ZONE = r"(?:Z|UTC|GMT|[+-][0-9]{2}(?::?[0-9]{2})?)$"
+# Times as programs write them, and their formats. Polars parses these whole, many times as fast.
+_STAMPS = {
+    rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}{mark}(?:[01][0-9]|2[0-3])(?::[0-5][0-9]){{2}}{fraction}{zone}$": (
+        f"%Y-%m-%d{mark}%H:%M:%S{fraction_format}{zone_format}"
+    )
+    for mark in "T "
+    for fraction, fraction_format in (("", ""), (r"(?:\.[0-9]{1,6})?", "%.f"))
+    for zone, zone_format in (("", ""), ("Z", "Z"), ("[+-][01][0-9]:?[0-5][0-9]", "%z"))
+}
 
 
 def read_iso(column: pl.Series) -> pl.Series | None:
@@ -77,29 +88,62 @@ def _whole(column: pl.Series, parsed: pl.Series) -> pl.Series | None:
 
 
 def _parse(column: pl.Series, spelling: str, day_format: str) -> pl.Series:
-    # Dates repeat a lot, so each distinct one is parsed once.
+    if stamp := _stamp_format(column):
+        zone = None if stamp.endswith(("S", "f")) else "UTC"
+        return column.str.to_datetime(stamp, time_unit="us", time_zone=zone, strict=False)
+    return _once_each(column, lambda cells: _in_parts(cells, spelling, day_format))
+
+
+def _stamp_format(column: pl.Series) -> str | None:
+    first = str(column.first(ignore_nulls=True))
+    fitting = (form for form in _STAMPS if re.match(form, first) and column.str.contains(form).all())
+    return next(map(_STAMPS.get, fitting), None)
+
+
+def _once_each(column: pl.Series, parse: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Dates repeat a lot, and their days and times of day even more."""
     distinct = column.drop_nulls().unique()
-    day = distinct.str.extract(spelling).str.replace_all(r"[-/., ]+", "-")
+    parsed = parse(distinct)
+    return column.replace_strict(distinct, parsed, default=None, return_dtype=parsed.dtype)
+
+
+def _in_parts(cells: pl.Series, spelling: str, day_format: str) -> pl.Series:
+    rest = cells.str.replace(spelling, "")
+    days = cells.str.head(cells.str.len_chars() - rest.str.len_chars())  # Much quicker than `extract`.
+    day = _once_each(days, lambda distinct: _days(distinct, day_format))
+    clock = rest.str.strip_chars_start("T ,")
+    return _with_clock(day, clock) if (clock != "").any() else day
+
+
+def _days(cells: pl.Series, day_format: str) -> pl.Series:
+    day = cells.str.replace_all(r"[-/., ]+", "-")
     if day_format.endswith("%Y") and not day.str.contains("[0-9]{4}$").any():
         day_format = day_format.replace("%Y", "%y")
     if "%d" not in day_format:
         day, day_format = day + "-1", day_format + "-%d"
-    clock = distinct.str.replace(spelling + "[T ,]*", "").str.replace_all(" ", "")
-    parsed = day.str.to_date(day_format, strict=False)
-    if (clock != "").any():
-        parsed = _with_clock(parsed, clock)
-    return column.replace_strict(distinct, parsed, default=None, return_dtype=parsed.dtype)
+    return day.str.to_date(day_format, strict=False)
 
 
-def _with_clock(day: pl.Series, clock: pl.Series) -> pl.Series:
-    frame = pl.DataFrame({"day": day, "zone": clock.str.extract(f"({_ZONE})"), "clock": clock})
-    text = pl.col("clock").str.replace(_ZONE, "").replace("", "00:00")
-    time = pl.coalesce([text.str.to_time(each, strict=False) for each in _CLOCKS])
-    zone = pl.col("zone").str.replace(":", "").str.pad_end(5, "0").cast(pl.Int64, strict=False)
-    minutes = (zone.sign() * (zone.abs() // 100 * 60 + zone.abs() % 100)).fill_null(0)
+def _with_clock(day: pl.Series, cells: pl.Series) -> pl.Series:
+    distinct = cells.unique()
+    clock = distinct.str.replace_all(" ", "", literal=True)
+    zone = clock.str.extract(f"({_ZONE})")
+    offset = zone.str.replace(":", "").str.pad_end(5, "0").cast(pl.Int64, strict=False)
+    minutes = (offset.sign() * (offset.abs() // 100 * 60 + offset.abs() % 100)).fill_null(0)
+    time = _times(clock.str.replace(_ZONE, "").replace("", "00:00"))
     has_nanoseconds = clock.str.contains(r"\.[0-9]{6}0{0,2}[1-9]").any()
     unit: Literal["ns", "us"] = "ns" if has_nanoseconds else "us"
-    moment = pl.col("day").dt.combine(time, unit) - pl.duration(minutes=minutes, time_unit=unit)
-    if frame["zone"].null_count() < len(frame):
+    rows = cells.replace_strict(distinct, pl.int_range(len(distinct), eager=True))
+    moment = pl.lit(day).dt.combine(pl.lit(time[rows]), unit)
+    moment -= pl.duration(minutes=pl.lit(minutes[rows]), time_unit=unit)
+    if zone.null_count() < len(zone):
         moment = moment.dt.replace_time_zone("UTC")
-    return frame.select(moment).to_series()
+    return pl.select(moment).to_series()
+
+
+def _times(cells: pl.Series) -> pl.Series:
+    times = cells.str.to_time(_CLOCKS[0], strict=False, cache=False)
+    for each in _CLOCKS[1:]:
+        if times.null_count():
+            times = times.fill_null(cells.str.to_time(each, strict=False, cache=False))
+    return times
