@@ -9,6 +9,7 @@ import polars as pl
 
 from evalbook.errors import Invalid, quoted
 from evalbook.formats.sheet import ReadOptions, Sheet, first_true
+from evalbook.lazy import lazy
 
 MISSING = [
     *("", "na", "n/a", "n.a.", "nan", "null", "none", "nil", "missing", "<na>", "nat", "\\n"),
@@ -27,12 +28,13 @@ _PLAIN = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", 
 _DIGIT = re.compile(r"\d")
 _MONTH = r"^(?:19|20)[0-9]{2}\.(?:0[1-9]|1[0-2])$"  # As a number, October would read as January.
 _MOST_VERSIONS = 30
-_WORDS = r"(?i)^[+-]?(?:nan|inf|infinity)$"
+_WORDS = r"(?i:nan|inf|infinity)"
+_GLANCE = 1000  # Cells that mostly settle a question, which spares a pass over the others.
 
 
 def _pattern(thousands: str, decimal: str) -> str:
     whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{thousands}[0-9]{{2,3}})*{thousands}[0-9]{{3}})"
-    return rf"^[+-]?(?:{whole}(?:{decimal}[0-9]*)?|{decimal}[0-9]+)(?:[eE][+-]?[0-9]+)?$"
+    return rf"^[+-]?(?:(?:{whole}(?:{decimal}[0-9]*)?|{decimal}[0-9]+)(?:[eE][+-]?[0-9]+)?|{_WORDS})$"
 
 
 _FORMS = {"point": _pattern(",", r"\."), "comma": _pattern(r"\.", ",")}
@@ -42,30 +44,46 @@ _FORMS = {"point": _pattern(",", r"\."), "comma": _pattern(r"\.", ",")}
 class _Reading:
     """A text column on its way to numbers.
 
-    `bare` is its cells without currency signs, wrappers and spaces. `allows` says, for each decimal mark,
-    which cells are numbers under it.
+    `bare` is its cells without currency signs, wrappers and spaces.
     """
 
     original: pl.Series
     bare: pl.Series
-    allows: dict[str, pl.Series]
 
     @classmethod
     def of(cls, column: pl.Series) -> "_Reading":
-        bare = column if column.str.contains(_BARE).all() else _undress(column)
-        word = bare.str.contains(_WORDS)
-        return cls(column, bare, {mark: word | bare.str.contains(form) for mark, form in _FORMS.items()})
+        return cls(column, column if _all_match(column, _BARE) else _undress(column))
+
+    @lazy
+    def allows(self) -> dict[str, pl.Series]:
+        """For each decimal mark, which cells are numbers under it."""
+        return {mark: self.bare.str.contains(form) for mark, form in _FORMS.items()}
 
     def first_non_number(self) -> int | None:
-        return first_true(~(self.allows["point"] | self.allows["comma"]))
+        return None if self.marks else first_true(~(self.allows["point"] | self.allows["comma"]))
 
+    @lazy
     def marks(self) -> set[str]:
         """The decimal marks under which every cell is a number."""
-        return {mark for mark, allowed in self.allows.items() if allowed.all()}
+        return {mark for mark, form in _FORMS.items() if _all_match(self.bare, form)}
 
     def under(self, mark: str) -> pl.Series:
         text = self.bare.str.replace_all("," if mark == "point" else ".", "", literal=True)
-        return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        if mark == "comma":
+            text = text.str.replace(",", ".", literal=True)
+        return text.cast(pl.Float64, strict=False)
+
+
+def _all_match(column: pl.Series, pattern: str) -> bool:
+    return all(part.str.contains(pattern).all() for part in _glance_then_whole(column))
+
+
+def _any_match(column: pl.Series, pattern: str) -> bool:
+    return any(part.str.contains(pattern).any() for part in _glance_then_whole(column))
+
+
+def _glance_then_whole(column: pl.Series) -> list[pl.Series]:
+    return [column.head(_GLANCE), column] if len(column) > 10 * _GLANCE else [column]
 
 
 def are_numbers(cells: Iterable[str]) -> dict[str, bool | None]:
@@ -108,7 +126,8 @@ def read_numbers(
         if name in required or (row is None and reading.bare.null_count() < len(column)):
             dressed[name] = reading
     if dressed:
-        _refuse_mixed_currencies(sheet, [name for name in required if name in dressed])
+        with_signs = {name for name, reading in dressed.items() if reading.bare is not reading.original}
+        _refuse_mixed_currencies(sheet, [name for name in required if name in with_signs])
         _read_dressed(sheet, dressed, found, required, options, point_is_usual=point_is_usual)
     _record_marks(sheet, required, found)
     return found
@@ -131,8 +150,8 @@ def _refuse_mixed_currencies(sheet: Sheet, names: Sequence[str]) -> None:
 def _record_marks(sheet: Sheet, names: Sequence[str], found: dict[str, pl.Series]) -> None:
     """A plain cast took any point as the decimal mark, and later batches must do the same."""
     for name in names:
-        if name in found and _has_point(sheet.frame[name]):
-            sheet.readings.setdefault(mark_of(name), "a point")
+        if name in found and mark_of(name) not in sheet.readings and _has_point(sheet.frame[name]):
+            sheet.readings[mark_of(name)] = "a point"
 
 
 def mark_of(name: str) -> str:
@@ -154,9 +173,8 @@ def _read_dressed(
     samples = dressed | {name: _Reading.of(sheet.frame[name].head(1000)) for name in pointed}
     certain: dict[str, str] = {}  # The decimal mark of each column that allows only one.
     for name, sample in samples.items():
-        marks = sample.marks()
-        if len(marks) == 1:
-            certain[name] = marks.pop()
+        if len(sample.marks) == 1:
+            (certain[name],) = sample.marks
     of_pair = {mark for name, mark in certain.items() if name in required}
     settled = of_pair if of_pair else set(certain.values())
     # A feature such as "64,32" may be a list, so it cannot prove that the pair has decimal commas.
@@ -171,7 +189,7 @@ def _read_dressed(
         if name in required:
             mark = _settle(sheet, reading, settled, options)
             found[name] = reading.under(mark)
-            if reading.bare.str.contains("[.,]").any():
+            if _any_match(reading.bare, "[.,]"):
                 sheet.readings[mark_of(name)] = f"a {mark}"
         elif not (commas_are_text and certain.get(name) == "comma"):
             found.pop(name, None)
@@ -186,7 +204,7 @@ def _cast_all(frame: pl.DataFrame, names: Sequence[str]) -> list[pl.Series]:
 
 
 def _has_point(column: pl.Series) -> bool:
-    return bool(column.str.contains(".", literal=True).any())
+    return _any_match(column, r"\.")
 
 
 def _looks_numeric(column: pl.Series) -> bool:
@@ -229,7 +247,7 @@ def _settle(sheet: Sheet, reading: _Reading, in_file: set[str], options: ReadOpt
     """The column's decimal mark. It comes from the option, its own cells or the rest of the
     file, in that order. Raises if none of them decides.
     """
-    name, marks = reading.original.name, reading.marks()
+    name, marks = reading.original.name, reading.marks
     if options.decimal and options.decimal in marks:
         return options.decimal
     if options.decimal or not marks:
@@ -259,7 +277,7 @@ def _settle(sheet: Sheet, reading: _Reading, in_file: set[str], options: ReadOpt
                 " `decimal`: point or comma.",
             )
     (mark,) = marks
-    if reading.bare.str.contains(",", literal=True).any():
+    if _any_match(reading.bare, ","):
         meaning = "the decimal mark" if mark == "comma" else "thousands marks"
         sheet.notes.append(f"Commas in column {quoted(name)} were read as {meaning}.")
     elif mark == "comma" and _has_point(reading.bare):
