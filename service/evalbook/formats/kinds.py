@@ -23,6 +23,7 @@ MOMENTS = ("date", "datetime", "datetime_utc", "nanotime", "nanotime_utc")
 
 _DAYS_OF_YEARS_1_TO_9999 = (-719_162, 2_932_896)
 _UUID_BYTES = 16
+_UUID_GROUPS = ((0, 8), (8, 4), (12, 4), (16, 4), (20, 12))
 
 
 def kind_of(column: pl.Series) -> str:
@@ -58,8 +59,14 @@ def normalise(column: pl.Series) -> pl.Series:
     if isinstance(dtype, pl.Categorical | pl.Enum | pl.Time):
         return column.cast(pl.String)
     if dtype == pl.Binary and (column.bin.size() == _UUID_BYTES).all():
-        return column.bin.encode("hex").str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
+        return _as_uuids(column)
     raise nested(column.name)
+
+
+def _as_uuids(column: pl.Series) -> pl.Series:
+    digits = column.bin.encode("hex").cast(pl.Binary)
+    groups = [pl.first().bin.slice(start, length).cast(pl.String) for start, length in _UUID_GROUPS]
+    return digits.to_frame().select(pl.concat_str(groups, separator="-")).to_series()
 
 
 def nested(name: str) -> Invalid:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 from blake3 import blake3
+from numpy.typing import NDArray
 
 from evalbook.rows import per_row
 from evalbook.rows.per_row import Array
@@ -52,11 +53,18 @@ def text_keys(texts: pl.Series) -> Keys:
     words: Keys = np.ndarray(len(joined) - 7, dtype="<u8", buffer=joined, strides=(1,))
     offsets = np.cumsum(lengths) - lengths
     keys = lengths.view(np.uint64) * _GOLDEN + _TEXT
-    rows = np.arange(len(keys))
-    while len(rows):
+    # Ids are mostly of one length, and until the shortest ends no row need be picked out.
+    shared = max(0, int(lengths.min()) - 1) // 8 * 8 if len(keys) else 0
+    for start in range(0, shared, 8):
+        keys ^= words[start:][offsets]
+        mix(keys)
+    rows: slice | NDArray[np.intp] = slice(None)
+    offsets, lengths = offsets + shared, lengths - shared
+    while len(lengths):
         keys[rows] = mix(keys[rows] ^ (words[offsets] & _FIRST_BYTES[np.minimum(lengths, 8)]))
-        longer = lengths > 8
-        rows, offsets, lengths = rows[longer], offsets[longer] + 8, lengths[longer] - 8
+        longer = np.flatnonzero(lengths > 8)
+        rows = longer if isinstance(rows, slice) else rows[longer]
+        offsets, lengths = offsets[longer] + 8, lengths[longer] - 8
     return keys
 
 

@@ -30,6 +30,8 @@ def _keys(column: pl.Series) -> Keys:
         return _moment_keys(column)
     texts = column.cast(pl.String)
     keys = identity.text_keys(texts)
+    if not texts.str.contains(f"{_INTEGER}|{dates.ISO}").any():
+        return keys
     whole = texts.str.contains(_INTEGER)
     if whole.any():
         numbers = texts.filter(whole).str.strip_suffix(".0").cast(pl.Int64, strict=False)
