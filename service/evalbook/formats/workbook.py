@@ -4,9 +4,11 @@ import io
 import re
 import zipfile
 import zlib
+from collections.abc import Callable
 from datetime import date
+from functools import lru_cache, partial
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from evalbook.domain.run import FileOrigin
 from evalbook.errors import Invalid, Unreadable, listed, quoted, unknown
@@ -17,21 +19,24 @@ from evalbook.formats.text import header as headers
 from evalbook.formats.text.header import Header, Row
 from evalbook.protocol import limits
 
-_CELL_COLUMN = re.compile(rb"""\br\s*=\s*["']([A-Za-z]+)[0-9]""")
+# A pattern that starts with a letter is found much faster than one that starts with \b.
+_CELL_COLUMN = re.compile(rb"""r(?<!\wr)\s*=\s*["']([A-Za-z]+)[0-9]""")
 _CALCULATED = re.compile(rb"</f><v>(?!0?</v>)")
 _PLACEHOLDER = re.compile(rb'<c( r="\w+")[^<>]*><f[^<>]*>[^<>]*</f>(?:<v>0?</v>|<v ?/>)')
 _MUCH_LONGER = 4
 # Cells, and then rows, that hold only formatting. The reader gives them no room.
 _BLANKS = [re.compile(rb"<(%s)\b[^<>]*(?:/>|>\s*</\1>)" % tag) for tag in (rb"(?:\w+:)?c", rb"(?:\w+:)?row")]
-_CELL_ROW = re.compile(rb"""\br\s*=\s*["'][A-Za-z]*([0-9]{1,18})""")
+_CELL_ROW = re.compile(rb"""r(?<!\wr)\s*=\s*["'][A-Za-z]*([0-9]{1,18})""")
 
 
 def read(data: bytes, options: ReadOptions) -> Sheet:
     try:
         _check_expansion(data)
         book = CalamineWorkbook.from_filelike(io.BytesIO(_with_placeholders_marked(data)))
-        name, header = _find_table(book, options)
-        rows = _rows(book, name, None)
+        # Getting a sheet parses all of it. Only the last is kept, since each may be large.
+        get_sheet = lru_cache(1)(partial(book.get_sheet_by_name, load_merged_cells=False))
+        name, header = _find_table(book, get_sheet, options)
+        rows = _rows(get_sheet(name), None)
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise Unreadable(
             "unreadable_file", f"The workbook cannot be read ({error}). Save it again as xlsx or CSV."
@@ -45,14 +50,16 @@ def read(data: bytes, options: ReadOptions) -> Sheet:
     return sheet
 
 
-def _find_table(book: CalamineWorkbook, options: ReadOptions) -> tuple[str, Header]:
+def _find_table(
+    book: CalamineWorkbook, get_sheet: Callable[[str], CalamineSheet], options: ReadOptions
+) -> tuple[str, Header]:
     """The sheet that is asked for, or else the only visible one that could hold the pairs."""
     if options.sheet and options.sheet not in book.sheet_names:
         raise unknown("sheet", options.sheet, book.sheet_names)
     visible = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
     found = {}
     for name in [options.sheet] if options.sheet else visible:
-        if header := headers.find(_rows(book, name, headers.rows_needed(options)), options, "row"):
+        if header := headers.find(_rows(get_sheet(name), headers.rows_needed(options)), options, "row"):
             found[name] = header
     if not found:
         hidden = (
@@ -64,7 +71,7 @@ def _find_table(book: CalamineWorkbook, options: ReadOptions) -> tuple[str, Head
     best = [name for name, header in tables.items() if header.fit.named_roles == most]
     if len(best) == 1 and not (options.columns.get("actual") and options.columns.get("predicted")):
         # A short sheet of totals often has the plainest names, while the pairs are on a much longer one.
-        heights = {name: book.get_sheet_by_name(name).height for name in tables} if len(tables) > 1 else {}
+        heights = {name: get_sheet(name).height for name in tables} if len(tables) > 1 else {}
         best += [name for name, height in heights.items() if height >= _MUCH_LONGER * heights[best[0]]]
     if len(best) > 1:
         raise Invalid(
@@ -74,8 +81,7 @@ def _find_table(book: CalamineWorkbook, options: ReadOptions) -> tuple[str, Head
     return best[0], tables[best[0]]
 
 
-def _rows(book: CalamineWorkbook, name: str, most: int | None) -> list[Row]:
-    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+def _rows(sheet: CalamineSheet, most: int | None) -> list[Row]:
     first = sheet.start[0] + 1 if sheet.start else 1
     try:
         rows = sheet.to_python(nrows=most)
@@ -85,8 +91,8 @@ def _rows(book: CalamineWorkbook, name: str, most: int | None) -> list[Row]:
             raise
         raise Invalid(
             "invalid_table",
-            f"A cell in sheet {quoted(name)} is formatted as a date or a duration, and its number is too"
-            " large for one. Format it as a number.",
+            f"A cell in sheet {quoted(sheet.name)} is formatted as a date or a duration, and its number is"
+            " too large for one. Format it as a number.",
         ) from None
     return [(line, [*map(_text, cells)]) for line, cells in enumerate(rows, first)]
 
@@ -117,7 +123,8 @@ def _with_placeholders_marked(data: bytes) -> bytes:
 
 def _last_column(sheet_xml: bytes) -> int:
     """The number of the rightmost column, where A is 1 and AA is 27."""
-    letters = max(_CELL_COLUMN.findall(sheet_xml), key=lambda name: (len(name), name.upper()), default=b"A")
+    names = set(_CELL_COLUMN.findall(sheet_xml))
+    letters = max(names, key=lambda name: (len(name), name.upper()), default=b"A")
     number = 0
     for letter in letters.upper()[:4]:  # Four letters are already past every limit.
         number = number * 26 + letter - ord("A") + 1
