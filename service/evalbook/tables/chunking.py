@@ -7,18 +7,29 @@ import polars as pl
 from evalbook.domain.layout import Chunk, Layout, StoredColumn
 from evalbook.formats import kinds, packing
 from evalbook.protocol.values import CHUNK_ROWS
+from evalbook.threads import on_all_cores
+
+_WORTH_THREADS = 100_000  # Rows.
 
 
 def cut(frame: pl.DataFrame, float32: Sequence[str] = ()) -> tuple[Layout, dict[str, Chunk]]:
     """The layout, and the chunks by their hashes."""
     columns: dict[str, StoredColumn] = {}
     chunks: dict[str, Chunk] = {}
+    pieces = []
     for column in frame.get_columns():
-        pieces = [Chunk(*packing.encode(part_of(column, part))) for part in range(count_parts(len(frame)))]
-        hashes = [piece.hash() for piece in pieces]
-        chunks.update(zip(hashes, pieces, strict=True))
-        columns[column.name] = StoredColumn(kinds.kind_of(column), hashes)
+        columns[column.name] = StoredColumn(kinds.kind_of(column), [])
+        pieces += [part_of(column, part) for part in range(count_parts(len(frame)))]
+    packed = on_all_cores(_packed, pieces) if len(frame) >= _WORTH_THREADS else map(_packed, pieces)
+    for piece, (hash, chunk) in zip(pieces, packed, strict=True):
+        columns[piece.name].chunks.append(hash)
+        chunks[hash] = chunk
     return Layout(len(frame), columns, list(float32)), chunks
+
+
+def _packed(piece: pl.Series) -> tuple[str, Chunk]:
+    chunk = Chunk(*packing.encode(piece))
+    return chunk.hash(), chunk
 
 
 def count_parts(rows: int) -> int:

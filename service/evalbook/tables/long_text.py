@@ -16,7 +16,10 @@ _LENGTHS = (*range(64, 1024, 64), *range(1024, 7168 + 1, 512))
 def overhang(column: pl.Series) -> list[int]:
     """For each of the lengths, the bytes that the cells have beyond it."""
     sizes = column.str.len_bytes()
-    long = sizes.filter(sizes > _LENGTHS[0]).cast(pl.Int64).to_numpy()
+    is_long = sizes > _LENGTHS[0]
+    if not is_long.any():
+        return [0] * len(_LENGTHS)
+    long = sizes.filter(is_long).cast(pl.Int64).to_numpy()
     return [int((long - length).clip(0).sum()) for length in _LENGTHS]
 
 

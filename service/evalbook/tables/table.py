@@ -251,7 +251,8 @@ def _blank_as_null(column: pl.Series, scored: bool) -> pl.Series:
     """One form for a missing value, so that equal tables have equal bytes."""
     if scored:
         return column
-    column = column.fill_nan(None) if column.dtype == pl.Float64 else column
+    if column.dtype == pl.Float64 and column.is_nan().any():
+        column = column.fill_nan(None)
     blank = column.null_count() == len(column)
     return pl.Series(column.name, dtype=pl.Null).extend_constant(None, len(column)) if blank else column
 

@@ -1,6 +1,6 @@
 """Logging a run in one request."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,6 @@ from evalbook.services.runs import finishing, registration, rescoring
 from evalbook.services.runs.labels import new_run
 from evalbook.services.runs.registration import Origin
 from evalbook.store import chunks
-from evalbook.store.database import Database
 from evalbook.tables.table import no_pairs, prepare
 from evalbook.threads import alongside
 
@@ -51,7 +50,8 @@ def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str,
     if earlier := registration.replayed(caller, origin, request_digest):
         return rescoring.current(database, earlier)
     pending = columns.series(run.roles.actual).null_count()
-    staging = _begin_staging(database, columns)
+    # Known chunks are compared, and new ones uploaded, during scoring. A job finds a refused run's strays.
+    staging = alongside(columns.n, partial(chunks.stage, database, columns.chunks))
     test_set, scores = finishing.assess(database, columns, pending)
     staged = staging()
     layout = finishing.mark_finished(run, columns, pending, test_set, scores)
@@ -63,10 +63,3 @@ def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str,
             finishing.remember(session, run, test_set)
             run.notes = arrivals.take_actuals(session, run, is_new=True)
     return rescoring.current(database, earlier or run)
-
-
-def _begin_staging(database: Database, columns: FrameColumns) -> Callable[[], chunks.Staged]:
-    """An upload mostly waits, so a large run is scored meanwhile. A job finds a refused run's strays."""
-    if not chunks.store_of(database).is_remote:
-        return lambda: chunks.stage(database, columns.chunks)
-    return alongside(columns.n, partial(chunks.stage, database, columns.chunks))
