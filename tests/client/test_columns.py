@@ -1,6 +1,7 @@
 """What a job's columns hold is what is stored."""
 
-from datetime import datetime, timedelta, timezone
+import uuid
+from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 
 import numpy as np
@@ -11,6 +12,8 @@ import pytest
 from dateutil import tz
 
 from evalbook.client import arrays
+from evalbook.client.columns import as_column
+from evalbook.client.values import plain
 
 BIG = [2**63 + 1, 2**63 + 3, 5]
 # Half past two comes twice in Berlin on this night.
@@ -156,3 +159,20 @@ def test_durations_with_gaps_are_seconds_like_those_without(client):
     took = [timedelta(seconds=90), None]
     run = client.log("eta", actual=[1, 2], predicted=[1, 2], features={"took": took})
     assert [pair["took"] for pair in client.pairs(run).pairs] == [90, None]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [uuid.UUID(int=1), uuid.UUID(int=2**127)],
+        [date(2026, 1, 31), date(1, 1, 1)],
+        [True, False],
+        [-(2**63), 2**63 - 1],
+        [2**64, -(2**63) - 1],
+        [np.int64(3), np.int64(-4)],
+        [np.uint64(2**64 - 1), np.uint64(0)],
+    ],
+)
+def test_a_column_of_one_type_is_written_as_its_cells_would_be(cells):
+    sent = as_column("x", np.array([*cells, pd.NA, float("nan")], dtype=object)).values.tolist()
+    assert repr(sent) == repr([*map(plain, cells), None, None])

@@ -213,7 +213,7 @@ def _check_labelling(columns: dict[str, Column]) -> None:
         if values.dtype.kind in "fMO":
             missing = values != values  # Only NaN and NaT differ from themselves.
             if values.dtype.kind == "O":
-                missing |= [cell is None for cell in values.tolist()]
+                missing |= values == None  # noqa: E711 (It compares each cell.)
             if missing.any():
                 raise ValueError(f"`{name}` is missing at index {missing.argmax()}. Fill it in.")
 

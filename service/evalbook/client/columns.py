@@ -4,17 +4,26 @@ import datetime
 import decimal
 import functools
 import numbers
-from collections.abc import Mapping
+import uuid
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evalbook.client.values import from_tensor, is_gap, plain
+from evalbook.client.values import from_tensor, is_gap, is_gap_type, plain
 
 # Up to here, a float holds every whole number.
 _EXACT_IN_FLOAT = 2**53
+# How a column of one of these types is written. `plain` gives the same, but asks each cell what it is.
+_WRITERS: dict[type, Callable[[Any], Any]] = {
+    str: str,
+    bool: bool,
+    uuid.UUID: str,
+    datetime.date: datetime.date.isoformat,
+    **dict.fromkeys((np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64), int),
+}
 
 
 @dataclass(frozen=True)
@@ -114,7 +123,7 @@ def _from_series(given: Any) -> NDArray[Any]:
     # Whole numbers with gaps come out as floats, which would round large ones.
     categories = getattr(getattr(given, "dtype", None), "categories", None)
     if values.dtype.kind == "f" and "int" in str(getattr(categories, "dtype", dtype)):
-        return np.array(list(given), dtype=object)
+        return np.array(given.to_list() if hasattr(given, "to_list") else list(given), dtype=object)
     if values.dtype.kind == "O" and dtype == "float32":  # pandas 1 gives nullable floats as objects.
         return np.asarray(given.to_numpy(np.float32, na_value=np.nan))
     return values
@@ -148,10 +157,11 @@ def _from_objects(name: str, values: NDArray[Any], exact: bool) -> Column:
         return Column(values)
     if kinds & {list, tuple, dict, set, np.ndarray}:
         raise TypeError(f"`{name}` holds lists or objects. Give each cell one number, text or date.")
-    cells = [None if is_gap(cell) or cell != cell else cell for cell in cells]
-    if kinds <= {str, float} and not any(type(cell) is float for cell in cells):  # pandas' text with gaps.
-        return Column(np.array(cells, dtype=object))
+    gaps = {kind for kind in kinds if is_gap_type(kind)}
+    cells = [None if type(cell) in gaps or cell != cell else cell for cell in cells]
     present = [cell for cell in cells if cell is not None]
+    if write := _writer_for(present):
+        return Column(np.array([None if cell is None else write(cell) for cell in cells], dtype=object))
     if present and all(isinstance(cell, float | np.floating) for cell in present):
         narrow = all(isinstance(cell, np.float32) for cell in present)
         return Column(np.array(cells, dtype=np.float32 if narrow else np.float64))
@@ -170,6 +180,13 @@ def _from_objects(name: str, values: NDArray[Any], exact: bool) -> Column:
     if exact and float in map(type, cells) and any(map(_is_large, cells)):
         cells = [str(cell) if _is_large(cell) else cell for cell in cells]
     return Column(np.array(cells, dtype=object))
+
+
+def _writer_for(cells: list[Any]) -> Callable[[Any], Any] | None:
+    kinds = set(map(type, cells))
+    if kinds == {int} and min(cells) >= -(2**63) and max(cells) < 2**63:
+        return int
+    return _WRITERS.get(kinds.pop()) if len(kinds) == 1 else None
 
 
 def _cell(cell: Any, exact: bool) -> Any:

@@ -86,7 +86,11 @@ def _single(value: Any) -> Any:
 
 def is_gap(value: Any) -> bool:
     """Whether this is one of the ways to write a missing value, apart from NaN."""
-    return value is None or type(value).__name__ in ("NAType", "NaTType")
+    return is_gap_type(type(value))
+
+
+def is_gap_type(kind: type) -> bool:
+    return kind.__name__ in ("NoneType", "NAType", "NaTType")
 
 
 def _number(value: Any) -> int | float | str:
