@@ -14,7 +14,7 @@ from evalbook.client.results import Runs
 from evalbook.errors import Problem
 from evalbook.formats import files
 from evalbook.formats.sheet import ReadOptions
-from evalbook.protocol import limits
+from evalbook.protocol import limits, progress
 from evalbook.protocol.roles import USUAL_NAMES, Roles
 from evalbook.tables.table import type_whole_column
 
@@ -43,6 +43,7 @@ def log(
         fail(str(error).replace("`models`", "--predicted").replace("`features`", "--feature"))
 
 
+@progress.shown("Reading the file")
 @limits.reading_own_file()
 def _read(path: str, roles: Roles, options: ReadOptions) -> pl.DataFrame:
     try:

@@ -42,8 +42,7 @@ def fetch(client: Client, route: str, path: Path, only: str | None = None, **que
     partial = path.with_name(f".{path.name}.partial")
     request = Request("GET", route, {"format": "parquet", "project": client.project, **query})
     try:
-        with client.transport.stream(request, client.timeout) as (_, blocks), partial.open("wb") as file:
-            file.writelines(blocks)
+        client.transport.save(request, client.timeout, partial)
         if only:
             pl.read_parquet(partial.read_bytes(), columns=[only]).write_parquet(partial)
         partial.replace(path)

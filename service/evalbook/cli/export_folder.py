@@ -10,11 +10,11 @@ import orjson
 import polars as pl
 
 from evalbook.cli import export_actuals, export_columns, export_metrics, export_watches, pair_files
-from evalbook.cli.common import progress, say
+from evalbook.cli.common import say
 from evalbook.client import Client
 from evalbook.client.results import Run
 from evalbook.errors import Conflict, Invalid, NotFound, quoted
-from evalbook.protocol import splits
+from evalbook.protocol import progress, splits
 
 _PLAIN: dict[str, Any] = {
     **dict.fromkeys(("id", "project", "name", "fingerprint", "dataset", "unit", "note"), pl.String),
@@ -28,6 +28,7 @@ def _pairs_path(folder: Path, run_id: str) -> Path:
     return folder / "pairs" / f"run_id={export_actuals.checked_id(run_id)}" / "pairs.parquet"
 
 
+@progress.shown("Exporting")
 def write(client: Client, folder: Path) -> dict[str, Any]:
     export_metrics.wait_for_values(client)
     everything = client.runs(sort="created_at")
@@ -48,10 +49,9 @@ def write(client: Client, folder: Path) -> dict[str, Any]:
             )
     posted_to = {post["dataset"] for post in posts}
     new = [run for run in runs if not _is_current(folder, run, exported.get(run["id"]))]
-    with progress("Exporting", len(new)) as advance:
-        for run in new:
+    with progress.shown("Pairs", len(new), "runs") as work:
+        for run in work.each(new):
             _fetch_run(client, folder, run, run["dataset"] in posted_to)
-            advance()
     export_actuals.write_posts(client, folder, posts)
     if earlier is not None:
         _set_aside(
@@ -164,6 +164,7 @@ def _read_index(folder: Path) -> pl.DataFrame:
     return index
 
 
+@progress.shown("Importing")
 def read(client: Client, folder: Path) -> dict[str, Any]:
     exported = _read_index(folder).to_dicts()
     posts = export_actuals.read_posts(folder)
@@ -178,8 +179,8 @@ def read(client: Client, folder: Path) -> dict[str, Any]:
     pinned = client.aliases()
     waiting = deque(posts)
     added: dict[str, dict[str, Any]] = {}
-    with progress("Importing", len(exported)) as advance:
-        for row in exported:
+    with progress.shown("Pairs", len(exported), "runs") as work:
+        for row in work.each(exported):
             while waiting and _created(waiting[0]) < row["created_at"]:
                 export_actuals.send_post(client, folder, waiting.popleft())
             run = present.get((row["created_at"], row["name"])) or _log(client, row, pairs[row["id"]])
@@ -187,7 +188,6 @@ def read(client: Client, folder: Path) -> dict[str, Any]:
                 added[run["id"]] = row
             for alias in set(row["aliases"]) - set(pinned):
                 client.set_alias(alias, run)
-            advance()
         for post in waiting:
             export_actuals.send_post(client, folder, post)
     for run in client.runs("status = 'finished'") if added else ():

@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from evalbook.cli.common import given, pairs_of, progress, say
+from evalbook.cli.common import given, pairs_of, say
 from evalbook.client import Client, frames
 from evalbook.client.results import Run, printable
 from evalbook.client.transport import Piece
@@ -17,7 +17,7 @@ from evalbook.errors import Invalid, Problem, quoted
 from evalbook.formats import files
 from evalbook.formats.column_names import find_column
 from evalbook.formats.sheet import ReadOptions, header_line
-from evalbook.protocol import limits
+from evalbook.protocol import limits, progress
 from evalbook.protocol.roles import OPTIONAL, USUAL_NAMES
 from evalbook.protocol.values import is_level
 from evalbook.tables.table import Table, no_pairs, prepare
@@ -45,8 +45,7 @@ def send(
     sample = rows.head(1000).collect()
     size = frames.batch_rows(max(8 * sample.width, int(sample.estimated_size()) // max(1, len(sample))))
     batches = [_Batch(rows.slice(start, size), columns) for start in range(0, count, size)]
-    with progress(labels["name"], len(batches)) as advance:
-        return client.log_batches(labels, batches, strict=True, each_sent=advance)
+    return client.log_batches(labels, batches, strict=True)
 
 
 def log_table(client: Client, labels: dict[str, Any], table: Table, tell: Callable[[str], None] = say) -> Run:
@@ -76,6 +75,7 @@ def _taken(table: Table) -> str:
     return f"Taken: {', '.join(parts)}"
 
 
+@progress.shown("Reading the file")
 @limits.reading_own_file()
 def read(path: str, reading: Mapping[str, Any], predicted: Sequence[str]) -> list[Table]:
     """One table for each of the `predicted` columns, without the others."""

@@ -112,10 +112,9 @@ def _deliver(
                 f"Refused runs and their reasons are in {earlier[0].parent}. --list shows them,"
                 " --retry-refused tries again, and --name NAME --discard deletes them."
             )
-        with common.progress(url, len(waiting.waiting(name))) as advance:
-            report = Courier(waiting, Patient(transport, client.timeout), advance).deliver_all(
-                retry_refused=retry_refused, adopt=adopt and is_ours, project=client.project, name=name
-            )
+        report = Courier(waiting, Patient(transport, client.timeout)).deliver_all(
+            retry_refused=retry_refused, adopt=adopt and is_ours, project=client.project, name=name
+        )
         for message in filter(None, [*report.refused, *report.held, report.trouble]):
             say(message)
         if report.trouble and not is_ours:

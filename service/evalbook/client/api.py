@@ -101,8 +101,7 @@ class Client(OwnMetrics):
         partial = path.with_name(f".{path.name}.partial")
         request = Request("GET", self._path(run, among) + "/pairs", {**query, "revision": revision, **among})
         try:
-            with self.transport.stream(request, self.timeout) as (_, blocks), partial.open("wb") as file:
-                file.writelines(blocks)
+            self.transport.save(request, self.timeout, partial)
             return partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

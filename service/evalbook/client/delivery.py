@@ -12,6 +12,7 @@ from evalbook.client.parcels import Parcel, Sender, expect
 from evalbook.client.spool import Spool
 from evalbook.client.transport import EvalbookError, Refused, Request, Unreachable
 from evalbook.client.waiting import Line, Stalled
+from evalbook.protocol import progress
 
 WAYS_OUT = (
     "`evalbook sync --list` shows what is in the spool. `evalbook sync --name NAME --adopt --project PROJECT`"
@@ -39,12 +40,11 @@ class Delivery:
 class Courier:
     """One pass over a server's spool, with one caller's token. It is safe beside other processes."""
 
-    def __init__(self, spool: Spool, line: Line, each_done: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, spool: Spool, line: Line) -> None:
         self.report = Delivery()
         self._spool = spool
         self._line = line
         self._sender = Sender(line)
-        self._each_done = each_done
         self._projects: dict[Path, str | None] = {}  # By tray, for those that this caller may deliver.
         self._closed: dict[Path, Refused] = {}  # The other trays, with the reason.
         self._adopt_into: str | None = None
@@ -64,7 +64,8 @@ class Courier:
         try:
             if adopt:
                 self._adopt_into = project or self._ask(None, self._line.transport.token_id)
-            self._deliver_names(self._queues(name), float("inf"))
+            with progress.shown("Delivering", len(self._spool.waiting(name)), "spooled files") as work:
+                self._deliver_names(self._queues(name), float("inf"), work.advance)
         except EvalbookError as trouble:
             self.report.trouble = str(trouble)
         self.report.held += [refusal.detail for refusal in self._closed.values()]
@@ -127,7 +128,9 @@ class Courier:
             if self._may_deliver(tray):
                 yield from self._spool.queues(tray)
 
-    def _deliver_names(self, queues: Iterator[Path], deadline: float) -> None:
+    def _deliver_names(
+        self, queues: Iterator[Path], deadline: float, each_done: Callable[[], None] = lambda: None
+    ) -> None:
         # A name can be in several trays that mean one project, so its queues are merged.
         names = {queue.name for queue in queues}
         trays = list(self._projects)
@@ -142,6 +145,7 @@ class Courier:
                     return
                 try:
                     self._deliver(path)
+                    each_done()
                 except Stalled:
                     raise
                 except Unreachable as failure:
@@ -165,7 +169,6 @@ class Courier:
             self._spool.set_aside(path, reason)  # The run was reported with its first refused part.
         else:
             self._send(path, parcel)
-        self._each_done()
 
     def _send(self, path: Path, parcel: Parcel) -> None:
         project = self._projects[path.parents[1]]

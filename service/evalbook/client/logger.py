@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,7 @@ from evalbook.client.results import Run, Runs
 from evalbook.client.send_or_spool import Outbox
 from evalbook.client.spool import Spool
 from evalbook.client.transport import Refused, Transport
+from evalbook.protocol import progress
 from evalbook.protocol.frame import CONTENT_TYPE as FRAME_TYPE
 
 if TYPE_CHECKING:
@@ -122,32 +123,20 @@ class Logger:
             for each, run in zip(names, runs, strict=True)
         )
 
-    def log_batches(
-        self,
-        labels: dict[str, Any],
-        batches: Sequence[Packable],
-        strict: bool | None,
-        each_sent: Callable[[], None] = lambda: None,
-    ) -> Run:
+    def log_batches(self, labels: dict[str, Any], batches: Sequence[Packable], strict: bool | None) -> Run:
+        title = f"Logging {labels['name']}"
         if len(batches) == 1:
-            body = batches[0].pack(labels)
-            parcel = Parcel(
-                uuid.uuid4().hex,
-                labels["name"],
-                "POST",
-                "/runs",
-                FRAME_TYPE,
-                None,
-                body,
-                labels.get("project"),
-            )
-            return run_result(labels, self._outbox(strict).post(parcel)).served_by(self.transport)
+            with progress.shown(title):
+                body = batches[0].pack(labels)
+                parcel = Parcel(uuid.uuid4().hex, labels["name"], "POST", "/runs", FRAME_TYPE, body=body)
+                parcel.project = labels.get("project")
+                return run_result(labels, self._outbox(strict).post(parcel)).served_by(self.transport)
         run = OpenRun(self._outbox(strict), labels)
         try:
-            for batch in batches:
-                run.add_packable(batch)
-                each_sent()
-            return run._finish(insist=False)  # One call waits for a stalled server only once.
+            with progress.shown(title, len(batches), "batches") as work:
+                for batch in work.each(batches):
+                    run.add_packable(batch)
+                return run._finish(insist=False)  # One call waits for a stalled server only once.
         except Refused:
             run.discard()  # The caller logged one whole run, so no part of it may stay on the server.
             raise

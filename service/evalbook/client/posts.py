@@ -14,7 +14,7 @@ from evalbook.client.monitoring import Post
 from evalbook.client.parcels import Parcel, Sender, posts_of
 from evalbook.client.transport import EvalbookError, Piece, Refused, Request
 from evalbook.client.waiting import Patient
-from evalbook.protocol import limits
+from evalbook.protocol import limits, progress
 from evalbook.protocol.frame import CONTENT_TYPE as FRAME_TYPE
 
 if TYPE_CHECKING:
@@ -99,11 +99,12 @@ class Poster(Logger):
             return _summed(dataset, [sender.send(parcel) | {"status": "dry_run"} for parcel in parcels])
         outbox, replies = self._outbox(strict), []
         try:
-            for parcel in parcels:
-                replies.append({"status": "stored"} | outbox.post(parcel))
-                if replies[-1]["status"] == "refused":
-                    self._take_back(replies, project)
-                    break
+            with progress.shown(f"Posting actuals for {dataset}"):
+                for parcel in parcels:
+                    replies.append({"status": "stored"} | outbox.post(parcel))
+                    if replies[-1]["status"] == "refused":
+                        self._take_back(replies, project)
+                        break
         except Refused:
             self._take_back(replies, project)
             raise

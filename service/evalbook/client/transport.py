@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urljoin, urlsplit
 
@@ -13,6 +14,7 @@ import urllib3
 
 from evalbook import __version__
 from evalbook.client import proxies
+from evalbook.protocol import progress
 
 Piece = bytes | memoryview
 Reply = tuple[int, Mapping[str, str], Iterator[bytes]]  # The status, the headers and the body.
@@ -88,6 +90,15 @@ class Transport:
             return None if status == 204 else orjson.loads(data)
         except orjson.JSONDecodeError:
             raise Unreachable(f"{self.url} did not answer as evalbook does. Check the URL.") from None
+
+    def save(self, request: Request, patience: float, path: Path) -> None:
+        with (
+            progress.shown("Downloading", unit="MB") as work,
+            self.stream(request, patience) as (_, blocks),
+            path.open("wb") as file,
+        ):
+            for block in blocks:
+                work.advance(file.write(block) / 1e6)
 
     @contextmanager
     def stream(self, request: Request, patience: float) -> Iterator[tuple[int, Iterator[bytes]]]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from evalbook.client.transport import EvalbookError, Refused, Request, Transport, Unreachable
+from evalbook.protocol import progress
 
 # Together these leave a job time to write the spool within two seconds.
 _SILENT_SECONDS = 0.3  # After this long without progress, the server is asked whether it is alive.
@@ -138,6 +139,7 @@ def pauses() -> Iterator[float]:
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
+@progress.shown("Waiting for the server to finish the run")
 def await_finish(line: Line, request: Request) -> Any:
     """A finish may outlast any timeout, so it is asked for as long as the server says that it is at work."""
     request.headers.setdefault("Idempotency-Key", uuid.uuid4().hex)

@@ -8,6 +8,7 @@ from sqlalchemy import bindparam, delete, exists, select
 from sqlalchemy.orm import Session
 
 from evalbook.domain.layout import Chunk
+from evalbook.protocol import progress
 from evalbook.store import jobs, models, unused_objects
 from evalbook.store.actuals_models import PostChunk
 from evalbook.store.chunk_stores import ChunkStore, DatabaseChunks, Row
@@ -86,8 +87,10 @@ def damaged(database: Database, hashes: list[str]) -> set[str]:
     """Those that are missing or changed, whatever a cache holds."""
     store, found = store_of(database), set(hashes)
     # A row that has its bytes may be large.
-    for rows in _rows(database.read, hashes, store.rows_at_once if store.is_remote else 1):
-        found -= store.intact(rows)
+    with progress.shown("Checksums", len(hashes), "chunks") as work:
+        for rows in _rows(database.read, hashes, store.rows_at_once if store.is_remote else 1):
+            found -= store.intact(rows)
+            work.advance(len(rows))
     return found
 
 

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from evalbook.domain import layout
 from evalbook.errors import Conflict, Damaged
+from evalbook.protocol import progress
 from evalbook.store import chunks, object_store
 from evalbook.store.actuals_models import IdSet
 from evalbook.store.chunk_stores import Row
@@ -19,11 +20,12 @@ from evalbook.store.unused_objects import TIDY_BUCKET
 _LEFT = (CachedResult.__table__, ResultOwner.__table__, ObjectStore.__table__, UnusedObject.__table__)
 
 
+@progress.shown("Copying")
 def copy(source: Database, target: Database, chunks_url: str | None = None) -> None:
     """Writers of the source wait until it ends. After a failure, it can be run again on the same target."""
     tables = [table for table in Base.metadata.sorted_tables if table not in _LEFT]
     with target.read() as connection:
-        if any(connection.scalar(select(func.count()).select_from(_rows(t).subquery())) for t in tables):
+        if any(connection.scalar(_count(table)) for table in tables):
             raise Conflict("not_empty", "The target database is in use. Copy into an empty one.")
     if chunks_url:
         place = object_store.of(source)
@@ -38,16 +40,22 @@ def copy(source: Database, target: Database, chunks_url: str | None = None) -> N
         target.backend.keep_out_writers(writer)
         as_they_are = not (chunks.store_of(source).is_remote or chunks.store_of(target).is_remote)
         for table in tables:
-            for rows in _pages(table, reader):
-                moved = rows if as_they_are or table is not Chunk.__table__ else _moved(rows, reader, writer)
-                if moved:
-                    writer.execute(insert(table), moved)
+            must_move = table is Chunk.__table__ and not as_they_are
+            with progress.shown(f"Table {table.name}", reader.scalar(_count(table)), "rows") as work:
+                for rows in _pages(table, reader):
+                    if moved := _moved(rows, reader, writer) if must_move else rows:
+                        writer.execute(insert(table), moved)
+                    work.advance(len(rows))
         if target.engine.name == "postgresql":
             writer.execute(text("SELECT setval(pg_get_serial_sequence('runs', 'seq'), max(seq)) FROM runs"))
 
 
 def _rows(table: Table) -> Select[Any]:
     return select(table).where(Job.kind != TIDY_BUCKET) if table is Job.__table__ else select(table)
+
+
+def _count(table: Table) -> Select[Any]:
+    return select(func.count()).select_from(_rows(table).subquery())
 
 
 def _pages(table: Table, reader: Session) -> Iterator[list[dict[str, Any]]]:

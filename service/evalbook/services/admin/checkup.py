@@ -10,6 +10,7 @@ from evalbook.analysis.fingerprint import fingerprint
 from evalbook.analysis.scores import stored_scores
 from evalbook.domain.run import Run
 from evalbook.errors import Damaged, NotFound, Unavailable, quoted
+from evalbook.protocol import progress
 from evalbook.scoring import metrics
 from evalbook.services import definitions
 from evalbook.services.actuals import index
@@ -31,6 +32,7 @@ class Checkup:
     repaired: list[str] = field(default_factory=list)
 
 
+@progress.shown("Checking")
 def check(database: Database, *, repair: bool = False) -> Checkup:
     """Safe beside a running server. `repair` computes again whatever can be had from the pairs."""
     marked = repair and object_store.mend_marker(database)
@@ -48,27 +50,29 @@ def check(database: Database, *, repair: bool = False) -> Checkup:
     mendable = report.repaired if repair else report.problems
     if damaged:
         mendable.append(f"{len(damaged)} cached results are damaged")
-    for seq in seqs:
-        with database.read() as connection:
-            run = runs.by_seq(connection, seq)
-        if run is None or run.status != "finished":
-            continue
-        try:
-            columns = StoredColumns(database, run)
-            if not _has_its_rows(database, run):
-                report.problems.append(f"{_name(run)}: the fingerprint does not match the pairs")
-            report.problems += _revision_problems(database, run)
-            faults = _wrong_numbers(database, run, columns)
-            if faults and repair:
-                rescoring.rescore(database, run)
-            mendable += [f"{_name(run)}: {fault}" for fault in faults]
-        except NotFound:
-            continue
-        except Damaged as damage:
-            report.problems.append(damage.detail)
-        except Unavailable:
-            if seq not in harmed:  # An object store may answer with an error for an object that has rotted.
-                raise
+    with progress.shown("Metrics", len(seqs), "runs") as work:
+        for seq in work.each(seqs):
+            with database.read() as connection:
+                run = runs.by_seq(connection, seq)
+            if run is None or run.status != "finished":
+                continue
+            try:
+                columns = StoredColumns(database, run)
+                if not _has_its_rows(database, run):
+                    report.problems.append(f"{_name(run)}: the fingerprint does not match the pairs")
+                report.problems += _revision_problems(database, run)
+                faults = _wrong_numbers(database, run, columns)
+                if faults and repair:
+                    rescoring.rescore(database, run)
+                mendable += [f"{_name(run)}: {fault}" for fault in faults]
+            except NotFound:
+                continue
+            except Damaged as damage:
+                report.problems.append(damage.detail)
+            except Unavailable:
+                # An object store may answer with an error for an object that has rotted.
+                if seq not in harmed:
+                    raise
     mendable += _index_problems(database, repair)
     if repair:
         with database.write() as session:
