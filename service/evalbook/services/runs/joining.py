@@ -7,7 +7,7 @@ import polars as pl
 from sqlalchemy.orm import Session
 
 from evalbook.analysis.columns import Columns
-from evalbook.domain.layout import Layout, StoredColumn
+from evalbook.domain.layout import Chunk, Layout, StoredColumn
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict
 from evalbook.formats import kinds
@@ -22,6 +22,8 @@ from evalbook.store import chunks, runs
 from evalbook.store.database import Database
 from evalbook.tables.chunking import count_parts, cut, part_of
 from evalbook.tables.table import type_whole_column
+
+_BYTES_A_TRANSACTION = 8 << 20
 
 
 class Overtaken(Conflict):
@@ -41,21 +43,21 @@ def still_open(session: Session, run: Run) -> Run:
 def joined(database: Database, run: Run, sources: Sequence[Columns]) -> StoredColumns:
     """All the batches as one. A column is cut again unless its chunks fit as they are."""
     whole_chunks = all(source.n % CHUNK_ROWS == 0 for source in sources[:-1])
-    columns = {}
+    writer, columns = _Writer(database, run), {}
     for name in sources[0].names:
         stored = [source.layout.columns[name] for source in sources]
         kind = kinds.widest(column.kind for column in stored)
         if (typed := _typed_as_a_whole(database, run, sources, name)) is not None:
             kind = kinds.kind_of(typed)
-            hashes = _store(database, run, (part_of(typed, part) for part in range(count_parts(len(typed)))))
+            hashes = writer.add(part_of(typed, part) for part in range(count_parts(len(typed))))
         elif whole_chunks and all(column.kind == kind for column in stored):
             hashes = [hash for column in stored for hash in column.chunks]
         else:
             pieces = (source.series(name, part) for source in sources for part in source.parts())
-            hashes = _store(database, run, (piece.cast(kinds.DTYPES[kind]) for piece in pieces))
+            hashes = writer.add(piece.cast(kinds.DTYPES[kind]) for piece in pieces)
         columns[name] = StoredColumn(kind, hashes)
     float32 = [name for name in columns if _is_float32(name, sources)]
-    return StoredColumns(database, run, Layout(sum(source.n for source in sources), columns, float32))
+    return writer.stored(Layout(sum(source.n for source in sources), columns, float32))
 
 
 def _typed_as_a_whole(
@@ -83,25 +85,43 @@ def _is_float32(name: str, sources: Sequence[Columns]) -> bool:
 
 
 def filtered(database: Database, run: Run, source: Columns, keep: Subset) -> StoredColumns:
-    columns = {}
+    writer, columns = _Writer(database, run), {}
     for name in source.names:
         pieces = per_row.each(pl.Series.filter, source.stored(name), keep.mask)
-        columns[name] = StoredColumn(source.kind(name), _store(database, run, pieces))
-    return StoredColumns(database, run, Layout(len(keep), columns, source.layout.float32))
+        columns[name] = StoredColumn(source.kind(name), writer.add(pieces))
+    return writer.stored(Layout(len(keep), columns, source.layout.float32))
 
 
-def _store(database: Database, run: Run, pieces: Iterable[pl.Series]) -> list[str]:
-    """Writes a column in whole chunks, and gives their hashes."""
-    hashes = []
-    for stretch in _regrouped(pieces):
-        layout, new = cut(stretch.to_frame())
-        staged = chunks.stage(database, new)
-        # In short transactions of their own, so that other writers are not kept waiting.
-        with database.write() as session:
-            still_open(session, run)
-            chunks.add(session, run.seq, new, staged)
-        hashes += layout.columns[stretch.name].chunks
-    return hashes
+class _Writer:
+    """Writes columns in whole chunks, in short transactions, so that other writers are not kept waiting."""
+
+    def __init__(self, database: Database, run: Run) -> None:
+        self._database, self._run = database, run
+        self._waiting: dict[str, Chunk] = {}
+
+    def add(self, pieces: Iterable[pl.Series]) -> list[str]:
+        """Gives the hashes of the column that these pieces make."""
+        hashes = []
+        for stretch in _regrouped(pieces):
+            layout, new = cut(stretch.to_frame())
+            hashes += layout.columns[stretch.name].chunks
+            self._waiting |= new
+            if sum(len(chunk.data) for chunk in self._waiting.values()) >= _BYTES_A_TRANSACTION:
+                self._write()
+        return hashes
+
+    def stored(self, layout: Layout) -> StoredColumns:
+        if self._waiting:
+            self._write()
+        return StoredColumns(self._database, self._run, layout)
+
+    def _write(self) -> None:
+        staged = chunks.stage(self._database, self._waiting)
+        # Nothing depends on these until the finish commits, which flushes them too.
+        with self._database.write(durable=False) as session:
+            still_open(session, self._run)
+            chunks.add(session, self._run.seq, self._waiting, staged)
+        self._waiting = {}
 
 
 def _regrouped(pieces: Iterable[pl.Series]) -> Iterator[pl.Series]:
