@@ -65,7 +65,7 @@ def from_arrays(actual: list[Any], predicted: list[Any]) -> Sheet:
         columns["output"] = pl.Series(np.tile(np.arange(width), len(actual)))
     sheet = from_columns(columns, ReadOptions())
     for name in ("actual", "predicted"):
-        if sheet.frame[name].dtype == pl.String and not all(map(_is_number, columns[name])):
+        if sheet.frame.get_column(name).dtype == pl.String and not all(map(_is_number, columns[name])):
             row, value = next(each for each in enumerate(columns[name]) if not _is_number(each[1]))
             raise Invalid(
                 "invalid_number",

@@ -63,6 +63,11 @@ class Sheet:
     def cell(self, column: str, row: int) -> str:
         return f"{self.place(row)}, column {quoted(column)}"
 
+    def replace_columns(self, old: list[pl.Series], new: list[pl.Series]) -> None:
+        """`old` are the frame's own. Mostly none has changed, and making a frame is slow."""
+        if list(map(id, old)) != list(map(id, new)):
+            self.frame = pl.DataFrame(new)
+
     def keep(self, rows: pl.Series) -> None:
         """Drop all other rows. Those that stay keep their places."""
         if self.places is None:

@@ -9,7 +9,9 @@ from evalbook.formats import kinds, packing
 from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.threads import on_all_cores
 
-_WORTH_THREADS = 100_000  # Rows.
+# With shorter or fewer pieces, threads cost more than they save.
+_LARGE_ROWS = 100_000
+_MANY_PIECES = 12
 
 
 def cut(frame: pl.DataFrame, float32: Sequence[str] = ()) -> tuple[Layout, dict[str, Chunk]]:
@@ -20,7 +22,8 @@ def cut(frame: pl.DataFrame, float32: Sequence[str] = ()) -> tuple[Layout, dict[
     for column in frame.get_columns():
         columns[column.name] = StoredColumn(kinds.kind_of(column), [])
         pieces += [part_of(column, part) for part in range(count_parts(len(frame)))]
-    packed = on_all_cores(_packed, pieces) if len(frame) >= _WORTH_THREADS else map(_packed, pieces)
+    is_large = len(frame) >= _LARGE_ROWS and len(pieces) >= _MANY_PIECES
+    packed = on_all_cores(_packed, pieces) if is_large else map(_packed, pieces)
     for piece, (hash, chunk) in zip(pieces, packed, strict=True):
         columns[piece.name].chunks.append(hash)
         chunks[hash] = chunk

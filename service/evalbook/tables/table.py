@@ -45,12 +45,9 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
     if not sheet.frame.width:
         raise no_pairs(0)
     ignored = {find_column(name, sheet.frame.columns) for name in options.ignore}
-    columns = {
-        column.name: kinds.normalise(column)
-        for column in sheet.frame.get_columns()
-        if column.name not in ignored
-    }
-    narrow = [name for name, dtype in sheet.frame.schema.items() if dtype == pl.Float32]
+    given = sheet.frame.get_columns()
+    columns = {column.name: kinds.normalise(column) for column in given if column.name not in ignored}
+    narrow = [column.name for column in given if column.dtype == pl.Float32]
     overhangs = _check_text_lengths(sheet, columns)
     if options.actuals:
         options = _with_room_for_actuals(columns, len(sheet.frame), options)
@@ -62,7 +59,8 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
             " name the columns with the option `id`.",
         )
 
-    sheet.frame = pl.DataFrame(list(columns.values()))
+    normal = list(columns.values())
+    sheet.replace_columns(given, normal)
     if sheet.text_holds != "text":
         sheet.text = sheet.frame
     numeric = [name for name in dict.fromkeys([*found.scored, *found.scales, line_input]) if name in columns]
@@ -71,13 +69,12 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
         predicted = columns[line_input].cast(pl.Float64) * options.line["slope"] + options.line["intercept"]
         columns[found.predicted] = predicted.alias(found.predicted)
     for name in (*found.scored, *found.scales):
-        if name:
+        if name and (columns[name].dtype != pl.Float64 or columns[name].n_chunks() > 1):
             columns[name] = columns[name].cast(pl.Float64).rechunk()
     if options.actuals:
         columns[found.actual] = columns[found.actual].fill_nan(None)
-    sheet.frame = pl.DataFrame(
-        [_blank_as_null(column, column.name in found.scored) for column in columns.values()]
-    )
+    scored = found.scored
+    sheet.replace_columns(normal, [_blank_as_null(each, name in scored) for name, each in columns.items()])
 
     if sheet.text_holds == "anything" and not options.actuals:
         totals.settle_sums(sheet, [found.actual, found.predicted], options)
@@ -87,7 +84,7 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
         layouts.check(sheet.frame, found, options)
     if found.time and len(sheet.frame):
         sheet.readings["times"] = _time_reading(sheet.frame[found.time])
-    float32 = [name for name in narrow if sheet.frame.schema.get(name) == pl.Float64]
+    float32 = [name for name in narrow if name in columns and sheet.frame[name].dtype == pl.Float64]
     return Table(
         sheet.frame,
         found,
@@ -178,7 +175,7 @@ def _typed(sheet: Sheet, found: Roles, numeric: list[str], options: ReadOptions)
     """The text columns that turn out to hold something else."""
     texts = {column.name: column for column in sheet.frame.get_columns() if column.dtype == pl.String}
     for name in numeric:
-        kind = kinds.kind_of(sheet.frame[name])
+        kind = kinds.kind_of(sheet.frame.get_column(name))
         if kind not in (*kinds.NUMBERS, "text", "empty"):
             raise Invalid(
                 "invalid_number",
@@ -251,7 +248,7 @@ def _blank_as_null(column: pl.Series, scored: bool) -> pl.Series:
     """One form for a missing value, so that equal tables have equal bytes."""
     if scored:
         return column
-    if column.dtype == pl.Float64 and column.is_nan().any():
+    if column.dtype == pl.Float64 and math.isnan(column.sum()):
         column = column.fill_nan(None)
     blank = column.null_count() == len(column)
     return pl.Series(column.name, dtype=pl.Null).extend_constant(None, len(column)) if blank else column
@@ -260,7 +257,7 @@ def _blank_as_null(column: pl.Series, scored: bool) -> pl.Series:
 def _drop_incomplete(sheet: Sheet, found: Roles, options: ReadOptions) -> int:
     complete = None
     for name in found.scored:
-        column = sheet.frame[name]
+        column = sheet.frame.get_column(name)
         if not column.null_count() and math.isfinite(column.sum()):
             continue
         finite = column.is_finite().fill_null(bool(options.actuals) and name == found.actual)
