@@ -1,8 +1,7 @@
 """Options, output and exit codes that the commands share."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import wraps
 from typing import Any, NoReturn
 
@@ -11,6 +10,7 @@ import orjson
 
 from evalbook.client import Client
 from evalbook.client.results import Result, printable
+from evalbook.protocol import progress
 
 FAILED, BAD_INPUT, INCONCLUSIVE, UNREACHABLE = 1, 2, 3, 4
 
@@ -84,19 +84,10 @@ def emit(document: Any, as_json: bool, table: Result | None = None) -> None:
 
 
 def say(message: str) -> None:
+    progress.wipe()
     click.echo(printable(message), err=True)
 
 
 def fail(message: str, code: int = BAD_INPUT) -> NoReturn:
     say(f"Error: {message}")
     sys.exit(code)
-
-
-@contextmanager
-def progress(label: str, steps: int) -> Iterator[Callable[[], None]]:
-    """Gives the function to call after each step. The bar shows only on a terminal."""
-    if steps < 2 or not sys.stderr.isatty():
-        yield lambda: None
-        return
-    with click.progressbar(length=steps, label=printable(label), file=sys.stderr) as bar:
-        yield lambda: bar.update(1)
