@@ -21,6 +21,7 @@ from benchmarks.sizes import served
 from evalbook import Client
 
 PAIRS, REPEATS = 10_000_000, 5
+FORMS = ("zstd", "uncompressed")
 DAYS, DAY_PAIRS = 365, 100_000
 
 
@@ -28,6 +29,23 @@ def timed(job):
     """The time of one call, and its answer."""
     answers = []
     return milliseconds(lambda: answers.append(job())), answers[0]
+
+
+def save(frame, folder, name):
+    """As Polars writes by default, with zstd, and uncompressed, which is larger but quicker to read."""
+    for form in FORMS:
+        (folder / form).mkdir(exist_ok=True)
+        frame.write_parquet(folder / form / f"{name}.parquet", compression=form)
+
+
+def by_peers(folder, **peers):
+    """Each peer's time and answer on each form of the files. It gets the folder that they are in."""
+    return {(name, form): timed(partial(job, folder / form)) for name, job in peers.items() for form in FORMS}
+
+
+def summed(sql):
+    """The sum of the sizes in the first column of a query on the files in {files}."""
+    return lambda files: sum(abs(row[0]) for row in duckdb.sql(sql.replace("{files}", str(files))).fetchall())
 
 
 def medians(trials):
@@ -42,15 +60,14 @@ class LargeRuns:
     """Models on one test set, both logged and saved as Parquet files."""
 
     def __init__(self, server, folder):
-        self.server, self.files, rng = server, [], np.random.default_rng(0)
+        self.server, self.folder, rng = server, folder, np.random.default_rng(0)
         client, actual = Client(server.url, strict=True), rng.gamma(4, 25, PAIRS)
         features = {"shop": rng.integers(0, 50, PAIRS), "region": rng.integers(0, 8, PAIRS)}
         client.log("small", actual=[1, 2, 4], predicted=[2, 2, 3], features={"shop": [1, 1, 2]})
         for model in range(2 * REPEATS):
             pairs = {"id": np.arange(PAIRS), "actual": actual, "predicted": actual + rng.normal(0, 5, PAIRS)}
             client.log(f"m{model}", **pairs, features=features)
-            self.files.append(folder / f"m{model}.parquet")
-            pl.DataFrame(pairs | features).write_parquet(self.files[-1], compression="uncompressed")
+            save(pl.DataFrame(pairs | features), folder, model)
 
     def restarted(self):
         """A connection to a server that has read no large run. Both sides have the system's file cache."""
@@ -58,7 +75,8 @@ class LargeRuns:
         self.server.start()
         time.sleep(1)
         http = Connection(self.server.port)
-        http.get("/api/v1/runs/small/metrics", by="shop")
+        http.get("/api/v1/runs/small/metrics", by="shop", where=f"actual < {time.time()}")
+        http.get("/api/v1/runs/small/pairs", sort="-abs_error", where=f"actual < {time.time()}")
         return http
 
     def sliced(self, http, model, by="shop"):
@@ -66,27 +84,29 @@ class LargeRuns:
         return sum(each["metrics"]["mae"] + each["metrics"]["rmse"] for each in found["slices"])
 
     def slices(self, model, just_used):
-        file, error = self.files[model], pl.col("predicted") - pl.col("actual")
-        query = (
-            pl.scan_parquet(file).group_by("shop").agg(sum=error.abs().mean() + (error * error).mean().sqrt())
-        )
+        def polars(files):
+            error = pl.col("predicted") - pl.col("actual")
+            query = pl.scan_parquet(files / f"{model}.parquet").group_by("shop")
+            return (
+                query.agg(sum=error.abs().mean() + (error * error).mean().sqrt())
+                .collect(engine="streaming")["sum"]
+                .sum()
+            )
+
         sql = f"""SELECT avg(abs(e)) + sqrt(avg(e * e))
-            FROM (SELECT shop, predicted - actual AS e FROM '{file}') GROUP BY shop"""
-        found = {
-            "Polars": timed(lambda: query.collect(engine="streaming")["sum"].sum()),
-            "DuckDB": timed(lambda: sum(value for (value,) in duckdb.sql(sql).fetchall())),
-        }
+            FROM (SELECT shop, predicted - actual AS e FROM '{{files}}/{model}.parquet') GROUP BY shop"""
+        found = by_peers(self.folder, Polars=polars, DuckDB=summed(sql))
         http = self.restarted()
         if just_used:
             self.sliced(http, model, by="region")
         return found | {"evalbook": timed(lambda: self.sliced(http, model))}
 
     def compare(self, model):
-        a, b = self.files[model], self.files[model + 1]
         sql = f"""SELECT avg(d), stddev(d) / sqrt(count(*)) FROM (
             SELECT a.shop, (b.predicted - a.actual) ^ 2 - (a.predicted - a.actual) ^ 2 AS d
-            FROM '{a}' a POSITIONAL JOIN '{b}' b) GROUP BY shop"""
-        found = {"DuckDB": timed(lambda: sum(abs(delta) for delta, _ in duckdb.sql(sql).fetchall()))}
+            FROM '{{files}}/{model}.parquet' a
+            POSITIONAL JOIN '{{files}}/{model + 1}.parquet' b) GROUP BY shop"""
+        found = by_peers(self.folder, DuckDB=summed(sql))
         http = self.restarted()
 
         def ours():
@@ -101,8 +121,8 @@ class LargeRuns:
         return found | {"evalbook": timed(ours)}
 
     def worst(self, model, just_used):
-        sql = f"SELECT *, abs(predicted - actual) AS e FROM '{self.files[model]}' ORDER BY e DESC LIMIT 100"
-        found = {"DuckDB": timed(lambda: sum(row[0] for row in duckdb.sql(sql).fetchall()))}
+        sql = f"FROM '{{files}}/{model}.parquet' ORDER BY abs(predicted - actual) DESC LIMIT 100"
+        found = by_peers(self.folder, DuckDB=summed(sql))
         http = self.restarted()
         if just_used:
             self.sliced(http, model, by="region")
@@ -139,19 +159,16 @@ def year(pause):
             pairs = {"id": np.arange(DAY_PAIRS) + day * DAY_PAIRS, "actual": actual}
             pairs["predicted"] = actual + rng.normal(0, 3, DAY_PAIRS)
             client.log("eta", **pairs, features={"at": at})
-            pl.DataFrame(pairs | {"at": at}).write_parquet(
-                folder / f"{day}.parquet", compression="uncompressed"
-            )
+            save(pl.DataFrame(pairs | {"at": at}), folder, day)
 
         def ours():
             (series,) = http.get("/api/v1/history", name="eta", every="week", metric="rmse")["series"]
             return sum(point["value"] for point in series["points"])
 
         def trial():
-            sql = f"""SELECT sqrt(avg((predicted - actual) ^ 2)) FROM '{folder}/*.parquet'
+            sql = """SELECT sqrt(avg((predicted - actual) ^ 2)) FROM '{files}/*.parquet'
                 GROUP BY date_trunc('week', "at")"""
-            theirs = timed(lambda: sum(value for (value,) in duckdb.sql(sql).fetchall()))
-            return {"DuckDB": theirs, "evalbook": timed(ours)}
+            return by_peers(folder, DuckDB=summed(sql)) | {"evalbook": timed(ours)}
 
         for day in range(DAYS - 7):
             log(day)
@@ -164,10 +181,21 @@ JOBS = {"large": large_runs, "year": partial(year, 15), "backfill": partial(year
 
 
 def main(names):
-    rows = [["job (ms)", "evalbook", "Polars", "DuckDB", "against the faster"]]
+    rows = [["job (ms)", "evalbook", "Polars", "DuckDB", "ratio", "the faster, uncompressed", "ratio"]]
     for label, times in (found for name in names for found in JOBS[name]()):
-        ratio = min(took for name, took in times.items() if name != "evalbook") / times["evalbook"]
-        rows.append([label, *(figure(times.get(name)) for name in rows[0][1:4]), f"{figure(ratio)}×"])
+        ours = times.pop("evalbook")
+        usual, plain = (min(took for (_, own), took in times.items() if own == form) for form in FORMS)
+        peers = [figure(times.get((name, FORMS[0]))) for name in ("Polars", "DuckDB")]
+        rows.append(
+            [
+                label,
+                figure(ours),
+                *peers,
+                f"{figure(usual / ours)}×",
+                figure(plain),
+                f"{figure(plain / ours)}×",
+            ]
+        )
     print(table(rows))
 
 
