@@ -15,6 +15,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 _WORTH_A_THREAD = 100_000
 _ROOM_FOR_TWO = 8_000_000
+_MANY_ITEMS = 24
 _MOST_THREADS = 8  # More would only wait for the GIL.
 
 _on_a_pool = ContextVar("on_a_pool", default=False)
@@ -30,13 +31,16 @@ def alongside(rows: int, job: Callable[[], Answer]) -> Callable[[], Answer]:
     return future.result
 
 
-def on_all_cores(job: Callable[[Item], Answer], items: Sequence[Item]) -> Iterator[Answer]:
+def on_all_cores(
+    job: Callable[[Item], Answer], items: Sequence[Item], *, is_light: bool = False
+) -> Iterator[Answer]:
     """The answer for each item, in order, and never more than a few ahead of the reader.
 
-    The first item is done alone, so that whatever the job computes on first use is computed once.
+    The first item is done alone, so that whatever the job computes on first use is computed once. A light
+    job is many short NumPy calls. Threads then lose time passing the GIL, and pay only over many items.
     """
     threads = min(CORES, _MOST_THREADS)
-    if len(items) < 3 or threads == 1 or _on_a_pool.get():
+    if len(items) < (_MANY_ITEMS if is_light else 3) or threads == 1 or _on_a_pool.get():
         yield from map(job, items)
         return
     _keep_blas_to_one_thread()

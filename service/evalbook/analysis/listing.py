@@ -22,7 +22,7 @@ from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.rows import per_row
 from evalbook.rows.groupings import Codes
 from evalbook.rows.per_row import Field
-from evalbook.rows.subsets import Subset, filtered
+from evalbook.rows.subsets import Subset
 from evalbook.threads import on_all_cores
 
 _CELLS = 100_000  # How many of a large page are made into objects at once.
@@ -164,35 +164,34 @@ def _first_in_order(n: int, rows: Subset | None, keys: Sequence[tuple[Field, boo
     descending = [*(down for _, down in keys), False]
     edge = None
 
-    def leading(frame: pl.DataFrame) -> pl.DataFrame:
-        return frame.top_k(count, by=frame.columns, reverse=[not down for down in descending])
-
-    def candidates(stretch: slice) -> pl.DataFrame | None:
+    def candidates(stretch: slice) -> list[pl.Series]:
         first = keys[0][0][stretch]
-        passing = np.ones(len(first), dtype=bool) if rows is None else rows.mask[stretch]
-        if edge is not None:
-            passing = passing & _reaches(first, edge, descending[0])
-        if not passing.any():
-            return None
-        places = np.flatnonzero(passing)
+        passing = np.ones(len(first), dtype=bool) if edge is None else _reaches(first, edge, descending[0])
+        if rows is not None:
+            passing = passing & rows.mask[stretch]
+        places = pl.Series(np.flatnonzero(passing), dtype=pl.UInt32)
+        if not len(places):
+            return []
         columns = (first, *(key[stretch] for key, _ in keys[1:]))
-        chosen = [filtered(each, passing) for each in columns]
-        return pl.DataFrame(
-            {str(index): each for index, each in enumerate([*chosen, places + stretch.start])}
-        )
+        return [*(per_row.detached(each.gather(places)) for each in columns), places + stretch.start]
 
-    held: list[pl.DataFrame] = []
-    for frame in on_all_cores(candidates, per_row.stretches(n)):
-        held += [] if frame is None else [frame]
-        if sum(map(len, held)) > 2 * count:
-            held = [leading(pl.concat(held))]
-            first = held[0].to_series()
-            if not first.has_nulls():
-                edge = first.bottom_k(1) if descending[0] else first.top_k(1)
-    best = pl.concat(held)
-    return (
-        best.sort(best.columns, descending=descending, nulls_last=True).to_series(-1).head(count).to_numpy()
-    )
+    def leading(held: list[list[pl.Series]]) -> list[pl.Series]:
+        frame = pl.DataFrame(
+            {str(index): pl.concat(each) for index, each in enumerate(zip(*held, strict=True))}
+        )
+        by = frame.columns
+        if len(frame) > 20 * count:
+            frame = frame.top_k(count, by=by, reverse=[not down for down in descending])
+        return frame.sort(by, descending=descending, nulls_last=True).head(count).get_columns()
+
+    held: list[list[pl.Series]] = []
+    for found in filter(None, on_all_cores(candidates, per_row.stretches(n))):
+        held.append(found)
+        if sum(len(each[0]) for each in held) > 2 * count:
+            held = [leading(held)]
+            if not held[0][0].has_nulls():
+                edge = held[0][0].tail(1)
+    return leading(held)[-1].to_numpy().astype(np.intp)
 
 
 def _reaches(column: pl.Series, edge: pl.Series, descending: bool) -> NDArray[np.bool_]:

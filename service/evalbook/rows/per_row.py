@@ -122,7 +122,8 @@ def take(column: PerRow[Read], rows: NDArray[Any]) -> Read:
     groups = np.split(rising, np.flatnonzero(np.diff(rising // STRETCH_ROWS)) + 1)
 
     def read(own: NDArray[Any]) -> Any:
-        return detached(source[int(own[0]) : int(own[-1]) + 1][own - own[0]])
+        between = source[int(own[0]) : int(own[-1]) + 1]
+        return detached(between if len(own) == 1 else between[own - own[0]])
 
     pieces = on_all_cores(read, groups)
     back = np.empty_like(order)

@@ -58,7 +58,7 @@ def courses(table: Array) -> list[Course]:
         return found
 
     result = []
-    for own in zip(*on_all_cores(of_stretch, per_row.stretches(steps)), strict=True):
+    for own in zip(*on_all_cores(of_stretch, per_row.stretches(steps), is_light=True), strict=True):
         squares, neighbours, firsts, lasts = np.array([each for each, _ in own]).T
         blocks = np.sum([each for _, each in own], axis=0)
         mean = blocks.sum() / steps

@@ -128,7 +128,9 @@ class Partition:
 
     def walk(self, visit: Callable[[Span], Answer]) -> Iterator[Answer]:
         """What `visit` gives for each span, in order. It is called from several threads."""
-        for found in on_all_cores(lambda each: [*map(visit, self._spans(*each))], self._stretches):
+        for found in on_all_cores(
+            lambda each: [*map(visit, self._spans(*each))], self._stretches, is_light=self.cells == 1
+        ):
             yield from found
 
     def totals(self, shape: tuple[int, ...], add: Callable[[Floats, Span], None]) -> Floats:
@@ -144,7 +146,7 @@ class Partition:
         if len(self._stretches) <= 1 or math.prod(shape) > 4 * NARROW:
             return of_stretches(self._stretches)
         found = np.zeros(shape)
-        for own in on_all_cores(of_stretches, [[each] for each in self._stretches]):
+        for own in on_all_cores(of_stretches, [[each] for each in self._stretches], is_light=self.cells == 1):
             found += own
         return found
 

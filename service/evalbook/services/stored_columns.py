@@ -12,6 +12,7 @@ from evalbook.errors import Damaged, quoted
 from evalbook.formats import packing
 from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.rows import per_row
+from evalbook.rows.groupings import Codes
 from evalbook.rows.per_row import Array, Field
 from evalbook.services import recent, references
 from evalbook.store import chunks, runs
@@ -71,6 +72,12 @@ class StoredColumns(Columns):
         return per_row.in_pieces(
             self.part_lengths, lambda part, rows: packing.floats(*self._chunk(name, part), rows)
         )
+
+    def take(self, name: str, rows: Codes) -> pl.Series:
+        if self._resolved or self.kind(name) != "float":
+            return super().take(name, rows)
+        # A series for each chunk would cost more than its few values do.
+        return pl.Series(name, per_row.take(self.numbers(name), rows), nan_to_null=True)
 
     def _chunk(self, name: str, part: int) -> tuple[str, bytes]:
         hash = self.layout.columns[name].chunks[part]
