@@ -48,6 +48,15 @@ def send(
     return client.log_batches(labels, batches, strict=True)
 
 
+def as_float32(rows: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
+    """Narrows columns that came as float32 again, unless one has taken finer values since."""
+    for name in names:
+        column = pl.nth(rows.collect_schema().names().index(name))  # A name could be read as a pattern.
+        if rows.select((column.cast(pl.Float32).cast(pl.Float64) == column).all()).collect().item():
+            rows = rows.with_columns(column.cast(pl.Float32))
+    return rows
+
+
 def log_table(client: Client, labels: dict[str, Any], table: Table, tell: Callable[[str], None] = say) -> Run:
     tell(printable(_taken(table)))
     for note in table.notes:
@@ -55,7 +64,7 @@ def log_table(client: Client, labels: dict[str, Any], table: Table, tell: Callab
     run = send(
         client,
         labels | given({"dropped": table.dropped, "repeats": table.repeats}),
-        table.frame.lazy(),
+        as_float32(table.frame.lazy(), table.float32),
         len(table.frame),
         table.roles.named(),
     )
