@@ -23,3 +23,14 @@ def check(client, project):
 def test_a_logged_file_keeps_its_precision(client, tmp_path):
     log_file(tmp_path / "a.parquet")
     check(client, client.project)
+
+
+def test_an_export_keeps_the_precision_of_each_run(client, tmp_path):
+    log_file(tmp_path / "a.parquet")
+    log_file(tmp_path / "b.parquet", pl.Float64)
+    copy = f"{client.project}-copy"
+    for command in (["export", tmp_path / "out"], ["import", tmp_path / "out", "--project", copy]):
+        done = evalbook(*command)
+        assert done.returncode == 0, done.stderr
+    check(client, copy)
+    assert client.get("/runs/b/pairs", project=copy)["pairs"][0]["actual"] == 0.1

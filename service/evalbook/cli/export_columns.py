@@ -14,12 +14,13 @@ import polars as pl
 
 from evalbook.cli.export_actuals import scan
 from evalbook.errors import Invalid
-from evalbook.formats import kinds
+from evalbook.formats import kinds, writing
 from evalbook.protocol.roles import PAIR
 
 _STORED = "evalbook.stored"  # The key in the metadata. It lists the run's own names and kinds.
 _RESERVED = (*PAIR, "run_id")
-_KIND_OF = {dtype: kind for kind, dtype in kinds.DTYPES.items()}
+_DTYPES = kinds.DTYPES | {"float32": pl.Float32()}
+_KIND_OF = {dtype: kind for kind, dtype in _DTYPES.items()}
 _TIME = "%Y-%m-%dT%H:%M:%S%.f"
 _EXACT_IN_A_FLOAT = 2**53
 
@@ -32,10 +33,18 @@ class _Column(NamedTuple):
     kind: str
 
 
-def as_stored(path: Path) -> pl.LazyFrame:
-    rows = scan(path)
+def _noted(path: Path, key: str) -> str | None:
     with path.open("rb") as file:
-        noted = pl.read_parquet_metadata(file).get(_STORED)
+        return pl.read_parquet_metadata(file).get(key)
+
+
+def float32(path: Path) -> list[str]:
+    """The run's columns that came as float32. Scored ones are in the file as float64."""
+    return list(orjson.loads(_noted(path, writing.FLOAT32) or "[]"))
+
+
+def as_stored(path: Path) -> pl.LazyFrame:
+    rows, noted = scan(path), _noted(path, _STORED)
     if noted is None:
         return rows
     shown = _kinds(rows)
@@ -60,7 +69,7 @@ def align(roles_by_file: Mapping[Path, Mapping[str, Any]]) -> None:
     shared = {name: _shared_kind(found) for name, found in namesakes.items()}
     for path, columns in files.items():
         wanted = {column.name: shared[column.name.lower()] for column in columns}
-        if scan(path).collect_schema() != {name: kinds.DTYPES[kind] for name, kind in wanted.items()}:
+        if scan(path).collect_schema() != {name: _DTYPES[kind] for name, kind in wanted.items()}:
             _rewrite(path, columns, wanted)
 
 
@@ -100,6 +109,8 @@ def _shared_kind(found: list[tuple[Path, _Column]]) -> str:
         empty = pl.col("value").is_null()
         if all(every(path, column, empty) for path, column in found if column.kind == "text"):
             own_kinds.discard("text")
+    if len(own_kinds) > 1:
+        own_kinds = {"float" if each == "float32" else each for each in own_kinds}
     kind = kinds.widest(own_kinds)
     if kind == "float":
         exact = pl.col("value").is_between(-_EXACT_IN_A_FLOAT, _EXACT_IN_A_FLOAT)
@@ -109,10 +120,10 @@ def _shared_kind(found: list[tuple[Path, _Column]]) -> str:
 
 
 def _converted(values: pl.Expr, source: str, target: str) -> pl.Expr:
-    dtype = kinds.DTYPES[target]
+    dtype = _DTYPES[target]
     if source == target:
         return values
-    if target == "text" and isinstance(moment := kinds.DTYPES[source], pl.Datetime):
+    if target == "text" and isinstance(moment := _DTYPES[source], pl.Datetime):
         return values.dt.to_string(_time_format(moment))
     if source == "text" and isinstance(dtype, pl.Datetime):
         return values.str.strptime(dtype, _time_format(dtype))
@@ -130,12 +141,13 @@ def _time_format(dtype: pl.Datetime) -> str:
 def _rewrite(path: Path, columns: list[_Column], wanted: Mapping[str, str]) -> None:
     stored = as_stored(path)
     noted = orjson.dumps(list(zip(stored.collect_schema().names(), _kinds(stored), strict=True)))
+    metadata = {_STORED: noted.decode(), writing.FLOAT32: orjson.dumps(float32(path)).decode()}
     shown = stored.select(
         _converted(pl.nth(source), kind, wanted[name]).alias(name) for name, source, kind in columns
     )
     partial = path.with_name(f".{path.name}.partial")
     try:
-        shown.sink_parquet(partial, compression="snappy", metadata={_STORED: noted.decode()})
+        shown.sink_parquet(partial, compression="snappy", metadata=metadata)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

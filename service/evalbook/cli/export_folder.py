@@ -207,13 +207,13 @@ def _created(document: Mapping[str, Any]) -> datetime:
 def _as_logged(folder: Path, row: dict[str, Any]) -> pl.LazyFrame:
     """The run's pairs, with the actuals that it had before any post."""
     count = row["n"] + row["pending"]
-    pairs = _scan(_pairs_path(folder, row["id"]), count)
-    logged = export_actuals.logged_path(folder, row["id"])
-    if not logged.exists():
-        return pairs
-    actual = orjson.loads(row["columns"])["actual"]
-    both = pl.concat([pairs.drop(actual), _scan(logged, count)], how="horizontal")
-    return both.select(pairs.collect_schema().names())
+    path, logged = _pairs_path(folder, row["id"]), export_actuals.logged_path(folder, row["id"])
+    pairs = _scan(path, count)
+    names = pairs.collect_schema().names()
+    if logged.exists():
+        actual = orjson.loads(row["columns"])["actual"]
+        pairs = pl.concat([pairs.drop(actual), _scan(logged, count)], how="horizontal").select(names)
+    return pair_files.as_float32(pairs, [name for name in export_columns.float32(path) if name in names])
 
 
 def _scan(path: Path, count: int) -> pl.LazyFrame:

@@ -1,13 +1,15 @@
 """Stored pairs as files to download, a part at a time."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import orjson
 import polars as pl
 
 from evalbook.formats.parts import check_disk
 
+FLOAT32 = "evalbook.float32"  # The key in Parquet's metadata. It lists the columns that came as float32.
 _FORMULA = r"^(?:[\t\r]|\s*[=+@-])"
 _NUMBER = r"^[+-]?[0-9]*\.?[0-9]+(?:[eE][+-]?[0-9]+)?$"
 
@@ -27,7 +29,7 @@ def _defused(texts: pl.Series) -> pl.Series:
     return ("'" + texts).zip_with(risky.fill_null(False), texts).alias(texts.name) if risky.any() else texts
 
 
-def as_parquet(parts: Iterable[pl.DataFrame]) -> Iterator[bytes]:
+def as_parquet(parts: Iterable[pl.DataFrame], float32: Sequence[str] = ()) -> Iterator[bytes]:
     """Through temporary files: Parquet ends with an index of itself, and a run may not fit in memory."""
     with tempfile.TemporaryDirectory(prefix="evalbook-") as name:
         pieces, whole, rows = [], Path(name, "pairs.parquet"), 1
@@ -40,7 +42,10 @@ def as_parquet(parts: Iterable[pl.DataFrame]) -> Iterator[bytes]:
             part.cast({pl.Null: pl.String}).write_ipc(pieces[-1], compression="lz4")
         if len(pieces) > 1:
             check_disk(sum(piece.stat().st_size for piece in pieces))
-        pl.scan_ipc(pieces, glob=False).sink_parquet(whole, compression="snappy", row_group_size=rows)
+        noted = {FLOAT32: orjson.dumps(float32).decode()} if float32 else None
+        pl.scan_ipc(pieces, glob=False).sink_parquet(
+            whole, compression="snappy", row_group_size=rows, metadata=noted
+        )
         for piece in pieces:
             piece.unlink()
         with whole.open("rb") as file:

@@ -68,11 +68,15 @@ def download(
     """The run's name and the file's bytes, which hold a place among the heavy requests until they end."""
     run = references.finished(caller, reference, revision)
     columns = StoredColumns.with_pending(caller.database, run)
-    write = writing.as_csv if format == "csv" else writing.as_parquet
 
     def blocks() -> Iterator[bytes]:
         with admitted(columns.n, _most_row_bytes(columns, 8)):
-            yield from write(listing.frames(columns, where))
+            parts = listing.frames(columns, where)
+            yield from (
+                writing.as_csv(parts)
+                if format == "csv"
+                else writing.as_parquet(parts, columns.layout.float32)
+            )
 
     return run.reference, blocks()
 
