@@ -14,7 +14,8 @@ import click
 from evalbook import settings
 from evalbook.cli import common
 from evalbook.cli.common import Command, emit, fail, json_option, say
-from evalbook.client.results import Result, printable
+from evalbook.client.printing import printable
+from evalbook.client.results import Result
 from evalbook.protocol import limits
 
 if TYPE_CHECKING:

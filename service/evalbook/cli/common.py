@@ -9,7 +9,8 @@ import click
 import orjson
 
 from evalbook.client import Client
-from evalbook.client.results import Result, printable
+from evalbook.client.printing import printable
+from evalbook.client.results import Result
 from evalbook.protocol import progress
 
 FAILED, BAD_INPUT, INCONCLUSIVE, UNREACHABLE = 1, 2, 3, 4

@@ -17,7 +17,7 @@ from evalbook.cli.common import (
     with_client,
 )
 from evalbook.client import Client
-from evalbook.client.results import printable
+from evalbook.client.printing import printable
 from evalbook.wording import counted
 
 

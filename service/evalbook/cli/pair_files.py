@@ -11,7 +11,8 @@ import polars as pl
 
 from evalbook.cli.common import given, pairs_of, say
 from evalbook.client import Client, frames
-from evalbook.client.results import Run, printable
+from evalbook.client.printing import printable
+from evalbook.client.results import Run
 from evalbook.client.transport import Piece
 from evalbook.errors import Invalid, Problem, quoted
 from evalbook.formats import files

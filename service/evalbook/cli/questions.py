@@ -24,7 +24,8 @@ from evalbook.cli.common import (
 from evalbook.cli.csv_tables import csv_option, emit_csv
 from evalbook.cli.log import file_options, take_file_options
 from evalbook.client import Client
-from evalbook.client.results import Result, Run, printable
+from evalbook.client.printing import printable
+from evalbook.client.results import Result, Run
 from evalbook.loading import uncollected
 
 _FILE_ENDINGS = (

@@ -1,17 +1,15 @@
 """Replies as objects: dicts whose keys are attributes too, that print as tables and become data frames."""
 
-import html
 import importlib
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from evalbook import wording
+from evalbook.client import printing
 from evalbook.client.reports import HasPage
 
 Row = dict[str, Any]
 
-_SHOWN_ROWS = 40
 _HEADLINE = ("mae", "rmse", "r2")
 
 
@@ -47,24 +45,15 @@ class Result(dict[str, Any]):
             self.rows(), infer_schema_length=None, strict=False
         )
 
-    def table(self, most: int | None = _SHOWN_ROWS) -> list[list[str]]:
+    def table(self, most: int | None = printing.SHOWN_ROWS) -> list[list[str]]:
         rows = self.shown_rows()
-        names = list(dict.fromkeys(name for row in rows for name in row))
-        cells = [[_cell(name, row.get(name)) for name in names] for row in rows[:most]]
-        if not rows:
-            return []
-        if left_out := len(rows) - len(cells):
-            cells.append([f"… {left_out:,} more"] + [""] * (len(names) - 1))
-        return [[printable(name) for name in names], *cells]
+        table = printing.cells(rows[:most], rows)
+        if most is not None and len(rows) > most:
+            table.append(printing.gap(f"{len(rows) - most:,} more", table))
+        return table
 
-    def text(self, most: int | None = _SHOWN_ROWS) -> str:
-        table = self.table(most)
-        columns = [_padded(column) for column in zip(*table, strict=True)]
-        lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
-        return (
-            "\n".join(filter(None, [printable(self.title()), *lines, *map(printable, self.remarks())]))
-            or "(none)"
-        )
+    def text(self, most: int | None = printing.SHOWN_ROWS) -> str:
+        return printing.as_text(self.title(), self.table(most), self.remarks())
 
     def __repr__(self) -> str:
         return self.text()
@@ -73,38 +62,7 @@ class Result(dict[str, Any]):
         printer.text(self.text())
 
     def _repr_html_(self) -> str:
-        rows = []
-        for index, row in enumerate(self.table()):
-            tag = "th" if index == 0 else "td"
-            cells = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
-            rows.append(f"<tr>{cells}</tr>")
-        remarks = "".join(f"<p>{html.escape(remark)}</p>" for remark in self.remarks())
-        return f"<p>{html.escape(self.title())}</p><table>{''.join(rows)}</table>{remarks}"
-
-
-def _padded(column: Sequence[str]) -> list[str]:
-    width = max(map(len, column))
-    numeric = all(re.fullmatch(r"|[-<]?[0-9.,]+(e-?[0-9]+)?", cell) for cell in column[1:])
-    return [cell.rjust(width) if numeric else cell.ljust(width) for cell in column]
-
-
-def printable(text: str) -> str:
-    """Escapes control characters, so that a stored value cannot send commands to a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def _cell(name: str, value: Any) -> str:
-    if value is None or value is False:
-        return ""
-    if name == "p_value":
-        return wording.p_value(value)
-    if name == "interval":
-        return wording.interval(value)
-    if isinstance(value, float):
-        return wording.number(value, 5)
-    if name.endswith("_at") and isinstance(value, str):
-        return value[:16].replace("T", " ")
-    return "yes" if value is True else printable(str(value))
+        return printing.as_html(self.title(), self.table(), self.remarks())
 
 
 def _flat(run: Row) -> Row:
