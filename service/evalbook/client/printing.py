@@ -55,12 +55,17 @@ def printable(text: str) -> str:
 def _cell(name: str, value: Any) -> str:
     if value is None or value is False:
         return ""
-    if name == "p_value":
+    # A user's own column may have one of these names.
+    if name == "p_value" and isinstance(value, float) and 0 <= value <= 1:
         return wording.p_value(value)
-    if name == "interval":
+    if name == "interval" and isinstance(value, list | tuple) and _are_ends(value):
         return wording.interval(value)
     if isinstance(value, float):
         return wording.number(value, 5)
     if name.endswith("_at") and isinstance(value, str):
         return value[:16].replace("T", " ")
     return "yes" if value is True else printable(str(value))
+
+
+def _are_ends(values: Sequence[Any]) -> bool:
+    return len(values) == 2 and all(isinstance(value, int | float) for value in values)
