@@ -189,11 +189,10 @@ class Metrics(Result):
 
     def shown_rows(self) -> list[Row]:
         rows = self.rows()
-        if "slices" not in self or not rows or len(rows[0]) < 10:
+        brief = ("value", "n", *_HEADLINE, "mean_error", "mape")
+        if "slices" not in self or not rows or len(rows[0]) < 10 or not rows[0].keys() >= set(brief):
             return rows
-        return [
-            {name: row[name] for name in ("value", "n", *_HEADLINE, "mean_error", "mape")} for row in rows
-        ]
+        return [{name: row[name] for name in brief} for row in rows]
 
 
 class Explanation(Result):
