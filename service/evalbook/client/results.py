@@ -7,6 +7,7 @@ from typing import Any, Literal
 from evalbook import wording
 from evalbook.client import printing
 from evalbook.client.reports import HasPage
+from evalbook.protocol.labels import flattened
 
 Row = dict[str, Any]
 
@@ -67,10 +68,14 @@ class Result(dict[str, Any]):
 
 def _flat(run: Row) -> Row:
     nested = {
-        f"{kind}.{key}": value for kind in ("params", "tags") for key, value in run.get(kind, {}).items()
+        key: value for kind in ("params", "tags") for key, value in flattened(f"{kind}.", run.get(kind, {}))
     }
     plain = {key: value for key, value in run.items() if not isinstance(value, dict)}
     return {**plain, **run["metrics"], **nested}
+
+
+def _whole_params(run: Row) -> Row:
+    return {f"params.{key}": value for key, value in run.get("params", {}).items()}
 
 
 def reference(run: Row) -> str:
@@ -152,7 +157,7 @@ class Runs(list[Run]):
     def result(self, columns: Sequence[str] = ()) -> Result:
         revised = ["revision"] if any(run.get("revision", 1) > 1 for run in self) else []
         shown = ["run", "n", "pending", *revised, *_HEADLINE, *columns, "dataset", "split", "evaluated_at"]
-        rows = [_flat(run) | {"run": _listed_name(run)} for run in self]
+        rows = [_whole_params(run) | _flat(run) | {"run": _listed_name(run)} for run in self]
         return Result(
             runs=without_empty([{name: row.get(name) for name in shown} for row in rows], "split", "pending")
         )
