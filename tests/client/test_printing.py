@@ -2,6 +2,7 @@
 
 import pytest
 
+from evalbook.client.monitoring import History
 from evalbook.client.results import Metrics, Result
 
 
@@ -21,3 +22,21 @@ def test_a_nested_param_is_a_column(client):
     assert "0.125" in client.runs().result(["params.opt.lr"]).text()
     assert "0.125" in client.runs().result(["params.opt"]).text()
     assert list(client.runs().to_pandas()["params.opt.lr"]) == [0.125]
+
+
+def history(value=1.0, learning=False, **lengths):
+    def points(count):
+        return [{"period": f"p{index}", "n": 5, "value": value} for index in range(count)]
+
+    series = [
+        {"name": name, "time": "at", "learning": learning, "points": points(n)} for name, n in lengths.items()
+    ]
+    return History(metric="mape", series=series)
+
+
+def test_a_long_history_shows_the_newest_points_of_each_series():
+    shown = [row[:2] for row in history(a=100, b=2, c=50).table()[1:]]
+    assert shown[:2] == [["… 81 earlier", ""], ["a", "p81"]]
+    assert shown[19:23] == [["a", "p99"], ["b", "p0"], ["b", "p1"], ["… 31 earlier", ""]]
+    assert shown[-1] == ["c", "p49"]
+    assert len(history(a=100).table(None)) == 101

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from evalbook import wording
+from evalbook.client import printing
 from evalbook.client.results import Result, Row, without_empty
 
 _COUNTS = ("added", "changed", "unchanged", "unmatched", "runs")
@@ -61,6 +62,23 @@ class History(Result):
     def shown_rows(self) -> list[Row]:
         rows = [self._shown(row) for row in self.rows()]
         return without_empty(rows, "split", "pending", "note")
+
+    def table(self, most: int | None = printing.SHOWN_ROWS) -> printing.Table:
+        """The newest points of each series, since they say how it is doing now."""
+        rows = self.shown_rows()
+        if most is None or len(rows) <= most:
+            return super().table(most)
+        lengths = [len(each["points"]) for each in self.series]
+        each_gets = most
+        while each_gets > 1 and sum(min(length, each_gets) for length in lengths) > most:
+            each_gets -= 1
+        table, end = printing.cells([], rows), 0
+        for length in lengths:
+            end += length
+            if length > each_gets:
+                table.append(printing.gap(f"{length - each_gets:,} earlier", table))
+            table += printing.cells(rows[end - min(length, each_gets) : end], rows[:1])[1:]
+        return table
 
     def remarks(self) -> list[str]:
         remarks = [remark for each in self.series for remark in self._verdict(each)]
