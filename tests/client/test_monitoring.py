@@ -14,11 +14,11 @@ def test_a_history_says_since_when_and_where_a_series_is_degraded(client):
     printed = repr(client.history(["eta", "steady", "young"], every="week", zone="Europe/Berlin"))
     assert f"eta is degraded since {WORSE_SINCE}: rmse went from" in printed
     assert "Where region = 'north'" in printed
-    assert "steady is not degraded." in printed
+    assert "steady shows no lasting worsening in its" in printed
     assert "young is not tested" in printed
     sliced = client.history("eta", every="week", by="region")
     assert set(sliced.to_pandas()["slice"]) == {"north", "south"}
-    assert "eta where region = 'south' is not degraded." in repr(sliced)
+    assert "eta where region = 'south' shows no lasting worsening in its" in repr(sliced)
     printed = evalbook("history", "eta", "young", "--every", "week", "--where", "region = 'north'").stdout
     assert ("eta is degraded" in printed, "young" in printed, "steady" in printed) == (True, True, False)
 

@@ -40,3 +40,9 @@ def test_a_long_history_shows_the_newest_points_of_each_series():
     assert shown[19:23] == [["a", "p99"], ["b", "p0"], ["b", "p1"], ["… 31 earlier", ""]]
     assert shown[-1] == ["c", "p49"]
     assert len(history(a=100).table(None)) == 101
+
+
+def test_a_verdict_says_what_it_rests_on():
+    assert history(a=12).remarks()[0] == "a shows no lasting worsening in its 12 periods."
+    assert "in its 5 periods. So few can hide one: try a shorter `every`." in history(a=5).remarks()[0]
+    assert "its mape is undefined throughout" in history(None, learning=True, a=12).remarks()[0]

@@ -7,6 +7,7 @@ from evalbook.client import printing
 from evalbook.client.results import Result, Row, without_empty
 
 _COUNTS = ("added", "changed", "unchanged", "unmatched", "runs")
+_FEW_PERIODS = 10
 
 
 class Post(Result):
@@ -112,11 +113,17 @@ class History(Result):
                 self["metric"], degraded["since"], degraded["before"], degraded["after"], degraded["p_value"]
             )
             return [f"{who} is {change}.", *(wording.shift(**each) for each in degraded["segments"])]
+        valued = [point for point in series["points"] if point["value"] is not None]
+        if not valued and any(point.get("n") for point in series["points"]):
+            return [f"{who} is not tested: its {self['metric']} is undefined throughout."]
         if not series.get("time"):
             return []  # Each run's own row says whether it was tested.
         if series.get("learning"):
             return [f"{who} is not tested: it has too few periods that can be judged."]
-        return [f"{who} is not degraded."]
+        judged = sum(point.get("decides", True) for point in valued)
+        verdict = f"{who} shows no lasting worsening in its {wording.counted(judged, 'period')}."
+        advice = " So few can hide one: try a shorter `every`." if judged < _FEW_PERIODS else ""
+        return [verdict + advice]
 
 
 def _regression(point: Row) -> Any:
