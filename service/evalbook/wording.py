@@ -50,7 +50,9 @@ def degradation(metric: str, since: str, before: float, after: float, p: float |
 def shift(where: str, share: float, before: float | None, after: float | None, **_: Any) -> str:
     """A segment that accounts for some of a degradation."""
     values = " to ".join(apart(before, after))
-    return f"Where {where}, it went from {values}, which is {percent(share)} of the change."
+    # A share passes 1 if the other rows got better. Segments overlap, so their shares need not add up.
+    part = "all" if share >= 1 else percent(share)
+    return f"Where {where}, it went from {values}, which by itself accounts for {part} of the change."
 
 
 def firing(metric: str, reason: Mapping[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from evalbook import wording
 from evalbook.client.monitoring import History
 from evalbook.client.results import Metrics, Result
 
@@ -46,3 +47,8 @@ def test_a_verdict_says_what_it_rests_on():
     assert history(a=12).remarks()[0] == "a shows no lasting worsening in its 12 periods."
     assert "in its 5 periods. So few can hide one: try a shorter `every`." in history(a=5).remarks()[0]
     assert "its mape is undefined throughout" in history(None, learning=True, a=12).remarks()[0]
+
+
+@pytest.mark.parametrize(("share", "said"), [(1.3, "all"), (0.8, "80%")])
+def test_a_segment_accounts_for_no_more_than_all_of_a_change(share, said):
+    assert wording.shift("x = 1", share, 1, 2).endswith(f"by itself accounts for {said} of the change.")
