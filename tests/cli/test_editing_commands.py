@@ -1,6 +1,7 @@
 from click.testing import CliRunner
 
 from evalbook.cli import main
+from tests.support.server import evalbook
 
 PAIRS = {"actual": [1, 2], "predicted": [2, 3]}
 
@@ -34,3 +35,10 @@ def test_delete_where_lists_first_and_deletes_nothing_if_one_is_pinned(client):
     client.delete_alias("champion")
     assert call(*trials, answer="y\n").exit_code == 0
     assert [run.name for run in client.runs()] == ["keeper"]
+
+
+def test_a_param_past_64_bits_keeps_every_digit(client):
+    seed = str(2**70 + 1)
+    evalbook("log", "-", "--name", "seeded", "--param", f"a={seed}", input="actual,predicted\n1,2\n")
+    evalbook("edit", "seeded", "--param", f"b=[{seed}, 1]", "--param", "c=NaN")
+    assert client.run("seeded")["params"] == {"a": seed, "b": [seed, 1], "c": "NaN"}

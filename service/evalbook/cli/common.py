@@ -1,5 +1,6 @@
 """Options, output and exit codes that the commands share."""
 
+import json
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -12,6 +13,7 @@ from evalbook.client import Client
 from evalbook.client.printing import printable
 from evalbook.client.results import Result
 from evalbook.protocol import progress
+from evalbook.protocol.labels import exact
 
 FAILED, BAD_INPUT, INCONCLUSIVE, UNREACHABLE = 1, 2, 3, 4
 
@@ -75,6 +77,18 @@ def pairs_of(entries: tuple[str, ...], option: str) -> dict[str, str]:
     if len(found) < len(split):
         raise click.BadParameter("a key is given twice. Give each once.", param_hint=option)
     return found
+
+
+def params_of(entries: tuple[str, ...]) -> dict[str, Any]:
+    return {key: _json_or_text(text) for key, text in pairs_of(entries, "--param").items()}
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        orjson.loads(text)  # It is strict about what JSON is, but rounds whole numbers past 64 bits.
+        return exact(json.loads(text))
+    except (ValueError, RecursionError):
+        return text
 
 
 def emit(document: Any, as_json: bool, table: Result | None = None) -> None:

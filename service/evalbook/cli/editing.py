@@ -3,7 +3,6 @@
 from typing import Any
 
 import click
-import orjson
 
 from evalbook.cli.common import (
     among_options,
@@ -12,6 +11,7 @@ from evalbook.cli.common import (
     given,
     json_option,
     pairs_of,
+    params_of,
     say,
     where_option,
     with_client,
@@ -41,9 +41,7 @@ def edit(client: Client, run: str, as_json: bool, **options: Any) -> None:
     """Change a run's labels. Those that are not named stay."""
     among = {name: options.pop(name) for name in ("split", "dataset")}
     tags = dict.fromkeys(options.pop("remove_tag")) | pairs_of(options.pop("tag"), "--tag")
-    params = dict.fromkeys(options.pop("remove_param")) | {
-        key: _json_or_text(value) for key, value in pairs_of(options.pop("param"), "--param").items()
-    }
+    params = dict.fromkeys(options.pop("remove_param")) | params_of(options.pop("param"))
     options |= {"tags": tags or None, "params": params or None}
     labels = {name.removeprefix("set_"): value for name, value in given(options).items()}
     if not labels:
@@ -53,13 +51,6 @@ def edit(client: Client, run: str, as_json: bool, **options: Any) -> None:
         )
     labels |= {name: None for name in ("dataset", "unit", "note") if labels.get(name) == ""}
     emit(client.edit(client.run(run, **among), **labels), as_json)
-
-
-def _json_or_text(text: str) -> Any:
-    try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:
-        return text
 
 
 @click.command()

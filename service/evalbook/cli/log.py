@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from evalbook.cli.common import emit, fail, given, json_option, options, pairs_of, say, with_client
+from evalbook.cli.common import emit, fail, given, json_option, options, pairs_of, params_of, say, with_client
 from evalbook.client import Client
 from evalbook.client.results import Runs
 from evalbook.protocol.roles import OPTIONAL
@@ -100,7 +100,6 @@ def log(
 ) -> None:
     """Log a file of pairs: CSV, TSV, Parquet, Arrow, JSON Lines or xlsx, gzipped or not."""
     from evalbook.cli import backtests, pair_files
-    from evalbook.formats.records import json_or_text
 
     if file == "-" and not name and len(predicted) < 2 and not backtest:
         fail("Standard input has no name. Give --name.")
@@ -108,7 +107,7 @@ def log(
         fail("--actuals dataset needs the --dataset that the actuals will be posted for.")
     reading = take_file_options(labels)
     layout = given({option: labels.pop(option) for option in BACKTEST_OPTIONS})
-    params = {key: json_or_text(value) for key, value in pairs_of(param, "--param").items()}
+    params = params_of(param)
     labels = given({**labels, "project": client.project, "tags": pairs_of(tag, "--tag"), "params": params})
     if backtest:
         runs = backtests.log(client, file, predicted, reading, labels | layout | {"name": name})
