@@ -211,3 +211,8 @@ def test_the_rest_of_the_api_prints_and_converts(client, tmp_path):
     client.delete_alias("champion")
     client.delete("eu/<ridge>")
     assert client.runs().to_pandas()["params.depth"].tolist() == [3]
+
+
+def test_a_gate_takes_numpy_numbers(client):
+    run = client.log("a", actual=[1, 2], predicted=[1, 3])
+    assert client.gate(run, rules=[{"metric": "mae", "max": np.float32(0.75)}], confidence=np.float64(0.9))

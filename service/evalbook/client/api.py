@@ -198,6 +198,8 @@ class Client(OwnMetrics):
         **query: Unpack[Dependence],
     ) -> results.Gate:
         """Pending rows make it inconclusive, unless `allow_pending`."""
+        from evalbook.client.values import plain
+
         sides = self._side("candidate", candidate, candidate_runs)
         if baseline is not None or baseline_runs is not None:
             sides |= self._side("baseline", baseline, baseline_runs)
@@ -205,7 +207,7 @@ class Client(OwnMetrics):
         body = _given(
             {"rules": rules, "rows": rows, "allow_pending": allow_pending or None, **sides, **query}
         )
-        return results.Gate(self._call(Request.json("POST", "/gate", body)))
+        return results.Gate(self._call(Request.json("POST", "/gate", plain(body))))
 
     def set_alias(self, alias: str, run: Reference, **among: Unpack[Among]) -> Run:
         request = Request.json(
