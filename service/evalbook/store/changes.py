@@ -27,16 +27,23 @@ _MARKS = select(ChangeMark.mark).where(ChangeMark.project == bindparam("of")).or
 
 
 def in_project(session: Session, project: str) -> None:
+    _mark(session, project)
+    watches.wake(session, project)
+
+
+def _mark(session: Session, project: str) -> None:
     # Not a count, which would repeat itself after a backup is restored.
     connection, mark = session.connection(), secrets.randbits(63)
     if not connection.execute(_MARK, {"of": project, "mark": mark}).rowcount:
         connection.execute(insert(ChangeMark), {"project": project, "slot": mark, "mark": mark})
-    watches.wake(session, project)
 
 
 def of_run(session: Session, run: Run) -> None:
-    in_project(session, run.project)
-    if run.status == "finished" and run.version >= LONG_SERIES and run.n >= _LARGE_RUN:
+    _mark(session, run.project)
+    if run.status != "finished":
+        return  # No watch looks at an open run.
+    watches.wake(session, run.project)
+    if run.version >= LONG_SERIES and run.n >= _LARGE_RUN:
         jobs.request(session, SCORE_WEEKS, orjson.dumps([run.project, run.name]).decode())
 
 
