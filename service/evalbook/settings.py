@@ -13,6 +13,7 @@ PORT = 8000
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 GRACE_DAYS = 30
 CACHE_MIB = 2048
+_TOO_LONG = 1_000_000 * SECONDS["d"]
 
 
 def data_folder() -> Path:
@@ -31,12 +32,19 @@ def chunks_url() -> str | None:
     return os.environ.get("EVALBOOK_CHUNKS") or None
 
 
+def span_seconds(text: str) -> int | None:
+    """None unless it is a span such as 30d or 12h."""
+    span = re.fullmatch(r"([0-9]{1,11})([smhd])", text)
+    seconds = int(span[1]) * SECONDS[span[2]] if span else _TOO_LONG
+    return seconds if seconds < _TOO_LONG else None
+
+
 def chunks_grace_seconds() -> int | None:
     text = os.environ.get("EVALBOOK_CHUNKS_GRACE")
     if not text:
         return None
-    if span := re.fullmatch(r"([0-9]{1,6})([smhd])", text):
-        return int(span[1]) * SECONDS[span[2]]
+    if (seconds := span_seconds(text)) is not None:
+        return seconds
     raise Invalid("invalid_setting", f"--chunks-grace must be a span such as 30d or 12h, not {quoted(text)}.")
 
 

@@ -1,7 +1,6 @@
 """Commands that work on the database itself: serve, token, backup, check and copy."""
 
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evalbook import settings
+from evalbook import settings, times
 from evalbook.cli import common
 from evalbook.cli.common import Command, emit, fail, json_option, say
 from evalbook.client.printing import printable
@@ -115,9 +114,9 @@ def token() -> None:
 
 def _when(_context: click.Context, _option: click.Parameter, text: str | None) -> datetime | None:
     try:
-        if text and (span := re.fullmatch(r"(\d+)([smhd])", text)):
-            return datetime.now(UTC) + timedelta(seconds=int(span[1]) * settings.SECONDS[span[2]])
-        return datetime.fromisoformat(text).astimezone(UTC) if text else None
+        if text and (seconds := settings.span_seconds(text)) is not None:
+            return datetime.now(UTC) + timedelta(seconds=seconds)
+        return times.in_utc(text) if text else None
     except (ValueError, OverflowError):
         raise click.BadParameter("give a span such as 90d or 12h, or an ISO 8601 time.") from None
 
