@@ -13,6 +13,7 @@ PORT = 8000
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 GRACE_DAYS = 30
 CACHE_MIB = 2048
+PREFIX = re.compile(r"(/[A-Za-z0-9._~-]+)+")
 _TOO_LONG = 1_000_000 * SECONDS["d"]
 
 
@@ -22,6 +23,17 @@ def data_folder() -> Path:
 
 def database_url() -> str:
     return os.environ.get("EVALBOOK_DATABASE_URL") or str(data_folder() / "evalbook.db")
+
+
+def checked_prefix(text: str) -> str:
+    """As /evalbook, or empty."""
+    prefix = f"/{text.strip('/')}".rstrip("/")
+    if prefix and not PREFIX.fullmatch(prefix):
+        raise Invalid(
+            "invalid_setting",
+            f"--prefix must be a path of letters, digits and . _ ~ -, such as /evalbook, not {quoted(text)}.",
+        )
+    return prefix
 
 
 def webhook_hosts() -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
+from evalbook import settings
 from evalbook.server.telemetry import Telemetry
 
 _POLICY = (
@@ -20,7 +21,6 @@ _SAFETY = [
 ]
 _ONE_WRITE_BYTES = 1 << 20
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
-_PREFIX = re.compile(r"(/[A-Za-z0-9._~-]+)+")
 
 
 class Proxied:
@@ -28,11 +28,11 @@ class Proxied:
 
     def __init__(self, app: WSGIApplication, prefix: str) -> None:
         self._app = app
-        self._prefix = f"/{prefix.strip('/')}".rstrip("/")
+        self._prefix = settings.checked_prefix(prefix)
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         prefix = self._prefix or environ.get("HTTP_X_FORWARDED_PREFIX", "").rstrip("/")
-        if prefix and _PREFIX.fullmatch(prefix):
+        if prefix and settings.PREFIX.fullmatch(prefix):
             environ["SCRIPT_NAME"] = prefix
             if self._prefix and f"{environ['PATH_INFO']}/".startswith(f"{prefix}/"):
                 environ["PATH_INFO"] = environ["PATH_INFO"].removeprefix(prefix) or "/"

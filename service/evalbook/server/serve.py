@@ -18,7 +18,7 @@ from typing import Any
 from evalbook.errors import Conflict, Forbidden, Problem
 from evalbook.loading import uncollected
 from evalbook.server import forking, logs
-from evalbook.settings import is_loopback
+from evalbook.settings import checked_prefix, is_loopback
 
 MOST_WORKERS = 8
 _CONNECTION_BUFFER_BYTES = 128 * 1024  # Anyone can fill one. A request's headers must fit.
@@ -43,6 +43,7 @@ def serve(
     from granian.constants import HTTPModes, Interfaces
     from granian.http import HTTP1Settings
 
+    prefix = checked_prefix(prefix)
     address, port = _claim(host, port)
     _allow_many_connections()
     with tempfile.TemporaryDirectory(prefix="evalbook-metrics-") as counters:
