@@ -89,3 +89,13 @@ def test_rows_that_the_candidate_skipped_are_named(lite):
     body = {"candidate": "new", "baseline": "old", "rows": "shared"}
     result = lite.call("POST", "/gate", body | {"rules": [{"metric": "mae", "max_worsening": 0}]})
     assert "lacks 1 pair" in result["markdown"]
+
+
+def test_a_pass_reads_as_one(lite):
+    for name, error in (("old", 3), ("new", 1)):
+        predicted = [row + error + row % 7 / 10 for row in range(200)]
+        lite.table(name, {"actual": list(range(200)), "predicted": predicted, "sky": ["rain", "sun"] * 100})
+    rules = [{"metric": "mae", "max_worsening": 0.02, "veto_by": "sky"}]
+    (rule,) = lite.call("POST", "/gate", {"candidate": "new", "baseline": "old", "rules": rules})["rules"]
+    assert rule["reason"].startswith("on all rows it is better by 2")
+    assert rule["reason"].endswith("; none of 2 slices fails")

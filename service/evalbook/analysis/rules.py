@@ -73,9 +73,9 @@ def _lacks_both(ruling: Ruling) -> bool:
 def _veto(result: RuleResult, slices: Sequence[SliceRuling]) -> tuple[Outcome, str]:
     result.undecided = [each.slice for each in slices if each.outcome == "inconclusive"]
     failed = sum(each.outcome == "fail" for each in slices)
-    reason = f"fail in {failed or 'none'} of {counted(len(slices), 'slice')}"
+    reason = f"{failed or 'none'} of {counted(len(slices), 'slice')} {'fail' if failed > 1 else 'fails'}"
     if result.undecided:
-        reason += f", and undecided in {len(result.undecided):,}"
+        reason += f", with {len(result.undecided):,} undecided"
     return ("fail" if failed else result.outcome), reason
 
 
@@ -134,4 +134,7 @@ def _judge_worsening(
         seen = metric.loss(found.b, levels) - before
         reach = most_alone - seen if seen < tolerance else seen - least
         ruling.rows_needed = inference.rows_needed(ruling.n, reach, abs(tolerance - seen), found.luck, alpha)
-    ruling.reason = f"the worsening is {interval([least, most])}, and {number(tolerance)} is tolerated"
+    if most < 0 <= tolerance:
+        ruling.reason = f"it is better by {interval([-most, -least])}"
+    else:
+        ruling.reason = f"the worsening is {interval([least, most])}, and {number(tolerance)} is tolerated"
