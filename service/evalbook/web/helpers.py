@@ -1,6 +1,7 @@
 """What views and templates share: reading a page's address, making links, and printing values."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from itertools import combinations
@@ -9,6 +10,7 @@ from urllib.parse import urlencode
 
 import orjson
 from flask import g, request, url_for
+from markupsafe import Markup, escape
 from marshmallow import Schema
 from werkzeug.datastructures import MultiDict
 from werkzeug.local import LocalProxy
@@ -122,6 +124,11 @@ def shown(value: Any, digits: int = 6) -> str:
     return value if isinstance(value, str) else orjson.dumps(value).decode()
 
 
+def with_code(text: str) -> Markup:
+    """What is between backticks is set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 def shown_in(row: Mapping[str, Any], name: str) -> str:
     """An actual or a prediction gets the digits that show how far it is from the row's others."""
     values = [row[each] for each in _COMPARED if row.get(each) is not None] if name in _COMPARED else []
@@ -184,6 +191,7 @@ GLOBALS: dict[str, Any] = {
             unit_of,
             own_names,
             whisker,
+            with_code,
             reach_of,
             timestamp,
         )
