@@ -2,10 +2,12 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import orjson
 from flask import Response, current_app, g, request
@@ -15,16 +17,21 @@ from evalbook.errors import Invalid, TooLarge
 from evalbook.services.caller import Caller
 
 _STATIC = Path(__file__).parent / "static"
+_NAME_CHARS = 80
 _STYLES = ("style.css", "results.css")
 _SCRIPTS = ("vendor/echarts.common.min.js", "report.js", "charts.js")
 
 
 def of(page: Callable[..., str]) -> Callable[..., Response]:
+    """The page gives the file its name, in `g.report_name`."""
+
     def report(caller: Caller, **path: Any) -> Response:
         g.report = True
+        text = page(caller, **path)
+        name = re.sub(r"[^\w@.-]+", "-", g.report_name)[:_NAME_CHARS].strip("-.")
         # A download, since the server's own policy forbids scripts within a page.
-        headers = {"Content-Disposition": 'attachment; filename="report.html"'}
-        return Response(page(caller, **path), mimetype="text/html", headers=headers)
+        headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}.html"}
+        return Response(text, mimetype="text/html", headers=headers)
 
     return report
 

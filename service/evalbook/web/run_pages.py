@@ -63,6 +63,7 @@ def compare_segments() -> str:
 def _run_page(caller: Caller, run: str) -> str:
     found = manage.get_run(caller, run)
     caller = g.caller = caller.within(found.project)
+    g.report_name = found.reference
     latest, revision = found.revision, asked(Revised, "revision").get("revision")
     if revision is not None:
         found = manage.get_run(caller, found.id, revision)
@@ -102,6 +103,7 @@ def _comparison_page(caller: Caller) -> str:
     query = asked(queries.CompareQuery, *_SIDES)
     a, b = sides.find_both(caller, questions.side(query, "a"), questions.side(query, "b"))
     caller = g.caller = caller.within(runs_of(a)[0].project)
+    g.report_name = " vs ".join(side.where if isinstance(side, RunSet) else side.reference for side in (a, b))
     duo = _wanted(a), _wanted(b)
     shown = {"a": a, "b": b, "sides": _named("a", a) | _named("b", b)}
 
