@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from evalbook import Client
 from evalbook.cli import main
 from evalbook.client import frames
-from tests.support.server import Server, free_port
+from tests.support.server import Server, evalbook, free_port
 from tests.tables.test_files import SAME
 
 
@@ -143,3 +143,11 @@ def test_export_and_import_keep_a_split_that_was_given_or_switched_off(run, clie
     index = tmp_path / "out/runs.parquet"
     pl.read_parquet(index.read_bytes()).drop("split").write_parquet(index)
     assert imported(f"{client.project}-old") == ["train"] * 3
+
+
+def test_a_comparison_of_two_files_says_what_it_took_from_each(tmp_path):
+    paths = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for path in paths:
+        path.write_text("actual,predicted\n1,2\n2,2\n4,3\n")
+    said = evalbook("compare", *paths).stderr
+    assert [f"Taken from {path}: header" in said for path in paths] == [True, True]

@@ -56,7 +56,8 @@ def logged(
                 own = predicted[index : index + 1] if len(predicted) == len(paths) > 1 else predicted
                 for table in pair_files.read(path, reading, own):
                     title = table.roles.predicted if len(set(paths)) == 1 and len(predicted) > 1 else name
-                    runs.append(pair_files.log_table(client, {"name": title}, table))
+                    file = path if len(set(paths)) > 1 else None
+                    runs.append(pair_files.log_table(client, {"name": title}, table, file=file))
             yield client, runs
         finally:
             app.extensions["database"].close()

@@ -58,8 +58,15 @@ def as_float32(rows: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
     return rows
 
 
-def log_table(client: Client, labels: dict[str, Any], table: Table, tell: Callable[[str], None] = say) -> Run:
-    tell(printable(_taken(table)))
+def log_table(
+    client: Client,
+    labels: dict[str, Any],
+    table: Table,
+    tell: Callable[[str], None] = say,
+    file: str | None = None,
+) -> Run:
+    """`file` is named in what is told, for a command that reads several."""
+    tell(printable(_taken(table, file)))
     for note in table.notes:
         say(note)
     run = send(
@@ -74,7 +81,7 @@ def log_table(client: Client, labels: dict[str, Any], table: Table, tell: Callab
     return run
 
 
-def _taken(table: Table) -> str:
+def _taken(table: Table, file: str | None) -> str:
     """Which sheet, header and columns, so that a wrong choice is seen at once."""
     parts = []
     if table.origin and table.origin.sheet:
@@ -82,7 +89,8 @@ def _taken(table: Table) -> str:
     if table.origin:
         parts.append(f"header on line {table.origin.header}" if table.origin.header else "no header")
     parts += [f"{role}={columns}" for role, columns in table.roles.named().items()]
-    return f"Taken: {', '.join(parts)}"
+    source = f" from {file}" if file else ""
+    return f"Taken{source}: {', '.join(parts)}"
 
 
 @progress.shown("Reading the file")
