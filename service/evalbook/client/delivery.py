@@ -250,11 +250,6 @@ class Courier:
         if (project, token_id) in self._destinations:
             return self._destinations[project, token_id]
         request = Request("GET", "/destination", {"project": project, "token_id": token_id or None})
-        try:
-            found: str | None = expect("project", self._line.call(request))["project"]
-        except Refused as refusal:
-            if refusal.code != "not_found":
-                raise
-            return project  # An older server cannot say.
+        found: str | None = expect("project", self._line.call(request))["project"]
         self._destinations[project, token_id] = found
         return found

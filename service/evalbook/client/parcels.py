@@ -104,12 +104,7 @@ class Sender:
                 self.line.call(Request("DELETE", f"/runs/{run['id']}"))
 
     def _check_arrived(self, run: str, numbers: Sequence[int]) -> None:
-        try:
-            arrived = expect("numbers", self.line.call(Request("GET", f"/runs/{run}/batches")))["numbers"]
-        except Refused as refusal:
-            if refusal.code == "not_found":  # An older server cannot say.
-                return
-            raise
+        arrived = expect("numbers", self.line.call(Request("GET", f"/runs/{run}/batches")))["numbers"]
         if absent := set(numbers) - set(arrived):
             raise Refused(
                 409, "batches_missing", f"Batch {min(absent)} never reached the server. Log the run again."
