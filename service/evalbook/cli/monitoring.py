@@ -38,7 +38,6 @@ _history_options = options(
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
-@click.option("--name", multiple=True, hidden=True)
 @_history_options
 @click.option("--x", type=click.Choice(["evaluated_at", "step"]), help="step: a learning curve.")
 @confidence_option
@@ -49,16 +48,15 @@ _history_options = options(
 def history(
     client: Client,
     names: tuple[str, ...],
-    name: tuple[str, ...],
     as_csv: str | None,
     as_json: bool,
     **query: Any,
 ) -> None:
     """Show a metric over time, and since when it has been worse."""
     if as_csv:
-        emit_csv(client, "/history", query | {"name": [*names, *name]}, as_json)
+        emit_csv(client, "/history", query | {"name": list(names)}, as_json)
     else:
-        emit(client.history([*names, *name], **given(query)), as_json)
+        emit(client.history(list(names), **given(query)), as_json)
 
 
 @click.command()
