@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from evalbook.protocol import limits
-from evalbook.services import jobs
 from evalbook.services.admin import access, checkup
 from evalbook.services.caller import Caller
 from evalbook.services.runs import rescoring
 from evalbook.store import runs, scores
 from tests.support.api import Api
+from tests.support.jobs import run_next
 
 COST = "mean(if(error < 0, -3 * error, error))"
 ACTUAL = np.arange(10.0, 50.0)
@@ -25,7 +25,7 @@ def log_both(api, **labels):
 
 
 def work(api):
-    while jobs.run_next(api.database):
+    while run_next(api.database):
         pass
 
 

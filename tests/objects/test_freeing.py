@@ -3,9 +3,9 @@
 import pytest
 
 from evalbook import times
-from evalbook.services import jobs
 from evalbook.services.admin import checkup
 from evalbook.store import unused_objects
+from tests.support.jobs import run_next
 from tests.support.minio import objects
 from tests.support.server import evalbook
 
@@ -17,7 +17,7 @@ def on_day(monkeypatch):
     def run(api, days):
         monkeypatch.setattr(unused_objects, "now", lambda: times.now() + int(days * 86_400e6))
         api.sql(f"UPDATE jobs SET due_at = 0 WHERE kind = '{unused_objects.TIDY_BUCKET}'")
-        while jobs.run_next(api.database):
+        while run_next(api.database):
             pass
 
     return run

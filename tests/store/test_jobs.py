@@ -6,11 +6,11 @@ import pytest
 
 from evalbook.scoring import metrics
 from evalbook.server.app import create_app
-from evalbook.services import jobs as runner
 from evalbook.services.admin import checkup
 from evalbook.services.runs import rescoring
 from evalbook.store import chunks, jobs, runs
 from tests.support.api import Api
+from tests.support.jobs import run_next
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_a_delete_leaves_its_chunks_to_a_job_which_spares_those_in_use_again(idl
     idle.call("DELETE", "/runs/a")
     assert (count(idle, "chunks"), checkup.check(idle.database).problems) == (2, [])
     idle.log("b", predicted=[1, 2, 3])
-    assert (runner.run_next(idle.database), runner.run_next(idle.database)) == (True, False)
+    assert (run_next(idle.database), run_next(idle.database)) == (True, False)
     assert (count(idle, "chunks"), idle.get("/runs/b/metrics")["metrics"]["mae"]) == (2, 5)
 
 
@@ -51,7 +51,7 @@ def test_a_job_is_leased_to_one_worker_and_outlives_it(idle):
     idle.call("DELETE", "/runs/a")
     assert (lease(idle).kind, lease(idle)) == (chunks.FREE_CHUNKS, None)
     idle.sql("UPDATE jobs SET due_at = 0")
-    assert runner.run_next(idle.database)
+    assert run_next(idle.database)
     assert (count(idle, "chunks"), count(idle, "jobs")) == (0, 0)
 
 
@@ -70,7 +70,7 @@ def test_a_failed_job_waits_and_holds_up_no_other(idle):
         jobs.request(session, "of no known kind", "")
     idle.log("a")
     idle.call("DELETE", "/runs/a")
-    assert [runner.run_next(idle.database) for _ in range(3)] == [True, True, False]
+    assert [run_next(idle.database) for _ in range(3)] == [True, True, False]
     assert (count(idle, "chunks"), idle.sql("SELECT attempts FROM jobs")) == (0, [(1,)])
 
 
@@ -80,7 +80,7 @@ def test_a_search_never_scores_runs_itself_nor_ranks_by_old_scores(idle, monkeyp
     monkeypatch.setitem(metrics.REGISTRY, "mae", tripled)
     monkeypatch.setattr(rescoring, "_WAIT_SECONDS", 0)
     assert idle.get("/runs", expect=503)["code"] == "rescoring"
-    while runner.run_next(idle.database):
+    while run_next(idle.database):
         pass
     assert idle.names(where="mae = 2") == ["a"]
 

@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from evalbook.analysis import calendar
-from evalbook.services import jobs
 from evalbook.services.monitor import weeks_ahead
 from evalbook.store import results
+from tests.support.jobs import run_next
 
 MONDAY = datetime(2026, 1, 5)
 
@@ -46,7 +46,7 @@ def work_off(api):
     api.sql("UPDATE runs SET created_at = 0")
     api.sql("UPDATE jobs SET due_at = 0")
     rounds = 0
-    while jobs.run_next(api.database):
+    while run_next(api.database):
         rounds += 1
     assert api.sql("SELECT count(*) FROM jobs") == [(0,)]
     return rounds
@@ -66,7 +66,7 @@ def test_a_first_weekly_history_scores_only_the_last_week(idle, scored):
 def test_the_job_waits_while_runs_arrive(idle, scored, monkeypatch):
     monkeypatch.setattr(weeks_ahead, "QUIET", timedelta(hours=1))
     log_days(idle, range(15))
-    assert (jobs.run_next(idle.database), jobs.run_next(idle.database), scored) == (True, False, [])
+    assert (run_next(idle.database), run_next(idle.database), scored) == (True, False, [])
     work_off(idle)
     assert sorted(scored) == [5, 12]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from evalbook.services import jobs
+from tests.support.jobs import run_next
 from tests.support.receiver import Receiver
 
 
@@ -27,7 +27,7 @@ class Driven:
         return getattr(self.api, name)
 
     def work(self):
-        while jobs.run_next(self.database, self.app.extensions["webhook_hosts"]):
+        while run_next(self.database, self.app.extensions["webhook_hosts"]):
             pass
 
     def retry(self):

@@ -44,14 +44,6 @@ def _handlers(hosts: WebhookHosts) -> dict[str, Callable[[Database, Job], bool |
     }
 
 
-def run_next(database: Database, hosts: WebhookHosts = _NO_HOSTS) -> bool:
-    """Runs one job in this thread. False if none is due."""
-    job = _lease(database)
-    if job:
-        _work(database, job, hosts)
-    return job is not None
-
-
 def _lease(database: Database, but: Collection[str] = ()) -> Job | None:
     with database.read() as connection:
         if not jobs.any_due(connection, but):
