@@ -21,7 +21,7 @@ class WatchFigures(Collector):
         state = GaugeMetricFamily("evalbook_watch_state", "1 for its state.", labels=[*_LABELS, "state"])
         error = GaugeMetricFamily("evalbook_watch_error", "1 if its history cannot be read.", labels=_LABELS)
         waiting = GaugeMetricFamily("evalbook_alerts_pending", "Alerts not yet delivered.", labels=_LABELS)
-        pending = alerts.count_by_watch(self._database, "pending")
+        pending = alerts.count_pending(self._database)
         for watch in watches.of_every_project(self._database):
             key = watch.project, watch.watch
             for each in get_args(State):

@@ -45,8 +45,8 @@ def cancel_pending(session: Session, project: str, watch: str) -> None:
     session.execute(update(Alert).where(*_pending(project, watch)).values(delivery="cancelled"))
 
 
-def count_by_watch(reader: Reader, delivery: Delivery) -> dict[tuple[str, str], int]:
-    query = select(Alert.project, Alert.watch, func.count()).where(Alert.delivery == delivery)
+def count_pending(reader: Reader) -> dict[tuple[str, str], int]:
+    query = select(Alert.project, Alert.watch, func.count()).where(Alert.delivery == "pending")
     rows = reader.execute(query.group_by(Alert.project, Alert.watch))
     return {(project, watch): count for project, watch, count in rows}
 

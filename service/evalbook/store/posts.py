@@ -112,8 +112,8 @@ def page(
     return list(reader.scalars(query.order_by(PostRow.created_at.desc(), PostRow.id.desc()).limit(limit)))
 
 
-def link(session: Session, seqs: Sequence[int], posts: Sequence[Post]) -> None:
-    if rows := [{"run_seq": seq, "post_id": post.id} for seq in seqs for post in posts]:
+def link(session: Session, seqs: Sequence[int], post: Post) -> None:
+    if rows := [{"run_seq": seq, "post_id": post.id} for seq in seqs]:
         session.execute(_LINK(session), rows)
 
 

@@ -99,7 +99,7 @@ def attempt_plainly(answer: Callable[[], Answer]) -> tuple[Answer | None, str | 
 
 def absent_project() -> dict[str, Any] | None:
     """If the project has no runs: the one that was probably meant, and whether there are any."""
-    names = [each.name for each in search.list_projects(g.caller) if each.runs or each.open_runs]
+    names = [each.name for each in search.list_projects(g.caller)]
     if g.caller.project in names:
         return None
     return {"meant": nearest(g.caller.project, names, cutoff=0.75), "has_others": bool(names)}

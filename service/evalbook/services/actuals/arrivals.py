@@ -96,5 +96,5 @@ def _unambiguous(session: Session, candidates: Iterator[Step], notes: list[str])
             if not notes:
                 notes.append(f"The run did not take the actuals of post {posted.post.id}. {problem.detail}")
             continue
-        posts.link(session, [match.run.seq], [posted.post])
+        posts.link(session, [match.run.seq], posted.post)
         yield posted, match

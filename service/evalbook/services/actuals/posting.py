@@ -104,7 +104,7 @@ def post_actuals(caller: Caller, intent: Intent, sheet: Sheet, options: ReadOpti
             id_sets.prune(session, dataset)
         else:
             _store(session, posted, columns, id_set)
-            posts.link(session, [match.run.seq for match in matches], [post])
+            posts.link(session, [match.run.seq for match in matches], post)
     caller.database.jobs_waiting.set()
     return replace(post, notes=[*table.notes, *_other_ids(post, like)] or None)
 

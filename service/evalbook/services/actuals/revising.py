@@ -55,13 +55,13 @@ class Reviser:
         self._fingerprints: dict[str, str] = {}
         self._written: set[str] = set()
 
-    def revise(self, run: Run, before: Columns, actuals: Floats, *, is_new: bool = False) -> bool:
-        """False if nothing changes. A run that nobody has seen yet stays at revision 1."""
+    def revise(self, run: Run, before: Columns, actuals: Floats, *, is_new: bool = False) -> None:
+        """A run that nobody has seen yet stays at revision 1."""
         roles = run.roles
         column = pl.Series(roles.actual, actuals, nan_to_null=True)
         own, pieces = cut(column.to_frame())
         if own.columns[roles.actual] == before.layout.columns[roles.actual]:
-            return False
+            return
         pending = column.null_count()
         layout = replace(before.layout, columns=before.layout.columns | own.columns, pending=pending)
         whole = RevisedColumns(before, column, layout)
@@ -82,4 +82,3 @@ class Reviser:
         staged.sound |= new.keys() & self._written
         chunks.add(self._session, run.seq, new, staged)
         self._written.update(new)
-        return True

@@ -126,7 +126,7 @@ def compare_trend(
         of_a, of_b = aligned.pairs()
         return plots.trend(aligned, x, where, {"a": of_a, "b": of_b})
 
-    return cached(caller.database, [a, b], ["trend", x, where, rows, "quantiles"], Trend, compute)
+    return cached(caller.database, [a, b], ["trend", x, where, rows], Trend, compute)
 
 
 def _both(caller: Caller, reference_a: str, reference_b: str) -> tuple[Run, Run]:

@@ -30,7 +30,7 @@ def trend(caller: Caller, reference: str, x: str | None = None, where: str | Non
     def draw(columns: Columns) -> Trend:
         return plots.trend(columns, x, where, {"predicted": columns.pairs()})
 
-    return _plot(caller, reference, Trend, [x, where, "quantiles"], draw)
+    return _plot(caller, reference, Trend, [x, where], draw)
 
 
 def _plot(

@@ -44,10 +44,10 @@ def list_alerts(caller: Caller, watch: str | None, limit: int, cursor: str | Non
     return AlertPage(page, following)
 
 
-def count_by_watch(database: Database, delivery: Delivery) -> dict[tuple[str, str], int]:
+def count_pending(database: Database) -> dict[tuple[str, str], int]:
     """By project and watch."""
     with database.read() as connection:
-        return alerts.count_by_watch(connection, delivery)
+        return alerts.count_pending(connection)
 
 
 def deliver_next(database: Database, subject: str, hosts: WebhookHosts) -> bool:
