@@ -19,6 +19,7 @@ from evalbook.errors import Conflict, Forbidden, Problem
 from evalbook.loading import uncollected
 from evalbook.server import forking, logs
 from evalbook.settings import checked_prefix, is_loopback
+from evalbook.threads import CORES
 
 MOST_WORKERS = 8
 _CONNECTION_BUFFER_BYTES = 128 * 1024  # Anyone can fill one. A request's headers must fit.
@@ -26,8 +27,7 @@ _DRAIN_SECONDS = 60
 
 
 def default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MOST_WORKERS)
+    return min(CORES, MOST_WORKERS)
 
 
 def serve(
