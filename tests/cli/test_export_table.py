@@ -14,7 +14,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from evalbook import Client
-from evalbook.cli import export_columns, export_folder, pair_files
+from evalbook.cli import export_columns, export_folder, export_json, pair_files
 from evalbook.errors import Invalid
 from tests.project.test_docs import blocks
 
@@ -128,3 +128,10 @@ def test_any_two_kinds_share_a_type_and_come_back_exactly(tmp_path):
     assert shared == [pl.Float64, pl.String, pl.Float64, pl.Datetime("us")]
     for path, frame in frames.items():
         assert_frame_equal(export_columns.as_stored(path).collect(), frame, check_exact=True)
+
+
+def test_a_write_that_fails_leaves_no_partial_file(tmp_path):
+    (tmp_path / "posts.json").mkdir()
+    with pytest.raises(IsADirectoryError):
+        export_json.write(tmp_path / "posts.json", [1])
+    assert [path.name for path in tmp_path.iterdir()] == ["posts.json"]

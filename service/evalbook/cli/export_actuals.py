@@ -15,6 +15,7 @@ import polars as pl
 from evalbook.cli import export_json
 from evalbook.client import Client, frames
 from evalbook.client.transport import Request
+from evalbook.client.whole_files import replacing
 from evalbook.errors import Invalid, quoted
 from evalbook.protocol import frame, limits
 
@@ -39,15 +40,11 @@ def _post_path(folder: Path, post_id: str) -> Path:
 def fetch(client: Client, route: str, path: Path, only: str | None = None, **query: Any) -> None:
     """The file appears only when it is whole. With `only`, it has that column alone."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
     request = Request("GET", route, {"format": "parquet", "project": client.project, **query})
-    try:
+    with replacing(path) as partial:
         client.transport.save(request, client.timeout, partial)
         if only:
             pl.read_parquet(partial.read_bytes(), columns=[only]).write_parquet(partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def scan(path: Path) -> pl.LazyFrame:

@@ -13,6 +13,7 @@ import orjson
 import polars as pl
 
 from evalbook.cli.export_actuals import scan
+from evalbook.client.whole_files import replacing
 from evalbook.errors import Invalid
 from evalbook.formats import kinds, writing
 from evalbook.protocol.roles import PAIR
@@ -145,9 +146,5 @@ def _rewrite(path: Path, columns: list[_Column], wanted: Mapping[str, str]) -> N
     shown = stored.select(
         _converted(pl.nth(source), kind, wanted[name]).alias(name) for name, source, kind in columns
     )
-    partial = path.with_name(f".{path.name}.partial")
-    try:
+    with replacing(path) as partial:
         shown.sink_parquet(partial, compression="snappy", metadata=metadata)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -13,6 +13,7 @@ from evalbook.cli import export_actuals, export_columns, export_metrics, export_
 from evalbook.cli.common import say
 from evalbook.client import Client
 from evalbook.client.results import Run
+from evalbook.client.whole_files import replacing
 from evalbook.errors import Conflict, Invalid, NotFound, quoted
 from evalbook.protocol import progress, splits
 
@@ -112,9 +113,8 @@ def _index(runs: list[Run], aliases: dict[str, Run]) -> pl.DataFrame:
 
 
 def _write_index(folder: Path, index: pl.DataFrame) -> None:
-    partial = folder / ".runs.parquet.partial"
-    index.write_parquet(partial)
-    partial.replace(folder / "runs.parquet")
+    with replacing(folder / "runs.parquet") as partial:
+        index.write_parquet(partial)
 
 
 def _align(folder: Path) -> None:

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import orjson
 
+from evalbook.client.whole_files import replacing
 from evalbook.errors import Invalid
 
 
 def write(path: Path, entries: Sized) -> None:
     """Whole or not at all. With no entries, it only empties a file that an earlier export left."""
     if len(entries) or path.exists():
-        partial = path.with_name(f".{path.name}.partial")
-        partial.write_bytes(orjson.dumps(entries, option=orjson.OPT_INDENT_2))
-        partial.replace(path)
+        with replacing(path) as partial:
+            partial.write_bytes(orjson.dumps(entries, option=orjson.OPT_INDENT_2))
 
 
 def unreadable(path: Path, error: Exception) -> Invalid:

@@ -15,6 +15,7 @@ from evalbook.client.own_metrics import OwnMetrics
 from evalbook.client.results import Result, Run, Runs
 from evalbook.client.transport import Request
 from evalbook.client.waiting import Patient
+from evalbook.client.whole_files import replacing
 from evalbook.protocol import limits
 
 if TYPE_CHECKING:
@@ -98,13 +99,10 @@ class Client(OwnMetrics):
         """As CSV if the path ends in .csv, else as Parquet. The file appears only when it is whole."""
         path = Path(path)
         query = {"format": "csv" if path.suffix.lower() == ".csv" else "parquet", "project": self.project}
-        partial = path.with_name(f".{path.name}.partial")
         request = Request("GET", self._path(run, among) + "/pairs", {**query, "revision": revision, **among})
-        try:
+        with replacing(path) as partial:
             self.transport.save(request, self.timeout, partial)
-            return partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        return path
 
     def metrics(self, run: Reference, **query: Unpack[Revised]) -> results.Metrics:
         self._warn_of_posts(query.get("dataset"))
