@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from evalbook.analysis import repeats
 from evalbook.analysis.columns import FrameColumns
 from evalbook.domain.digests import digest
 from evalbook.domain.run import Run
@@ -12,6 +11,7 @@ from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.services.actuals import arrivals
 from evalbook.services.caller import Caller
 from evalbook.services.runs import finishing, registration, rescoring
+from evalbook.services.runs.kept_rows import kept_rows
 from evalbook.services.runs.labels import new_run
 from evalbook.services.runs.registration import Origin
 from evalbook.store import chunks
@@ -31,11 +31,7 @@ def log_run(
     run.roles = table.roles
     run.dropped += table.dropped
     run.line = dict(options.line) if options.line else None
-    columns = FrameColumns(run.name, run.roles, table.frame, table.float32)
-    keep = repeats.rows_to_keep(columns) if options.repeats == "drop" else None
-    if keep is not None:
-        columns = FrameColumns(run.name, run.roles, table.frame.filter(keep.mask[:]), table.float32)
-        table.notes.append(repeats.note(keep))
+    _, columns = kept_rows(run.name, table, options, table.notes)
     run = _store(caller, run, columns, labels, origin)
     run.notes, run.file = [*table.notes, *(run.notes or ())] or None, sheet.origin
     return run

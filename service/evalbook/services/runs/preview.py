@@ -2,14 +2,13 @@
 
 import polars as pl
 
-from evalbook.analysis import repeats
-from evalbook.analysis.columns import FrameColumns
 from evalbook.analysis.fingerprint import fingerprint
 from evalbook.domain.run import Preview
 from evalbook.errors import Invalid
 from evalbook.formats import kinds
 from evalbook.formats.column_names import fitting
 from evalbook.formats.sheet import ReadOptions, Sheet
+from evalbook.services.runs.kept_rows import kept_rows
 from evalbook.tables import roles
 from evalbook.tables.table import Table, no_pairs, prepare
 
@@ -39,15 +38,9 @@ def preview(sheet: Sheet, options: ReadOptions) -> Preview:
 
 def _rows_to_log(table: Table, options: ReadOptions, notes: list[str]) -> pl.DataFrame:
     """Checks what logging checks once it has all the rows."""
-    frame = table.frame
-    if not len(frame):
+    if not len(table.frame):
         raise no_pairs(table.dropped)
-    columns = FrameColumns("The table", table.roles, frame, table.float32)
-    keep = repeats.rows_to_keep(columns) if options.repeats == "drop" else None
-    if keep is not None:
-        frame = frame.filter(keep.mask[:])
-        columns = FrameColumns("The table", table.roles, frame, table.float32)
-        notes.append(repeats.note(keep))
+    frame, columns = kept_rows("The table", table, options, notes)
     if table.roles.id:
         fingerprint(columns)  # It refuses repeated ids.
     return frame
