@@ -17,6 +17,7 @@ from evalbook.errors import Conflict, quoted
 from evalbook.formats.column_names import find_column
 from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.protocol.roles import Roles
+from evalbook.services import restored_ids
 from evalbook.services.actuals import arrivals, index, matching, reading
 from evalbook.services.actuals.judging import judge
 from evalbook.services.actuals.matching import Posted
@@ -143,14 +144,15 @@ def _already_there(
     restore: Mapping[str, Any] | None,
 ) -> Post | None:
     """The post that a repeated request or import has stored."""
+
+    def project_of(id: str) -> str | None:
+        holder = posts.by_id(session, id)
+        return holder.post.project if holder else None
+
     if restore:
-        # Whether an id is taken says something about other projects, so a confined caller never finds out.
-        derived = digest([restore["id"], post.project])
-        holders = {id: posts.by_id(session, id) for id in (restore["id"], derived)}
-        for holder in holders.values():
-            if holder and holder.post.project == post.project:
-                return holder.post
-        post.id = derived if caller.confined or holders[restore["id"]] else restore["id"]
+        post.id = restored_ids.choose(caller, restore["id"], post.project, project_of) or post.id
+        if earlier := posts.by_id(session, post.id or ""):
+            return earlier.post
         post.created_at, post.counts = times.microseconds(restore["created_at"]), Counts(**restore["counts"])
     first = request_keys.claim(session, post.project, key, ours, post.id or "") if key else None
     if first is None:

@@ -7,10 +7,10 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from evalbook import times
-from evalbook.domain.digests import digest
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, quoted
+from evalbook.services import restored_ids
 from evalbook.services.caller import Caller
 from evalbook.store import names, request_keys, runs
 from evalbook.store.database import Reader
@@ -92,14 +92,14 @@ def _first_result(reader: Reader, caller: Caller, key: str, ours: str, first: Fi
 
 def _restore(session: Session, caller: Caller, run: Run, original: Mapping[str, Any]) -> Run | None:
     """Gives the run its exported id, version and times, as far as they are free."""
-    derived = digest([original["id"], run.project])
-    holders = {id: runs.by_id(session, id) for id in (original["id"], derived)}
-    for holder in holders.values():
-        if holder and holder.project == run.project:
-            return holder
-    # Whether an id is taken says something about other projects, so a confined caller never finds out.
-    candidates = [derived] if caller.confined else [original["id"], derived]
-    run.id = next((id for id in candidates if holders[id] is None), run.id)
+
+    def project_of(id: str) -> str | None:
+        holder = runs.by_id(session, id)
+        return holder.project if holder else None
+
+    run.id = restored_ids.choose(caller, original["id"], run.project, project_of) or run.id
+    if earlier := runs.by_id(session, run.id):
+        return earlier
     run.created_at = times.microseconds(original["created_at"])
     names.reserve_version(session, run.project, run.name, original["version"])
     if runs.by_version(session, run.project, run.name, original["version"]) is None:
