@@ -2,19 +2,15 @@
 
 from typing import Any
 
-from marshmallow import Schema
-
-from evalbook.api import parsing
+from evalbook.api.names import checked_name
 from evalbook.api.routing import Routes
-from evalbook.api.schemas import fields, inputs
+from evalbook.api.schemas import inputs
 from evalbook.api.schemas.replies.run import AliasesSchema, AliasMovesSchema, AliasSchema
 from evalbook.domain.run import AliasMove, PinnedRun
 from evalbook.services.caller import Caller
 from evalbook.services.runs import aliases
 
 route = Routes("aliases", "Pin names such as @champion to runs.")
-
-_ALIAS = Schema.from_dict({"alias": fields.name()})()
 
 
 @route("GET", "/aliases", AliasesSchema)
@@ -42,4 +38,4 @@ def list_alias_moves(caller: Caller, alias: str) -> dict[str, list[AliasMove]]:
 
 
 def _checked(alias: str) -> str:
-    return str(parsing.load(_ALIAS, {"alias": alias.removeprefix("@")}, "parameter")["alias"])
+    return checked_name("alias", alias.removeprefix("@"))

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from marshmallow import Schema
-
-from evalbook.api import csv_tables, parsing, questions
+from evalbook.api import csv_tables, questions
+from evalbook.api.names import checked_name
 from evalbook.api.routing import Routes
-from evalbook.api.schemas import fields
 from evalbook.api.schemas.actuals import RevisedMetrics, RevisedRows
 from evalbook.api.schemas.own_metrics import MetricRequest
 from evalbook.api.schemas.replies.evaluation import (
@@ -22,8 +20,6 @@ from evalbook.services.inspect import metrics, own_metrics
 
 route = Routes("metrics", "What the metrics mean, and their values on a run.")
 
-_METRIC = Schema.from_dict({"metric": fields.name()})()
-
 
 @route("GET", "/metrics", CatalogueSchema)
 def list_metrics(caller: Caller) -> dict[str, list[Metric]]:
@@ -38,19 +34,19 @@ def define_metric(caller: Caller, metric: str, body: dict[str, Any]) -> Metric:
     Old runs get it in the background. A search that uses it waits for them.
     """
     caller = caller.narrowed(body)
-    return own_metrics.define_metric(caller, _checked(metric), **body)
+    return own_metrics.define_metric(caller, checked_name("metric", metric), **body)
 
 
 @route("GET", "/metrics/<path:metric>", DefinitionSchema)
 def read_metric(caller: Caller, metric: str) -> Metric:
     """The definition of one metric"""
-    return own_metrics.read_metric(caller, _checked(metric))
+    return own_metrics.read_metric(caller, checked_name("metric", metric))
 
 
 @route("DELETE", "/metrics/<path:metric>", None)
 def delete_metric(caller: Caller, metric: str) -> None:
     """Delete a metric of the project"""
-    own_metrics.delete_metric(caller, _checked(metric))
+    own_metrics.delete_metric(caller, checked_name("metric", metric))
 
 
 @route("GET", "/runs/<run>/metrics", MetricsSchema, RevisedMetrics, table=csv_tables.SLICES)
@@ -65,7 +61,3 @@ def explain_run(
 ) -> Explanation:
     """The working, step by step and in plain words"""
     return metrics.explain(caller, run, where, revision)
-
-
-def _checked(metric: str) -> str:
-    return str(parsing.load(_METRIC, {"metric": metric}, "parameter")["metric"])

@@ -3,11 +3,10 @@
 from typing import Any
 
 from flask import current_app
-from marshmallow import Schema
 
-from evalbook.api import parsing, questions
+from evalbook.api import questions
+from evalbook.api.names import checked_name
 from evalbook.api.routing import Routes, entered
-from evalbook.api.schemas import fields
 from evalbook.api.schemas.replies.watches import AlertsSchema, WatchesSchema, WatchSchema
 from evalbook.api.schemas.watches import AlertsQuery, WatchRequest
 from evalbook.domain.watches import AlertPage, Rule, Watch
@@ -15,8 +14,6 @@ from evalbook.services.caller import Caller
 from evalbook.services.monitor import alerts, watches
 
 route = Routes("watches", "Be told when a model gets worse.")
-
-_WATCH = Schema.from_dict({"watch": fields.name()})()
 
 
 @route("GET", "/watches", WatchesSchema)
@@ -35,13 +32,13 @@ def set_watch(caller: Caller, watch: str, body: dict[str, Any]) -> Watch:
     names = tuple(dict.fromkeys(body.get("name", ())))
     rule = questions.pick(Rule, body, names=names, split=caller.split, dataset=caller.dataset)
     hosts = current_app.extensions["webhook_hosts"]
-    return watches.set_watch(caller, _checked(watch), rule, body.get("webhook"), hosts)
+    return watches.set_watch(caller, checked_name("watch", watch), rule, body.get("webhook"), hosts)
 
 
 @route("GET", "/watches/<path:watch>", WatchSchema)
 def read_watch(caller: Caller, watch: str) -> Watch:
     """A watch, with its state"""
-    return watches.read_watch(caller, _checked(watch))
+    return watches.read_watch(caller, checked_name("watch", watch))
 
 
 @route("DELETE", "/watches/<path:watch>", None)
@@ -50,14 +47,10 @@ def delete_watch(caller: Caller, watch: str) -> None:
 
     Its alerts stay listed, and those not yet delivered are cancelled.
     """
-    watches.delete_watch(caller, _checked(watch))
+    watches.delete_watch(caller, checked_name("watch", watch))
 
 
 @route("GET", "/alerts", AlertsSchema, AlertsQuery)
 def list_alerts(caller: Caller, limit: int, watch: str | None = None, cursor: str | None = None) -> AlertPage:
     """A project's alerts, newest first"""
     return alerts.list_alerts(caller, watch, limit, cursor)
-
-
-def _checked(watch: str) -> str:
-    return str(parsing.load(_WATCH, {"watch": watch}, "parameter")["watch"])
