@@ -17,7 +17,7 @@ from evalbook.client import Client, frames
 from evalbook.client.transport import Request
 from evalbook.client.whole_files import replacing
 from evalbook.errors import Invalid, quoted
-from evalbook.protocol import frame, limits
+from evalbook.protocol import frame
 
 _COUNTS = ("added", "changed", "unchanged", "unmatched", "runs")
 
@@ -53,12 +53,7 @@ def scan(path: Path) -> pl.LazyFrame:
 
 def list_posts(client: Client) -> list[dict[str, Any]]:
     """The oldest first."""
-    page = client.get("/actuals", limit=limits.POSTS_PAGE.most)
-    posts = page["posts"]
-    while page["next"]:
-        page = client.get("/actuals", limit=limits.POSTS_PAGE.most, cursor=page["next"])
-        posts += page["posts"]
-    return list(reversed(posts))
+    return client.posts().posts[::-1]
 
 
 def write_posts(client: Client, folder: Path, posts: list[dict[str, Any]]) -> None:
