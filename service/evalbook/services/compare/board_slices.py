@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from evalbook.analysis import evaluation
 from evalbook.domain.evaluation import ScoredSlice, SlicePage
 from evalbook.domain.questions import MetricsQuestion, Ranking, Slicing
 from evalbook.domain.standings import BoardEntry
@@ -36,19 +35,10 @@ def add_slices(
 def _slices(caller: Caller, side: Members, ranking: Ranking, slicing: Slicing) -> SlicePage[ScoredSlice]:
     """With the usual metrics, and the board's if it is not one of them."""
     lineup = Lineup(by_test_set(side))
-
-    def scored(question: MetricsQuestion) -> SlicePage[ScoredSlice]:
-        return lineup.cached(
-            caller,
-            ["slices", question, slicing],
-            SlicePage[ScoredSlice],
-            lambda: evaluation.by_slice(lineup.alone(caller), question, slicing),
-        )
-
     usual = MetricsQuestion(average_by=ranking.average_by)
-    page = scored(usual)
+    page = lineup.slices(caller, usual, slicing)
     if page.slices and ranking.metric not in page.slices[0].metrics:
-        more = scored(replace(usual, metrics=[ranking.metric]))
+        more = lineup.slices(caller, replace(usual, metrics=[ranking.metric]), slicing)
         for each, extra in zip(page.slices, more.slices, strict=True):
             each.metrics.update(extra.metrics)
             each.undefined.update(extra.undefined)

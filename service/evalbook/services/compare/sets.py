@@ -65,6 +65,15 @@ class Lineup:
         """For a lineup of one side."""
         return [runs for (runs,) in self.columns(caller)]
 
+    def slices(self, caller: Caller, question: MetricsQuestion, slicing: Slicing) -> SlicePage[ScoredSlice]:
+        """For a lineup of one side."""
+        return self.cached(
+            caller,
+            ["slices", question, slicing],
+            SlicePage[ScoredSlice],
+            lambda: evaluation.by_slice(self.alone(caller), question, slicing),
+        )
+
     def paired(self, caller: Caller, question: CompareQuestion) -> PairedSets:
         return PairedSets([Matchup(*sides) for sides in self.columns(caller)], question)
 
@@ -126,14 +135,7 @@ def refuse_checkpoints(runs: Sequence[Run]) -> None:
 def evaluate(caller: Caller, runs: Members, question: MetricsQuestion, slicing: Slicing | None) -> Evaluation:
     """The slices are cached apart from the whole, which all their pages share."""
     lineup = Lineup(by_test_set(runs))
-    page = None
-    if slicing:
-        page = lineup.cached(
-            caller,
-            ["slices", question, slicing],
-            SlicePage[ScoredSlice],
-            lambda: evaluation.by_slice(lineup.alone(caller), question, slicing),
-        )
+    page = lineup.slices(caller, question, slicing) if slicing else None
     found = lineup.cached(
         caller, ["metrics", question], Evaluation, lambda: evaluation.evaluate(lineup.alone(caller), question)
     )
