@@ -3,7 +3,7 @@
 import pytest
 
 from evalbook import wording
-from evalbook.client.monitoring import History
+from evalbook.client.monitor_results import History
 from evalbook.client.results import Metrics, Result
 
 

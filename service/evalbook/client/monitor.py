@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from evalbook.client.calls import Calls
-from evalbook.client.monitoring import Alerts, History, Post, Posts, Watch, Watches
+from evalbook.client.monitor_results import Alerts, History, Post, Posts, Watch, Watches
 from evalbook.client.options import Timeline, WatchSettings
 from evalbook.client.transport import Request
 

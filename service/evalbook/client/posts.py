@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from evalbook.client.arguments import PostArguments, check_labels
 from evalbook.client.backlog import Backlog
 from evalbook.client.logger import Logger
-from evalbook.client.monitoring import Post
+from evalbook.client.monitor_results import Post
 from evalbook.client.parcels import Parcel, Sender, posts_of
 from evalbook.client.transport import EvalbookError, Piece, Refused, Request
 from evalbook.client.waiting import Patient
