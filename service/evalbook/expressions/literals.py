@@ -1,4 +1,4 @@
-"""SearchFields and values as they are written in `where`."""
+"""Fields and values as they are written in `where`."""
 
 import re
 from datetime import datetime

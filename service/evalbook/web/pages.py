@@ -1,4 +1,4 @@
-"""Pages about a project: its runs, leaderboard, history, sweeps and watches, and uploading to it."""
+"""Pages about a project: its runs, leaderboard, history, sweeps and watches."""
 
 from flask import Blueprint, render_template, request
 
