@@ -5,6 +5,7 @@
 Every question is new to evalbook, and each answer is checked against the peer's.
 """
 
+import itertools
 import math
 import statistics
 import sys
@@ -63,6 +64,7 @@ class LargeRuns:
         self.server, self.folder, rng = server, folder, np.random.default_rng(0)
         client, actual = Client(server.url, strict=True), rng.gamma(4, 25, PAIRS)
         features = {"shop": rng.integers(0, 50, PAIRS), "region": rng.integers(0, 8, PAIRS)}
+        self.limits = itertools.count(100)
         client.log("small", actual=[1, 2, 4], predicted=[2, 2, 3], features={"shop": [1, 1, 2]})
         for model in range(2 * REPEATS):
             pairs = {"id": np.arange(PAIRS), "actual": actual, "predicted": actual + rng.normal(0, 5, PAIRS)}
@@ -79,8 +81,14 @@ class LargeRuns:
         http.get("/api/v1/runs/small/pairs", sort="-abs_error", where=f"actual < {time.time()}")
         return http
 
-    def sliced(self, http, model, by="shop"):
-        found = http.get(f"/api/v1/runs/m{model}/metrics", metrics=["mae", "rmse"], by=by)
+    def use(self, http, model):
+        """Slices the run by another column. A new `limit` keeps the answer from coming out of the cache."""
+        http.get(
+            f"/api/v1/runs/m{model}/metrics", metrics=["mae", "rmse"], by="region", limit=next(self.limits)
+        )
+
+    def sliced(self, http, model):
+        found = http.get(f"/api/v1/runs/m{model}/metrics", metrics=["mae", "rmse"], by="shop")
         return sum(each["metrics"]["mae"] + each["metrics"]["rmse"] for each in found["slices"])
 
     def slices(self, model, just_used):
@@ -98,7 +106,7 @@ class LargeRuns:
         found = by_peers(self.folder, Polars=polars, DuckDB=summed(sql))
         http = self.restarted()
         if just_used:
-            self.sliced(http, model, by="region")
+            self.use(http, model)
         return found | {"evalbook": timed(lambda: self.sliced(http, model))}
 
     def compare(self, model):
@@ -117,7 +125,7 @@ class LargeRuns:
             )
 
         for each in (model, model + 1):
-            self.sliced(http, each, by="region")
+            self.use(http, each)
         return found | {"evalbook": timed(ours)}
 
     def worst(self, model, just_used):
@@ -125,7 +133,7 @@ class LargeRuns:
         found = by_peers(self.folder, DuckDB=summed(sql))
         http = self.restarted()
         if just_used:
-            self.sliced(http, model, by="region")
+            self.use(http, model)
 
         def ours():
             pairs = http.get(f"/api/v1/runs/m{model}/pairs", sort="-abs_error", limit=100)["pairs"]

@@ -119,10 +119,11 @@ def jobs(server, folder, size, project):
     yield "compare, weighted", get("/api/v1/compare?a=weighted@1&b=weighted@2")
     yield "compare, 5,000 groups", get("/api/v1/compare?a=a&b=b&group=item")
     yield "compare, groups and time", get("/api/v1/compare?a=a&b=b&group=item&time=shop")
-    yield (
-        "compare, horizon 1,000 by 1,000 slices",
-        get("/api/v1/compare?a=a&b=b&metrics=mse&horizon=1000&by=item&bins=0"),
-    )
+    if size <= ONE_REQUEST:
+        yield (
+            "compare, horizon 1,000 by 1,000 slices",
+            get("/api/v1/compare?a=a&b=b&metrics=mse&horizon=1000&by=item&bins=0"),
+        )
     for seed in range(3):
         log("seed-a", params={"seed": seed})(), log("seed-b", params={"seed": seed})()
     yield (
