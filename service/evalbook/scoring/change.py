@@ -4,6 +4,7 @@ Whole weeks differ from each other by more than their rows let one expect.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -35,6 +36,12 @@ def find(losses: Floats, *, is_ratio: bool) -> Change | None:
     """`losses` are oldest first, and lower is better. With `is_ratio`, scatter grows with size."""
     if len(losses) < FEWEST_POINTS:
         return None
+    return _find(np.asarray(losses, np.float64).tobytes(), is_ratio)
+
+
+@lru_cache(maxsize=2048)  # A new run changes one series of a history, which may show a thousand.
+def _find(packed: bytes, is_ratio: bool) -> Change | None:
+    losses = np.frombuffer(packed)
     largest = np.abs(losses).max() or 1
     values = np.log(losses) if is_ratio and losses.min() > 0 else losses / largest
     # An old fault or a great improvement would hide a new change, so recent stretches are tried alone too.

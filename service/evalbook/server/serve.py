@@ -1,5 +1,6 @@
 """Runs the production server. This process only supervises, and never opens the database."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -140,6 +141,7 @@ def _load_worker(
     logs.log_as_json()
     # A short request then waits at most this long for its turn beside a long computation.
     sys.setswitchinterval(0.001)
+    gc.set_threshold(10_000)  # Reading many runs makes many objects and little garbage.
     try:
         with _without_error_lines():
             return _started(database_url, prefix, webhook_hosts, wide, demo)
