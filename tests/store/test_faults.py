@@ -73,10 +73,11 @@ def test_a_lost_file_gives_503_until_it_is_back(lite):
 
 
 @pytest.mark.usefixtures("cluster")
-def test_a_lost_postgresql_gives_503_until_it_is_back():
+def test_a_lost_postgresql_gives_503_until_it_is_back(request):
     own = postgres.Cluster()
     try:
         api = Api(create_app(own.new_database(), tokenless=True))
+        request.addfinalizer(api.database.close)  # Or its job runner would go on calling a stopped server.
         api.log("a")
         own.stop()
         api.log("b", expect=503)
