@@ -127,7 +127,7 @@ def score(
         question.uncertainty.alpha,
         cells_are_sampled=selection.cells_are_sampled,
     )
-    counts, cells = slices.grouping.take(rows).counts(), []
+    counts, cells = slices.grouping.counts(rows), []
     for index in np.flatnonzero(counts).tolist():
         cell = _cell(slices, index, int(counts[index]))
         cell.value = finite(scores[metric.name].values[index])
