@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import browser
 from tests.support.browser import settle
 from tests.support.production import WORSE_SINCE, log_weeks
 from tests.support.server import Server, evalbook, wait_until
@@ -19,14 +18,6 @@ PAGES += [
     f"/compare?project=demo&a={a}&b={b}"
     for a, b in (("line-a", "line-b"), ("@champion", "boosted-trees"), ("houses", "linear"))
 ]
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    if not browser.executable():
-        pytest.skip("Chromium is not installed")
-    with browser.chromium() as launched:
-        yield launched
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import settle
 from tests.support.production import log_weeks
-from tests.web.test_browser import chromium, page  # noqa: F401
+from tests.web.test_browser import page  # noqa: F401
 
 ACTUAL = np.arange(40.0)
 

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import settle
 from tests.support.server import evalbook
-from tests.web.test_browser import chromium, page  # noqa: F401
+from tests.web.test_browser import page  # noqa: F401
 
 # ruff: noqa: F811
 
