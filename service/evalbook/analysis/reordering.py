@@ -10,7 +10,7 @@ from evalbook.rows.per_row import Array, Field
 
 
 class Reordering:
-    """`in_b` has each of a's rows' place in b, or -1. Such a row gets a stand-in, and is never scored."""
+    """`in_b` has each of a's rows' place in b, or -1. A row with -1 is never scored."""
 
     def __init__(self, in_b: Array, rows_of_b: int) -> None:
         self.in_b, self._rows_of_b = in_b, rows_of_b

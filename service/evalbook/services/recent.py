@@ -1,4 +1,4 @@
-"""Chunks that were read and verified a moment ago, so that the next pass or question need not do so again."""
+"""Verified chunks and whole answers from a moment ago, so that the next pass or question can reuse them."""
 
 import threading
 from collections.abc import Callable
