@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
+from evalbook.analysis import zones
 from evalbook.analysis.columns import Columns
 from evalbook.analysis.reordering import Reordering
 from evalbook.domain.questions import Rows
@@ -92,8 +93,7 @@ class AlignedRuns:
         a, b = self.a, self.b
         if a.content(a.roles.key) == b.content(b.roles.key):
             return
-        names = b.roles.key
-        keys_a, keys_b = a.keys(a.roles.key), b.keys(a.roles.key if {*names} == {*a.roles.key} else names)
+        keys_a, keys_b = a.keys(a.roles.key), b.keys(self._key_of_b)
         if per_row.are_equal(keys_a, keys_b):
             return
         self.reordering = Reordering(matching.match(keys_a, keys_b), b.n)
@@ -101,9 +101,19 @@ class AlignedRuns:
         common = len(present)
         if common == a.n == b.n:
             return
+        self._check_zones()
         if not (shared and common):
             raise self._ids_differ(self.reordering, common)
         self.rows = present if common < a.n else None
+
+    @property
+    def _key_of_b(self) -> list[str]:
+        ours, theirs = self.a.roles.key, self.b.roles.key
+        return ours if {*ours} == {*theirs} else theirs
+
+    def _check_zones(self) -> None:
+        """Not for runs that agree in every id and actual, which proves that the bare times are in UTC."""
+        zones.refuse_mixed(self.a, self.a.roles.key, self.b, self._key_of_b, ", and log the run again")
 
     def _ids_differ(self, reordering: Reordering, common: int) -> Conflict:
         a, b = self.a, self.b
@@ -228,6 +238,7 @@ class AlignedRuns:
         if row is None:
             differing = picked(first, Subset(per_row.mapped(np.not_equal, first, second)))
             return second if identity.is_single_precision(differing[:1000]) else first
+        self._check_zones()
         in_a, in_b = apart(first[row : row + 1][0], second[row : row + 1][0], 7)
         raise Conflict(
             f"{role}s_differ",

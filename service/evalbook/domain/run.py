@@ -68,6 +68,7 @@ class BatchState:
     tentative: bool = False  # Whether it has batches that count only if the finish keeps them.
     turn: Turn | None = None
     failed: FailedFinish | None = None
+    imported: bool = False  # It was checked when it was first logged, by the rules of that release.
 
 
 @dataclass(frozen=True)

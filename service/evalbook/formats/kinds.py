@@ -20,6 +20,7 @@ DTYPES: dict[str, pl.DataType] = {
 }
 NUMBERS = ("int", "float")
 MOMENTS = ("date", "datetime", "datetime_utc", "nanotime", "nanotime_utc")
+ZONED = ("datetime_utc", "nanotime_utc")
 
 _DAYS_OF_YEARS_1_TO_9999 = (-719_162, 2_932_896)
 _UUID_BYTES = 16

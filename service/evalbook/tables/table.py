@@ -84,6 +84,10 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
         layouts.check(sheet.frame, found, options)
     if found.time and len(sheet.frame):
         sheet.readings["times"] = _time_reading(sheet.frame[found.time])
+    for name, dtype in sheet.frame.schema.items():
+        if dtype.is_temporal():
+            zone = "with" if getattr(dtype, "time_zone", None) else "without"
+            sheet.readings[f"column {quoted(name)}"] = f"times {zone} a time zone"
     float32 = [name for name in narrow if name in columns and sheet.frame[name].dtype == pl.Float64]
     return Table(
         sheet.frame,
@@ -202,6 +206,7 @@ def _typed(sheet: Sheet, found: Roles, numeric: list[str], options: ReadOptions)
             typed[name] = _time(sheet, column, options)
         else:
             typed[name] = _other(sheet, column, options)
+        dates.refuse_mixed_zones(sheet, column, typed[name])
     return typed
 
 

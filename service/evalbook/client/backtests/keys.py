@@ -1,5 +1,7 @@
 """Reads a backtest's tables, and the series and times that identify their rows."""
 
+import re
+import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -11,6 +13,8 @@ from evalbook.client.columns import Column, as_column
 from evalbook.errors import listed
 
 Array = NDArray[Any]
+
+_ZONED = re.compile(r":[0-9]{2}.*(?:Z|[+-][0-9][0-9:]*)$")
 
 
 def columns_of(table: Any, argument: str) -> dict[str, Any]:
@@ -42,9 +46,15 @@ def read_times(name: str, given: Any) -> Column:
     column = as_column(name, given)
     if column.values.dtype.kind in "OU":
         cells = column.values.tolist()
+        zoned = {bool(_ZONED.search(cell)) for cell in set(cells) if isinstance(cell, str)}
+        if len(zoned) > 1:
+            raise ValueError(f"`{name}` mixes times with and without a zone. Give all of them a zone.")
         try:
             numbers = all(isinstance(cell, int | float) for cell in cells)
-            column = as_column(name, np.array(cells, dtype=None if numbers else "M8"))
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*timezone")  # NumPy warns as it converts them to UTC.
+                values = np.array(cells, dtype=None if numbers else "M8")
+            column = Column(as_column(name, values).values, utc=True in zoned)
         except (TypeError, ValueError):
             raise ValueError(f"`{name}` cannot be put in time order. Give dates or numbers.") from None
     values = column.values

@@ -15,6 +15,7 @@ ISO = (
     r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
     r"(?:[T ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,9})?)?(?:Z|[+-][0-9]{2}:?[0-9]{2})?)?$"
 )
+ZONED = r":[0-9]{2}.*(?:Z|UTC|GMT|[+-] *[0-9][0-9: ]*)$"
 
 _CLOCK = r"(?:[T ,]+[0-9]{1,2}:[0-9]{2}.*)?$"
 _YEAR = "(?:[0-9]{4}|[0-9]{2})"
@@ -78,6 +79,22 @@ def read_dates(sheet: Sheet, column: pl.Series, options: ReadOptions) -> pl.Seri
             )
         return valid[0] if valid else None
     return None
+
+
+def refuse_mixed_zones(sheet: Sheet, text: pl.Series, moments: pl.Series) -> None:
+    """`moments` is what the text was read as, with the times that have no zone taken as UTC."""
+    if kinds.kind_of(moments) not in kinds.ZONED:
+        return
+    zoned = text.str.contains(ZONED)
+    row = first_true(~zoned & moments.is_not_null())
+    if row is not None:
+        other = first_true(zoned) or 0
+        raise Invalid(
+            "mixed_zones",
+            f"At {sheet.cell(text.name, row)}, {quoted(text[row])} has no time zone, and"
+            f" {quoted(text[other])} on {sheet.place(other)} has one. Give every time its zone or none of"
+            " them, or leave the column out with the option `ignore`.",
+        )
 
 
 def _whole(column: pl.Series, parsed: pl.Series) -> pl.Series | None:

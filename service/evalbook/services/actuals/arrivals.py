@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy.orm import Session
 
+from evalbook.analysis import zones
 from evalbook.analysis.columns import Columns
 from evalbook.domain.run import Run
 from evalbook.errors import Invalid
@@ -34,22 +35,30 @@ def hold(session: Session, run: Run) -> None:
         posts.lock(session, dataset, shared=not run.pending)
 
 
-def take_actuals(session: Session, run: Run, *, is_new: bool) -> list[str]:
-    """For a finished run whose dataset is held. Gives the notes for its sender."""
+def take_actuals(session: Session, run: Run, *, is_new: bool, imported: bool = False) -> list[str]:
+    """For a finished run whose dataset is held. Gives the notes for its sender.
+
+    An imported run takes what it had, even if its times would be refused today.
+    """
     dataset = dataset_of(run)
     if dataset is None:
         return []
     found = _posts_on_its_ids(session, dataset, run) if run.pending else posts.corrections(session, dataset)
-    return take(session, run, found, is_new=is_new) if found else []
+    if run.pending and not found and not imported:
+        _check_zones_of_latest(session, dataset, run)
+    return take(session, run, found, is_new=is_new, imported=imported) if found else []
 
 
-def take(session: Session, run: Run, found: Sequence[StoredPost], *, is_new: bool) -> list[str]:
+def take(
+    session: Session, run: Run, found: Sequence[StoredPost], *, is_new: bool, imported: bool
+) -> list[str]:
     columns = reading.of_run(session, run)
     # Most runs come with the corrected values, and need not be held against every other run.
     if not run.pending and not replay(columns, _steps(session, run, columns, found)).changes:
         return []
     notes: list[str] = []
-    result = replay(columns, _unambiguous(session, _steps(session, run, columns, found), notes))
+    steps = _steps(session, run, columns, found)
+    result = replay(columns, _unambiguous(session, steps if imported else _with_like_zones(steps), notes))
     if result.changes:
         Reviser(session).revise(run, columns, result.actuals, is_new=is_new)
     if result.corrected:
@@ -85,6 +94,23 @@ def _steps(session: Session, run: Run, columns: Columns, found: Sequence[StoredP
             posted = Posted(stored.post, reading.of_post(session, stored))
             if match := posted.match(run, columns):
                 yield posted, match
+
+
+def _with_like_zones(steps: Iterator[Step]) -> Iterator[Step]:
+    for posted, match in steps:
+        matching.check_zones(posted.post, posted.columns, match.columns)
+        yield posted, match
+
+
+def _check_zones_of_latest(session: Session, dataset: Dataset, run: Run) -> None:
+    """Times that are hours apart may match no row at all, and would then wait for good."""
+    post = posts.latest(session, dataset)
+    if post is None or not matching.is_for(post, run.labels.split):
+        return
+    columns = reading.of_run(session, run)
+    has_times = any(zones.zoning(columns, name) for name in reading.key_columns(columns, post.on) or ())
+    if has_times and (stored := posts.by_id(session, post.id or "")):
+        matching.check_zones(post, reading.of_post(session, stored), columns)
 
 
 def _unambiguous(session: Session, candidates: Iterator[Step], notes: list[str]) -> Iterator[Step]:

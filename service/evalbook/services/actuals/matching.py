@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from evalbook.analysis import zones
 from evalbook.analysis.columns import Columns
 from evalbook.domain.actuals import Post
 from evalbook.domain.digests import digest
@@ -17,6 +18,8 @@ from evalbook.protocol import splits
 from evalbook.rows.groupings import Codes
 from evalbook.scoring.pairs import Floats
 from evalbook.services.actuals import reading
+
+OTHER_WAYS = ". If the stored one is wrong, undo the post or delete the run, or use another dataset"
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,12 @@ class Posted:
 
     def describe(self, row: int) -> str:
         return self.columns.describe_row(row)
+
+
+def check_zones(post: Post, posted: Columns, run: Columns) -> None:
+    key = reading.key_columns(run, post.on) or []
+    if len(key) == len(post.key):
+        zones.refuse_mixed(run, key, posted, post.key, OTHER_WAYS)
 
 
 def is_for(post: Post, split: str | None) -> bool:

@@ -9,7 +9,8 @@ import polars as pl
 from sqlalchemy.orm import Session
 
 from evalbook import times
-from evalbook.analysis.columns import FrameColumns
+from evalbook.analysis import zones
+from evalbook.analysis.columns import Columns, FrameColumns
 from evalbook.domain.actuals import Counts, Post
 from evalbook.domain.digests import digest
 from evalbook.domain.run import Run
@@ -88,10 +89,11 @@ def post_actuals(caller: Caller, intent: Intent, sheet: Sheet, options: ReadOpti
             # It was judged when it was first posted, so runs take it as they would if they came later.
             stored = _store(session, posted, columns, id_set)
             for run in holders:
-                arrivals.take(session, run, [stored], is_new=False)
+                arrivals.take(session, run, [stored], is_new=False, imported=True)
             return post
         matches = [match for run in holders if (match := posted.match(run, reading.of_run(session, run)))]
-        rivals = (each for each in posts.on_id_sets(session, near) if _on_the_same_rows(each.post, post))
+        rivals = [each for each in posts.on_id_sets(session, near) if _on_the_same_rows(each.post, post)]
+        _check_zones(session, posted, [match.columns for match in matches], rivals, like)
         before = (Posted(each.post, reading.of_post(session, each)) for each in rivals)
         post.counts = judge(posted, matches, before, as_float32=table.is_float32)
         reviser = Reviser(session)
@@ -108,6 +110,26 @@ def post_actuals(caller: Caller, intent: Intent, sheet: Sheet, options: ReadOpti
             posts.link(session, [match.run.seq for match in matches], post)
     caller.database.jobs_waiting.set()
     return replace(post, notes=[*table.notes, *_other_ids(post, like)] or None)
+
+
+def _check_zones(
+    session: Session, posted: Posted, reached: list[Columns], rivals: Sequence[StoredPost], like: Run | None
+) -> None:
+    post = posted.post
+    if not any(zones.zoning(posted.columns, name) for name in post.key):
+        return
+    # Times that are hours apart may match no row at all, and would then wait for good.
+    if (
+        not reached
+        and like
+        and (run := index.locked_in(session, Dataset(post.project, post.dataset), like.seq))
+    ):
+        reached = [reading.of_run(session, run)] if matching.is_for(post, run.labels.split) else []
+    for columns in reached:
+        matching.check_zones(post, posted.columns, columns)
+    for rival in rivals:
+        earlier = reading.of_post(session, rival)
+        zones.refuse_mixed(earlier, rival.post.key, posted.columns, post.key, matching.OTHER_WAYS)
 
 
 def _store(session: Session, posted: Posted, columns: FrameColumns, id_set: str) -> StoredPost:

@@ -112,6 +112,7 @@ def _assemble(database: Database, run: Run, numbers: set[int], asked: Finish) ->
         layouts = batches.layouts(connection, run.seq)
         run = runs.by_seq(connection, run.seq) or run
     _check_not_overtaken(run, set(layouts), numbers, asked)
+    imported = bool(run.batch_state and run.batch_state.imported)
     filled = [layouts[number] for number in sorted(numbers) if layouts[number].rows]
     sources = [StoredColumns(database, run, layout) for layout in _with_text_as_written(filled)]
     dropped = run.dropped - sum(layout.dropped for n, layout in layouts.items() if n not in numbers)
@@ -138,6 +139,6 @@ def _assemble(database: Database, run: Run, numbers: set[int], asked: Finish) ->
         batches.forget_layouts(session, run.seq)
         chunks.release(session, run.seq, keep=layout.hashes())
         finishing.remember(session, run, test_set)
-        notes = arrivals.take_actuals(session, latest, is_new=True)
+        notes = arrivals.take_actuals(session, latest, is_new=True, imported=imported)
     database.jobs_waiting.set()
     return (notes if keep is None else [repeats.note(keep), *notes]) or None

@@ -27,6 +27,7 @@ from evalbook.times import now
 
 # A new run's state, as it is in the stored digests of requests.
 _NO_BATCHES: dict[str, Any] = {"intake": {"names": None, "batches": 0, "at": None, "readings": {}}}
+_MARKS = ("a point", "a comma")
 
 
 def open_run(caller: Caller, labels: Mapping[str, Any], options: ReadOptions, origin: Origin) -> Run:
@@ -36,7 +37,7 @@ def open_run(caller: Caller, labels: Mapping[str, Any], options: ReadOptions, or
     run.roles = Roles(**{role: columns for role, columns in options.columns.items() if columns})
     run.read_options = asdict(options)
     run.line = dict(options.line) if options.line else None
-    run.batch_state = BatchState()
+    run.batch_state = BatchState(imported=bool(origin.restore))
     # Processes that open one run under one key start at different times.
     timeless = {name: value for name, value in labels.items() if name != "evaluated_at"}
 
@@ -139,10 +140,11 @@ def _admit(run: Run, table: Table | None, tentative: bool) -> None:
         )
     for subject, reading in table.readings.items():
         if (earlier := state.readings.setdefault(subject, reading)) != reading:
+            option = ", and give the option `decimal` when you open the run" if reading in _MARKS else ""
             raise Invalid(
                 "batch_mismatch",
                 f"This batch has {subject} as {reading}, and earlier ones as {earlier}. Write all batches one"
-                " way, and give the option `decimal` when you open the run.",
+                f" way{option}.",
             )
     state.names = names
     run.roles = table.roles

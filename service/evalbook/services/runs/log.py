@@ -57,5 +57,5 @@ def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str,
         if earlier is None:
             chunks.add(session, run.seq, columns.chunks, staged)
             finishing.remember(session, run, test_set)
-            run.notes = arrivals.take_actuals(session, run, is_new=True)
+            run.notes = arrivals.take_actuals(session, run, is_new=True, imported=bool(origin.restore))
     return rescoring.current(database, earlier or run)
