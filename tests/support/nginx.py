@@ -1,6 +1,7 @@
 """A real nginx on loopback, in front of one server or several."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -13,7 +14,7 @@ from tests.support.server import free_port, wait_until
 
 _MAIN = """
 daemon off;
-master_process off;
+{processes}
 pid nginx.pid;
 events {{ worker_connections 4096; }}
 http {{
@@ -35,14 +36,24 @@ server {{
 """
 
 
+def recent_nginx():
+    """One whose bare `proxy_pass` speaks HTTP/1.1. Debian's is older, so `.ci/run` installs it beside."""
+    if program := shutil.which(os.environ.get("RECENT_NGINX", "nginx")):
+        version = subprocess.run([program, "-v"], capture_output=True, text=True).stderr
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) >= (1, 30):
+            return program
+    pytest.skip("nginx 1.30 is not installed. Install it from conda-forge, and set RECENT_NGINX to its path.")
+
+
 class Nginx:
     """A bare `proxy_pass` to the `upstreams`, which are ports or have a `port`.
 
     `lines` go into its location. `site` replaces the upstream and server blocks, and must listen on `port`.
+    With a `user`, it runs as a system's nginx does: its master is root, and its workers are that user.
     """
 
-    def __init__(self, *upstreams, lines=(), site=None, port=None):
-        program = shutil.which("nginx", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
+    def __init__(self, *upstreams, lines=(), site=None, port=None, user=None, program=None):
+        program = program or shutil.which("nginx", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
         if not program:
             pytest.skip("nginx is not installed (apt-get install nginx-light)")
         self.port = port or free_port()
@@ -55,7 +66,8 @@ class Nginx:
             lines=" ".join(line.rstrip(";") + ";" for line in lines),
         )
         self._folder = Path(tempfile.mkdtemp(prefix="evalbook-nginx-"))
-        (self._folder / "nginx.conf").write_text(_MAIN.format(site=site))
+        processes = f"user {user};" if user else "master_process off;"
+        (self._folder / "nginx.conf").write_text(_MAIN.format(site=site, processes=processes))
         self.process = subprocess.Popen([program, "-p", self._folder, "-c", "nginx.conf", "-e", "error.log"])
         wait_until(lambda: self.process.poll() is not None or self._listens())
         if self.process.poll() is not None:
@@ -69,7 +81,7 @@ class Nginx:
         return (self._folder / "error.log").read_text()
 
     def stop(self):
-        self.process.kill()
+        self.process.terminate()  # A master then ends its workers.
         self.process.wait()
         shutil.rmtree(self._folder)
 

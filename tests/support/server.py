@@ -38,9 +38,9 @@ def answers(url):
 class Service:
     """A process and its children, in a group of their own so that they can be measured and ended."""
 
-    def __init__(self, command, port, environment=None, health="/health", **options):
+    def __init__(self, command, port, environment=None, health="/health", host="127.0.0.1", **options):
         self.health = health
-        self.command, self.port, self.url = command, port, f"http://127.0.0.1:{port}"
+        self.command, self.port, self.url = command, port, f"http://{host}:{port}"
         self._options = {"env": {**os.environ, **(environment or {})}, **options}
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self.start()

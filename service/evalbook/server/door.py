@@ -17,6 +17,7 @@ from granian.rsgi import RSGIProtocolClosed, Scope
 
 from evalbook.api.parsing import BODY
 from evalbook.protocol import limits
+from evalbook.server import peers
 from evalbook.server.bodies import SMALL_BYTES, Bodies
 
 Reply = tuple[int, list[tuple[str, str]], Iterable[bytes]]
@@ -27,13 +28,16 @@ _SPARE_THREADS = 96  # For reads, beyond those that uploads may hold.
 class Door:
     """An RSGI application around a WSGI one."""
 
-    def __init__(self, app: WSGIApplication, close: Callable[[], None]) -> None:
-        self._app, self._close = app, close
+    def __init__(self, app: WSGIApplication, close: Callable[[], None], names_callers: bool) -> None:
+        self._app, self._close, self._names_callers = app, close, names_callers
         self._threads = ThreadPoolExecutor(limits.UPLOADS_OPEN.most + _SPARE_THREADS, "evalbook-request")
         self._bodies = Bodies()
 
     async def __rsgi__(self, scope: Scope, protocol: Any) -> None:
-        status, headers, content = await self._answer(_environ(scope), protocol)
+        environ = _environ(scope)
+        if self._names_callers:
+            environ[peers.CONNECTION] = _address(scope.client), _address(scope.server)
+        status, headers, content = await self._answer(environ, protocol)
         if isinstance(content, list):
             protocol.write_bytes(status, headers, b"".join(content))
         else:
@@ -80,6 +84,11 @@ class Door:
             await loop.run_in_executor(self._threads, getattr(content, "close", tuple))
 
 
+def _address(text: str) -> peers.Address:
+    host, _, port = text.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
 def _environ(scope: Scope) -> WSGIEnvironment:
     host, _, port = scope.server.rpartition(":")
     environ: WSGIEnvironment = {
@@ -90,7 +99,7 @@ def _environ(scope: Scope) -> WSGIEnvironment:
         "SERVER_NAME": host,
         "SERVER_PORT": port,
         "SERVER_PROTOCOL": f"HTTP/{scope.http_version}",
-        "REMOTE_ADDR": scope.client.rpartition(":")[0].strip("[]"),
+        "REMOTE_ADDR": _address(scope.client)[0],
         "wsgi.version": (1, 0),
         "wsgi.url_scheme": scope.scheme,
         "wsgi.input": io.BytesIO(),

@@ -8,6 +8,7 @@ from flask import Flask, g, request
 
 from evalbook.domain.access import ROLES
 from evalbook.errors import Forbidden, Unauthorized
+from evalbook.server import peers
 from evalbook.services import definitions
 from evalbook.services.admin import access
 from evalbook.services.caller import DEFAULT_PROJECT, Caller
@@ -58,6 +59,8 @@ class Guard:
             )
         elif not _is_direct(environ):
             raise _loopback_only()
+        elif peers.CONNECTION in environ and not peers.is_own_user_or_root(*environ[peers.CONNECTION]):
+            raise _loopback_only("root and the user who started it, not another user or that user's proxy")
 
     def _closed(self) -> bool:
         self._tokens_exist = self._tokens_exist or access.tokens_exist(self._database)
@@ -109,17 +112,18 @@ def _is_direct(environ: dict[str, Any]) -> bool:
         is_loopback(environ.get("REMOTE_ADDR", ""))
         and is_loopback(_PORT.sub("", host))
         and environ.get("HTTP_ORIGIN") in (None, f"http://{host}", f"https://{host}")
-        # nginx adds no header unless it is told to, but it speaks HTTP/1.0, which no client of today does.
+        # nginx adds no header unless it is told to, but before 1.29.7 it speaks HTTP/1.0, unlike clients.
         and environ["SERVER_PROTOCOL"] not in ("HTTP/1", "HTTP/1.0")
         and not any(map(_PROXY_HEADER.match, environ))
     )
 
 
-def _loopback_only() -> Forbidden:
+def _loopback_only(served: str = "direct callers on its own machine, at localhost") -> Forbidden:
+    """Clients keep a run in their spool on this code, until they have a token."""
     return Forbidden(
         "loopback_only",
-        "This server has no tokens, so it serves only direct callers on its own machine, at localhost."
-        " To share it, run `evalbook token create NAME --role admin` there.",
+        f"This server has no tokens, so it serves only {served}. To share it, run"
+        " `evalbook token create NAME --role admin` on its database, and send that token.",
     )
 
 

@@ -10,7 +10,7 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -18,13 +18,18 @@ from typing import Any
 
 from evalbook.errors import Conflict, Forbidden, Problem
 from evalbook.loading import uncollected
-from evalbook.server import forking, logs
+from evalbook.server import forking, logs, peers
 from evalbook.settings import checked_prefix, is_loopback
 from evalbook.threads import CORES
 
 MOST_WORKERS = 8
 _CONNECTION_BUFFER_BYTES = 128 * 1024  # Anyone can fill one. A request's headers must fit.
 _DRAIN_SECONDS = 60
+_ANY_LOCAL_USER = (
+    "This system cannot tell which user is calling. Unless a token exists, every user of this machine can"
+    " read and delete runs, as can anyone behind a proxy on it that adds no header. To prevent that, run"
+    " `evalbook token create NAME --role admin`."
+)
 
 
 def default_workers() -> int:
@@ -68,9 +73,12 @@ def serve(
         _report_lost_workers(server, refusal)
         shown = f"[{host}]" if ":" in host else host
         print(f"evalbook is starting at http://{shown}:{port}{prefix}", flush=True)
-        loader = partial(
-            _load_worker, database_url, prefix, webhook_hosts, not is_loopback(address), demo, refusal
-        )
+        wide = not is_loopback(address)  # Such a server starts only if a token exists.
+        names_callers = not wide and peers.can_be_named(address)
+        if not wide and not names_callers:
+            print(_ANY_LOCAL_USER, flush=True)
+        start = partial(_started, database_url, prefix, webhook_hosts, wide, demo, names_callers)
+        loader = partial(_load_worker, start, refusal)
         forking.prepare_supervisor()
         try:
             server.serve(target_loader=loader, wrap_loader=False)
@@ -132,9 +140,7 @@ def _cause_of_exit(code: int | None) -> str:
 
 
 @uncollected()
-def _load_worker(
-    database_url: str, prefix: str, webhook_hosts: Sequence[str], wide: bool, demo: bool, refusal: Path
-) -> Any:
+def _load_worker(start: Callable[[], Any], refusal: Path) -> Any:
     """A worker that cannot start stops the server, since the next one would fail in the same way."""
     forking.prepare_worker()
     threading.Thread(target=_stop_with_parent, daemon=True).start()
@@ -144,7 +150,7 @@ def _load_worker(
     gc.set_threshold(10_000)  # Reading many runs makes many objects and little garbage.
     try:
         with _without_error_lines():
-            return _started(database_url, prefix, webhook_hosts, wide, demo)
+            return start()
     except BaseException as error:
         own = refusal.with_suffix(f".{os.getpid()}")
         own.write_text(_in_one_line(error), encoding="utf-8")
@@ -153,7 +159,9 @@ def _load_worker(
         os._exit(1)
 
 
-def _started(database_url: str, prefix: str, webhook_hosts: Sequence[str], wide: bool, demo: bool) -> Any:
+def _started(
+    database_url: str, prefix: str, webhook_hosts: Sequence[str], wide: bool, demo: bool, names_callers: bool
+) -> Any:
     """Workers migrate under a lock. A step before them would add half a second to every start."""
     from evalbook.server.app import create_app
     from evalbook.server.door import Door
@@ -174,7 +182,7 @@ def _started(database_url: str, prefix: str, webhook_hosts: Sequence[str], wide:
     rescoring.request_everywhere(database)
     app.extensions["telemetry"].logs_requests = True
     app.extensions["job_runner"].start()
-    return Door(app, database.close)
+    return Door(app, database.close, names_callers)
 
 
 @contextmanager
