@@ -57,7 +57,9 @@ def prepare_actuals(
     # The values are checked as predictions are in a run that waits for its actuals.
     columns = {**dict.fromkeys(USUAL_NAMES, ""), "id": key, "predicted": actual}
     others = [name for name in free if name != actual]
-    table = prepare(sheet, replace(options, columns=columns, ignore=others, actuals="dataset"))
+    table = prepare(
+        sheet, replace(options, columns=columns, ignore=others, actuals="dataset"), any_layout=True
+    )
     if not len(table.frame):
         raise _empty()
     frame = _without_repeats(table.frame.select(*key, actual, *extra), key, actual)

@@ -10,6 +10,7 @@ from evalbook.formats.sheet import ReadOptions
 from evalbook.protocol.roles import Roles
 
 _SURELY_A_LEVEL = re.compile(r"quantile|percentile|^tau$|^outputtypeid$")
+_ONLY_A_LEVEL = re.compile(r"(?:quantile|percentile)s?(?:level)?|tau|outputtypeid")
 _PERHAPS_A_LEVEL = re.compile(r"level|prob|^q$|^p$")
 
 
@@ -18,7 +19,7 @@ def check(frame: pl.DataFrame, roles: Roles, options: ReadOptions) -> None:
         _refuse_a_coordinate(frame, roles)
     for column in frame:
         if column.name not in (*roles.scored, roles.output):
-            _refuse_levels_in_rows(column, frame[roles.actual])
+            _refuse_levels_in_rows(column, frame, roles)
 
 
 def _refuse_a_coordinate(frame: pl.DataFrame, roles: Roles) -> None:
@@ -43,8 +44,8 @@ def _refuse_a_coordinate(frame: pl.DataFrame, roles: Roles) -> None:
         )
 
 
-def _refuse_levels_in_rows(column: pl.Series, actual: pl.Series) -> None:
-    """In this layout a forecast has a row for each level, so the levels have the same actuals."""
+def _refuse_levels_in_rows(column: pl.Series, frame: pl.DataFrame, roles: Roles) -> None:
+    """In this layout a forecast has a row for each level, so the levels have the same forecasts."""
     name = squeezed(column.name)
     sure = _SURELY_A_LEVEL.search(name)
     if not (sure or _PERHAPS_A_LEVEL.search(name)):
@@ -55,7 +56,8 @@ def _refuse_levels_in_rows(column: pl.Series, actual: pl.Series) -> None:
     commonest = levels.drop_nulls().alias("level").value_counts(sort=True)["level"].head(2)
     if len(commonest) < 2:
         return
-    first, second = (actual.filter(levels == level) for level in commonest)
+    forecasts = _forecasts(frame, roles, column.name)
+    first, second = (forecasts.filter(levels == level) for level in commonest)
     # The last forecast may lack a level, if the file was cut into batches.
     if len(first) - len(second) <= 1 and second.is_in(first.implode()).all():
         raise Invalid(
@@ -65,3 +67,15 @@ def _refuse_levels_in_rows(column: pl.Series, actual: pl.Series) -> None:
             " option `quantile`. If the rows are predictions of their own, leave the column out with"
             " `ignore`.",
         )
+
+
+def _forecasts(frame: pl.DataFrame, roles: Roles, level: str) -> pl.Series:
+    """What the rows of one forecast would share: its actual, or until that is known, its other columns."""
+    if not frame[roles.actual].has_nulls():
+        return frame[roles.actual]
+    rest = pl.DataFrame([frame[name] for name in roles.key if name != level])
+    if _ONLY_A_LEVEL.fullmatch(squeezed(level)) and rest.width and not rest.is_duplicated().any():
+        # The ids may only number the rows.
+        taken = (level, *roles.key, *roles.scored, "index")
+        rest = pl.DataFrame([column for column in frame if column.name not in taken])
+    return rest.hash_rows() if rest.width else pl.zeros(len(frame), eager=True)

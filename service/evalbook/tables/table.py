@@ -40,8 +40,11 @@ class Table:
         return self.frame[self.roles.actual].null_count()
 
 
-def prepare(sheet: Sheet, options: ReadOptions) -> Table:
-    """Check a sheet and make a table of it. It may have no rows, which suits a batch but not a run."""
+def prepare(sheet: Sheet, options: ReadOptions, *, any_layout: bool = False) -> Table:
+    """Check a sheet and make a table of it. It may have no rows, which suits a batch but not a run.
+
+    `any_layout` is for a table whose meaning is not in doubt, such as a run that is imported.
+    """
     if not sheet.frame.width:
         raise no_pairs(0)
     ignored = {find_column(name, sheet.frame.columns) for name in options.ignore}
@@ -80,7 +83,7 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Table:
         totals.settle_sums(sheet, [found.actual, found.predicted], options)
     dropped = _drop_incomplete(sheet, found, options)
     _check_roles(sheet, found)
-    if not options.actuals:
+    if not any_layout:
         layouts.check(sheet.frame, found, options)
     if found.time and len(sheet.frame):
         sheet.readings["times"] = _time_reading(sheet.frame[found.time])

@@ -60,7 +60,8 @@ def add_batch(
     caller: Caller, run: Run, number: int, sheet: Sheet | None, options: ReadOptions, tentative: bool = False
 ) -> StoredBatch:
     """Without a sheet the batch is empty: a writer's way to say that it has no more."""
-    table = prepare(sheet, options) if sheet else None
+    imported = bool(run.batch_state and run.batch_state.imported)
+    table = prepare(sheet, options, any_layout=imported) if sheet else None
     layout, pieces = cut(table.frame, table.float32) if table else cut(pl.DataFrame())
     written = {}
     if table and sheet and sheet.text is not None and sheet.text_holds == "dates":

@@ -22,7 +22,7 @@ from evalbook.threads import alongside
 def log_run(
     caller: Caller, labels: Mapping[str, Any], sheet: Sheet, options: ReadOptions, origin: Origin
 ) -> Run:
-    table = prepare(sheet, options)
+    table = prepare(sheet, options, any_layout=bool(origin.restore))
     if not len(table.frame):
         raise no_pairs(table.dropped)
     run = new_run(caller.project, labels)
