@@ -1,6 +1,7 @@
 """The errors that evalbook reports. Each has a stable code and a detail with the cause and the fix."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -62,6 +63,21 @@ class Damaged(Problem):
     """Stored bytes no longer match their hash. Retrying cannot help, so this is not a 503."""
 
     status = 500
+
+
+class Panic(Exception):
+    """A library that is written in Rust has failed."""
+
+
+@contextmanager
+def catchable_panics() -> Iterator[None]:
+    """Polars and obstore each raise a BaseException of their own, which `except Exception` lets through."""
+    try:
+        yield
+    except (Exception, GeneratorExit, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:
+        raise Panic(str(error)) from error
 
 
 def quoted(value: object) -> str:

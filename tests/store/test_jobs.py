@@ -10,7 +10,7 @@ from evalbook.services.admin import checkup
 from evalbook.services.runs import rescoring
 from evalbook.store import chunks, jobs, runs
 from tests.support.api import Api
-from tests.support.jobs import run_next
+from tests.support.jobs import lease_next, run_next
 
 
 @pytest.fixture
@@ -26,8 +26,7 @@ def count(api, table):
 
 
 def lease(api):
-    with api.database.write() as session:
-        return jobs.lease(session)
+    return lease_next(api.database)
 
 
 def test_a_delete_leaves_its_chunks_to_a_job_which_spares_those_in_use_again(idle):
@@ -49,7 +48,9 @@ def test_check_finds_chunks_that_no_job_will_free(idle):
 def test_a_job_is_leased_to_one_worker_and_outlives_it(idle):
     idle.log("a")
     idle.call("DELETE", "/runs/a")
-    assert (lease(idle).kind, lease(idle)) == (chunks.FREE_CHUNKS, None)
+    job = lease(idle)
+    with idle.database.write() as session:
+        assert (job.kind, jobs.lease(session, job.kind, job.subject)) == (chunks.FREE_CHUNKS, None)
     idle.sql("UPDATE jobs SET due_at = 0")
     assert run_next(idle.database)
     assert (count(idle, "chunks"), count(idle, "jobs")) == (0, 0)

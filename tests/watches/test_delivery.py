@@ -100,7 +100,7 @@ def test_https_is_not_spoken_in_the_clear(one, receiver, monkeypatch):
 
 
 def test_slow_receivers_hold_up_no_other_job(lite, receiver, monkeypatch):
-    monkeypatch.setattr(jobs, "_SENDERS", 2)
+    monkeypatch.setattr(jobs, "_SENDING_FOR_A_PROJECT", 2)
     receiver.answers = [receiver.hang] * 3
     lite.log("eta", [1, 2], [10, 11])
     for watch in "abc":

@@ -11,7 +11,7 @@ from werkzeug.exceptions import HTTPException
 from evalbook import web
 from evalbook.api.routing import PROBLEM, reply
 from evalbook.api.schemas.replies.common import ProblemSchema
-from evalbook.errors import Problem, quoted
+from evalbook.errors import Problem, catchable_panics, quoted
 
 _SCHEMA = ProblemSchema()
 
@@ -24,6 +24,7 @@ def install(app: Flask) -> None:
     )
     app.register_error_handler(HTTPException, _from_routing)
     app.register_error_handler(Exception, _unexpected)
+    app.dispatch_request = catchable_panics()(app.dispatch_request)  # type: ignore[method-assign]
 
 
 def _respond(status: int, code: str, detail: str) -> Response:

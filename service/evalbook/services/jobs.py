@@ -1,11 +1,14 @@
-"""Runs the jobs table in a thread of each worker. Every kind of job can safely be run twice."""
+"""Runs the jobs table in each worker, where projects take turns. Every job can safely be run twice."""
 
 import logging
 import os
 import threading
-from collections.abc import Callable, Collection, Iterator
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import NamedTuple
 
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Problem
@@ -18,8 +21,11 @@ from evalbook.store.database import Database
 from evalbook.store.models import Job
 
 _LOOK_SECONDS = 2.0  # How often a worker looks for jobs that it was not woken for.
-_LONGEST_WAIT_SECONDS = 300
-_SENDERS = 8  # Deliveries at once in a worker, each in a thread, since a receiver may be slow.
+# Jobs at once in a worker, in all and for one project. A delivery only waits, so there can be many.
+_COMPUTING, _COMPUTING_FOR_A_PROJECT = 4, 1
+_SENDING, _SENDING_FOR_A_PROJECT = 64, 8
+# The subject of these is a project, or a JSON list that begins with one.
+_OF_A_PROJECT = (rescoring.RESCORE, watches.CHECK_WATCHES, changes.SCORE_WEEKS, alerts.DELIVER_ALERTS)
 _NO_HOSTS = WebhookHosts()
 
 logger = logging.getLogger("evalbook")
@@ -44,12 +50,16 @@ def _handlers(hosts: WebhookHosts) -> dict[str, Callable[[Database, Job], bool |
     }
 
 
-def _lease(database: Database, but: Collection[str] = ()) -> Job | None:
-    with database.read() as connection:
-        if not jobs.any_due(connection, but):
-            return None
-    with database.write(durable=False) as session:
-        return jobs.lease(session, but)
+class _Queue(NamedTuple):
+    """A project's deliveries, or its other jobs. The store's own upkeep counts as a project with no name."""
+
+    sends: bool
+    project: str
+
+
+def _queue_of(kind: str, subject: str) -> _Queue:
+    project = subject.removeprefix('["').partition('"')[0] if kind in _OF_A_PROJECT else ""
+    return _Queue(kind == alerts.DELIVER_ALERTS, project)
 
 
 def _work(database: Database, job: Job, hosts: WebhookHosts) -> None:
@@ -60,9 +70,9 @@ def _work(database: Database, job: Job, hosts: WebhookHosts) -> None:
             wait_seconds = outcome.total_seconds()
         else:
             done = outcome
-    except Exception as error:
+    except BaseException as error:  # A panic in a Rust library is no Exception.
         logger.error("job %s failed: %s", job.kind, error, exc_info=not isinstance(error, Problem))
-        wait_seconds = min(2 ** min(job.attempts, 16), _LONGEST_WAIT_SECONDS)
+        wait_seconds = jobs.backoff_seconds(job)
     with database.write(durable=False) as session:
         jobs.settle(session, job, done=done, wait_seconds=wait_seconds)
 
@@ -71,18 +81,19 @@ def _work(database: Database, job: Job, hosts: WebhookHosts) -> None:
 def _surviving() -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except BaseException as error:
         if not isinstance(error, Problem):  # The database has logged its own.
             logger.exception("jobs could not be run")
 
 
 class JobRunner:
-    """The thread that takes jobs in this process, until the database is closed."""
+    """Takes jobs in this process until the database is closed, and gives each a thread of its own."""
 
     def __init__(self, database: Database, hosts: WebhookHosts = _NO_HOSTS) -> None:
         self._database = database
         self._hosts = hosts
-        self._senders: set[threading.Thread] = set()
+        self._running: dict[threading.Thread, _Queue] = {}
+        self._last_turn: dict[_Queue, float] = {}
         self._guard = threading.Lock()
         self._thread: threading.Thread | None = None
         self._process: int | None = None
@@ -104,33 +115,52 @@ class JobRunner:
         self._database.jobs_waiting.set()
         if self._thread:
             self._thread.join(jobs.LEASE_SECONDS)
-        for sender in self._senders.copy():
-            sender.join(jobs.LEASE_SECONDS)
+        for thread in self._running.copy():
+            thread.join(jobs.LEASE_SECONDS)
 
     def _run(self) -> None:
         while not self._stopping:
             self._database.jobs_waiting.wait(_LOOK_SECONDS)
             self._database.jobs_waiting.clear()
-            if recent.forget_old():
-                admission.return_memory()
             with _surviving():
+                if recent.forget_old():
+                    admission.return_memory()
                 while not self._stopping and self._take_next():
                     pass
 
     def _take_next(self) -> bool:
-        job = _lease(self._database, [alerts.DELIVER_ALERTS] if len(self._senders) >= _SENDERS else [])
-        if job is None:
-            return False
-        if job.kind == alerts.DELIVER_ALERTS:
-            sender = threading.Thread(target=self._send, args=[job], name="evalbook-webhook", daemon=True)
-            self._senders.add(sender)
-            sender.start()
-        else:
-            _work(self._database, job, self._hosts)
-        return True
+        """Starts the oldest job of the queue whose last turn is longest ago."""
+        with self._database.read() as connection:
+            due = jobs.due(connection, _OF_A_PROJECT)
+        with self._guard:
+            running = Counter(self._running.values())
+        firsts: dict[_Queue, tuple[str, str]] = {}
+        for each in due:
+            firsts.setdefault(_queue_of(*each), each)
+        for queue in sorted(firsts, key=lambda queue: self._last_turn.get(queue, 0)):
+            if not _has_room(queue, running):
+                continue
+            with self._database.write(durable=False) as session:
+                job = jobs.lease(session, *firsts[queue])
+            if job:
+                self._last_turn[queue] = time.monotonic()
+                thread = threading.Thread(target=self._do, args=[job], name="evalbook-job", daemon=True)
+                with self._guard:
+                    thread.start()
+                    self._running[thread] = queue
+                return True
+        return False
 
-    def _send(self, job: Job) -> None:
+    def _do(self, job: Job) -> None:
         with _surviving():
             _work(self._database, job, self._hosts)
-        self._senders.discard(threading.current_thread())
+        with self._guard:
+            del self._running[threading.current_thread()]
         self._database.jobs_waiting.set()
+
+
+def _has_room(queue: _Queue, running: Counter[_Queue]) -> bool:
+    in_all = sum(count for other, count in running.items() if other.sends == queue.sends)
+    if queue.sends:
+        return in_all < _SENDING and running[queue] < _SENDING_FOR_A_PROJECT
+    return in_all < _COMPUTING and running[queue] < _COMPUTING_FOR_A_PROJECT

@@ -1,10 +1,11 @@
 """Work that no request should wait for. A job is written in the transaction that makes it necessary."""
 
+import random
 import secrets
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Select, select
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from evalbook.store.database import Reader
@@ -13,6 +14,8 @@ from evalbook.store.upserts import insert_if_new, upsert
 from evalbook.times import now
 
 LEASE_SECONDS = 60
+
+_LONGEST_WAIT_SECONDS = 300
 
 _REQUEST = upsert(
     Job,
@@ -47,16 +50,24 @@ def payloads(reader: Reader, kind: str) -> list[Any]:
     return list(reader.scalars(select(Job.payload).where(Job.kind == kind)))
 
 
-def any_due(reader: Reader, but: Collection[str] = ()) -> bool:
-    return reader.scalar(_due(but).with_only_columns(Job.kind)) is not None
+def hurry(session: Session, kind: str, subject: str) -> None:
+    """Ends the wait of a job, if there is one."""
+    waiting = update(Job).where(Job.kind == kind, Job.subject == subject)
+    session.connection().execute(waiting.values(due_at=now(), attempts=0))
 
 
-def lease(session: Session, but: Collection[str] = ()) -> Job | None:
-    """The job that has waited longest, of any kind `but` these.
+def due(reader: Reader, kinds: Collection[str]) -> list[tuple[str, str]]:
+    """The kind and subject of each due job of these kinds, oldest first, and of the oldest of any other."""
+    oldest_first = select(Job.kind, Job.subject).where(Job.due_at <= now()).order_by(Job.due_at)
+    rows = [*reader.execute(oldest_first.where(Job.kind.in_(kinds)))]
+    rows += reader.execute(oldest_first.where(Job.kind.not_in(kinds)).limit(1))
+    return [(kind, subject) for kind, subject in rows]
 
-    If its worker dies, it is due again when the lease ends.
-    """
-    job = session.scalar(_due(but).with_for_update(skip_locked=True))
+
+def lease(session: Session, kind: str, subject: str) -> Job | None:
+    """None if another worker was first. If this one dies, the job is due again when the lease ends."""
+    wanted = select(Job).where(Job.kind == kind, Job.subject == subject, Job.due_at <= now())
+    job = session.scalar(wanted.with_for_update(skip_locked=True))
     if job:
         job.due_at = now() + LEASE_SECONDS * 10**6
         job.attempts += 1
@@ -76,5 +87,6 @@ def settle(session: Session, leased: Job, *, done: bool, wait_seconds: float = 0
         job.attempts = 0
 
 
-def _due(but: Collection[str]) -> Select[Job]:
-    return select(Job).where(Job.due_at <= now(), Job.kind.not_in(but)).order_by(Job.due_at).limit(1)
+def backoff_seconds(failed: Job) -> float:
+    """It varies a little, so that jobs which failed together do not come back together."""
+    return min(2.0 ** min(failed.attempts, 16), _LONGEST_WAIT_SECONDS) * random.uniform(0.8, 1)

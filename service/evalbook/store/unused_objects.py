@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from evalbook.store import jobs
 from evalbook.store.bucket import Bucket
 from evalbook.store.database import Database, Reader, logger
-from evalbook.store.models import Chunk, Job, ObjectStore, UnusedObject
+from evalbook.store.models import Chunk, ObjectStore, UnusedObject
 from evalbook.store.upserts import insert_if_new
 from evalbook.times import now
 
@@ -32,7 +32,7 @@ def note(session: Session, names: Collection[str]) -> None:
 def tidy_soon(session: Session) -> None:
     """One job does all the tidying, and never ends."""
     jobs.request(session, TIDY_BUCKET, "")
-    session.connection().execute(update(Job).where(Job.kind == TIDY_BUCKET).values(due_at=now()))
+    jobs.hurry(session, TIDY_BUCKET, "")
 
 
 def tidy(database: Database, bucket: Bucket) -> timedelta:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy.orm import Session
 
 from evalbook.domain.watches import Rule, Verdict
-from evalbook.errors import Problem, Unavailable
+from evalbook.errors import Problem, Unavailable, catchable_panics
 from evalbook.services import definitions
 from evalbook.services.caller import Caller
 from evalbook.services.monitor import alerts, verdicts
@@ -56,7 +56,7 @@ def record(session: Session, watch: Watch, finding: Finding) -> None:
 def check_project(database: Database, project: str) -> bool:
     """Checks the watches whose runs have changed, for a short stretch. True if that was all of them."""
     definitions.enter(database, project)
-    if not rescoring.catch_up(database, project):  # A history would wait for this very thread to do it.
+    if not rescoring.catch_up(database, project):  # A history would wait for this very job to end.
         return False
     with database.session() as session:
         waiting = sorted(watches.every(session, project), key=lambda watch: watch.checked_at)
@@ -92,8 +92,9 @@ def _finding(caller: Caller, watch: Watch) -> Finding | None:
     """None if nothing has changed. An error is a finding too, so that it holds up no other watch."""
     seen = None
     try:
-        seen = verdicts.grounds(caller, watch.rule)
-        return None if seen == watch.seen else examine(caller, watch.rule, seen)
+        with catchable_panics():
+            seen = verdicts.grounds(caller, watch.rule)
+            return None if seen == watch.seen else examine(caller, watch.rule, seen)
     except Unavailable:
         raise
     except Problem as problem:
