@@ -1,5 +1,8 @@
 """The header comes from the shape of the rows, whatever the columns are called."""
 
+import io
+
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -109,3 +112,49 @@ def test_two_neighbouring_rows_that_could_each_be_the_header_are_ambiguous(lite)
     content = "name,ist,soll\nx,k.A.,n.v.\na,1,2\n"
     assert "line 1 or 2" in preview(lite, content, expect=422)["detail"]
     assert "line 2" in lite.file(content, actual="ist", predicted="soll", expect=422)["detail"]
+
+
+@pytest.mark.parametrize("unit", ["Kč", "CZK", "Ft", "kg", "ks"])
+@pytest.mark.parametrize("space", [" ", "\xa0"])
+def test_the_header_is_found_above_numbers_with_a_unit(lite, unit, space):
+    rows = f"A;1 010,5 {unit};1 011,5 {unit}\nB;2 010,5 {unit};2 013,5 {unit}\n".replace(" ", space)
+    content, roles = "Obec;Skutečnost;Model\n" + rows, {"actual": "Skutečnost", "predicted": "Model"}
+    assert preview(lite, content)["names"] == ["Obec", "Skutečnost", "Model"]
+    if unit in ("kg", "ks"):
+        assert "line 2, column 'Skutečnost'" in lite.file(content, expect=422, **roles)["detail"]
+    else:
+        assert lite.file(content, **roles)["metrics"]["mae"] == 2
+
+
+@pytest.mark.parametrize(("first", "second"), [("EUR", "USD"), ("Kč", "zł"), ("€", "kr")])
+def test_currencies_in_words_cannot_be_mixed(lite, first, second):
+    content = f"actual;predicted\n10 {first};11 {first}\n12 {second};13 {second}\n"
+    assert "one currency" in lite.file(content, expect=422)["detail"]
+
+
+@pytest.mark.parametrize("kind", ["csv", "csv without its index", "xlsx"])
+@pytest.mark.parametrize("index", [pd.RangeIndex(2), pd.Index(["a", "b"], name="shop")], ids=str)
+@pytest.mark.parametrize(
+    "levels",
+    [
+        [("sold", "mean"), ("sold", "max"), ("guess", "mean"), ("guess", "max")],
+        [("sold", ""), ("guess", "a"), ("guess", "b"), ("guess", "c")],
+        [("sold", "mean"), ("sold", "max"), ("guess", "mean"), ("other", "mean")],
+    ],
+)
+def test_two_rows_of_names_are_joined(lite, kind, index, levels):
+    table = pd.DataFrame([[1, 2, 3, 4], [5, 6, 9, 8]], index, pd.MultiIndex.from_tuples(levels))
+    file = io.BytesIO()
+    if kind == "xlsx":
+        table.to_excel(file)
+    else:
+        table.to_csv(file, index=kind == "csv")
+    names = ["_".join(filter(None, each)) for each in levels]
+    shown = preview(lite, file.getvalue(), actual=names[0], predicted=names[2])
+    first = [] if kind == "csv without its index" else [index.name or "index"]
+    assert (shown["names"], shown["n"]) == ([*first, *names], 2)
+    assert "Joined the names" in shown["notes"][0]
+
+
+def test_a_lower_row_that_will_do_alone_keeps_its_names(lite):
+    assert preview(lite, ",y,pred,pred\n,true,a,b\n0,1,2,3\n")["names"] == ["index", "true", "a", "b"]

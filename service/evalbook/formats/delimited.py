@@ -69,7 +69,20 @@ def _find_table(data: bytes, options: ReadOptions) -> tuple[str, list[Row], Head
         raise Invalid("empty", "The file is empty. Send a header row and at least one pair.")
     # Spaces split titles, names and numbers too, so they count only where no other mark gives a table.
     tables = [each for each in found if each[0] != " " and each[2].fit.has_pair and each[2].fit.all_named]
-    return max(tables or found, key=lambda each: each[2].fit)
+    best = max(tables or found, key=lambda each: each[2].fit)
+    # Numbers with a unit, as in 1 010,5 kg, look like numbers only once a space or a comma cuts them apart.
+    for separator, head, header in found if best[0] in " ," else ():
+        starts_earlier = best[2].problem or (header.line or 0) < (best[2].line or 0)
+        if separator != " " and starts_earlier and _is_even(head, header):
+            return separator, head, header
+    return best
+
+
+def _is_even(head: list[Row], header: Header) -> bool:
+    """Whether the header has several names, none led by a digit, and as many cells as each row below it."""
+    below = {len(cells) for line, cells in head if cells and line > (header.line or 0)}
+    is_words = not any(cell[:1].isdigit() for cell in header.cells)
+    return header.fit.width > 1 and is_words and below == {len(header.cells)}
 
 
 def _repeats_header(sheet: Sheet, header: Header) -> bool:

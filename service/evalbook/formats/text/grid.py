@@ -100,6 +100,8 @@ def tidy(sheet: Sheet, header: Header, options: ReadOptions, *, padded: bool) ->
     """Removes what is not data: padding, empty rows, empty unnamed columns and rows of totals."""
     if header.titles:
         sheet.notes.append(f"Skipped {counted(len(header.titles), sheet.place_name)} above the header.")
+    if header.joined_from:
+        sheet.notes.append(f"Joined the names on {sheet.place_name}s {header.joined_from} to {header.line}.")
     if padded:
         untidy = sheet.frame.select(pl.all().str.contains("^[^!-~]|[^ -~]|[^!-~]$|^$").any()).row(0)
         cells = pl.nth([position for position, flag in enumerate(untidy) if flag])

@@ -3,6 +3,7 @@
 The rule: the header is the row above the first row of numbers that has words over the most columns of
 numbers. Of rows that are equal in that, the fuller one wins, then one that names the pair.
 A tie goes to the lower row if a blank line sets the other off, and otherwise the sender is asked.
+Two rows that name the columns only together, as pandas writes them, are joined.
 """
 
 from collections import Counter
@@ -53,6 +54,7 @@ class Header:
     number_columns: set[int]
     fit: Fit
     problem: Invalid | None = None
+    joined_from: int | None = None  # The first line, if the header takes several.
 
 
 def rows_needed(options: ReadOptions) -> int:
@@ -77,6 +79,8 @@ def find(head: Sequence[Row], options: ReadOptions, place_name: str) -> Header |
     else:
         above = [row for row in shapes if not data or row.line < data.line]
         chosen = _best(above, columns, options)
+        if data and chosen and (joined := _joined(chosen, above, shapes, columns, options)):
+            return joined
         if data and chosen and _names_columns(chosen, columns):
             problem = _rival_above(chosen, above, columns, options, place_name)
         if data and not (chosen and _names_columns(chosen, columns)):
@@ -149,6 +153,44 @@ def _rival_above(
         f"The header could be on {place_name} {rival.line} or {chosen.line}. Say which with the option"
         f" `header`, as in `header={chosen.line}`, and remove a row of units if there is one.",
     )
+
+
+def _joined(
+    chosen: _Shape, above: list[_Shape], shapes: Sequence[_Shape], columns: set[int], options: ReadOptions
+) -> Header | None:
+    """The last two rows above the data, if the better one will not do alone. A third may name the index."""
+    last = above[-1]
+    names_index = last is not chosen and _filled(last) < len(last.cells) and all(last.cells[: _filled(last)])
+    rows = above[:-1] if names_index else above
+    if len(rows) < 2 or chosen not in rows[-2:]:
+        return None
+    upper, lower = rows[-2:]
+    if lower.line != upper.line + 1 or not len(upper.cells) == len(lower.cells) == len(last.cells):
+        return None
+    has_index = not upper.cells[0] and not lower.cells[0]
+    has_gap = not upper.words & columns <= lower.words
+    lower_wins = _rank(lower, columns, options) > _rank(upper, columns, options)
+    if lower_wins and not has_gap and not names_index:
+        is_needed = _has_repeats(lower.cells)
+    else:
+        is_needed = has_index or _has_repeats(upper.cells) or _has_repeats(chosen.cells)
+    if lower.numbers or not is_needed:
+        return None
+    cells, group = [], ""
+    for position, (top, bottom) in enumerate(zip(upper.cells, lower.cells, strict=True)):
+        group = top or (group if bottom else "")  # A workbook merges the cells of a group.
+        index_name = last.cells[position] if names_index else ""
+        cells.append(index_name or "_".join(filter(None, [group, bottom])))
+    if _has_repeats(cells):
+        return None
+    titles: list[Sequence[str]] = [row.cells for row in rows[:-2]]
+    fit = _fit(lower._replace(cells=cells), shapes, columns, options)
+    return Header(last.line, cells, titles, columns, fit, joined_from=upper.line)
+
+
+def _has_repeats(cells: Sequence[str]) -> bool:
+    names = [cell for cell in cells if cell]
+    return len(set(names)) < len(names)
 
 
 def _filled(row: _Shape) -> int:

@@ -21,7 +21,12 @@ MISSING = [
 _WRAPPER = r"(?:\w+\.)*(?i:\w*tensor|\w*array|b?float[0-9]*|u?int[0-9]*|double)\("
 _KEYWORDS = r"(?:,\s*\w+=.*)?"
 _WRAPPED = rf"^(?:{_WRAPPER})?\[+\s*([^\[\],]*?)\s*\]+{_KEYWORDS}\)?$|^{_WRAPPER}([^,()\[\]]*){_KEYWORDS}\)$"
-_CURRENCY = r"(?:US|[ACR])?\p{Sc}|\b(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr|zł)\b"
+_CURRENCY_CODE = (
+    r"\b(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|HKD|SGD|KRW|BRL|MXN|ZAR"
+    r"|SEK|NOK|DKK|ISK|PLN|CZK|HUF|RON|BGN|RUB|UAH|TRY)\b"
+)
+_CURRENCY_SIGN = r"\p{Sc}|\b(?:kr|zł|Kč|Ft|lei|лв|руб|грн|TL)\b"
+_CURRENCY = rf"(?:US|[ACR])\p{{Sc}}|{_CURRENCY_SIGN}|{_CURRENCY_CODE}"
 _SPACED = r"^[+-]?[0-9]{1,3}(?:[ '\u2019][0-9]{3})+(?:[.,][0-9]*)?$"
 _BARE = r"^-?[0-9][0-9.,eE+-]*$"
 _PLAIN = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
@@ -127,16 +132,17 @@ def read_numbers(
             dressed[name] = reading
     if dressed:
         with_signs = {name for name, reading in dressed.items() if reading.bare is not reading.original}
-        _refuse_mixed_currencies(sheet, [name for name in required if name in with_signs])
+        for spelling in (_CURRENCY_SIGN, _CURRENCY_CODE):
+            _refuse_mixed_currencies(sheet, [name for name in required if name in with_signs], spelling)
         _read_dressed(sheet, dressed, found, required, options, point_is_usual=point_is_usual)
     _record_marks(sheet, required, found)
     return found
 
 
-def _refuse_mixed_currencies(sheet: Sheet, names: Sequence[str]) -> None:
+def _refuse_mixed_currencies(sheet: Sheet, names: Sequence[str], spelling: str) -> None:
     first = None
     for name in names:
-        signs = sheet.frame[name].str.extract(r"(\p{Sc})")
+        signs = sheet.frame[name].str.extract(f"({spelling})")
         first = first or signs.drop_nulls().first()
         row = first_true(signs != first) if first else None
         if row is not None:
