@@ -12,7 +12,7 @@ from tests.support.server import wait_until
 class Receiver:
     """Records each post, then answers with the next of `answers`: a status, or a function of the handler."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.posts, self.answers, self.released = [], [], threading.Event()
         receiver = self
 
@@ -34,7 +34,9 @@ class Receiver:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.port = self._server.server_port
-        self.url = f"http://127.0.0.1:{self.port}/hook/s3cret"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/hook/s3cret"
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
 
     def hang(self, _handler):

@@ -37,7 +37,7 @@ def test_an_alert_is_signed_as_standard_webhooks_specifies(both, receiver):
 
 
 def test_failures_are_retried_later_in_order_and_with_the_same_id(both, receiver, caplog):
-    receiver.answers = [500, 307, 429]
+    receiver.answers = [500, 307, 503]
     both.put(max=5, webhook=receiver.url)
     both.score(9)
     both.sql(f"UPDATE jobs SET due_at = {now() + 10**9}")

@@ -46,7 +46,7 @@ def _handlers(hosts: WebhookHosts) -> dict[str, Callable[[Database, Job], bool |
         changes.SCORE_WEEKS: lambda database, job: weeks_ahead.score_weeks(database, job.subject),
         watches.CHECK_WATCHES: lambda database, job: checks.check_project(database, job.subject),
         watches.WAKE_WATCHES: lambda database, _: checks.wake_all(database),
-        alerts.DELIVER_ALERTS: lambda database, job: deliver_next(database, job.subject, hosts),
+        alerts.DELIVER_ALERTS: lambda database, job: deliver_next(database, job, hosts),
     }
 
 

@@ -20,7 +20,15 @@ DELIVER_ALERTS = "deliver alerts"
 def add(session: Session, alert: Alert) -> None:
     session.add(alert)
     if alert.delivery == "pending":
-        jobs.request(session, DELIVER_ALERTS, orjson.dumps([alert.project, alert.watch]).decode())
+        jobs.request(session, DELIVER_ALERTS, _subject(alert.project, alert.watch))
+
+
+def hurry(session: Session, project: str, watch: str) -> None:
+    jobs.hurry(session, DELIVER_ALERTS, _subject(project, watch))
+
+
+def _subject(project: str, watch: str) -> str:
+    return orjson.dumps([project, watch]).decode()
 
 
 def watch_of(subject: str) -> tuple[str, str]:

@@ -31,6 +31,8 @@ def set_watch(caller: Caller, name: str, rule: Rule, webhook: str | None, hosts:
         overtaken = watch.checked_at not in (0, earlier and earlier.checked_at)
         if overtaken and watch.rule == rule:  # That check may have seen newer runs than this one.
             finding = checks.Finding(None, watch.error, None)
+        if webhook != watch.webhook:  # It need not wait as long as the old one asked for.
+            alerts.hurry(session, project, name)
         watch.rule, watch.webhook = rule, webhook
         checks.record(session, watch, finding)
         if webhook is None:
