@@ -121,9 +121,12 @@ def test_a_harmed_object_is_reported_and_logging_again_mends_it(one, minio, url,
     else:
         (file,) = (minio.folder / "data" / url.removeprefix("s3://") / path).glob("*/part.1")
         file.write_bytes(bytes(file.stat().st_size))
-    if harm != "rotten":
+    if harm == "rotten":  # MinIO answers as it does when it is overloaded.
+        with pytest.raises(Unavailable, match="log the pairs of 'a@1'"):
+            checkup.check(one.database)
+    else:
         assert one.get("/runs/a/pairs", expect=500)["code"] == "damaged_chunk"
-    assert "is damaged; it is part of 'a@1'" in checkup.check(one.database).problems[0]
+        assert "is damaged; it is part of 'a@1'" in checkup.check(one.database).problems[0]
     one.frame("again", frame)
     assert (checkup.check(one.database).problems, set(objects(bucket))) == ([], paths)
 

@@ -9,13 +9,14 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from evalbook.errors import Conflict, Invalid, Unavailable, quoted
+from evalbook.errors import Conflict, Invalid, Panic, Unavailable, catchable_panics, quoted
 from evalbook.times import microseconds
 
 if TYPE_CHECKING:
@@ -26,6 +27,17 @@ FOLDER = "chunks"
 
 _URL = re.compile(r"s3://[A-Za-z0-9][\w.-]*(/(?!\.\.?(/|$))[\w.=-]+)*", re.ASCII)
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+_ENDPOINT = re.compile(
+    r"https?://([\w.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?(/[\w./~%=-]*)?", re.ASCII | re.IGNORECASE
+)
+_SIGNED_WITH = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+)
+_DELETES_AT_ONCE = 16
 _SILENCE = timedelta(seconds=10)
 _MARKER_SILENCE = timedelta(seconds=3)
 
@@ -42,11 +54,27 @@ def checked_url(url: str) -> str:
     return url.rstrip("/")
 
 
-def require_obstore() -> None:
+def check_setup() -> None:
+    """obstore panics on some settings, at each request. No error repeats a value, which may hold a secret."""
     if find_spec("obstore") is None:
         raise Invalid(
             "missing_extra", "Pairs in an object store need obstore. Run `pip install 'evalbook[s3]'`."
         )
+    for name in _ENDPOINTS:
+        if name in os.environ and not _ENDPOINT.fullmatch(os.environ[name]):
+            raise Invalid(
+                "invalid_setting",
+                f"{name} must be a URL such as https://minio:9000, with its http:// or https://, and with no"
+                " user name, space or line break. For Amazon S3, unset it.",
+            )
+    for name in _SIGNED_WITH:
+        value = os.environ.get(name, "")
+        if value != value.strip() or not value.isprintable():
+            raise Invalid(
+                "invalid_setting",
+                f"{name} has a line break or another unprintable character, or a space at one end. Set it to"
+                " the value alone.",
+            )
 
 
 class Bucket:
@@ -74,9 +102,15 @@ class Bucket:
             self._objects.put(f"{FOLDER}/{name}", data, max_concurrency=2)
 
     def delete(self, names: Sequence[str]) -> None:
+        """A request for each, since not every store has DeleteObjects."""
+
+        def delete_one(name: str) -> None:
+            with suppress(FileNotFoundError):  # Some stores answer 404 for one that is gone already.
+                self._objects.delete(f"{FOLDER}/{name}")
+
         self.confirm()
-        with self._errors():
-            self._objects.delete([f"{FOLDER}/{name}" for name in names])
+        with self._errors(), ThreadPoolExecutor(_DELETES_AT_ONCE, "evalbook-delete") as pool:
+            list(pool.map(delete_one, names))
 
     def page(self, after: str, size: int) -> dict[str, int]:
         """The next names, each with the time at which it was written."""
@@ -90,7 +124,7 @@ class Bucket:
 
     def turn(self) -> str:
         """What the marker was last given by `mark`. Raises unless the prefix is this store's."""
-        require_obstore()
+        check_setup()
         with self._errors():
             marker = self._read_marker()
         if marker is None or marker.get("store") != self._store_id:
@@ -111,7 +145,7 @@ class Bucket:
             self._markers.put(MARKER, self._marker(turn))
 
     def mark_if_unmarked(self) -> bool:
-        require_obstore()
+        check_setup()
         from obstore.exceptions import AlreadyExistsError
 
         with self._errors(), suppress(AlreadyExistsError):
@@ -122,7 +156,7 @@ class Bucket:
 
     def claim(self) -> None:
         """Takes an unused prefix. A child process does it, because this one may yet be forked."""
-        require_obstore()
+        check_setup()
         command = [sys.executable, "-m", __name__, self.url, self._store_id]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         done = subprocess.run(command, capture_output=True, text=True, env=environment)
@@ -179,8 +213,9 @@ class Bucket:
         from obstore.exceptions import BaseError
 
         try:
-            yield
-        except (BaseError, OSError, ValueError) as error:
+            with catchable_panics():
+                yield
+        except (BaseError, OSError, ValueError, Panic) as error:
             self._confirmed, self._failing = False, True
             logger.error("object store error: %s", _summary(error))
             raise _unavailable() from error
@@ -202,11 +237,14 @@ def _client(url: str, silence: timedelta) -> "S3Store":
         "read_timeout": silence,
         "timeout": timedelta(minutes=10),
     }
-    if any(os.environ.get(name, "").startswith("http://") for name in _ENDPOINTS):
+    if any(os.environ.get(name, "").lower().startswith("http://") for name in _ENDPOINTS):
         options["allow_http"] = True
     # The client retries too, so a request should not sit through an outage.
     return S3Store.from_url(
-        url, client_options=options, retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=2)}
+        url,
+        disable_bulk_delete=True,
+        client_options=options,
+        retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=2)},
     )
 
 

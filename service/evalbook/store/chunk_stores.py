@@ -30,6 +30,18 @@ class Row(NamedTuple):
     object: str | None = None
 
 
+class Withheld(Unavailable):
+    """The object store is up, but answers with an error for one chunk. That shows no damage."""
+
+    def __init__(self, hash: str) -> None:
+        super().__init__(
+            "object_store_unavailable",
+            f"The object store refuses chunk {hash[:12]}, which may well be intact. A logged error has the"
+            " cause. Check the store's load and the right to get objects, and try again.",
+        )
+        self.hash = hash
+
+
 class ChunkStore(Protocol):
     """No method uses the database, so none needs a connection while it waits."""
 
@@ -127,8 +139,10 @@ class ObjectChunks:
             ours = chunks[row.hash]
             if row.object is None or row.encoding != ours.encoding:
                 return False
-            if self._original(row) is None:
-                self.bucket.put(row.object, ours.data)  # Under its old name, which mends backups too.
+            with suppress(Withheld):  # MinIO withholds an object that is corrupt on its disk.
+                if self._original(row) is not None:
+                    return True
+            self.bucket.put(row.object, ours.data)  # Under its old name, which mends backups too.
             return True
 
         return _those(keep, rows)
@@ -153,13 +167,12 @@ class ObjectChunks:
         return data
 
     def _original(self, row: Row) -> bytes | None:
-        """A store that finds damage itself answers with an error for that object, and for no other."""
         for _attempt in range(2):
             try:
                 return self._download(row)
             except Unavailable:
                 self.bucket.confirm()  # Raises in an outage.
-        return None
+        raise Withheld(row.hash)
 
 
 def _verified(row: Row, data: object) -> bytes | None:

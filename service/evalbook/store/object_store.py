@@ -8,7 +8,7 @@ from sqlalchemy import inspect, select, update
 from evalbook import settings
 from evalbook.errors import Conflict
 from evalbook.store import chunks, unused_objects
-from evalbook.store.bucket import Bucket, checked_url, require_obstore
+from evalbook.store.bucket import Bucket, check_setup, checked_url
 from evalbook.store.chunk_cache import ChunkCache
 from evalbook.store.chunk_stores import ObjectChunks
 from evalbook.store.database import Database
@@ -41,7 +41,7 @@ def apply_settings(database: Database) -> None:
     if url:
         adopt(database, url)
     if place := of(database):
-        require_obstore()
+        check_setup()
         if grace not in (None, place.grace_seconds):
             with database.write() as session:
                 session.execute(update(ObjectStore).values(grace_seconds=grace))

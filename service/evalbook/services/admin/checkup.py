@@ -17,6 +17,7 @@ from evalbook.services.actuals import index
 from evalbook.services.runs import rescoring
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.store import chunks, id_sets, object_store, posts, results, revisions, runs
+from evalbook.store.chunk_stores import Withheld
 from evalbook.store.database import Database
 from evalbook.store.search import values
 
@@ -38,10 +39,8 @@ def check(database: Database, *, repair: bool = False) -> Checkup:
     marked = repair and object_store.mend_marker(database)
     with database.read() as connection:
         hashes, seqs = chunks.all_hashes(connection), runs.all_seqs(connection)
-    # Twice, since a chunk may have been freed and logged again while the others were read.
-    broken = chunks.damaged(database, sorted(chunks.damaged(database, hashes)))
+    broken = _damaged_chunks(database, hashes)
     with database.read() as connection:
-        harmed = {seq for hash in broken for seq in chunks.users(connection, hash)}
         lost = _post_problems(connection, broken)
         cached, damaged = results.audit(connection)
         report = Checkup(len(seqs), len(hashes), cached, _storage_problems(connection, broken) + lost)
@@ -69,15 +68,22 @@ def check(database: Database, *, repair: bool = False) -> Checkup:
                 continue
             except Damaged as damage:
                 report.problems.append(damage.detail)
-            except Unavailable:
-                # An object store may answer with an error for an object that has rotted.
-                if seq not in harmed:
-                    raise
     mendable += _index_problems(database, repair)
     if repair:
         with database.write() as session:
             results.clear(session)
     return report
+
+
+def _damaged_chunks(database: Database, hashes: list[str]) -> set[str]:
+    try:
+        # Twice, since a chunk may have been freed and logged again while the others were read.
+        return chunks.damaged(database, sorted(chunks.damaged(database, hashes)))
+    except Withheld as refusal:
+        with database.read() as connection:
+            users = runs.by_seqs(connection, chunks.users(connection, refusal.hash)[:1])
+        fix = "".join(f" If it is always this chunk, log the pairs of {_name(run)} again." for run in users)
+        raise Unavailable(refusal.code, refusal.detail + fix) from refusal
 
 
 def _storage_problems(connection: Connection, broken: set[str]) -> list[str]:
