@@ -1,10 +1,12 @@
 """Where the bins of a column of numbers or times begin."""
 
 import math
+from datetime import date
 
 import numpy as np
 import polars as pl
 
+from evalbook.analysis import clocks
 from evalbook.rows import groupings, per_row
 from evalbook.rows.per_row import Field
 
@@ -54,15 +56,27 @@ def even_edges(column: pl.Series, bins: int) -> pl.Series:
     return edges.unique().sort().cast(column.dtype).alias(column.name)
 
 
-def calendar_edges(column: Field, ends: pl.Series) -> pl.Series:
+def calendar_edges(column: Field, ends: pl.Series, zone: str) -> pl.Series:
     first, last = least_and_most(ends.dt.epoch("s"))
     fitting = [unit for unit, seconds in _CALENDAR.items() if (last - first) / seconds < MOST_PERIODS]
     unit = fitting[0] if fitting else "100y"
     edges = groupings.distinct(
-        per_row.each(lambda own: own.unique().drop_nulls().dt.truncate(unit).unique(), column)
+        per_row.each(lambda own: _starts(own.unique().drop_nulls(), unit, zone), column)
     )
     # A century that starts before the year 1 cannot be written as a date.
     return edges.scatter(0, ends.min()) if edges.dt.year()[0] < 1 else edges
+
+
+def _starts(times: pl.Series, unit: str, zone: str) -> pl.Series:
+    """The moments at which the zone's periods that hold these times begin."""
+    if zone == "UTC" or not isinstance(times.dtype, pl.Datetime):
+        return times.dt.truncate(unit).unique()
+    readings = clocks.local(times, zone)
+    if unit in ("1s", "1m", "1h"):  # An hour that the clocks repeat is two periods.
+        return (times - (readings - readings.dt.truncate(unit))).unique()
+    days = readings.dt.date().dt.truncate(unit).unique().clip(date.min)
+    seconds = [int(clocks.start_of(day, zone).timestamp()) for day in days]
+    return (pl.Series(times.name, seconds, pl.Int64) * 1_000_000).cast(times.dtype)
 
 
 def least_and_most(numbers: pl.Series) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """Sorts the slices of a selection and picks a page of them. Only that page need be scored in full."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from evalbook.domain.evaluation import SliceHeading
 from evalbook.domain.questions import Slicing
 from evalbook.errors import unknown
 from evalbook.expressions import grammar
-from evalbook.rows import per_row
 from evalbook.rows.groupings import Grouping, code_type
 from evalbook.rows.keeping import kept
 from evalbook.rows.per_row import Array
@@ -80,11 +79,9 @@ def _levels(source: ColumnSource, field: str, asked: Slicing) -> slicing.Levels:
     """Ids, groups and outputs are labels even if they are numbers, so they are binned only on request."""
     column, roles, bins = source.field(field), source.roles, asked.bins
     if asked.zone != "UTC":
-        column = per_row.mapped(
-            lambda own: slicing.in_zone(own, asked.zone), slicing.as_dates_if_midnight(column)
-        )
+        column = slicing.as_dates_if_midnight(column)
     name = source.find(field)
     is_label = (name in roles.id and name != roles.time) or name in (roles.group, roles.output)
-    if bins == 0 or (is_label and not bins):
-        return slicing.by_value(column)
-    return slicing.by_bin(column, bins)
+    is_binned = bool(bins) if is_label else bins != 0
+    levels = slicing.by_bin(column, bins, asked.zone) if is_binned else slicing.by_value(column)
+    return replace(levels, zone=asked.zone)

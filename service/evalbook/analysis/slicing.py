@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from evalbook.analysis import bin_edges
+from evalbook.analysis import bin_edges, clocks
 from evalbook.expressions.literals import write_field, write_value
 from evalbook.formats import kinds
 from evalbook.protocol import limits
@@ -35,18 +36,19 @@ class Levels:
     grouping: Grouping
     values: pl.Series  # Each level's value, or each bin's lowest.
     top: Any = None  # If binned, the highest value of the last bin.
+    zone: str = "UTC"  # In which times are written.
 
     def label(self, code: int) -> Any:
         if code == len(self.values):
             return None
         if self.top is None:
-            value = self.values[code]
+            value = self._written(self.values[code])
             return str(value) if value in (math.inf, -math.inf) else value  # JSON has no infinity.
-        low = self.values[code]
+        low = self._written(self.values[code])
         if code + 1 == len(self.values):
-            high, bracket = self.top, "]"
+            high, bracket = self._written(self.top), "]"
         else:
-            high, bracket = self.values[code + 1], ")"
+            high, bracket = self._written(self.values[code + 1]), ")"
         if low != high and _short(low) == _short(high):  # Only all their digits tell the ends apart.
             return f"[{low!s}, {high!s}{bracket}"
         return f"[{_short(low)}, {_short(high)}{bracket}"
@@ -57,11 +59,15 @@ class Levels:
         if first == count:
             return f"{field} is null"
         if self.top is None and first == last:
-            return _equals(field, self.values[first])
-        tests = [f"{field} >= {write_value(self.values[first])}"] if first else []
+            return _equals(field, self._written(self.values[first]))
+        tests = [f"{field} >= {write_value(self._written(self.values[first]))}"] if first else []
         if last + 1 < count:
-            tests.append(f"{field} < {write_value(self.values[last + 1])}")
+            tests.append(f"{field} < {write_value(self._written(self.values[last + 1]))}")
         return " and ".join(tests) if tests else f"{field} is not null"
+
+    def _written(self, value: Any) -> Any:
+        is_zoned = self.zone != "UTC" and isinstance(value, datetime)
+        return clocks.with_offset(value, self.zone) if is_zoned else value
 
 
 @dataclass(frozen=True)
@@ -93,10 +99,7 @@ def crossed(levels: Sequence[Levels]) -> Slices:
 
 
 def in_zone(column: pl.Series, zone: str) -> pl.Series:
-    """Times as the clocks of a zone show them. Those without one are in UTC. Dates stay as they are."""
-    if zone == "UTC" or not isinstance(column.dtype, pl.Datetime):
-        return column
-    return column.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+    return clocks.local(column, zone)
 
 
 def as_dates_if_midnight(column: Field) -> Field:
@@ -112,7 +115,7 @@ def by_value(column: Field) -> Levels:
     return _few_integers(column) or _few_texts(column) or _levels(column, *_distinct(column))
 
 
-def by_bin(column: Field, bins: int | None = None) -> Levels:
+def by_bin(column: Field, bins: int | None = None, zone: str = "UTC") -> Levels:
     """Bins of about equal size with round edges, or calendar periods. A few values stay as they are."""
     head = column[:10_000]
     temporal = head.dtype.is_temporal()
@@ -127,7 +130,7 @@ def by_bin(column: Field, bins: int | None = None) -> Levels:
             return _levels(column, values, has_gaps)
     ends = extremes(column)
     if temporal and not bins:
-        edges = bin_edges.calendar_edges(column, ends.drop_nulls())
+        edges = bin_edges.calendar_edges(column, ends.drop_nulls(), zone)
     else:
         edges = bin_edges.even_edges(bin_edges.edge_sample(column, ends), bins or _DEFAULT_BINS)
     top = kinds.as_typed(ends.drop_nulls().top_k(1))[0] if head.dtype == pl.Float32 else ends.max()

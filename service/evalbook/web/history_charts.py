@@ -1,11 +1,11 @@
 """Which series of a history are drawn, as the lines that static/lines.js takes."""
 
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from datetime import date, timedelta
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from evalbook import wording
+from evalbook.analysis import clocks
 from evalbook.domain.evaluation import Interval
 from evalbook.domain.history import History, Period, Point, Series, Timeline
 from evalbook.domain.questions import MetricsQuestion, Ranking
@@ -101,10 +101,7 @@ class Charts:
         every, zone = self._timeline.every or "day", self._timeline.zone
         end = point.period + min(timedelta(_LONGEST_DAYS[every]), date.max - point.period)
         days = point.period, end.replace(day=1) if every in ("month", "quarter") else end
-        start, stop = (
-            write_value(day if zone == "UTC" else datetime.combine(day, time(), ZoneInfo(zone)))
-            for day in days
-        )
+        start, stop = (write_value(day if zone == "UTC" else clocks.start_of(day, zone)) for day in days)
         return f"{write_field(column)} >= {start} and {write_field(column)} < {stop}"
 
     def _newest_intervals(self) -> dict[str, Interval | None]:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import polars as pl
 from marshmallow import Schema, ValidationError, fields, validate
 
+from evalbook.analysis import clocks
 from evalbook.api.schemas import fields as f
 from evalbook.api.schemas.fields import Largest, Longest, OneOrMore, Whole
 from evalbook.api.schemas.inputs import AmongRuns
@@ -79,10 +79,10 @@ class Dependence(Confidence):
 
 
 def _check_zone(name: str) -> None:
-    try:
-        pl.Series([0], dtype=pl.Datetime("us", "UTC")).dt.convert_time_zone(name).dt.date()
-    except pl.exceptions.PolarsError:
-        raise ValidationError("Not a time zone. Give a name such as Europe/Berlin.") from None
+    if not clocks.is_zone(name):
+        raise ValidationError(
+            "Not a time zone. Give a name such as Europe/Berlin, or an offset such as +05:30."
+        )
 
 
 class Zoned(Schema):
