@@ -10,6 +10,8 @@ import orjson
 from evalbook.domain import test_sets
 from evalbook.domain.digests import digest
 from evalbook.domain.questions import Ranking
+from evalbook.errors import Conflict, quoted
+from evalbook.expressions import grammar
 from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.compare.groups import RunSet, run_sets
@@ -111,7 +113,10 @@ def _places(caller: Caller, found: Sequence[Standing], ranking: Ranking) -> dict
 
 def of_sets(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[Contest]:
     contests: dict[Any, Contest] = {}
-    for each in [each for each in run_sets(caller, ranking, group_by) if each.n]:
+    sets = [each for each in run_sets(caller, ranking, group_by) if each.n]
+    if all(grammar.field_name(name).startswith("params.") for name in group_by):
+        _refuse_mixed_models(caller, sets)
+    for each in sets:
         _check(caller, each)
         if each.ground not in contests:
             names = sorted(each.repeats)
@@ -147,6 +152,30 @@ def _check(caller: Caller, each: RunSet) -> None:
         with caller.database.read() as connection:
             found = runs.by_seqs(connection, [member.seq for member in each.members])
         refuse_checkpoints(found)
+
+
+def _refuse_mixed_models(caller: Caller, sets: Sequence[RunSet]) -> None:
+    """Two models that were swept over one param are not seeds of each other.
+
+    A name that has only one setting is a trial's. Names on different test sets are folds, and names whose
+    params differ only in their values are seeds.
+    """
+    settings = Counter(name for name, _ in {(m.name, m.key) for each in sets for m in each.members})
+    for members in ([each.members[i] for i in places] for each in sets for places in each.repeats.values()):
+        names = {member.name for member in members}
+        if len(names) == 1 or all(settings[name] == 1 for name in names):
+            continue
+        with caller.database.read() as connection:
+            found = runs.by_seqs(connection, [member.seq for member in members])
+        for run in found:
+            first = found[0]
+            ours, theirs = first.labels.params, run.labels.params
+            if run.name != first.name and (ours == theirs or ours.keys() != theirs.keys()):
+                raise Conflict(
+                    "mixed_models",
+                    f"{quoted(first.reference)} and {quoted(run.reference)} share a setting, but are"
+                    " different models, not repeats of one. Group by `name` as well, or choose one name.",
+                )
 
 
 def _in_order(contests: list[Contest]) -> list[Contest]:

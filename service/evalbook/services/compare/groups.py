@@ -66,7 +66,7 @@ def run_sets(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[
         fields,
         tests,
     ):
-        names = [fields.resolve(grammar.field_name(name)) for name in group_by]
+        names = [fields.to_group_by(grammar.field_name(name)) for name in group_by]
         members = standings.grouped(fields, tests, ranking.metric, names)
     members.sort(key=lambda member: not member.n)
     values, levels = values_of(caller, members, ranking), levels_of(caller, members, ranking)

@@ -1,12 +1,12 @@
 """Turns a parsed `where` into SQL over runs."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Double, and_, cast, false, func, not_, or_, select
 
-from evalbook.errors import Invalid, nearest, quoted, unknown
+from evalbook.errors import Invalid, listed, nearest, quoted, unknown
 from evalbook.expressions import literals
 from evalbook.expressions.tree import ORDERINGS, Condition, Expression, Junction, Value, nodes
 from evalbook.protocol.labels import exact
@@ -33,6 +33,7 @@ class SearchFields:
         self.plan = Planner(connection, project)
         self._kinds = COLUMNS | dict.fromkeys(metrics, "number") | {"unit": "text", "note": "text"}
         self._unstored = unstored
+        self._greatest: dict[str, float] = {}  # Of each param or tag that was named and that some run has.
 
     def resolve(self, name: str) -> str:
         name = name.removeprefix("metrics.")
@@ -45,7 +46,8 @@ class SearchFields:
                 f" Rank them with /leaderboard?metric={name}.",
             )
         labelled = name.startswith(("params.", "tags."))
-        if labelled and values.has_field(self.connection, self.project, name):
+        if labelled and (greatest := values.greatest(self.connection, self.project, name)) is not None:
+            self._greatest[name] = greatest
             return name
         known = [field for field in values.fields(self.connection, self.project) if "." in field]
         if not labelled:
@@ -58,6 +60,21 @@ class SearchFields:
                 "unknown_field", f"No run has {quoted(name)}. Did you mean {quoted(by_key[close])}?"
             )
         return name
+
+    def to_group_by(self, name: str) -> str:
+        """A param that no run has would pool all runs in one blank group."""
+        name = self.resolve(name)
+        if name in self._kinds or name in self._greatest:
+            return name
+        known = values.fields(self.connection, self.project)
+        if not known:  # Nor are there any runs to group.
+            return name
+        labels = [field for field in known if "." in field]
+        raise Invalid(
+            "unknown_field",
+            f"No run has {quoted(name)}, so runs cannot be grouped by it."
+            f" Use one of {listed(['name', 'dataset', 'step', *labels], 30)}.",
+        )
 
     def test(self, tree: Expression) -> Test:
         if isinstance(tree, Junction):
@@ -88,6 +105,9 @@ class SearchFields:
             return self.plan.on_column(not_(test) if tree.negated else test)
         if tree.test == "null":
             return self.plan.has(field) if tree.negated else ~self.plan.has(field)
+        if field in self._greatest and kind is None and tree.test not in ("like", "ilike"):
+            self._refuse_numbers_as_text(field, tree.test, tree.values)
+            self._refuse_text_for_numbers(field, tree.test, tree.values)
         if tree.test == "in":
             test = _is_one_of(wanted)
             return self.plan.has(field, not_(test) if tree.negated else test)
@@ -96,6 +116,48 @@ class SearchFields:
         test = _compare(VALUE.text if is_text else VALUE.number, tree.test, wanted)
         same_kind = VALUE.kind == "text" if is_text else VALUE.number < math.inf
         return self.plan.has(field, same_kind, not_(test) if tree.negated else test)
+
+    def _refuse_numbers_as_text(self, field: str, test: str, wanted: Sequence[Value]) -> None:
+        """Params that come from a command line or another tracker are text, which no number would find."""
+        numbers = [each for each in wanted if isinstance(each, int | float) and not isinstance(each, bool)]
+        if not numbers or self._greatest[field] < math.inf:
+            return
+        for text in values.numerals(self.connection, self.project, field):
+            number = _as_number(text)
+            if number is None:
+                continue
+            # Where runs have both 9 and '9', `=` is how one tells them apart.
+            if test != "in" or (number in numbers and text not in wanted and not self._has(field, number)):
+                written = literals.write_value(text)
+                raise Invalid(
+                    "invalid_where",
+                    f"{quoted(field)} holds numbers as text, such as {written}, which a test against a number"
+                    " would pass over. Log or edit the param as a number, or list the texts, as in"
+                    f" {field} in ({written}).",
+                )
+
+    def _refuse_text_for_numbers(self, field: str, test: str, wanted: Sequence[Value]) -> None:
+        quoted_numbers = {text: _as_number(text) for text in wanted if isinstance(text, str)}
+        if not set(quoted_numbers.values()) - {None}:
+            return
+        stored = values.numerals(self.connection, self.project, field)
+        for text, number in quoted_numbers.items():
+            if number is None or number in wanted or text in stored:
+                continue
+            if self._has(field, number) if test == "in" else self._greatest[field] < math.inf:
+                raise literals.mismatch(field, "numbers, which take no quotes", text)
+
+    def _has(self, field: str, number: float) -> bool:
+        return values.has_number(self.connection, self.project, field, number)
+
+
+def _as_number(text: str) -> float | None:
+    """Not one beyond 64 bits, which is always stored as text."""
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if abs(number) < 2**63 and "_" not in text else None
 
 
 def _literal(condition: Condition, kind: str | None, value: Value) -> Any:

@@ -42,6 +42,7 @@ class Member(NamedTuple):
     """The same for a run in a group, with the values of the fields that runs are grouped by."""
 
     seq: int
+    name: str
     content: str
     n: int
     fingerprint: str

@@ -16,7 +16,12 @@ PREFIX_CHARS = 100
 
 _ADD = insert(RunValue)
 _IN_PROJECT = RunValue.project == bindparam("project")
-_HAS_FIELD = select(RunValue.run_seq).where(_IN_PROJECT, RunValue.field == bindparam("field")).limit(1)
+_OF_FIELD = _IN_PROJECT & (RunValue.field == bindparam("field"))
+_GREATEST = select(RunValue.number).where(_OF_FIELD).order_by(RunValue.number.desc()).limit(1)
+_NUMBER = select(RunValue.number).where(_OF_FIELD, RunValue.number == bindparam("number")).limit(1)
+_TEXTS = select(RunValue.prefix).where(_OF_FIELD, RunValue.number == math.inf)
+# A number starts with a sign, a point or a digit, which lie between these two in ASCII.
+_NUMERALS = _TEXTS.where(RunValue.prefix >= "+", RunValue.prefix < ":").distinct().limit(5000)
 
 # Hops from each field to the next through the index. DISTINCT would read every row.
 _hops = select(func.min(RunValue.field).label("field")).where(_IN_PROJECT).cte(recursive=True)
@@ -72,8 +77,19 @@ def agree(connection: Connection, run: Run) -> bool:
     return {row["field"]: dict(row) for row in stored} == {row["field"]: row for row in _rows(run)}
 
 
-def has_field(connection: Connection, project: str, field: str) -> bool:
-    return connection.scalar(_HAS_FIELD, {"project": project, "field": field}) is not None
+def greatest(connection: Connection, project: str, field: str) -> float | None:
+    """Infinite if any value is not a number, and None if no run has the field."""
+    return connection.scalar(_GREATEST, {"project": project, "field": field})
+
+
+def has_number(connection: Connection, project: str, field: str, number: float) -> bool:
+    asked = {"project": project, "field": field, "number": number}
+    return connection.scalar(_NUMBER, asked) is not None
+
+
+def numerals(connection: Connection, project: str, field: str) -> list[str]:
+    """Texts of the field that begin as a number does."""
+    return list(connection.scalars(_NUMERALS, {"project": project, "field": field}))
 
 
 def fields(connection: Connection, project: str) -> list[str]:
