@@ -224,7 +224,7 @@ def test_heavy_work_is_admitted_by_a_bound():
         except Unavailable:
             refused.append(1)
 
-    count = limits.HEAVY_RUNNING.most + limits.HEAVY_WAITING.most + 3
+    count = limits.HEAVY_RUNNING.most + limits.PROJECT_WAITING.most + 3
     with ThreadPoolExecutor(count) as pool:
         pool.map(work, range(count))
         wait_until(lambda: len(refused) == 3 and len(running) >= limits.HEAVY_RUNNING.most)

@@ -6,11 +6,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from flask import request
+from flask import g, request
 from marshmallow import Schema
 from werkzeug.datastructures import MultiDict
 from werkzeug.formparser import FormDataParser
 
+from evalbook import turns
 from evalbook.api import parsing
 from evalbook.errors import Invalid, Unreadable
 from evalbook.formats import files, frames, growth, records
@@ -62,13 +63,15 @@ def receive(query: Schema, body: Schema) -> Iterator[Upload]:
     if media_type not in MEDIA_TYPES:
         raise parsing.wrong_type(MEDIA_TYPES)
     limit = limits.JSON_BYTES if media_type == parsing.JSON else limits.BODY_BYTES
-    with parsing.whole_body(limit) as data, _admitted_as_it_grows():
-        growth.announce(len(data))
+    with parsing.whole_body(limit) as data, _admitted_as_it_grows(said):
+        size = len(data)
+        if media_type != FRAME:  # A frame's header, which names the project, is quick to read first.
+            growth.announce(size)
         data = parsing.decoded(data)
         file: bytes | None = data
         if media_type == MULTIPART:
             form, file, media_type = _form(data)
-            said = parsing.parameters(
+            said |= parsing.parameters(
                 query, MultiDict([*request.args.items(multi=True), *form.items(multi=True)])
             )
         elif media_type in (parsing.JSON, FRAME):
@@ -81,18 +84,21 @@ def receive(query: Schema, body: Schema) -> Iterator[Upload]:
             said |= given | {"columns": said.get("columns", {}) | given.get("columns", {})}
         elif charset := request.mimetype_params.get("charset"):
             said.setdefault("encoding", charset)
+        growth.announce(size)
         options = {name: said.pop(name) for name in _OPTIONS if name in said}
         inline = {name: said.pop(name) for name in _PAIRS if name in said}
-        yield Upload(said, options, inline, file, media_type)
+        yield Upload(dict(said), options, inline, file, media_type)
 
 
 @contextmanager
-def _admitted_as_it_grows() -> Iterator[None]:
+def _admitted_as_it_grows(said: dict[str, Any]) -> Iterator[None]:
     """Packed data may be heavy however small it is, and only reading it tells."""
-    with (
-        ExitStack() as places,
-        growth.announced_to(lambda size: places.enter_context(admitted(size // _BYTES_A_ROW))),
-    ):
+
+    def admit(size: int) -> None:
+        with turns.on_behalf_of(g.caller.within(said.get("project")).project):
+            places.enter_context(admitted(size // _BYTES_A_ROW))
+
+    with ExitStack() as places, growth.announced_to(admit):
         yield
 
 

@@ -6,21 +6,26 @@ import numpy as np
 import polars as pl
 
 from evalbook.errors import Unreadable, quoted
+from evalbook.formats import growth
 from evalbook.formats.records import load_json
-from evalbook.protocol import frame
+from evalbook.protocol import frame, limits
 
 
 def load_frame(data: bytes, version: str | None) -> tuple[Any, bytes | None]:
     """The frame's JSON body with its raw columns filled in, and its file if the body has no `pairs`."""
     frame.check_version(version)
     header, raw = frame.split(data)
+    growth.announce(len(header))
     body = load_json(header, "The frame's header")
     try:
         if "pairs" not in body:
             return body, bytes(raw)
-        for name, column in body["pairs"].items():
-            if isinstance(column, dict):
-                body["pairs"][name] = _raw_column(raw, **column)
+        raw_columns = {name: column for name, column in body["pairs"].items() if isinstance(column, dict)}
+        # Columns may name the same bytes, so the frame's size does not bound them.
+        cells = sum(abs(int(column["count"])) for column in raw_columns.values())
+        limits.REQUEST_CELLS.enforce(cells, "cells", "Send the run in batches.")
+        for name, column in raw_columns.items():
+            body["pairs"][name] = _raw_column(raw, **column)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise Unreadable(
             "unreadable_file", f"The frame's columns cannot be read ({error}). See docs/files.md."

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
+from evalbook import turns
 from evalbook.errors import Unavailable
 from evalbook.protocol import limits
 
@@ -13,8 +14,17 @@ _HEAVY_BYTES = 8 * limits.MIB
 _WAIT_SECONDS = 20
 _IDLE_SECONDS = 1.0
 
-_running = threading.Semaphore(limits.HEAVY_RUNNING.most)
-_admitted = threading.Semaphore(limits.HEAVY_RUNNING.most + limits.HEAVY_WAITING.most)
+
+def _busy() -> Unavailable:
+    return Unavailable(
+        "busy",
+        f"This worker runs {limits.HEAVY_RUNNING.most} large requests of a project at once (HEAVY_RUNNING),"
+        f" and {limits.HEAVY_IN_ALL.most} in all. Try again shortly.",
+    )
+
+
+_of_project = turns.Turns(limits.HEAVY_RUNNING.most, _WAIT_SECONDS, _busy)
+_in_all = turns.Turns(limits.HEAVY_IN_ALL.most, _WAIT_SECONDS, _busy)
 _thread = threading.local()
 _trim: threading.Timer | None = None
 
@@ -26,33 +36,18 @@ def admitted(rows: int, row_bytes: int = 0) -> Iterator[None]:
     if is_light or getattr(_thread, "admitted", False):
         yield
         return
-    if not _admitted.acquire(blocking=False):
-        raise _busy()
-    try:
-        if not _running.acquire(timeout=_WAIT_SECONDS):
-            raise _busy()
+    with _of_project.taken(turns.project()), _in_all.taken():
         _thread.admitted = True
         try:
             yield
         finally:
             _thread.admitted = False
-            _running.release()
             _trim_when_idle()
-    finally:
-        _admitted.release()
 
 
 def admitted_as_heavy() -> AbstractContextManager[None]:
     """For work that may be large, and whose size is not known until it is done."""
     return admitted(_HEAVY_ROWS)
-
-
-def _busy() -> Unavailable:
-    return Unavailable(
-        "busy",
-        f"This worker is running {limits.HEAVY_RUNNING.most} large requests (HEAVY_RUNNING) and cannot queue"
-        " this one. Try again shortly.",
-    )
 
 
 def _trim_when_idle() -> None:

@@ -6,12 +6,10 @@ label, so an entry can be evicted but is never stale, and runs with the same con
 
 import math
 import re
-import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -26,13 +24,13 @@ from evalbook.store import results
 from evalbook.store.database import Database
 from evalbook.store.results import Entry
 from evalbook.threads import on_all_cores
+from evalbook.turns import Turns
 
 Answer = TypeVar("Answer")
 Subject = Sequence[RunHandle]  # The runs that one answer is about.
 About = TypeVar("About", bound=Subject)
 
-_in_flight: WeakValueDictionary[str, Any] = WeakValueDictionary()
-_guard = threading.Lock()
+_same_request = Turns()
 
 
 class OutOfTime(Exception):
@@ -69,9 +67,7 @@ def cached_each(
         known = results.get(connection, keys)
     missing = {key: about for key, about in zip(keys, subjects, strict=True) if key not in known}
     if missing:
-        with _guard:
-            same_request = _in_flight.setdefault(digest(list(missing)), threading.Lock())
-        with same_request:
+        with _same_request.taken(digest(list(missing))):
             known |= _fill(database, missing, compute, side_by_side, deadline)
     return [msgspec.json.decode(known[key], type=kind) for key in keys]
 

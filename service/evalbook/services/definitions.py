@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from evalbook import turns
 from evalbook.domain.digests import digest
 from evalbook.errors import Invalid
 from evalbook.scoring import formulas, metrics
@@ -44,6 +45,7 @@ def note_that_none_exist() -> None:
 
 def enter(database: Database, project: str) -> None:
     if current := _scope.get():
+        current.exits.enter_context(turns.on_behalf_of(project))
         current.exits.enter_context(metrics.including(of_project(database, project)))
 
 

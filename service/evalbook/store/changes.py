@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session, aliased
 
 from evalbook.domain.run import Run
 from evalbook.store import jobs, watches
-from evalbook.store.database import Reader
+from evalbook.store.database import Reader, before_commit
 from evalbook.store.models import ChangeMark
 
 SCORE_WEEKS = "score_weeks"  # The kind of job. Its subject is a project and a name, as JSON.
@@ -28,7 +28,7 @@ _MARKS = select(ChangeMark.mark).where(ChangeMark.project == bindparam("of")).or
 
 def in_project(session: Session, project: str) -> None:
     _mark(session, project)
-    watches.wake(session, project)
+    before_commit(session, f"wake {project}", lambda: watches.wake(session, project))
 
 
 def _mark(session: Session, project: str) -> None:
@@ -39,12 +39,13 @@ def _mark(session: Session, project: str) -> None:
 
 
 def of_run(session: Session, run: Run) -> None:
-    _mark(session, run.project)
     if run.status != "finished":
-        return  # No watch looks at an open run.
-    watches.wake(session, run.project)
+        _mark(session, run.project)  # No watch looks at an open run.
+        return
+    in_project(session, run.project)
     if run.version >= LONG_SERIES and run.n >= _LARGE_RUN:
-        jobs.request(session, SCORE_WEEKS, orjson.dumps([run.project, run.name]).decode())
+        series = orjson.dumps([run.project, run.name]).decode()
+        before_commit(session, f"score {series}", lambda: jobs.request(session, SCORE_WEEKS, series))
 
 
 def marks(reader: Reader, project: str) -> list[int]:

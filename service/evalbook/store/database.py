@@ -16,6 +16,7 @@ from evalbook.errors import Damaged, Invalid, Problem, Unavailable
 # Whatever can run a query: a bare connection on the hot paths, and otherwise a session.
 Reader = Connection | Session
 
+_LAST_STEPS = "last steps"
 _READ_ONLY = "25006"  # PostgreSQL's codes.
 _NO_RIGHTS = ("42501", "3F000")  # The second is for a role that may use no schema at all.
 
@@ -77,6 +78,8 @@ class Database:
         ):
             yield session
             session.flush()
+            for _, step in sorted(session.info.get(_LAST_STEPS, {}).items()):
+                step()
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
@@ -142,6 +145,11 @@ class Database:
         for stop in self.before_close:
             stop()
         self.backend.close()
+
+
+def before_commit(session: Session, name: str, step: Callable[[], None]) -> None:
+    """For a change to a row that other writers need too. Done last, and once, it locks the row briefly."""
+    session.info.setdefault(_LAST_STEPS, {})[name] = step
 
 
 def _backend(url: str, create: bool) -> Backend:

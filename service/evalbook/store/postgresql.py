@@ -4,7 +4,7 @@ A pooler may give each transaction another session, so nothing here relies on a 
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import psycopg
@@ -12,9 +12,12 @@ from sqlalchemy import URL, Connection, create_engine, event, func, select, text
 from sqlalchemy.exc import DisconnectionError
 from sqlalchemy.orm import Session
 
-from evalbook.errors import Invalid, nearest, quoted
+from evalbook import turns
+from evalbook.errors import Invalid, Unavailable, nearest, quoted
+from evalbook.protocol import limits
 from evalbook.store.models import Base
 
+_WAIT_SECONDS = 30
 _MIGRATION_LOCK = int.from_bytes(b"evalbook")
 # A vanished server must fail a request in seconds, not after TCP's quarter of an hour.
 _TIMEOUTS = {"connect_timeout": "3", "tcp_user_timeout": "15000", "keepalives_idle": "10"}
@@ -57,6 +60,12 @@ def _fetch_blobs_as_bytes(cursor: psycopg.Cursor[Any], _sql: str, _values: Any, 
         cursor.format = psycopg.pq.Format.BINARY
 
 
+def _busy() -> Unavailable:
+    return Unavailable(
+        "database_busy", "Earlier writes of this project have not ended (PROJECT_WRITES). Try again shortly."
+    )
+
+
 class PostgreSQL:
     def __init__(self, url: URL) -> None:
         _check_options(url)
@@ -70,6 +79,7 @@ class PostgreSQL:
             pool_timeout=15,
             pool_use_lifo=True,
         )
+        self._writers = turns.Turns(limits.PROJECT_WRITES.most, _WAIT_SECONDS, _busy)
         event.listen(self.engine, "connect", _set_up, insert=True)  # Before SQLAlchemy's first queries.
         event.listen(self.engine, "checkout", _refuse_if_closed)
         event.listen(self.engine, "do_execute", _fetch_blobs_as_bytes)
@@ -82,7 +92,12 @@ class PostgreSQL:
 
     @contextmanager
     def transaction(self, durable: bool) -> Iterator[Connection]:
-        with self.connect() as connection:
+        """A writer keeps its connection while it waits for a row, so a project gets only a part of the pool.
+
+        What is not durable, such as a cached answer, is written by reads and jobs, and waits for no turn.
+        """
+        turn = self._writers.taken(turns.project()) if durable else nullcontext()
+        with turn, self.connect() as connection:
             connection.execution_options(isolation_level="READ COMMITTED")
             with connection.begin():
                 yield connection

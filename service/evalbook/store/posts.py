@@ -1,6 +1,7 @@
 """Posts of actuals in and out of their rows, and the lock that puts a dataset's changes in one order."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import orjson
@@ -12,12 +13,15 @@ from evalbook.domain.digests import digest
 from evalbook.domain.layout import Chunk, Layout
 from evalbook.store import chunks
 from evalbook.store.actuals_models import PostChunk, PostRow, RunPost
-from evalbook.store.database import Reader
+from evalbook.store.database import Database, Reader
 from evalbook.store.models import Run
 from evalbook.store.upserts import insert_if_new
+from evalbook.turns import Turns
 
 _WHOLE = select(PostRow.details, PostRow.layout).order_by(PostRow.number)
 _LINK = insert_if_new(RunPost)
+
+_next_in_line = Turns()
 
 
 class Dataset(NamedTuple):
@@ -39,11 +43,40 @@ def matching(on: Sequence[str]) -> str:
     return orjson.dumps(list(on)).decode()
 
 
+@contextmanager
+def transaction(database: Database, *datasets: Dataset | None, shared: bool = False) -> Iterator[Session]:
+    """A transaction that has locked these datasets. Only the first in line waits with a connection."""
+    wanted = sorted(set(filter(None, datasets)))  # In one order, so that two moves never wait for each other.
+    with database.write() as session:
+        busy = next((dataset for dataset in wanted if not _try_lock(session, dataset, shared)), None)
+        if busy is None:
+            yield session
+            return
+    with ExitStack() as place:
+        place.enter_context(_next_in_line.taken(busy))
+        with database.write() as session:
+            for dataset in wanted:
+                lock(session, dataset, shared=shared)
+            place.close()
+            yield session
+
+
 def lock(session: Session, dataset: Dataset, *, shared: bool = False) -> None:
     """Held until the transaction ends. Take it before any run's lock. SQLite has one writer anyway."""
     if session.get_bind().dialect.name == "postgresql":
         take = func.pg_advisory_xact_lock_shared if shared else func.pg_advisory_xact_lock
-        session.execute(select(take(literal(int(digest(list(dataset))[:15], 16), BigInteger))))
+        session.execute(select(take(_lock_key(dataset))))
+
+
+def _try_lock(session: Session, dataset: Dataset, shared: bool) -> bool:
+    if session.get_bind().dialect.name != "postgresql":
+        return True
+    take = func.pg_try_advisory_xact_lock_shared if shared else func.pg_try_advisory_xact_lock
+    return bool(session.scalar(select(take(_lock_key(dataset)))))
+
+
+def _lock_key(dataset: Dataset) -> Any:
+    return literal(int(digest(list(dataset))[:15], 16), BigInteger)
 
 
 def add(session: Session, stored: StoredPost, pieces: Mapping[str, Chunk], id_set: str) -> None:

@@ -14,6 +14,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from evalbook.errors import Conflict, Unavailable
+from evalbook.turns import Turns
 
 if sys.platform != "win32":
     import fcntl
@@ -37,6 +38,10 @@ def has_reset_bug(version: tuple[int, ...]) -> bool:
     return version < (3, 51, 3) and not backported
 
 
+def _busy() -> Unavailable:
+    return Unavailable("database_busy", "Too many writes are waiting. Try again shortly.")
+
+
 class SQLite:
     def __init__(self, path: str, create: bool) -> None:
         self.path = Path(path).expanduser().resolve()
@@ -53,7 +58,7 @@ class SQLite:
         )
         self._file, self._log = str(self.path), f"{self.path}-wal"
         self._inode: int | None = None
-        self._writer = threading.Lock()
+        self._writer = Turns(1, _WAIT_SECONDS, _busy)
         self._lock_file: int | None = None
         self._checkpointer: threading.Thread | None = None
 
@@ -126,19 +131,17 @@ class SQLite:
     @contextmanager
     def _turn(self) -> Iterator[None]:
         """SQLite's own waiting is by sleeping. A file lock wakes the next writer at once."""
-        if not self._writer.acquire(timeout=_WAIT_SECONDS):
-            raise Unavailable("database_busy", "Too many writes are waiting. Try again shortly.")
-        try:
-            if sys.platform != "win32":
-                if self._lock_file is None:
-                    self.check()
-                    self._lock_file = os.open(f"{self.path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
-                fcntl.flock(self._lock_file, fcntl.LOCK_EX)
-            yield
-        finally:
-            if sys.platform != "win32" and self._lock_file is not None:
-                fcntl.flock(self._lock_file, fcntl.LOCK_UN)
-            self._writer.release()
+        with self._writer.taken():
+            try:
+                if sys.platform != "win32":
+                    if self._lock_file is None:
+                        self.check()
+                        self._lock_file = os.open(f"{self.path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
+                    fcntl.flock(self._lock_file, fcntl.LOCK_EX)
+                yield
+            finally:
+                if sys.platform != "win32" and self._lock_file is not None:
+                    fcntl.flock(self._lock_file, fcntl.LOCK_UN)
 
     def _checkpoint_if_due(self) -> None:
         """In the background, so that no request waits while its data is copied a second time."""

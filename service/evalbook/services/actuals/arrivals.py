@@ -1,6 +1,7 @@
 """What happens when a run joins or leaves a dataset: it takes the actuals that were posted before."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 
 from sqlalchemy.orm import Session
 
@@ -12,6 +13,7 @@ from evalbook.services.actuals import index, matching, reading
 from evalbook.services.actuals.matching import Posted
 from evalbook.services.actuals.revising import Reviser, Step, replay
 from evalbook.store import id_sets, posts, revisions, runs
+from evalbook.store.database import Database
 from evalbook.store.posts import Dataset, StoredPost
 from evalbook.wording import counted
 
@@ -29,8 +31,13 @@ def require_dataset(run: Run) -> None:
         )
 
 
-def hold(session: Session, run: Run) -> None:
+def transaction(database: Database, run: Run) -> AbstractContextManager[Session]:
     """Keeps posts to the run's dataset waiting. Runs that bring their actuals do not wait for each other."""
+    return posts.transaction(database, dataset_of(run), shared=not run.pending)
+
+
+def hold(session: Session, run: Run) -> None:
+    """Takes the same lock within a transaction."""
     if dataset := dataset_of(run):
         posts.lock(session, dataset, shared=not run.pending)
 

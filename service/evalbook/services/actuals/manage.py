@@ -53,8 +53,7 @@ def undo(caller: Caller, id: str) -> None:
         post = _find(connection, caller, id).post
         dataset = Dataset(post.project, post.dataset)
         rows = posts.most_rows(connection, dataset)
-    with admitted(rows), caller.database.write() as session:
-        posts.lock(session, dataset)
+    with admitted(rows), posts.transaction(caller.database, dataset) as session:
         stored = _find(session, caller, id)
         latest = posts.latest(session, dataset)
         if latest and latest.id != id:

@@ -72,8 +72,7 @@ def post_actuals(caller: Caller, intent: Intent, sheet: Sheet, options: ReadOpti
     columns = FrameColumns("the post", Roles(actual=post.actual, id=post.key), table.frame)
     posted = Posted(post, columns)
     ours = digest(["actuals", intent, columns.layout.for_digest()])
-    with admitted(rows), caller.database.write() as session:
-        posts.lock(session, dataset)
+    with admitted(rows), posts.transaction(caller.database, dataset) as session:
         key = None if intent.dry_run else origin.key
         if earlier := _already_there(session, caller, post, key, ours, restore):
             return earlier

@@ -126,8 +126,7 @@ def _assemble(database: Database, run: Run, numbers: set[int], asked: Finish) ->
         columns = joining.filtered(database, run, columns, keep)
     pending = columns.count_pending() if run.pending else 0
     test_set, scores = finishing.assess(database, columns, pending)
-    with database.write() as session:
-        arrivals.hold(session, run)
+    with arrivals.transaction(database, run) as session:
         latest = joining.still_open(session, run)
         arrived = batches.numbers(session, run.seq)
         _check_not_overtaken(latest, arrived, numbers, asked)

@@ -51,8 +51,7 @@ def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str,
     test_set, scores = finishing.assess(database, columns, pending)
     staged = staging()
     layout = finishing.mark_finished(run, columns, pending, test_set, scores)
-    with database.write() as session:
-        arrivals.hold(session, run)
+    with arrivals.transaction(database, run) as session:
         earlier = registration.register(session, caller, run, origin, request_digest, layout)
         if earlier is None:
             chunks.add(session, run.seq, columns.chunks, staged)

@@ -23,14 +23,10 @@ def edit_run(caller: Caller, reference: str, changes: Mapping[str, Any]) -> Run:
     """A run that changes its name or project becomes the next version there."""
     found = references.resolve(caller, reference)
     project = caller.within(changes["project"]).project if "project" in changes else None
-    with caller.database.write() as session:
-        if moves := bool({"project", "dataset", "split"} & changes.keys()):
-            target = changes.get("dataset", found.labels.dataset)
-            _hold(
-                session,
-                arrivals.dataset_of(found),
-                Dataset(project or found.project, target) if target else None,
-            )
+    moves = bool({"project", "dataset", "split"} & changes.keys())
+    target = changes.get("dataset", found.labels.dataset)
+    datasets = [arrivals.dataset_of(found), Dataset(project or found.project, target) if target else None]
+    with posts.transaction(caller.database, *(datasets if moves else ())) as session:
         run = runs.locked(session, found.seq)
         if run is None or not caller.sees(run.project):
             raise references.gone()
@@ -56,9 +52,8 @@ def edit_run(caller: Caller, reference: str, changes: Mapping[str, Any]) -> Run:
 
 def delete_run(caller: Caller, reference: str) -> None:
     found = references.resolve(caller, reference)
-    with caller.database.write() as session:
-        dataset = arrivals.dataset_of(found)
-        _hold(session, dataset)
+    dataset = arrivals.dataset_of(found)
+    with posts.transaction(caller.database, dataset) as session:
         run = references.still_there(runs.locked(session, found.seq, to_delete=True))
         _refuse_if_pinned(session, run, "deleted")
         runs.remove(session, run.seq)
@@ -68,7 +63,6 @@ def delete_run(caller: Caller, reference: str) -> None:
 
 
 def _hold(session: Session, *datasets: Dataset | None) -> None:
-    """In one order, so that two moves never wait for each other."""
     for dataset in sorted(set(filter(None, datasets))):
         posts.lock(session, dataset)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from evalbook import turns
 from evalbook.analysis.scores import stored_scores, unscored
 from evalbook.domain.run import Run, Scores
 from evalbook.errors import Damaged, NotFound, Unavailable, quoted
@@ -108,7 +109,8 @@ def wait_until_current(database: Database, project: str, used: Sequence[Metric])
         stamps = set(map(definitions.stamp, definitions.latest(database, project)))
         if time.monotonic() > deadline or not stamps.issuperset(map(definitions.stamp, used)):
             raise _being_scored(project)
-        time.sleep(0.05)
+        with turns.waiting():
+            time.sleep(0.05)
 
 
 def refuse_if_overtaken(database: Database, project: str, used: Sequence[Metric]) -> None:
