@@ -82,6 +82,7 @@ def outline(columns: Columns, timeline: Timeline, where: str | None, *, has_pend
     slices = _sliced(columns, periods, timeline)
     grouping = slices.grouping.take(rows)
     counts = grouping.counts()
+    check_points(int(np.count_nonzero(counts)))
     pending = np.zeros(len(counts))
     if has_pending:
         pending = grouping.sums(picked(per_row.mapped(np.isnan, columns.numbers(columns.roles.actual)), rows))
@@ -97,6 +98,11 @@ def outline(columns: Columns, timeline: Timeline, where: str | None, *, has_pend
         return Outline(name, 0, cells)
     hashes = per_row.mapped(lambda *own: identity.mix(identity.combine_keys(own).copy()), *keys)
     return Outline(name, identity.total(hashes), cells)
+
+
+def check_points(count: int) -> None:
+    fix = "Choose a longer `every` or a coarser `by`, or keep to fewer with `name` or `where`."
+    limits.HISTORY_POINTS.enforce(count, "points in a history", fix)
 
 
 def score(

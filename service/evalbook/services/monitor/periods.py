@@ -51,6 +51,24 @@ class _Rows:
         )
 
 
+class _Size:
+    """Refuses a history as soon as it is too large. Any page needs all the points, to judge its series."""
+
+    def __init__(self, own_periods: dict[int, date]) -> None:
+        self._uncounted = own_periods  # By seq, for rows that have no time.
+        self._points: set[tuple[Any, ...]] = set()
+        self._cells = 0
+
+    def add(self, run: Run, outline: Outline) -> Outline:
+        if own := self._uncounted.pop(run.seq, None):
+            self._cells += len(outline.cells)
+            limits.SLICES.enforce(self._cells, "slices of runs", "Keep to fewer runs with `name` or `where`.")
+            line = run.name, run.labels.split
+            self._points |= {(line, cell.period or own, cell.where) for cell in outline.cells}
+            calendar.check_points(len(self._points))
+        return outline
+
+
 class Calendar:
     """Pools the rows of runs into periods. `question.where` chooses among the rows."""
 
@@ -97,6 +115,8 @@ class Calendar:
     def _outlines(self, runs: Sequence[Run]) -> dict[int, Outline]:
         """Without the runs that lack a column which the question names."""
         database, by_seq = self._caller.database, {run.seq: run for run in runs}
+        own = self._periods_at([run.labels.evaluated_at for run in runs], self._timeline.every)
+        size = _Size(dict(zip(by_seq, own, strict=True)))
 
         def outline(run: Run) -> Outline:
             columns = StoredColumns.with_pending(database, run)
@@ -105,15 +125,16 @@ class Calendar:
             )
 
         def if_it_fits(about: Subject) -> Outline | None:
+            run = by_seq[about[0].seq]
             with suppress(Invalid, NotFound):
-                return outline(by_seq[about[0].seq])
+                return size.add(run, outline(run))
             return None
 
         asked = ["outline", self._timeline, self._question.where]
         found = self._cached([[run] for run in runs], asked, _OUTLINE, if_it_fits)
         if runs and not any(found):
             outline(runs[-1])  # Says what is wrong with the question.
-        return {run.seq: each for run, each in zip(runs, found, strict=True) if each}
+        return {run.seq: size.add(run, each) for run, each in zip(runs, found, strict=True) if each}
 
     def _of_line(self, line: Sequence[Run], outlines: dict[int, Outline]) -> Iterator[Series]:
         runs = [run for run in line if run.seq in outlines]
