@@ -35,7 +35,7 @@ def read(client: Client, folder: Path) -> None:
     present = _defined(client)
     for name, settings in exported.items():
         if name not in present:
-            client.define_metric(name, **settings)
+            client.define_metric(name, restore=True, **settings)
         elif present[name] != settings:
             say(f"The project keeps its own definition of {quoted(name)}. The export's is in {path}.")
 

@@ -48,9 +48,14 @@ class OwnMetrics(Monitor):
         *,
         unit: str | None = None,
         project: str | None = None,
+        restore: bool = False,
     ) -> Definition:
-        """Creates a metric or replaces it. Every run of the project gets it, old ones too."""
-        request = Request.json("PUT", _path(name), {"formula": formula, "better": better, "unit": unit})
+        """Creates a metric or replaces it. Every run of the project gets it, old ones too.
+
+        `restore` is for an import, which must not fail on the limit of the project's total.
+        """
+        body = {"formula": formula, "better": better, "unit": unit} | ({"restore": True} if restore else {})
+        request = Request.json("PUT", _path(name), body)
         request.query = {"project": project}
         return Definition(self._call(request))
 

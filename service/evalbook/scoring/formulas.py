@@ -62,6 +62,10 @@ def define(name: str, formula: str, better: Any = "lower", unit: str | None = No
     return ranges.bounded(metric, tree)
 
 
+def count_aggregates(formula: str) -> int:
+    return len(set(filter(_is_aggregate, nodes(grammar.parse_formula(formula)))))
+
+
 def _is_aggregate(node: Expression) -> bool:
     return isinstance(node, Call) and node.function in functions.AGGREGATES
 

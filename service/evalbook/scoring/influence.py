@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from evalbook.protocol import limits
 from evalbook.rows.per_row import FEW_ROWS
 from evalbook.scoring import terms as t
 from evalbook.scoring.metrics import Metric
@@ -17,6 +18,7 @@ from evalbook.scoring.scorer import Block, Scorer, blocks_of
 from evalbook.scoring.terms import Term
 from evalbook.scoring.variance import Estimator, Variance, is_plain
 
+_MOST_PRODUCTS = 200  # Moments hold all their terms at once, and pay for each product of two or three.
 _TOTALS_PER_PASS = 1 << 23  # Bounds memory when there are nearly as many groups as rows.
 
 
@@ -160,6 +162,17 @@ def _families(scorers: Sequence[Scorer], terms: Sequence[Term]) -> Iterator[list
             yield [*own, *(key._replace(run=index) for key in own)]
 
 
+def check_size(scorers: Sequence[Scorer], metrics: Sequence[Metric]) -> None:
+    """Each of these factors has a limit of its own, but memory goes by their product."""
+    runs = sum(len(scorer.runs) if isinstance(scorer, Repeats) else 1 for scorer in scorers)
+    values = sum(len(metric.terms) if metric.own else 1 for metric in metrics)
+    limits.SCORES.enforce(
+        runs * values * scorers[0].partition.cells,
+        "scores of single runs, slices and series",
+        "Name fewer `metrics`, choose a coarser `by` or `average_by`, or keep to fewer rows with `where`.",
+    )
+
+
 class StandardErrors:
     """Finds the standard errors of the metrics of one run, or of two runs on the same rows.
 
@@ -170,10 +183,12 @@ class StandardErrors:
         self._scorers, self._estimator = scorers, estimator
         self._moments: Moments | None = None
         metrics = [metric for metric in metrics if not any(scorer.lacks(metric) for scorer in scorers)]
+        check_size(scorers, metrics)
         for scorer in scorers:
             scorer.order_statistics(metrics, with_spread=True)
-        if is_plain(estimator) and scorers[0].partition.size > FEW_ROWS:
-            tested = [_terms_of(metric) for metric in metrics if metric.quantile != 1]
+        tested = [_terms_of(metric) for metric in metrics if metric.quantile != 1]
+        are_few = sum(len(terms) ** 2 for terms in tested) <= _MOST_PRODUCTS
+        if is_plain(estimator) and scorers[0].partition.size > FEW_ROWS and are_few:
             self._moments = Moments(scorers, [each for terms in tested for each in _families(scorers, terms)])
 
     def of(self, influences: Sequence[Influence]) -> list[Variance]:

@@ -19,6 +19,7 @@ from evalbook.scoring.terms import Term
 
 _OVERFLOW = "the values are too large or too small for 64-bit floats"
 _SMALLEST_NORMAL = 2.3e-308
+_KEPT_VALUES = 96 << 16  # Of one block's terms, 48 MiB. A project's own metrics may have thousands of terms.
 _FEWEST_IN_TAIL = 4.99  # A quantile's slope needs five rows beyond it, give or take rounding.
 
 
@@ -48,7 +49,10 @@ class Block:
             return self._twin(term)
         values = self._known.get(term)
         if values is None:
-            values = self._known[term] = self.compute(term)
+            values = self.compute(term)
+            if len(self._known) * np.size(values) > _KEPT_VALUES:
+                self._known = {}
+            self._known[term] = values
         return values
 
     def compute(self, term: Term) -> Floats:

@@ -1,6 +1,7 @@
 """Defining, reading and deleting a project's own metrics."""
 
 import re
+from collections.abc import Sequence
 
 from sqlalchemy.orm import Session
 
@@ -28,7 +29,9 @@ _WORDS = {
 }
 
 
-def define_metric(caller: Caller, name: str, formula: str, better: str, unit: str | None) -> Metric:
+def define_metric(
+    caller: Caller, name: str, formula: str, better: str, unit: str | None, restore: bool = False
+) -> Metric:
     """Returns before any run is scored. A job brings the old runs up to date."""
     _check_name(name)
     definition = Definition(name, formula, better, unit or None)
@@ -39,6 +42,8 @@ def define_metric(caller: Caller, name: str, formula: str, better: str, unit: st
             return metric
         names = {name, *(each.name for each in present)}
         limits.OWN_METRICS.enforce(len(names), "metrics in a project", "Delete one first.")
+        if not restore:
+            _check_total(present, definition)
         definitions.put(session, caller.project, definition)
         _let_runs_follow(session, caller.project)
     caller.database.jobs_waiting.set()
@@ -63,6 +68,18 @@ def delete_metric(caller: Caller, name: str) -> None:
 def _let_runs_follow(session: Session, project: str) -> None:
     jobs.request(session, RESCORE, project)
     watches.wake(session, project)
+
+
+def _check_total(present: Sequence[Definition], new: Definition) -> None:
+    """Every log pays for all of them. A project that is past the limit may make changes that add nothing."""
+    before = {each.name: formulas.count_aggregates(each.formula) for each in present}
+    after = before | {new.name: formulas.count_aggregates(new.formula)}
+    if sum(after.values()) > sum(before.values()):
+        limits.OWN_AGGREGATES.enforce(
+            sum(after.values()),
+            "means, medians and percentiles in a project's metrics",
+            "Shorten the formula, or delete a metric first.",
+        )
 
 
 def _check_name(name: str) -> None:
