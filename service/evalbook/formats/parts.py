@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from evalbook import scratch
 from evalbook.errors import Unavailable
 from evalbook.protocol import limits
 
@@ -37,7 +38,7 @@ def by_rows(columns: Iterable[pl.Series]) -> Iterator[pl.DataFrame]:
         for column in columns:
             sizes = _cell_bytes(column)
             if held and held_bytes + sizes.sum() > 2 * _PART_BYTES:
-                folder = folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="evalbook-"))
+                folder = folder or stack.enter_context(scratch.folder())
                 on_disk.append(_set_aside(held, Path(folder, str(len(on_disk)))))
                 held, held_bytes = [], 0
             held.append(column)

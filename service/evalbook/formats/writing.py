@@ -1,12 +1,12 @@
 """Stored pairs as files to download, a part at a time."""
 
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import orjson
 import polars as pl
 
+from evalbook import scratch
 from evalbook.formats.parts import check_disk
 
 FLOAT32 = "evalbook.float32"  # The key in Parquet's metadata. It lists the columns that came as float32.
@@ -31,7 +31,7 @@ def _defused(texts: pl.Series) -> pl.Series:
 
 def as_parquet(parts: Iterable[pl.DataFrame], float32: Sequence[str] = ()) -> Iterator[bytes]:
     """Through temporary files: Parquet ends with an index of itself, and a run may not fit in memory."""
-    with tempfile.TemporaryDirectory(prefix="evalbook-") as name:
+    with scratch.folder() as name:
         pieces, whole, rows = [], Path(name, "pairs.parquet"), 1
         for index, part in enumerate(parts):
             if index:

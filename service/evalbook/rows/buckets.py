@@ -3,7 +3,6 @@
 Polars' streaming engine deals the rows into files. Its own sort and join do not keep within a bound.
 """
 
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextvars import copy_context
 from pathlib import Path
@@ -14,6 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 from polars.io.plugins import register_io_source
 
+from evalbook import scratch
 from evalbook.rows import keeping, per_row
 from evalbook.rows.per_row import Array, Field, PerRow
 
@@ -39,7 +39,7 @@ def dealt(frames: Iterable[pl.DataFrame], count: int) -> Iterator[pl.LazyFrame]:
         except Exception as failure:  # Polars would turn it into an error of its own.
             failures.append(failure)
 
-    with tempfile.TemporaryDirectory(prefix="evalbook-sort-") as folder:
+    with scratch.folder() as folder:
         register_io_source(source, schema=first.schema).sink_ipc(
             pl.PartitionBy(folder, key="bucket", include_key=False), mkdir=True, record_batch_size=1 << 14
         )
