@@ -1,7 +1,8 @@
 """Rows of pairs, filtered and sorted: of one run, or of two side by side."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -51,10 +52,13 @@ def of_run(columns: Columns, where: str | None, page: Page, numbered: bool = Fal
 def of_run_in_parts(columns: Columns, where: str | None, page: Page) -> Iterator[PairPage]:
     """The page of `of_run`, a few rows at a time."""
     rows, following = _page(columns.n, matching(columns, where), where, page, columns.field)
-    for part in parts.by_rows(
-        _rows_of(columns, rows, [field]).to_series() for field in columns.stored_fields
-    ):
-        for few in _with_errors(part).iter_slices(_CELLS // part.width):
+    frames = parts.by_rows(_one_by_one(columns, rows, columns.stored_fields))
+    return _in_parts(map(_with_errors, frames), following)
+
+
+def _in_parts(frames: Iterable[pl.DataFrame], following: str | None) -> Iterator[PairPage]:
+    for frame in frames:
+        for few in frame.iter_slices(_CELLS // frame.width):
             yield PairPage(_records(few), following)
     yield PairPage([], following)
 
@@ -84,6 +88,18 @@ def sorts_by_outcome(columns: Columns, page: Page) -> bool:
 
 
 def side_by_side(aligned: AlignedRuns, where: str | None, page: Page) -> PairPage:
+    columns, following = _side_by_side(aligned, where, page)
+    return PairPage(_records(pl.DataFrame(list(columns))), following)
+
+
+def side_by_side_in_parts(aligned: AlignedRuns, where: str | None, page: Page) -> Iterator[PairPage]:
+    columns, following = _side_by_side(aligned, where, page)
+    return _in_parts(parts.by_rows(columns), following)
+
+
+def _side_by_side(
+    aligned: AlignedRuns, where: str | None, page: Page
+) -> tuple[Iterator[pl.Series], str | None]:
     """`delta` is b's absolute error minus a's, so that `-delta` puts what got worse first."""
     of_a, of_b = aligned.pairs()
     pair = {"actual": of_a.actual, "predicted_a": of_a.predicted, "predicted_b": of_b.predicted}
@@ -109,16 +125,18 @@ def side_by_side(aligned: AlignedRuns, where: str | None, page: Page) -> PairPag
     numbers = pl.DataFrame({name: per_row.take(column, rows) for name, column in pair.items()})
     in_b = per_row.take(aligned.reordering.in_b, rows) if aligned.reordering else rows
     only_b = [name for name in only_b if name not in shown and name not in aligned.b.roles.scored]
-    frame = pl.DataFrame(
-        [
-            *_rows_of(aligned.a, rows, shown),
-            *_rows_of(aligned.b, in_b, only_b),
-            *numbers.with_columns(**derived),
-        ]
+    is_numbered = not aligned.a.roles.id and "row" not in (*shown, *only_b)
+    columns = chain(
+        [pl.Series("row", rows + 1)] if is_numbered else [],
+        _one_by_one(aligned.a, rows, shown),
+        _one_by_one(aligned.b, in_b, only_b),
+        numbers.with_columns(**derived),
     )
-    if not aligned.a.roles.id and "row" not in frame.columns:
-        frame.insert_column(0, pl.Series("row", rows + 1))
-    return PairPage(_records(frame), following)
+    return columns, following
+
+
+def _one_by_one(columns: Columns, rows: Codes, fields: Iterable[str]) -> Iterator[pl.Series]:
+    return (_rows_of(columns, rows, [field]).to_series() for field in fields)
 
 
 def _rows_of(columns: Columns, rows: Codes, fields: Sequence[str]) -> pl.DataFrame:
@@ -144,23 +162,30 @@ def _iso(times: pl.Series) -> pl.Series:
 def _page(
     n: int, rows: Subset | None, where: str | None, page: Page, field: Callable[[str], Field]
 ) -> tuple[Codes, str | None]:
-    """The rows on the page, and its `next`. Pairs never change, so a cursor can be a plain offset."""
+    """The rows on the page, and its `next`. That is an offset, with the last row if they are sorted."""
     listing = digest([where, page.sort])[:8]
-    start, _ = cursors.decode(page.cursor, listing)
+    start, last = cursors.decode(page.cursor, listing)
     total = n if rows is None else len(rows)
     end = min(start + page.limit, total)
     keys = [(field(name), down) for name, down in (grammar.parse_sort(page.sort) if page.sort else ())]
     keys = [(key, down) for key, down in keys if key[:0].dtype != pl.Null]
-    following = cursors.encode(listing, end) if end < total else None
     if start >= end:
-        return np.arange(0), following
+        return np.arange(0), None
     if keys:
-        return _first_in_order(n, rows, keys, end)[start:], following
-    return np.arange(start, end) if rows is None else rows.rows[start:end], following
+        if start and not (len(last) == 1 and type(last[0]) is int and 0 <= last[0] < n):
+            raise cursors.unfit()
+        found = _first_in_order(n, rows, keys, end - start, last[0] if start else None)
+    else:
+        found = np.arange(start, end) if rows is None else rows.rows[start:end]
+    is_last = end == total or not len(found)
+    return found, None if is_last else cursors.encode(listing, end, [int(found[-1])] if keys else [])
 
 
-def _first_in_order(n: int, rows: Subset | None, keys: Sequence[tuple[Field, bool]], count: int) -> Codes:
+def _first_in_order(
+    n: int, rows: Subset | None, keys: Sequence[tuple[Field, bool]], count: int, after: int | None
+) -> Codes:
     """Keeps only the leading rows as it goes. Once it has enough, the last of them rules out most others."""
+    marks = [] if after is None else [key[after : after + 1] for key, _ in keys]
     descending = [*(down for _, down in keys), False]
     edge = None
 
@@ -173,7 +198,14 @@ def _first_in_order(n: int, rows: Subset | None, keys: Sequence[tuple[Field, boo
         if not len(places):
             return []
         columns = (first, *(key[stretch] for key, _ in keys[1:]))
-        return [*(per_row.detached(each.gather(places)) for each in columns), places + stretch.start]
+        found = [*(per_row.detached(each.gather(places)) for each in columns), places + stretch.start]
+        if after is None:
+            return found
+        is_later = found[-1] > after  # Ties go by the stored order.
+        for column, mark, down in reversed([*zip(found, marks, descending, strict=False)]):
+            is_beyond = (column < mark if down else column > mark).fill_null(not mark.has_nulls())
+            is_later = is_beyond | (column.eq_missing(mark) & is_later)
+        return [each.filter(is_later) for each in found] if is_later.any() else []
 
     def leading(held: list[list[pl.Series]]) -> list[pl.Series]:
         frame = pl.DataFrame(
@@ -191,7 +223,7 @@ def _first_in_order(n: int, rows: Subset | None, keys: Sequence[tuple[Field, boo
             held = [leading(held)]
             if not held[0][0].has_nulls():
                 edge = held[0][0].tail(1)
-    return leading(held)[-1].to_numpy().astype(np.intp)
+    return leading(held)[-1].to_numpy().astype(np.intp) if held else np.arange(0)
 
 
 def _reaches(column: pl.Series, edge: pl.Series, descending: bool) -> NDArray[np.bool_]:

@@ -5,6 +5,7 @@ from typing import Any
 from flask import Response
 
 from evalbook.api import csv_tables, questions, reports
+from evalbook.api.pairs import page_in_parts
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import queries
 from evalbook.api.schemas.replies.comparison import ComparisonSchema, SegmentsSchema
@@ -13,8 +14,6 @@ from evalbook.api.schemas.reports import CompareOrReport
 from evalbook.domain.comparison import Comparison, Segments
 from evalbook.domain.evaluation import PairPage
 from evalbook.domain.questions import Page, SegmentSearch
-from evalbook.protocol import limits
-from evalbook.services.admission import admitted
 from evalbook.services.caller import Caller
 from evalbook.services.compare import comparison
 
@@ -41,11 +40,12 @@ def compare(caller: Caller, **query: Any) -> Comparison | Response:
 
 
 @route("GET", "/compare/pairs", PairPageSchema, queries.ComparePairsQuery)
-def compare_pairs(caller: Caller, a: str, b: str, **query: Any) -> PairPage:
+def compare_pairs(caller: Caller, a: str, b: str, **query: Any) -> PairPage | Response:
     """The rows that got worse or better most, side by side"""
-    page = questions.pick(Page, query)
-    with admitted(page.limit, 64 * limits.COLUMNS.most):  # The width is not known until the runs are read.
-        return comparison.compare_pairs(caller, a, b, page, query.get("where"), query.get("rows", "all"))
+    asked = a, b, questions.pick(Page, query), query.get("where"), query.get("rows", "all")
+    if parts := comparison.large_page(caller, *asked):
+        return page_in_parts(parts)
+    return comparison.compare_pairs(caller, *asked)
 
 
 @route("GET", "/compare/segments", SegmentsSchema, queries.SegmentsQuery)

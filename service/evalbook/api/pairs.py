@@ -33,7 +33,7 @@ def read_pairs(
     if format == "json":
         page = questions.pick(Page, {"limit": 100, **query})
         if parts := pairs.large_page(caller, run, where, page, revision):
-            return downloads.send(_as_json(parts), parsing.JSON)
+            return page_in_parts(parts)
         return pairs.list_pairs(caller, run, where, page, revision)
     if paging := [name for name in ("sort", "limit", "cursor") if name in request.args]:
         raise Invalid(
@@ -58,6 +58,10 @@ def _file(caller: Caller, run: str, format: str, where: str | None, revision: in
     filename = quote(f"{name.replace('/', '-')}.{format}", safe="")
     disposition = {"Content-Disposition": f"attachment; filename*=UTF-8''{filename}"}
     return downloads.send(blocks, downloads.FORMATS[format], disposition)
+
+
+def page_in_parts(parts: Iterator[PairPage]) -> Response:
+    return downloads.send(_as_json(parts), parsing.JSON)
 
 
 def _as_json(parts: Iterator[PairPage]) -> Iterator[bytes]:

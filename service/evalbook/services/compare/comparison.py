@@ -1,7 +1,7 @@
 """Two runs, or sets of runs, against each other: the verdict, and where and on which rows they differ."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +16,11 @@ from evalbook.domain.run import Run
 from evalbook.protocol.labels import flattened
 from evalbook.reports import sentences
 from evalbook.services import references
+from evalbook.services.admission import admitted_as_heavy
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets, sides
+from evalbook.services.inspect import pairs
 from evalbook.services.stored_columns import StoredColumns
 
 
@@ -109,6 +111,19 @@ def compare_pairs(
         return listing.side_by_side(AlignedRuns(*_columns(caller, a, b), rows), where, page)
 
     return cached(caller.database, [a, b], ["pairs", where, rows, page], PairPage, compute)
+
+
+def large_page(
+    caller: Caller, reference_a: str, reference_b: str, page: Page, where: str | None, rows: Rows
+) -> Iterator[PairPage] | None:
+    """The page of `compare_pairs` a few rows at a time, or None if it is sure to be small."""
+    both = _columns(caller, *_both(caller, reference_a, reference_b))
+
+    def parts() -> Iterator[PairPage]:
+        with admitted_as_heavy():
+            yield from listing.side_by_side_in_parts(AlignedRuns(*both, rows), where, page)
+
+    return None if pairs.is_small(page, *both) else parts()
 
 
 def compare_trend(

@@ -50,11 +50,16 @@ def large_page(
     """The page of `list_pairs` a few rows at a time, or None if it is sure to be small."""
     run = references.finished(caller, reference, revision)
     columns = StoredColumns.with_pending(caller.database, run)
-    if min(page.limit, columns.n) * _most_row_bytes(columns, _OBJECT_BYTES) <= _WHOLE_PAGE_BYTES:
+    if is_small(page, columns):
         return None
     if run.pending and listing.sorts_by_outcome(columns, page):
         columns = StoredColumns(caller.database, run)
     return _page_in_parts(columns, where, page)
+
+
+def is_small(page: Page, *runs: StoredColumns) -> bool:
+    sizes = (min(page.limit, columns.n) * _most_row_bytes(columns, _OBJECT_BYTES) for columns in runs)
+    return sum(sizes) <= _WHOLE_PAGE_BYTES
 
 
 def _page_in_parts(columns: StoredColumns, where: str | None, page: Page) -> Iterator[PairPage]:
