@@ -16,9 +16,6 @@ from evalbook.protocol.roles import Roles
 from evalbook.protocol.values import NOT_NEGATIVE, out_of_range
 from evalbook.tables import layouts, long_text, roles
 
-# Periods such as 2024-03, 2024Q1 and 2024-W09, whose order as text is their order in time.
-_PERIOD = r"^[0-9]{4}(?:-[0-9]{2}|-?Q[1-4]|-?[WM][0-9]{2})$"
-
 
 @dataclass(frozen=True)
 class Table:
@@ -234,7 +231,15 @@ def _other(sheet: Sheet, column: pl.Series, options: ReadOptions) -> pl.Series:
             moments = dates.read_dates(sheet, column, options)
         except Invalid as ambiguous:
             sheet.notes.append(f"Column {quoted(column.name)} was kept as text. {ambiguous}")
-    return column if moments is None else moments
+    if moments is not None:
+        return moments
+    misfits = dates.misfits(column) if sheet.text_holds != "text" else None
+    if misfits is not None and (row := first_true(misfits)) is not None:
+        sheet.notes.append(
+            f"Column {quoted(column.name)} was kept as text. On {sheet.place(row)}, {quoted(column[row])} is"
+            " not a date like the others. Correct it to slice by date or to see a history."
+        )
+    return column
 
 
 def _time(sheet: Sheet, column: pl.Series, options: ReadOptions) -> pl.Series:
@@ -242,9 +247,12 @@ def _time(sheet: Sheet, column: pl.Series, options: ReadOptions) -> pl.Series:
     for reading in (dates.read_dates(sheet, column, options), _integers(column)):
         if reading is not None:
             return reading
-    if column.str.contains(_PERIOD).all():
+    if column.str.contains(dates.PERIOD).all():
         return column
-    row = first_true(dates.parse_iso(column).is_null() & column.is_not_null()) or 0
+    misfits = dates.misfits(column)
+    if misfits is None:
+        misfits = dates.parse_iso(column).is_null() & dates.parse_periods(column).is_null()
+    row = first_true(misfits & column.is_not_null()) or 0
     raise Invalid(
         "invalid_time",
         f"At {sheet.cell(column.name, row)}, {quoted(column[row])} cannot be put in time order. Write"

@@ -15,6 +15,8 @@ ISO = (
     r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
     r"(?:[T ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,9})?)?(?:Z|[+-][0-9]{2}:?[0-9]{2})?)?$"
 )
+# Periods such as 2024-03, 2024Q1 and 2024-W09, whose order as text is their order in time.
+PERIOD = r"^[0-9]{4}(?:-[0-9]{2}|-?Q[1-4]|-?[WM][0-9]{2})$"
 ZONED = r":[0-9]{2}.*(?:Z|UTC|GMT|[+-] *[0-9][0-9: ]*)$"
 
 _CLOCK = r"(?:[T ,]+[0-9]{1,2}:[0-9]{2}.*)?$"
@@ -79,6 +81,32 @@ def read_dates(sheet: Sheet, column: pl.Series, options: ReadOptions) -> pl.Seri
             )
         return valid[0] if valid else None
     return None
+
+
+def misfits(column: pl.Series) -> pl.Series | None:
+    """Marks the cells that are no date, in a column that mostly holds dates. None for any other column."""
+    head = [cell for cell in column.head(50).to_list() if cell and cell.lower() not in MISSING]
+    for spelling, formats in _SPELLINGS.items():
+        if 2 * sum(map(bool, map(re.compile(spelling + _CLOCK).match, head))) <= len(head):
+            continue
+        filled = ~column.str.to_lowercase().is_in(MISSING).fill_null(True)
+        cells = column.clone().set(~column.str.contains(spelling + _CLOCK).fill_null(True), None)
+        unread = (filled & _parse(cells, spelling, each).is_null() for each in formats.values())
+        fewest = min(unread, key=pl.Series.sum)
+        return fewest if 2 * fewest.sum() < filled.sum() else None
+    return None
+
+
+def parse_periods(column: pl.Series) -> pl.Series:
+    """Each period's first day. Null where a cell is no period."""
+
+    def first_days(cells: pl.Series) -> pl.Series:
+        quarters = {"Q1": "01", "Q2": "04", "Q3": "07", "Q4": "10", "M": "", "-": ""}
+        bare = cells.str.replace_many(quarters).set(~cells.str.contains(PERIOD), None)
+        weeks = (bare + "-1").str.to_date("%GW%V-%u", strict=False)
+        return (bare + "01").str.to_date("%Y%m%d", strict=False).fill_null(weeks)
+
+    return _once_each(column, first_days)
 
 
 def refuse_mixed_zones(sheet: Sheet, text: pl.Series, moments: pl.Series) -> None:
