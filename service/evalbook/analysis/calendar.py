@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from evalbook.analysis import slicing
+from evalbook.analysis import clocks, slicing
 from evalbook.analysis.columns import Columns
 from evalbook.analysis.evaluation import ScoredSet, TestSets
 from evalbook.analysis.scores import finite, finite_interval
@@ -71,7 +71,7 @@ def time_column(columns: Columns) -> str | None:
 
 def first_days(times: pl.Series, timeline: Timeline) -> pl.Series:
     """The period that each time lies in."""
-    return slicing.in_zone(times, timeline.zone).dt.date().dt.truncate(_LENGTHS[timeline.every or "day"])
+    return clocks.local(times, timeline.zone).dt.date().dt.truncate(_LENGTHS[timeline.every or "day"])
 
 
 def outline(columns: Columns, timeline: Timeline, where: str | None, *, has_pending: bool) -> Outline:

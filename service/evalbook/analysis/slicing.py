@@ -98,10 +98,6 @@ def crossed(levels: Sequence[Levels]) -> Slices:
     return Slices(grouping, levels, codes)
 
 
-def in_zone(column: pl.Series, zone: str) -> pl.Series:
-    return clocks.local(column, zone)
-
-
 def as_dates_if_midnight(column: Field) -> Field:
     """pandas holds dates as midnights without a zone, which no zone should move to another day."""
     dtype = column[:0].dtype
