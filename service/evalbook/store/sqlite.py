@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from sqlalchemy import Connection, QueuePool, create_engine
@@ -42,12 +43,30 @@ def _busy() -> Unavailable:
     return Unavailable("database_busy", "Too many writes are waiting. Try again shortly.")
 
 
+@cache  # Only before this process has opened the file, since closing it would drop SQLite's locks.
+def _refuse_foreign_log(path: Path) -> None:
+    """SQLite would replay a crashed database's log over the backup that has taken its place."""
+    log = Path(f"{path}-wal")
+    with suppress(OSError):
+        if not log.stat().st_size:
+            return
+        with path.open("rb") as file:
+            has_no_log = file.read(20)[18:] == b"\1\1"  # The header's journal mode.
+        if has_no_log:
+            raise Conflict(
+                "foreign_log",
+                f"{log} belongs to a database that this file has replaced, and would corrupt it. Stop every"
+                f" server, move that log and {path.name}-shm away, and try again.",
+            )
+
+
 class SQLite:
     def __init__(self, path: str, create: bool) -> None:
         self.path = Path(path).expanduser().resolve()
         if create and not self.path.exists():
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.touch(mode=0o600)
+        _refuse_foreign_log(self.path)
         self.engine = create_engine(
             "sqlite://",
             creator=self._open,
@@ -190,6 +209,7 @@ class SQLite:
             partial.touch(mode=0o600)
             with closing(self._open()) as source, closing(sqlite3.connect(partial)) as copy:
                 source.backup(copy)
+                copy.execute("PRAGMA journal_mode = DELETE")  # So that no log passes for the copy's own.
             partial.rename(target)
         finally:
             partial.unlink(missing_ok=True)
