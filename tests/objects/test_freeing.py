@@ -101,6 +101,7 @@ def test_an_old_backups_jobs_and_rows_do_no_harm(one, opened, bucket, tmp_path, 
     assert objects(bucket) == {}
     restored = opened(older)
     restored.log("a")
+    assert evalbook("check", "--take-over", "--database", older).returncode == 0
     on_day(restored, 32)
     on_day(restored, 70)
     assert (len(objects(bucket)), checkup.check(restored.database).problems) == (2, [])
@@ -115,6 +116,25 @@ def test_a_copy_that_runs_beside_the_store_deletes_none_of_its_pairs(one, opened
         on_day(twin, day)
         on_day(one, day)
     assert (checkup.check(one.database).problems, "Another copy" in caplog.text) == ([], True)
+
+
+def test_a_copy_deletes_nothing_of_a_stopped_store_until_it_takes_over(one, opened, bucket, tmp_path, on_day):
+    one.log("a")
+    twin = opened(backed_up(one, tmp_path / "twin.db"))
+    one.log("b", [1], [2])
+    on_day(one, 0)
+    twin.call("DELETE", "/runs/a")
+    for day in (2, 40, 80):
+        on_day(twin, day)
+    assert (len(objects(bucket)), checkup.check(one.database).problems) == (4, [])
+    twin.sql("UPDATE unused_objects SET since = 0")
+    assert evalbook("check", "--take-over", "--database", tmp_path / "twin.db").returncode == 0
+    twin.sql("UPDATE object_store SET swept_at = 0")
+    counts = []
+    for day in (2, 33):
+        on_day(twin, day)
+        counts.append(len(objects(bucket)))
+    assert counts == [4, 0]
 
 
 def test_tidying_goes_on_after_an_outage(one, minio, bucket, on_day):

@@ -206,14 +206,22 @@ def backup(file: Path, database: str) -> None:
 
 @click.command()
 @click.option("--repair", is_flag=True, help="Compute wrong metrics again, and empty the cache.")
+@click.option(
+    "--take-over",
+    is_flag=True,
+    help="After a restore, let the object store delete what only other copies of this database have.",
+)
 @_database_option
 @json_option
-def check(repair: bool, database: str, as_json: bool) -> None:
+def check(repair: bool, take_over: bool, database: str, as_json: bool) -> None:
     """Verify every chunk and cached metric. Exits 1 if anything is wrong."""
     from evalbook.services.admin import checkup
+    from evalbook.store import object_store
 
-    with _opened(database, to_read=not repair) as caller:
+    with _opened(database, to_read=not (repair or take_over)) as caller:
         report = checkup.check(caller.database, repair=repair)
+        if take_over:
+            object_store.take_over(caller.database)
     if as_json:
         emit(report, True)
     else:

@@ -87,6 +87,12 @@ def mend_marker(database: Database) -> bool:
     return isinstance(store, ObjectChunks) and store.bucket.mark_if_unmarked()
 
 
+def take_over(database: Database) -> None:
+    store = chunks.store_of(database)
+    if isinstance(store, ObjectChunks):
+        unused_objects.take_over(database, store.bucket)
+
+
 def tidy(database: Database) -> timedelta:
     store = chunks.store_of(database)
     if not isinstance(store, ObjectChunks):  # This server started before the store got its bucket.

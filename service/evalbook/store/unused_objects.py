@@ -40,26 +40,39 @@ def tidy(database: Database, bucket: Bucket) -> timedelta:
     with database.session() as session:
         place = session.get_one(ObjectStore, 1)
     _take_turn(database, bucket, place.turns.split(" "))
+    with database.read() as connection:
+        is_contested = connection.scalar(select(ObjectStore.contested_at)) is not None
+    if is_contested:
+        logger.warning(
+            "Another copy of this database has used %s, as is expected after a restore, so nothing there is"
+            " deleted. Once that copy's runs are no longer needed, run `evalbook check --take-over`.",
+            bucket.url,
+        )
+        return timedelta(hours=1)
     more = _delete_due(database, bucket, place.grace_seconds)
     if place.swept_to or now() - place.swept_at >= _DAY:
         more |= _note_strays(database, bucket, place.swept_to)
     return timedelta(seconds=0 if more else min(max(place.grace_seconds, 2), 3600))
 
 
+def take_over(database: Database, bucket: Bucket) -> None:
+    """Lets tidying go on. Every grace period starts again, so that a mistake can be taken back."""
+    _take_turn(database, bucket, [])
+    with database.write() as session:
+        session.execute(update(ObjectStore).values(contested_at=None))
+        session.connection().execute(update(UnusedObject).values(since=now()))
+        tidy_soon(session)
+
+
 def _take_turn(database: Database, bucket: Bucket, ours: list[str]) -> None:
     """Signs the bucket's marker. Another signature there shows that a copy of this database has used it.
 
-    Either this is a restored backup, or the copy is still running. Every grace period then starts again, so
-    a restore can be taken back, and two copies that run side by side keep each other from deleting.
+    Either this is a restored backup, or the copy is still in use. Only the operator can tell which, and what
+    this database does not name may be the other's runs.
     """
     found, turn = bucket.turn(), secrets.token_hex(8)
     with database.write() as session:
         if found not in ours:
-            logger.warning(
-                "Another copy of this database has used %s. That is expected once after a restore. If it is"
-                " still running, stop it.",
-                bucket.url,
-            )
             session.execute(update(ObjectStore).values(contested_at=now()))
         # Both are ours until the marker is known to have changed.
         session.execute(update(ObjectStore).values(turns=f"{found} {turn}"))
@@ -71,10 +84,6 @@ def _take_turn(database: Database, bucket: Bucket, ours: list[str]) -> None:
 def _delete_due(database: Database, bucket: Bucket, grace_seconds: int) -> bool:
     grace = grace_seconds * 10**6
     with database.read() as connection:
-        contested_at = connection.execute(select(ObjectStore.contested_at)).scalar_one()
-        # However short the grace period, a running copy has time for its next turn.
-        if contested_at is not None and now() < contested_at + max(grace, _DAY):
-            return False
         due = select(UnusedObject.name).where(UnusedObject.since <= now() - grace).limit(_NAMES_AT_ONCE)
         names = set(connection.scalars(due))
         unused = names - _named(connection, names)
