@@ -61,8 +61,8 @@ class ChunkStore(Protocol):
     def intact(self, rows: Sequence[Row]) -> set[str]:
         """The hashes of the rows that have an original."""
 
-    def reusable(self, rows: Sequence[Row], chunks: Mapping[str, Chunk]) -> set[str]:
-        """The hashes of the rows that hold these chunks, and need not be written again."""
+    def reusable(self, rows: Sequence[Row], chunks: Mapping[str, Chunk]) -> dict[str, bool]:
+        """The hashes of the rows that need not be written again. Each is False if its object had to be."""
 
 
 class DatabaseChunks:
@@ -87,8 +87,8 @@ class DatabaseChunks:
     def intact(self, rows: Sequence[Row]) -> set[str]:
         return {row.hash for row in rows if self.get(row) is not None}
 
-    def reusable(self, rows: Sequence[Row], chunks: Mapping[str, Chunk]) -> set[str]:
-        return {row.hash for row in rows if row.object or _holds(row, chunks[row.hash])}
+    def reusable(self, rows: Sequence[Row], chunks: Mapping[str, Chunk]) -> dict[str, bool]:
+        return {row.hash: True for row in rows if row.object or _holds(row, chunks[row.hash])}
 
 
 class ObjectChunks:
@@ -132,20 +132,20 @@ class ObjectChunks:
         return _together(self._original, rows)
 
     def intact(self, rows: Sequence[Row]) -> set[str]:
-        return _those(lambda row: self._original(row) is not None, rows)
+        found = _together(lambda row: self._original(row) is not None, rows)
+        return {row.hash for row, is_intact in zip(rows, found, strict=True) if is_intact}
 
-    def reusable(self, rows: Sequence[Row], chunks: Mapping[str, Chunk]) -> set[str]:
-        def keep(row: Row) -> bool:
-            ours = chunks[row.hash]
-            if row.object is None or row.encoding != ours.encoding:
-                return False
+    def reusable(self, rows: Sequence[Row], chunks: Mapping[str, Chunk]) -> dict[str, bool]:
+        def was_intact(row: Row) -> bool:
             with suppress(Withheld):  # MinIO withholds an object that is corrupt on its disk.
                 if self._original(row) is not None:
                     return True
-            self.bucket.put(row.object, ours.data)  # Under its old name, which mends backups too.
-            return True
+            # Under its old name, which mends backups too.
+            self.bucket.put(str(row.object), chunks[row.hash].data)
+            return False
 
-        return _those(keep, rows)
+        kept = [row for row in rows if row.object and row.encoding == chunks[row.hash].encoding]
+        return {row.hash: intact for row, intact in zip(kept, _together(was_intact, kept), strict=True)}
 
     def _read_ahead(self, rows: Iterable[Row]) -> None:
         with self._guard:
@@ -183,10 +183,6 @@ def _holds(row: Row, ours: Chunk) -> bool:
     if not isinstance(row.data, bytes) or (row.encoding, len(row.data)) != (ours.encoding, len(ours.data)):
         return False
     return row.data.startswith(ours.data)  # Unlike ==, this is quick on a memoryview.
-
-
-def _those(test: Callable[[Row], bool], rows: Sequence[Row]) -> set[str]:
-    return {row.hash for row, passed in zip(rows, _together(test, rows), strict=True) if passed}
 
 
 def _together(work: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:

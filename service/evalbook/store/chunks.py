@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from evalbook.domain.layout import Chunk
 from evalbook.protocol import progress
-from evalbook.store import jobs, models, unused_objects
+from evalbook.store import jobs, models, scores, unused_objects
 from evalbook.store.actuals_models import PostChunk
 from evalbook.store.chunk_stores import ChunkStore, DatabaseChunks, Row
 from evalbook.store.database import Database, Reader
@@ -50,6 +50,7 @@ class Staged:
 
     sound: set[str]
     new: list[Row] = field(default_factory=list)
+    mended: list[str] = field(default_factory=list)
 
 
 def store_of(source: Database | Reader) -> ChunkStore:
@@ -106,10 +107,13 @@ def sound(reader: Reader, chunks: Mapping[str, Chunk]) -> Staged:
 
 def _stage(store: ChunkStore, connect: Connect, chunks: Mapping[str, Chunk]) -> Staged:
     """A chunk that is not sound is written again, which also mends the older runs that share it."""
-    known: set[str] = set()
+    known: dict[str, bool] = {}
+    mended = []
     for rows in _rows(connect, list(chunks), store.rows_at_once):
         known |= store.reusable(rows, chunks)
-    return Staged(known, store.put({hash: chunk for hash, chunk in chunks.items() if hash not in known}))
+        mended += [row.hash for row in rows if not known.get(row.hash)]
+    new = store.put({hash: chunk for hash, chunk in chunks.items() if hash not in known})
+    return Staged(set(known), new, mended)
 
 
 def _rows(connect: Connect, hashes: list[str], at_once: int) -> Iterator[list[Row]]:
@@ -132,6 +136,8 @@ def write(session: Session, chunks: Mapping[str, Chunk], staged: Staged) -> None
     freed_since = {hash: chunks[hash] for hash in staged.sound - held}
     if new := sorted([*staged.new, *store_of(session).put(freed_since)], key=lambda row: row.hash):
         session.connection().execute(_WRITE(session), [row._asdict() for row in new])
+    for hashes in _in_groups(staged.mended, 10_000):
+        scores.note_mended(session, hashes)
 
 
 def release(session: Session, run_seq: int, keep: Collection[str] = ()) -> None:

@@ -5,15 +5,17 @@ A run's `scored_with` is the signature of the built-in metrics, and then a stamp
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import CompoundSelect, bindparam, or_, select, union_all, update
+from sqlalchemy import CompoundSelect, Text, bindparam, or_, select, type_coerce, union_all, update
 from sqlalchemy.orm import Session
 
 from evalbook.domain.run import Run
 from evalbook.store import changes, models
 from evalbook.store.database import Reader
-from evalbook.store.models import RunDetail
+from evalbook.store.models import RunChunk, RunDetail
 from evalbook.store.search import values
 from evalbook.store.search.plans import Test
+
+DAMAGED = "the stored pairs are damaged"  # Why a run has no metrics. It is part of the storage format.
 
 _Row = models.Run
 _BATCH = 200
@@ -54,6 +56,18 @@ def lack_stamps(reader: Reader, project: str, signature: str, stamps: Collection
     """Whether any run lacks one of these stamps. Runs with the whole `signature` need no look."""
     query = _outside(or_(*(~_Row.scored_with.contains(stamp) for stamp in stamps))).limit(1)
     return reader.scalar(query, {"project": project, "low": signature, "high": signature}) is not None
+
+
+def note_mended(session: Session, hashes: Collection[str]) -> None:
+    """Puts the runs that these chunks had left without metrics out of date, so that they are scored again."""
+    connection = session.connection()
+    users = select(RunChunk.run_seq).where(RunChunk.hash.in_(hashes))
+    unscored = select(RunDetail.run_seq).where(
+        RunDetail.run_seq.in_(users), type_coerce(RunDetail.scores, Text).contains(DAMAGED)
+    )
+    connection.execute(update(_Row).where(_Row.seq.in_(unscored)).values(scored_with=""))
+    for project in sorted(connection.scalars(select(_Row.project).where(_Row.seq.in_(users)).distinct())):
+        changes.in_project(session, project)
 
 
 def replace(session: Session, rescored: Sequence[tuple[Run, Run]]) -> None:

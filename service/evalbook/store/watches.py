@@ -60,8 +60,9 @@ def add_if_new(session: Session, project: str, name: str, rule: Rule, secret: st
 
 def watched_runs(reader: Reader, project: str, names: Sequence[str]) -> Sequence[Any]:
     """All that a history can tell about the finished runs of these names, or of every name, oldest first."""
-    labels = type_coerce(RunDetail.details, Text)  # As stored, since they are only compared.
-    query = select(*Run.__table__.columns, labels).join(RunDetail)
+    # As stored, since they are only compared.
+    labels, scores = type_coerce(RunDetail.details, Text), type_coerce(RunDetail.scores, Text)
+    query = select(*Run.__table__.columns, labels, scores).join(RunDetail)
     query = query.where(Run.project == project, Run.status == "finished")
     return reader.execute((query.where(Run.name.in_(names)) if names else query).order_by(Run.seq)).all()
 

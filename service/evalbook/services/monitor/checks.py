@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy.orm import Session
 
 from evalbook.domain.watches import Rule, Verdict
-from evalbook.errors import Problem, Unavailable, catchable_panics
+from evalbook.errors import Damaged, Problem, Unavailable, catchable_panics
 from evalbook.services import definitions
 from evalbook.services.caller import Caller
 from evalbook.services.monitor import alerts, verdicts
@@ -97,6 +97,8 @@ def _finding(caller: Caller, watch: Watch) -> Finding | None:
             return None if seen == watch.seen else examine(caller, watch.rule, seen)
     except Unavailable:
         raise
+    except Damaged as damage:  # Mending it changes no run.
+        return Finding(None, damage.detail, None)
     except Problem as problem:
         return Finding(None, problem.detail, seen)
     except Exception:
