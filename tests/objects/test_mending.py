@@ -62,3 +62,14 @@ def test_a_watch_that_met_damage_is_checked_again_when_it_is_mended(harmed):
     api.call("POST", "/runs", {"name": "b", **run}, project="other")
     work(api)
     assert [api.get("/watches/w")[field] for field in ("state", "error")] == ["firing", None]
+
+
+def test_a_run_whose_objects_were_restored_is_scored_when_it_is_read(one, bucket):
+    one.log("a")
+    saved = {path: bucket.get(path).bytes() for path in objects(bucket)}
+    bucket.delete(list(saved))
+    define_cost(one)
+    assert [one.get("/runs/a")["metrics"][name] for name in ("cost", "mae")] == [None, 2 / 3]
+    for path, data in saved.items():
+        bucket.put(path, data)
+    assert (one.get("/runs/a")["metrics"]["cost"], one.names(where="cost = 2")) == (2, ["a"])

@@ -26,6 +26,8 @@ _STRETCH_SECONDS = 1
 
 def current(database: Database, run: Run) -> Run:
     """The run, scored again first if it has to be. One run need not wait for its project's job."""
+    if scores.DAMAGED in run.scores.undefined.values():
+        run = _scored_if_whole(database, run)
     if run.scored_with in (None, definitions.signature(definitions.of_project(database, run.project))):
         return run
     # The run may be ahead of the definitions that this request began with, and must not be set back.
@@ -119,6 +121,18 @@ def refuse_if_overtaken(database: Database, project: str, used: Sequence[Metric]
         raise _being_scored(project)
 
 
+def _scored_if_whole(database: Database, run: Run) -> Run:
+    """The server is not told when an object is restored."""
+    own, scored = definitions.latest(database, run.project), run
+    with suppress(Unavailable):
+        fresh = _score(database, run, own)
+        if scores.DAMAGED not in fresh.undefined.values():
+            scored = replace(run, scores=fresh, scored_with=definitions.signature(own))
+            with database.write(durable=False) as session:
+                scores.replace(session, [(run, scored)])
+    return scored
+
+
 def _brought_up(database: Database, run: Run, own: Sequence[Metric]) -> Run:
     """Computes only the metrics that have changed."""
     if (run.scored_with or "").split(" ")[0] != metrics.signature():
@@ -138,7 +152,7 @@ def _score(database: Database, run: Run, own: Sequence[Metric], only: Sequence[M
         except Damaged:
             # One damaged run must not stop every search of its project.
             wanted = only or metrics.available(quantiles=False, stored_only=True)
-            return unscored((metric.name for metric in wanted), "the stored pairs are damaged")
+            return unscored((metric.name for metric in wanted), scores.DAMAGED)
 
 
 def _lacking(run: Run, own: Sequence[Metric]) -> list[Metric]:
