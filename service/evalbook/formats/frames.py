@@ -24,6 +24,8 @@ def load_frame(data: bytes, version: str | None) -> tuple[Any, bytes | None]:
         # Columns may name the same bytes, so the frame's size does not bound them.
         cells = sum(abs(int(column["count"])) for column in raw_columns.values())
         limits.REQUEST_CELLS.enforce(cells, "cells", "Send the run in batches.")
+        if cells > len(raw):
+            growth.announce(8 * cells)
         for name, column in raw_columns.items():
             body["pairs"][name] = _raw_column(raw, **column)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
