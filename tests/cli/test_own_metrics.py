@@ -30,6 +30,16 @@ def test_commands_define_list_and_delete(client):
     assert "gain" not in evalbook("metric", "delete", "gain")
 
 
+def test_an_export_with_more_aggregates_than_a_project_may_define_is_imported_whole(client, tmp_path):
+    client.log("a", actual=[1, 2], predicted=[3, 4])
+    formula = "+".join(f"percentile(error, {level / 100})" for level in range(1, 50))
+    for name in "vwxyz":
+        client.define_metric(name, formula, restore=True)
+    evalbook("export", tmp_path / "out")
+    evalbook("import", tmp_path / "out", "--project", f"{client.project}-copy")
+    assert client.run("a", project=f"{client.project}-copy").metrics["z"] == 98
+
+
 def test_definitions_and_values_travel_in_an_export(client, tmp_path):
     client.log("a", actual=[1, 2], predicted=[3, 4])
     client.define_metric("cost", "mean(3 * abs_error)", unit="EUR")

@@ -101,8 +101,10 @@ def test_metrics_times_runs_times_series_are_bounded(lite, monkeypatch):
         ("/compare", {"a": "a", "b": "b", "metrics": "rmse,mae"}),
         ("/compare", {"a_runs": "name = 'a'", "b": "b", "metrics": "rmse"}),
         ("/runs/a/metrics", {}),
+        ("/runs/a/metrics", {"metrics": "rmse,mae", "by": "predicted"}),
     ]:
         assert "(SCORES)" in lite.get(path, average_by="series", **asked, expect=413)["detail"]
+    assert lite.log("outputs", [[1] * 50] * 2, [[3] * 50] * 2)["metrics"]["mae"] == pytest.approx(2)
 
 
 @pytest.mark.parametrize("sort", ["x", "-x", "flag,-x", "-word,flag", "-abs_error"])
@@ -143,10 +145,11 @@ def test_a_wide_page_of_two_runs_is_made_in_parts(lite, monkeypatch):
 
 
 def test_a_frame_whose_columns_share_their_bytes_is_refused_before_they_are_read(lite):
-    columns = {f"c{at}": {"dtype": "|i1", "offset": 0, "count": 500_000} for at in range(200)}
-    data = frame.opening(orjson.dumps({"name": "a", "pairs": columns})) + bytes(500_000)
-    refusal = lite.call("POST", "/runs", data=data, content_type=frame.CONTENT_TYPE, expect=413)
-    assert "(REQUEST_CELLS)" in refusal["detail"]
+    columns = {f"c{at}": {"dtype": "<i2", "offset": 1, "count": 500_000} for at in range(200)}
+    data = frame.opening(orjson.dumps({"name": "a", "pairs": columns})) + bytes(1_000_001)
+    asked = {"data": data, "content_type": frame.CONTENT_TYPE}
+    assert traced_mib(lambda: lite.call("POST", "/runs", **asked, expect=413)) < 20
+    assert "(REQUEST_CELLS)" in lite.last.text
 
 
 def test_the_folder_of_a_killed_process_is_removed_and_one_in_use_stays(tmp_path, monkeypatch):

@@ -52,4 +52,5 @@ def stored_scores(columns: Columns, only: Sequence[metrics.Metric] = ()) -> Scor
         return unscored((metric.name for metric in wanted), "every row that has an actual has a weight of 0")
     if not partition.size:
         raise no_weight()
-    return of_slice(Scorer(pairs, partition).score(wanted if only else [*wanted, *metrics.particular(pairs)]))
+    wanted = wanted if only else [*wanted, *metrics.particular(pairs)]
+    return of_slice(Scorer(pairs, partition).score(wanted, any_size=True))  # A stored run must always open.

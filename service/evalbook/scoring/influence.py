@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from evalbook.protocol import limits
 from evalbook.rows.per_row import FEW_ROWS
 from evalbook.scoring import terms as t
 from evalbook.scoring.metrics import Metric
@@ -162,17 +161,6 @@ def _families(scorers: Sequence[Scorer], terms: Sequence[Term]) -> Iterator[list
             yield [*own, *(key._replace(run=index) for key in own)]
 
 
-def check_size(scorers: Sequence[Scorer], metrics: Sequence[Metric]) -> None:
-    """Each of these factors has a limit of its own, but memory goes by their product."""
-    runs = sum(len(scorer.runs) if isinstance(scorer, Repeats) else 1 for scorer in scorers)
-    values = sum(len(metric.terms) if metric.own else 1 for metric in metrics)
-    limits.SCORES.enforce(
-        runs * values * scorers[0].partition.cells,
-        "scores of single runs, slices and series",
-        "Name fewer `metrics`, choose a coarser `by` or `average_by`, or keep to fewer rows with `where`.",
-    )
-
-
 class StandardErrors:
     """Finds the standard errors of the metrics of one run, or of two runs on the same rows.
 
@@ -183,7 +171,7 @@ class StandardErrors:
         self._scorers, self._estimator = scorers, estimator
         self._moments: Moments | None = None
         metrics = [metric for metric in metrics if not any(scorer.lacks(metric) for scorer in scorers)]
-        check_size(scorers, metrics)
+        scorers[0].check_size(metrics)
         for scorer in scorers:
             scorer.order_statistics(metrics, with_spread=True)
         tested = [_terms_of(metric) for metric in metrics if metric.quantile != 1]

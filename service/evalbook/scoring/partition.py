@@ -102,7 +102,7 @@ class Partition:
                 rows = narrowed(rows, per_row.mapped(lambda own: own > 0, weight))
             # A power of two near the largest weight. Dividing by it is exact and keeps sums finite.
             self.weight_unit = float(2.0 ** (np.frexp(ends[:, 1].max())[1] - 1))
-        self.length, self.weight, self.rows = length, weight, rows
+        self.length, self.weight, self.rows, self.runs = length, weight, rows, runs
         self.count = slices.count if slices else 1
         self.size = length if rows is None else len(rows)
         self.owner: Codes = np.zeros(min(1, self.size), dtype=np.intp)  # The slice of each cell.

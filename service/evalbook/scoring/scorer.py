@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from evalbook.protocol import limits
 from evalbook.rows.per_row import Array
 from evalbook.scoring import order
 from evalbook.scoring import terms as t
@@ -122,9 +123,20 @@ class Scorer:
             self._only_block = block
         return block
 
-    def score(self, metrics: Sequence[Metric]) -> dict[str, Score]:
+    def check_size(self, metrics: Sequence[Metric]) -> None:
+        """Each of these factors has a limit of its own, but memory goes by their product."""
+        values = sum(len(metric.terms) if metric.own else 1 for metric in metrics)
+        limits.SCORES.enforce(
+            self.partition.runs * values * self.partition.cells,
+            "scores of single runs, slices and series",
+            "Name fewer `metrics`, choose a coarser `by` or `average_by`, or keep fewer rows with `where`.",
+        )
+
+    def score(self, metrics: Sequence[Metric], *, any_size: bool = False) -> dict[str, Score]:
         with np.errstate(all="ignore"):
             computable = [metric for metric in metrics if not self.lacks(metric)]
+            if not any_size:
+                self.check_size(computable)
             self.order_statistics(computable, with_spread=False)
             self.means([term for metric in computable if not metric.quantile for term in metric.terms])
             return {metric.name: self._score(metric) for metric in metrics}
