@@ -61,11 +61,11 @@ def test_a_costly_watch_holds_up_no_other_project(api, receiver, monkeypatch):
     api.wait_for_jobs()
     judge, begun, released = verdicts.judge, threading.Event(), threading.Event()
 
-    def slowly(caller, rule):
+    def slowly(caller, rule, strict):
         if caller.project == "costly":
             begun.set()
             released.wait(50)
-        return judge(caller, rule)
+        return judge(caller, rule, strict)
 
     monkeypatch.setattr(verdicts, "judge", slowly)
     try:
@@ -98,12 +98,26 @@ def test_a_panic_fails_one_watch_or_one_request_and_no_more(one, monkeypatch):
     one.put("b", max=5)
     judge = verdicts.judge
 
-    def panic(caller, rule):
+    def panic(caller, rule, strict):
         if rule.max == 1:
             raise PanicException("index out of bounds")
-        return judge(caller, rule)
+        return judge(caller, rule, strict)
 
     monkeypatch.setattr(verdicts, "judge", panic)
     one.score(9)
     assert ("unexpectedly" in one.get("/watches/a")["error"], one.state("b")) == (True, "firing")
     assert one.put("c", max=1, expect=500)["code"] == "internal_error"
+
+
+def test_a_name_that_cannot_be_judged_keeps_no_other_from_firing(one):
+    def log_rows(name, error, **columns):
+        one.table(name, {"time": ["2020-01-01"], "actual": [1], "predicted": [1 + error], **columns})
+        one.work()
+        return one.get("/watches/w")
+
+    settings = {"name": None, "max": 5, "every": "day", "where": "region = 'north'"}
+    one.put(**settings)
+    assert "region" in log_rows("broken", 0)["error"]
+    shown = log_rows("eta", 9, region=["north"])
+    assert (shown["state"], "region" in shown["error"]) == ("firing", True)
+    assert "region" in one.put("another", **settings, expect=422)["detail"]

@@ -31,9 +31,9 @@ class Finding:
     seen: str | None
 
 
-def examine(caller: Caller, rule: Rule, seen: str) -> Finding:
+def examine(caller: Caller, rule: Rule, seen: str, *, strict: bool = True) -> Finding:
     """It runs outside any transaction, so the runs may change under it."""
-    verdict = verdicts.judge(caller, rule)
+    verdict = verdicts.judge(caller, rule, strict)
     return Finding(verdict, verdict.error, seen if verdicts.grounds(caller, rule) == seen else None)
 
 
@@ -94,7 +94,7 @@ def _finding(caller: Caller, watch: Watch) -> Finding | None:
     try:
         with catchable_panics():
             seen = verdicts.grounds(caller, watch.rule)
-            return None if seen == watch.seen else examine(caller, watch.rule, seen)
+            return None if seen == watch.seen else examine(caller, watch.rule, seen, strict=False)
     except Unavailable:
         raise
     except Damaged as damage:  # Mending it changes no run.

@@ -1,6 +1,6 @@
 """Judges a history by the rule of a watch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import blake2b
 
@@ -11,7 +11,7 @@ from evalbook.analysis import calendar
 from evalbook.domain.history import Period, Point, Series, Timeline
 from evalbook.domain.questions import Ranking
 from evalbook.domain.watches import Reason, Rule, Verdict
-from evalbook.errors import quoted
+from evalbook.errors import Problem, Unavailable, quoted
 from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.monitor.history import history
@@ -32,11 +32,15 @@ def grounds(caller: Caller, rule: Rule) -> str:
     return blake2b(repr((__version__, rule, today, rows, own)).encode(), digest_size=16).hexdigest()
 
 
-def judge(caller: Caller, rule: Rule) -> Verdict:
-    """It fires if any series does, and is learning while none can be judged."""
+def judge(caller: Caller, rule: Rule, strict: bool) -> Verdict:
+    """It fires if any series does, and is learning while none can be judged.
+
+    Unless it is `strict`, a name whose history cannot be computed keeps no other from firing.
+    """
+    found, failure = _series(caller, rule)
     reasons: list[Reason] = []
     judged, blind = False, None
-    for series in _series(caller, rule):
+    for series in found:
         blind = blind or _why_blind(rule, series)
         newest = _newest_deciding(series.points)
         has_bound = rule.max is not None or rule.min is not None
@@ -44,21 +48,30 @@ def judge(caller: Caller, rule: Rule) -> Verdict:
         reasons += _degradation(caller, rule, series)
         if newest:
             reasons += _broken_bound(rule, series, *newest)
+    if failure and (strict or not reasons):  # That name may be the one that was firing.
+        raise failure
     if reasons:
-        return Verdict("firing", reasons[:_REASONS], len(reasons), blind)
+        return Verdict("firing", reasons[:_REASONS], len(reasons), failure.detail if failure else blind)
     return Verdict("ok" if judged else "learning", error=blind)
 
 
-def _series(caller: Caller, rule: Rule) -> Iterator[Series]:
-    """One name at a time, so that no name's newest points are beyond the first page."""
+def _series(caller: Caller, rule: Rule) -> tuple[list[Series], Problem | None]:
+    """With the first error. One name at a time, so that no name's newest points are beyond the first page."""
     caller = replace(caller, split=rule.split, dataset=rule.dataset)
     ranking = Ranking(rule.metric, rule.where, rule.average_by)
     timeline = Timeline(every=rule.every, zone=rule.zone, by=rule.by)
     with caller.database.read() as connection:
         names = rule.names or watches.run_names(connection, caller.project)
+    found, failure = [], None
     # A project with no runs is asked too, which finds the mistakes in a rule.
     for wanted in [[name] for name in names] or [[]]:
-        yield from history(caller, ranking, wanted, timeline=timeline).series
+        try:
+            found += history(caller, ranking, wanted, timeline=timeline).series
+        except Unavailable:
+            raise
+        except Problem as problem:
+            failure = failure or problem
+    return found, failure
 
 
 def _why_blind(rule: Rule, series: Series) -> str | None:
