@@ -50,6 +50,7 @@ def test_gate_exits_zero_only_on_a_pass(run, client, tmp_path):
     run(*unsure, code=3)
     run(*unsure, "--allow-inconclusive")
     assert run(*unsure[:-1], "rmse=2%", code=3) == run(*unsure, code=3)
+    assert "Write 2%, or 200%" in run(*unsure[:-1], "rmse=2", code=2)
     run("alias", "champion", "one", "--delete", code=2)
     assert "❌" in run(*unsure, "--max", "mae=1", "--allow-inconclusive", "--markdown", code=1)
     (tmp_path / "rules.json").write_text('[{"metric": "r2", "min": 0.3}]')

@@ -73,7 +73,7 @@ def gate(
         )
     try:
         listed = [
-            {"metric": metric, kind: _number(limit), **slicing}
+            {"metric": metric, kind: _number(limit, kind), **slicing}
             for kind in _LIMITS
             for metric, limit in pairs_of(query.pop(kind), f"--{kind.replace('_', '-')}").items()
         ]
@@ -96,8 +96,12 @@ def gate(
         sys.exit(common.INCONCLUSIVE)
 
 
-def _number(text: str) -> float:
-    return float(text.removesuffix("%")) / 100 if text.endswith("%") else float(text)
+def _number(text: str, kind: str) -> float:
+    if text.endswith("%"):
+        return float(text.removesuffix("%")) / 100
+    if kind == "max_worsening" and float(text) >= 1:  # Meant as a percentage, it would pass nearly any model.
+        fail(f"--max-worsening takes a fraction. Write {text}%, or {100 * float(text):g}% if you mean that.")
+    return float(text)
 
 
 @click.command()
