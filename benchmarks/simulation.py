@@ -9,6 +9,7 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing import get_context
 from zlib import crc32
 
@@ -34,7 +35,7 @@ class Design:
     errors: Callable  # From a generator and those columns to one model's errors.
     kind: str = "pair"
     worse: float = 1.3  # The factor on b's errors when power is measured.
-    declared: bool = True  # Whether the columns `group` and `time` are given their roles.
+    hidden: tuple[str, ...] = ()  # Those of the columns `group`, `time` and `id` that are not logged.
     formulas: tuple[str, ...] = ()  # Two that take the places of RMSE and MAE.
     seeds: int = 1
     luck: float = 0  # By how much the size of a model's errors varies from one training to the next.
@@ -109,8 +110,41 @@ def as_dates(columns):
     return np.datetime64("2026-01-01") + columns["time"].astype("timedelta64[D]")
 
 
-def shuffled_groups(rng):
-    return {"row": np.arange(1000), "group": rng.permutation(np.arange(1000) // 25)}
+def as_text(columns):
+    return np.char.add("no. ", columns["group"].astype(str))
+
+
+def shuffled_groups(rng, count=40):
+    return {"row": np.arange(1000), "group": rng.permutation(np.arange(1000) * count // 1000)}
+
+
+def visits(rng):
+    """Each of 40 patients comes on 25 of 200 days."""
+    return shuffled_groups(rng) | {"time": np.arange(1000) // 5}
+
+
+def by_date(rng, columns):
+    return rng.normal(size=columns["time"].max() + 1)[columns["time"]] + normal(rng, columns)
+
+
+def sales(rng):
+    row = rng.permutation(1200)
+    return {"row": row, "group": row % 40, "shop": row // 40}
+
+
+def by_group_and_shop(rng, columns):
+    return by_group(rng, columns) + rng.normal(size=30)[columns["shop"]]
+
+
+def categories(rng):
+    sizes = {"weather": 4, "month": 12, "city": 20, "state": 50}
+    text = {name: np.char.add(name, rng.integers(0, size, 1000).astype(str)) for name, size in sizes.items()}
+    numbers = {"hour": rng.integers(0, 24, 1000), "age": rng.integers(18, 80, 1000)}
+    return {"row": np.arange(1000), **text, **numbers}
+
+
+def by_weather_and_age(rng, columns):
+    return normal(rng, columns) * np.where(columns["weather"] == "weather0", 2, 1) * columns["age"] / 50
 
 
 def faintly_by_group(rng, columns):
@@ -140,6 +174,9 @@ COST = "mean(if(error < 0, -3 * error, error))"
 HUBER = "mean(if(abs_error <= 1, error^2 / 2, abs_error - 0.5))"
 RATIOS = ("mean(abs(error)) / mean(abs(predicted))", "median(abs_error) / mean(abs(actual))")
 PATIENTS = shown(shuffled_groups, patient_id=lambda made: made["group"])
+FARMS = shown(shuffled_groups, farm=as_text)
+VISITS = shown(visits, patient_id=lambda made: made["group"])
+BOTH = ("group", "time")
 DESIGNS = [
     Design("independent, n = 10", rows(10), normal, worse=3),
     Design("independent, n = 30", rows(30), normal, worse=2),
@@ -164,19 +201,55 @@ DESIGNS = [
     Design("20 slices of 100", features, normal, "slices", 2),
     Design("segment search, 5 features", features, normal, "segments", 2),
     Design("10 equal models on a board", rows(300), normal, "board"),
-    Design("a date column, AR(1), n = 365", shown(panel(1, 365), date=as_dates), persistent, declared=False),
-    Design("no column, AR(1), ρ = 0.8, n = 365", panel(1, 365), persistent, declared=False),
-    Design("no column, AR(1), ρ = 0.4, n = 365", panel(1, 365), briefly_persistent, declared=False),
-    Design("no column, 40 adjacent groups of 25", groups(lambda rng: 25), by_group, declared=False),
-    Design("`patient_id`, 40 shuffled groups", PATIENTS, by_group, declared=False),
-    Design("`patient_id`, faint group effects", PATIENTS, faintly_by_group, declared=False),
-    Design("`patient_id`, no group effects", PATIENTS, normal, worse=1.1, declared=False),
+    Design("a date column, AR(1), n = 365", shown(panel(1, 365), date=as_dates), persistent, hidden=BOTH),
+    Design("no column, AR(1), ρ = 0.8, n = 365", panel(1, 365), persistent, hidden=BOTH),
+    Design("no column, AR(1), ρ = 0.4, n = 365", panel(1, 365), briefly_persistent, hidden=BOTH),
+    Design("no column, 40 adjacent groups of 25", groups(lambda rng: 25), by_group, hidden=BOTH),
+    Design("`patient_id`, 40 shuffled groups", PATIENTS, by_group, hidden=BOTH),
+    Design("`patient_id`, faint group effects", PATIENTS, faintly_by_group, hidden=BOTH),
+    Design("`patient_id`, no group effects", PATIENTS, normal, worse=1.1, hidden=BOTH),
     Design(
         "`series` and a date column, common shock",
         shown(panel(30, 60), date=as_dates, series=lambda made: made["group"]),
         shocked(0.5),
         worse=1.5,
-        declared=False,
+        hidden=BOTH,
+    ),
+    Design("`farm`, 40 shuffled groups", FARMS, by_group, hidden=BOTH),
+    Design("`farm`, faint group effects", FARMS, faintly_by_group, hidden=BOTH),
+    Design(
+        "`farm`, 15 shuffled groups",
+        shown(partial(shuffled_groups, count=15), farm=as_text),
+        by_group,
+        worse=1.5,
+        hidden=BOTH,
+    ),
+    Design(
+        "`farm` as a number", shown(shuffled_groups, farm=lambda made: made["group"]), by_group, hidden=BOTH
+    ),
+    Design("`farm`, 10 equal models on a board", FARMS, by_group, "board", 2, hidden=BOTH),
+    Design(
+        "`farm` and `shop`, crossed", shown(sales, farm=as_text), by_group_and_shop, worse=1.5, hidden=BOTH
+    ),
+    Design("`time` declared, errors by `patient_id`", VISITS, by_group, hidden=("group",)),
+    Design(
+        "`group` declared, errors by date",
+        shown(panel(30, 60), date=as_dates),
+        by_date,
+        worse=1.5,
+        hidden=("time",),
+    ),
+    Design(
+        "`group` declared, common AR(1) shock by date",
+        shown(panel(30, 60), date=as_dates),
+        shocked(0.5),
+        worse=1.5,
+        hidden=("time",),
+    ),
+    Design("`group` declared, errors also by `shop`", sales, by_group_and_shop, worse=1.5),
+    Design("six ordinary columns, independent rows", categories, normal, worse=1.1, hidden=BOTH),
+    Design(
+        "six ordinary columns, errors grow with two", categories, by_weather_and_age, worse=1.15, hidden=BOTH
     ),
     Design("formulas: asymmetric cost / Huber", rows(300), normal, "formula", formulas=(COST, HUBER)),
     Design("formulas: two ratios, 40 groups", groups(lambda rng: 25), by_group, "formula", formulas=RATIOS),
@@ -201,7 +274,24 @@ DESIGNS = [
         for times, again in ((1, ""), (3, " drawn 3 times"))
         for luck in (0, 0.05)
     ),
+    Design("5 folds drawn 3 times, without ids", rows(1000), normal, "sets", 1.2, ("id",), folds=(5, 3)),
     Design("5 folds of 3 seeds, 5% apart", rows(1000), normal, "sets", 1.2, seeds=3, luck=0.05, folds=(5, 1)),
+    *(
+        Design(
+            f"{folds} test sets, {luck:.0%} apart",
+            rows(1200),
+            normal,
+            "sets",
+            1.5,
+            luck=luck,
+            folds=(folds, 1),
+        )
+        for folds in (2, 3, 4)
+        for luck in (0, 0.1)
+    ),
+    Design(
+        "2 test sets of 3 seeds, 10% apart", rows(1200), normal, "sets", 1.5, seeds=3, luck=0.1, folds=(2, 1)
+    ),
 ]
 
 
@@ -215,8 +305,9 @@ def paired_sets(design, rng, actual, worse, question):
     """A run's errors are those of its setting, with some of its own, times its luck in training."""
 
     def run(of_setting, size, rows):
+        columns = {"row": rows} if "id" in design.hidden else {"row": rows, "id": rows}
         own = 0.95 * of_setting[rows] + 0.3 * rng.normal(size=len(rows))
-        return as_run({"row": rows, "id": rows}, actual[rows], own * size * rng.lognormal(0, design.luck))
+        return as_run(columns, actual[rows], own * size * rng.lognormal(0, design.luck))
 
     settings = [(rng.normal(size=len(actual)), size) for size in (1, worse)]
     folds, times = design.folds
@@ -240,8 +331,7 @@ def trial(design, rng, metric, worse):
     if design.kind == "skewed":
         # Its mean absolute error is 0.8 of the other's, so for MAE it is scaled to be equal too.
         errors[1] = rarely_large(rng, columns) / (0.8 if metric == "mae" else 1)
-    if not design.declared:
-        columns = {name: values for name, values in columns.items() if name not in ("group", "time")}
+    columns = {name: values for name, values in columns.items() if name not in design.hidden}
     errors[1] = errors[1] * (np.where(columns["slice"] == 0, worse, 1) if "slice" in columns else worse)
     question = CompareQuestion(metric=metric, metrics=[metric])
     if design.kind == "board":
@@ -249,10 +339,10 @@ def trial(design, rng, metric, worse):
         best, *rivals = (
             as_run(columns, actual, each) for each in sorted(errors, key=lambda e: np.sum(np.abs(e) ** power))
         )
-        p_values = (PairedRuns(best, rival, question).p_value() for rival in rivals)
+        p_values = (PairedRuns(best, rival, question).quick_test().p_value for rival in rivals)
         return any(corrected(p_value, len(errors)) < 0.05 for p_value in p_values), None
     if design.kind == "sets":
-        return paired_sets(design, rng, actual, worse, question).p_value() < 0.05, None
+        return paired_sets(design, rng, actual, worse, question).quick_test().p_value < 0.05, None
     paired = PairedRuns(*(as_run(columns, actual, each) for each in errors), question)
     if design.kind == "segments":
         return bool(segments.find(paired, SegmentSearch(limit=1)).segments), None
@@ -290,7 +380,7 @@ def table_row(index, trials):
         sizes.append(f"{false_winners(design, trials, metric):.1%}")
         results = run_trials(design, trials, metric, design.worse)
         powers.append(f"{np.mean([named for named, _ in results]):.0%}")
-        if design.kind == "pair" and design.declared:
+        if design.kind == "pair" and not design.hidden:
             truth = (design.worse - 1) * true_value(design, metric)
             coverages.append(f"{np.mean([ends[0] <= truth <= ends[1] for _, ends in results]):.1%}")
     cells = [design.name, " / ".join(sizes), f"× {design.worse:g}", " / ".join(powers), " / ".join(coverages)]

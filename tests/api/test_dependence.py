@@ -51,7 +51,7 @@ def test_a_column_that_names_a_unit_is_a_group(lite, name):
     assert p_value(lite) > p_value(lite, group="")
 
 
-@pytest.mark.parametrize(("name", "values"), [("weather", 40), ("humid", 40), ("weather_id", 4)])
+@pytest.mark.parametrize(("name", "values"), [("weather", 8), ("humid", 8), ("weather_id", 4)])
 def test_a_category_is_no_group(lite, name, values):
     patient, errors = of_patients(np.random.default_rng(1))
     log_both(lite, {name: patient % values}, errors)

@@ -185,9 +185,9 @@ def test_a_point_is_tested_against_its_own_test_set_on_any_page(api):
 
 @pytest.fixture
 def folds(api):
-    for depth, noise in ((3, 1), (9, 2)):
+    for depth, noise in ((3, 1), (9, 4)):
         for seed, on in enumerate(("fold-1", "fold-1", "fold-1", "fold-2")):
-            model(api, "net", noise * (1 + seed / 20), on, seed, params={"depth": depth})
+            model(api, "net", noise * (1 + seed / 100), on, seed, params={"depth": depth})
     model(api, "net", 0.1, "fold-1", params={"depth": 1})
     return api
 

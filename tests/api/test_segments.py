@@ -49,3 +49,9 @@ def test_a_column_that_only_b_has_is_listed_and_one_of_single_rows_is_refused(li
     lite.frame("b", rows.with_columns(note=pl.format("row {}", "id")).reverse())
     assert lite.get("/compare/pairs", a="a", b="b", sort="id", limit=1)["pairs"][0]["note"] == "row 0"
     assert "of their own" in lite.get("/compare/segments", a="a", b="b", by="note", expect=422)["detail"]
+
+
+def test_a_segment_counts_its_rows_as_a_slice_does(lite):
+    errors = noise(1) * np.where(HORIZON == 8, 2, 1)
+    (found,) = search(lite, errors, {"sample_weight": SERIES % 2})["segments"]
+    assert found["n"] == lite.compare(where=found["where"])["n"] == 1000

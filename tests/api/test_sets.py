@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from pytest import approx  # noqa: PT013
+from scipy import stats
 
 ACTUAL = np.random.default_rng(0).normal(20, 4, 20_000)
 SETS = {"a_runs": "name = 'a'", "b_runs": "name = 'b'"}
@@ -74,7 +75,7 @@ def test_folds_that_differ_more_than_their_rows_explain_widen_the_interval(lite)
     assert compare(lite, group="", time="")["verdict"] == "inconclusive"
 
 
-@pytest.mark.parametrize(("ids", "words"), [(True, "recurs"), (False, "could not be checked")])
+@pytest.mark.parametrize(("ids", "words"), [(True, "recurs"), (False, "recognised by their actuals")])
 def test_rows_that_recur_are_one_unit(lite, ids, words):
     for seed, rows in enumerate((range(400), range(200, 600))):
         for name in "ab":
@@ -140,3 +141,51 @@ def test_the_worst_error_of_a_set_is_that_of_its_worst_run(lite):
         lite.log("b", [0, 0], [0, worst])
     body = {"candidate_runs": SETS["b_runs"], "rules": [{"metric": "max_ae", "max": 5}]}
     assert lite.call("POST", "/gate", body)["rules"][0]["candidate"] == 10
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_few_test_sets_must_pass_the_plain_t_test_on_them(lite, count):
+    changes = []
+    for fold in range(count):
+        rows = range(600 * fold, 600 * (fold + 1))
+        a, b = log(lite, "a", fold, 1, rows), log(lite, "b", fold, 1.3 + 0.12 * fold, rows)
+        changes.append(np.mean(np.abs(b) - np.abs(a)))
+    assert compare(lite)["metrics"]["mae"]["p_value"] == approx(stats.ttest_1samp(changes, 0).pvalue)
+
+
+def test_two_test_sets_that_agree_exactly_are_no_surer_than_their_rows(lite):
+    for name, seed in (("a", 0), ("b", 1)):
+        errors = np.random.default_rng(seed).normal(size=600)
+        for rows in (np.arange(600), np.arange(600, 1200)):
+            lite.table(name, {"id": rows, "actual": ACTUAL[rows], "predicted": ACTUAL[rows] + errors})
+        lite.table(
+            f"whole {name}", {"actual": ACTUAL[:1200], "predicted": ACTUAL[:1200] + np.tile(errors, 2)}
+        )
+    whole = lite.compare("whole a", "whole b")["metrics"]["mae"]["interval"]
+    assert compare(lite)["metrics"]["mae"]["interval"] == approx(whole, rel=0.02)
+
+
+@pytest.mark.parametrize("other", [{}, {"quantile": "0.2:low"}])
+@pytest.mark.parametrize("plain_first", [False, True])
+@pytest.mark.parametrize("test_sets", [1, 2])
+def test_a_set_that_mixes_quantile_and_plain_runs_has_the_point_metrics(lite, plain_first, test_sets, other):
+    rng = np.random.default_rng(0)
+    for actual in ACTUAL[: 100 * test_sets].reshape(-1, 100):
+        for name, plain in (("a", False), ("b", plain_first), ("b", not plain_first)):
+            predicted = actual + rng.normal(size=100)
+            frame = pl.DataFrame({"actual": actual, "predicted": predicted, "low": predicted - 1})
+            lite.frame(name, frame, **(other if plain else {"quantile": "0.1:low"}))
+    for sides in (SETS, {"a_runs": SETS["b_runs"], "b_runs": SETS["a_runs"]}):
+        found = lite.get("/compare", **sides)["metrics"]
+        assert found["rmse"]["p_value"] is not None
+        assert "pinball" not in found
+        assert "same levels" in lite.get("/compare", **sides, metric="pinball", expect=422)["detail"]
+    rules = [{"metric": "rmse", "max": 2}]
+    assert lite.call("POST", "/gate", {"candidate_runs": SETS["b_runs"], "rules": rules})["outcome"] == "pass"
+
+
+def test_equal_actuals_in_separate_test_sets_are_not_taken_for_one_row(lite):
+    for seed, name in enumerate("ab"):
+        for actual in ACTUAL[:3000].round(1).reshape(5, -1):
+            lite.log(name, actual, actual + np.random.default_rng(seed).normal(size=600))
+    assert "can go unnoticed" in compare(lite)["method"]

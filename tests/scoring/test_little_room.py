@@ -16,7 +16,14 @@ from evalbook.analysis.fingerprint import fingerprint
 from evalbook.analysis.paired import PairedRuns, PairedSets
 from evalbook.analysis.pooling import Matchup
 from evalbook.analysis.resolved import resolved
-from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Page, SegmentSearch, Slicing
+from evalbook.domain.questions import (
+    CompareQuestion,
+    MetricsQuestion,
+    Page,
+    SegmentSearch,
+    Slicing,
+    Uncertainty,
+)
 from evalbook.errors import Conflict, Invalid, TooLarge
 from evalbook.protocol import limits
 from evalbook.protocol.roles import Roles
@@ -166,7 +173,8 @@ def test_a_failure_while_rows_are_dealt_is_raised_as_it_is():
 @pytest.mark.parametrize("roles", [{"group": "id"}, {"time": "price"}, {"group": "id", "time": "day"}])
 def test_too_many_units_are_merged_and_the_interval_hardly_moves(roles, monkeypatch):
     def reach():
-        found = evaluation.evaluate([[run(table(0), **roles)]], MetricsQuestion(["mae"]))
+        only_these = Uncertainty(**{"group": "", "time": ""} | roles)
+        found = evaluation.evaluate([[run(table(0))]], MetricsQuestion(["mae"], uncertainty=only_these))
         return np.diff(found.intervals["mae"])[0]
 
     expected = reach()

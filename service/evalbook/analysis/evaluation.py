@@ -32,7 +32,7 @@ class ScoredSet:
         self.selection = Selection(source, question, [self._side])
         self.weight = self._side.repeats[0].weight
         self.particular = particular(question, self._side.repeats[0])
-        self.has_quantiles = all(pairs.quantiles for pairs in self._side.repeats)
+        self.has_quantiles = self._side.levels != ()
 
     def scorer(self, partition: Partition | None = None) -> Scorer:
         return self.selection.scorers(partition or self.selection.partition(self.weight))[0]

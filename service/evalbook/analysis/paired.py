@@ -13,7 +13,15 @@ from evalbook.analysis.columns import Columns
 from evalbook.analysis.pooling import Matchup, Side
 from evalbook.analysis.scores import finite, finite_interval
 from evalbook.analysis.selection import Selection, chosen_metrics, particular
-from evalbook.domain.comparison import Better, ComparedSlice, Judgement, MetricDifference, PairedTest, Verdict
+from evalbook.domain.comparison import (
+    Better,
+    ComparedSlice,
+    Judgement,
+    MetricDifference,
+    PairedTest,
+    QuickTest,
+    Verdict,
+)
 from evalbook.domain.evaluation import SlicePage
 from evalbook.domain.questions import CompareQuestion, Slicing
 from evalbook.errors import Conflict, Invalid
@@ -48,8 +56,7 @@ class PairedSets:
         self.a, self.b = (Side.of(side) for side in zip(*read, strict=True))
         self.weight = self.a.repeats[0].weight
         self.selection = Selection(pooling.pooled(self.aligned), question, [self.a, self.b])
-        levels = {pairs.levels for pairs in (*self.a.repeats, *self.b.repeats)}
-        same_levels = len(levels) == 1 and levels != {()}
+        same_levels = self.a.levels == self.b.levels != ()
         usual = metrics.available(quantiles=same_levels, stored_only=True)
         wanted = chosen_metrics(question.metrics, usual, quantiles=same_levels)
         wanted += [m for m in particular(question, self.a.repeats[0]) if same_levels or not m.of_quantiles]
@@ -90,10 +97,18 @@ class PairedSets:
             only_b=sum(each.b.n - each.shared_count for each in self.aligned),
             metric=self.metric.name,
             confidence=self.question.uncertainty.confidence,
-            method=". ".join([f"Paired {method}", *self._what_else_counts(), *self.selection.remarks]),
+            method=self.described(method),
             page=None,
             differing_columns=sorted({field for field, _ in self._differing_features}),
         )
+
+    def quick_test(self) -> QuickTest:
+        found, method = self._differences(self.partition(), [self.metric])
+        return QuickTest(True, finite(found[self.metric.name].p_value[0]), self.described(method))
+
+    def described(self, method: str) -> str:
+        """An estimator's method, with all else that the test allows for."""
+        return ". ".join([f"Paired {method}", *self._what_else_counts(), *self.selection.remarks])
 
     def _what_else_counts(self) -> list[str]:
         counts = [sum(len(runs) for runs in side) for side in zip(*self._matchups, strict=True)]
@@ -121,9 +136,6 @@ class PairedSets:
             for judgement, heading in zip(judged, chosen.headings, strict=True)
         ]
         return SlicePage(slices, chosen.total, chosen.next)
-
-    def p_value(self) -> float | None:
-        return finite(self.difference(self.partition()).p_value[0])
 
     def partition(self, rows: Subset | None = None) -> Partition:
         return self.selection.partition(self.weight, rows=rows)

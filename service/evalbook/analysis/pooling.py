@@ -57,6 +57,12 @@ class Side:
             min(counts - {1}, default=1),
         )
 
+    @property
+    def levels(self) -> tuple[float, ...]:
+        """Of the quantiles, if all runs have the same."""
+        first, *others = {pairs.levels for pairs in self.repeats}
+        return () if others else first
+
     def combined(self, scorers: Sequence[Scorer]) -> Scorer:
         return scorers[0] if len(scorers) == 1 else Repeats(scorers, self.shares, self.fewest)
 

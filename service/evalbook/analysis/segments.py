@@ -27,7 +27,7 @@ from evalbook.scoring.pairs import Floats
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.scorer import blocks_of
 from evalbook.scoring.segments import FEWEST_ROWS, ROUNDING, Feature, Search
-from evalbook.scoring.variance import critical
+from evalbook.scoring.variance import Estimator, critical
 
 _BINS = 10
 _HEAD_ROWS = 20_000
@@ -85,6 +85,8 @@ def find(paired: PairedSets, search: SegmentSearch) -> Segments:
         return found
     proposer = Search([each.feature for each in columns], *losses)
     found.candidates = proposer.candidates
+    estimator = selection.estimator(partition)
+    found.method = paired.described(estimator.method)
     within = [f"({where})"] if where and where.strip() else []
     unreported = np.ones(partition.size, dtype=bool)
     for proposal, positions in islice(proposer.propose(uncertainty.alpha), 2 * search.limit):
@@ -102,9 +104,9 @@ def find(paired: PairedSets, search: SegmentSearch) -> Segments:
         inside = np.zeros(partition.size, dtype=bool)
         inside[positions] = True
         least_t = critical(difference.freedom, uncertainty.alpha / tests)[0]
-        if _stands_out(paired, partition, losses, inside & unreported, ~inside & unreported, least_t):
+        if _stands_out(estimator, partition, losses, inside & unreported, ~inside & unreported, least_t):
             unreported &= ~inside
-            found.segments.append(Segment(**vars(tested), where=segment, n=tested_rows.size))
+            found.segments.append(Segment(**vars(tested), where=segment, n=len(rows or ())))
         if len(found.segments) == search.limit:
             break
     return found
@@ -112,7 +114,7 @@ def find(paired: PairedSets, search: SegmentSearch) -> Segments:
 
 @np.errstate(all="ignore")
 def _stands_out(
-    paired: PairedSets,
+    estimator: Estimator,
     partition: Partition,
     losses: _Losses,
     inside: NDArray[np.bool_],
@@ -127,7 +129,6 @@ def _stands_out(
             level = worsening.sum() / total
             gap += sign * level
             influences[rows] = sign * (worsening - level * size) / total
-    estimator = paired.selection.estimator(partition)
     totals = partition.totals(
         (estimator.width,), lambda own, span: estimator.adder(span)(own, influences[span.positions])
     )

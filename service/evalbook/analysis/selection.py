@@ -98,7 +98,8 @@ class Selection:
 
     @lazy
     def _known_dependences(self) -> list[Dependence]:
-        return _distinct([self._known_dependence(view) for view in self.source.views])
+        """One for each view."""
+        return [self._known_dependence(view) for view in self.source.views]
 
     def _known_dependence(self, view: ColumnSource) -> Dependence:
         asked = self.question.uncertainty
@@ -134,21 +135,29 @@ class Selection:
         if source.test_sets is None:
             return None
         if not source.roles.id:
-            self.remarks.append("Without ids, overlap between the test sets could not be checked")
-            return None
+            found = units.recurring(source.field("actual"), source.test_sets)
+            known = (
+                "rows are recognised by their actuals"
+                if found
+                else "overlap between the test sets can go unnoticed"
+            )
+            self.remarks.append(f"Without ids, {known}")
+            return found
         keys = kept(source.keys(source.roles.id))
         return units.groups(per_row.mapped(pl.Series, keys)) if has_repeats(keys) else None
 
     @lazy
     def _dependences(self) -> list[Dependence]:
         known, source, asked = self._known_dependences, self.source, self.question.uncertainty
-        is_told = (asked.group, asked.time, asked.horizon, asked.variance) != (None,) * 4
-        if is_told or source.roles.group or source.roles.time or self._average_by:
-            return known
+        if "" in (asked.group, asked.time) or asked.horizon or asked.variance:
+            return _distinct(known)
         # All rows are looked at, so that a slice gets the same test as a filter that selects it.
         scorers = self.scorers(Partition(source.n, runs=self._runs))
-        errors, actual = undeclared.signals(scorers, source.rows), scorers[0].pairs.actual
-        found = [each for view in source.views if errors for each in undeclared.find(view, errors, actual)]
+        table = undeclared.signals(scorers, source.rows)
+        if table is None:
+            return _distinct(known)
+        searches = (undeclared.Search(view, table, scorers[0].pairs.actual) for view in source.views)
+        found = [*filter(None, map(undeclared.Search.beside, searches, known))]
         if found:
             self.remarks.append(undeclared.SWITCH_OFF)
         return _distinct([*known, *found])

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from operator import itemgetter
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +12,15 @@ from evalbook.analysis.source import ColumnSource
 from evalbook.analysis.units import groups, periods
 from evalbook.errors import quoted
 from evalbook.formats.kinds import MOMENTS, NUMBERS
+from evalbook.lazy import lazy
 from evalbook.rows import buckets, per_row
 from evalbook.rows.groupings import Codes, Grouping, code_type
 from evalbook.rows.keeping import kept
 from evalbook.rows.per_row import Array, Field
 from evalbook.rows.subsets import Subset, picked
-from evalbook.scoring import likeness, terms
+from evalbook.scoring import likeness, metrics, terms
 from evalbook.scoring.density import Axis
+from evalbook.scoring.likeness import Errors
 from evalbook.scoring.pairs import Floats
 from evalbook.scoring.partition import Span
 from evalbook.scoring.scorer import Scorer, blocks_of
@@ -34,37 +35,41 @@ _UNITS = re.compile(
     r"|(patient|subject|user|customer|store|item|series|p)id"
 )
 _NUMBERED_DATES = re.compile(r"(.* )?(date|datetime|timestamp|ds)")  # As in 20260101.
-_MOST_COLUMNS = 4  # Of dates, and of units. Each costs a pass over the rows.
-_FEWEST_UNITS = 5  # Fewer values are a category, whatever the column is called.
+_NUMBERED_PERIODS = re.compile(r"(.* )?(day|week|month|period)|time|t")
+_HOURS = re.compile(r"(.* )?(hour|hr)( of day)?")  # Rush hours make them as uneven as units are.
+_MOST_COLUMNS = 4  # Of dates, and of named units. Each costs a pass over the rows.
 _MOST_PERIODS = 1 << 14
+
+# Fewer values are a category. A name such as `patient_id` vouches for a few; other text must outnumber
+# the months, and numbered periods the days of a month.
+_FEWEST_NAMED_UNITS, _FEWEST_UNITS, _FEWEST_PERIODS = 5, 13, 32
+
 # A false alarm costs power, and little of it where there are many units.
 _CHANCE, _CHANCE_AMONG_MANY, _MANY_UNITS = 0.005, 0.05, 30
+_SURE = 1e-6
+
+# The sample is a few blocks of adjacent rows, since a chunk is read whole. More columns make it smaller.
+_SAMPLE_ROWS, _SAMPLE_CELLS = 1 << 17, 1 << 21
+_SAMPLE_BLOCKS, _SAMPLE_CHUNKS = 32, 256
 
 
 @dataclass
 class _Suspect:
-    """A way in which rows may depend on each other, and the p-value of their errors' likeness."""
+    """A column within which errors are alike, and the p-value of that."""
 
     p_value: float
-    grouping: Grouping
-    reason: str
-
-
-class Signal(NamedTuple):
-    """A tamed value for every row, and the course of those of the scored rows."""
-
-    values: Array
-    course: likeness.Course
+    name: str
+    count: int
 
 
 @np.errstate(all="ignore")
-def signals(scorers: Sequence[Scorer], rows: Subset | None) -> list[Signal]:
-    """One run's errors and their sizes, or the differences of two runs'.
+def signals(scorers: Sequence[Scorer], rows: Subset | None) -> Array | None:
+    """A table of one run's errors and their sizes, or the differences of two runs'. None if none varies.
 
     They do not depend on the metric, so that all metrics of an answer rest on one method.
     """
     wanted = [terms.abs_error, terms.error]
-    if all(scorer.pairs.quantiles for scorer in scorers):
+    if not any(scorer.lacks(metrics.find("pinball")) for scorer in scorers):
         wanted.append(terms.mean_pinball)
 
     def read(chosen: slice | Codes, count: int) -> list[Floats]:
@@ -74,12 +79,12 @@ def signals(scorers: Sequence[Scorer], rows: Subset | None) -> list[Signal]:
     length = scorers[0].partition.length
     size = length if rows is None else len(rows)
     if not size:
-        return []
+        return None
     places = np.arange(size) if size <= likeness.SAMPLE else per_row.spread_out(size, likeness.SAMPLE)
     samples = read(places if rows is None else per_row.take(rows.rows, places), len(places))
     tamers = {index: tamer for index, sample in enumerate(samples) if (tamer := likeness.tamer(sample))}
     if not tamers:
-        return []
+        return None
 
     @np.errstate(all="ignore")
     def tamed(stretch: slice) -> Floats:
@@ -91,67 +96,206 @@ def signals(scorers: Sequence[Scorer], rows: Subset | None) -> list[Signal]:
                 tame(values[index], own[low - stretch.start : high - stretch.start])
         return found.T
 
-    table = per_row.computed(length, tamed)
-    return [
-        Signal(per_row.mapped(itemgetter((slice(None), index)), table), course)
-        for index, course in enumerate(likeness.courses(picked(table, rows)))
-        if np.isfinite(course.squares)
-    ]
+    return per_row.computed(length, tamed)
 
 
-def find(source: ColumnSource, errors: Sequence[Signal], actual: Array) -> list[Dependence]:
-    dates = _strongest([_by_date(source, name, errors) for name in _dates(source)])
-    units = _strongest([_by_unit(source, name, errors) for name in _units(source)])
-    if dates and units:
-        return [Dependence(units.grouping, dates.grouping, reason=f"{units.reason} and {dates.reason}")]
-    if units:
-        return [Dependence(group=units.grouping, reason=units.reason)]
-    in_time = dates or _by_order(source, errors, actual)
-    return [Dependence(time=in_time.grouping, reason=in_time.reason)] if in_time else []
+class Search:
+    """Tests the columns of one source against a table of `signals`.
+
+    Dates and named units are tested on all rows. Other columns may be many, so they are tested on a
+    sample, and so is whatever is looked for beside a grouping that is already allowed for.
+    """
+
+    def __init__(self, source: ColumnSource, table: Array, actual: Array) -> None:
+        self._source, self._table, self._actual = source, table, actual
+        self._errors = Errors(table, source.rows)
+        self._size = source.n if source.rows is None else len(source.rows)
+        self._groupings: dict[str, Grouping] = {}
+        self._times: dict[str, Grouping] = {}
+        self._sampled_groupings: dict[str, Grouping] = {}
+        roles = source.roles
+        # The actuals, weights and scales are part of the errors, and a lone id has no repeats.
+        barred = {"actual", *roles.scored, *roles.scales, roles.output, *roles.id[: len(roles.id) == 1]}
+        self._kinds = {name: kind for name, kind in sorted(source.kinds.items()) if name not in barred}
+        self._named = [name for name in self._kinds if self._names_a_unit(name)][:_MOST_COLUMNS]
+        self._others = [
+            name
+            for name, kind in self._kinds.items()
+            if kind in ("int", "text") and name not in self._named and not _HOURS.fullmatch(_words(name))
+        ]
+
+    def beside(self, known: Dependence) -> Dependence | None:
+        """All that must be allowed for, if that is more than is known."""
+        group, time, second = known.group, known.time, None
+        reasons = []
+        if not group and (unit := self._first_unit(time)):
+            group = self._grouping(unit.name)
+            reasons.append(f"errors are alike within {quoted(unit.name)}")
+        if group and (unit := _strongest(self._units([*self._named, *self._others], group, time))):
+            second = self._grouping(unit.name)
+            reasons.append(f"errors are alike within {quoted(unit.name)}")
+            if group.lies_within(second):
+                group, second = second, None
+        if not time and (date := _strongest([self._by_date(name, group) for name in self._dates])):
+            time = self._periods(date.name)
+            reasons.append(f"errors are alike when close in {quoted(date.name)}")
+        if not time and (time := self._by_order(group)):
+            reasons.append("errors are alike in neighbouring rows")
+        if not reasons:
+            return None
+        if group and time and not second and group.lies_within(time):
+            group = None
+        return replace(known, group=group, time=time, second_group=second, reason=" and ".join(reasons))
+
+    def _names_a_unit(self, name: str) -> bool:
+        kind = self._kinds[name]
+        if kind == "text" and name in self._source.roles.id[:1]:
+            return True
+        return kind in (*NUMBERS, "text") and bool(_UNITS.fullmatch(_words(name)))
+
+    @lazy
+    def _dates(self) -> list[str]:
+        def is_date(name: str, kind: str) -> bool:
+            if kind == "int" and _NUMBERED_PERIODS.fullmatch(_words(name)):
+                return self._sampled(name).count >= _FEWEST_PERIODS
+            return kind in MOMENTS or (kind in NUMBERS and bool(_NUMBERED_DATES.fullmatch(_words(name))))
+
+        found = [name for name, kind in sorted(self._source.kinds.items()) if is_date(name, kind)]
+        return found[:_MOST_COLUMNS]
+
+    @lazy
+    def _sample_rows(self) -> Codes:
+        columns = max(len(self._others), 1)
+        count = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // columns, likeness.SAMPLE))
+        places = np.arange(min(count, self._size))
+        if self._size > count:
+            blocks = min(_SAMPLE_BLOCKS, max(_SAMPLE_CHUNKS // columns, 2))
+            # The rows that are passed over are dealt unevenly, so that no block keeps step with a season.
+            skipped = np.sort(per_row.spread_out(self._size - count, blocks))
+            places += skipped[places * blocks // count]
+        return places if self._source.rows is None else per_row.take(self._source.rows.rows, places)
+
+    @lazy
+    def _sample(self) -> Errors:
+        return Errors(per_row.take(self._table, self._sample_rows))
+
+    def _in_sample(self, grouping: Grouping) -> Grouping:
+        return Grouping(per_row.take(grouping.codes, self._sample_rows), grouping.count)
+
+    def _sampled(self, name: str) -> Grouping:
+        if name not in self._sampled_groupings:
+            self._sampled_groupings[name] = groups(per_row.take(self._source.field(name), self._sample_rows))
+        return self._sampled_groupings[name]
+
+    def _grouping(self, name: str) -> Grouping:
+        if name not in self._groupings:
+            self._groupings[name] = groups(self._source.field(name))
+        return self._groupings[name]
+
+    def _periods(self, name: str) -> Grouping:
+        if name not in self._times:
+            self._times[name] = _periods(self._source.field(name))
+        return self._times[name]
+
+    def _first_unit(self, time: Grouping | None) -> _Suspect | None:
+        """Of unnamed columns the finest is taken, since a farm's size groups rows nearly as the farm does."""
+        named = _strongest(self._units(self._named, time))
+        return named or min(
+            self._units(self._others, time), key=lambda s: (max(s.p_value, _SURE), -s.count), default=None
+        )
+
+    def _units(self, names: Sequence[str], *allowed: Grouping | None) -> list[_Suspect]:
+        """The columns within which errors are more alike than each of the `allowed` groupings explains."""
+        known = [self._in_sample(each) for each in allowed if each] if names else []
+        names = [name for name in names if name in self._named or self._could_hold_units(name)]
+        found = []
+        for name in names:
+            is_named = name in self._named
+            errors = self._errors if is_named and not known else self._sample
+            units = self._grouping(name) if errors is self._errors else self._sampled(name)
+            if units.count < _FEWEST_NAMED_UNITS:
+                continue
+            chance = _CHANCE_AMONG_MANY if units.count >= _MANY_UNITS else _CHANCE
+            chance /= 1 if is_named else len(names)
+            p_values = errors.within(units)
+            if not is_named and self._kinds[name] == "int":
+                # Errors change smoothly with a measurement such as an age, and at random with a code.
+                p_values[errors.along(units) < _CHANCE] = 1
+            for each in known:
+                if p_values.min() < chance:
+                    cells, owner = errors.merged(units, each)
+                    p_values = np.maximum(p_values, cells.within(owner))
+            if p_values.min() < chance:
+                found.append(_Suspect(p_values.min(), name, units.count))
+        return found
+
+    def _could_hold_units(self, name: str) -> bool:
+        """Whether it has many values, which repeat, and none of which is broad."""
+        counts, rows = self._sampled(name).counts(), len(self._sample_rows)
+        others_alike = (counts @ (counts - 1) / rows) * self._size / rows  # For a row, in the whole run.
+        fewest = likeness.FEWEST_STEPS if self._kinds[name] == "int" else _FEWEST_UNITS
+        # Among 15 airlines, a few have most of the flights. Among 40 farms, one may well be large.
+        is_broad = counts.max() / rows > min(len(counts) / 100, 1 / 3)
+        return bool(
+            len(counts) >= fewest and not is_broad and others_alike >= 0.5 and name not in self._dates
+        )
+
+    def _by_date(self, name: str, group: Grouping | None) -> _Suspect | None:
+        if group:
+            errors, times = self._sample.merged(self._sampled(name), self._in_sample(group))
+        else:
+            errors, times = self._errors, self._periods(name)
+        p_value = min(errors.within(times).min(), errors.along(times).min())
+        return _Suspect(p_value, name, times.count) if p_value < _CHANCE else None
+
+    def _groups_follow_each_other(self, group: Grouping) -> bool:
+        """Whether neighbours are still alike when the adjacent rows of one group count as one."""
+        places, codes = self._source.order, self._in_sample(group).codes[:]
+        order = slice(None) if places is None else np.argsort(per_row.take(places, self._sample_rows))
+        starts = np.flatnonzero(np.diff(codes[order].astype(np.int64), prepend=-1))
+        sums = np.add.reduceat(self._sample.table[:][order], starts)
+        means = sums / np.diff(starts, append=len(codes))[:, None]
+        return min(map(likeness.along, likeness.courses(means))) < _CHANCE
+
+    def _by_order(self, group: Grouping | None) -> Grouping | None:
+        """Rows that one run lacks are not counted, so that it makes no difference whose rows are listed."""
+        if group and not self._groups_follow_each_other(group):
+            return None
+        source, errors, actual = self._source, self._errors, self._actual
+        places, rows = source.order, source.rows
+        if places is not None:
+            scored = picked(places, rows)
+            length = max(per_row.each(lambda own: int(own.max(initial=0)), scored)) + 1
+
+            def as_logged(column: Array, otherwise: Any) -> Array:
+                return buckets.moved(picked(column, source.rows), scored, length, otherwise)
+
+            rows = None
+            if length != len(scored):
+                rows = Subset(as_logged(per_row.constant(source.n, True), False))
+            moved = [as_logged(signal, 0.0) for signal in errors.signals]
+            errors = Errors(per_row.mapped(lambda *own: np.transpose(own), *moved), rows)
+        if min(map(likeness.along, errors.courses)) >= _CHANCE or likeness.is_sorted(
+            picked(actual if places is None else as_logged(actual, 0.0), rows)
+        ):
+            return None
+        count = min(self._size, _MOST_PERIODS)
+        starts = np.arange(1, count) * self._size // count
+        starts = starts if rows is None else per_row.take(rows.rows, starts)
+        codes = per_row.mapped(
+            lambda own: np.asarray(np.searchsorted(starts, own, "right"), code_type(count)),
+            per_row.numbered(source.n) if places is None else places,
+        )
+        return Grouping(kept(codes), count)
 
 
 def _strongest(suspects: Sequence[_Suspect | None]) -> _Suspect | None:
     # Among sure ones the coarsest wins, since it also covers the units that lie within it.
-    return min(filter(None, suspects), key=lambda s: (max(s.p_value, 1e-6), s.grouping.count), default=None)
-
-
-def _dates(source: ColumnSource) -> list[str]:
-    return [
-        name
-        for name, kind in sorted(source.kinds.items())
-        if kind in MOMENTS or (kind in NUMBERS and _NUMBERED_DATES.fullmatch(_words(name)))
-    ][:_MOST_COLUMNS]
+    return min(filter(None, suspects), key=lambda s: (max(s.p_value, _SURE), s.count), default=None)
 
 
 def _words(name: str) -> str:
     return " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
-
-
-def _units(source: ColumnSource) -> list[str]:
-    ids, found = source.roles.id, []
-    for name, kind in sorted(source.kinds.items()):
-        if kind not in ("int", "text", "float") or name == source.roles.output or [name] == list(ids):
-            continue
-        if _UNITS.fullmatch(_words(name)) or (name in ids[:1] and kind == "text"):
-            found.append(name)
-    return found[:_MOST_COLUMNS]
-
-
-def _by_date(source: ColumnSource, name: str, errors: Sequence[Signal]) -> _Suspect | None:
-    times, p_value = _periods(source.field(name)), 1.0
-    for signal, totals in zip(errors, _totals(source, times, errors), strict=True):
-        (course,) = likeness.courses(totals[:, None])
-        p_value = min(p_value, likeness.within_groups(signal.course, totals), likeness.along(course))
-    reason = f"errors are alike when close in {quoted(name)}"
-    return _Suspect(p_value, times, reason) if p_value < _CHANCE else None
-
-
-def _totals(source: ColumnSource, grouping: Grouping, errors: Sequence[Signal]) -> list[Floats]:
-    """Each group's sum, scaled so that all would have the variance of one row if rows were independent."""
-    scored = grouping.take(source.rows)
-    counts = scored.counts()
-    sums = [scored.sums(picked(values, source.rows)) - counts * course.mean for values, course in errors]
-    return [each[counts > 0] / np.sqrt(counts[counts > 0]) for each in sums]
 
 
 def _periods(column: Field) -> Grouping:
@@ -164,42 +308,3 @@ def _periods(column: Field) -> Grouping:
             if np.count_nonzero((found := Grouping(codes, _MOST_PERIODS)).counts()) > _MOST_PERIODS // 16:
                 return found
     return periods(column)
-
-
-def _by_unit(source: ColumnSource, name: str, errors: Sequence[Signal]) -> _Suspect | None:
-    units = groups(source.field(name))
-    if not _FEWEST_UNITS <= units.count < source.n:
-        return None
-    totals = _totals(source, units, errors)
-    p_value = min(map(likeness.within_groups, (signal.course for signal in errors), totals))
-    chance = _CHANCE_AMONG_MANY if units.count >= _MANY_UNITS else _CHANCE
-    return _Suspect(p_value, units, f"errors are alike within {quoted(name)}") if p_value < chance else None
-
-
-def _by_order(source: ColumnSource, errors: Sequence[Signal], actual: Array) -> _Suspect | None:
-    """Rows that one run lacks are not counted, so that it makes no difference whose rows are listed."""
-    places, rows, courses = source.order, source.rows, [signal.course for signal in errors]
-    if places is not None:
-        scored = picked(places, rows)
-        length = max(per_row.each(lambda own: int(own.max(initial=0)), scored)) + 1
-
-        def as_logged(column: Array, otherwise: Any) -> Array:
-            return buckets.moved(picked(column, source.rows), scored, length, otherwise)
-
-        rows = None if length == len(scored) else Subset(as_logged(per_row.constant(source.n, True), False))
-        moved = (picked(as_logged(signal.values, 0.0), rows) for signal in errors)
-        courses = [likeness.courses(per_row.mapped(lambda own: own[:, None], each))[0] for each in moved]
-    p_value = min(map(likeness.along, courses))
-    if p_value >= _CHANCE or likeness.is_sorted(
-        picked(actual if places is None else as_logged(actual, 0.0), rows)
-    ):
-        return None
-    size = courses[0].steps
-    count = min(size, _MOST_PERIODS)
-    starts = np.arange(1, count) * size // count
-    starts = starts if rows is None else per_row.take(rows.rows, starts)
-    codes = per_row.mapped(
-        lambda own: np.asarray(np.searchsorted(starts, own, "right"), code_type(count)),
-        per_row.numbered(source.n) if places is None else places,
-    )
-    return _Suspect(p_value, Grouping(kept(codes), count), "errors are alike in neighbouring rows")

@@ -58,3 +58,20 @@ def nth_rows(grouping: Grouping) -> Grouping:
         return np.asarray(nth % count, np.int32)
 
     return Grouping(keeping.stored(length, map(numbers, per_row.stretches(length))), count)
+
+
+def recurring(actual: Field, test_sets: Grouping) -> Grouping | None:
+    """Rows by their actual, if test sets share actuals far more often than two rows of one test set do."""
+
+    def pairs(counts: Codes) -> float:
+        return float(counts @ (counts - 1.0) / 2)
+
+    if len(actual) > limits.DISTINCT_VALUES.most:
+        return None
+    values = groups(actual)
+    equal_within = pairs(values.cross(test_sets)[0].counts())
+    equal_across = pairs(values.counts()) - equal_within
+    within = pairs(test_sets.counts())
+    across = pairs(np.array([len(actual)])) - within
+    # One more within, since small test sets can have no equal actuals by chance.
+    return values if equal_across * within > 2 * (equal_within + 1) * across else None

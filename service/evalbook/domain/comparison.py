@@ -116,6 +116,7 @@ class QuickTest:
 
     same_test_set: bool
     p_value: float | None
+    method: str | None = None
 
 
 @dataclass
@@ -132,3 +133,4 @@ class Segments:
     features: list[str]
     segments: list[Segment]
     candidates: int
+    method: str | None = None  # Of the tests, unless there was nothing to search.

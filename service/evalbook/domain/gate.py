@@ -64,6 +64,7 @@ class RuleResult(Ruling):
     rule: Rule
     slices: list[SliceRuling] | None = None
     undecided: list[Any] | None = None  # The slices that neither passed nor vetoed.
+    method: str | None = None  # Of the test against the baseline.
 
 
 @dataclass

@@ -40,6 +40,7 @@ class BoardEntry:
     pending: int = 0
     skill: Skill | None = None
     slices: list[ScoredSlice] | None = None
+    method: str | None = None  # Of the test against the best.
 
 
 @dataclass

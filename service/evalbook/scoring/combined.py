@@ -10,6 +10,8 @@ from evalbook.scoring.pairs import Floats
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.variance import Composite, Dependence, Estimator, Variance
 
+_FEW_TEST_SETS = 4
+
 
 def estimator(partition: Partition, ways: Sequence[Dependence], test_sets: Grouping | None) -> Estimator:
     """For rows that may depend on each other in any of these ways."""
@@ -63,4 +65,13 @@ class _TestSets(Composite):
         # A small excess is often a large one seen by chance. The root leans towards the plain t test on
         # the test sets, the more so the more of them there are, since it then costs little power.
         share = (found.luck / found.value) ** (1 / between.freedom)
-        return found._replace(freedom=variance.blend(share, between.freedom, rows.freedom))
+        found = found._replace(freedom=variance.blend(share, between.freedom, rows.freedom))
+        # Very few test sets often agree by chance, so only that plain test is safe. Its interval is still
+        # no narrower than that of the rows.
+        narrowing = variance.critical(rows.freedom, 0.05) / variance.critical(between.freedom, 0.05)
+        value = np.maximum(
+            between.value + np.maximum(rows.value - explained.value, 0), rows.value * narrowing**2
+        )
+        plain = Variance(value, between.freedom, 0, np.maximum(value - rows.value, 0))
+        are_few = between.freedom < _FEW_TEST_SETS - 0.5
+        return Variance(*(np.where(are_few, *both) for both in zip(plain, found, strict=True)))

@@ -1,19 +1,23 @@
 """Tests of whether errors are alike within groups or along an order. Each gives a p-value."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
+from evalbook.lazy import lazy
 from evalbook.rows import per_row
+from evalbook.rows.groupings import Grouping
 from evalbook.rows.per_row import Array
+from evalbook.rows.subsets import Subset, picked
 from evalbook.scoring.pairs import Floats
 from evalbook.scoring.variance import cosines
 from evalbook.threads import on_all_cores
 
 SAMPLE = 4096
 _MOST_BLOCKS = 1024
-_FEWEST_STEPS = 20
+FEWEST_STEPS = 20
 
 
 class Course(NamedTuple):
@@ -24,6 +28,46 @@ class Course(NamedTuple):
     squares: float
     neighbours: float  # The sum of the products of each value and the next.
     blocks: Floats  # The sums of up to 1,024 parts of equal length.
+
+
+class Errors:
+    """Some rows of a table that has a column for each signal. A test gives a p-value for each signal."""
+
+    def __init__(self, table: Array, rows: Subset | None = None) -> None:
+        self.table, self._rows = table, rows
+        self._last: tuple[Grouping, Floats] | None = None
+
+    @lazy
+    def signals(self) -> list[Array]:
+        columns = range(len(self.courses))
+        return [per_row.mapped(itemgetter((slice(None), index)), self.table) for index in columns]
+
+    @lazy
+    def courses(self) -> list[Course]:
+        return courses(picked(self.table, self._rows))
+
+    def within(self, grouping: Grouping) -> Floats:
+        """Whether the rows of one group are alike."""
+        return np.array([*map(within_groups, self.courses, self._totals(grouping))])
+
+    def along(self, grouping: Grouping) -> Floats:
+        """Whether groups with neighbouring codes are alike."""
+        return np.array([*map(along, courses(self._totals(grouping).T))])
+
+    def merged(self, grouping: Grouping, known: Grouping) -> tuple["Errors", Grouping]:
+        """With the rows that share both groups as one, which takes out the likeness that `known` causes."""
+        cells, owner, _ = grouping.cross(known)
+        means = np.transpose([cells.sums(signal) / cells.counts() for signal in self.signals])
+        return Errors(means), Grouping(owner, grouping.count)
+
+    def _totals(self, grouping: Grouping) -> Floats:
+        """Each group's sum, scaled to have the variance of one row if rows were independent."""
+        if not self._last or self._last[0] is not grouping:
+            scored, counts = grouping.take(self._rows), grouping.counts(self._rows)
+            sums = np.array([scored.sums(picked(signal, self._rows)) for signal in self.signals])
+            sums -= np.outer([course.mean for course in self.courses], counts)
+            self._last = grouping, sums[:, counts > 0] / np.sqrt(counts[counts > 0])
+        return self._last[1]
 
 
 def tamer(sample: Floats) -> Callable[[Floats, Floats], None] | None:
@@ -75,7 +119,7 @@ def within_groups(course: Course, group_totals: Floats) -> float:
     from scipy.special import fdtrc
 
     rows, groups, between = course.steps, len(group_totals), group_totals @ group_totals
-    if not 1 < groups < rows:
+    if not (1 < groups < rows and course.squares > 0):
         return 1.0
     within = max(course.squares - between, 1e-12 * between)
     return float(fdtrc(groups - 1, rows - groups, between / (groups - 1) / within * (rows - groups)))
@@ -85,7 +129,7 @@ def along(course: Course) -> float:
     """The surer of two signs: neighbours are alike, or slow swings are larger than chance makes them."""
     from scipy.special import chdtrc, ndtr
 
-    if course.steps < _FEWEST_STEPS or course.squares <= 0:
+    if course.steps < FEWEST_STEPS or not course.squares > 0:
         return 1.0
     neighbours = ndtr(-course.neighbours / course.squares * np.sqrt(course.steps))
     terms = int(0.3 * len(course.blocks) ** (2 / 3))

@@ -51,6 +51,19 @@ def merged_groups(partition: Partition, group: Grouping, stretches: int = 1) -> 
     return Grouping(kept(group.lookup(merged.astype(code_type(count)))), count)
 
 
+def shared_groups(partition: Partition, first: Grouping, second: Grouping) -> Grouping:
+    """The rows that share both groups. Too many such groups are merged at random."""
+    count = _room(partition, first.count * second.count, 1)
+    if count == first.count * second.count:
+        return first.cross(second, partition.rows)[0]
+
+    def merged(outer: Codes, inner: Codes) -> Codes:
+        both = outer.astype(np.uint64) * np.uint64(second.count) + inner.astype(np.uint64)
+        return (identity.mix(both) % np.uint64(count)).astype(code_type(count))
+
+    return Grouping(kept(per_row.mapped(merged, first.codes, second.codes)), count)
+
+
 def merged_periods(partition: Partition, time: Grouping) -> Grouping:
     """Too many periods are merged with their neighbours."""
     count = _room(partition, time.count, 1)

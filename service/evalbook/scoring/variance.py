@@ -5,7 +5,7 @@ every slice. The variance is NaN where a slice has too few independent units.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -15,7 +15,7 @@ from evalbook.rows.groupings import Codes, Grouping
 from evalbook.rows.keeping import kept
 from evalbook.scoring.pairs import Floats
 from evalbook.scoring.partition import Partition, Span
-from evalbook.scoring.units import Adder, Units, in_row_order, merged_groups, merged_periods
+from evalbook.scoring.units import Adder, Units, in_row_order, merged_groups, merged_periods, shared_groups
 
 # The cosines use only slow swings, so pooling a longer series into this many periods loses little.
 _MOST_PERIODS = 1024
@@ -33,6 +33,7 @@ class Dependence:
     horizon: int | None = None
     kernel: Literal["acf", "bartlett"] = "acf"
     fewest_terms: int = 1  # Of the variance over time, however few periods there are.
+    second_group: Grouping | None = None  # One that cuts across `group`, as items do across stores.
     reason: str = field(default="", compare=False)  # For the reader, if no role declared it.
 
 
@@ -117,6 +118,9 @@ def estimator(partition: Partition, dependence: Dependence) -> Estimator:
         return _DieboldMariano(
             partition, time or in_row_order(partition), dependence.horizon, dependence.kernel
         )
+    if group and dependence.second_group:
+        first = estimator(partition, replace(dependence, second_group=None))
+        return _TwoWay(partition, first, group, dependence.second_group)
     if group and time:
         return _Panel(partition, group, time)
     if time:
@@ -262,6 +266,25 @@ class _Panel(Composite):
         freedom = blend(np.where(common > 0, common / variance, 0), time_freedom, series_freedom)
         alone = self._series.counts == 1
         return Variance(np.where(alone, over_time, variance), np.where(alone, time_freedom, freedom))
+
+
+class _TwoWay(Composite):
+    """Two-way clustering: the `first` variance, plus whatever a second kind of group adds to it."""
+
+    def __init__(self, partition: Partition, first: Estimator, group: Grouping, second: Grouping) -> None:
+        clusters = _Clusters(partition, second)
+        super().__init__([first, clusters, _Clusters(partition, shared_groups(partition, group, second))])
+        count = second.compact(partition.rows)[0].count
+        self.method = f"{first.method}, and on the sums of {count:,} groups that cut across them"
+
+    def finish(self, totals: Floats) -> Variance:
+        first, second, both = (part.finish(own) for part, own in self.split(totals))
+        # Rows that share both groups are in both variances.
+        added = np.fmax(second.value - both.value, 0)
+        variance = first.value + added
+        freedom = blend(np.where(added > 0, added / variance, 0), second.freedom, first.freedom)
+        alone = np.isnan(first.freedom)
+        return Variance(np.where(alone, second.value, variance), np.where(alone, second.freedom, freedom))
 
 
 class _DieboldMariano(Units):

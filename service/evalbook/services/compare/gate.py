@@ -167,7 +167,8 @@ class _Judge:
         if tested.page:
             _check_slice_count(tested.page.slice_count)
             slices = [(s, judging.judge_difference(rule, s, s.n, levels, alpha)) for s in tested.page.slices]
-        return judging.combine(rule, judging.judge_difference(rule, tested, tested.n, levels, alpha), slices)
+        whole = judging.judge_difference(rule, tested, tested.n, levels, alpha)
+        return replace(judging.combine(rule, whole, slices), method=tested.method)
 
 
 def _check_slice_count(count: int) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from evalbook.domain.comparison import QuickTest
 from evalbook.domain.questions import Ranking, Slicing
 from evalbook.domain.standings import (
     BetterVersion,
@@ -67,8 +68,8 @@ def _leaderboard(
     ranked = []
     while waiting and len(shown) < boards:
         contest = waiting.pop(0)
-        p_values, strangers = _test(caller, contest, ranking)
-        shown.append(_board(caller, contest, p_values, 1 - confidence, ranking))
+        tests, strangers = _test(caller, contest, ranking)
+        shown.append(_board(caller, contest, tests, 1 - confidence, ranking))
         ranked.append(contest)
         if strangers:
             waiting.insert(0, replace(contest, entrants=strangers))
@@ -92,10 +93,8 @@ def _with_runs(board: Board, contest: Contest) -> list[tuple[BoardEntry, Members
     return [(entry, sides[entry.run.seq]) for entry in board.entries]
 
 
-def _test(
-    caller: Caller, contest: Contest, ranking: Ranking
-) -> tuple[dict[int, float | None], list[Entrant]]:
-    """Tests each entrant against the best. Gives the p-values, and takes out the strangers.
+def _test(caller: Caller, contest: Contest, ranking: Ranking) -> tuple[dict[int, QuickTest], list[Entrant]]:
+    """Tests each entrant against the best. Gives the tests, and takes out the strangers.
 
     Actuals that differ only beyond float32's precision share a fingerprint. The test finds them out, and
     they get a board of their own.
@@ -109,8 +108,7 @@ def _test(
     tested = {each.run.seq: result for each, result in zip(rivals, results, strict=True)}
     apart = {seq for seq, result in tested.items() if not result.same_test_set}
     contest.entrants = [each for each in entrants if each.run.seq not in apart]
-    p_values = {seq: result.p_value for seq, result in tested.items()}
-    return p_values, [each for each in entrants if each.run.seq in apart]
+    return tested, [each for each in entrants if each.run.seq in apart]
 
 
 def _strangers(
@@ -128,7 +126,7 @@ def corrected(p_value: float, entries: int) -> float:
 
 
 def _board(
-    caller: Caller, contest: Contest, p_values: dict[int, float | None], alpha: float, ranking: Ranking
+    caller: Caller, contest: Contest, tests: dict[int, QuickTest], alpha: float, ranking: Ranking
 ) -> Board:
     ranked = [each.loss for each in contest.entrants if each.value is not None]
     shown = {each.run.seq: each for each in contest.entrants[: ranking.limit]}
@@ -139,7 +137,7 @@ def _board(
         found = runs.by_seqs(connection, list(shown))
     entries = []
     for run in without_outdated(caller.database, found):
-        entrant, plain = shown[run.seq], p_values.get(run.seq)
+        entrant, test = shown[run.seq], tests.get(run.seq)
         entry = BoardEntry(None, run, entrant.value, False, None, key=entrant.key, runs=len(entrant.side))
         entry.pending = entrant.pending or entrant.run.pending
         entries.append(entry)
@@ -148,7 +146,8 @@ def _board(
             entry.better_version = BetterVersion(older.id, older.version, value)
         if entrant.value is not None:
             entry.rank = bisect_left(ranked, entrant.loss) + 1
-            entry.p_value = None if plain is None else corrected(plain, len(ranked))
+            if test and test.p_value is not None:
+                entry.p_value, entry.method = corrected(test.p_value, len(ranked)), test.method
             tied = None if entry.p_value is None else entry.p_value >= alpha
             entry.tied_with_best = True if entry.rank == 1 else tied
     return Board(

@@ -86,6 +86,6 @@ def quick_tests(caller: Caller, duos: Sequence[Subject], ranking: Ranking) -> li
             return QuickTest(same_test_set=False, p_value=None)
         except (Invalid, NotFound):
             return QuickTest(same_test_set=True, p_value=None)
-        return QuickTest(same_test_set=True, p_value=paired.p_value())
+        return paired.quick_test()
 
     return cached_each(database, duos, ["quick test", question], QuickTest, compute)

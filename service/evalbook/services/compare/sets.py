@@ -176,7 +176,7 @@ def quick_set_tests(
 
     def test(lineup: Lineup) -> QuickTest:
         def compute() -> QuickTest:
-            return QuickTest(same_test_set=True, p_value=lineup.paired(caller, question).p_value())
+            return lineup.paired(caller, question).quick_test()
 
         return lineup.cached(caller, ["set test", question], QuickTest, compute)
 

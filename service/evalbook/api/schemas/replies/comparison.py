@@ -80,3 +80,4 @@ class SegmentsSchema(Schema):
     features = fields.List(fields.String(), required=True)
     segments = fields.List(fields.Nested(SegmentSchema), required=True)
     candidates = fields.Integer(required=True)
+    method = fields.String(required=True, allow_none=True)

@@ -40,6 +40,7 @@ class RulingSchema(_Judged, OmitsAbsent):
     min_rows = fields.Integer(attribute="rule.min_rows")
     slices = fields.List(fields.Nested(SliceRulingSchema))
     undecided = fields.List(fields.Raw(allow_none=True))
+    method = fields.String()
 
 
 class GateSchema(BasisSchema):

@@ -30,6 +30,7 @@ class EntrySchema(OmitsAbsent):
     value = fields.Float(required=True, allow_none=True)
     tied_with_best = fields.Boolean(required=True, allow_none=True)
     p_value = fields.Float(required=True, allow_none=True)
+    method = fields.String(required=True, allow_none=True)
     better_version = fields.Nested(BetterVersionSchema, required=True, allow_none=True)
     key = fields.Raw(required=True, allow_none=True)
     runs = fields.Integer(required=True)
