@@ -61,7 +61,7 @@ class Config:
         (namedtuple("Shape", "rows columns")(1, 2), {"rows": 1, "columns": 2}),
         (np.datetime64("2026-01-01T00:00:00.000000001"), "2026-01-01T00:00:00.000000001"),
         (Ridge(alpha=2, solver="svd"), "Ridge(alpha=2, solver='svd')"),
-        (Config(0.5), "Config(depth=3, rate=0.5)"),
+        (Config(0.5), "Config(api_key='***', depth=3, rate=0.5)"),
     ],
 )
 def test_a_param_keeps_its_value(stored, given, expected):
@@ -77,7 +77,7 @@ def test_omegaconf(stored):
 def test_objects_stand_for_their_settings(stored):
     assert stored(Settings()) == {"optimizer": {"lr": 0.1, "betas": [0.9, 0.99]}, "password": "**********"}
     assert stored(pd.Series({"lr": 0.1, "loss": "l1"})) == {"lr": 0.1, "loss": "l1"}
-    assert stored(Config(0.5)) == {"depth": 3, "rate": 0.5}
+    assert stored(Config(0.5)) == {"api_key": "***", "depth": 3, "rate": 0.5}
     assert stored(Ridge(alpha=2)) == Ridge(alpha=2).get_params()
 
 
@@ -91,7 +91,10 @@ def test_objects_that_all_hold_each_other_are_described_briefly(stored):
 def test_an_object_that_holds_itself(stored):
     config, entries = Config(None), {}
     config.rate, entries["self"] = config, entries
-    assert stored({"a": config, "b": entries}) == {"a": "Config(depth=3, rate=...)", "b": {"self": "..."}}
+    assert stored({"a": config, "b": entries}) == {
+        "a": "Config(api_key='***', depth=3, rate=...)",
+        "b": {"self": "..."},
+    }
 
 
 @pytest.mark.parametrize(

@@ -19,11 +19,9 @@ from typing import Any
 
 import numpy as np
 
+from evalbook.protocol.masking import masked, masked_shallow
+
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-# Whoever logs a database client among the params does not mean to publish its password.
-_PRIVATE = re.compile(
-    r"^_|passw|secret|credential|(^|_)(token|auth|headers)$|(api|access|private)_?key", re.I
-)
 # An object may hold a whole data set. Past these sizes, its text is shortened.
 _LONGEST_TEXT = 4000
 _DEEPEST_TEXT = 24
@@ -37,10 +35,8 @@ Known = dict[int, tuple[Any, str]]
 
 def as_params(given: Any) -> Any:
     """An estimator or a plain object that is given as the params stands for its settings."""
-    if _is_estimator(given):
-        return plain(given.get_params())
-    found = plain(given)
-    return plain(_attributes(given)) if isinstance(found, str) and _has_no_text(given) else found
+    found = plain(given.get_params() if _is_estimator(given) else given)
+    return masked(plain(_attributes(given)) if isinstance(found, str) and _has_no_text(given) else found)
 
 
 def plain(value: Any, parents: Parents = ()) -> Any:
@@ -186,7 +182,7 @@ def _resolved(config: Any) -> Any:
 def _text(value: Any, known: Known, depth: int = 0) -> str:
     """Like `repr`, but with no memory address in it, and with nothing left out of a large estimator."""
     if (single := _single(value)) is not _OTHER:
-        return repr(value if type(value) is float else single)
+        return repr(value if type(value) is float else masked_shallow(single))
     if depth > _DEEPEST_TEXT:
         return "..."
     if id(value) not in known:
@@ -197,11 +193,13 @@ def _text(value: Any, known: Known, depth: int = 0) -> str:
 
 
 def _describe(value: Any, text: Callable[[Any], str]) -> str:
+    """Secrets are masked here, while it is still plain where each value starts and ends."""
     if type(value) in (list, tuple):
-        items = ", ".join(map(text, value))
+        items = ", ".join(map(text, masked_shallow(value)))
         return f"[{items}]" if type(value) is list else f"({items})"
     if type(value) is dict:
-        return "{" + ", ".join(f"{text(key)}: {text(each)}" for key, each in value.items()) + "}"
+        entries = masked_shallow(value).items()
+        return "{" + ", ".join(f"{text(key)}: {text(each)}" for key, each in entries) + "}"
     if isinstance(value, np.ndarray) and value.size > _LONGEST_TEXT and value.dtype.kind != "O":
         return f"array({value.shape}, {hashlib.sha256(value.tobytes()).hexdigest()[:12]})"
     if (contents := _contents(value)) is not value:
@@ -215,10 +213,10 @@ def _describe(value: Any, text: Callable[[Any], str]) -> str:
     if (state := _random_state(value)) is not None:
         return f"{type(value).__name__}({_digest(text(state))})"
     if _is_estimator(value) or _has_no_text(value):
-        settings = _changed_params(value) if _is_estimator(value) else _attributes(value)
+        settings = masked_shallow(_changed_params(value) if _is_estimator(value) else _attributes(value))
         arguments = ", ".join(f"{name}={text(settings[name])}" for name in sorted(settings))
         return f"{type(value).__name__}({arguments})"
-    return _ADDRESS.sub("", str(value))
+    return str(masked(_ADDRESS.sub("", str(value))))
 
 
 def _is_estimator(value: Any) -> bool:
@@ -243,7 +241,7 @@ def _has_no_text(value: Any) -> bool:
 
 def _attributes(value: Any) -> dict[str, Any]:
     """The public ones, whether they are set on the object or, as config classes do, on its class."""
-    names = [name for name in dir(value) if not _PRIVATE.search(name)]
+    names = [name for name in dir(value) if not name.startswith("_")]
     found = {name: inspect.getattr_static(value, name, None) for name in names}
     slots = {name: getattr(value, name, None) for name in found if inspect.ismemberdescriptor(found[name])}
     own = getattr(value, "__dict__", ())

@@ -7,6 +7,7 @@ from typing import Any
 from evalbook import times
 from evalbook.domain.run import Labels, Run
 from evalbook.protocol.labels import check_size
+from evalbook.protocol.masking import masked
 
 
 def new_run(project: str, given: Mapping[str, Any]) -> Run:
@@ -36,7 +37,7 @@ def apply(labels: Labels, changes: Mapping[str, Any]) -> None:
     if "tags" in changes:
         labels.tags = _merged("tags", labels.tags, changes["tags"])
     if "params" in changes:
-        labels.params = _merged("params", labels.params, changes["params"])
+        labels.params = masked(_merged("params", labels.params, changes["params"]))
 
 
 def _merged(name: str, before: dict[str, Any], given: dict[str, Any] | None) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from evalbook import times
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, quoted
+from evalbook.protocol.masking import masked
 from evalbook.services import restored_ids
 from evalbook.services.caller import Caller
 from evalbook.store import names, request_keys, runs
@@ -70,6 +71,8 @@ def register(
         run.line = origin.restore["line"]
     if not run.version:
         run.version = names.next_version(session, run.project, run.name)
+    # After the digest, which is of the request as it was sent, so that any retry is recognised.
+    run.labels.params = masked(run.labels.params)
     runs.add(session, run, layout)
     return None
 
