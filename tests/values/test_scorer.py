@@ -3,14 +3,20 @@
 import pickle
 
 import numpy as np
+import polars as pl
 import pytest
+from sklearn import config_context
 from sklearn.datasets import load_diabetes
+from sklearn.feature_selection import RFECV
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import GridSearchCV, KFold, cross_validate
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import evalbook
+from evalbook.client.logger import Logger
+from evalbook.client.transport import Transport
 from tests.support.server import free_port
 
 X, y = load_diabetes(return_X_y=True, as_frame=True)
@@ -74,3 +80,82 @@ def test_the_score_of_several_outputs_is_that_of_the_logged_run(client):
     both = np.c_[y, 100 * y]
     score = evalbook.scorer("two")(Ridge().fit(X, both), X, both)
     assert -score == pytest.approx(client.run("two").metrics["rmse"])
+
+
+RMSE = "neg_root_mean_squared_error"
+WEIGHTS = np.random.default_rng(0).exponential(size=len(y))
+
+
+def searched(scoring, model=None, rows=X, n_jobs=None, **fit):
+    search = GridSearchCV(model or Ridge(), {"alpha": [100, 0.1]}, scoring=scoring, cv=2, n_jobs=n_jobs)
+    results = search.set_params(refit=False).fit(rows, y.to_numpy(), **fit).cv_results_
+    return [list(scores) for name, scores in results.items() if name.startswith("mean_test")]
+
+
+@pytest.mark.parametrize("rows", [X.to_numpy(), pl.DataFrame(X.to_dict("list"))], ids=["NumPy", "Polars"])
+def test_a_feature_that_is_not_there_costs_no_score(client, caplog, rows):
+    assert searched(evalbook.scorer("ridge", features=["agee"]), rows=rows) == searched(RMSE, rows=rows)
+    assert "`features` names 'agee'" in caplog.text
+
+
+@pytest.mark.parametrize("error", [RuntimeError, MemoryError, pl.exceptions.PanicException])
+def test_no_failure_of_logging_costs_a_score(client, caplog, monkeypatch, error):
+    def fail(*_, **__):
+        raise error("Broken.")
+
+    monkeypatch.setattr(Logger, "log", fail)
+    assert searched(evalbook.scorer("ridge")) == searched(RMSE)
+    assert "Broken." in caplog.text
+
+
+@pytest.mark.parametrize("n_jobs", [None, 2])
+@pytest.mark.parametrize("within", [lambda one: one, lambda one: {"a": one, "b": get_scorer("r2")}])
+def test_weights_count_as_for_its_own_scorers(client, within, n_jobs):
+    ours = searched(within(evalbook.scorer("ridge")), n_jobs=n_jobs, sample_weight=WEIGHTS)
+    assert ours == searched(within(RMSE), sample_weight=WEIGHTS)
+    assert np.mean([-run.metrics["rmse"] for run in client.runs()]) == pytest.approx(np.mean(ours[0]))
+
+
+@pytest.mark.parametrize(("wanted", "n_jobs"), [(True, None), (True, 2), (False, None)])
+@pytest.mark.parametrize("within", [lambda one: one, lambda one: {"a": one}])
+def test_metadata_routing(client, within, wanted, n_jobs):
+    with config_context(enable_metadata_routing=True):
+        model = Ridge().set_fit_request(sample_weight=True)
+        with pytest.raises(ValueError, match="not explicitly set as requested"):
+            searched(within(evalbook.scorer("ridge")), model, sample_weight=WEIGHTS)
+        ours, theirs = (
+            searched(
+                within(each.set_score_request(sample_weight=wanted)), model, X, n_jobs, sample_weight=WEIGHTS
+            )
+            for each in (evalbook.scorer("ridge"), get_scorer(RMSE))
+        )
+    assert ours == theirs
+    assert np.mean([-run.metrics["rmse"] for run in client.runs()]) == pytest.approx(np.mean(ours))
+
+
+def test_it_warns_once_where_it_logs_nothing(client, caplog):
+    GridSearchCV(Ridge(), {}, scoring=evalbook.scorer("a"), cv=2, return_train_score=True).fit(X, y).score(
+        X, y
+    )
+    assert not caplog.text
+    ours, theirs = (RFECV(Ridge(), scoring=each, cv=2).fit(X, y) for each in (evalbook.scorer("b"), RMSE))
+    assert list(ours.cv_results_["mean_test_score"]) == list(theirs.cv_results_["mean_test_score"])
+    assert caplog.text.count("logs nothing") == 1
+    assert not client.runs("name = 'b'")
+
+
+@pytest.mark.filterwarnings("ignore:R.2 score is not well-defined")
+def test_an_undefined_score_is_nan_and_no_error(client):
+    scoring = evalbook.scorer("ridge", metric="r2")
+    scores = cross_val_score(Ridge(), X[:3], y[:3], scoring=scoring, cv=LeaveOneOut(), error_score="raise")
+    assert np.isnan(scores).all()
+
+
+def test_a_saved_search_holds_no_secret_and_its_copies_still_have_the_token(client, monkeypatch):
+    scoring = evalbook.scorer("ridge", token="evb_hunter2", params={"password": "hunter2", "f": lambda: 1})
+    saved = pickle.dumps(GridSearchCV(Ridge(), {}, scoring=scoring))
+    assert b"hunter2" not in saved
+    used = []
+    monkeypatch.setattr(Logger, "log", lambda self, *_, **__: used.append(self.transport.token_id))
+    pickle.loads(saved).set_params(cv=2).fit(X, y)
+    assert used == [Transport(client.transport.url, "evb_hunter2").token_id] * 2
