@@ -14,8 +14,10 @@ from evalbook.client.printing import printable
 from evalbook.client.results import Result
 from evalbook.protocol import progress
 from evalbook.protocol.labels import exact
+from evalbook.protocol.masking import masked
 
 FAILED, BAD_INPUT, INCONCLUSIVE, UNREACHABLE = 1, 2, 3, 4
+_TABLE_ROWS = 50
 
 Command = Callable[..., Any]
 
@@ -80,7 +82,7 @@ def pairs_of(entries: tuple[str, ...], option: str) -> dict[str, str]:
 
 
 def params_of(entries: tuple[str, ...]) -> dict[str, Any]:
-    return {key: _json_or_text(text) for key, text in pairs_of(entries, "--param").items()}
+    return dict(masked({key: _json_or_text(text) for key, text in pairs_of(entries, "--param").items()}))
 
 
 def _json_or_text(text: str) -> Any:
@@ -89,6 +91,16 @@ def _json_or_text(text: str) -> Any:
         return exact(json.loads(text))
     except (ValueError, RecursionError):
         return text
+
+
+def first_rows(fetch: Callable[[int | None], list[Any]], limit: int | None, as_json: bool) -> list[Any]:
+    """Without --limit, a program gets every row, and a reader gets a screenful and is told of the rest."""
+    if limit is not None or as_json:
+        return fetch(limit or None)
+    rows = fetch(_TABLE_ROWS + 1)
+    if len(rows) > _TABLE_ROWS:
+        say(f"These are the first {_TABLE_ROWS}. Add --limit 0 for all.")
+    return rows[:_TABLE_ROWS]
 
 
 def emit(document: Any, as_json: bool, table: Result | None = None) -> None:

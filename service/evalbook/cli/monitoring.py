@@ -10,6 +10,7 @@ from evalbook.cli.common import (
     confidence_option,
     emit,
     fail,
+    first_rows,
     given,
     json_option,
     metric_option,
@@ -20,6 +21,7 @@ from evalbook.cli.common import (
 )
 from evalbook.cli.csv_tables import csv_option, emit_csv
 from evalbook.client import Client
+from evalbook.client.monitor_results import Alerts
 
 _history_options = options(
     metric_option,
@@ -41,7 +43,7 @@ _history_options = options(
 @_history_options
 @click.option("--x", type=click.Choice(["evaluated_at", "step"]), help="step: a learning curve.")
 @confidence_option
-@click.option("--limit", type=int, help="The newest this many.  [default: 1000]")
+@click.option("--limit", type=int, help="The newest this many.  [default: all]")
 @csv_option
 @json_option
 @with_client
@@ -84,12 +86,13 @@ def watch(client: Client, watch: str | None, delete: bool, as_json: bool, **sett
 
 @click.command()
 @click.argument("watch", required=False)
-@click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="0 for all.")
+@click.option("--limit", type=click.IntRange(0), help="0 for all.  [default: 50, or all as JSON]")
 @json_option
 @with_client
-def alerts(client: Client, watch: str | None, limit: int, as_json: bool) -> None:
+def alerts(client: Client, watch: str | None, limit: int | None, as_json: bool) -> None:
     """List the alerts of every watch, or of WATCH, newest first."""
-    emit(client.alerts(watch, limit=limit or None), as_json)
+    found = first_rows(lambda most: client.alerts(watch, limit=most).alerts, limit, as_json)
+    emit(Alerts(alerts=found), as_json)
 
 
 COMMANDS = [history, watch, alerts]

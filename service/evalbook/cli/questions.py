@@ -13,10 +13,12 @@ from evalbook.cli.common import (
     confidence_option,
     emit,
     fail,
+    first_rows,
     given,
     json_option,
     metric_option,
     rows_option,
+    say,
     where_option,
     with_client,
     zone_option,
@@ -25,7 +27,8 @@ from evalbook.cli.csv_tables import csv_option, emit_csv
 from evalbook.cli.log import file_options, take_file_options
 from evalbook.client import Client
 from evalbook.client.printing import printable
-from evalbook.client.results import Result, Run
+from evalbook.client.results import Result, Run, Runs
+from evalbook.client.transport import Refused
 from evalbook.loading import uncollected
 
 _FILE_ENDINGS = (
@@ -90,7 +93,7 @@ def _check_csv(query: dict[str, Any], html: str | None) -> None:
 @click.command()
 @where_option
 @click.option("--sort", help="A field; a leading - for descending.  [default: newest first]")
-@click.option("--limit", type=click.IntRange(0), help="0 for all.  [default: 50, or all as CSV]")
+@click.option("--limit", type=click.IntRange(0), help="0 for all.  [default: 50, or all as CSV or JSON]")
 @click.option("--column", multiple=True, help="Also show this field, such as params.depth.")
 @among_options
 @csv_option
@@ -110,7 +113,7 @@ def runs(
     if as_csv:
         emit_csv(client, "/runs", {"where": where, "sort": sort, "limit": limit or None, **among}, as_json)
         return
-    found = client.runs(where, sort=sort, limit=50 if limit is None else limit or None, **among)
+    found = Runs(first_rows(lambda most: client.runs(where, sort=sort, limit=most, **among), limit, as_json))
     sort_fields = [each.strip("-+ ") for each in (sort or "").split(",")]
     # The table's first column already shows the name and the version.
     sorted_by = [name for name in sort_fields if name not in ("", "name", "version")]
@@ -212,6 +215,8 @@ def compare(
             )
         query |= dict(zip(sides, subjects, strict=True))
         if as_csv:
+            if segments:
+                fail("--format csv has no room for --segments. Use --json for both.")
             _check_csv(query, html)
             among = {name: query[name] for name in ("split", "dataset")}
             ids = {side: client.run(query[side], **among).id for side in sides}
@@ -220,11 +225,24 @@ def compare(
         result = client.compare(**given(query))
         if html:
             result.save(html)
-        found = client.segments(**given(query | {"by": (), "zone": None})) if segments else Result()
+        found = _segments(client, query) if segments else Result()
     emit(found | result, as_json, result)
     if found and not as_json:
         click.echo()
         emit(found, as_json)
+
+
+def _segments(client: Client, query: dict[str, Any]) -> Result:
+    """The search goes by each row's loss, so it ignores how the comparison slices and averages."""
+    if query["average_by"]:
+        say("Segments are searched on the pooled rows, without --average-by.")
+    try:
+        return client.segments(**given(query | {"by": (), "zone": None, "average_by": ()}))
+    except Refused as refusal:
+        if refusal.code != "invalid_metric":
+            raise
+        say(f"No segments were searched. {refusal.detail}")
+        return Result()
 
 
 @click.command()

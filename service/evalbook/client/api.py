@@ -64,8 +64,10 @@ class Client(OwnMetrics):
 
     def edit(self, run: Reference, **labels: Any) -> Run:
         """Here `split` and `dataset` are labels to set. To narrow a name, pass the result of `run`."""
-        from evalbook.client.values import plain
+        from evalbook.client.values import as_params, plain
 
+        if "params" in labels:
+            labels["params"] = as_params(labels["params"])
         return self._run(self._call(Request.json("PATCH", self._path(run), plain(labels))))
 
     def delete(self, run: Reference, **among: Unpack[Among]) -> None:
@@ -77,11 +79,11 @@ class Client(OwnMetrics):
         where: str | None = None,
         *,
         sort: str | None = None,
-        limit: int | None = 100,
+        limit: int | None = None,
         revision: int | None = None,
         **among: Unpack[Among],
     ) -> Result:
-        """For all of a large run, `download` is much faster."""
+        """All that match, or the first `limit`. For all of a large run, `download` is much faster."""
         path = self._path(run, among) + "/pairs"
         found = self._paged(
             path, "pairs", limits.PAIRS_PAGE.most, limit, where=where, sort=sort, revision=revision, **among
@@ -140,7 +142,7 @@ class Client(OwnMetrics):
         where: str | None = None,
         *,
         sort: str | None = None,
-        limit: int = 100,
+        limit: int | None = None,
         rows: Literal["all", "shared"] | None = None,
         **among: Unpack[Among],
     ) -> Result:
@@ -175,13 +177,15 @@ class Client(OwnMetrics):
         **query: Unpack[Boards],
     ) -> standings.Leaderboard:
         self._warn_of_posts(query.get("dataset"), query.get("project"))
-        return standings.Leaderboard(
-            self.get("/leaderboard", entries=entries, group_by=group_by, confidence=confidence, **query)
-        )
+        asked = {"entries": entries, "group_by": group_by, "confidence": confidence, **query}
+        found = self.get("/leaderboard", boards=limits.RUNS_PAGE.most, **asked)
+        return standings.Leaderboard(found).asked_with(query.get("limit"))
 
     def summary(self, group_by: str | Sequence[str] = "name", **query: Unpack[Ranking]) -> standings.Summary:
         self._warn_of_posts(query.get("dataset"), query.get("project"))
-        return standings.Summary(self.get("/summary", group_by=group_by, **query))
+        return standings.Summary(self.get("/summary", group_by=group_by, **query)).asked_with(
+            query.get("limit")
+        )
 
     def gate(
         self,

@@ -23,9 +23,12 @@ class Monitor(Calls):
     def history(
         self, name: str | Sequence[str] | None = None, *, cursor: str | None = None, **query: Unpack[Timeline]
     ) -> History:
-        """A point for each run, or with `every` for each calendar period."""
+        """A point for each run, or with `every` for each calendar period. Without a `limit`, all of them."""
         self._warn_of_posts(query.get("dataset"), query.get("project"))
-        return History(self.get("/history", name=name, cursor=cursor, **query))
+        history = History(self.get("/history", name=name, cursor=cursor, **query))
+        while history.get("next") and not query.get("limit"):
+            history.add_older(self.get("/history", name=name, cursor=history["next"], **query))
+        return history
 
     def posts(self, dataset: str | None = None, *, limit: int | None = None) -> Posts:
         """The posts of actuals, or one dataset's, newest first."""
@@ -52,7 +55,7 @@ class Monitor(Calls):
     def delete_watch(self, watch: str) -> None:
         self._call(Request("DELETE", _watch_path(watch)))
 
-    def alerts(self, watch: str | None = None, *, limit: int | None = 100) -> Alerts:
+    def alerts(self, watch: str | None = None, *, limit: int | None = None) -> Alerts:
         """Newest first."""
         return Alerts(alerts=list(self._paged("/alerts", "alerts", _PAGE, limit, watch=watch)))
 

@@ -50,6 +50,17 @@ class History(Result):
 
     series: list[Row]
 
+    def add_older(self, page: Row) -> None:
+        """Takes in the next page of the same history."""
+        known = {(each["name"], each.get("split"), each.get("where")): each for each in self.series}
+        for older in page["series"]:
+            if newer := known.get((older["name"], older.get("split"), older.get("where"))):
+                newer["points"] = older["points"] + newer["points"]
+            else:
+                self.series.append(older)
+        self.series.sort(key=lambda each: each["name"])
+        self["next"] = page["next"]
+
     def rows(self) -> list[Row]:
         sliced = any(each.get("where") for each in self.series)
         return [

@@ -1,13 +1,55 @@
 """Replies about many runs: leaderboards and summaries."""
 
+from typing import Any, TypeVar
+
 from evalbook import wording
 from evalbook.client.results import Result, Row, reference, without_empty
+from evalbook.protocol import limits
+
+Some = TypeVar("Some", bound="_Standings")
 
 
-class Leaderboard(Result):
+class _Standings(Result):
+    """A table that has no pages, and so may be longer than a reply."""
+
+    _limit: int | None = None
+
+    def asked_with(self: Some, limit: int | None) -> Some:
+        self._limit = limit
+        return self
+
+    def _is_cut(self) -> bool:
+        raise NotImplementedError
+
+    def remarks(self) -> list[str]:
+        if self._limit or not self._is_cut():
+            return []
+        return [
+            f"A reply has room for only {limits.RUNS_PAGE.most:,} entries or boards, and there are more. Get"
+            " them all as CSV, with `Client.csv` or --format csv, or narrow `where`, or give a `limit`."
+        ]
+
+    def _check_whole(self) -> None:
+        if remarks := _Standings.remarks(self):
+            raise ValueError(remarks[0])
+
+    def to_pandas(self) -> Any:
+        self._check_whole()
+        return super().to_pandas()
+
+    def to_polars(self) -> Any:
+        self._check_whole()
+        return super().to_polars()
+
+
+class Leaderboard(_Standings):
     """Runs or sets of runs in rank order, on one board for each test set."""
 
     boards: list[Row]
+
+    def _is_cut(self) -> bool:
+        lacks_entries = any(len(board["entries"]) < board["entry_count"] for board in self.boards)
+        return lacks_entries or len(self.boards) < self["board_count"]
 
     def rows(self) -> list[Row]:
         grouped = self._is_grouped()
@@ -22,7 +64,8 @@ class Leaderboard(Result):
 
     def remarks(self) -> list[str]:
         reasons = (entry.get("skill_reason") for board in self.boards for entry in board["entries"])
-        return [f"Skill: {reason.rstrip('.')}." for reason in dict.fromkeys(reasons) if reason]
+        skill = [f"Skill: {reason.rstrip('.')}." for reason in dict.fromkeys(reasons) if reason]
+        return [*skill, *super().remarks()]
 
     def shown_rows(self) -> list[Row]:
         rows, grouped = [], self._is_grouped()
@@ -68,10 +111,13 @@ class Leaderboard(Result):
         return str(part["where"]) if isinstance(value, (list, dict)) else f"{self['by'][0]}={value}"
 
 
-class Summary(Result):
+class Summary(_Standings):
     """A metric summarised over groups of runs, such as seeds or folds."""
 
     groups: list[Row]
+
+    def _is_cut(self) -> bool:
+        return bool(len(self.groups) < self["group_count"])
 
     def rows(self) -> list[Row]:
         return [each | {"best": each["best"] and reference(each["best"])} for each in self.groups]
