@@ -6,6 +6,7 @@ Values are paired by position, which would silently mispair ones that were sorte
 import os
 import re
 import reprlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -139,7 +140,22 @@ def _names_clash(first: list[Any], second: list[Any]) -> bool:
     if not any(isinstance(name, str | tuple) for name in (*first, *second)):  # Other years, or other places.
         return True
     a, b = _stems(first), _stems(second)
-    return a != b and set(a) == set(b)
+    return a != b and (set(a) == set(b) or _words_cross(first, second))
+
+
+def _words_cross(first: list[Any], second: list[Any]) -> bool:
+    """Whether a name shares a word only with one in another place, as wind and pred_wind_ms may."""
+    in_a, in_b = _places(first), _places(second)
+    matches = {(in_a[word], in_b[word]) for word in in_a.keys() & in_b}
+    return any(i != j and (i, i) not in matches for i, j in matches)
+
+
+def _places(names: list[Any]) -> dict[str, int]:
+    """The place of each word that singles out a column. Numbers do not, as they start at 0 or 1."""
+    spaced = (re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower() for name in names)
+    split = [set(re.findall(r"[^\W\d_]+", name)) for name in spaced]
+    counts = Counter(word for words in split for word in words)
+    return {word: place for place, words in enumerate(split) for word in words if counts[word] == 1}
 
 
 def _stems(names: list[Any]) -> list[str]:
