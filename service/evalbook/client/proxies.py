@@ -19,7 +19,14 @@ def proxy_for(url: str) -> str | None:
         return None
     if request.proxy_bypass_environment(parts.netloc, proxies):  # type: ignore[attr-defined]
         return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    # A proxy elsewhere cannot reach a server here, and would be sent the token and the data in the clear.
+    return None if _is_here(url) and not _is_here(proxy) else proxy
+
+
+def _is_here(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    return host == "localhost" or _is_listed(host, "127.0.0.0/8,::1,0.0.0.0")
 
 
 def _is_listed(host: str, no_proxy: str) -> bool:
