@@ -1,11 +1,14 @@
 """Takes what waits in the spool to the server: each run to its own project, and each name in order."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from evalbook.client import spool as files
 from evalbook.client.parcels import Parcel, Sender, expect
@@ -48,6 +51,7 @@ class Courier:
         self._projects: dict[Path, str | None] = {}  # By tray, for those that this caller may deliver.
         self._closed: dict[Path, Refused] = {}  # The other trays, with the reason.
         self._adopt_into: str | None = None
+        self._out_of_turn = False  # Whether later runs of a name may have reached the server first.
         self._destinations: dict[tuple[str | None, str | None], str | None] = {}
 
     def deliver_all(
@@ -59,6 +63,7 @@ class Courier:
         name: str | None = None,
     ) -> Delivery:
         """With `adopt`, runs whose project nobody can tell go to `project`, or else to the token's."""
+        self._out_of_turn = retry_refused or adopt
         if retry_refused:
             self._spool.bring_back(name)
         try:
@@ -187,6 +192,19 @@ class Courier:
         if parcel.method == "POST":  # Runs are counted, and each ends with one POST.
             self.report.delivered += 1
             self.note_arrival(parcel.name, reply.get("project", project))
+            if self._out_of_turn and reply.get("version"):
+                self._warn_if_older(reply)
+
+    def _warn_if_older(self, run: dict[str, Any]) -> None:
+        query = {"run": f"{run['name']}@previous", "project": run["project"]}
+        with suppress(EvalbookError):
+            before = self._line.call(Request("GET", "/resolve", query))
+            if _evaluated(before) > _evaluated(run):
+                newer = f"{before['name']}@{before['version']}"
+                logging.getLogger("evalbook").warning(
+                    f"{run['name']!r} now means {run['name']}@{run['version']}, which was evaluated before"
+                    f" {newer}. To judge the newer model, give {newer}, or rename the older one."
+                )
 
     def _set_aside(self, path: Path, name: str, reason: str) -> None:
         self.report.refused.append(
@@ -253,3 +271,7 @@ class Courier:
         found: str | None = expect("project", self._line.call(request))["project"]
         self._destinations[project, token_id] = found
         return found
+
+
+def _evaluated(run: dict[str, Any]) -> datetime:
+    return datetime.fromisoformat(run["evaluated_at"].replace("Z", "+00:00"))  # Python 3.10 reads no Z.
