@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from evalbook.analysis import clocks, slicing
+from evalbook.analysis import clocks, row_times, slicing
 from evalbook.analysis.columns import Columns
 from evalbook.analysis.evaluation import ScoredSet, TestSets
 from evalbook.analysis.scores import finite, finite_interval
@@ -17,7 +17,7 @@ from evalbook.analysis.source import ColumnSource
 from evalbook.domain.evaluation import Interval
 from evalbook.domain.history import Timeline
 from evalbook.domain.questions import MetricsQuestion
-from evalbook.formats.kinds import MOMENTS
+from evalbook.errors import quoted
 from evalbook.protocol import limits
 from evalbook.rows import groupings, per_row
 from evalbook.rows.groupings import Grouping, code_type
@@ -25,6 +25,7 @@ from evalbook.rows.keeping import kept
 from evalbook.rows.per_row import Field
 from evalbook.rows.subsets import narrowed, picked
 from evalbook.scoring import identity, inference, metrics
+from evalbook.wording import counted
 
 _LENGTHS = {"day": "1d", "week": "1w", "month": "1mo", "quarter": "1q"}
 _FEWEST_TERMS = 4  # The seven dates of a week would get one, and with it an interval too wide to use.
@@ -53,6 +54,7 @@ class Outline:
     column: str | None
     times: int
     cells: list[Cell]
+    unusable: str | None = None  # What is wrong with the times of rows that go by their run's.
 
 
 class Placing(NamedTuple):
@@ -62,13 +64,6 @@ class Placing(NamedTuple):
     holds_all: bool = False
 
 
-def time_column(columns: Columns) -> str | None:
-    dates = [name for name, kind in columns.kinds.items() if kind in MOMENTS]
-    if columns.roles.time in dates:
-        return columns.roles.time
-    return dates[0] if len(dates) == 1 else None
-
-
 def first_days(times: pl.Series, timeline: Timeline) -> pl.Series:
     """The period that each time lies in."""
     return clocks.local(times, timeline.zone).dt.date().dt.truncate(_LENGTHS[timeline.every or "day"])
@@ -76,8 +71,8 @@ def first_days(times: pl.Series, timeline: Timeline) -> pl.Series:
 
 def outline(columns: Columns, timeline: Timeline, where: str | None, *, has_pending: bool) -> Outline:
     """`columns` holds the pending rows too."""
-    name, rows = time_column(columns), matching(columns, where)
-    times = _times(columns)
+    name, times = _times(columns)
+    rows = matching(columns, where)
     periods = _periods(times, columns.n, timeline, None)
     slices = _sliced(columns, periods, timeline)
     grouping = slices.grouping.take(rows)
@@ -90,14 +85,25 @@ def outline(columns: Columns, timeline: Timeline, where: str | None, *, has_pend
         _cell(slices, index, int(counts[index] - pending[index]), int(pending[index]))
         for index in np.flatnonzero(counts).tolist()
     ]
+    unusable = (
+        _why_gaps_matter(name, cells) if name else row_times.why_unusable(columns, timeline.every or "day")
+    )
     keys = [columns.keys(columns.roles.key)] if columns.roles.id else []
     if times is not None:
         moments = per_row.mapped(lambda own: own.dt.epoch("us").fill_null(0).to_numpy(), times)
         keys.append(per_row.mapped(identity.moment_keys, moments))
     if not keys:
-        return Outline(name, 0, cells)
+        return Outline(name, 0, cells, unusable)
     hashes = per_row.mapped(lambda *own: identity.mix(identity.combine_keys(own).copy()), *keys)
-    return Outline(name, identity.total(hashes), cells)
+    return Outline(name, identity.total(hashes), cells, unusable)
+
+
+def _why_gaps_matter(name: str, cells: Sequence[Cell]) -> str | None:
+    """A run that goes on for several periods has no time of its own to give to the rows that lack one."""
+    lacking = sum(cell.n + cell.pending for cell in cells if cell.period is None)
+    if not lacking or len({cell.period for cell in cells if cell.period}) <= 2:
+        return None
+    return f"column {quoted(name)} is empty in {counted(lacking, 'row')}, which `where` can leave out"
 
 
 def check_points(count: int) -> None:
@@ -128,7 +134,7 @@ def score(
         [metric],
         # Rows that have times show their own swings, and where one run ends and the next begins is chance.
         selection.estimator(
-            partition, _FEWEST_TERMS, folds=not all(time_column(runs[0]) for runs in test_sets)
+            partition, _FEWEST_TERMS, folds=not all(row_times.find(runs[0]) for runs in test_sets)
         ),
         question.uncertainty.alpha,
         cells_are_sampled=selection.cells_are_sampled,
@@ -146,7 +152,7 @@ def score(
 def periods_of(test_sets: TestSets, placings: Sequence[Placing], timeline: Timeline) -> slicing.Levels:
     """The period of every pooled row."""
     each = [
-        _periods(None if own.holds_all else _times(runs[0]), runs[0].n, timeline, own.period)
+        _periods(None if own.holds_all else _times(runs[0])[1], runs[0].n, timeline, own.period)
         for runs, own in zip(test_sets, placings, strict=True)
     ]
     values = pl.concat([levels.values for levels in each]).unique().sort()
@@ -159,12 +165,13 @@ def periods_of(test_sets: TestSets, placings: Sequence[Placing], timeline: Timel
     return slicing.Levels("period", Grouping(codes, len(values)), values)
 
 
-def _times(columns: Columns) -> Field | None:
-    """Those of one stretch are decoded once, since they are read several times."""
-    name = time_column(columns)
-    if name is None:
-        return None
-    return columns.field(name)[:] if columns.n <= per_row.STRETCH_ROWS else columns.field(name)
+def _times(columns: Columns) -> tuple[str | None, Field | None]:
+    """With their column's name. Those of one stretch are decoded once, since they are read several times."""
+    found = row_times.find(columns)
+    if found is None:
+        return None, None
+    name, times = found
+    return name, times[:] if columns.n <= per_row.STRETCH_ROWS else times
 
 
 def _periods(times: Field | None, n: int, timeline: Timeline, otherwise: date | None) -> slicing.Levels:

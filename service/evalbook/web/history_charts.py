@@ -11,10 +11,12 @@ from evalbook.domain.history import History, Period, Point, Series, Timeline
 from evalbook.domain.questions import MetricsQuestion, Ranking
 from evalbook.errors import Conflict, Invalid, NotFound
 from evalbook.expressions.literals import write_field, write_value
+from evalbook.formats.kinds import MOMENTS
 from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.inspect.metrics import run_metrics
 from evalbook.services.runs import search
+from evalbook.services.stored_columns import StoredColumns
 from evalbook.times import timestamp
 from evalbook.web.helpers import link
 from evalbook.web.lists import on_split
@@ -53,7 +55,16 @@ class Charts:
         self._newest = {
             id(each): search.list_runs(caller, _runs_of(each), limit=2).runs for each in self.plotted
         }
+        self._dated = {id(each) for each in self.plotted if self._has_dates(each)}
         self._named = named
+
+    def _has_dates(self, series: Series) -> bool:
+        """A filter cannot compare epoch times, or periods such as 2026Q1, with a date."""
+        if not series.time or series.time == "evaluated_at" or ", " in series.time:
+            return True
+        runs = (run for run in self._newest[id(series)] if run.status == "finished")
+        kinds = (StoredColumns.with_pending(self._caller.database, run).kinds for run in runs)
+        return all(each.get(series.time) in (None, *MOMENTS) for each in kinds)
 
     @staticmethod
     def regressions(series: Series) -> int:
@@ -78,6 +89,8 @@ class Charts:
             return link(
                 "pages.run_list", where=f"{_runs_of(series)} and {self._within('evaluated_at', point)}"
             )
+        if id(series) not in self._dated:
+            return link("pages.run_list", where=_runs_of(series))
         rows = [self._within(series.time or "", point), series.where]
         runs = self._newest[id(series)]
         if len(runs) == 1 and ", " not in (series.time or ""):

@@ -30,6 +30,7 @@ from evalbook.services.monitor import degradation
 from evalbook.services.stored_columns import StoredColumns
 
 _OUTLINE: Any = Outline | None
+_UPLOAD_MICROSECONDS = 3600 * 10**6  # An `evaluated_at` this near to the upload was left to its default.
 
 
 @dataclass
@@ -146,6 +147,8 @@ class Calendar:
                 " though earlier ones do. Change them, or keep to the earlier runs with `version <="
                 f" {runs[-1].version}`.",
             )
+        for run in runs:
+            _require_times(run, outlines[run.seq])
         found, replaced = self._distinct_rows(runs, outlines)
         by_time = {
             rows.outline.column if cell.period else None for rows in found for cell in rows.outline.cells
@@ -276,6 +279,17 @@ class _Part(list[sets.Member]):
         self.lineup = sets.Lineup([[rows.runs] for rows in found])
         self.placings, self.periods = [rows.placing for rows in found], periods
         super().__init__(self.lineup.runs)
+
+
+def _require_times(run: Run, outline: Outline) -> None:
+    """Rows that have times of their own must not all land in the period of their upload."""
+    if outline.unusable and abs(run.created_at - run.labels.evaluated_at) < _UPLOAD_MICROSECONDS:
+        raise Invalid(
+            "invalid_time",
+            f"The rows of {quoted(run.reference)} cannot be put into periods, because {outline.unusable}."
+            " Log it again with a column of dates named in the option `time`, and delete this one. Or set"
+            " its `evaluated_at` to the date that such rows belong to, or leave out `every`.",
+        )
 
 
 def _in_order(label: Any) -> tuple[int, Any]:
