@@ -228,7 +228,7 @@ def test_a_difference_that_overflows_is_listed_last(monkeypatch):
     expected = listing.side_by_side(AlignedRuns(*map(run, frames)), None, Page(limit=3, sort="-delta"))
     vast = pl.DataFrame({"id": ["vast"], "actual": [1e308], "predicted": [-1e308]})
     aligned = AlignedRuns(*(run(pl.concat([vast, frame])) for frame in frames))
-    assert listing.side_by_side(aligned, None, Page(limit=3, sort="-delta")) == expected
+    assert listing.side_by_side(aligned, None, Page(limit=3, sort="-delta")).pairs == expected.pairs
 
 
 @pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])

@@ -110,7 +110,7 @@ def compare_pairs(
     def compute() -> PairPage:
         return listing.side_by_side(AlignedRuns(*_columns(caller, a, b), rows), where, page)
 
-    return cached(caller.database, [a, b], ["pairs", where, rows, page], PairPage, compute)
+    return cached(caller.database, [a, b], ["page", where, rows, page], PairPage, compute)
 
 
 def large_page(
