@@ -135,6 +135,13 @@ def test_units_that_cut_across_each_other_are_clustered_two_ways(lite, roles):
     assert all(each["metrics"]["mae"]["p_value"] for each in lite.compare(by="farm")["slices"])
 
 
+def test_shocks_that_the_cosines_miss_still_widen_a_panel(lite):
+    day, noise = ROWS // 20, np.random.default_rng(0).normal(size=(2, 1200))
+    log(lite, {"line": ROWS % 20, "at": day}, noise + np.outer([0, 3], day % 2), group="line", time="at")
+    by_day = lite.compare(group="at", time="")["metrics"]["mae"]["interval"]
+    assert np.diff(lite.compare()["metrics"]["mae"]["interval"]) == approx(np.diff(by_day), rel=0.1)
+
+
 @pytest.mark.parametrize("is_sorted", [False, True])
 def test_a_large_run_has_only_a_sample_of_its_other_columns_read(is_sorted):
     size, read = 1_000_000, []

@@ -114,8 +114,8 @@ class Search:
         self._times: dict[str, Grouping] = {}
         self._sampled_groupings: dict[str, Grouping] = {}
         roles = source.roles
-        # The actuals, weights and scales are part of the errors, and a lone id has no repeats.
-        barred = {"actual", *roles.scored, *roles.scales, roles.output, *roles.id[: len(roles.id) == 1]}
+        lone_id = roles.id if len(roles.id) == 1 else []  # It has no repeats.
+        barred = {roles.output, *roles.scales, *lone_id}
         self._kinds = {name: kind for name, kind in sorted(source.kinds.items()) if name not in barred}
         self._named = [name for name in self._kinds if self._names_a_unit(name)][:_MOST_COLUMNS]
         self._others = [

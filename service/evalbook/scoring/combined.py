@@ -33,19 +33,14 @@ def _for_one_way(partition: Partition, way: Dependence, test_sets: Grouping | No
 
 
 class _Cautious(Composite):
-    """On each slice, the estimator that gives the widest 95% interval, among those that give one."""
+    """On each slice, the least sure of several estimators."""
 
     def __init__(self, parts: Sequence[Estimator]) -> None:
         super().__init__(parts)
         self.method = "; and ".join(part.method for part in reversed(parts)) + "; whichever is less sure"
 
     def finish(self, totals: Floats) -> Variance:
-        found = [part.finish(own) for part, own in self.split(totals)]
-        reach = [np.sqrt(each.value) * variance.critical(each.freedom, 0.05) for each in found]
-        widest = np.nan_to_num(reach, nan=-1).argmax(axis=0)
-        each = np.arange(len(widest))
-        stacked = np.array([np.broadcast_arrays(*fields) for fields in found])
-        return Variance(*stacked[widest, :, each].T)
+        return variance.widest([part.finish(own) for part, own in self.split(totals)])
 
 
 class _TestSets(Composite):

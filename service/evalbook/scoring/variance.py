@@ -75,6 +75,14 @@ def critical(freedom: Floats, alpha: float) -> Floats:
     return np.asarray(-stdtrit(distinct, alpha / 2), dtype=np.float64)[back]
 
 
+def widest(found: Sequence[Variance]) -> Variance:
+    """On each slice, the one that gives the widest 95% interval, among those that give one."""
+    reach = [np.sqrt(each.value) * critical(each.freedom, 0.05) for each in found]
+    chosen = np.nan_to_num(reach, nan=-1).argmax(axis=0)
+    stacked = np.array([np.broadcast_arrays(*fields) for fields in found])
+    return Variance(*stacked[chosen, :, np.arange(len(chosen))].T)
+
+
 class Estimator(Protocol):
     """One way to turn row influences into a variance.
 
@@ -261,9 +269,18 @@ class _Panel(Composite):
         stretch_squares = self._overlap.by_slice(by_both**2)
         series_squares = self._series.by_slice(by_series**2)
         within = (stretches * stretch_squares - series_squares) / (stretches - 1)
-        common = np.fmax(over_time - np.maximum(within, 0), 0)
-        variance = between + common
-        freedom = blend(np.where(common > 0, common / variance, 0), time_freedom, series_freedom)
+
+        def with_shocks(of_periods: Floats, freedom: Floats) -> Variance:
+            common = np.fmax(of_periods - np.maximum(within, 0), 0)
+            share = np.where(common > 0, common / (between + common), 0)
+            return Variance(between + common, blend(share, freedom, series_freedom))
+
+        # A few cosines can miss shocks by chance, which the sums of the periods show plainly.
+        periods = self._periods.counts
+        plain = self._periods.by_slice(by_period**2) * periods / (periods - 1)
+        variance, freedom, *_ = widest(
+            [with_shocks(over_time, time_freedom), with_shocks(plain, periods - 1.0)]
+        )
         alone = self._series.counts == 1
         return Variance(np.where(alone, over_time, variance), np.where(alone, time_freedom, freedom))
 
