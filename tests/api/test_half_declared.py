@@ -158,3 +158,11 @@ def test_a_large_run_has_only_a_sample_of_its_other_columns_read(is_sorted):
     runs = [Counted("", roles, pl.DataFrame(columns | {"predicted": each})) for each in shared_within(farm)]
     assert "'farm'" in PairedRuns(*runs, CompareQuestion(["mae"], metric="mae")).test().method
     assert sum(rows for name, rows in read if name == "x0") < size
+
+
+@pytest.mark.parametrize("gap", [False, True])
+def test_whole_floats_are_codes_as_integers_are(lite, gap):
+    kiln = codes(0, 40)
+    written = np.where(gap & (ROWS == 3), np.nan, kiln * 7.0)
+    log(lite, {"kiln": written, "heat": kiln + 0.5}, shared_within(kiln))
+    assert "because errors are alike within 'kiln';" in lite.compare()["method"]

@@ -115,8 +115,9 @@ class Search:
         self._sampled_groupings: dict[str, Grouping] = {}
         roles = source.roles
         lone_id = roles.id if len(roles.id) == 1 else []  # It has no repeats.
-        barred = {roles.output, *roles.scales, *lone_id}
-        self._kinds = {name: kind for name, kind in sorted(source.kinds.items()) if name not in barred}
+        # The actuals, weights and scales are part of the errors.
+        barred = {"actual", *roles.scored, roles.output, *roles.scales, *lone_id}
+        self._kinds = {name: _kind(source, name) for name in sorted(source.kinds) if name not in barred}
         self._named = [name for name in self._kinds if self._names_a_unit(name)][:_MOST_COLUMNS]
         self._others = [
             name
@@ -160,7 +161,11 @@ class Search:
                 return self._sampled(name).count >= _FEWEST_PERIODS
             return kind in MOMENTS or (kind in NUMBERS and bool(_NUMBERED_DATES.fullmatch(_words(name))))
 
-        found = [name for name, kind in sorted(self._source.kinds.items()) if is_date(name, kind)]
+        found = [
+            name
+            for name, kind in sorted({**self._source.kinds, **self._kinds}.items())
+            if is_date(name, kind)
+        ]
         return found[:_MOST_COLUMNS]
 
     @lazy
@@ -292,6 +297,14 @@ class Search:
 def _strongest(suspects: Sequence[_Suspect | None]) -> _Suspect | None:
     # Among sure ones the coarsest wins, since it also covers the units that lie within it.
     return min(filter(None, suspects), key=lambda s: (max(s.p_value, _SURE), s.count), default=None)
+
+
+def _kind(source: ColumnSource, name: str) -> str:
+    """Whole floats count as integers, since pandas makes floats of integers with a gap."""
+    if source.kinds[name] != "float":
+        return source.kinds[name]
+    head = source.field(name)[: likeness.SAMPLE].drop_nans()
+    return "int" if (head == head.floor()).all() else "float"
 
 
 def _words(name: str) -> str:
