@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import functools
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import attrs
@@ -93,7 +94,7 @@ def test_no_container_takes_a_secret_into_the_spool(tmp_path, kind, outer):
 
 NAMES = """PGPASSWORD db.passwd db_pass apiKey APIKEY X-Api-Key OPENAI_API_KEY api_key_2 wandb_key token
 hf_token authToken SLACK_BOT_TOKEN aws_secret_access_key client_secret model__credentials auth Authorization
-Cookie private_key"""
+Cookie private_key github_pat GITLAB_PAT"""
 
 
 @pytest.mark.parametrize("name", NAMES.split())
@@ -108,6 +109,10 @@ def test_what_only_sounds_like_a_secret_stays():
     params = dict.fromkeys(names.split(), "text") | {
         "use_auth_token": True,
         "api_key": None,
+        "pooling_token": "cls",
+        "readout_token": "CLS",
+        "secret_dim": 4,
+        "users": ["https://jane.doe@host/a", "docker run -u 1000:1000 x", "jdbc:oracle:thin:@//db:1521/x"],
         "cost_token": 0.1,
         "think_token": "<think>",
         "columns": ["token", "lemma"],
@@ -129,6 +134,11 @@ def test_what_only_sounds_like_a_secret_stays():
         "me:%s@tcp(db:3306)/x",
         "jdbc:oracle:thin:me/%s@//db:1521/x",
         "https://host/x?a=1&access_token=%s&b=2",
+        "jdbc:oracle:thin:me/%s@db:1521",
+        "curl -u me:%s x",
+        "curl --user 'me:%s' x",
+        json.dumps({"a": json.dumps({"password": "%s", "b": 1})}),
+        json.dumps([json.dumps({"a": json.dumps({"token": "%s"})})]),
         "https://host/x?sv=1&sig=%s",
         "host=db password=%s user=me",
         "host=db password='%s' user=me",
@@ -164,6 +174,13 @@ def test_any_password_in_a_url_or_a_connection_string_is_masked_once_and_for_all
     for template in ("pg://me:%s@db/x", "Uid=me;Pwd=%s;X=1", "host=db password=%s user=me"):
         once = masked(template % secret.replace("://", ""))
         assert once == masked(once) == template % "***"
+
+
+def test_a_login_in_a_url_a_path_or_a_list_of_arguments(tmp_path):
+    for token in ("SECRET", "s3cr3tT0k"):
+        assert masked(f"https://{token}@host/a/b") == "https://***@host/a/b"
+    assert masked(["curl", "-u", "me:hunter2", "x"]) == ["curl", "-u", "me:***", "x"]
+    assert b"hunter2" not in spooled({"a": Path("ftp://me:hunter2@h/x")}, tmp_path)
 
 
 def post(client, body, query=None):

@@ -1,5 +1,6 @@
 """The one rule for what in a run's params is a secret. The client and the server both apply it."""
 
+import json
 import re
 from functools import lru_cache
 from typing import Any
@@ -14,23 +15,33 @@ _SECRET = re.compile(
     r"|(api|access|secret|private|account|auth|app|client|master|license|signing|encryption|ssh|storage"
     r"|subscription|service|openai|anthropic|wandb|aws|azure)_?keys?(_|$)|^x_.*_key$"
     r"|(api|access|auth|bearer|refresh|session|hf|hub|github)_?tokens?(_|$)"
+    r"|(^|_)(git|git_?hub|gh|git_?lab|bitbucket|azure|devops|ado|databricks|jira|docker|hf)_?pat$"
 )
-_ABOUT_A_SECRET = re.compile(r"_(file|path|dir|name|env|var|length|len|size|type|column|col|ttl|expiry)$")
+_ABOUT_A_SECRET = re.compile(
+    r"_(file|path|dir|name|env|var|length|len|size|type|column|col|ttl|expiry"
+    r"|dims?|dimensions?|width|count|bits|rate|ratio|prob|weight|scale|index|idx|mode|method)$"
+)
 _TOKEN = re.compile(r"token(_value|_str|_string)?$")
 _VOCABULARY = re.compile(
     r"(^|_)(pad|padding|bos|eos|eot|eod|sos|unk|unknown|oov|sep|cls|class|mask|blank|start|begin|end|stop|special"
-    r"|prefix|middle|suffix|delimiter|image|video|audio|lang|placeholder|first|last|next|per|max|min)_?token$"
+    r"|prefix|middle|suffix|delimiter|image|video|audio|lang|placeholder|first|last|next|per|max|min|pool|pooling)_?token$"
 )
-_SPECIAL_TOKEN = re.compile(r"<.{1,30}>|\[[A-Z_]{1,30}\]")
+_SPECIAL_TOKEN = re.compile(r"<.{1,30}>|\[[A-Z_]{1,30}\]|(?i:cls|sep|pad|[be]os|unk|mask|first|last|mean)")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 # Secrets that are known by their place or their form. What the first group matches is kept.
 _IN_TEXT = [
     re.compile(pattern)
     for pattern in (
-        r"(://[^\s/:]{0,200}:)(?!\d+[/?#,])(?:(?!://)[^\s]){1,500}(?=@[\w\[/%])",
-        r"(https?://)[\w-]{20,500}(?=(:\*\*\*|:)?@)",
-        r"(jdbc:oracle:\w+:\w+/|^\w+:)\S{1,500}(?=@(tcp\(|unix\(|//))",
+        # A path object leaves one slash of a URL's two.
+        r"((?:://|\w\w:[/\\])[^\s/:]{0,200}:)(?!\d+[/?#,])(?:(?!://)[^\s]){1,500}(?=@[\w\[/%])",
+        r"(https?://?)[\w-]{20,500}(?=(:\*\*\*|:)?@)",
+        # A shorter token in the place of the user, unless it reads as a name or a mail address.
+        r"(https?://?)(?![A-Z]?[a-z._-]+([A-Z][a-z]+)?\d{0,4}(%40[\w.-]+)?:?@)[\w.~%+=-]{1,500}(?=:?@)",
+        r"""((?<!\S)(?:-[a-zA-Z]{0,4}u ?|-U ?|--(?:proxy-)?user[ =])(['"])?[A-Za-z][\w.@\\-]{1,200}:)(?!//)"""
+        r"""(?(2)(?:(?!\2).){1,500}|(?:'[^']{1,500}'|"[^"]{1,500}"|\S{0,500}[^\s'",)\]}]))""",
+        r"(jdbc:oracle:\w+:[^\s/@]{1,200}/)\S{1,500}(?=@)",
+        r"(^(?!jdbc:)\w+:)\S{1,500}(?=@(tcp\(|unix\(|//))",
         r"(?i)([?&](?:key|sig|(?:x-\w+-)?signature)=)[^&\s'\"]+",
         r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]+",
         r"(\b(?:Bearer|Basic) )(?=[\w.~+/-]{0,200}[\d=])[\w.~+/=-]{8,}",
@@ -54,6 +65,7 @@ _TO_LINE_END = re.compile(r"""[^\n]*[^\n'"]""")
 _TO_SEMICOLON = re.compile(r"""[^;\n]*[^;\n'",)]""")
 _TO_AMPERSAND = re.compile(r"""[^&\s]*[^&\s'",)]""")
 _TO_SPACE = re.compile(r"""(?:(?!,\w+=)\S)*[^\s'",)}]""")
+_JSON_STRING = re.compile(r'(?<!\\)"(?:\\.|[^"\\])*"')
 _NUMBER = re.compile(r"-?\d{1,6}(\.\d+)?")
 
 
@@ -91,6 +103,8 @@ def _masked_item(before: Any, item: Any) -> Any:
         return type(item)([item[0], _under(item[0], item[1])])
     if isinstance(item, str) and (setting := re.fullmatch(r"(--[\w.-]+|[A-Z_]+)=([^;]*)", item)):
         return f"{setting[1]}={MASK}" if _is_secret(setting[1], _as_written(setting[2])) else item
+    if isinstance(item, str) and isinstance(before, str) and before in ("-u", "--user", "--proxy-user"):
+        return _masked_text(f"-u {item}").removeprefix("-u ")
     follows_option = isinstance(before, str) and re.fullmatch(r"--?[\w.-]+", before)
     is_option = isinstance(item, str) and item.startswith("--")
     return _under(before, item) if follows_option and not is_option else item
@@ -118,7 +132,17 @@ def _kind(name: str) -> str | None:
     return "secret" if _SECRET.search(words) else "token" if _TOKEN.search(words) else None
 
 
+def _masked_json_string(found: re.Match[str]) -> str:
+    """JSON text inside JSON text has its quotes escaped, which hides its names."""
+    try:
+        inner = json.loads(found[0]) if '\\"' in found[0] else ""
+        return found[0] if not inner or (hidden := _masked_text(inner)) == inner else json.dumps(hidden)
+    except (ValueError, RecursionError):
+        return found[0]
+
+
 def _masked_text(text: str) -> str:
+    text = _JSON_STRING.sub(_masked_json_string, text)
     for pattern in _IN_TEXT:
         text = pattern.sub(rf"\1{MASK}", text)
     kept, end = [], 0
