@@ -87,3 +87,21 @@ def test_names_of_trials_seeds_and_folds_are_pooled(lite, named_by):
             lite.log(name, actual=[4, 8, 9 + repeat * (named_by == "fold")], params=params)
     (board,) = lite.get("/leaderboard", group_by="params.alpha")["boards"]
     assert [entry["runs"] for entry in board["entries"]] == [2, 2]
+
+
+def test_a_status_that_no_run_can_have_is_named(lite):
+    for where in ("status = 'finshed'", "status != 'Open'", "status in ('open', 'done')"):
+        assert "'open', 'finished'" in lite.get("/runs", where=where, expect=422)["detail"]
+
+
+def test_where_knows_the_synonyms_of_a_split(lite):
+    lite.log("a", dataset="h-val")
+    lite.log("b", dataset="h-test")
+    assert lite.names(where="split = 'val'") == lite.names(split="val") == ["a"]
+    assert lite.names(where="split != 'dev'") == lite.names(where="split in ('holdout', 'x')") == ["b"]
+
+
+def test_spaces_may_follow_the_commas_of_group_by(lite):
+    lite.log("a", params={"alpha": 1})
+    for path in ("/summary", "/leaderboard"):
+        assert lite.get(path, group_by="name, params.alpha") == lite.get(path, group_by="name,params.alpha")

@@ -156,7 +156,9 @@ def parameters(schema: Schema, given: MultiDict[str, str]) -> dict[str, Any]:
     for name, values in given.lists():
         if isinstance(schema.fields.get(name), fields.List):
             data[name] = (
-                [part for value in values for part in value.split(",")] if name in _COMMA_LISTS else values
+                [part.strip() for value in values for part in value.split(",")]
+                if name in _COMMA_LISTS
+                else values
             )
         elif len(values) > 1 and name in schema.fields:
             raise Invalid(

@@ -141,7 +141,7 @@ def on_split(split: str | None) -> str:
 
 def board_comparison(board: Board, entry: BoardEntry, asked: dict[str, Any]) -> str | None:
     """The page that sets an entry against its board's best, asked as the board was."""
-    best, fields = board.entries[0], [name for each in asked["group_by"] for name in each.split(",")]
+    best, fields = board.entries[0], [name.strip() for each in asked["group_by"] for name in each.split(",")]
     kept = {name: asked[name] for name in ("metric", "average_by", "by", "bins", "zone")}
     if not fields:
         return link("run_pages.compare", a=best.run.id, b=entry.run.id, **kept)

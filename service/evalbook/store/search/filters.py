@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from sqlalchemy import Connection, Double, and_, cast, false, func, not_, or_, select
 
+from evalbook.domain.run import Status
 from evalbook.errors import Invalid, listed, nearest, quoted, unknown
 from evalbook.expressions import literals
 from evalbook.expressions.tree import ORDERINGS, Condition, Expression, Junction, Value, nodes
+from evalbook.protocol import splits
 from evalbook.protocol.labels import exact
 from evalbook.store.models import Name, Run
 from evalbook.store.search import values
@@ -90,6 +92,13 @@ class SearchFields:
         field = self.resolve(tree.field)
         kind = self._kinds.get(field, "text" if field.startswith("tags.") else None)
         wanted = [_literal(tree, kind, value) for value in tree.values]
+        if field == "split" and tree.test == "in":
+            wanted = sorted({word for each in wanted for word in splits.spellings(each)})
+        if field == "status" and tree.test == "in" and (wrong := set(wanted) - {*get_args(Status)}):
+            raise Invalid(
+                "invalid_where",
+                f"Unknown status {quoted(min(wrong))}. Use one of {listed(get_args(Status))}.",
+            )
         if field == "name" and tree.test in ("like", "ilike"):
             # Names are far fewer than runs.
             test = _compare(Name.name, tree.test, wanted)
