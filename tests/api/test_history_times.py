@@ -104,3 +104,28 @@ def test_a_run_of_several_chunks_with_pending_rows(lite, cells):
     lite.frame("eta", rows.with_row_index("id"), dataset="d", actuals="dataset")
     points = history(lite)["series"][0]["points"]
     assert [(each["n"], each["pending"], each["value"]) for each in points] == [(7000, 7000, 1)] * 10
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [("year_month", spelled("%Y%m")), ("sales_month", spelled("%Y-%m")), ("event_time", SECONDS)],
+)
+def test_longer_names_of_times_are_recognised(lite, name, cells):
+    log(lite, {name: cells})
+    assert {each["period"]: each["n"] for each in history(lite, "month")["series"][0]["points"]} == MONTHS
+
+
+@pytest.mark.parametrize(
+    ("columns", "role", "named"),
+    [
+        ({"time": [*SECONDS, 0]}, None, "row 71"),
+        ({"when": [*SECONDS, 0]}, "when", "row 71"),
+        ({"month": [*spelled("%Y-%m"), "soon"]}, None, "row 71"),
+        ({"month": [*spelled("%Y-%m-%d"), "soon"]}, None, "row 71"),
+        ({"date": range(46027, 46097)}, None, "day numbers"),
+        ({"start_time": SECONDS, "end_time": SECONDS}, None, "each of"),
+    ],
+)
+def test_a_refusal_says_what_is_wrong_with_the_times(lite, columns, role, named):
+    log(lite, columns, time=role)
+    assert named in history(lite, expect=422)["detail"]

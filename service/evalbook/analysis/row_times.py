@@ -17,7 +17,10 @@ from evalbook.formats.text import dates
 from evalbook.rows import per_row
 from evalbook.rows.per_row import Field
 
-_TIME_NAME = re.compile(r"time|datetime|ts|epoch|day|week|month|quarter|period|.*date|.*timestamp.*")
+_TIME_NAME = re.compile(r"ts|epoch|day|(?:year)?(?:week|month|quarter|period)|.*(?:date|time|timestamp.*)")
+_PERIOD_ENDINGS = ("week", "month", "quarter", "period")  # Only of text: `sales_last_month` is an amount.
+_SPREADSHEET_DAYS = (32_000, 55_000)  # From 1987 to 2050.
+_PER_SECOND = (1, 10**3, 10**6, 10**9)
 _EPOCH_SECONDS = (6e8, 4.2e9)  # From 1989 to 2103. Smaller numbers may as well count steps.
 _DAYS = {"day": 1, "week": 7, "month": 31, "quarter": 92}
 
@@ -27,9 +30,7 @@ def find(columns: Columns) -> tuple[str, Field] | None:
     role = columns.roles.time
     if role in columns.kinds and (times := _read(columns, role)) is not None:
         return role, times
-    names = _of_dates(columns) or [
-        name for name in columns.kinds if _TIME_NAME.fullmatch(squeezed(name)) or name.endswith("_at")
-    ]
+    names = _of_dates(columns) or _named_as_times(columns)
     found = [(name, times) for name in names if (times := _read(columns, name)) is not None]
     return found[0] if len(found) == 1 else None
 
@@ -42,7 +43,14 @@ def why_unusable(columns: Columns, every: str) -> str | None:
         if any(len(days) and np.ptp(days.to_numpy()) <= _DAYS[every] for days in ends):
             return None
         return f"each of {listed(names)} could be the rows' time"
-    if role := columns.roles.time:
+    role = columns.roles.time
+    names = [role] if role and role in columns.kinds else _named_as_times(columns)
+    if len(usable := [name for name in names if _read(columns, name) is not None]) > 1:
+        return f"each of {listed(usable)} could be the rows' time"
+    for name in names:
+        if why := _why_not_times(columns, name):
+            return why
+    if role:
         return f"its time column {quoted(role)} holds neither dates, periods nor epoch times"
     for name in (name for name, kind in columns.kinds.items() if kind == "text"):
         cells = columns.field(name)[: min(columns.n, per_row.STRETCH_ROWS)]
@@ -52,6 +60,43 @@ def why_unusable(columns: Columns, every: str) -> str | None:
         if misfits is not None or dates.parse_periods(cells.head(50)).count() > min(len(cells), 50) / 2:
             return f"column {quoted(name)} has its dates as text"
     return None
+
+
+def _why_not_times(columns: Columns, name: str) -> str | None:
+    """None unless most of the column looks like times."""
+    if columns.kinds[name] not in (*NUMBERS, "text"):
+        return None
+    for start in range(0, columns.n, per_row.STRETCH_ROWS):
+        cells = columns.field(name)[start : min(columns.n, start + per_row.STRETCH_ROWS)]
+        text, numbers = cells.cast(pl.String), cells.cast(pl.Float64, strict=False)
+        days = (text + ending for ending in ("", "01"))
+        readings = [
+            *((numbers / each).is_between(*_EPOCH_SECONDS).fill_null(False) for each in _PER_SECOND),
+            *(each.str.to_date("%Y%m%d", strict=False).dt.year().is_between(1900, 2100) for each in days),
+            dates.parse_periods(text).is_not_null(),
+        ]
+        fits = max(readings, key=pl.Series.sum).fill_null(False)
+        misfits = dates.misfits(text)
+        if misfits is None and 2 * fits.sum() >= cells.count():
+            misfits = cells.is_not_null() & ~fits
+        if misfits is not None and (row := first_true(misfits)) is not None:
+            return (
+                f"column {quoted(name)} has {quoted(text[row])} among its times, in row {start + row + 1:,}"
+            )
+        may_be_duration = squeezed(name).endswith("time") and "date" not in squeezed(name)
+        if not may_be_duration and 2 * numbers.is_between(*_SPREADSHEET_DAYS).sum() > cells.count():
+            return f"column {quoted(name)} seems to hold a spreadsheet's day numbers in place of dates"
+    return None
+
+
+def _named_as_times(columns: Columns) -> list[str]:
+    return [
+        name
+        for name, kind in columns.kinds.items()
+        if _TIME_NAME.fullmatch(squeezed(name))
+        or name.endswith("_at")
+        or (kind == "text" and squeezed(name).endswith(_PERIOD_ENDINGS))
+    ]
 
 
 def _of_dates(columns: Columns) -> list[str]:
@@ -71,7 +116,7 @@ def _read(columns: Columns, name: str) -> Field | None:
 
 def _number_parser(column: Field) -> Callable[[pl.Series], pl.Series] | None:
     ends = slicing.extremes(column).drop_nulls()
-    for per_second in (1, 10**3, 10**6, 10**9):
+    for per_second in _PER_SECOND:
         if (ends / per_second).is_between(*_EPOCH_SECONDS).all():
             return partial(_from_epoch, per_second)
     if ends.dtype.is_integer() and ends.is_between(19000101, 21001231).all():
