@@ -158,3 +158,37 @@ def test_two_rows_of_names_are_joined(lite, kind, index, levels):
 
 def test_a_lower_row_that_will_do_alone_keeps_its_names(lite):
     assert preview(lite, ",y,pred,pred\n,true,a,b\n0,1,2,3\n")["names"] == ["index", "true", "a", "b"]
+
+
+SALES = pd.DataFrame({"store": ["a", "b"], "year": 2025, "actual": [1, 3], "predicted": [2, 5]})
+
+
+@pytest.mark.parametrize("years", [[2025], [1], [2024, 2025]])
+def test_a_second_row_of_names_that_are_numbers_is_ambiguous(lite, years):
+    table = pd.concat(SALES.assign(year=year) for year in years).pivot_table(index="store", columns="year")
+    for content in (table.to_csv(), table.reset_index().to_csv(index=False)):
+        assert "header as one row" in lite.file(content, expect=422)["detail"]
+
+
+def test_a_first_row_without_a_label_can_be_data(lite):
+    assert lite.file("store,actual,predicted\n,7,7\na,1,2\n", header=1)["n"] == 2
+    assert lite.file("store,actual,predicted\n,7,8\na,1,2\n")["n"] == 2
+
+
+@pytest.mark.parametrize("lower", ["mean", "kg"])
+def test_two_rows_are_joined_beside_a_column_of_labels(lite, lower):
+    content = f"store,actual,predicted\n,{lower},{lower}\na,1,2\nb,3,5\n"
+    assert (
+        lite.file(content, actual=f"actual_{lower}", predicted=f"predicted_{lower}")["metrics"]["mae"] == 1.5
+    )
+
+
+@pytest.mark.parametrize("form", ["{} €", "{} ₫", "${}", "Rp {}", "Rp{}", "Rp. {}"])
+def test_money_with_three_decimals_is_ambiguous(lite, form):
+    content = "actual,predicted\n{},{}\n{},{}\n".format(*map(form.format, ["1.200", "1.100", "50", "40"]))
+    assert "`decimal`" in lite.file(content, expect=422)["detail"]
+    assert lite.file(content, decimal="comma")["metrics"]["mae"] == 55
+
+
+def test_dollars_of_two_countries_cannot_be_mixed(lite):
+    assert "one currency" in lite.file("actual,predicted\nA$10,US$9\n", expect=422)["detail"]

@@ -83,6 +83,7 @@ def find(head: Sequence[Row], options: ReadOptions, place_name: str) -> Header |
             return joined
         if data and chosen and _names_columns(chosen, columns):
             problem = _rival_above(chosen, above, columns, options, place_name)
+            problem = problem or _numbers_as_names(chosen, data, shapes, place_name)
         if data and not (chosen and _names_columns(chosen, columns)):
             # Numbers can be names, but only the sender can say so: here, by asking for them.
             asks_for_it = all(options.columns.get(role) in data.cells for role in ("actual", "predicted"))
@@ -155,6 +156,28 @@ def _rival_above(
     )
 
 
+def _numbers_as_names(
+    chosen: _Shape, first: _Shape, shapes: Sequence[_Shape], place_name: str
+) -> Invalid | None:
+    """A pivot by year has a second row of names that looks like data, but for its place beside the index."""
+    later = [row for row in shapes if row.line > first.line]
+    if not later:
+        return None
+    lacks_label = not first.cells[0] and later[0].cells[0]
+    above_index_name = not chosen.cells[0] and 0 in later[0].words and not later[0].numbers
+    values = Counter(first.cells[position] for position in first.numbers)
+    are_years = all(len(value) == 4 and "1900" <= value <= "2100" for value in values)
+    are_levels = are_years or min(values.values()) > 1 or _has_repeats(chosen.cells)
+    if not (are_levels and (lacks_label or above_index_name)):
+        return None
+    return Invalid(
+        "ambiguous_header",
+        f"The numbers on {place_name} {first.line} could be data or a second row of names, as in a pivot"
+        " table. If they are names, write the header as one row, with names such as actual_2025. If they"
+        f" are data, use the option `header={chosen.line}`.",
+    )
+
+
 def _joined(
     chosen: _Shape, above: list[_Shape], shapes: Sequence[_Shape], columns: set[int], options: ReadOptions
 ) -> Header | None:
@@ -167,7 +190,8 @@ def _joined(
     upper, lower = rows[-2:]
     if lower.line != upper.line + 1 or not len(upper.cells) == len(lower.cells) == len(last.cells):
         return None
-    has_index = not upper.cells[0] and not lower.cells[0]
+    # An index has no name in the lower row, also once it has become a column.
+    has_index = not lower.cells[0] and (not upper.cells[0] or len(lower.words & columns) > 1)
     has_gap = not upper.words & columns <= lower.words
     lower_wins = _rank(lower, columns, options) > _rank(upper, columns, options)
     if lower_wins and not has_gap and not names_index:

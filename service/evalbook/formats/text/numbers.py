@@ -23,10 +23,10 @@ _KEYWORDS = r"(?:,\s*\w+=.*)?"
 _WRAPPED = rf"^(?:{_WRAPPER})?\[+\s*([^\[\],]*?)\s*\]+{_KEYWORDS}\)?$|^{_WRAPPER}([^,()\[\]]*){_KEYWORDS}\)$"
 _CURRENCY_CODE = (
     r"\b(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|HKD|SGD|KRW|BRL|MXN|ZAR"
-    r"|SEK|NOK|DKK|ISK|PLN|CZK|HUF|RON|BGN|RUB|UAH|TRY)\b"
+    r"|SEK|NOK|DKK|ISK|PLN|CZK|HUF|RON|BGN|RUB|UAH|TRY|IDR|VND)\b"
 )
-_CURRENCY_SIGN = r"\p{Sc}|\b(?:kr|zł|Kč|Ft|lei|лв|руб|грн|TL)\b"
-_CURRENCY = rf"(?:US|[ACR])\p{{Sc}}|{_CURRENCY_SIGN}|{_CURRENCY_CODE}"
+_CURRENCY_SIGN = r"(?:US|AU|CA|NZ|HK|MX|NT|[ACRS])?\p{Sc}|\bR[ps]|\b(?:kr|zł|Kč|Ft|lei|лв|руб|грн|TL)\b"
+_CURRENCY = rf"\bR[ps]\.|{_CURRENCY_SIGN}|{_CURRENCY_CODE}"
 _SPACED = r"^[+-]?[0-9]{1,3}(?:[ '\u2019][0-9]{3})+(?:[.,][0-9]*)?$"
 _BARE = r"^-?[0-9][0-9.,eE+-]*$"
 _PLAIN = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
@@ -271,9 +271,11 @@ def _settle(sheet: Sheet, reading: _Reading, in_file: set[str], options: ReadOpt
         doubt = first_true(reading.under("point").ne_missing(reading.under("comma")))
         if doubt is None:
             return "point"
+        is_english = (sheet.separator == "," and not in_file) or reading.original.str.starts_with("$").any()
         if len(in_file) == 1:
             marks = in_file
-        elif (sheet.separator == "," and not in_file) or reading.original.str.starts_with("$").any():
+        # Money seldom has three decimals, so the point in 1.200 € may well set off thousands.
+        elif is_english and not (_has_point(reading.bare) and _any_match(reading.original, _CURRENCY)):
             marks = {"point"}
         else:
             raise Invalid(
