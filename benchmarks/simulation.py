@@ -227,7 +227,6 @@ DESIGNS = [
     Design(
         "`farm` as a number", shown(shuffled_groups, farm=lambda made: made["group"]), by_group, hidden=BOTH
     ),
-    Design("`farm`, 10 equal models on a board", FARMS, by_group, "board", 2, hidden=BOTH),
     Design(
         "`farm` and `shop`, crossed", shown(sales, farm=as_text), by_group_and_shop, worse=1.5, hidden=BOTH
     ),
