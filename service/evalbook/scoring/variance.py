@@ -276,10 +276,10 @@ class _Panel(Composite):
             return Variance(between + common, blend(share, freedom, series_freedom))
 
         # A few cosines can miss shocks by chance, which the sums of the periods show plainly.
-        periods = self._periods.counts
+        periods = self._periods.counts.astype(np.float64)
         plain = self._periods.by_slice(by_period**2) * periods / (periods - 1)
         variance, freedom, *_ = widest(
-            [with_shocks(over_time, time_freedom), with_shocks(plain, periods - 1.0)]
+            [with_shocks(over_time, time_freedom), with_shocks(plain, periods - 1)]
         )
         alone = self._series.counts == 1
         return Variance(np.where(alone, over_time, variance), np.where(alone, time_freedom, freedom))
