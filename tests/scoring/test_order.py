@@ -9,9 +9,11 @@ from scipy.stats import rankdata
 from evalbook.rows import buckets
 from evalbook.rows.groupings import Grouping
 from evalbook.rows.subsets import Subset
-from evalbook.scoring import order
+from evalbook.scoring import order, terms
+from evalbook.scoring.pairs import Pairs
 from evalbook.scoring.partition import Partition
-from evalbook.scoring.sorting import Sorted, Source
+from evalbook.scoring.scorer import Scorer
+from evalbook.scoring.sorting import Sorted
 from tests.support.little_room import shrink
 
 SHAPES = {
@@ -40,25 +42,24 @@ def test_quantiles_and_ranks_equal_those_of_repeated_rows(shape, way, unit, cell
             patch.setattr(order, "_MARGIN", 0)
         weight = None if unit is None else copies * float(unit)
         partition = Partition(size, weight, rows=Subset(chosen), slices=Grouping(codes, cells))
-        source = Source(partition, lambda span: span.take(values))
-        found = order.quantiles(source, [np.full((1, cells), level) for level in levels])
-        ranks, largest = order.mid_ranks(source)[:], order.maximum(source)
+        scorer = Scorer(Pairs(values, values), partition)
+        found = [scorer.quantile(terms.actual, level) for level in (*levels, 1)]
+        ranks = scorer.ranks(terms.actual)[:]
     for cell in range(cells):
         rows = np.flatnonzero(chosen & (codes == cell)).repeat(copies[chosen & (codes == cell)])
         method = "linear" if unit in (None, 1) else "averaged_inverted_cdf"
         expected = np.quantile(values[rows], levels, method=method)
-        assert [each[0, cell] for each in found] == pytest.approx(expected, rel=1e-12)
+        assert [each[cell] for each in found[:-1]] == pytest.approx(expected, rel=1e-12)
         scale = 1 if unit in (None, 1) else len(rows)
         assert ranks[rows] * scale == pytest.approx(rankdata(values[rows]) - 0.5)
-        assert largest[cell] == values[rows].max()
+        assert found[-1][cell] == values[rows].max()
 
 
 def test_a_tie_at_both_ends_of_a_bracket_counts_once(monkeypatch):
     shrink(monkeypatch)
     values = np.repeat([1.0, 2, 3], 100)
-    source = Source(Partition(300), lambda span: span.take(values))
-    (piece,) = order._between(source, [(np.array([2.0]), np.array([2.0]))])
-    assert (piece.passed, piece.through) == (100, 200)
+    monkeypatch.setattr(order, "_brackets", lambda *_: [(np.array([2.0]), np.array([2.0]))])
+    assert Scorer(Pairs(values, values), Partition(300)).quantile(terms.actual, 0.9) == 3
 
 
 def test_many_light_rows_around_a_quantile_are_not_all_held_at_once(monkeypatch):
@@ -73,6 +74,6 @@ def test_many_light_rows_around_a_quantile_are_not_all_held_at_once(monkeypatch)
         sort(self, entries, passed)
 
     monkeypatch.setattr(Sorted, "__init__", counting)
-    source = Source(Partition(len(values), weights), lambda span: span.take(values))
-    assert order.quantiles(source, [np.array([[0.5]])])[0].item() == 50_000
+    scorer = Scorer(Pairs(values, values), Partition(len(values), weights))
+    assert scorer.quantile(terms.actual, 0.5) == 50_000
     assert max(sizes) <= buckets.ROWS_IN_MEMORY

@@ -22,8 +22,7 @@ from evalbook.rows.keeping import kept
 from evalbook.rows.per_row import Array, Field
 from evalbook.rows.subsets import Subset
 from evalbook.scoring.pairs import Pairs
-from evalbook.scoring.repeats import Repeats
-from evalbook.scoring.scorer import Scorer
+from evalbook.scoring.scorer import Repeats, Scorer
 
 _MOST_HELD_TIMES = 1 << 22
 

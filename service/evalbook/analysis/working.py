@@ -21,7 +21,7 @@ _SUMS = {
     "sum_abs_error": terms.abs_error,
     "ssr": terms.squared_error,
     "sum_actual": terms.actual,
-    "sst": terms.square(terms.centred(terms.actual)),
+    "sst": terms.variance(terms.actual),
 }
 
 

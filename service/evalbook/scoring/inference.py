@@ -94,9 +94,7 @@ def differences(
 ) -> dict[str, Difference]:
     """Both scorers must hold the same actuals and share one partition."""
     errors = StandardErrors([a, b], metrics, estimator)
-    scores_a = a.score(metrics)
-    b.learn_from(a)
-    scores_b = b.score(metrics)
+    scores_a, scores_b = a.score(metrics), b.score(metrics)
     wanted = {
         (metric.name, kind): each
         for metric in metrics

@@ -3,22 +3,22 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import combinations_with_replacement, permutations
 
 import numpy as np
 
-from evalbook.rows.per_row import FEW_ROWS
 from evalbook.scoring import terms as t
 from evalbook.scoring.metrics import Metric
-from evalbook.scoring.moments import Moments, RunTerm
 from evalbook.scoring.pairs import Floats
 from evalbook.scoring.partition import Span
-from evalbook.scoring.repeats import Repeats
-from evalbook.scoring.scorer import Block, Scorer, blocks_of
-from evalbook.scoring.terms import Term
+from evalbook.scoring.scorer import Change, Product, Repeats, RunTerm, Scan, Scorer, blocks_of
+from evalbook.scoring.terms import Block, Covariance, Term
 from evalbook.scoring.variance import Estimator, Variance, is_plain
 
-_MOST_PRODUCTS = 200  # Moments hold all their terms at once, and pay for each product of two or three.
 _TOTALS_PER_PASS = 1 << 23  # Bounds memory when there are nearly as many groups as rows.
+_MOST_TERMS = 3  # A metric with more has so many products that going through the rows again is quicker.
+_TRUSTED = 1e-6  # A result below this share of its parts has lost too many digits to cancellation.
+_SAFE_SQUARES = 1e-200, 1e200  # Outside this range, the cubes of a term underflow or overflow.
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,36 @@ class Influence:
         total += spread(self.offset)
         return total
 
+    def powers(self, sums: dict[Product, Floats], rows: Floats) -> Floats | None:
+        """The sums of its squares and then of its cubes in each cell, from the sums of its terms' products.
+
+        None if some product is missing or the result cannot be trusted. The cubes are right only for b - a
+        with the same slopes on both sides, which is the only influence whose skew is used.
+        """
+        scatter, size, is_safe = 0.0 * rows, 0.0 * rows, rows > 0
+        for first, second in combinations_with_replacement(self.slopes, 2):
+            product = sums.get((first, second), sums.get((second, first)))
+            if product is None:
+                return None
+            factor = self.slopes[first] * self.slopes[second] * (1 if first == second else 2)
+            scatter += factor * (product - sums[first,] * (sums[second,] / rows))
+            size += np.abs(factor * product)
+            if first == second:
+                is_safe &= (_SAFE_SQUARES[0] < product) & (product < _SAFE_SQUARES[1])
+        uncentred = sum(slope * sums[key,] for key, slope in self.slopes.items()) / rows
+        squares = scatter + rows * (uncentred + self.offset) ** 2
+        is_undefined = np.isnan(self.offset)
+        if not (is_undefined | (is_safe & (squares > _TRUSTED * size))).all():
+            return None
+        cubes = self.offset * (
+            3 * scatter + rows * (3 * uncentred * (uncentred + self.offset) + self.offset**2)
+        )
+        changes = {Change(key.term): slope for key, slope in self.slopes.items() if key.side == 1}
+        for x, y, z in combinations_with_replacement(changes, 3):
+            total = sums.get((x, y, z), 0.0)
+            cubes += total * changes[x] * changes[y] * changes[z] * len({*permutations((x, y, z))})
+        return np.concatenate([squares, cubes])
+
 
 def influence(
     scorer: Scorer,
@@ -103,7 +133,7 @@ def influence(
         # Centred on their own cell alone, the influences of a cell's only group would sum to 0.
         cells = scorer.cell_values(metric)
         offset = offset + cells - scorer.partition.slice_means(cells)[scorer.partition.owner]
-    keyed = dict(zip(_keys(terms, side), slopes, strict=True))
+    keyed = {RunTerm.of(side, term): slope for term, slope in zip(terms, slopes, strict=True)}
     scatters = (_scatter(scorer, metric, keyed),) if isinstance(scorer, Repeats) else ()
     return Influence(keyed, np.asarray(offset), scatters)
 
@@ -147,37 +177,46 @@ def _terms_of(metric: Metric) -> Sequence[Term]:
     return [t.at_most_quantile(metric.terms[0], metric.quantile)] if metric.quantile else metric.terms
 
 
-def _keys(terms: Sequence[Term], side: int) -> list[RunTerm]:
-    """Terms that both runs share are filed under the first, so that they cancel in a difference."""
-    return [RunTerm(0 if term in t.OF_TEST_SET else side, term) for term in terms]
-
-
-def _families(scorers: Sequence[Scorer], terms: Sequence[Term]) -> Iterator[list[RunTerm]]:
-    """The sets of one metric's terms that occur together in an influence."""
-    yield [key for side in range(len(scorers)) for key in _keys(terms, side)]
+def _products(scorers: Sequence[Scorer], metric: Metric) -> Iterator[Product]:
+    """Those whose sums give the variance and the skew of a metric on independent rows."""
+    terms = _terms_of(metric)
+    own = [term for term in terms if term not in t.OF_TEST_SET]
+    families = [[RunTerm.of(side, term) for side in range(len(scorers)) for term in terms]]
     for side, scorer in enumerate(scorers):
-        own = [RunTerm(side, term) for term in terms if term not in t.OF_TEST_SET]
-        for index in range(len(scorer.runs) if isinstance(scorer, Repeats) else 0):
-            yield [*own, *(key._replace(run=index) for key in own)]
+        for run in range(len(scorer.runs) if isinstance(scorer, Repeats) else 0):
+            families.append([RunTerm(side, term, each) for each in (None, run) for term in own])
+    for family in map(dict.fromkeys, families):
+        yield from ((key,) for key in family)
+        yield from combinations_with_replacement(family, 2)
+    if len(scorers) == 2:
+        yield from combinations_with_replacement(map(Change, own), 3)
+
+
+def _needs_values(metric: Metric) -> bool:
+    """Whether a row's influence on it is known only once a mean or a quantile of all rows is."""
+    return bool(metric.quantile) or any(isinstance(term, Covariance) for term in metric.terms)
 
 
 class StandardErrors:
     """Finds the standard errors of the metrics of one run, or of two runs on the same rows.
 
-    Make it before scoring: its passes over the rows also find what the scores need.
+    Make it before scoring: its scan also finds what the scores need. For independent rows of equal weight
+    that scan is the only one, unless a metric rests on a covariance or a quantile.
     """
 
     def __init__(self, scorers: Sequence[Scorer], metrics: Sequence[Metric], estimator: Estimator) -> None:
         self._scorers, self._estimator = scorers, estimator
-        self._moments: Moments | None = None
         metrics = [metric for metric in metrics if not any(scorer.lacks(metric) for scorer in scorers)]
-        scorers[0].check_size(metrics)
-        for scorer in scorers:
-            scorer.order_statistics(metrics, with_spread=True)
-        tested = [_terms_of(metric) for metric in metrics if metric.quantile != 1]
-        are_few = sum(len(terms) ** 2 for terms in tested) <= _MOST_PRODUCTS
-        if is_plain(estimator) and scorers[0].partition.size > FEW_ROWS and are_few:
-            self._moments = Moments(scorers, [each for terms in tested for each in _families(scorers, terms)])
+        first, second = Scan(scorers), Scan(scorers)
+        first.plan_metrics(metrics, with_spread=True)
+        tested = [metric for metric in metrics if metric.quantile != 1 and len(metric.terms) <= _MOST_TERMS]
+        products = {metric: list(_products(scorers, metric)) for metric in tested if is_plain(estimator)}
+        if sum(map(len, products.values())) * scorers[0].partition.cells <= _TOTALS_PER_PASS:
+            for metric, own in products.items():
+                (second if _needs_values(metric) else first).plan_products(own)
+                if metric.quantile:
+                    second.plan_means(_terms_of(metric))
+        self._sums = first.run() | second.run()
 
     def of(self, influences: Sequence[Influence]) -> list[Variance]:
         """Per influence, the variance on every slice. It is NaN where there are too few units."""
@@ -190,9 +229,11 @@ class StandardErrors:
         return [rows.widened(own) if own else rows for rows, own in zip(by_rows, excesses, strict=True)]
 
     def _by_rows(self, influences: Sequence[Influence]) -> Iterator[Variance]:
-        shares = self._scorers[0].partition.unit_shares
-        influences = [each.scaled(shares) for each in influences]
-        known = [self._moments.totals(each.slopes) if self._moments else None for each in influences]
+        partition = self._scorers[0].partition
+        influences = [each.scaled(partition.unit_shares) for each in influences]
+        # A scan of means leaves some products too, but weighted ones would not do here.
+        sums = self._sums if is_plain(self._estimator) else {}
+        known = [each.powers(sums, partition.cell_weights) for each in influences]
         found = self._totals([each for each, totals in zip(influences, known, strict=True) if totals is None])
         for totals in known:
             variance = self._estimator.finish(next(found) if totals is None else totals)

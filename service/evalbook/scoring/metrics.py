@@ -97,9 +97,8 @@ def _one_minus_ratio(part: Any, whole: Any) -> Any:
 
 
 def _correlation(first: Term, second: Term) -> dict[str, Any]:
-    x, y = t.centred(first), t.centred(second)
     return {
-        "terms": (t.product(x, y), t.square(x), t.square(y)),
+        "terms": (t.covariance(first, second), t.variance(first), t.variance(second)),
         "combine": lambda xy, xx, yy: xy / (np.sqrt(xx) * np.sqrt(yy)),
         "better": "higher",
         "bounds": (-1, 1),
@@ -150,7 +149,7 @@ _NO_LOG = Gap(
 )
 _NOT_POSITIVE = Gap("a prediction is 0 or less", t.flag(lambda block: block(t.predicted) <= 0))
 _INTERVAL = Need("an interval needs two quantiles", lambda pairs: len(pairs.quantiles) > 1)
-_VARIANCE = t.square(t.centred(t.actual))
+_VARIANCE = t.variance(t.actual)
 
 # fmt: off
 _ALL = (
@@ -170,7 +169,7 @@ _ALL = (
            gaps=(_ALL_ZERO,), stored=True),
     Metric("rmsle", "RMSLE", "√msle", (t.squared_log_error,), np.sqrt, gaps=(_NO_LOG,), stored=True),
     Metric("explained_variance", "explained variance", "1 - var(error) / var(actual)",
-           **_skill(t.square(t.centred(t.error)), _VARIANCE), stored=True),
+           **_skill(t.variance(t.error), _VARIANCE), stored=True),
     Metric("pearson_r", "Pearson r", "corr(actual, predicted)",
            **_correlation(t.actual, t.predicted), stored=True),
     Metric("mase", "MASE", "mean(|error| / scale)", (t.scaled_error,),

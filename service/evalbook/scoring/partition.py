@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from evalbook.lazy import lazy
 from evalbook.rows import buckets, groupings, per_row
-from evalbook.rows.groupings import NARROW, Codes, Grouping, code_type
+from evalbook.rows.groupings import NARROW, Codes, Grouping
 from evalbook.rows.per_row import Array
 from evalbook.rows.subsets import Subset, narrowed
 from evalbook.scoring.pairs import Floats
@@ -20,6 +20,7 @@ from evalbook.threads import Answer, on_all_cores
 SPAN_ROWS = 1 << 16
 
 _ONES = np.ones(SPAN_ROWS)
+_PLACES = np.arange(SPAN_ROWS, dtype=np.uint32)
 _ZERO: Codes = np.zeros(1, dtype=np.intp)
 
 
@@ -62,16 +63,15 @@ class Span:
             return per_cell[self.cells[0]]
         return per_cell[self.cells].repeat(self.lengths)
 
-    def total(self, values: Floats) -> Any:
-        return values.dot(_ONES[: len(values)])  # Faster than values.sum(), and unlike @ it releases the GIL.
+    def sums(self, values: Floats, factor: Floats | None = None) -> Any:
+        """The sum of the values, times a factor per row, in each of the span's cells."""
+        if len(self.cells) > 1:
+            return np.add.reduceat(values if factor is None else values * factor, self.starts)
+        # Faster than values.sum(), and unlike @ it releases the GIL.
+        return values.dot(_ONES[: len(values)] if factor is None else factor)
 
     def add_sums(self, totals: Floats, values: Floats, factor: Floats | None = None) -> None:
-        """Add the sum of values, times a factor per row, to the total of each cell."""
-        if len(self.cells) == 1:
-            totals[self.cells[0]] += self.total(values) if factor is None else values.dot(factor)
-        else:
-            weighted = values if factor is None else values * factor
-            totals[self.cells] += np.add.reduceat(weighted, self.starts)
+        totals[self.cells] += self.sums(values, factor)
 
 
 class Partition:
@@ -168,12 +168,16 @@ class Partition:
                 picks = chosen[low:high] - first
             present, edges = _ZERO, np.array([0, high - low])
             if self._cells and self.cells > 1:
-                codes = self._cells.codes[rows].astype(code_type(self.cells), copy=False)
+                codes = self._cells.codes[rows]
                 codes = codes if picks is None else codes.take(picks)
                 order, present, edges = _by_cell(codes, self.cells)
                 if order is not None:
                     picks = order if picks is None else picks.take(order)
-            narrow = None if picks is None else picks.astype(code_type(last - first))
+            narrow = (
+                None
+                if picks is None
+                else picks.astype(np.uint16 if last - first < SPAN_ROWS else np.int32, copy=False)
+            )
             yield Span(
                 rows, present, edges[:-1], np.diff(edges), narrow, slice(position + low, position + high)
             )
@@ -248,11 +252,13 @@ class Partition:
 
 def _by_cell(codes: Codes, cells: int) -> tuple[Codes | None, Codes, Codes]:
     """What sorts the codes unless they are sorted, the codes that occur, and where each starts and ends."""
-    order = np.argsort(codes, kind="stable") if (codes[1:] < codes[:-1]).any() else None
-    if cells * 64 < len(codes):
-        edges = np.searchsorted(codes, np.arange(cells + 1, dtype=codes.dtype), sorter=order)
-        present = np.flatnonzero(np.diff(edges))
-        return order, present, np.append(edges[present], len(codes))
-    codes = codes if order is None else codes.take(order)
+    order = None
+    if (codes[1:] < codes[:-1]).any():
+        # Sorting codes that carry their place in the low bits is quicker than argsort, and as stable.
+        keys = codes.astype(np.uint32 if cells <= 1 << 16 else np.uint64)
+        keys <<= 16
+        keys |= _PLACES[: len(keys)]
+        keys.sort()
+        order, codes = keys.astype(np.uint16), keys >> 16
     edges = np.flatnonzero(np.concatenate(([True], codes[1:] != codes[:-1], [True]))).astype(np.int32)
     return order, codes[edges[:-1]].astype(np.int32), edges

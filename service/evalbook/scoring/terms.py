@@ -4,39 +4,86 @@ A term is NaN or infinite outside its domain, which leaves its metrics undefined
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from evalbook.rows.per_row import Array
-from evalbook.scoring.pairs import Floats, Pairs
+from evalbook.scoring.pairs import Floats
+from evalbook.scoring.partition import Span
+
+if TYPE_CHECKING:
+    from evalbook.scoring.scorer import Scorer
 
 _TINY = 5e-324  # The smallest positive float. As a divisor it makes 0 / 0 give 0.
+_MOST_HELD_VALUES = 96 << 16  # Of one block's terms, 48 MiB. A project's own metrics may have thousands.
 
-
-class Block(Protocol):
-    """Some rows of a run. Calling it with a term gives the term's values, computed once."""
-
-    @property
-    def pairs(self) -> Pairs: ...
-    def __call__(self, term: "Term") -> Floats: ...
-    def take(self, column: Array) -> Floats: ...
-    def first(self, term: "Term") -> Any: ...
-    def mean(self, term: "Term") -> Any: ...
-    def quantile(self, term: "Term", level: float) -> Any: ...
-    def spread(self, term: "Term", level: float) -> Any: ...
-    def ranks(self, term: "Term") -> Floats: ...
-
-
-Term = Callable[[Block], Any]
-
+Term = Callable[["Block"], Any]
 # Two runs on one test set have these in common, so a comparison computes them once.
 OF_TEST_SET: set[Term] = set()
-# The two factors of each product term. Their dot product gives its sum without a temporary array.
-FACTORS: dict[Term, tuple[Term, Term]] = {}
-# The means that a term will ask for, so that one earlier pass can find them all.
-NEEDS_MEANS: dict[Term, list[Term]] = {}
+
+
+class Block:
+    """One span of a run's rows. Calling it with a term gives the term's values, computed once.
+
+    `twin` is the same span of another run on the same test set, which supplies the terms they share.
+    """
+
+    def __init__(self, scorer: "Scorer", span: Span, twin: "Block | None" = None) -> None:
+        self.pairs = scorer.pairs
+        self.span = span
+        self._scorer = scorer
+        self._twin = twin
+        self._known: dict[Term, Floats] = {}
+
+    def __call__(self, term: Term) -> Floats:
+        values = self._known.get(term)
+        if values is None:
+            values = self._twin(term) if self._twin and term in OF_TEST_SET else self.compute(term)
+            if len(self._known) * np.size(values) > _MOST_HELD_VALUES:
+                self._known = {}
+            self._known[term] = values
+        return values
+
+    def compute(self, term: Term) -> Floats:
+        values: Floats = term(self)
+        return values
+
+    def of_run(self, run: int) -> "Block":
+        """In a block of several repeats, that of one of them."""
+        return self
+
+    def take(self, column: Array) -> Floats:
+        return self.span.take(column)
+
+    def first(self, term: Term) -> Any:
+        return self.span.spread(self._scorer.first(term))
+
+    def mean(self, term: Term) -> Any:
+        return self.span.spread(self._scorer.means([term])[0])
+
+    def quantile(self, term: Term, level: float) -> Any:
+        return self.span.spread(self._scorer.quantile(term, level))
+
+    def spread(self, term: Term, level: float) -> Any:
+        return self.span.spread(self._scorer.spread(term, level))
+
+    def ranks(self, term: Term) -> Floats:
+        return self.span.take(self._scorer.ranks(term))
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The product of two terms' distances from their means. Its own mean is their covariance."""
+
+    first: Term
+    second: Term
+    shifted: tuple[Term, Term]  # The two, each less its first value.
+
+    def __call__(self, block: Block) -> Floats:
+        return block(_centred(self.first)) * block(_centred(self.second))
 
 
 def _of_test_set(term: Term) -> Term:
@@ -45,8 +92,7 @@ def _of_test_set(term: Term) -> Term:
 
 
 def _derived(term: Term, *sources: Term) -> Term:
-    """Register a term as built from others, so that it inherits what is known about them."""
-    NEEDS_MEANS[term] = [each for source in sources for each in NEEDS_MEANS.get(source, ())]
+    """A term that is built only from those of the test set is one of them too."""
     return _of_test_set(term) if OF_TEST_SET.issuperset(sources) else term
 
 
@@ -79,29 +125,28 @@ def absolute(term: Term) -> Term:
 
 
 @cache
-def product(first: Term, second: Term) -> Term:
-    term = _derived(lambda block: block(first) * block(second), first, second)
-    FACTORS[term] = first, second
-    return term
+def covariance(first: Term, second: Term) -> Term:
+    return _derived(Covariance(first, second, (_shifted(first), _shifted(second))), first, second)
 
 
-def square(term: Term) -> Term:
-    return product(term, term)
+def variance(term: Term) -> Term:
+    return covariance(term, term)
+
+
+def with_parts(term: Term) -> tuple[Term, ...]:
+    """The term, after any others whose means it takes to find and to merge its own."""
+    return (term.first, term.second, *term.shifted, term) if isinstance(term, Covariance) else (term,)
 
 
 @cache
-def centred(term: Term) -> Term:
-    """Distance from the mean. Shifting by the first value makes it exactly 0 for a constant."""
-    shifted = _derived(lambda block: block(term) - block.first(term), term)
+def _shifted(term: Term) -> Term:
+    """Less its first value, which keeps the digits of a small spread and makes a constant exactly 0."""
+    return _derived(lambda block: block(term) - block.first(term), term)
 
-    def distance(block: Block) -> Floats:
-        values: Floats = block(term) - block.first(term)
-        values -= block.mean(shifted)
-        return values
 
-    _derived(distance, term)
-    NEEDS_MEANS[distance] = [shifted]
-    return distance
+@cache
+def _centred(term: Term) -> Term:
+    return _derived(lambda block: block(_shifted(term)) - block.mean(_shifted(term)), term)
 
 
 @cache
@@ -140,7 +185,10 @@ def flag(test: Term) -> Term:
 
 abs_error = absolute(error)
 abs_actual = absolute(actual)
-squared_error = square(error)
+
+
+def squared_error(block: Block) -> Floats:
+    return np.square(block(error))
 
 
 def relative_error(block: Block) -> Floats:

@@ -138,7 +138,7 @@ def estimator(partition: Partition, dependence: Dependence) -> Estimator:
 
 def is_plain(estimator: Estimator) -> bool:
     """Whether its totals are just the plain sums of the influences' squares and cubes."""
-    return isinstance(estimator, _Rows) and estimator.width == 2 and estimator.partition.weight is None
+    return isinstance(estimator, _Rows) and estimator.partition.weight is None
 
 
 def _inflation(share: Floats, squares: Floats) -> Floats:
