@@ -105,7 +105,7 @@ def timings(server, project):
 
     for name, query in SEARCHES.items():
         yield name, median_ms(partial(get, "/api/v1/runs", **query), 5)
-    stored = metrics.available(quantiles=True, stored_only=True)
+    stored = metrics.BUILT_IN.available(quantiles=True, stored_only=True)
     yield (
         "sort on a metric, the slowest of 17",
         max(median_ms(partial(get, "/api/v1/runs", sort=f"-{m.name}"), 3) for m in stored),

@@ -17,13 +17,9 @@ _waiting: Counter[str | None] = Counter()
 _guard = threading.Lock()
 
 
-@contextmanager
-def on_behalf_of(project: str) -> Iterator[None]:
-    before = _project.set(project)
-    try:
-        yield
-    finally:
-        _project.reset(before)
+def work_for(project: str) -> None:
+    """From now on, this thread's waiting counts against the project."""
+    _project.set(project)
 
 
 def project() -> str | None:

@@ -87,7 +87,7 @@ def test_only_what_changed_is_scored_again(idle, monkeypatch):
     monkeypatch.setattr(
         rescoring,
         "stored_scores",
-        lambda columns, only: asked.append([each.name for each in only]) or real(columns, only),
+        lambda *given: asked.append([each.name for each in given[-1]]) or real(*given),
     )
     define(idle)
     define(idle, "mean(error)", "bias", better="nearer zero")

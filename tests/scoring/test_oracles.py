@@ -99,5 +99,5 @@ def test_every_metric_agrees_with_its_oracle(name, size, weighted):
     levels = (0.025, 0.1, 0.9, 0.975) if name.startswith("coverage_") else LEVELS
     quantiles = {level: predicted + 20 * (level - 0.5) + rng.normal(0, 4, size) for level in levels}
     pairs = Pairs(actual, predicted, weight, rng.uniform(1, 9, size), quantiles, rng.uniform(1, 9, size))
-    found = Scorer(pairs, Partition(size, weight)).score([metrics.find(name)])[name].values[0]
+    found = Scorer(pairs, Partition(size, weight)).score([metrics.BUILT_IN[name]])[name].values[0]
     assert found == pytest.approx(ORACLES[name](pairs), rel=1e-9)

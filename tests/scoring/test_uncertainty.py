@@ -19,7 +19,7 @@ def p_value(first, second, **dependence):
     partition, actual = Partition(len(first)), np.zeros(len(first))
     a, b = (Scorer(Pairs(actual, errors), partition) for errors in (first, second))
     estimator = variance.estimator(partition, Dependence(**dependence))
-    return inference.differences(a, b, [metrics.find("mse")], estimator)["mse"].p_value[0]
+    return inference.differences(a, b, [metrics.BUILT_IN["mse"]], estimator)["mse"].p_value[0]
 
 
 def test_equal_groups_agree_with_the_cluster_robust_test_of_statsmodels():
@@ -54,10 +54,10 @@ def test_diebold_mariano_follows_its_published_formula(kernel, size, horizon, se
 
 
 @pytest.mark.parametrize(
-    "name", [m.name for m in metrics.available(quantiles=False) if m.name not in ("max_ae", "mase")]
+    "name", [m.name for m in metrics.BUILT_IN.available(quantiles=False) if m.name not in ("max_ae", "mase")]
 )
 def test_the_interval_of_one_run_is_as_wide_as_its_sampling_spread(name):
-    rng, metric = np.random.default_rng(0), metrics.find(name)
+    rng, metric = np.random.default_rng(0), metrics.BUILT_IN[name]
     values, widths = [], []
     for _ in range(60):
         actual = rng.uniform(10, 50, 3000)
@@ -88,7 +88,7 @@ def test_the_short_cut_for_equal_weights_gives_what_the_rows_give(gap):
     def p_values(weight):
         partition = Partition(size, weight)
         a, b = (Scorer(Pairs(actual, predicted, weight), partition) for predicted in (first, second))
-        wanted = metrics.available(quantiles=False, stored_only=True)
+        wanted = metrics.BUILT_IN.available(quantiles=False, stored_only=True)
         found = inference.differences(a, b, wanted, variance.estimator(partition, Dependence()))
         return {name: each.p_value[0] for name, each in found.items()}
 

@@ -123,7 +123,7 @@ def test_order_does_not_come_from_the_clock(network, spool, monkeypatch, step):
 
 def test_a_replay_is_not_scored_again(network, spool, monkeypatch):
     scored, score = [], finishing.stored_scores
-    monkeypatch.setattr(finishing, "stored_scores", lambda pairs: scored.append(1) or score(pairs))
+    monkeypatch.setattr(finishing, "stored_scores", lambda *given: scored.append(1) or score(*given))
     client, network.faults = network.client(spool), ["reply lost"]
     assert log(client).status == "spooled"
     assert (client.sync().delivered, len(client.runs()), len(scored)) == (1, 1, 1)

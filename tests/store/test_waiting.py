@@ -117,7 +117,8 @@ def test_a_projects_heavy_requests_leave_a_place_for_another_projects(lite, pool
         return lite.call("POST", "/runs", data=data, content_type=frame.CONTENT_TYPE, expect=expect)
 
     def occupy(project, running, release):
-        with turns.on_behalf_of(project), admitted(10**6):
+        turns.work_for(project)
+        with admitted(10**6):
             running.set()
             release.wait(30)
 

@@ -24,7 +24,8 @@ from evalbook.rows.groupings import Grouping, code_type
 from evalbook.rows.keeping import kept
 from evalbook.rows.per_row import Field
 from evalbook.rows.subsets import narrowed, picked
-from evalbook.scoring import identity, inference, metrics
+from evalbook.scoring import identity, inference
+from evalbook.scoring.metrics import Metric
 from evalbook.wording import counted
 
 _LENGTHS = {"day": "1d", "week": "1w", "month": "1mo", "quarter": "1q"}
@@ -117,9 +118,10 @@ def score(
     wanted: Sequence[date],
     timeline: Timeline,
     question: MetricsQuestion,
+    metric: Metric,
 ) -> list[Cell]:
     """The wanted periods of these runs. There is a placing for each test set."""
-    scored, metric = ScoredSet(test_sets, question), metrics.find(question.metrics[0])
+    scored = ScoredSet(test_sets, question)
     selection = scored.selection
     periods = periods_of(test_sets, placings, timeline)
     slices, rows = _sliced(selection.source, periods, timeline), selection.rows

@@ -9,7 +9,7 @@ from evalbook.analysis.selection import Selection, chosen_metrics, particular
 from evalbook.domain.evaluation import Evaluation, Interval, LevelScores, ScoredSlice, SlicePage
 from evalbook.domain.questions import AverageBy, MetricsQuestion, Slicing
 from evalbook.scoring import inference, metrics, terms
-from evalbook.scoring.metrics import Metric
+from evalbook.scoring.metrics import BUILT_IN, Catalogue, Metric
 from evalbook.scoring.pairs import Floats
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.scorer import Scorer
@@ -17,10 +17,8 @@ from evalbook.scoring.scorer import Scorer
 TestSets = Sequence[Sequence[Columns]]  # The runs on each test set.
 
 
-def usual_metrics(quantiles: bool) -> list[Metric]:
-    return [
-        metric for metric in metrics.available(quantiles=quantiles) if metric.stored or metric.of_quantiles
-    ]
+def usual_metrics(catalogue: Catalogue, quantiles: bool) -> list[Metric]:
+    return [each for each in catalogue.available(quantiles=quantiles) if each.stored or each.of_quantiles]
 
 
 class ScoredSet:
@@ -38,10 +36,12 @@ class ScoredSet:
         return self.selection.scorers(partition or self.selection.partition(self.weight))[0]
 
 
-def evaluate(test_sets: TestSets, question: MetricsQuestion) -> Evaluation:
+def evaluate(test_sets: TestSets, question: MetricsQuestion, catalogue: Catalogue = BUILT_IN) -> Evaluation:
     scored = ScoredSet(test_sets, question)
     selection, scorer, quantiles = scored.selection, scored.scorer(), scored.has_quantiles
-    wanted = chosen_metrics(question.metrics, metrics.available(quantiles=quantiles), quantiles=quantiles)
+    wanted = chosen_metrics(
+        question.metrics, catalogue.available(quantiles=quantiles), catalogue, quantiles=quantiles
+    )
     wanted += scored.particular
     estimator = selection.estimator(scorer.partition)
     scores, ends = inference.intervals(
@@ -74,16 +74,19 @@ def _level_scores(scorer: Scorer) -> list[LevelScores]:
     ]
 
 
-def by_slice(test_sets: TestSets, question: MetricsQuestion, slicing: Slicing) -> SlicePage[ScoredSlice]:
+def by_slice(
+    test_sets: TestSets, question: MetricsQuestion, slicing: Slicing, catalogue: Catalogue = BUILT_IN
+) -> SlicePage[ScoredSlice]:
     scored = ScoredSet(test_sets, question)
     quantiles = scored.has_quantiles
-    wanted = chosen_metrics(question.metrics, usual_metrics(quantiles), quantiles=quantiles)
+    usual = usual_metrics(catalogue, quantiles)
+    wanted = chosen_metrics(question.metrics, usual, catalogue, quantiles=quantiles)
     wanted += scored.particular
 
     def values(name: str, partition: Partition) -> Floats:
-        return scored.scorer(partition).score([metrics.find(name)])[name].values
+        return scored.scorer(partition).score([catalogue[name]])[name].values
 
-    chosen = slice_pages.choose(scored.selection, slicing, scored.weight, list(metrics.catalogue()), values)
+    chosen = slice_pages.choose(scored.selection, slicing, scored.weight, list(catalogue), values)
     scores = scored.scorer(chosen.partition).score(wanted)
     slices = [
         ScoredSlice(**vars(of_slice(scores, index)), **vars(heading))

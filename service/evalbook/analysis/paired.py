@@ -30,9 +30,9 @@ from evalbook.rows import per_row
 from evalbook.rows.groupings import Codes
 from evalbook.rows.per_row import Array
 from evalbook.rows.subsets import Subset, picked
-from evalbook.scoring import inference, metrics
+from evalbook.scoring import inference
 from evalbook.scoring.inference import Difference
-from evalbook.scoring.metrics import Metric
+from evalbook.scoring.metrics import BUILT_IN, Catalogue, Metric
 from evalbook.scoring.pairs import Floats, Lacking, Pairs
 from evalbook.scoring.partition import Partition, Span
 from evalbook.scoring.scorer import Scorer
@@ -45,11 +45,15 @@ class PairedSets:
     """Two sets of runs, aligned row by row and ready to be tested on any of their rows."""
 
     def __init__(
-        self, matchups: Sequence[Matchup], question: CompareQuestion, of_a: Pairs | None = None
+        self,
+        matchups: Sequence[Matchup],
+        question: CompareQuestion,
+        catalogue: Catalogue = BUILT_IN,
+        of_a: Pairs | None = None,
     ) -> None:
         """`of_a` spares reading the pairs of a single run a again, when it meets many rivals."""
         self.question, self._matchups = question, matchups
-        self.metric = metrics.find(question.metric)
+        self.metric = catalogue[question.metric]
         self._scales_agree = True
         self.aligned = [AlignedRuns(a[0], b[0], question.rows) for a, b in matchups]
         read = [self._read(each, aligned, of_a) for each, aligned in zip(matchups, self.aligned, strict=True)]
@@ -57,8 +61,8 @@ class PairedSets:
         self.weight = self.a.repeats[0].weight
         self.selection = Selection(pooling.pooled(self.aligned), question, [self.a, self.b])
         same_levels = self.a.levels == self.b.levels != ()
-        usual = metrics.available(quantiles=same_levels, stored_only=True)
-        wanted = chosen_metrics(question.metrics, usual, quantiles=same_levels)
+        usual = catalogue.available(quantiles=same_levels, stored_only=True)
+        wanted = chosen_metrics(question.metrics, usual, catalogue, quantiles=same_levels)
         wanted += [m for m in particular(question, self.a.repeats[0]) if same_levels or not m.of_quantiles]
         self.metrics = list(dict.fromkeys([*wanted, self.metric]))
         if any(metric.of_quantiles for metric in self.metrics) and not same_levels:
@@ -232,8 +236,15 @@ class PairedSets:
 class PairedRuns(PairedSets):
     """One run against one."""
 
-    def __init__(self, a: Columns, b: Columns, question: CompareQuestion, of_a: Pairs | None = None) -> None:
-        super().__init__([Matchup([a], [b])], question, of_a)
+    def __init__(
+        self,
+        a: Columns,
+        b: Columns,
+        question: CompareQuestion,
+        catalogue: Catalogue = BUILT_IN,
+        of_a: Pairs | None = None,
+    ) -> None:
+        super().__init__([Matchup([a], [b])], question, catalogue, of_a)
 
 
 def per_slice(difference: Difference, alpha: float, tests: int) -> list[MetricDifference]:

@@ -7,7 +7,8 @@ from evalbook.domain.comparison import Judgement, MetricDifference
 from evalbook.domain.evaluation import Interval, SliceHeading
 from evalbook.domain.gate import WORST_FIRST, Outcome, Rule, RuleResult, Ruling, SliceRuling, worst
 from evalbook.domain.run import Scores
-from evalbook.scoring import inference, metrics
+from evalbook.scoring import inference
+from evalbook.scoring.metrics import Metric
 from evalbook.wording import apart, counted, interval, number
 
 _SHOWN_SLICES = 100
@@ -23,7 +24,7 @@ def judge_value(rule: Rule, scores: Scores, n: int) -> Ruling:
 
 
 def judge_difference(
-    rule: Rule, judgement: Judgement, n: int, levels: Sequence[float], alpha: float
+    rule: Rule, metric: Metric, judgement: Judgement, n: int, levels: Sequence[float], alpha: float
 ) -> Ruling:
     """The baseline is a, and the candidate is b."""
     found = judgement.metrics[rule.metric]
@@ -33,10 +34,10 @@ def judge_difference(
         ruling.outcome, ruling.reason = "fail", fault
     elif judgement.verdict == "tie":
         ruling.outcome, ruling.reason = "pass", "the predictions are the same"
-    elif metrics.find(rule.metric).quantile == 1 and not found.interval:
+    elif metric.quantile == 1 and not found.interval:
         ruling.reason = "the change of a maximum has no interval, so limit it with `max`"
     else:
-        _judge_worsening(ruling, rule, found, levels, alpha)
+        _judge_worsening(ruling, rule, metric, found, levels, alpha)
     return ruling
 
 
@@ -103,11 +104,11 @@ def _broken_limit(rule: Rule, value: float | None, undefined: str | None) -> str
 
 
 def _judge_worsening(
-    ruling: Ruling, rule: Rule, found: MetricDifference, levels: Sequence[float], alpha: float
+    ruling: Ruling, rule: Rule, metric: Metric, found: MetricDifference, levels: Sequence[float], alpha: float
 ) -> None:
     if found.a is None or found.b is None or not (found.interval and found.uncorrected):
         return
-    metric, baseline = metrics.find(rule.metric), found.a
+    baseline = found.a
     before = metric.loss(baseline, levels)
     tolerances = [] if rule.max_worsening is None else [rule.max_worsening * abs(before)]
     if rule.max_worsening_absolute is not None:

@@ -10,6 +10,7 @@ from evalbook.domain.evaluation import Interval
 from evalbook.domain.run import Scores
 from evalbook.errors import Invalid
 from evalbook.scoring import metrics
+from evalbook.scoring.metrics import Catalogue
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.scorer import Score, Scorer
 
@@ -40,9 +41,9 @@ def unscored(names: Iterable[str], reason: str) -> Scores:
     return Scores(dict.fromkeys(undefined), undefined)
 
 
-def stored_scores(columns: Columns, only: Sequence[metrics.Metric] = ()) -> Scores:
+def stored_scores(columns: Columns, catalogue: Catalogue, only: Sequence[metrics.Metric] = ()) -> Scores:
     roles = columns.roles
-    wanted = list(only) or metrics.available(quantiles=bool(roles.quantiles), stored_only=True)
+    wanted = list(only) or catalogue.available(quantiles=bool(roles.quantiles), stored_only=True)
     if not columns.n:
         return unscored((metric.name for metric in wanted), NO_ACTUALS)
     outputs = slicing.by_value(columns.stored(roles.output)).grouping if roles.output else None

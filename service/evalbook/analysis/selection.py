@@ -22,7 +22,7 @@ from evalbook.rows.per_row import Array, Field
 from evalbook.rows.subsets import Subset, narrowed
 from evalbook.scoring import combined, metrics
 from evalbook.scoring.matching import has_repeats
-from evalbook.scoring.metrics import Metric
+from evalbook.scoring.metrics import Catalogue, Metric
 from evalbook.scoring.pairs import Pairs
 from evalbook.scoring.partition import Partition
 from evalbook.scoring.scorer import Scorer
@@ -44,10 +44,12 @@ def matching(source: ColumnSource, where: str | None) -> Subset | None:
     return narrowed(source.rows, per_row.mapped(passing, *map(source.field, names)))
 
 
-def chosen_metrics(names: Sequence[str], usual: Sequence[Metric], *, quantiles: bool) -> list[Metric]:
+def chosen_metrics(
+    names: Sequence[str], usual: Sequence[Metric], catalogue: Catalogue, *, quantiles: bool
+) -> list[Metric]:
     if "all" in names:
-        return metrics.available(quantiles=quantiles)
-    return [metrics.find(name) for name in dict.fromkeys(names)] or list(usual)
+        return catalogue.available(quantiles=quantiles)
+    return [catalogue[name] for name in dict.fromkeys(names)] or list(usual)
 
 
 def particular(question: MetricsQuestion, pairs: Pairs) -> list[Metric]:

@@ -69,7 +69,7 @@ def signals(scorers: Sequence[Scorer], rows: Subset | None) -> Array | None:
     They do not depend on the metric, so that all metrics of an answer rest on one method.
     """
     wanted = [terms.abs_error, terms.error]
-    if not any(scorer.lacks(metrics.find("pinball")) for scorer in scorers):
+    if not any(scorer.lacks(metrics.BUILT_IN["pinball"]) for scorer in scorers):
         wanted.append(terms.mean_pinball)
 
     def read(chosen: slice | Codes, count: int) -> list[Floats]:

@@ -10,7 +10,8 @@ from evalbook.domain.evaluation import Working
 from evalbook.rows import per_row
 from evalbook.rows.groupings import Codes
 from evalbook.rows.subsets import narrowed
-from evalbook.scoring import metrics, terms
+from evalbook.scoring import terms
+from evalbook.scoring.metrics import Catalogue
 from evalbook.scoring.pairs import Floats, Pairs
 from evalbook.scoring.partition import Partition, Span
 from evalbook.scoring.scorer import Scorer
@@ -26,13 +27,18 @@ _SUMS = {
 
 
 @np.errstate(all="ignore")
-def work_out(columns: Columns, where: str | None) -> Working:
+def work_out(columns: Columns, where: str | None, catalogue: Catalogue) -> Working:
     rows = matching(columns, where)
     if not columns.n:
         nothing = dict.fromkeys([*_SUMS, "total_weight", "mean_actual"])
         weighted = bool(columns.roles.weight)
         return Working(
-            **vars(stored_scores(columns)), n=0, weighted=weighted, output=None, sums=nothing, rows=[]
+            **vars(stored_scores(columns, catalogue)),
+            n=0,
+            weighted=weighted,
+            output=None,
+            sums=nothing,
+            rows=[],
         )
     output = None
     if columns.roles.output:
@@ -47,7 +53,7 @@ def work_out(columns: Columns, where: str | None) -> Working:
     pairs = columns.pairs()
     scorer = Scorer(pairs, Partition(columns.n, pairs.weight, rows=rows))
     sums = _sums(scorer)
-    scores = of_slice(scorer.score(metrics.available(quantiles=bool(pairs.quantiles), stored_only=True)))
+    scores = of_slice(scorer.score(catalogue.available(quantiles=bool(pairs.quantiles), stored_only=True)))
     shown = np.arange(min(columns.n, _SHOWN_ROWS)) if rows is None else rows.rows[:_SHOWN_ROWS]
     return Working(
         metrics=scores.metrics,

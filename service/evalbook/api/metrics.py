@@ -14,7 +14,7 @@ from evalbook.api.schemas.replies.evaluation import (
     MetricsSchema,
 )
 from evalbook.domain.evaluation import Evaluation, Explanation
-from evalbook.scoring.metrics import Metric, catalogue
+from evalbook.scoring.metrics import Metric
 from evalbook.services.caller import Caller
 from evalbook.services.inspect import metrics, own_metrics
 
@@ -24,7 +24,7 @@ route = Routes("metrics", "What the metrics mean, and their values on a run.")
 @route("GET", "/metrics", CatalogueSchema)
 def list_metrics(caller: Caller) -> dict[str, list[Metric]]:
     """The catalogue of metrics: those built in, and the project's own"""
-    return {"metrics": list(catalogue().values())}
+    return {"metrics": list(caller.metrics.values())}
 
 
 @route("PUT", "/metrics/<path:metric>", DefinitionSchema, body=MetricRequest)

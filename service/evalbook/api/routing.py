@@ -11,10 +11,10 @@ import orjson
 from flask import Blueprint, Response, g, request
 from marshmallow import Schema
 
+from evalbook import turns
 from evalbook.api import csv_tables, downloads, parsing, uploads
 from evalbook.api.schemas.inputs import AmongRuns
 from evalbook.api.schemas.replies.common import ProblemSchema
-from evalbook.services import definitions
 from evalbook.services.caller import Caller
 
 PREFIX = "/api/v1"
@@ -32,8 +32,8 @@ def reply(document: Any, status: int = 200, mimetype: str = parsing.JSON) -> Res
 
 
 def entered(caller: Caller) -> Caller:
-    """Puts the metrics of the caller's project in force for the rest of the request."""
-    definitions.enter(caller.database, caller.project)
+    """The rest of the request waits its turn as the caller's project."""
+    turns.work_for(caller.project)
     return caller
 
 

@@ -95,8 +95,8 @@ def _admitted_as_it_grows(said: dict[str, Any]) -> Iterator[None]:
     """Packed data may be heavy however small it is, and only reading it tells."""
 
     def admit(size: int) -> None:
-        with turns.on_behalf_of(g.caller.within(said.get("project")).project):
-            places.enter_context(admitted(size // _BYTES_A_ROW))
+        turns.work_for(g.caller.within(said.get("project")).project)
+        places.enter_context(admitted(size // _BYTES_A_ROW))
 
     with ExitStack() as places, growth.announced_to(admit):
         yield

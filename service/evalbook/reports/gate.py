@@ -6,7 +6,7 @@ import re
 from evalbook.domain.comparison import RunSet, Side
 from evalbook.domain.gate import GateResult, Rule, Ruling
 from evalbook.reports import sentences
-from evalbook.scoring import metrics
+from evalbook.scoring.metrics import Catalogue, Metric
 from evalbook.wording import apart, counted, interval, number, percent
 
 _MARKS = {"pass": "✅ pass", "fail": "❌ fail", "inconclusive": "⚠️ inconclusive"}
@@ -17,7 +17,7 @@ _FORMATTING = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 _LINKING = re.compile(r"@|#(?=\d)|:(?=//)|(?<=www)\.")
 
 
-def markdown(gate: GateResult) -> str:
+def markdown(gate: GateResult, catalogue: Catalogue) -> str:
     sides = [_name(side) for side in (gate.candidate, gate.baseline) if side]
     pairs = f"{gate.n:,} pairs"
     if gate.only_candidate:
@@ -32,7 +32,7 @@ def markdown(gate: GateResult) -> str:
         "| --- | --- | ---: | ---: | ---: | --- |",
     ]
     for result in gate.rules:
-        lines.append(_row(_describe(result.rule), result))
+        lines.append(_row(_describe(result.rule, catalogue[result.rule.metric]), result))
         troubled = [each for each in result.slices or () if each.outcome != "pass"]
         lines += [_row(f"↳ {each.where}", each) for each in troubled[:_SHOWN_SLICES]]
     return "\n".join(lines) + "\n"
@@ -44,7 +44,7 @@ def _name(side: Side) -> str:
     return f"**{_text(side.name)}** v{side.version}"
 
 
-def _describe(rule: Rule) -> str:
+def _describe(rule: Rule, metric: Metric) -> str:
     parts = []
     if rule.min is not None:
         parts.append(f"≥ {number(rule.min, 6)}")
@@ -60,7 +60,7 @@ def _describe(rule: Rule) -> str:
         parts.append(f"with a veto by {', '.join(rule.veto_by)}")
     if rule.where is not None:
         parts.append(f"where {rule.where}")
-    return f"{metrics.find(rule.metric).label} {', '.join(parts)}"
+    return f"{metric.label} {', '.join(parts)}"
 
 
 def _row(title: str, ruling: Ruling) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from evalbook.domain.comparison import Basis, MetricDifference, PairedTest, RunSet, Side
 from evalbook.domain.run import Scores
 from evalbook.errors import listed, quoted
-from evalbook.scoring import metrics
+from evalbook.scoring.metrics import BUILT_IN, Metric
 from evalbook.wording import apart, counted, number, p_value, percent
 
 _COMPARATIVES = {"lower": "lower", "higher": "higher", "nearer zero": "smaller", "nearer nominal": "truer"}
@@ -38,8 +38,8 @@ def rests_on(basis: Basis, where: str | None = None) -> str:
     return " ".join(said)
 
 
-def summary(name_a: str, name_b: str, test: PairedTest) -> str:
-    metric, found = metrics.find(test.metric), test.metrics[test.metric]
+def summary(name_a: str, name_b: str, test: PairedTest, metric: Metric) -> str:
+    found = test.metrics[test.metric]
     if test.verdict == "tie":
         return f"{name_a} and {name_b} make the same predictions."
     if found.better is None:
@@ -47,7 +47,7 @@ def summary(name_a: str, name_b: str, test: PairedTest) -> str:
     if found.better == "tie":
         return f"{name_a} and {name_b} do equally well on {metric.label} ({number(found.a)})."
     leader, other = (name_a, name_b) if found.better == "a" else (name_b, name_a)
-    lead = f"the {_COMPARATIVES[metric.better]} {_against(metric.name, found)}"
+    lead = f"the {_COMPARATIVES[metric.better]} {_against(metric, found)}"
     # RMSE decides by default, but many readers think in MAE, so it is named where it matters.
     mae = test.metrics.get("mae") if metric.name == "rmse" else None
     mae_is_clear = mae is not None and mae.is_significant(test.confidence)
@@ -59,13 +59,14 @@ def summary(name_a: str, name_b: str, test: PairedTest) -> str:
         sentence = f"{leader} has {lead}, but a maximum cannot be tested."
     else:
         if mae and mae.better == found.better and not mae_is_clear and "mse" in test.metrics:
-            lead = f"the lower {_against('mae', mae)} and {_against('mse', test.metrics['mse'])}"
+            both = (_against(BUILT_IN[name], test.metrics[name]) for name in ("mae", "mse"))
+            lead = f"the lower {' and '.join(both)}"
         sentence = f"{leader} has {lead}, but {counted(test.n, 'pair')} cannot rule out chance."
         if found.luck > 0.5:
             sentence = f"{leader} has {lead}, but the luck of training may explain that."
     if mae and mae_is_clear and mae.better != test.verdict:
         owner = name_a if mae.better == "a" else name_b
-        sentence += f" The lower {_against('mae', mae)} of {owner} is beyond chance."
+        sentence += f" The lower {_against(BUILT_IN['mae'], mae)} of {owner} is beyond chance."
     return sentence
 
 
@@ -76,9 +77,9 @@ def differing_columns(test: PairedTest) -> str:
     return f"The runs also differ in {names}, which {test.metric} reads beside their predictions."
 
 
-def _against(name: str, found: MetricDifference) -> str:
+def _against(metric: Metric, found: MetricDifference) -> str:
     better_first = (found.a, found.b) if found.better == "a" else (found.b, found.a)
-    return f"{metrics.find(name).label} ({' against '.join(apart(*better_first))})"
+    return f"{metric.label} ({' against '.join(apart(*better_first))})"
 
 
 def readings(scores: Scores, unit: str | None) -> dict[str, str]:

@@ -207,6 +207,7 @@ class StandardErrors:
     def __init__(self, scorers: Sequence[Scorer], metrics: Sequence[Metric], estimator: Estimator) -> None:
         self._scorers, self._estimator = scorers, estimator
         metrics = [metric for metric in metrics if not any(scorer.lacks(metric) for scorer in scorers)]
+        scorers[0].check_size(metrics)
         first, second = Scan(scorers), Scan(scorers)
         first.plan_metrics(metrics, with_spread=True)
         tested = [metric for metric in metrics if metric.quantile != 1 and len(metric.terms) <= _MOST_TERMS]

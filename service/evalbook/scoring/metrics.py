@@ -1,9 +1,7 @@
 """The registry. One definition of a metric serves runs, slices, comparisons and the catalogue."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from hashlib import blake2b
@@ -221,54 +219,43 @@ REGISTRY: dict[str, Metric] = {metric.name: metric for metric in _ALL}
 
 
 _COVERAGE = re.compile(r"coverage_([1-9][0-9]?)")
-_own: ContextVar[tuple[Metric, ...]] = ContextVar("own_metrics", default=())
-
-
-@contextmanager
-def including(defined: Sequence[Metric]) -> Iterator[None]:
-    """Within it, a project's own metrics are found and scored like the built-in ones."""
-    before = _own.set(tuple(defined))
-    try:
-        yield
-    finally:
-        _own.reset(before)
-
-
-def own() -> tuple[Metric, ...]:
-    return _own.get()
-
-
-def catalogue() -> dict[str, Metric]:
-    return REGISTRY | {metric.name: metric for metric in own()}
 
 
 def is_built_in(name: str) -> bool:
     return name in REGISTRY or bool(_COVERAGE.fullmatch(name))
 
 
-def find(name: str) -> Metric:
-    if metric := REGISTRY.get(name) or catalogue().get(name):
-        return metric
-    if match := _COVERAGE.fullmatch(name):
-        return _coverage(int(match[1]))
-    raise unknown("metric", name, catalogue(), most=len(catalogue()))
+class Catalogue(dict[str, Metric]):
+    """The metrics that a project has, by name: those built in, and then its `own`."""
+
+    def __init__(self, own: Sequence[Metric] = ()) -> None:
+        super().__init__(REGISTRY | {metric.name: metric for metric in own})
+        self.own = tuple(own)
+
+    def __missing__(self, name: str) -> Metric:
+        """The coverage of any interval can be asked for, though only the usual ones are listed."""
+        if match := _COVERAGE.fullmatch(name):
+            return _coverage(int(match[1]))
+        raise unknown("metric", name, self, most=len(self))
+
+    def available(self, *, quantiles: bool, stored_only: bool = False) -> list[Metric]:
+        return [
+            metric
+            for metric in self.values()
+            if (quantiles or not metric.of_quantiles)
+            and (metric.stored or not stored_only)
+            and not metric.particular
+        ]
 
 
-def available(*, quantiles: bool, stored_only: bool = False) -> list[Metric]:
-    return [
-        metric
-        for metric in catalogue().values()
-        if (quantiles or not metric.of_quantiles)
-        and (metric.stored or not stored_only)
-        and not metric.particular
-    ]
+BUILT_IN = Catalogue()
 
 
 def particular(pairs: Pairs) -> list[Metric]:
     """RMSSE if the run has its scale, and the coverage of each central interval that it has."""
     percents = sorted({round(100 - 200 * level) for level in pairs.levels if 0.005 <= level <= 0.495})
     names = ["rmsse", *(f"coverage_{percent}" for percent in percents)]
-    return [metric for metric in map(find, names) if metric.need and metric.need.met(pairs)]
+    return [metric for metric in (BUILT_IN[name] for name in names) if metric.need and metric.need.met(pairs)]
 
 
 def definition(metric: Metric) -> str:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from evalbook.lazy import lazy
 from evalbook.rows import buckets, groupings, per_row
-from evalbook.rows.groupings import NARROW, Codes, Grouping
+from evalbook.rows.groupings import NARROW, Codes, Grouping, code_type
 from evalbook.rows.per_row import Array
 from evalbook.rows.subsets import Subset, narrowed
 from evalbook.scoring.pairs import Floats
@@ -173,13 +173,10 @@ class Partition:
                 order, present, edges = _by_cell(codes, self.cells)
                 if order is not None:
                     picks = order if picks is None else picks.take(order)
-            narrow = (
-                None
-                if picks is None
-                else picks.astype(np.uint16 if last - first < SPAN_ROWS else np.int32, copy=False)
-            )
+            if picks is not None:
+                picks = picks.astype(code_type(last - first), copy=False)
             yield Span(
-                rows, present, edges[:-1], np.diff(edges), narrow, slice(position + low, position + high)
+                rows, present, edges[:-1], np.diff(edges), picks, slice(position + low, position + high)
             )
 
     @lazy
@@ -255,7 +252,7 @@ def _by_cell(codes: Codes, cells: int) -> tuple[Codes | None, Codes, Codes]:
     order = None
     if (codes[1:] < codes[:-1]).any():
         # Sorting codes that carry their place in the low bits is quicker than argsort, and as stable.
-        keys = codes.astype(np.uint32 if cells <= 1 << 16 else np.uint64)
+        keys: NDArray[Any] = codes.astype(np.uint32 if cells <= 1 << 16 else np.uint64)
         keys <<= 16
         keys |= _PLACES[: len(keys)]
         keys.sort()

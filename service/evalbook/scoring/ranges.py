@@ -3,15 +3,8 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from evalbook.expressions.tree import Call, Column, Condition, Constant, Expression, Junction
-from evalbook.rows.subsets import Subset
-from evalbook.scoring import metrics
 from evalbook.scoring.metrics import Metric
-from evalbook.scoring.pairs import Feature, Floats, Pairs
-from evalbook.scoring.partition import Partition
-from evalbook.scoring.scorer import Scorer
 
 Range = tuple[float, float]
 
@@ -20,30 +13,10 @@ _TESTS = ("<", "<=", ">", ">=", "=", "!=", "not")
 
 
 def bounded(metric: Metric, tree: Expression) -> Metric:
-    if twin := _built_in_twin(metric):
-        return replace(metric, bounds=twin.bounds)
     low, high = _range(tree)
     if low == high:
         return metric
     return replace(metric, bounds=(low if low > -math.inf else None, high if high < math.inf else None))
-
-
-def _built_in_twin(metric: Metric) -> Metric | None:
-    """The built-in metric that a formula spells out, if any. `_range` cannot tell that R² is at most 1."""
-    rng = np.random.default_rng(0)
-    # Slices of very different sizes of value, so that a threshold in a formula tells it apart.
-    sizes = np.repeat([1e-3, 1, 1e3], 12)
-    actual, predicted, scale = rng.lognormal(size=(3, len(sizes))) * sizes
-
-    def read(feature: Feature) -> Floats:
-        return np.asarray(scale)
-
-    pairs = Pairs(actual, predicted, scale=scale, squared_scale=scale, read=read)
-    candidates = [metric, *(each for each in metrics.REGISTRY.values() if not each.of_quantiles)]
-    partitions = [Partition(len(sizes), rows=Subset(sizes == size)) for size in np.unique(sizes)]
-    scores = [Scorer(pairs, partition).score(candidates) for partition in partitions]
-    values = {each: [of_slice[each.name].values[0] for of_slice in scores] for each in candidates}
-    return next((each for each in candidates[1:] if np.allclose(values[each], values[metric], 1e-7, 0)), None)
 
 
 def _range(node: Expression) -> Range:
@@ -67,6 +40,8 @@ def _of_call(call: Call, parts: list[Range]) -> Range:
         return choose(each for each, _ in parts), choose(each for _, each in parts)
     if name == "+":
         return _checked(low + last_low, high + last_high)
+    if name == "-" and _is_variance(*call.parts):
+        return _POSITIVE
     if name == "-":
         return _checked(low - last_high, high - last_low)
     if name == "*":
@@ -75,6 +50,14 @@ def _of_call(call: Call, parts: list[Range]) -> Range:
     is_even_power = name == "^" and last_low == last_high and last_low % 2 == 0
     keeps_sign = low >= 0 and (name in ("^", "log1p", "expm1") or (name == "/" and last_low >= 0))
     return _POSITIVE if name in ("abs", "sqrt", "exp") or is_even_power or keeps_sign else _ANY
+
+
+def _is_variance(first: Expression, second: Expression) -> bool:
+    """Whether the two are mean(x^2) and mean(x)^2, whose difference cannot be negative."""
+    match first:
+        case Call("mean", (Call("^", (inner, Constant(2))),)):
+            return second == Call("^", (Call("mean", (inner,)), Constant(2)))
+    return False
 
 
 def _checked(low: float, high: float) -> Range:

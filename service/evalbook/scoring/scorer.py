@@ -2,7 +2,6 @@
 
 import math
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -67,11 +66,23 @@ class Scorer:
             self._only_block = block
         return block
 
+    def check_size(self, metrics: Sequence[Metric]) -> None:
+        """Each of these factors has a limit of its own, but memory goes by their product."""
+        values = sum(len(metric.terms) if metric.own else 1 for metric in metrics)
+        limits.SCORES.enforce(
+            self.partition.runs * values * self.partition.cells,
+            "scores of single runs, slices and series",
+            "Name fewer `metrics`, choose a coarser `by` or `average_by`, or keep fewer rows with `where`.",
+        )
+
     @np.errstate(all="ignore")
-    def score(self, metrics: Sequence[Metric]) -> dict[str, Score]:
+    def score(self, metrics: Sequence[Metric], *, any_size: bool = False) -> dict[str, Score]:
         lacking = {metric: self.lacks(metric) for metric in metrics}
+        computable = [metric for metric in metrics if not lacking[metric]]
+        if not any_size:
+            self.check_size(computable)
         scan = Scan([self])
-        scan.plan_metrics([metric for metric in metrics if not lacking[metric]], with_spread=False)
+        scan.plan_metrics(computable, with_spread=False)
         scan.run()
         return {metric.name: self._score(metric, lacking[metric]) for metric in metrics}
 
@@ -306,14 +317,6 @@ class Scan:
                 yield scorer, side, None
 
     def plan_metrics(self, metrics: Sequence[Metric], *, with_spread: bool) -> None:
-        # Each of these factors has a limit of its own, but memory goes by their product.
-        values = sum(len(metric.terms) if metric.own else 1 for metric in metrics)
-        limits.SCORES.enforce(
-            max(Counter(side for _, side, _ in self._runs()).values()) * values * self._partition.cells,
-            "scores of single runs, slices and series",
-            "Name fewer `metrics`, choose a coarser `by` or `average_by`, or keep to fewer rows with"
-            " `where`.",
-        )
         self.plan_means([term for each in metrics if each.own or not each.quantile for term in each.terms])
         levels: dict[Term, list[float]] = {}
         for metric in metrics:

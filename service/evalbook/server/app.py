@@ -34,7 +34,7 @@ from evalbook.server import guard, problems
 from evalbook.server.middleware import Observed, Proxied
 from evalbook.server.telemetry import Telemetry
 from evalbook.server.watch_figures import WatchFigures
-from evalbook.services import definitions, references
+from evalbook.services import references
 from evalbook.services.admin import access
 from evalbook.services.jobs import JobRunner
 from evalbook.store.schema import open_database
@@ -87,8 +87,7 @@ def create_app(
     app.before_request(job_runner.start)
     app.before_request(guard.Guard(app, database, tokenless))
     prefix = os.environ.get("EVALBOOK_PREFIX", "") if prefix is None else prefix
-    scoped = definitions.scope()(app.wsgi_app)
-    app.wsgi_app = Observed(Proxied(scoped, prefix), telemetry)  # type: ignore[method-assign]
+    app.wsgi_app = Observed(Proxied(app.wsgi_app, prefix), telemetry)  # type: ignore[method-assign]
     # A server may fork now, and its workers must not share a connection. The next use connects again.
     database.backend.close()
     return app

@@ -6,10 +6,10 @@ from typing import Any
 
 from flask import Flask, g, request
 
+from evalbook import turns
 from evalbook.domain.access import ROLES
 from evalbook.errors import Forbidden, Unauthorized
 from evalbook.server import peers
-from evalbook.services import definitions
 from evalbook.services.admin import access
 from evalbook.services.caller import DEFAULT_PROJECT, Caller
 from evalbook.settings import is_loopback
@@ -31,7 +31,6 @@ class Guard:
         self._tokenless = tokenless
         self._views = app.view_functions
         self._database = database
-        self._anonymous = Caller(database)
         self._tokens_exist = False  # Once true, true for good.
 
     def __call__(self) -> None:
@@ -42,7 +41,8 @@ class Guard:
             environ["evalbook.route"] = rule.rule
             role = getattr(self._views[rule.endpoint], "role", role)
         g.token = g.session = None
-        g.caller = self._anonymous
+        g.caller = Caller(self._database)
+        turns.work_for(DEFAULT_PROJECT)
         if role is None:
             # A direct caller is let in without asking the database, so /health outlives it.
             if not self._tokens_exist and not _is_direct(environ) and not self._closed():
@@ -95,13 +95,12 @@ class Guard:
                 "role_too_low",
                 f"This needs the {role} role, and the token has {token.role}. Use another token.",
             )
-        if not token.own_metrics_exist:
-            definitions.note_that_none_exist()
         g.caller = Caller(
             self._database,
             token.project or DEFAULT_PROJECT,
             confined=token.project is not None,
             token_name=token.name,
+            own_metrics_exist=token.own_metrics_exist,
         )
 
 

@@ -4,9 +4,7 @@ A key holds the content of the runs, the question and the definitions of its met
 label, so an entry can be evicted but is never stale, and runs with the same content share it.
 """
 
-import math
 import re
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -19,7 +17,9 @@ from evalbook.domain.questions import MetricsQuestion
 from evalbook.domain.run import RunHandle
 from evalbook.errors import Unavailable
 from evalbook.scoring import metrics
+from evalbook.scoring.metrics import Metric
 from evalbook.services.admission import admitted
+from evalbook.services.caller import Caller
 from evalbook.store import results
 from evalbook.store.database import Database
 from evalbook.store.results import Entry
@@ -33,18 +33,14 @@ About = TypeVar("About", bound=Subject)
 _same_request = Turns()
 
 
-class OutOfTime(Exception):
-    """Some answers were computed and cached before the deadline, and others are left."""
-
-
 def cached(
-    database: Database, about: Subject, question: Any, kind: type[Answer], compute: Callable[[], Answer]
+    caller: Caller, about: Subject, question: Any, kind: type[Answer], compute: Callable[[], Answer]
 ) -> Answer:
-    return cached_each(database, [about], question, kind, lambda _: compute())[0]
+    return cached_each(caller, [about], question, kind, lambda _: compute())[0]
 
 
 def cached_each(
-    database: Database,
+    caller: Caller,
     subjects: Sequence[About],
     question: Any,
     kind: type[Answer],
@@ -52,13 +48,15 @@ def cached_each(
     details: Sequence[Any] | None = None,
     *,
     side_by_side: bool = False,
-    deadline: float = math.inf,
 ) -> list[Answer]:
     """The answer to one question about each subject. `details` has any part of it that varies with them.
 
-    With `side_by_side`, each core takes a subject of its own. `deadline` is in `time.monotonic()`.
+    With `side_by_side`, each core takes a subject of its own.
     """
-    asked = digest([__version__, metrics.signature(), question, *_own_definitions(question)])
+    database = caller.database
+    asked = digest(
+        [__version__, metrics.signature(), question, *_own_definitions(caller.metrics.own, question)]
+    )
     keys = [
         digest([asked, detail, *(run.content for run in about)])
         for about, detail in zip(subjects, details or [None] * len(subjects), strict=True)
@@ -68,13 +66,12 @@ def cached_each(
     missing = {key: about for key, about in zip(keys, subjects, strict=True) if key not in known}
     if missing:
         with _same_request.taken(digest(list(missing))):
-            known |= _fill(database, missing, compute, side_by_side, deadline)
+            known |= _fill(database, missing, compute, side_by_side)
     return [msgspec.json.decode(known[key], type=kind) for key in keys]
 
 
-def _own_definitions(question: Any) -> list[str]:
+def _own_definitions(own: Sequence[Metric], question: Any) -> list[str]:
     """Those that the answer may rest on, so that a change of one metric leaves other answers cached."""
-    own = metrics.own()
     if not own:
         return []
     # A name may stand anywhere in a question, as in the order of its slices.
@@ -95,7 +92,6 @@ def _fill(
     missing: dict[str, About],
     compute: Callable[[About], Any],
     side_by_side: bool,
-    deadline: float,
 ) -> dict[str, bytes]:
     with database.read() as connection:
         known = results.get(connection, list(missing))  # The request ahead of this one may have filled it.
@@ -106,12 +102,8 @@ def _fill(
         answers = on_all_cores(compute, subjects) if side_by_side else map(compute, subjects)
         for (key, about), answer in zip(missing.items(), answers, strict=True):
             entries.append(Entry(key, {run.seq for run in about}, msgspec.json.encode(answer)))
-            if time.monotonic() > deadline:
-                break
     if entries:
         # A full disk must not fail a read.
         with suppress(Unavailable), database.write(durable=False) as session:
             results.put(session, entries)
-    if len(entries) < len(missing):
-        raise OutOfTime
     return known | {entry.key: entry.value for entry in entries}

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Problem
 from evalbook.services import admission, recent
-from evalbook.services.monitor import checks, weeks_ahead
+from evalbook.services.monitor import checks
 from evalbook.services.monitor.alerts import deliver_next
 from evalbook.services.runs import rescoring
-from evalbook.store import alerts, changes, chunks, jobs, object_store, unused_objects, watches
+from evalbook.store import alerts, chunks, jobs, object_store, unused_objects, watches
 from evalbook.store.database import Database
 from evalbook.store.models import Job
 
@@ -25,7 +25,7 @@ _LOOK_SECONDS = 2.0  # How often a worker looks for jobs that it was not woken f
 _COMPUTING, _COMPUTING_FOR_A_PROJECT = 4, 1
 _SENDING, _SENDING_FOR_A_PROJECT = 64, 8
 # The subject of these is a project, or a JSON list that begins with one.
-_OF_A_PROJECT = (rescoring.RESCORE, watches.CHECK_WATCHES, changes.SCORE_WEEKS, alerts.DELIVER_ALERTS)
+_OF_A_PROJECT = (rescoring.RESCORE, watches.CHECK_WATCHES, alerts.DELIVER_ALERTS)
 _NO_HOSTS = WebhookHosts()
 
 logger = logging.getLogger("evalbook")
@@ -43,7 +43,6 @@ def _handlers(hosts: WebhookHosts) -> dict[str, Callable[[Database, Job], bool |
         chunks.FREE_CHUNKS: _free_chunks,
         unused_objects.TIDY_BUCKET: lambda database, _: object_store.tidy(database),
         rescoring.RESCORE: lambda database, job: rescoring.catch_up(database, job.subject),
-        changes.SCORE_WEEKS: lambda database, job: weeks_ahead.score_weeks(database, job.subject),
         watches.CHECK_WATCHES: lambda database, job: checks.check_project(database, job.subject),
         watches.WAKE_WATCHES: lambda database, _: checks.wake_all(database),
         alerts.DELIVER_ALERTS: lambda database, job: deliver_next(database, job, hosts),

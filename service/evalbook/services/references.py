@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
+from evalbook import turns
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, NotFound, Problem, listed, nearest, quoted
 from evalbook.protocol import splits
-from evalbook.services import definitions
 from evalbook.services.caller import Caller
 from evalbook.store import aliases, names, revisions, runs
 from evalbook.store.database import Reader
@@ -47,7 +47,8 @@ def resolve(caller: Caller, reference: str, revision: int | None = None) -> Run:
             "revision_not_found",
             f"{quoted(run.reference)} has no revision {revision}. Its latest is {run.revision}.",
         )
-    definitions.follow(caller.database, found.project)
+    caller.run_projects.append(found.project)
+    turns.work_for(caller.run_projects[0])
     return found
 
 

@@ -2,18 +2,13 @@
 
 import secrets
 
-import orjson
 from sqlalchemy import bindparam, insert, select, update
 from sqlalchemy.orm import Session, aliased
 
 from evalbook.domain.run import Run
-from evalbook.store import jobs, watches
+from evalbook.store import watches
 from evalbook.store.database import Reader, before_commit
 from evalbook.store.models import ChangeMark
-
-SCORE_WEEKS = "score_weeks"  # The kind of job. Its subject is a project and a name, as JSON.
-LONG_SERIES = 14  # With fewer runs than this, or smaller ones, a history is quick without the job.
-_LARGE_RUN = 10_000
 
 _other = aliased(ChangeMark)
 # A writer takes a slot that no other holds, so the writers of a project never wait for each other.
@@ -39,13 +34,8 @@ def _mark(session: Session, project: str) -> None:
 
 
 def of_run(session: Session, run: Run) -> None:
-    if run.status != "finished":
-        _mark(session, run.project)  # No watch looks at an open run.
-        return
-    in_project(session, run.project)
-    if run.version >= LONG_SERIES and run.n >= _LARGE_RUN:
-        series = orjson.dumps([run.project, run.name]).decode()
-        before_commit(session, f"score {series}", lambda: jobs.request(session, SCORE_WEEKS, series))
+    if run.status == "finished":  # No watch looks at an open run.
+        watches.wake(session, run.project)
 
 
 def marks(reader: Reader, project: str) -> list[int]:

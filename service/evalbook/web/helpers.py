@@ -23,7 +23,7 @@ from evalbook.domain.comparison import MetricDifference, runs_of
 from evalbook.domain.run import Run
 from evalbook.errors import Invalid, TooLarge
 from evalbook.protocol.labels import flattened
-from evalbook.scoring import metrics
+from evalbook.scoring.metrics import Metric
 from evalbook.services.admin import access
 from evalbook.services.caller import Caller
 from evalbook.services.compare.ranking import is_training
@@ -138,7 +138,7 @@ def shown_in(row: Mapping[str, Any], name: str) -> str:
 
 
 def unit_of(metric: str, unit: str | None) -> str:
-    found = metrics.find(metric)
+    found: Metric = g.caller.metrics[metric]
     if found.own_unit:
         return found.own_unit
     kind = found.unit
@@ -147,7 +147,7 @@ def unit_of(metric: str, unit: str | None) -> str:
 
 def own_names() -> list[str]:
     """The project's own metrics that tables show unasked."""
-    return [metric.name for metric in metrics.own()][:_OWN_SHOWN]
+    return [metric.name for metric in g.caller.metrics.own][:_OWN_SHOWN]
 
 
 def whisker(entry: MetricDifference, reach: float | None = None) -> dict[str, float] | None:
@@ -164,13 +164,6 @@ def whisker(entry: MetricDifference, reach: float | None = None) -> dict[str, fl
 def reach_of(entries: list[MetricDifference]) -> float:
     """One scale for differences that are in one unit."""
     return max((abs(end) for each in entries for end in each.interval or [each.delta or 0]), default=0)
-
-
-class _Catalogue(dict[str, metrics.Metric]):
-    """Also finds the coverage of any interval, though it lists only the usual ones."""
-
-    def __missing__(self, name: str) -> metrics.Metric:
-        return metrics.find(name)
 
 
 GLOBALS: dict[str, Any] = {
@@ -201,5 +194,5 @@ GLOBALS: dict[str, Any] = {
     "runs_of": runs_of,
     "is_training": is_training,
     "wording": wording,
-    "METRICS": LocalProxy(lambda: _Catalogue(metrics.catalogue())),
+    "METRICS": LocalProxy(lambda: g.caller.metrics),
 }

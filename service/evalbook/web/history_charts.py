@@ -12,7 +12,6 @@ from evalbook.domain.questions import MetricsQuestion, Ranking
 from evalbook.errors import Conflict, Invalid, NotFound
 from evalbook.expressions.literals import write_field, write_value
 from evalbook.formats.kinds import MOMENTS
-from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.inspect.metrics import run_metrics
 from evalbook.services.runs import search
@@ -44,7 +43,7 @@ class Charts:
         named: bool,
     ) -> None:
         self._caller, self._ranking, self._timeline, self._by_version = caller, ranking, timeline, by_version
-        self._label = metrics.find(ranking.metric).label
+        self._label = caller.metrics[ranking.metric].label
         # Only some are drawn, so those in trouble come first.
         series = sorted(found.series, key=lambda s: (not s.degraded, not self.regressions(s), -len(s.points)))
         drawable = [each for each in series if named or len(each.points) > 1 or self.regressions(each)]

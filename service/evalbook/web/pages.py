@@ -9,7 +9,6 @@ from evalbook.domain import cursors
 from evalbook.domain.history import History, Timeline
 from evalbook.domain.questions import Ranking
 from evalbook.domain.standings import Leaderboard
-from evalbook.scoring import metrics
 from evalbook.services.compare.leaderboard import leaderboard
 from evalbook.services.monitor import alerts, watches
 from evalbook.services.monitor.history import history
@@ -50,7 +49,7 @@ def run_list() -> str:
     page, error = lists.attempt_plainly(answer)
     known = [field for field in search.list_fields(caller) if field not in ("project", "name", "version")]
     # Metrics in the registry's order, which puts the usual ones first.
-    catalogue = metrics.catalogue()
+    catalogue = caller.metrics
     known.sort(key=lambda field: [*catalogue, field].index(field))
     usual = [*_USUAL_METRICS, *own_names(), *_USUAL_LABELS]
     columns = [field for field in request.args.getlist("column") if field in known][:_MOST_COLUMNS]

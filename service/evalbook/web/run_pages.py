@@ -73,7 +73,7 @@ def _run_page(caller: Caller, run: str) -> str:
 
     def answer() -> dict[str, Any]:
         query = _question(queries.MetricsQuery)
-        shown = [metric.name for metric in usual_metrics(bool(found.roles.quantiles))]
+        shown = [metric.name for metric in usual_metrics(caller.metrics, bool(found.roles.quantiles))]
         question = questions.for_metrics(query | {"metrics": shown})
         scores, where = metrics.run_metrics(caller, found.id, question, None, revision), question.where
         if not scores.n:

@@ -9,7 +9,6 @@ from evalbook import wording
 from evalbook.domain.questions import Ranking
 from evalbook.domain.standings import Group
 from evalbook.protocol.labels import flattened
-from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.compare.summary import summary
 from evalbook.services.runs import search
@@ -48,7 +47,7 @@ class Sweep:
     def __init__(self, caller: Caller, ranking: Ranking, param: str, lines: str | None) -> None:
         self.param, self.lines = param, lines if lines != param else None
         self.fields = [param, self.lines] if self.lines else [param]
-        self.metric = metrics.find(ranking.metric)
+        self.metric = caller.metrics[ranking.metric]
         found = summary(caller, ranking, self.fields)
         self.group_count = found.group_count
         self.rows = [self._row(group, ranking.where) for group in found.groups]

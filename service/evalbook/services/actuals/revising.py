@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from evalbook.analysis.scores import stored_scores
 from evalbook.domain.digests import digest
 from evalbook.domain.run import Run
 from evalbook.scoring.pairs import Floats
+from evalbook.services import definitions
 from evalbook.services.actuals.matching import Match, Posted, is_float32, same
 from evalbook.services.runs import finishing
 from evalbook.store import chunks, revisions, runs
@@ -52,6 +54,7 @@ class Reviser:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._catalogue = cache(partial(definitions.read, session))
         self._fingerprints: dict[str, str] = {}
         self._written: set[str] = set()
 
@@ -73,7 +76,8 @@ class Reviser:
         if not is_new:
             run.revision += 1
         known = finishing.KnownTestSet(self._fingerprints[test_set])
-        finishing.mark_finished(run, whole, pending, known, stored_scores(columns))
+        catalogue = self._catalogue(run.project)
+        finishing.mark_finished(run, whole, pending, known, stored_scores(columns, catalogue), catalogue)
         runs.save(self._session, run, layout=layout)
         old = before.layout.hashes()
         new = {hash: piece for hash, piece in pieces.items() if hash not in old}

@@ -12,6 +12,7 @@ from evalbook.domain.run import Run
 from evalbook.errors import Damaged, NotFound, Unavailable, quoted
 from evalbook.protocol import progress
 from evalbook.scoring import metrics
+from evalbook.scoring.metrics import Catalogue
 from evalbook.services import definitions
 from evalbook.services.actuals import index
 from evalbook.services.runs import rescoring
@@ -146,9 +147,10 @@ def _wrong_metrics(database: Database, run: Run, columns: StoredColumns) -> list
     if signature != metrics.signature():
         return []
     # Values under a definition that has since changed are about to be replaced.
-    own = [each for each in definitions.latest(database, run.project) if definitions.stamp(each) in stamps]
-    with metrics.including(own):
-        fresh = stored_scores(columns).metrics
+    own = [
+        each for each in definitions.latest(database, run.project).own if definitions.stamp(each) in stamps
+    ]
+    fresh = stored_scores(columns, Catalogue(own)).metrics
     stored = run.scores.metrics
     if len(own) < len(stamps):
         stored = {name: stored.get(name) for name in fresh}

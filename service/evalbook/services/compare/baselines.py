@@ -7,7 +7,6 @@ from evalbook.domain import test_sets
 from evalbook.domain.questions import CompareQuestion, Ranking, Uncertainty
 from evalbook.domain.standings import Skill
 from evalbook.errors import Conflict, Invalid, NotFound, TooLarge, nearest, quoted, unknown
-from evalbook.scoring import metrics
 from evalbook.services import references
 from evalbook.services.caller import Caller
 from evalbook.services.compare.entrants import Contest
@@ -22,7 +21,7 @@ class Baseline:
     def __init__(
         self, caller: Caller, name: str, contests: Sequence[Contest], ranking: Ranking, confidence: float
     ) -> None:
-        self._caller, self._name, self._metric = caller, name, metrics.find(ranking.metric)
+        self._caller, self._name, self._metric = caller, name, caller.metrics[ranking.metric]
         self._question = CompareQuestion(
             [ranking.metric], None, ranking.average_by, Uncertainty(confidence), ranking.metric
         )

@@ -35,7 +35,7 @@ def compare(
     tested, basis = paired_test(caller, runs_of(a), runs_of(b), question, slicing), Basis.of([a, b])
     where = question.where if question.where and question.where.strip() else None
     summary = [
-        sentences.summary(*sentences.names_of(a, b), tested),
+        sentences.summary(*sentences.names_of(a, b), tested, caller.metrics[tested.metric]),
         sentences.differing_columns(tested),
         sentences.rests_on(basis, where),
     ]
@@ -110,7 +110,7 @@ def compare_pairs(
     def compute() -> PairPage:
         return listing.side_by_side(AlignedRuns(*_columns(caller, a, b), rows), where, page)
 
-    return cached(caller.database, [a, b], ["page", where, rows, page], PairPage, compute)
+    return cached(caller, [a, b], ["page", where, rows, page], PairPage, compute)
 
 
 def large_page(
@@ -141,7 +141,7 @@ def compare_trend(
         of_a, of_b = aligned.pairs()
         return plots.trend(aligned, x, where, {"a": of_a, "b": of_b})
 
-    return cached(caller.database, [a, b], ["trend", x, where, rows], Trend, compute)
+    return cached(caller, [a, b], ["trend", x, where, rows], Trend, compute)
 
 
 def _both(caller: Caller, reference_a: str, reference_b: str) -> tuple[Run, Run]:

@@ -12,7 +12,6 @@ from evalbook.domain.digests import digest
 from evalbook.domain.questions import Ranking
 from evalbook.errors import Conflict, quoted
 from evalbook.expressions import grammar
-from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.compare.groups import RunSet, run_sets
 from evalbook.services.compare.ranking import Levels, is_training, levels_of, loss_of, values_of
@@ -58,7 +57,7 @@ _Place = tuple[str, bool, Levels]  # A test set, whether it is training data, an
 
 
 def of_runs(caller: Caller, ranking: Ranking, every_run: bool) -> list[Contest]:
-    metric = metrics.find(ranking.metric)
+    metric = caller.metrics[ranking.metric]
     stored = metric.stored and not ranking.average_by
     with searching(caller, ranking.where, [ranking.metric]) as (fields, tests):
         tests = [*tests, standings.HAS_ACTUALS]
@@ -78,7 +77,14 @@ def of_runs(caller: Caller, ranking: Ranking, every_run: bool) -> list[Contest]:
 
     def entrant(run: Standing, is_latest: bool = True) -> Entrant:
         value = values[run.seq]
-        return Entrant(run.name, run, [run], value, loss_of(value, places[run.seq][2], ranking), is_latest)
+        return Entrant(
+            run.name,
+            run,
+            [run],
+            value,
+            loss_of(value, places[run.seq][2], caller.metrics[ranking.metric]),
+            is_latest,
+        )
 
     contests = {place: Contest(*place, n=run.n) for (place, _), run in latest.items()}
     entered = {spot: entrant(run) for spot, run in latest.items()}
@@ -123,8 +129,10 @@ def of_sets(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[C
             name = names[0] if len(names) == 1 else digest(names)
             contests[each.ground] = Contest(name, is_training(each.split), each.levels, each.n, len(names))
         title = each.key if isinstance(each.key, str) else orjson.dumps(each.key).decode()
-        loss = loss_of(each.pooled, each.levels, ranking)
-        entrant = Entrant(title, each.best(ranking), each.members, each.pooled, loss, key=each.key)
+        loss = loss_of(each.pooled, each.levels, caller.metrics[ranking.metric])
+        entrant = Entrant(
+            title, each.best(caller.metrics[ranking.metric]), each.members, each.pooled, loss, key=each.key
+        )
         entrant.pending = each.pending
         contests[each.ground].entrants.append(entrant)
     _add_pinned(caller, [each for each in contests.values() if each.test_sets == 1], ranking)
@@ -143,7 +151,7 @@ def _add_pinned(caller: Caller, contests: Sequence[Contest], ranking: Ranking) -
     for index, (alias, run) in enumerate(pinned.items()):
         for contest, name in zip(contests, names[len(pinned) :], strict=True):
             if (name, contest.levels) == (names[index], levels[index]):
-                loss = loss_of(values[index], contest.levels, ranking)
+                loss = loss_of(values[index], contest.levels, caller.metrics[ranking.metric])
                 contest.pinned[alias] = Entrant(run.name, run, [run], values[index], loss)
 
 

@@ -13,7 +13,7 @@ from evalbook.errors import Invalid, quoted
 from evalbook.protocol import limits
 from evalbook.reports import sentences
 from evalbook.reports.gate import markdown
-from evalbook.scoring import metrics
+from evalbook.scoring.metrics import Metric
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets, sides
 from evalbook.services.compare.comparison import paired_test
@@ -40,7 +40,7 @@ def gate(
             f" nothing. Use an alias or {quoted(new.name + '@previous')} as the baseline.",
         )
     for rule in rules:
-        _check(rule, has_baseline=old is not None)
+        _check(rule, caller.metrics[rule.metric], has_baseline=old is not None)
     question = CompareQuestion(uncertainty=uncertainty, rows=rows)
     judge = _Judge(caller, new, old, question)
     basis = Basis.of([new, old] if old else [new])
@@ -60,7 +60,7 @@ def gate(
             *_newer_version(caller, candidate, new),
         ],
     )
-    result.markdown = markdown(result)
+    result.markdown = markdown(result, caller.metrics)
     return result
 
 
@@ -72,19 +72,18 @@ def _allowing_for(pending: int, result: RuleResult, allowed: bool) -> RuleResult
     return replace(result, outcome="inconclusive", reason=reason, rows_needed=None)
 
 
-def _check(rule: Rule, has_baseline: bool) -> None:
-    metrics.find(rule.metric)
+def _check(rule: Rule, metric: Metric, has_baseline: bool) -> None:
     if rule.compares and not has_baseline:
         raise Invalid(
-            "invalid_rule", f"The rule on {rule.metric} limits worsening, so it needs a `baseline`."
+            "invalid_rule", f"The rule on {metric.name} limits worsening, so it needs a `baseline`."
         )
     if not (rule.compares or rule.has_limits):
         raise Invalid(
-            "invalid_rule", f"The rule on {rule.metric} sets no limit. Add max, min or max_worsening."
+            "invalid_rule", f"The rule on {metric.name} sets no limit. Add max, min or max_worsening."
         )
     if rule.by and rule.veto_by:
         raise Invalid(
-            "invalid_rule", f"The rule on {rule.metric} has both by and veto_by. Make it two rules."
+            "invalid_rule", f"The rule on {metric.name} has both by and veto_by. Make it two rules."
         )
 
 
@@ -162,12 +161,15 @@ class _Judge:
         tested = paired_test(self._caller, baseline, self._candidate, *self._asked(rule))
         self.unshared, self.skipped = tested.only_b, tested.only_a
         self.cautions.append(sentences.differing_columns(tested))
+        metric = self._caller.metrics[rule.metric]
         levels, alpha = self._candidate[0].roles.levels, self._question.uncertainty.alpha
         slices: list[tuple[SliceHeading, Ruling]] = []
         if tested.page:
             _check_slice_count(tested.page.slice_count)
-            slices = [(s, judging.judge_difference(rule, s, s.n, levels, alpha)) for s in tested.page.slices]
-        whole = judging.judge_difference(rule, tested, tested.n, levels, alpha)
+            slices = [
+                (s, judging.judge_difference(rule, metric, s, s.n, levels, alpha)) for s in tested.page.slices
+            ]
+        whole = judging.judge_difference(rule, metric, tested, tested.n, levels, alpha)
         return replace(judging.combine(rule, whole, slices), method=tested.method)
 
 

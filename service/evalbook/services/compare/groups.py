@@ -10,7 +10,7 @@ import numpy as np
 from evalbook.analysis.scores import finite
 from evalbook.domain.questions import Ranking
 from evalbook.expressions import grammar
-from evalbook.scoring import metrics
+from evalbook.scoring.metrics import Metric
 from evalbook.services.caller import Caller
 from evalbook.services.compare.precision import checked_test_sets
 from evalbook.services.compare.ranking import Levels, levels_of, values_of
@@ -56,8 +56,8 @@ class RunSet:
         """Sets are comparable if this is the same."""
         return self.split, frozenset(self.repeats), frozenset(self.all_levels)
 
-    def best(self, ranking: Ranking) -> Member:
-        losses = metrics.find(ranking.metric).loss(np.array(self.values, dtype=float), self.levels)
+    def best(self, metric: Metric) -> Member:
+        losses = metric.loss(np.array(self.values, dtype=float), self.levels)
         return self.members[int(np.where(np.isnan(losses), np.inf, losses).argmin())]
 
 
@@ -95,14 +95,14 @@ def _key(names: Sequence[str], member: Member) -> Any:
 
 def _pool(caller: Caller, sets: Sequence[RunSet], ranking: Ranking) -> None:
     """Reads pairs only where the runs' own values do not give the answer."""
-    from_pairs = []
+    metric, from_pairs = caller.metrics[ranking.metric], []
     for each in sets:
         if len(each.members) == 1:
             each.pooled = each.values[0]
         elif len(each.all_levels) > 1:
             each.pooled = None
-        elif _values_suffice(each, ranking):
-            each.pooled = _from_values(each, ranking)
+        elif not ranking.average_by and _values_suffice(each, metric):
+            each.pooled = _from_values(each, metric)
         else:
             from_pairs.append(each)
     if from_pairs:
@@ -111,9 +111,9 @@ def _pool(caller: Caller, sets: Sequence[RunSet], ranking: Ranking) -> None:
             each.pooled = value
 
 
-def _values_suffice(each: RunSet, ranking: Ranking) -> bool:
-    metric, one_test_set = metrics.find(ranking.metric), len(each.repeats) == 1
-    if ranking.average_by or metric.own or metric.quantile == 1:
+def _values_suffice(each: RunSet, metric: Metric) -> bool:
+    one_test_set = len(each.repeats) == 1
+    if metric.own or metric.quantile == 1:
         return False
     if metric.quantile is not None or metric.name in _LINEAR_ON_ONE_TEST_SET:
         return one_test_set
@@ -125,9 +125,9 @@ def _values_suffice(each: RunSet, ranking: Ranking) -> bool:
 
 
 @np.errstate(all="ignore")
-def _from_values(each: RunSet, ranking: Ranking) -> float | None:
+def _from_values(each: RunSet, metric: Metric) -> float | None:
     """Each test set counts once, by its rows. An undefined value becomes NaN, and so does the result."""
-    power = 2 if metrics.find(ranking.metric).combine is np.sqrt else 1
+    power = 2 if metric.combine is np.sqrt else 1
     values = np.array(each.values, dtype=float) ** power
     means = [values[places].mean() for places in each.repeats.values()]
     rows = [each.members[places[0]].n for places in each.repeats.values()]

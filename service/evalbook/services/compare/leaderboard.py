@@ -18,7 +18,6 @@ from evalbook.domain.standings import (
     PinnedEntry,
 )
 from evalbook.errors import Invalid
-from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.compare.baselines import Baseline
 from evalbook.services.compare.board_slices import add_slices
@@ -41,7 +40,7 @@ def leaderboard(
     baseline: str | None = None,
     slicing: Slicing | None = None,
 ) -> Leaderboard:
-    metrics.find(ranking.metric)
+    caller.metrics[ranking.metric]  # Refuses an unknown one before any run is read.
     if every_run and group_by:
         raise Invalid(
             "invalid_parameter", "`entries=all` ranks single runs and `group_by` ranks sets. Leave one out."
@@ -136,7 +135,7 @@ def _board(
     with caller.database.read() as connection:
         found = runs.by_seqs(connection, list(shown))
     entries = []
-    for run in without_outdated(caller.database, found):
+    for run in without_outdated(caller, found):
         entrant, test = shown[run.seq], tests.get(run.seq)
         entry = BoardEntry(None, run, entrant.value, False, None, key=entrant.key, runs=len(entrant.side))
         entry.pending = entrant.pending or entrant.run.pending
@@ -184,7 +183,7 @@ def _pinned(caller: Caller, contest: Contest, ranking: Ranking) -> list[PinnedEn
             run.seq: run for run in runs.by_seqs(connection, [r.seq for r in pinned if r.seq not in apart])
         }
     return [
-        PinnedEntry(alias, without_outdated(caller.database, [found[each.run.seq]])[0], each.value)
+        PinnedEntry(alias, without_outdated(caller, [found[each.run.seq]])[0], each.value)
         for alias, each in contest.pinned.items()
         if each.run.seq in found
     ]

@@ -11,7 +11,7 @@ from evalbook.domain.comparison import QuickTest
 from evalbook.domain.questions import CompareQuestion, Ranking, averaged_columns
 from evalbook.errors import Conflict, Invalid, NotFound
 from evalbook.protocol import splits
-from evalbook.scoring import metrics
+from evalbook.scoring.metrics import Metric
 from evalbook.scoring.pairs import Pairs
 from evalbook.services.cache import Subject, cached_each
 from evalbook.services.caller import Caller
@@ -30,7 +30,7 @@ def is_training(split: str | None) -> bool:
 
 def values_of(caller: Caller, standings: Sequence[Standing | Member], ranking: Ranking) -> list[float | None]:
     """The stored value of each run if there is one, and otherwise a computed and cached one."""
-    metric, average_by, database = metrics.find(ranking.metric), ranking.average_by, caller.database
+    metric, average_by, database = caller.metrics[ranking.metric], ranking.average_by, caller.database
     if metric.stored and not average_by:
         return [standing.value for standing in standings]
 
@@ -43,7 +43,7 @@ def values_of(caller: Caller, standings: Sequence[Standing | Member], ranking: R
             return None
 
     subjects = [[standing] for standing in standings]
-    found = cached_each(database, subjects, ["value", metric.name, average_by], _VALUE, compute)
+    found = cached_each(caller, subjects, ["value", metric.name, average_by], _VALUE, compute)
     if average_by and standings and all(value is None for value in found):
         for name in averaged_columns(average_by):
             StoredColumns.by_seq(database, standings[0].seq).find(name)  # Says so if it is misspelled.
@@ -52,7 +52,7 @@ def values_of(caller: Caller, standings: Sequence[Standing | Member], ranking: R
 
 def levels_of(caller: Caller, standings: Sequence[Standing | Member], ranking: Ranking) -> list[Levels]:
     """Each run's quantile levels, if the metric rests on them. Values at other levels are not comparable."""
-    if not metrics.find(ranking.metric).of_quantiles:
+    if not caller.metrics[ranking.metric].of_quantiles:
         return [()] * len(standings)
     with caller.database.read() as connection:
         found = runs.by_seqs(connection, [standing.seq for standing in standings])
@@ -60,9 +60,9 @@ def levels_of(caller: Caller, standings: Sequence[Standing | Member], ranking: R
     return [levels.get(standing.seq, ()) for standing in standings]
 
 
-def loss_of(value: float | None, levels: Levels, ranking: Ranking) -> float:
+def loss_of(value: float | None, levels: Levels, metric: Metric) -> float:
     """The value on a scale where lower is better, and undefined is worst."""
-    return math.inf if value is None else float(metrics.find(ranking.metric).loss(value, levels))
+    return math.inf if value is None else float(metric.loss(value, levels))
 
 
 def quick_tests(caller: Caller, duos: Sequence[Subject], ranking: Ranking) -> list[QuickTest]:
@@ -80,7 +80,11 @@ def quick_tests(caller: Caller, duos: Sequence[Subject], ranking: Ranking) -> li
                 last_read[first.seq] = columns, columns.pairs()
             columns, pairs = last_read[first.seq]
             paired = PairedRuns(
-                columns, StoredColumns.by_seq(database, second.seq, second.content), question, pairs
+                columns,
+                StoredColumns.by_seq(database, second.seq, second.content),
+                question,
+                caller.metrics,
+                pairs,
             )
         except Conflict:
             return QuickTest(same_test_set=False, p_value=None)
@@ -88,4 +92,4 @@ def quick_tests(caller: Caller, duos: Sequence[Subject], ranking: Ranking) -> li
             return QuickTest(same_test_set=True, p_value=None)
         return paired.quick_test()
 
-    return cached_each(database, duos, ["quick test", question], QuickTest, compute)
+    return cached_each(caller, duos, ["quick test", question], QuickTest, compute)

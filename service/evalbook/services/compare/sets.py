@@ -16,7 +16,6 @@ from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Ranking,
 from evalbook.domain.run import Run, RunHandle
 from evalbook.domain.test_sets import OnTestSet, identify
 from evalbook.errors import Conflict, Invalid, NotFound, TooLarge, quoted
-from evalbook.scoring import metrics
 from evalbook.services.cache import Answer, cached
 from evalbook.services.caller import Caller
 from evalbook.services.stored_columns import StoredColumns
@@ -59,7 +58,7 @@ class Lineup:
     def cached(
         self, caller: Caller, question: Any, kind: type[Answer], compute: Callable[[], Answer]
     ) -> Answer:
-        return cached(caller.database, self.runs, [self.shape, question], kind, compute)
+        return cached(caller, self.runs, [self.shape, question], kind, compute)
 
     def alone(self, caller: Caller) -> evaluation.TestSets:
         """For a lineup of one side."""
@@ -71,11 +70,11 @@ class Lineup:
             caller,
             ["slices", question, slicing],
             SlicePage[ScoredSlice],
-            lambda: evaluation.by_slice(self.alone(caller), question, slicing),
+            lambda: evaluation.by_slice(self.alone(caller), question, slicing, caller.metrics),
         )
 
     def paired(self, caller: Caller, question: CompareQuestion) -> PairedSets:
-        return PairedSets([Matchup(*sides) for sides in self.columns(caller)], question)
+        return PairedSets([Matchup(*sides) for sides in self.columns(caller)], question, caller.metrics)
 
 
 def by_test_set(*sides: Members) -> list[list[list[Member]]]:
@@ -137,7 +136,10 @@ def evaluate(caller: Caller, runs: Members, question: MetricsQuestion, slicing: 
     lineup = Lineup(by_test_set(runs))
     page = lineup.slices(caller, question, slicing) if slicing else None
     found = lineup.cached(
-        caller, ["metrics", question], Evaluation, lambda: evaluation.evaluate(lineup.alone(caller), question)
+        caller,
+        ["metrics", question],
+        Evaluation,
+        lambda: evaluation.evaluate(lineup.alone(caller), question, caller.metrics),
     )
     found.page = page
     return found
@@ -145,7 +147,7 @@ def evaluate(caller: Caller, runs: Members, question: MetricsQuestion, slicing: 
 
 def pooled_values(caller: Caller, sides: Sequence[Members], ranking: Ranking) -> list[float | None]:
     """Each side's metric on all its test sets together. None if it is undefined, or the side too large."""
-    metric = metrics.find(ranking.metric)
+    metric = caller.metrics[ranking.metric]
 
     def value(side: Members) -> float | None:
         lineup = Lineup(by_test_set(side))

@@ -31,7 +31,7 @@ def find_both(caller: Caller, wanted_a: Wanted, wanted_b: Wanted) -> tuple[Side,
 
 def current(caller: Caller, side: Side) -> Side:
     """With its stored metrics up to date, to be shown."""
-    return side if isinstance(side, RunSet) else rescoring.current(caller.database, side)
+    return side if isinstance(side, RunSet) else rescoring.current(caller, side)
 
 
 def _search(caller: Caller, wanted: RunSearch) -> RunSet:
@@ -41,7 +41,7 @@ def _search(caller: Caller, wanted: RunSearch) -> RunSet:
         )
         limits.SET_RUNS.enforce(len(seqs), "runs in a set", "Narrow the search.")
         found = [run for run in runs.by_seqs(fields.connection, seqs) if run.project == caller.project]
-    found = rescoring.without_outdated(caller.database, found)
+    found = rescoring.without_outdated(caller, found)
     if not found:
         raise NotFound(
             "run_not_found",

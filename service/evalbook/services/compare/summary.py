@@ -10,7 +10,6 @@ from evalbook.analysis.scores import finite
 from evalbook.domain.questions import Ranking
 from evalbook.domain.run import Run
 from evalbook.domain.standings import Group, Summary
-from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.compare.groups import RunSet, run_sets
 from evalbook.services.compare.ranking import is_training, loss_of
@@ -20,7 +19,7 @@ from evalbook.store import runs
 
 
 def summary(caller: Caller, ranking: Ranking, group_by: Sequence[str] = ("name",)) -> Summary:
-    metrics.find(ranking.metric)
+    caller.metrics[ranking.metric]  # Refuses an unknown one before any run is read.
     return while_unchanged(
         caller, ["summary", ranking, group_by], lambda: _summary(caller, ranking, group_by)
     )
@@ -34,13 +33,13 @@ def _summary(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> Summa
         # The mean orders the groups that have no pooled value.
         value = _mean(each.values) if each.pooled is None else each.pooled
         section = each.ground not in usual, is_training(each.split), each.split or ""
-        return *section, each.pooled is None, loss_of(value, each.levels, ranking)
+        return *section, each.pooled is None, loss_of(value, each.levels, caller.metrics[ranking.metric])
 
     shown = sorted(sets, key=place)[: ranking.limit]
-    best = [each.best(ranking).seq for each in shown]
+    best = [each.best(caller.metrics[ranking.metric]).seq for each in shown]
     with caller.database.read() as connection:
         found = runs.by_seqs(connection, best)
-    best_runs = {run.seq: run for run in without_outdated(caller.database, found)}
+    best_runs = {run.seq: run for run in without_outdated(caller, found)}
     groups = [
         _group(each, each.ground in usual, best_runs.get(seq)) for each, seq in zip(shown, best, strict=True)
     ]

@@ -6,7 +6,6 @@ from typing import Any
 import msgspec
 
 from evalbook.domain.digests import digest
-from evalbook.scoring import metrics
 from evalbook.services import recent
 from evalbook.services.cache import Answer
 from evalbook.services.caller import Caller
@@ -21,7 +20,7 @@ def while_unchanged(caller: Caller, question: Any, compute: Callable[[], Answer]
     # This is read first, so an answer is never older than the state that it is kept under.
     with caller.database.read() as connection:
         state = [changes.marks(connection, caller.project), standings.aliases(connection, caller.project)]
-    own = [(each.name, each.formula, each.better) for each in metrics.own()]
+    own = [(each.name, each.formula, each.better) for each in caller.metrics.own]
     name = digest([caller.project, caller.split, caller.dataset, state, own, question])
     return recent.remembered(caller.database, name, compute, _size)
 

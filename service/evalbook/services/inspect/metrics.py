@@ -7,7 +7,7 @@ from evalbook.domain.evaluation import Evaluation, Explanation, SlicePage, Worki
 from evalbook.domain.questions import MetricsQuestion, Slicing
 from evalbook.reports import sentences
 from evalbook.reports.steps import steps_of
-from evalbook.scoring import metrics
+from evalbook.scoring.metrics import Catalogue
 from evalbook.services import references
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
@@ -26,18 +26,22 @@ def run_metrics(
     if run.n:
         found = sets.evaluate(caller, [run], question, slicing)
     else:
-        found = _waiting(StoredColumns(caller.database, run), question, slicing)
+        found = _waiting(StoredColumns(caller.database, run), question, slicing, caller.metrics)
     found.pending = run.pending
     return found
 
 
-def _waiting(columns: StoredColumns, question: MetricsQuestion, slicing: Slicing | None) -> Evaluation:
+def _waiting(
+    columns: StoredColumns, question: MetricsQuestion, slicing: Slicing | None, catalogue: Catalogue
+) -> Evaluation:
     """The answer for a run that has no actuals yet. A misspelled column is refused as it will be later."""
     matching(columns, question.where)
     for field in slicing.by if slicing else ():
         columns.find(field)
     quantiles = bool(columns.roles.quantiles)
-    wanted = chosen_metrics(question.metrics, metrics.available(quantiles=quantiles), quantiles=quantiles)
+    wanted = chosen_metrics(
+        question.metrics, catalogue.available(quantiles=quantiles), catalogue, quantiles=quantiles
+    )
     scores = unscored((metric.name for metric in wanted), NO_ACTUALS)
     return Evaluation(
         scores.metrics,
@@ -55,7 +59,9 @@ def explain(
 ) -> Explanation:
     run, database = references.finished(caller, reference, revision), caller.database
     asked = ["explain", MetricsQuestion(where=where)]
-    working = cached(database, [run], asked, Working, lambda: work_out(StoredColumns(database, run), where))
+    working = cached(
+        caller, [run], asked, Working, lambda: work_out(StoredColumns(database, run), where, caller.metrics)
+    )
     readings = sentences.readings(working, run.labels.unit)
     return Explanation(
         **vars(working),

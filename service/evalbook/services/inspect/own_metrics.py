@@ -51,8 +51,8 @@ def define_metric(
 
 
 def read_metric(caller: Caller, name: str) -> Metric:
-    if metrics.is_built_in(name) or name in metrics.catalogue():
-        return metrics.find(name)
+    if metrics.is_built_in(name) or name in caller.metrics:
+        return caller.metrics[name]
     with caller.database.read() as connection:
         raise _missing(connection, caller.project, name)
 

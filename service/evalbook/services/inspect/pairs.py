@@ -40,7 +40,7 @@ def list_pairs(
         return listing.of_run(columns, where, page, numbered)
 
     if where or page.sort:
-        return cached(caller.database, [run], ["page", where, page, numbered], PairPage, compute)
+        return cached(caller, [run], ["page", where, page, numbered], PairPage, compute)
     return compute()  # It reads one chunk of each column, which is no slower than the cache.
 
 

@@ -37,4 +37,4 @@ def _plot(
     caller: Caller, reference: str, kind: type[SomePlot], asked: Any, draw: Callable[[Columns], SomePlot]
 ) -> SomePlot:
     run, database = references.finished(caller, reference), caller.database
-    return cached(database, [run], [kind.__name__, asked], kind, lambda: draw(StoredColumns(database, run)))
+    return cached(caller, [run], [kind.__name__, asked], kind, lambda: draw(StoredColumns(database, run)))

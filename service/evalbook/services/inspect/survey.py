@@ -10,15 +10,13 @@ from evalbook.services.stored_columns import StoredColumns
 
 def poor_defaults(caller: Caller, run: Run) -> list[str]:
     columns = StoredColumns(caller.database, run)
-    return cached(caller.database, [run], ["poor defaults"], list[str], lambda: survey.poor_defaults(columns))
+    return cached(caller, [run], ["poor defaults"], list[str], lambda: survey.poor_defaults(columns))
 
 
 def series(caller: Caller, run: Run, where: str | None) -> SeriesList | None:
     """Those of a forecast that have rows that pass `where`. None if the run is no forecast of several."""
-    field, database = run.roles.group or run.roles.output, caller.database
+    field = run.roles.group or run.roles.output
     if not (field and run.roles.time):
         return None
-    columns = StoredColumns(database, run)
-    return cached(
-        database, [run], ["series", where], SeriesList, lambda: survey.series(columns, field, where)
-    )
+    columns = StoredColumns(caller.database, run)
+    return cached(caller, [run], ["series", where], SeriesList, lambda: survey.series(columns, field, where))

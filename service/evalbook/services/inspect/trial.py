@@ -4,7 +4,8 @@ from evalbook.analysis import evaluation
 from evalbook.domain.evaluation import Evaluation
 from evalbook.domain.questions import MetricsQuestion
 from evalbook.errors import Invalid
-from evalbook.scoring import formulas, metrics
+from evalbook.scoring import formulas
+from evalbook.scoring.metrics import Catalogue
 from evalbook.services import references
 from evalbook.services.caller import Caller
 from evalbook.services.compare.sets import Lineup, by_test_set
@@ -16,6 +17,5 @@ def try_formula(caller: Caller, reference: str, formula: str) -> Evaluation:
     metric = formulas.define("formula", formula)
     if not run.n:
         raise Invalid("no_actuals", "This run has no actuals yet. Try the formula on one that has.")
-    with metrics.including([metric]):
-        lineup = Lineup(by_test_set([run]))
-        return evaluation.evaluate(lineup.alone(caller), MetricsQuestion([metric.name]))
+    lineup = Lineup(by_test_set([run]))
+    return evaluation.evaluate(lineup.alone(caller), MetricsQuestion([metric.name]), Catalogue([metric]))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
+from evalbook import turns
 from evalbook.domain.watches import Rule, Verdict
 from evalbook.errors import Damaged, Problem, Unavailable, catchable_panics
-from evalbook.services import definitions
 from evalbook.services.caller import Caller
 from evalbook.services.monitor import alerts, verdicts
 from evalbook.services.runs import rescoring
@@ -52,10 +52,9 @@ def record(session: Session, watch: Watch, finding: Finding) -> None:
             alerts.announce(session, watch)
 
 
-@definitions.scope()
 def check_project(database: Database, project: str) -> bool:
     """Checks the watches whose runs have changed, for a short stretch. True if that was all of them."""
-    definitions.enter(database, project)
+    turns.work_for(project)
     if not rescoring.catch_up(database, project):  # A history would wait for this very job to end.
         return False
     with database.session() as session:

@@ -14,7 +14,7 @@ from evalbook.errors import Conflict, Invalid, NotFound
 from evalbook.expressions import grammar, literals
 from evalbook.expressions.tree import Junction, fields_of
 from evalbook.rows import per_row
-from evalbook.scoring import metrics
+from evalbook.scoring.metrics import Catalogue
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
 from evalbook.services.compare.ranking import is_training, levels_of, values_of
@@ -42,7 +42,7 @@ def history(
     timeline: Timeline | None = None,
 ) -> History:
     """A page holds the newest points, oldest first. `next` leads to older ones."""
-    metrics.find(ranking.metric)
+    caller.metrics[ranking.metric]  # Refuses an unknown one before any run is read.
     timeline = timeline or Timeline()
     if timeline.every and timeline.x == "step":
         raise Invalid("invalid_parameter", "`every` orders a history by time, and x=step by step. Keep one.")
@@ -91,7 +91,7 @@ def _by_run(
 
 
 def _judge_runs(caller: Caller, series: Series, line: Sequence[Standing], ranking: Ranking) -> None:
-    metric, levels = metrics.find(ranking.metric), levels_of(caller, line, ranking)
+    metric, levels = caller.metrics[ranking.metric], levels_of(caller, line, ranking)
     line = [run for run, own in zip(line, levels, strict=True) if own == levels[-1]]
 
     def explain(before: Sequence[Standing], after: Sequence[Standing]) -> list[Shift]:
@@ -123,7 +123,7 @@ def _by_period(
     cursor: str | None,
     timeline: Timeline,
 ) -> History:
-    of_runs, of_rows = _split(ranking.where)
+    of_runs, of_rows = _split(ranking.where, caller.metrics)
     with searching(caller, of_runs, ()) as (fields, tests):
         found = runs.by_seqs(fields.connection, standings.seqs(fields, [*tests, *standings.named(names)]))
     question = MetricsQuestion([ranking.metric], of_rows, ranking.average_by, Uncertainty(confidence))
@@ -140,14 +140,14 @@ def _by_period(
     return History(ranking.metric, [each for each in series if each.points], following)
 
 
-def _split(where: str | None) -> tuple[str | None, str | None]:
+def _split(where: str | None, catalogue: Catalogue) -> tuple[str | None, str | None]:
     """The part of a filter that is about runs, and the part that is about their rows."""
     if not (where and where.strip()):
         return None, None
     tree = grammar.parse(where)
     parts: dict[bool, list[str]] = {True: [], False: []}
     for part in tree.parts if isinstance(tree, Junction) and tree.kind == "and" else [tree]:
-        about_runs = set(map(_is_run_field, fields_of(part))) or {False}
+        about_runs = {_is_run_field(name, catalogue) for name in fields_of(part)} or {False}
         if len(about_runs) > 1:
             raise Invalid(
                 "invalid_where",
@@ -157,9 +157,9 @@ def _split(where: str | None) -> tuple[str | None, str | None]:
     return " and ".join(parts[True]) or None, " and ".join(parts[False]) or None
 
 
-def _is_run_field(name: str) -> bool:
+def _is_run_field(name: str, catalogue: Catalogue) -> bool:
     is_label = name in (*COLUMNS, "unit", "note") or name.startswith(("params.", "tags.", "metrics."))
-    return is_label or name in metrics.catalogue()
+    return is_label or name in catalogue
 
 
 def _lines(runs_in_order: Sequence[tuple[str, str | None, Item]]) -> list[list[Item]]:

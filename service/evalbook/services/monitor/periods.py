@@ -1,6 +1,5 @@
 """A history by calendar period. Each period is cached by itself, so a new day costs only its own period."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -22,7 +21,6 @@ from evalbook.domain.run import Run
 from evalbook.errors import Conflict, Invalid, NotFound, quoted
 from evalbook.protocol import limits
 from evalbook.rows.per_row import FEW_ROWS
-from evalbook.scoring import metrics
 from evalbook.services.cache import About, Answer, Subject, cached_each
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
@@ -73,23 +71,14 @@ class _Size:
 class Calendar:
     """Pools the rows of runs into periods. `question.where` chooses among the rows."""
 
-    def __init__(
-        self, caller: Caller, timeline: Timeline, question: MetricsQuestion, deadline: float = math.inf
-    ) -> None:
+    def __init__(self, caller: Caller, timeline: Timeline, question: MetricsQuestion) -> None:
         self._caller, self._timeline, self._question = caller, timeline, question
-        self._deadline = deadline
-        self._metric = metrics.find(question.metrics[0])
+        self._metric = caller.metrics[question.metrics[0]]
 
     def series(self, lines: Sequence[Sequence[Run]]) -> list[Series]:
         """A line is the runs of one name and split, oldest first."""
         outlines = self._outlines([run for line in lines for run in line])
         return [each for line in lines for each in self._of_line(line, outlines)]
-
-    def score_ahead(self, line: Sequence[Run]) -> None:
-        """Caches every period but the last, which the next run would change."""
-        outlines = self._outlines(line)
-        found, _ = self._distinct_rows([run for run in line if run.seq in outlines], outlines)
-        self._scored(self._parts(found, without_last=True))
 
     def _cached(
         self,
@@ -102,16 +91,7 @@ class Calendar:
         # Small runs are mostly work for Python, which a second thread only slows down.
         sizes = [run.n for about in subjects for run in about]
         are_large = sum(sizes) > FEW_ROWS * len(sizes)
-        return cached_each(
-            self._caller.database,
-            subjects,
-            asked,
-            kind,
-            compute,
-            details,
-            side_by_side=are_large,
-            deadline=self._deadline,
-        )
+        return cached_each(self._caller, subjects, asked, kind, compute, details, side_by_side=are_large)
 
     def _outlines(self, runs: Sequence[Run]) -> dict[int, Outline]:
         """Without the runs that lack a column which the question names."""
@@ -208,7 +188,7 @@ class Calendar:
         column = pl.Series(moments, dtype=pl.Int64).cast(pl.Datetime("us", "UTC"))
         return calendar.first_days(column, replace(self._timeline, every=every)).to_list()
 
-    def _parts(self, found: Sequence[_Rows], *, without_last: bool = False) -> list["_Part"]:
+    def _parts(self, found: Sequence[_Rows]) -> list["_Part"]:
         """Periods that rest on the same runs are scored together, so that a long run is read once."""
         holders: dict[date, list[int]] = defaultdict(list)
         for index, rows in enumerate(found):
@@ -218,14 +198,14 @@ class Calendar:
         together: dict[tuple[int, ...], list[date]] = defaultdict(list)
         for period in sorted(holders):
             together[tuple(holders[period])].append(period)
-        if without_last and holders:
-            del together[tuple(holders[max(holders)])]
         return [_Part([found[index] for index in indexes], periods) for indexes, periods in together.items()]
 
     def _scored(self, parts: Sequence["_Part"]) -> list[Cell]:
         def compute(part: _Part) -> list[Cell]:
             test_sets = part.lineup.alone(self._caller)
-            return calendar.score(test_sets, part.placings, part.periods, self._timeline, self._question)
+            return calendar.score(
+                test_sets, part.placings, part.periods, self._timeline, self._question, self._metric
+            )
 
         asked = ["periods", self._timeline, self._question]
         details = [[part.lineup.shape, part.placings, part.periods] for part in parts]

@@ -57,6 +57,9 @@ def points_of(
             point.test_set_changed = True
             continue
         point.tested_against, point.p_value = before.id, test.p_value
-        old, new = (loss_of(values[each.seq], levels[run.seq], ranking) for each in (before, run))
+        old, new = (
+            loss_of(values[each.seq], levels[run.seq], caller.metrics[ranking.metric])
+            for each in (before, run)
+        )
         point.regression = new > old and test.p_value is not None and test.p_value < 1 - confidence
     return points

@@ -12,7 +12,6 @@ from evalbook.domain.history import Period, Point, Series, Timeline
 from evalbook.domain.questions import Ranking
 from evalbook.domain.watches import Reason, Rule, Verdict
 from evalbook.errors import Problem, Unavailable, quoted
-from evalbook.scoring import metrics
 from evalbook.services.caller import Caller
 from evalbook.services.monitor.history import history
 from evalbook.store import runs, watches
@@ -28,7 +27,7 @@ def grounds(caller: Caller, rule: Rule) -> str:
     today = calendar.first_days(moment, Timeline("day", rule.zone)).item()
     with caller.database.read() as connection:
         rows = watches.watched_runs(connection, caller.project, rule.names)
-    own = [(metric.name, metric.formula, metric.better) for metric in metrics.own()]
+    own = [(metric.name, metric.formula, metric.better) for metric in caller.metrics.own]
     return blake2b(repr((__version__, rule, today, rows, own)).encode(), digest_size=16).hexdigest()
 
 
@@ -106,7 +105,7 @@ def _degradation(caller: Caller, rule: Rule, series: Series) -> list[Reason]:
     found = series.degraded
     if found is None:
         return []
-    metric = metrics.find(rule.metric)
+    metric = caller.metrics[rule.metric]
     levels = _levels(caller, rule, series) if metric.of_quantiles else ()
     before, after = metric.loss(found.before, levels), metric.loss(found.after, levels)
     # As in a gate, the fraction is of the distance to the ideal value, where there is one.

@@ -19,16 +19,13 @@ def set_alias(caller: Caller, alias: str, reference: str) -> PinnedRun:
             )
         aliases.pin(session, caller.project, alias, run.seq)
         aliases.record_move(session, caller.project, alias, run, caller.token_name)
-    return PinnedRun(alias, caller.project, rescoring.current(caller.database, run))
+    return PinnedRun(alias, caller.project, rescoring.current(caller, run))
 
 
 def list_aliases(caller: Caller) -> list[PinnedRun]:
     with caller.database.read() as connection:
         pinned = aliases.in_project(connection, caller.project)
-    return [
-        PinnedRun(alias, caller.project, rescoring.current(caller.database, run))
-        for alias, run in pinned.items()
-    ]
+    return [PinnedRun(alias, caller.project, rescoring.current(caller, run)) for alias, run in pinned.items()]
 
 
 def delete_alias(caller: Caller, alias: str) -> None:

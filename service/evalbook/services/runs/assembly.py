@@ -47,12 +47,12 @@ def finish(caller: Caller, reference: str, asked: Finish, key: str | None = None
         request = digest([key, sorted(numbers), asked.repeats]) if key else None
         try:
             with finish_turns.turn(caller.database, run, request), admitted(run.n + run.pending):
-                notes = _assemble(caller.database, run, numbers, asked)
+                notes = _assemble(caller, run, numbers, asked)
         except (Damaged, Overtaken):
             # Another request may have finished the run, and freed the batches' chunks.
             if references.resolve(caller, run.id).status == "open":
                 raise
-    run = rescoring.current(caller.database, references.resolve(caller, run.id))
+    run = rescoring.current(caller, references.resolve(caller, run.id))
     if asked.keep is not None:
         _check_kept(caller.database, run, asked.keep)
     run.notes = notes
@@ -106,8 +106,9 @@ def _with_text_as_written(layouts: list[BatchLayout]) -> Iterator[BatchLayout]:
         yield replace(layout, columns=layout.columns | written)
 
 
-def _assemble(database: Database, run: Run, numbers: set[int], asked: Finish) -> list[str] | None:
+def _assemble(caller: Caller, run: Run, numbers: set[int], asked: Finish) -> list[str] | None:
     """Gives the notes for the sender, if there are any."""
+    database = caller.database
     with database.read() as connection:
         layouts = batches.layouts(connection, run.seq)
         run = runs.by_seq(connection, run.seq) or run
@@ -125,7 +126,8 @@ def _assemble(database: Database, run: Run, numbers: set[int], asked: Finish) ->
     if keep is not None:
         columns = joining.filtered(database, run, columns, keep)
     pending = columns.count_pending() if run.pending else 0
-    test_set, scores = finishing.assess(database, columns, pending)
+    catalogue = caller.metrics_of(run.project)
+    test_set, scores = finishing.assess(database, columns, pending, catalogue)
     with arrivals.transaction(database, run) as session:
         latest = joining.still_open(session, run)
         arrived = batches.numbers(session, run.seq)
@@ -133,7 +135,7 @@ def _assemble(database: Database, run: Run, numbers: set[int], asked: Finish) ->
         batches.remove(session, run.seq, arrived - numbers)
         latest.dropped = dropped
         arrivals.hold(session, latest)  # It may have been moved meanwhile.
-        layout = finishing.mark_finished(latest, columns, pending, test_set, scores)
+        layout = finishing.mark_finished(latest, columns, pending, test_set, scores, catalogue)
         runs.save(session, latest, layout=layout)
         batches.forget_layouts(session, run.seq)
         chunks.release(session, run.seq, keep=layout.hashes())

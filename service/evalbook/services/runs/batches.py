@@ -46,7 +46,7 @@ def open_run(caller: Caller, labels: Mapping[str, Any], options: ReadOptions, or
 
     with caller.database.write() as session:
         earlier = registration.register(session, caller, run, origin, request_digest, None)
-    return rescoring.current(caller.database, earlier or run)
+    return rescoring.current(caller, earlier or run)
 
 
 def options_for(run: Run, given: Mapping[str, Any]) -> ReadOptions:

@@ -15,7 +15,7 @@ from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run, Scores
 from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.rows import per_row
-from evalbook.scoring import metrics
+from evalbook.scoring.metrics import Catalogue
 from evalbook.services import definitions
 from evalbook.store import results
 from evalbook.store.database import Database
@@ -28,10 +28,12 @@ class KnownTestSet(NamedTuple):
     cache_key: str | None = None  # Set for a large one that the cache does not know yet.
 
 
-def assess(database: Database, whole: Columns, pending: int) -> tuple[KnownTestSet, Scores]:
+def assess(
+    database: Database, whole: Columns, pending: int, catalogue: Catalogue
+) -> tuple[KnownTestSet, Scores]:
     """Checks all the rows, and scores those that have actuals."""
     columns = resolved(whole, pending)
-    scores = alongside(columns.n, lambda: stored_scores(columns))
+    scores = alongside(columns.n, lambda: stored_scores(columns, catalogue))
     test_set = identify_test_set(database, whole)
     if pending and whole.roles.weight and not any(per_row.each(np.any, whole.numbers(whole.roles.weight))):
         raise no_weight()
@@ -57,7 +59,9 @@ def remember(session: Session, run: Run, test_set: KnownTestSet) -> None:
         results.put(session, [Entry(test_set.cache_key, [run.seq], test_set.fingerprint.encode())])
 
 
-def mark_finished(run: Run, whole: Columns, pending: int, test_set: KnownTestSet, scores: Scores) -> Layout:
+def mark_finished(
+    run: Run, whole: Columns, pending: int, test_set: KnownTestSet, scores: Scores, catalogue: Catalogue
+) -> Layout:
     """Gives the layout to store."""
     columns, layout = resolved(whole, pending), replace(whole.layout, pending=pending)
     run.status = "finished"
@@ -68,5 +72,5 @@ def mark_finished(run: Run, whole: Columns, pending: int, test_set: KnownTestSet
     run.in_order = digest(columns.content([roles.actual, roles.weight, roles.output]))
     run.content = digest([columns.names, layout, columns.roles])
     run.scores = scores
-    run.scored_with = definitions.signature(metrics.own())
+    run.scored_with = definitions.signature(catalogue)
     return layout

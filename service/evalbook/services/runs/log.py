@@ -44,17 +44,18 @@ def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str,
         return digest([labels, registration.described(run), run.dropped, columns.layout.for_digest()])
 
     if earlier := registration.replayed(caller, origin, request_digest):
-        return rescoring.current(database, earlier)
+        return rescoring.current(caller, earlier)
     pending = columns.series(run.roles.actual).null_count()
     # Known chunks are compared, and new ones uploaded, during scoring. A job finds a refused run's strays.
     staging = alongside(columns.n, partial(chunks.stage, database, columns.chunks))
-    test_set, scores = finishing.assess(database, columns, pending)
+    catalogue = caller.metrics_of(run.project)
+    test_set, scores = finishing.assess(database, columns, pending, catalogue)
     staged = staging()
-    layout = finishing.mark_finished(run, columns, pending, test_set, scores)
+    layout = finishing.mark_finished(run, columns, pending, test_set, scores, catalogue)
     with arrivals.transaction(database, run) as session:
         earlier = registration.register(session, caller, run, origin, request_digest, layout)
         if earlier is None:
             chunks.add(session, run.seq, columns.chunks, staged)
             finishing.remember(session, run, test_set)
             run.notes = arrivals.take_actuals(session, run, is_new=True, imported=bool(origin.restore))
-    return rescoring.current(database, earlier or run)
+    return rescoring.current(caller, earlier or run)

@@ -16,7 +16,7 @@ from evalbook.store.posts import Dataset
 
 
 def get_run(caller: Caller, reference: str, revision: int | None = None) -> Run:
-    return rescoring.current(caller.database, references.resolve(caller, reference, revision))
+    return rescoring.current(caller, references.resolve(caller, reference, revision))
 
 
 def edit_run(caller: Caller, reference: str, changes: Mapping[str, Any]) -> Run:
@@ -47,7 +47,7 @@ def edit_run(caller: Caller, reference: str, changes: Mapping[str, Any]) -> Run:
             if before and before != after:
                 arrivals.leave(session, run, before)
             run.notes = arrivals.take_actuals(session, run, is_new=False) or None
-    return rescoring.current(caller.database, run)
+    return rescoring.current(caller, run)
 
 
 def delete_run(caller: Caller, reference: str) -> None:

@@ -10,9 +10,10 @@ from evalbook.analysis.scores import stored_scores, unscored
 from evalbook.domain.run import Run, Scores
 from evalbook.errors import Damaged, NotFound, Unavailable, quoted
 from evalbook.scoring import metrics
-from evalbook.scoring.metrics import Metric
+from evalbook.scoring.metrics import Catalogue, Metric
 from evalbook.services import definitions, references
 from evalbook.services.admission import admitted
+from evalbook.services.caller import Caller
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.store import jobs, names, runs, scores
 from evalbook.store.database import Database
@@ -24,11 +25,12 @@ _WAIT_SECONDS = 20
 _STRETCH_SECONDS = 1
 
 
-def current(database: Database, run: Run) -> Run:
+def current(caller: Caller, run: Run) -> Run:
     """The run, scored again first if it has to be. One run need not wait for its project's job."""
+    database = caller.database
     if scores.DAMAGED in run.scores.undefined.values():
         run = _scored_if_whole(database, run)
-    if run.scored_with in (None, definitions.signature(definitions.of_project(database, run.project))):
+    if run.scored_with in (None, definitions.signature(caller.metrics_of(run.project))):
         return run
     # The run may be ahead of the definitions that this request began with, and must not be set back.
     scored = _brought_up(database, run, definitions.latest(database, run.project))
@@ -38,47 +40,45 @@ def current(database: Database, run: Run) -> Run:
     return scored
 
 
-def without_outdated(database: Database, found: Sequence[Run]) -> list[Run]:
+def without_outdated(caller: Caller, found: Sequence[Run]) -> list[Run]:
     """For lists, which wait for no scoring: a value that is yet to come is null, with that reason."""
     shown, behind = [], set()
-    defined = {
-        project: definitions.of_project(database, project) for project in {run.project for run in found}
-    }
-    signatures = {project: definitions.signature(own) for project, own in defined.items()}
+    defined = {project: caller.metrics_of(project) for project in {run.project for run in found}}
+    signatures = {project: definitions.signature(catalogue) for project, catalogue in defined.items()}
     for run in found:
-        own = defined[run.project]
+        catalogue = defined[run.project]
         if run.scored_with not in (None, signatures[run.project]):
             behind.add(run.project)
-            waiting = unscored((metric.name for metric in _lacking(run, own)), NOT_YET)
-            shown.append(replace(run, scores=_merged(run.scores, waiting, own)))
+            waiting = unscored((metric.name for metric in _lacking(run, catalogue)), NOT_YET)
+            shown.append(replace(run, scores=_merged(run.scores, waiting, catalogue)))
         else:
             shown.append(run)
     for project in behind:
         with suppress(Unavailable):
-            _request(database, project)
+            _request(caller.database, project)
     return shown
 
 
 def rescore(database: Database, run: Run) -> None:
     """Computes every stored metric anew, and indexes the run again."""
-    own = definitions.latest(database, run.project)
-    fresh = _score(database, run, own)
+    catalogue = definitions.latest(database, run.project)
+    fresh = _score(database, run, catalogue)
     with database.write(durable=False) as session:
         latest = references.still_there(runs.locked(session, run.seq))
         if (latest.revision, latest.content) == (run.revision, run.content):
-            runs.save(session, replace(latest, scores=fresh, scored_with=definitions.signature(own)))
+            runs.save(session, replace(latest, scores=fresh, scored_with=definitions.signature(catalogue)))
 
 
 def catch_up(database: Database, project: str) -> bool:
     """Scores some of a project's outdated runs, and stores them together. True if there were none."""
-    own = definitions.latest(database, project)
+    catalogue = definitions.latest(database, project)
     with database.read() as connection:
-        stale = runs.by_seqs(connection, scores.stale(connection, project, definitions.signature(own)))
+        stale = runs.by_seqs(connection, scores.stale(connection, project, definitions.signature(catalogue)))
     deadline = time.monotonic() + _STRETCH_SECONDS
     changes = []
     for run in stale:
         with suppress(NotFound):
-            changes.append((run, _brought_up(database, run, own)))
+            changes.append((run, _brought_up(database, run, catalogue)))
         if time.monotonic() > deadline:
             break
     if changes:
@@ -99,69 +99,69 @@ def request_everywhere(database: Database) -> None:
             _request(database, project)
 
 
-def wait_until_current(database: Database, project: str, used: Sequence[Metric]) -> None:
+def wait_until_current(caller: Caller, used: Sequence[Metric]) -> None:
     """Before a search, so that no run is found or ranked by an old definition.
 
     Of the project's own metrics, it waits only for those that the search has `used`.
     """
+    database, project = caller.database, caller.project
     deadline = time.monotonic() + _WAIT_SECONDS
-    while _is_behind(database, project, used):
+    while _is_behind(caller, used):
         _request(database, project)
         # If a metric has been redefined meanwhile, the values that this waits for will never come.
-        stamps = set(map(definitions.stamp, definitions.latest(database, project)))
+        stamps = set(map(definitions.stamp, definitions.latest(database, project).own))
         if time.monotonic() > deadline or not stamps.issuperset(map(definitions.stamp, used)):
             raise _being_scored(project)
         with turns.waiting():
             time.sleep(0.05)
 
 
-def refuse_if_overtaken(database: Database, project: str, used: Sequence[Metric]) -> None:
+def refuse_if_overtaken(caller: Caller, used: Sequence[Metric]) -> None:
     """After a search, during which runs may have been scored under another definition."""
-    if used and _is_behind(database, project, used):
-        raise _being_scored(project)
+    if used and _is_behind(caller, used):
+        raise _being_scored(caller.project)
 
 
 def _scored_if_whole(database: Database, run: Run) -> Run:
     """The server is not told when an object is restored."""
-    own, scored = definitions.latest(database, run.project), run
+    catalogue, scored = definitions.latest(database, run.project), run
     with suppress(Unavailable):
-        fresh = _score(database, run, own)
+        fresh = _score(database, run, catalogue)
         if scores.DAMAGED not in fresh.undefined.values():
-            scored = replace(run, scores=fresh, scored_with=definitions.signature(own))
+            scored = replace(run, scores=fresh, scored_with=definitions.signature(catalogue))
             with database.write(durable=False) as session:
                 scores.replace(session, [(run, scored)])
     return scored
 
 
-def _brought_up(database: Database, run: Run, own: Sequence[Metric]) -> Run:
+def _brought_up(database: Database, run: Run, catalogue: Catalogue) -> Run:
     """Computes only the metrics that have changed."""
     if (run.scored_with or "").split(" ")[0] != metrics.signature():
-        fresh = _score(database, run, own)
+        fresh = _score(database, run, catalogue)
     else:
-        lacking = _lacking(run, own)
-        added = _score(database, run, own, only=lacking) if lacking else Scores({}, {})
-        fresh = _merged(run.scores, added, own)
-    return replace(run, scores=fresh, scored_with=definitions.signature(own))
+        lacking = _lacking(run, catalogue)
+        added = _score(database, run, catalogue, only=lacking) if lacking else Scores({}, {})
+        fresh = _merged(run.scores, added, catalogue)
+    return replace(run, scores=fresh, scored_with=definitions.signature(catalogue))
 
 
-def _score(database: Database, run: Run, own: Sequence[Metric], only: Sequence[Metric] = ()) -> Scores:
-    with metrics.including(own):
-        try:
-            with admitted(run.n):
-                return stored_scores(StoredColumns(database, run), only)
-        except Damaged:
-            # One damaged run must not stop every search of its project.
-            wanted = only or metrics.available(quantiles=False, stored_only=True)
-            return unscored((metric.name for metric in wanted), scores.DAMAGED)
+def _score(database: Database, run: Run, catalogue: Catalogue, only: Sequence[Metric] = ()) -> Scores:
+    try:
+        with admitted(run.n):
+            return stored_scores(StoredColumns(database, run), catalogue, only)
+    except Damaged:
+        # One damaged run must not stop every search of its project.
+        wanted = only or catalogue.available(quantiles=False, stored_only=True)
+        return unscored((metric.name for metric in wanted), scores.DAMAGED)
 
 
-def _lacking(run: Run, own: Sequence[Metric]) -> list[Metric]:
-    return [metric for metric in own if definitions.stamp(metric) not in (run.scored_with or "")]
+def _lacking(run: Run, catalogue: Catalogue) -> list[Metric]:
+    return [metric for metric in catalogue.own if definitions.stamp(metric) not in (run.scored_with or "")]
 
 
-def _merged(old: Scores, new: Scores, own: Sequence[Metric]) -> Scores:
+def _merged(old: Scores, new: Scores, catalogue: Catalogue) -> Scores:
     """The old scores with the new in their place, and without those of deleted metrics."""
-    own_names = [metric.name for metric in own]
+    own_names = [metric.name for metric in catalogue.own]
     built_in = [name for name in old.metrics if metrics.is_built_in(name)]
     sources = {name: new if name in new.metrics else old for name in (*built_in, *own_names)}
     return Scores(
@@ -170,9 +170,10 @@ def _merged(old: Scores, new: Scores, own: Sequence[Metric]) -> Scores:
     )
 
 
-def _is_behind(database: Database, project: str, used: Sequence[Metric]) -> bool:
-    signature = definitions.signature(definitions.of_project(database, project))
-    with database.read() as connection:
+def _is_behind(caller: Caller, used: Sequence[Metric]) -> bool:
+    project = caller.project
+    signature = definitions.signature(caller.metrics_of(project))
+    with caller.database.read() as connection:
         if used and scores.lack_stamps(connection, project, signature, [*map(definitions.stamp, used)]):
             return True
         return scores.lack_built_ins(connection, project, metrics.signature())

@@ -1,13 +1,13 @@
 """Searching a project's runs, and listing the projects."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from evalbook.domain.run import Project, RunPage
 from evalbook.expressions import grammar
 from evalbook.expressions.tree import fields_of
 from evalbook.scoring import metrics
-from evalbook.services import definitions
+from evalbook.scoring.metrics import Metric
 from evalbook.services.caller import Caller
 from evalbook.services.runs import rescoring
 from evalbook.store import names, runs
@@ -25,17 +25,18 @@ def searching(
     `reads` names the fields that will be read beside those in `where`. Without it, any may be.
     """
     tree = grammar.parse(where) if where and where.strip() else None
-    used = own = definitions.of_project(caller.database, caller.project)
-    if own and reads is not None:
+    catalogue = caller.metrics_of(caller.project)
+    used: Sequence[Metric] = catalogue.own
+    if used and reads is not None:
         named = [*reads, *(fields_of(tree) if tree else ())]
-        used = [metric for metric in own if metric.name in named or f"metrics.{metric.name}" in named]
-    rescoring.wait_until_current(caller.database, caller.project, used)
-    stored = [metric.name for metric in (*metrics.REGISTRY.values(), *own) if metric.stored]
+        used = [metric for metric in used if metric.name in named or f"metrics.{metric.name}" in named]
+    rescoring.wait_until_current(caller, used)
+    stored = [metric.name for metric in catalogue.values() if metric.stored]
     with caller.database.read() as connection:
         fields = SearchFields(connection, caller.project, stored, metrics.REGISTRY)
         narrowing = runs.on(caller.split, caller.dataset)
         yield fields, [fields.test(tree), *narrowing] if tree else narrowing
-    rescoring.refuse_if_overtaken(caller.database, caller.project, used)
+    rescoring.refuse_if_overtaken(caller, used)
 
 
 def list_runs(
@@ -51,7 +52,7 @@ def list_runs(
         found = runs.by_seqs(fields.connection, seqs)
     # A run may have been moved to another project between those two queries.
     found = [run for run in found if run.project == caller.project]
-    return RunPage(rescoring.without_outdated(caller.database, found), following)
+    return RunPage(rescoring.without_outdated(caller, found), following)
 
 
 def runs_from(
@@ -68,7 +69,7 @@ def runs_from(
 
 
 def list_fields(caller: Caller) -> list[str]:
-    own = [metric.name for metric in definitions.of_project(caller.database, caller.project)]
+    own = [metric.name for metric in caller.metrics_of(caller.project).own]
     with caller.database.read() as connection:
         return list(dict.fromkeys([*COLUMNS, *values.fields(connection, caller.project), *own]))
 
