@@ -10,14 +10,14 @@ import sys
 import numpy as np
 
 from benchmarks.simulation import autoregressive
-from evalbook.scoring import change
+from evalbook.statistics import change_points
 
 WEEKS, ONSET = 52, 26
 
 
 def evalbook_rule(values):
     """The week since which the series is degraded, or None."""
-    found = change.find(values, is_ratio=True)
+    found = change_points.find(values, is_ratio=True)
     return found and found.since
 
 

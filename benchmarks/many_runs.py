@@ -17,7 +17,7 @@ from benchmarks.measure import Connection, figure, median_ms, milliseconds, tabl
 from benchmarks.sizes import served
 from evalbook import Client
 from evalbook.domain import cursors
-from evalbook.scoring import metrics
+from evalbook.metrics import registry
 from evalbook.store import chunks, names, runs
 from evalbook.store.schema import open_database
 
@@ -105,7 +105,7 @@ def timings(server, project):
 
     for name, query in SEARCHES.items():
         yield name, median_ms(partial(get, "/api/v1/runs", **query), 5)
-    stored = metrics.BUILT_IN.available(quantiles=True, stored_only=True)
+    stored = registry.BUILT_IN.available(quantiles=True, stored_only=True)
     yield (
         "sort on a metric, the slowest of 17",
         max(median_ms(partial(get, "/api/v1/runs", sort=f"-{m.name}"), 3) for m in stored),

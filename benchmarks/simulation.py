@@ -16,14 +16,14 @@ from zlib import crc32
 import numpy as np
 import polars as pl
 
-from evalbook.analysis import segments
-from evalbook.analysis.columns import FrameColumns
-from evalbook.analysis.paired import PairedRuns, PairedSets
-from evalbook.analysis.pooling import Matchup
 from evalbook.domain.questions import CompareQuestion, Page, SegmentSearch, Slicing
+from evalbook.metrics import formulas, registry
+from evalbook.pair_queries.columns import FrameColumns
+from evalbook.pair_queries.pooling import Matchup
 from evalbook.protocol.roles import Roles
-from evalbook.scoring import formulas, metrics
-from evalbook.services.compare.leaderboard import corrected
+from evalbook.services.compare import segments
+from evalbook.services.compare.paired_test import PairedRuns, PairedSets
+from evalbook.services.rankings.leaderboard import corrected
 
 METRICS = ("rmse", "mae")
 
@@ -355,7 +355,7 @@ def trial(design, rng, metric, worse):
 def run_trials(design, trials, metric, worse):
     rng = np.random.default_rng(crc32(f"{design.name} {metric} {worse}".encode()))
     own = [formulas.define("own", design.formulas[METRICS.index(metric)])] if design.formulas else []
-    with metrics.including(own):
+    with registry.including(own):
         return [trial(design, rng, "own" if own else metric, worse) for _ in range(trials)]
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from evalbook.metrics.scorer import Scorer
 from evalbook.protocol import limits
 from evalbook.protocol.values import CHUNK_ROWS
-from evalbook.scoring.scorer import Scorer
 from tests.support.api import Api, parquet
 
 

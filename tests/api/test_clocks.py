@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evalbook.analysis import clocks
+from evalbook.pair_queries import clocks
 
 
 def rules(name):

@@ -7,11 +7,11 @@ from pytest import approx  # noqa: PT013
 from scipy import stats
 
 from benchmarks import simulation
-from evalbook.analysis.columns import FrameColumns
-from evalbook.analysis.paired import PairedRuns
 from evalbook.domain.questions import CompareQuestion
+from evalbook.out_of_core.chunked import Computed
+from evalbook.pair_queries.columns import FrameColumns
 from evalbook.protocol.roles import Roles
-from evalbook.rows.per_row import Computed
+from evalbook.services.compare.paired_test import PairedRuns
 from tests.api.test_dependence import INDEPENDENT, p_value
 
 ROWS = np.arange(1200)

@@ -12,7 +12,7 @@ from pytest import approx  # noqa: PT013
 from benchmarks import drift
 from evalbook.expressions import grammar
 from evalbook.expressions.literals import write_filter
-from evalbook.scoring import change
+from evalbook.statistics import change_points
 
 MONDAY = datetime(2026, 1, 5, tzinfo=UTC)
 
@@ -164,11 +164,11 @@ def test_slices_by_date_follow_the_zone(lite):
 def test_a_new_change_is_found_after_an_old_fault_or_an_improvement():
     noise = 1 + 0.03 * np.random.default_rng(0).normal(size=60)
     for start in ([1] * 10 + [4] * 5 + [1] * 15, [5] * 30):
-        assert change.find(np.r_[start, [1] * 26, [1.3] * 4] * noise, is_ratio=True).since == 56
+        assert change_points.find(np.r_[start, [1] * 26, [1.3] * 4] * noise, is_ratio=True).since == 56
 
 
 def test_a_tiny_change_of_an_exact_series_is_none():
-    assert change.find(np.r_[[1] * 20, [1.0001] * 20], is_ratio=True) is None
+    assert change_points.find(np.r_[[1] * 20, [1.0001] * 20], is_ratio=True) is None
 
 
 def test_the_simulated_year_keeps_its_rates():

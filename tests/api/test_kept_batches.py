@@ -1,7 +1,7 @@
 import pytest
 
+from evalbook.metrics.scorer import Scorer
 from evalbook.protocol import limits
-from evalbook.scoring.scorer import Scorer
 from tests.support.api import Api
 
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalbook.errors import TooLarge
+from evalbook.ingest import long_text
 from evalbook.protocol import limits
 from evalbook.protocol.values import CHUNK_ROWS
-from evalbook.tables import long_text
 from tests.support.api import parquet
 
 PARQUET = "application/vnd.apache.parquet"

@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 from openapi_spec_validator import validate
 
+from evalbook.metrics import registry, terms
+from evalbook.metrics.scorer import Scorer
 from evalbook.protocol.values import CHUNK_ROWS
-from evalbook.scoring import metrics, terms
-from evalbook.scoring.scorer import Scorer
 from evalbook.server.app import create_app
 from evalbook.services.admin.demo import add_demo
 from tests.support.api import Api, parquet
@@ -247,10 +247,10 @@ def test_a_new_or_changed_metric_reaches_old_runs(api, monkeypatch):
     api.log("b", predicted=[5, 6, 7])
     api.compare()
     monkeypatch.setitem(
-        metrics.REGISTRY, "mae", replace(metrics.REGISTRY["mae"], combine=lambda m: 3 * m, version=2)
+        registry.REGISTRY, "mae", replace(registry.REGISTRY["mae"], combine=lambda m: 3 * m, version=2)
     )
     monkeypatch.setitem(
-        metrics.REGISTRY, "level", metrics.Metric("level", "level", "", (terms.predicted,), stored=True)
+        registry.REGISTRY, "level", registry.Metric("level", "level", "", (terms.predicted,), stored=True)
     )
     assert api.get("/runs/a")["metrics"]["level"] == 7
     assert api.names(where="mae > 4 and level = 6") == ["b"]
@@ -294,7 +294,7 @@ def test_the_openapi_document_is_valid_and_whole(lite):
     validate(document)
     documented = sum(method != "parameters" for methods in document["paths"].values() for method in methods)
     assert documented == sum(rule.rule.startswith("/api/") for rule in lite.app.url_map.iter_rules())
-    assert [each["name"] for each in lite.get("/metrics")["metrics"]] == list(metrics.REGISTRY)
+    assert [each["name"] for each in lite.get("/metrics")["metrics"]] == list(registry.REGISTRY)
 
 
 def test_the_demo_is_added_once(api):

@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 import polars as pl
 import pytest
 
-from evalbook.analysis import zones
 from evalbook.cli import export_folder, local
 from evalbook.client import frames
 from evalbook.client.backtests.keys import check_comparable, read_times
 from evalbook.client.transport import Refused
+from evalbook.pair_queries import zones
 from tests.support.api import parquet
 
 HOURS = [datetime(2026, 3, 1) + timedelta(hours=hour) for hour in range(24)]

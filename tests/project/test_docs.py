@@ -15,8 +15,8 @@ import pytest
 
 from evalbook import Client
 from evalbook.cli import main
+from evalbook.metrics import registry
 from evalbook.protocol import limits
-from evalbook.scoring import metrics
 from tests.support.server import Server, answers, wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -141,7 +141,7 @@ def test_every_limit_is_documented_with_its_value():
 def test_every_metric_command_and_setting_is_documented():
     assert [
         m.name
-        for m in metrics.REGISTRY.values()
+        for m in registry.REGISTRY.values()
         if f"| `{m.name}` | {m.formula}" not in page("docs/metrics.md").replace("\\|", "|")
     ] == []
     assert [name for name in main.commands if f"`{name}" not in page("docs/cli.md")] == []

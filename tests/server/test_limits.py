@@ -22,7 +22,7 @@ from evalbook.protocol import limits
 from evalbook.services.admission import admitted
 from tests.support.api import parquet
 from tests.support.server import Server, wait_until
-from tests.tables.test_files import workbook
+from tests.files.test_files import workbook
 
 SECONDS, MEMORY_MIB = 30, 1500
 PAIR = {"name": "a", "actual": [1], "predicted": [1]}

@@ -12,8 +12,9 @@ import polars as pl
 import pytest
 
 from evalbook import scratch
-from evalbook.analysis import calendar, listing
+from evalbook.pair_queries import listing
 from evalbook.protocol import frame, limits
+from evalbook.services.history import calendar
 from evalbook.services.inspect import pairs
 
 

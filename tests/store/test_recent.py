@@ -5,8 +5,8 @@ import numpy as np
 import polars as pl
 from cachetools import TTLCache
 
+from evalbook.out_of_core import chunked
 from evalbook.protocol import limits
-from evalbook.rows import keeping
 from evalbook.services import recent
 from tests.support.little_room import shrink
 
@@ -32,11 +32,11 @@ def test_recent_chunks_keep_within_their_room_and_are_let_go(lite, monkeypatch):
 
 
 def test_kept_columns_give_their_room_back():
-    before = keeping._held
-    column = keeping.stored(1000, [np.ones(1000)])
-    assert keeping._held <= before + 8000
+    before = chunked._held
+    column = chunked.materialised_from(1000, [np.ones(1000)])
+    assert chunked._held <= before + 8000
     del column
-    assert keeping._held <= before
+    assert chunked._held <= before
 
 
 def test_a_full_temporary_folder_is_a_503(lite, monkeypatch):
@@ -45,7 +45,7 @@ def test_a_full_temporary_folder_is_a_503(lite, monkeypatch):
 
     log(lite)
     shrink(monkeypatch)
-    monkeypatch.setattr(keeping._Scratch, "append", append)
+    monkeypatch.setattr(chunked._Scratch, "append", append)
     assert "TMPDIR" in lite.get("/runs/a/metrics", where="actual > 5", expect=503)["detail"]
 
 

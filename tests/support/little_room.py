@@ -1,13 +1,13 @@
 """Shrinks what counts as fitting in memory, so that small runs take the paths of very large ones."""
 
-from evalbook.rows import buckets, keeping, per_row
-from evalbook.scoring import order
+from evalbook.metrics import quantiles
+from evalbook.out_of_core import chunked, spill
 
 
-def shrink(patch, stretch=250):
-    patch.setattr(per_row, "STRETCH_ROWS", stretch)
-    patch.setattr(per_row, "FEW_ROWS", 0)
-    patch.setattr(buckets, "ROWS_IN_MEMORY", 4 * stretch)
-    patch.setattr(buckets, "BUCKET_ROWS", 2 * stretch)
-    patch.setattr(keeping, "ROOM_BYTES", 0)
-    patch.setattr(order, "_BRACKET_FROM_ROWS", stretch)
+def shrink(patch, chunk=250):
+    patch.setattr(chunked, "STRETCH_ROWS", chunk)
+    patch.setattr(chunked, "FEW_ROWS", 0)
+    patch.setattr(spill, "ROWS_IN_MEMORY", 4 * chunk)
+    patch.setattr(spill, "BUCKET_ROWS", 2 * chunk)
+    patch.setattr(chunked, "ROOM_BYTES", 0)
+    patch.setattr(quantiles, "_BRACKET_FROM_ROWS", chunk)

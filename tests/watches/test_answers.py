@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 from standardwebhooks import Webhook
 
-from evalbook.services.monitor import posting
+from evalbook.services.watches import posting
 from evalbook.times import now
 from tests.support.receiver import Receiver
 

@@ -10,7 +10,7 @@ from standardwebhooks import Webhook
 from evalbook.domain.webhooks import Address, WebhookHosts
 from evalbook.errors import Invalid
 from evalbook.services import jobs
-from evalbook.services.monitor import posting
+from evalbook.services.watches import posting
 from evalbook.store.database import Database
 from evalbook.times import now
 from tests.support.server import Server, wait_until

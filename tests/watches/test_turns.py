@@ -6,7 +6,7 @@ import pytest
 from polars.exceptions import PanicException
 
 from evalbook.services import jobs
-from evalbook.services.monitor import posting, verdicts
+from evalbook.services.watches import posting, verdicts
 from evalbook.store import chunks
 from tests.support.receiver import Receiver
 from tests.support.server import wait_until

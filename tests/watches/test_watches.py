@@ -10,7 +10,7 @@ from evalbook.protocol import limits
 from evalbook.server.app import create_app
 from evalbook.services.admin import access
 from evalbook.services.caller import Caller
-from evalbook.services.monitor import checks, verdicts
+from evalbook.services.watches import checks, verdicts
 from evalbook.store.schema import open_database
 from tests.support.api import Api
 from tests.support.server import evalbook

@@ -14,7 +14,7 @@ from evalbook.api.schemas.replies.evaluation import (
     MetricsSchema,
 )
 from evalbook.domain.evaluation import Evaluation, Explanation
-from evalbook.scoring.metrics import Metric
+from evalbook.metrics.registry import Metric
 from evalbook.services.caller import Caller
 from evalbook.services.inspect import metrics, own_metrics
 

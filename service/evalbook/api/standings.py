@@ -10,9 +10,9 @@ from evalbook.domain.history import History, Timeline
 from evalbook.domain.questions import Ranking
 from evalbook.domain.standings import Leaderboard, Summary
 from evalbook.services.caller import Caller
-from evalbook.services.compare.leaderboard import leaderboard
-from evalbook.services.compare.summary import summary
-from evalbook.services.monitor.history import history
+from evalbook.services.history.series import history
+from evalbook.services.rankings.leaderboard import leaderboard
+from evalbook.services.rankings.summary import summary
 
 route = Routes("standings", "Which model leads, and since when?")
 

@@ -11,7 +11,7 @@ from evalbook.api.schemas.replies.watches import AlertsSchema, WatchesSchema, Wa
 from evalbook.api.schemas.watches import AlertsQuery, WatchRequest
 from evalbook.domain.watches import AlertPage, Rule, Watch
 from evalbook.services.caller import Caller
-from evalbook.services.monitor import alerts, watches
+from evalbook.services.watches import alerts, manage
 
 route = Routes("watches", "Be told when a model gets worse.")
 
@@ -19,7 +19,7 @@ route = Routes("watches", "Be told when a model gets worse.")
 @route("GET", "/watches", WatchesSchema)
 def list_watches(caller: Caller) -> dict[str, list[Watch]]:
     """A project's watches"""
-    return {"watches": watches.list_watches(caller)}
+    return {"watches": manage.list_watches(caller)}
 
 
 @route("PUT", "/watches/<path:watch>", WatchSchema, body=WatchRequest)
@@ -32,13 +32,13 @@ def set_watch(caller: Caller, watch: str, body: dict[str, Any]) -> Watch:
     names = tuple(dict.fromkeys(body.get("name", ())))
     rule = questions.pick(Rule, body, names=names, split=caller.split, dataset=caller.dataset)
     hosts = current_app.extensions["webhook_hosts"]
-    return watches.set_watch(caller, checked_name("watch", watch), rule, body.get("webhook"), hosts)
+    return manage.set_watch(caller, checked_name("watch", watch), rule, body.get("webhook"), hosts)
 
 
 @route("GET", "/watches/<path:watch>", WatchSchema)
 def read_watch(caller: Caller, watch: str) -> Watch:
     """A watch, with its state"""
-    return watches.read_watch(caller, checked_name("watch", watch))
+    return manage.read_watch(caller, checked_name("watch", watch))
 
 
 @route("DELETE", "/watches/<path:watch>", None)
@@ -47,7 +47,7 @@ def delete_watch(caller: Caller, watch: str) -> None:
 
     Its alerts stay listed, and those not yet delivered are cancelled.
     """
-    watches.delete_watch(caller, checked_name("watch", watch))
+    manage.delete_watch(caller, checked_name("watch", watch))
 
 
 @route("GET", "/alerts", AlertsSchema, AlertsQuery)

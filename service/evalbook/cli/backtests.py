@@ -14,9 +14,9 @@ from evalbook.client.results import Runs
 from evalbook.errors import Problem
 from evalbook.formats import files
 from evalbook.formats.sheet import ReadOptions
+from evalbook.ingest.table import type_whole_column
 from evalbook.protocol import limits, progress
 from evalbook.protocol.roles import USUAL_NAMES, Roles
-from evalbook.tables.table import type_whole_column
 
 _SETTLED = ("id", "group", "output", "scale", "squared_scale", "quantile", "repeats", "totals")
 _PASSED_ON = ("actual", "time", "weight", "ignore", "missing")

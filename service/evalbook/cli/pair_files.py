@@ -18,10 +18,10 @@ from evalbook.errors import Invalid, Problem, quoted
 from evalbook.formats import files
 from evalbook.formats.column_names import find_column
 from evalbook.formats.sheet import ReadOptions, header_line
+from evalbook.ingest.table import Table, no_pairs, prepare
 from evalbook.protocol import limits, progress
 from evalbook.protocol.roles import OPTIONAL, USUAL_NAMES
 from evalbook.protocol.values import is_level
-from evalbook.tables.table import Table, no_pairs, prepare
 
 
 @dataclass(frozen=True)

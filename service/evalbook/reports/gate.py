@@ -5,8 +5,8 @@ import re
 
 from evalbook.domain.comparison import RunSet, Side
 from evalbook.domain.gate import GateResult, Rule, Ruling
+from evalbook.metrics.registry import Catalogue, Metric
 from evalbook.reports import sentences
-from evalbook.scoring.metrics import Catalogue, Metric
 from evalbook.wording import apart, counted, interval, number, percent
 
 _MARKS = {"pass": "✅ pass", "fail": "❌ fail", "inconclusive": "⚠️ inconclusive"}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from evalbook.domain.comparison import Basis, MetricDifference, PairedTest, RunSet, Side
 from evalbook.domain.run import Scores
 from evalbook.errors import listed, quoted
-from evalbook.scoring.metrics import BUILT_IN, Metric
+from evalbook.metrics.registry import BUILT_IN, Metric
 from evalbook.wording import apart, counted, number, p_value, percent
 
 _COMPARATIVES = {"lower": "lower", "higher": "higher", "nearer zero": "smaller", "nearer nominal": "truer"}

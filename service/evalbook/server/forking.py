@@ -20,7 +20,7 @@ SHARED = (
     "evalbook.api.schemas.replies.watches",
     "evalbook.expressions.grammar",
     "evalbook.services.admin.access",
-    "evalbook.services.monitor.alerts",
+    "evalbook.services.watches.alerts",
     "evalbook.services.runs.registration",
     "evalbook.store.id_sets",
     "evalbook.store.schema",

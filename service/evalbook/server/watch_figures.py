@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from evalbook.domain.watches import State
-from evalbook.services.monitor import alerts, watches
+from evalbook.services.watches import alerts, manage
 from evalbook.store.database import Database
 
 _LABELS = ["project", "watch"]
@@ -22,7 +22,7 @@ class WatchFigures(Collector):
         error = GaugeMetricFamily("evalbook_watch_error", "1 if its history cannot be read.", labels=_LABELS)
         waiting = GaugeMetricFamily("evalbook_alerts_pending", "Alerts not yet delivered.", labels=_LABELS)
         pending = alerts.count_pending(self._database)
-        for watch in watches.of_every_project(self._database):
+        for watch in manage.of_every_project(self._database):
             key = watch.project, watch.watch
             for each in get_args(State):
                 state.add_metric([*key, each], watch.state == each)

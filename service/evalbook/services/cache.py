@@ -16,8 +16,8 @@ from evalbook.domain.digests import digest
 from evalbook.domain.questions import MetricsQuestion
 from evalbook.domain.run import RunHandle
 from evalbook.errors import Unavailable
-from evalbook.scoring import metrics
-from evalbook.scoring.metrics import Metric
+from evalbook.metrics import registry
+from evalbook.metrics.registry import Metric
 from evalbook.services.admission import admitted
 from evalbook.services.caller import Caller
 from evalbook.store import results
@@ -55,7 +55,7 @@ def cached_each(
     """
     database = caller.database
     asked = digest(
-        [__version__, metrics.signature(), question, *_own_definitions(caller.metrics.own, question)]
+        [__version__, registry.signature(), question, *_own_definitions(caller.metrics.own, question)]
     )
     keys = [
         digest([asked, detail, *(run.content for run in about)])
@@ -77,7 +77,7 @@ def _own_definitions(own: Sequence[Metric], question: Any) -> list[str]:
     # A name may stand anywhere in a question, as in the order of its slices.
     words = set(re.findall(r"\w+", msgspec.json.encode(question).decode()))
     takes_all = _takes_every_metric(question)
-    return [f"{each.name} {metrics.definition(each)}" for each in own if takes_all or each.name in words]
+    return [f"{each.name} {registry.definition(each)}" for each in own if takes_all or each.name in words]
 
 
 def _takes_every_metric(question: Any) -> bool:

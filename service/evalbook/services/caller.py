@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evalbook.errors import Forbidden, quoted
-from evalbook.scoring.metrics import BUILT_IN, Catalogue
+from evalbook.metrics.registry import BUILT_IN, Catalogue
 from evalbook.services import definitions
 from evalbook.store.database import Database
 

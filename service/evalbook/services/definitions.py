@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from evalbook.domain.digests import digest
 from evalbook.errors import Invalid
-from evalbook.scoring import formulas, metrics
-from evalbook.scoring.metrics import BUILT_IN, Catalogue, Metric
+from evalbook.metrics import formulas, registry
+from evalbook.metrics.registry import BUILT_IN, Catalogue, Metric
 from evalbook.store import definitions
 from evalbook.store.database import Database, Reader
 
@@ -37,4 +37,4 @@ def _stamp(name: str, formula: str) -> str:
 
 def signature(catalogue: Catalogue) -> str:
     """The `scored_with` of a run that has these metrics."""
-    return " ".join([metrics.signature(), *sorted(map(stamp, catalogue.own))])
+    return " ".join([registry.signature(), *sorted(map(stamp, catalogue.own))])

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Problem
 from evalbook.services import admission, recent
-from evalbook.services.monitor import checks
-from evalbook.services.monitor.alerts import deliver_next
 from evalbook.services.runs import rescoring
+from evalbook.services.watches import checks
+from evalbook.services.watches.alerts import deliver_next
 from evalbook.store import alerts, chunks, jobs, object_store, unused_objects, watches
 from evalbook.store.database import Database
 from evalbook.store.models import Job

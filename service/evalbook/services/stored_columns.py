@@ -4,16 +4,15 @@ from dataclasses import replace
 
 import polars as pl
 
-from evalbook.analysis.columns import Columns
-from evalbook.analysis.resolved import ResolvedColumns
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run
 from evalbook.errors import Damaged, quoted
 from evalbook.formats import packing
+from evalbook.out_of_core import chunked
+from evalbook.out_of_core.chunked import Array, Field
+from evalbook.out_of_core.groupings import Codes
+from evalbook.pair_queries.columns import Columns, ResolvedColumns
 from evalbook.protocol.values import CHUNK_ROWS
-from evalbook.rows import per_row
-from evalbook.rows.groupings import Codes
-from evalbook.rows.per_row import Array, Field
 from evalbook.services import recent, references
 from evalbook.store import chunks, runs
 from evalbook.store.database import Database
@@ -62,14 +61,14 @@ class StoredColumns(Columns):
     def stored(self, name: str) -> Field:
         if self._resolved:
             return self._resolved.stored(name)
-        return per_row.in_pieces(
+        return chunked.in_pieces(
             self.part_lengths, lambda part, rows: packing.decode(name, *self._chunk(name, part), rows)
         )
 
     def numbers(self, name: str) -> Array:
         if self._resolved or self.kind(name) != "float":
             return super().numbers(name)
-        return per_row.in_pieces(
+        return chunked.in_pieces(
             self.part_lengths, lambda part, rows: packing.floats(*self._chunk(name, part), rows)
         )
 
@@ -77,7 +76,7 @@ class StoredColumns(Columns):
         if self._resolved or self.kind(name) != "float":
             return super().take(name, rows)
         # A series for each chunk would cost more than its few values do.
-        return pl.Series(name, per_row.take(self.numbers(name), rows), nan_to_null=True)
+        return pl.Series(name, chunked.take(self.numbers(name), rows), nan_to_null=True)
 
     def _chunk(self, name: str, part: int) -> tuple[str, bytes]:
         hash = self.layout.columns[name].chunks[part]

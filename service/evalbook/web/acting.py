@@ -7,7 +7,7 @@ from evalbook.api.routing import needs, reply
 from evalbook.api.schemas.own_metrics import MetricRequest
 from evalbook.formats import sheet_names
 from evalbook.protocol import limits
-from evalbook.services.inspect.trial import try_formula
+from evalbook.services.inspect.metrics import try_formula
 from evalbook.web.helpers import current_caller, shown
 
 blueprint = Blueprint("acting", __name__)

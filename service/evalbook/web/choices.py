@@ -9,7 +9,7 @@ from evalbook.domain.evaluation import ColumnDescription
 from evalbook.domain.plots import SeriesList
 from evalbook.domain.run import Run
 from evalbook.services.caller import Caller
-from evalbook.services.inspect import pairs, survey
+from evalbook.services.inspect import pairs, plots
 from evalbook.web.helpers import attempt
 
 _FEW_PAIRS = 30
@@ -36,7 +36,7 @@ def choices_for(caller: Caller, *runs: Run) -> Choices:
         if column.kind != "empty" and (not column.roles or describing & {*column.roles})
     ]
     fields = [column.field for column in features]
-    poor = {field for run in runs for field in survey.poor_defaults(caller, run)}
+    poor = {field for run in runs for field in plots.poor_defaults(caller, run)}
     good = [column for column in features if column.field not in poor]
     categories = [column for column in good if column.kind in ("text", "bool")]
     numbers = [column for column in good if column not in categories and column.name != "index"]
@@ -72,9 +72,9 @@ def _columns(caller: Caller, runs: Sequence[Run]) -> list[ColumnDescription]:
 
 def _forecast(caller: Caller, runs: Sequence[Run]) -> SeriesList | None:
     run = next((run for run in runs if run.roles.time), runs[0])
-    found, _ = attempt(lambda: survey.series(caller, run, request.args.get("where")))
+    found, _ = attempt(lambda: plots.series(caller, run, request.args.get("where")))
     # The filter may name a column that only the other run has.
-    return found or survey.series(caller, run, None)
+    return found or plots.series(caller, run, None)
 
 
 def _first(columns: Iterable[ColumnDescription]) -> str | None:

@@ -22,11 +22,11 @@ from evalbook.api.schemas.inputs import AmongRuns
 from evalbook.domain.comparison import MetricDifference, runs_of
 from evalbook.domain.run import Run
 from evalbook.errors import Invalid, TooLarge
+from evalbook.metrics.registry import Metric
 from evalbook.protocol.labels import flattened
-from evalbook.scoring.metrics import Metric
 from evalbook.services.admin import access
 from evalbook.services.caller import Caller
-from evalbook.services.compare.ranking import is_training
+from evalbook.services.rankings.ranking import is_training
 from evalbook.times import timestamp
 from evalbook.web.assets import asset_url
 from evalbook.web.reports import inlined, reply_to

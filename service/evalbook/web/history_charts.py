@@ -5,13 +5,13 @@ from datetime import date, timedelta
 from typing import Any
 
 from evalbook import wording
-from evalbook.analysis import clocks
 from evalbook.domain.evaluation import Interval
 from evalbook.domain.history import History, Period, Point, Series, Timeline
 from evalbook.domain.questions import MetricsQuestion, Ranking
 from evalbook.errors import Conflict, Invalid, NotFound
 from evalbook.expressions.literals import write_field, write_value
 from evalbook.formats.kinds import MOMENTS
+from evalbook.pair_queries import clocks
 from evalbook.services.caller import Caller
 from evalbook.services.inspect.metrics import run_metrics
 from evalbook.services.runs import search

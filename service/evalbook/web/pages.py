@@ -9,10 +9,10 @@ from evalbook.domain import cursors
 from evalbook.domain.history import History, Timeline
 from evalbook.domain.questions import Ranking
 from evalbook.domain.standings import Leaderboard
-from evalbook.services.compare.leaderboard import leaderboard
-from evalbook.services.monitor import alerts, watches
-from evalbook.services.monitor.history import history
+from evalbook.services.history.series import history
+from evalbook.services.rankings.leaderboard import leaderboard
 from evalbook.services.runs import aliases, search
+from evalbook.services.watches import alerts, manage
 from evalbook.web import history_charts, lists, sweeps
 from evalbook.web.helpers import asked, current_caller, own_names
 
@@ -136,6 +136,6 @@ def watch_list() -> str:
     caller, query = current_caller(), asked(AlertsQuery, "watch", "cursor")
     return render_template(
         "watches.html",
-        watches=sorted(watches.list_watches(caller), key=lambda watch: watch.state != "firing"),
+        watches=sorted(manage.list_watches(caller), key=lambda watch: watch.state != "firing"),
         page=alerts.list_alerts(caller, query.get("watch"), _ALERTS, query.get("cursor")),
     )

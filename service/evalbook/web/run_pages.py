@@ -7,7 +7,6 @@ from flask import Blueprint, g, redirect, render_template, request
 from marshmallow import Schema
 from werkzeug import Response
 
-from evalbook.analysis.evaluation import usual_metrics
 from evalbook.api import questions
 from evalbook.api.schemas import queries
 from evalbook.api.schemas.actuals import Revised
@@ -18,6 +17,7 @@ from evalbook.reports import sentences
 from evalbook.services.caller import Caller
 from evalbook.services.compare import comparison, sides
 from evalbook.services.inspect import metrics, pairs
+from evalbook.services.inspect.scores import usual_metrics
 from evalbook.services.runs import manage, search
 from evalbook.web import mismatch, reports
 from evalbook.web.choices import choices_for

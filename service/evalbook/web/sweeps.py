@@ -10,7 +10,7 @@ from evalbook.domain.questions import Ranking
 from evalbook.domain.standings import Group
 from evalbook.protocol.labels import flattened
 from evalbook.services.caller import Caller
-from evalbook.services.compare.summary import summary
+from evalbook.services.rankings.summary import summary
 from evalbook.services.runs import search
 from evalbook.web.helpers import link, shown
 from evalbook.web.lists import group_filter, on_split

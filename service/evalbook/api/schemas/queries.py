@@ -4,10 +4,10 @@ from typing import Any
 
 from marshmallow import Schema, ValidationError, fields, validate
 
-from evalbook.analysis import clocks
 from evalbook.api.schemas import fields as f
 from evalbook.api.schemas.fields import Largest, Longest, OneOrMore, Whole
 from evalbook.api.schemas.inputs import AmongRuns
+from evalbook.pair_queries import clocks
 from evalbook.protocol import limits
 from evalbook.protocol.limits import Limit
 

@@ -5,10 +5,10 @@ from contextlib import AbstractContextManager
 
 from sqlalchemy.orm import Session
 
-from evalbook.analysis import zones
-from evalbook.analysis.columns import Columns
 from evalbook.domain.run import Run
 from evalbook.errors import Invalid
+from evalbook.pair_queries import zones
+from evalbook.pair_queries.columns import Columns
 from evalbook.services.actuals import index, matching, reading
 from evalbook.services.actuals.matching import Posted
 from evalbook.services.actuals.revising import Reviser, Step, replay

@@ -6,7 +6,7 @@ import numpy as np
 
 from evalbook.domain.actuals import Counts
 from evalbook.errors import Conflict, quoted
-from evalbook.scoring.pairs import Floats
+from evalbook.out_of_core.chunked import Floats
 from evalbook.services.actuals import matching
 from evalbook.services.actuals.matching import Match, Posted, is_float32, same
 from evalbook.wording import counted

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from evalbook.analysis import zones
-from evalbook.analysis.columns import Columns
 from evalbook.domain.actuals import Post
 from evalbook.domain.digests import digest
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, quoted
 from evalbook.formats import kinds
 from evalbook.formats.column_names import squeezed
+from evalbook.out_of_core.chunked import Floats
+from evalbook.out_of_core.groupings import Codes
+from evalbook.pair_queries import zones
+from evalbook.pair_queries.columns import Columns
 from evalbook.protocol import splits
-from evalbook.rows.groupings import Codes
-from evalbook.scoring.pairs import Floats
 from evalbook.services.actuals import reading
 
 OTHER_WAYS = ". If the stored one is wrong, undo the post or delete the run, or use another dataset"

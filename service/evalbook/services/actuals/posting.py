@@ -9,14 +9,16 @@ import polars as pl
 from sqlalchemy.orm import Session
 
 from evalbook import times
-from evalbook.analysis import zones
-from evalbook.analysis.columns import Columns, FrameColumns
 from evalbook.domain.actuals import Counts, Post
 from evalbook.domain.digests import digest
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, quoted
 from evalbook.formats.column_names import find_column
 from evalbook.formats.sheet import ReadOptions, Sheet
+from evalbook.ingest.actuals import prepare_actuals
+from evalbook.ingest.chunking import cut
+from evalbook.pair_queries import zones
+from evalbook.pair_queries.columns import Columns, FrameColumns
 from evalbook.protocol.roles import Roles
 from evalbook.services import restored_ids
 from evalbook.services.actuals import arrivals, index, matching, reading
@@ -28,8 +30,6 @@ from evalbook.services.caller import Caller
 from evalbook.services.runs.registration import Origin
 from evalbook.store import id_sets, posts, request_keys, runs
 from evalbook.store.posts import Dataset, StoredPost
-from evalbook.tables.actuals import prepare_actuals
-from evalbook.tables.chunking import cut
 
 
 @dataclass(frozen=True)

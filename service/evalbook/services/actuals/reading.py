@@ -7,22 +7,22 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evalbook.analysis.columns import Columns
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run
 from evalbook.errors import quoted
 from evalbook.formats import packing
 from evalbook.formats.column_names import squeezed
+from evalbook.ingest import keys
+from evalbook.ingest.actuals import in_key_order
+from evalbook.out_of_core.groupings import Codes
+from evalbook.pair_queries.columns import Columns
 from evalbook.protocol import limits
 from evalbook.protocol.roles import Roles
-from evalbook.rows.groupings import Codes
 from evalbook.services import references
 from evalbook.services.stored_columns import damaged
 from evalbook.store import chunks, runs
 from evalbook.store.database import Reader
 from evalbook.store.posts import StoredPost
-from evalbook.tables import keys
-from evalbook.tables.actuals import in_key_order
 
 # Signed, so that whole-number ids keep their order and fit a database's integers.
 Ids = NDArray[np.int64]

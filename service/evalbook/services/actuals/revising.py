@@ -9,18 +9,17 @@ import numpy as np
 import polars as pl
 from sqlalchemy.orm import Session
 
-from evalbook.analysis.columns import Columns
-from evalbook.analysis.fingerprint import fingerprint
-from evalbook.analysis.resolved import RevisedColumns, resolved
-from evalbook.analysis.scores import stored_scores
 from evalbook.domain.digests import digest
 from evalbook.domain.run import Run
-from evalbook.scoring.pairs import Floats
+from evalbook.ingest.chunking import cut
+from evalbook.out_of_core.chunked import Floats
+from evalbook.pair_queries.columns import Columns, RevisedColumns, resolved
 from evalbook.services import definitions
 from evalbook.services.actuals.matching import Match, Posted, is_float32, same
+from evalbook.services.inspect.scores import stored_scores
 from evalbook.services.runs import finishing
+from evalbook.services.runs.row_identity import fingerprint
 from evalbook.store import chunks, revisions, runs
-from evalbook.tables.chunking import cut
 
 Step = tuple[Posted, Match]
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, text
 
-from evalbook.analysis.fingerprint import fingerprint
-from evalbook.analysis.scores import stored_scores
 from evalbook.domain.run import Run
 from evalbook.errors import Damaged, NotFound, Unavailable, quoted
+from evalbook.metrics import registry
+from evalbook.metrics.registry import Catalogue
 from evalbook.protocol import progress
-from evalbook.scoring import metrics
-from evalbook.scoring.metrics import Catalogue
 from evalbook.services import definitions
 from evalbook.services.actuals import index
+from evalbook.services.inspect.scores import stored_scores
 from evalbook.services.runs import rescoring
+from evalbook.services.runs.row_identity import fingerprint
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.store import chunks, id_sets, object_store, posts, results, revisions, runs
 from evalbook.store.chunk_stores import Withheld
@@ -144,7 +144,7 @@ def _revision_problems(database: Database, run: Run) -> list[str]:
 
 def _wrong_metrics(database: Database, run: Run, columns: StoredColumns) -> list[str]:
     signature, *stamps = (run.scored_with or "").split(" ")
-    if signature != metrics.signature():
+    if signature != registry.signature():
         return []
     # Values under a definition that has since changed are about to be replaced.
     own = [

@@ -1,1 +1,1 @@
-"""Setting runs against each other: comparisons, leaderboards, summaries and the gate."""
+"""Two runs, or two sets of runs, against each other: comparisons, segments and the gate."""

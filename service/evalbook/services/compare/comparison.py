@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from evalbook.analysis import listing, plots, segments
-from evalbook.analysis.alignment import AlignedRuns
-from evalbook.analysis.paired import PairedSets
 from evalbook.domain.comparison import Basis, ComparedSlice, Comparison, PairedTest, Segments, Side, runs_of
 from evalbook.domain.evaluation import PairPage, SlicePage
 from evalbook.domain.plots import Trend
 from evalbook.domain.questions import CompareQuestion, Page, Rows, SegmentSearch, Slicing, Wanted
 from evalbook.domain.run import Run
+from evalbook.pair_queries import listing, plot_data
+from evalbook.pair_queries.alignment import AlignedRuns
 from evalbook.protocol.labels import flattened
 from evalbook.reports import sentences
 from evalbook.services import references
 from evalbook.services.admission import admitted_as_heavy
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
-from evalbook.services.compare import sets, sides
+from evalbook.services.compare import segments, sets, sides
+from evalbook.services.compare.paired_test import PairedSets
 from evalbook.services.inspect import pairs
 from evalbook.services.stored_columns import StoredColumns
 
@@ -139,7 +139,7 @@ def compare_trend(
     def compute() -> Trend:
         aligned = AlignedRuns(*_columns(caller, a, b), rows)
         of_a, of_b = aligned.pairs()
-        return plots.trend(aligned, x, where, {"a": of_a, "b": of_b})
+        return plot_data.trend(aligned, x, where, {"a": of_a, "b": of_b})
 
     return cached(caller, [a, b], ["trend", x, where, rows], Trend, compute)
 

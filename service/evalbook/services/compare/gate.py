@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from evalbook.analysis import rules as judging
 from evalbook.domain.comparison import Basis, Side, runs_of
 from evalbook.domain.evaluation import SliceHeading
 from evalbook.domain.gate import GateResult, Rule, RuleResult, Ruling, worst
 from evalbook.domain.questions import CompareQuestion, Page, Rows, Slicing, Uncertainty, Wanted
 from evalbook.domain.run import Run
 from evalbook.errors import Invalid, quoted
+from evalbook.metrics.registry import Metric
 from evalbook.protocol import limits
 from evalbook.reports import sentences
 from evalbook.reports.gate import markdown
-from evalbook.scoring.metrics import Metric
 from evalbook.services.caller import Caller
+from evalbook.services.compare import gate_rules as judging
 from evalbook.services.compare import sets, sides
 from evalbook.services.compare.comparison import paired_test
 from evalbook.store import runs

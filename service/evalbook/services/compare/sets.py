@@ -6,18 +6,18 @@ from typing import Any, Protocol
 
 import msgspec
 
-from evalbook.analysis import evaluation
-from evalbook.analysis.columns import Columns
-from evalbook.analysis.paired import PairedSets
-from evalbook.analysis.pooling import Matchup
 from evalbook.domain.comparison import QuickTest
 from evalbook.domain.evaluation import Evaluation, ScoredSlice, SlicePage
 from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Ranking, Rows, Slicing
 from evalbook.domain.run import Run, RunHandle
 from evalbook.domain.test_sets import OnTestSet, identify
 from evalbook.errors import Conflict, Invalid, NotFound, TooLarge, quoted
+from evalbook.pair_queries.columns import Columns
+from evalbook.pair_queries.pooling import Matchup
 from evalbook.services.cache import Answer, cached
 from evalbook.services.caller import Caller
+from evalbook.services.compare.paired_test import PairedSets
+from evalbook.services.inspect import scores
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.wording import counted
 
@@ -60,7 +60,7 @@ class Lineup:
     ) -> Answer:
         return cached(caller, self.runs, [self.shape, question], kind, compute)
 
-    def alone(self, caller: Caller) -> evaluation.TestSets:
+    def alone(self, caller: Caller) -> scores.TestSets:
         """For a lineup of one side."""
         return [runs for (runs,) in self.columns(caller)]
 
@@ -70,7 +70,7 @@ class Lineup:
             caller,
             ["slices", question, slicing],
             SlicePage[ScoredSlice],
-            lambda: evaluation.by_slice(self.alone(caller), question, slicing, caller.metrics),
+            lambda: scores.by_slice(self.alone(caller), question, slicing, caller.metrics),
         )
 
     def paired(self, caller: Caller, question: CompareQuestion) -> PairedSets:
@@ -139,7 +139,7 @@ def evaluate(caller: Caller, runs: Members, question: MetricsQuestion, slicing: 
         caller,
         ["metrics", question],
         Evaluation,
-        lambda: evaluation.evaluate(lineup.alone(caller), question, caller.metrics),
+        lambda: scores.evaluate(lineup.alone(caller), question, caller.metrics),
     )
     found.page = page
     return found
@@ -157,7 +157,7 @@ def pooled_values(caller: Caller, sides: Sequence[Members], ranking: Ranking) ->
             caller,
             question,
             _VALUE,
-            lambda: evaluation.pooled_value(lineup.alone(caller), metric, ranking.average_by),
+            lambda: scores.pooled_value(lineup.alone(caller), metric, ranking.average_by),
         )
         return found
 

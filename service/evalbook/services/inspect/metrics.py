@@ -1,18 +1,32 @@
 """A run's metrics with their intervals, and the working behind them."""
 
-from evalbook.analysis.scores import NO_ACTUALS, unscored
-from evalbook.analysis.selection import chosen_metrics, matching
-from evalbook.analysis.working import work_out
 from evalbook.domain.evaluation import Evaluation, Explanation, SlicePage, Working
 from evalbook.domain.questions import MetricsQuestion, Slicing
+from evalbook.errors import Invalid
+from evalbook.metrics import formulas
+from evalbook.metrics.registry import Catalogue
+from evalbook.pair_queries.selection import chosen_metrics, matching
 from evalbook.reports import sentences
 from evalbook.reports.steps import steps_of
-from evalbook.scoring.metrics import Catalogue
 from evalbook.services import references
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
+from evalbook.services.compare.sets import Lineup, by_test_set
+from evalbook.services.inspect import scores
+from evalbook.services.inspect.explanation import work_out
+from evalbook.services.inspect.scores import NO_ACTUALS, unscored
 from evalbook.services.stored_columns import StoredColumns
+
+
+def try_formula(caller: Caller, reference: str, formula: str) -> Evaluation:
+    """Stores nothing, not even in the cache."""
+    run = references.finished(caller, reference)
+    metric = formulas.define("formula", formula)
+    if not run.n:
+        raise Invalid("no_actuals", "This run has no actuals yet. Try the formula on one that has.")
+    lineup = Lineup(by_test_set([run]))
+    return scores.evaluate(lineup.alone(caller), MetricsQuestion([metric.name]), Catalogue([metric]))
 
 
 def run_metrics(

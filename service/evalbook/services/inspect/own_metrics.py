@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from sqlalchemy.orm import Session
 
 from evalbook.errors import Invalid, NotFound, nearest, quoted
+from evalbook.metrics import formulas, registry
+from evalbook.metrics.registry import Metric
 from evalbook.protocol import limits
-from evalbook.scoring import formulas, metrics
-from evalbook.scoring.metrics import Metric
 from evalbook.services.caller import Caller
 from evalbook.services.runs.rescoring import RESCORE
 from evalbook.store import definitions, jobs, watches
@@ -51,7 +51,7 @@ def define_metric(
 
 
 def read_metric(caller: Caller, name: str) -> Metric:
-    if metrics.is_built_in(name) or name in caller.metrics:
+    if registry.is_built_in(name) or name in caller.metrics:
         return caller.metrics[name]
     with caller.database.read() as connection:
         raise _missing(connection, caller.project, name)
@@ -90,7 +90,7 @@ def _check_name(name: str) -> None:
             " letter, as in within_10.",
         )
     lower = name.lower()
-    if metrics.is_built_in(lower):
+    if registry.is_built_in(lower):
         taken_by = "a built-in metric"
     elif lower in _RUN_FIELDS:
         taken_by = "a field of every run"
@@ -104,7 +104,7 @@ def _check_name(name: str) -> None:
 
 
 def _missing(reader: Reader, project: str, name: str) -> Invalid | NotFound:
-    if metrics.is_built_in(name):
+    if registry.is_built_in(name):
         return Invalid("invalid_metric_name", f"{quoted(name)} is built in. Only your own can be deleted.")
     close = nearest(name, [each.name for each in definitions.of_project(reader, project)])
     fix = f"Did you mean {quoted(close)}?" if close else "GET /metrics lists those that it has."

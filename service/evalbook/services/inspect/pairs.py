@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from evalbook.analysis import listing
 from evalbook.domain.evaluation import ColumnDescription, PairPage
 from evalbook.domain.questions import Page
 from evalbook.formats import writing
+from evalbook.pair_queries import listing
 from evalbook.protocol import limits
 from evalbook.services import references
 from evalbook.services.admission import admitted

@@ -4,22 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
-from evalbook.analysis import repeats
 from evalbook.domain.digests import digest
 from evalbook.domain.run import BatchLayout, Run
 from evalbook.errors import Conflict, Damaged, quoted
 from evalbook.formats import kinds
+from evalbook.ingest.table import no_pairs
 from evalbook.protocol import limits
 from evalbook.services import references
 from evalbook.services.actuals import arrivals
 from evalbook.services.admission import admitted
 from evalbook.services.caller import Caller
-from evalbook.services.runs import finish_turns, finishing, joining, rescoring
+from evalbook.services.runs import finish_turns, finishing, joining, rescoring, row_identity
 from evalbook.services.runs.joining import Overtaken
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.store import batches, chunks, runs
 from evalbook.store.database import Database
-from evalbook.tables.table import no_pairs
 
 _SHOWN_NUMBERS = 12
 
@@ -122,7 +121,7 @@ def _assemble(caller: Caller, run: Run, numbers: set[int], asked: Finish) -> lis
     limits.RUN_ROWS.enforce(sum(source.n for source in sources), "rows", "Log a sample, or several runs.")
     drop_repeats = (asked.repeats or (run.read_options or {}).get("repeats")) == "drop"
     columns = joining.joined(database, run, sources)
-    keep = repeats.rows_to_keep(columns) if drop_repeats else None
+    keep = row_identity.rows_to_keep(columns) if drop_repeats else None
     if keep is not None:
         columns = joining.filtered(database, run, columns, keep)
     pending = columns.count_pending() if run.pending else 0
@@ -142,4 +141,4 @@ def _assemble(caller: Caller, run: Run, numbers: set[int], asked: Finish) -> lis
         finishing.remember(session, run, test_set)
         notes = arrivals.take_actuals(session, latest, is_new=True, imported=imported)
     database.jobs_waiting.set()
-    return (notes if keep is None else [repeats.note(keep), *notes]) or None
+    return (notes if keep is None else [row_identity.note(keep), *notes]) or None

@@ -11,6 +11,9 @@ from evalbook.domain.layout import SourceText
 from evalbook.domain.run import BatchLayout, BatchState, Run, StoredBatch
 from evalbook.errors import Conflict, Invalid, listed, quoted
 from evalbook.formats.sheet import ReadOptions, Sheet
+from evalbook.ingest import long_text
+from evalbook.ingest.chunking import cut
+from evalbook.ingest.table import Table, prepare
 from evalbook.protocol import limits
 from evalbook.protocol.roles import Roles
 from evalbook.services import references
@@ -20,9 +23,6 @@ from evalbook.services.runs import registration, rescoring
 from evalbook.services.runs.labels import new_run
 from evalbook.services.runs.registration import Origin
 from evalbook.store import batches, chunks, runs
-from evalbook.tables import long_text
-from evalbook.tables.chunking import cut
-from evalbook.tables.table import Table, prepare
 from evalbook.times import now
 
 # A new run's state, as it is in the stored digests of requests.

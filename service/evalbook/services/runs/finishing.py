@@ -6,17 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy.orm import Session
 
-from evalbook.analysis.columns import Columns
-from evalbook.analysis.fingerprint import fingerprint
-from evalbook.analysis.resolved import resolved
-from evalbook.analysis.scores import no_weight, stored_scores
 from evalbook.domain.digests import digest
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run, Scores
+from evalbook.metrics.registry import Catalogue
+from evalbook.out_of_core import chunked
+from evalbook.pair_queries.columns import Columns, resolved
 from evalbook.protocol.values import CHUNK_ROWS
-from evalbook.rows import per_row
-from evalbook.scoring.metrics import Catalogue
 from evalbook.services import definitions
+from evalbook.services.inspect.scores import no_weight, stored_scores
+from evalbook.services.runs.row_identity import fingerprint
 from evalbook.store import results
 from evalbook.store.database import Database
 from evalbook.store.results import Entry
@@ -35,7 +34,7 @@ def assess(
     columns = resolved(whole, pending)
     scores = alongside(columns.n, lambda: stored_scores(columns, catalogue))
     test_set = identify_test_set(database, whole)
-    if pending and whole.roles.weight and not any(per_row.each(np.any, whole.numbers(whole.roles.weight))):
+    if pending and whole.roles.weight and not any(chunked.each(np.any, whole.numbers(whole.roles.weight))):
         raise no_weight()
     # Until its first actual comes, a run's test set is named after the rows that wait.
     if pending and columns.n:

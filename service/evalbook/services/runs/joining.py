@@ -6,22 +6,22 @@ from dataclasses import replace
 import polars as pl
 from sqlalchemy.orm import Session
 
-from evalbook.analysis.columns import Columns
 from evalbook.domain.layout import Chunk, Layout, StoredColumn
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict
 from evalbook.formats import kinds
 from evalbook.formats.sheet import ReadOptions
 from evalbook.formats.text import numbers
+from evalbook.ingest.chunking import count_parts, cut, part_of
+from evalbook.ingest.table import type_whole_column
+from evalbook.out_of_core import chunked
+from evalbook.out_of_core.chunked import Subset
+from evalbook.pair_queries.columns import Columns
 from evalbook.protocol.values import CHUNK_ROWS
-from evalbook.rows import per_row
-from evalbook.rows.subsets import Subset
 from evalbook.services import references
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.store import chunks, runs
 from evalbook.store.database import Database
-from evalbook.tables.chunking import count_parts, cut, part_of
-from evalbook.tables.table import type_whole_column
 
 _BYTES_A_TRANSACTION = 8 << 20
 
@@ -87,7 +87,7 @@ def _is_float32(name: str, sources: Sequence[Columns]) -> bool:
 def filtered(database: Database, run: Run, source: Columns, keep: Subset) -> StoredColumns:
     writer, columns = _Writer(database, run), {}
     for name in source.names:
-        pieces = per_row.each(pl.Series.filter, source.stored(name), keep.mask)
+        pieces = chunked.each(pl.Series.filter, source.stored(name), keep.mask)
         columns[name] = StoredColumn(source.kind(name), writer.add(pieces))
     return writer.stored(Layout(len(keep), columns, source.layout.float32))
 
@@ -102,9 +102,9 @@ class _Writer:
     def add(self, pieces: Iterable[pl.Series]) -> list[str]:
         """Gives the hashes of the column that these pieces make."""
         hashes = []
-        for stretch in _regrouped(pieces):
-            layout, new = cut(stretch.to_frame())
-            hashes += layout.columns[stretch.name].chunks
+        for chunk in _regrouped(pieces):
+            layout, new = cut(chunk.to_frame())
+            hashes += layout.columns[chunk.name].chunks
             self._waiting |= new
             if sum(len(chunk.data) for chunk in self._waiting.values()) >= _BYTES_A_TRANSACTION:
                 self._write()

@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from evalbook.analysis.columns import FrameColumns
 from evalbook.domain.digests import digest
 from evalbook.domain.run import Run
 from evalbook.formats.sheet import ReadOptions, Sheet
+from evalbook.ingest.table import no_pairs, prepare
+from evalbook.pair_queries.columns import FrameColumns
 from evalbook.services.actuals import arrivals
 from evalbook.services.caller import Caller
 from evalbook.services.runs import finishing, registration, rescoring
-from evalbook.services.runs.kept_rows import kept_rows
 from evalbook.services.runs.labels import new_run
 from evalbook.services.runs.registration import Origin
+from evalbook.services.runs.row_identity import kept_rows
 from evalbook.store import chunks
-from evalbook.tables.table import no_pairs, prepare
 from evalbook.threads import alongside
 
 

@@ -2,15 +2,14 @@
 
 import polars as pl
 
-from evalbook.analysis.fingerprint import fingerprint
 from evalbook.domain.run import Preview
 from evalbook.errors import Invalid
 from evalbook.formats import kinds
 from evalbook.formats.column_names import fitting
 from evalbook.formats.sheet import ReadOptions, Sheet
-from evalbook.services.runs.kept_rows import kept_rows
-from evalbook.tables import roles
-from evalbook.tables.table import Table, no_pairs, prepare
+from evalbook.ingest import roles
+from evalbook.ingest.table import Table, no_pairs, prepare
+from evalbook.services.runs.row_identity import fingerprint, kept_rows
 
 _SHOWN_ROWS = 5
 

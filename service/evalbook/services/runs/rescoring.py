@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from evalbook import turns
-from evalbook.analysis.scores import stored_scores, unscored
 from evalbook.domain.run import Run, Scores
 from evalbook.errors import Damaged, NotFound, Unavailable, quoted
-from evalbook.scoring import metrics
-from evalbook.scoring.metrics import Catalogue, Metric
+from evalbook.metrics import registry
+from evalbook.metrics.registry import Catalogue, Metric
 from evalbook.services import definitions, references
 from evalbook.services.admission import admitted
 from evalbook.services.caller import Caller
+from evalbook.services.inspect.scores import stored_scores, unscored
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.store import jobs, names, runs, scores
 from evalbook.store.database import Database
@@ -136,7 +136,7 @@ def _scored_if_whole(database: Database, run: Run) -> Run:
 
 def _brought_up(database: Database, run: Run, catalogue: Catalogue) -> Run:
     """Computes only the metrics that have changed."""
-    if (run.scored_with or "").split(" ")[0] != metrics.signature():
+    if (run.scored_with or "").split(" ")[0] != registry.signature():
         fresh = _score(database, run, catalogue)
     else:
         lacking = _lacking(run, catalogue)
@@ -162,7 +162,7 @@ def _lacking(run: Run, catalogue: Catalogue) -> list[Metric]:
 def _merged(old: Scores, new: Scores, catalogue: Catalogue) -> Scores:
     """The old scores with the new in their place, and without those of deleted metrics."""
     own_names = [metric.name for metric in catalogue.own]
-    built_in = [name for name in old.metrics if metrics.is_built_in(name)]
+    built_in = [name for name in old.metrics if registry.is_built_in(name)]
     sources = {name: new if name in new.metrics else old for name in (*built_in, *own_names)}
     return Scores(
         {name: source.metrics.get(name) for name, source in sources.items()},
@@ -176,7 +176,7 @@ def _is_behind(caller: Caller, used: Sequence[Metric]) -> bool:
     with caller.database.read() as connection:
         if used and scores.lack_stamps(connection, project, signature, [*map(definitions.stamp, used)]):
             return True
-        return scores.lack_built_ins(connection, project, metrics.signature())
+        return scores.lack_built_ins(connection, project, registry.signature())
 
 
 def _being_scored(project: str) -> Unavailable:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from evalbook.domain.run import Project, RunPage
 from evalbook.expressions import grammar
 from evalbook.expressions.tree import fields_of
-from evalbook.scoring import metrics
-from evalbook.scoring.metrics import Metric
+from evalbook.metrics import registry
+from evalbook.metrics.registry import Metric
 from evalbook.services.caller import Caller
 from evalbook.services.runs import rescoring
 from evalbook.store import names, runs
@@ -33,7 +33,7 @@ def searching(
     rescoring.wait_until_current(caller, used)
     stored = [metric.name for metric in catalogue.values() if metric.stored]
     with caller.database.read() as connection:
-        fields = SearchFields(connection, caller.project, stored, metrics.REGISTRY)
+        fields = SearchFields(connection, caller.project, stored, registry.REGISTRY)
         narrowing = runs.on(caller.split, caller.dataset)
         yield fields, [fields.test(tree), *narrowing] if tree else narrowing
     rescoring.refuse_if_overtaken(caller, used)

@@ -1,1 +1,0 @@
-"""Answers from columns of pairs, with no database: selecting, slicing, aligning and testing."""

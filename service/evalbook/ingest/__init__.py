@@ -1,0 +1,1 @@
+"""Turns an uploaded table into checked pairs: finds the columns' roles, checks values, and cuts chunks."""

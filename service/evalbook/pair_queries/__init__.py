@@ -1,0 +1,1 @@
+"""Queries on the pairs of stored runs: filtering, slicing, sorting, and pairing the rows of two runs."""

@@ -1,1 +1,0 @@
-"""Columns of any length in bounded memory: reading them in stretches, keeping them and reordering them."""

@@ -1,0 +1,1 @@
+"""A metric over time, and since when it has been worse."""

@@ -1,0 +1,169 @@
+"""A metric over time, run by run or period by period, and since when it has been worse."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from evalbook.domain import cursors
+from evalbook.domain.history import History, Period, Series, Shift, Timeline
+from evalbook.domain.questions import MetricsQuestion, Ranking, Uncertainty
+from evalbook.errors import Conflict, Invalid, NotFound
+from evalbook.expressions import grammar, literals
+from evalbook.expressions.tree import Junction, fields_of
+from evalbook.metrics.registry import Catalogue
+from evalbook.out_of_core import chunked
+from evalbook.services.caller import Caller
+from evalbook.services.compare import sets
+from evalbook.services.history import degradation, shifts
+from evalbook.services.history.periods import Calendar
+from evalbook.services.history.points import points_of
+from evalbook.services.inspect.scores import ScoredSet
+from evalbook.services.rankings.ranking import is_training, levels_of, values_of
+from evalbook.services.rankings.unchanged import while_unchanged
+from evalbook.services.runs.search import searching
+from evalbook.store import runs
+from evalbook.store.search import standings
+from evalbook.store.search.filters import COLUMNS
+from evalbook.store.search.standings import Standing
+
+Item = TypeVar("Item")
+
+_JUDGED_RUNS = 1000  # The newest of a series, which say whether it is degraded.
+
+
+def history(
+    caller: Caller,
+    ranking: Ranking,
+    names: Sequence[str] = (),
+    confidence: float = 0.95,
+    cursor: str | None = None,
+    timeline: Timeline | None = None,
+) -> History:
+    """A page holds the newest points, oldest first. `next` leads to older ones."""
+    caller.metrics[ranking.metric]  # Refuses an unknown one before any run is read.
+    timeline = timeline or Timeline()
+    if timeline.every and timeline.x == "step":
+        raise Invalid("invalid_parameter", "`every` orders a history by time, and x=step by step. Keep one.")
+    if timeline.every:
+        return _by_period(caller, ranking, names, confidence, cursor, timeline)
+    if timeline.by:
+        raise Invalid(
+            "invalid_parameter", "`by` slices the rows of calendar periods. Add `every`, as in every=week."
+        )
+    asked = ranking, names, confidence, cursor, timeline
+    return while_unchanged(caller, ["history", *asked], lambda: _by_run(caller, *asked))
+
+
+def _by_run(
+    caller: Caller,
+    ranking: Ranking,
+    names: Sequence[str],
+    confidence: float,
+    cursor: str | None,
+    timeline: Timeline,
+) -> History:
+    skipped, after = cursors.decode(cursor, "history")
+    if cursor and not (len(after) == 1 and type(after[0]) is int and 0 <= after[0] < 2**63):
+        raise cursors.unfit()
+    with searching(caller, ranking.where, [ranking.metric]) as (fields, tests):
+        tests = [*tests, *standings.named(names), *([standings.HAS_STEP] if timeline.x == "step" else [])]
+        # Runs that are logged after the first page was read do not move the later pages.
+        up_to = after[0] if after else standings.last_seq(fields.connection)
+        found = standings.newest_in_turn(fields, tests, up_to, skipped, ranking.limit + 1)
+        if not found:
+            return History(ranking.metric, [], None)
+        page = dict(found[: ranking.limit])
+        # The run that a point is tested against may be on any older page.
+        whole = standings.of_names(fields, tests, ranking.metric, list(set(page.values())))
+    following = cursors.encode("history", skipped + len(page), [up_to]) if len(found) > len(page) else None
+    if timeline.x == "step":
+        whole.sort(key=lambda run: run.step or 0)
+    lines = _lines([(run.name, run.split, run) for run in whole])
+    points = points_of(caller, lines, page, ranking, confidence)
+    shown = []
+    for line in lines:
+        if on_page := [points[run.seq] for run in line if run.seq in points]:
+            shown.append(Series(line[0].name, line[0].split, on_page))
+            _judge_runs(caller, shown[-1], line[-_JUDGED_RUNS:], ranking)
+    return History(ranking.metric, shown, following)
+
+
+def _judge_runs(caller: Caller, series: Series, line: Sequence[Standing], ranking: Ranking) -> None:
+    metric, levels = caller.metrics[ranking.metric], levels_of(caller, line, ranking)
+    line = [run for run, own in zip(line, levels, strict=True) if own == levels[-1]]
+
+    def explain(before: Sequence[Standing], after: Sequence[Standing]) -> list[Shift]:
+        earlier, later = (degradation.thinned(side, [run.n for run in side]) for side in (before, after))
+        lineup = sets.Lineup([[[run]] for run in (*earlier, *later)])
+
+        def compute() -> list[Shift]:
+            sizes = [sum(run.n for run in side) for side in (earlier, later)]
+            late = chunked.joined([*map(chunked.constant, sizes, (False, True))])
+            scored = ScoredSet(lineup.alone(caller), MetricsQuestion(average_by=ranking.average_by))
+            return shifts.find(scored, metric, chunked.constant(len(late), True), late)
+
+        if shifts.can_explain(metric):
+            with suppress(Conflict, Invalid, NotFound):  # The runs before and after cannot be pooled.
+                asked = ["shifts", metric.name, ranking.average_by, len(earlier)]
+                return lineup.cached(caller, asked, list[Shift], compute)
+        return []
+
+    points = zip(line, values_of(caller, line, ranking), strict=True)
+    deciding = [(run, value) for run, value in points if degradation.mostly_known(run.n, run.pending)]
+    degradation.judge(series, deciding, metric, levels[-1], explain)
+
+
+def _by_period(
+    caller: Caller,
+    ranking: Ranking,
+    names: Sequence[str],
+    confidence: float,
+    cursor: str | None,
+    timeline: Timeline,
+) -> History:
+    of_runs, of_rows = _split(ranking.where, caller.metrics)
+    with searching(caller, of_runs, ()) as (fields, tests):
+        found = runs.by_seqs(fields.connection, standings.seqs(fields, [*tests, *standings.named(names)]))
+    question = MetricsQuestion([ranking.metric], of_rows, ranking.average_by, Uncertainty(confidence))
+    series = Calendar(caller, timeline, question).series(_lines([(r.name, r.labels.split, r) for r in found]))
+    skipped, _ = cursors.decode(cursor, "periods")
+    days = sorted({p.period for each in series for p in each.points if isinstance(p, Period)}, reverse=True)
+    end = skipped + ranking.limit
+    on_page = set(days[skipped:end])
+    for each in series:
+        each.points = [
+            point for point in each.points if isinstance(point, Period) and point.period in on_page
+        ]
+    following = cursors.encode("periods", end) if end < len(days) else None
+    return History(ranking.metric, [each for each in series if each.points], following)
+
+
+def _split(where: str | None, catalogue: Catalogue) -> tuple[str | None, str | None]:
+    """The part of a filter that is about runs, and the part that is about their rows."""
+    if not (where and where.strip()):
+        return None, None
+    tree = grammar.parse(where)
+    parts: dict[bool, list[str]] = {True: [], False: []}
+    for part in tree.parts if isinstance(tree, Junction) and tree.kind == "and" else [tree]:
+        about_runs = {_is_run_field(name, catalogue) for name in fields_of(part)} or {False}
+        if len(about_runs) > 1:
+            raise Invalid(
+                "invalid_where",
+                "`where` joins a field of runs and a column of rows with `or`. Join them with `and`.",
+            )
+        parts[about_runs.pop()].append(literals.write_filter(part))
+    return " and ".join(parts[True]) or None, " and ".join(parts[False]) or None
+
+
+def _is_run_field(name: str, catalogue: Catalogue) -> bool:
+    is_label = name in (*COLUMNS, "unit", "note") or name.startswith(("params.", "tags.", "metrics."))
+    return is_label or name in catalogue
+
+
+def _lines(runs_in_order: Sequence[tuple[str, str | None, Item]]) -> list[list[Item]]:
+    """The runs of each name and split. A name's training data comes after its other splits."""
+    lines = defaultdict(list)
+    for name, split, run in runs_in_order:
+        lines[name, split].append(run)
+    return [lines[key] for key in sorted(lines, key=lambda key: (key[0], is_training(key[1]), key[1] or ""))]

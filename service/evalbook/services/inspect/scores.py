@@ -1,0 +1,149 @@
+"""Scores as results hold them, and the metrics that are stored with every run."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from evalbook.domain.evaluation import Evaluation, Interval, LevelScores, ScoredSlice, SlicePage
+from evalbook.domain.questions import AverageBy, MetricsQuestion, Slicing
+from evalbook.domain.run import Scores
+from evalbook.errors import Invalid
+from evalbook.metrics import registry, terms
+from evalbook.metrics.partition import Partition
+from evalbook.metrics.registry import BUILT_IN, Catalogue, Metric
+from evalbook.metrics.scorer import Score, Scorer
+from evalbook.out_of_core.chunked import Floats
+from evalbook.pair_queries import pooling, selection, slicing
+from evalbook.pair_queries.columns import Columns
+from evalbook.pair_queries.selection import Selection, chosen_metrics, particular
+from evalbook.statistics import inference
+
+NO_ACTUALS = "no actuals have arrived yet"
+TestSets = Sequence[Sequence[Columns]]  # The runs on each test set.
+
+
+def no_weight() -> Invalid:
+    return Invalid("invalid_weight", "Every weight is 0. At least one must be above 0.")
+
+
+def finite(value: Any) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def finite_interval(low: float, high: float) -> Interval | None:
+    return (float(low), float(high)) if math.isfinite(low) and math.isfinite(high) else None
+
+
+def of_slice(scores: Mapping[str, Score], index: int = 0) -> Scores:
+    return Scores(
+        {name: finite(score.values[index]) for name, score in scores.items()},
+        {name: score.reasons[index] for name, score in scores.items() if index in score.reasons},
+    )
+
+
+def unscored(names: Iterable[str], reason: str) -> Scores:
+    undefined = dict.fromkeys(names, reason)
+    return Scores(dict.fromkeys(undefined), undefined)
+
+
+def stored_scores(columns: Columns, catalogue: Catalogue, only: Sequence[registry.Metric] = ()) -> Scores:
+    roles = columns.roles
+    wanted = list(only) or catalogue.available(quantiles=bool(roles.quantiles), stored_only=True)
+    if not columns.n:
+        return unscored((metric.name for metric in wanted), NO_ACTUALS)
+    outputs = slicing.by_value(columns.stored(roles.output)).grouping if roles.output else None
+    pairs = columns.pairs()
+    partition = Partition(columns.n, pairs.weight, averaged=outputs)
+    if not partition.size and columns.pending:
+        return unscored((metric.name for metric in wanted), "every row that has an actual has a weight of 0")
+    if not partition.size:
+        raise no_weight()
+    wanted = wanted if only else [*wanted, *registry.particular(pairs)]
+    return of_slice(Scorer(pairs, partition).score(wanted, any_size=True))  # A stored run must always open.
+
+
+def usual_metrics(catalogue: Catalogue, quantiles: bool) -> list[Metric]:
+    return [each for each in catalogue.available(quantiles=quantiles) if each.stored or each.of_quantiles]
+
+
+class ScoredSet:
+    """A set's selected rows and predictions, ready to be scored on any partition."""
+
+    def __init__(self, test_sets: TestSets, question: MetricsQuestion) -> None:
+        source = pooling.pooled([runs[0] for runs in test_sets])
+        self._side = pooling.SidePairs.of([pooling.read_repeats(runs, runs[0].pairs()) for runs in test_sets])
+        self.selection = Selection(source, question, [self._side])
+        self.weight = self._side.repeats[0].weight
+        self.particular = particular(question, self._side.repeats[0])
+        self.has_quantiles = self._side.levels != ()
+
+    def scorer(self, partition: Partition | None = None) -> Scorer:
+        return self.selection.scorers(partition or self.selection.partition(self.weight))[0]
+
+
+def evaluate(test_sets: TestSets, question: MetricsQuestion, catalogue: Catalogue = BUILT_IN) -> Evaluation:
+    scored = ScoredSet(test_sets, question)
+    selection, scorer, quantiles = scored.selection, scored.scorer(), scored.has_quantiles
+    wanted = chosen_metrics(
+        question.metrics, catalogue.available(quantiles=quantiles), catalogue, quantiles=quantiles
+    )
+    wanted += scored.particular
+    estimator = selection.estimator(scorer.partition)
+    scores, ends = inference.intervals(
+        scorer, wanted, estimator, question.uncertainty.alpha, cells_are_sampled=selection.cells_are_sampled
+    )
+    intervals: dict[str, Interval | None] = dict.fromkeys(scores)
+    intervals |= {name: finite_interval(low[0], high[0]) for name, (low, high) in ends.items()}
+    found = of_slice(scores)
+    evaluation = Evaluation(
+        found.metrics,
+        found.undefined,
+        selection.n,
+        intervals,
+        question.uncertainty.confidence,
+        ". ".join([estimator.method, *selection.remarks]),
+    )
+    if quantiles:
+        evaluation.quantiles = _level_scores(scorer)
+        evaluation.crossings = int(
+            sum(scorer.partition.walk(lambda span: scorer.block(span)(terms.crossed).sum()))
+        )
+    return evaluation
+
+
+def _level_scores(scorer: Scorer) -> list[LevelScores]:
+    by_level = {level: registry.of_level(level) for level in scorer.pairs.levels}
+    scores = of_slice(scorer.score([metric for both in by_level.values() for metric in both])).metrics
+    return [
+        LevelScores(level, scores[loss.name], scores[hits.name]) for level, (loss, hits) in by_level.items()
+    ]
+
+
+def by_slice(
+    test_sets: TestSets, question: MetricsQuestion, slicing: Slicing, catalogue: Catalogue = BUILT_IN
+) -> SlicePage[ScoredSlice]:
+    scored = ScoredSet(test_sets, question)
+    quantiles = scored.has_quantiles
+    usual = usual_metrics(catalogue, quantiles)
+    wanted = chosen_metrics(question.metrics, usual, catalogue, quantiles=quantiles)
+    wanted += scored.particular
+
+    def values(name: str, partition: Partition) -> Floats:
+        return scored.scorer(partition).score([catalogue[name]])[name].values
+
+    chosen = selection.choose(scored.selection, slicing, scored.weight, list(catalogue), values)
+    scores = scored.scorer(chosen.partition).score(wanted)
+    slices = [
+        ScoredSlice(**vars(of_slice(scores, index)), **vars(heading))
+        for index, heading in enumerate(chosen.headings)
+    ]
+    return SlicePage(slices, chosen.total, chosen.next)
+
+
+def one_value(columns: Columns, metric: Metric, average_by: AverageBy) -> float | None:
+    return pooled_value([[columns]], metric, average_by)
+
+
+def pooled_value(test_sets: TestSets, metric: Metric, average_by: AverageBy) -> float | None:
+    scorer = ScoredSet(test_sets, MetricsQuestion(average_by=average_by)).scorer()
+    return finite(scorer.score([metric])[metric.name].values[0])

@@ -1,1 +1,0 @@
-"""Following models over time."""

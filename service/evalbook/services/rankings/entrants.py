@@ -1,0 +1,195 @@
+"""Who stands on which board: each name's latest version, every run, or sets of runs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from evalbook.domain import test_sets
+from evalbook.domain.digests import digest
+from evalbook.domain.questions import Ranking
+from evalbook.errors import Conflict, quoted
+from evalbook.expressions import grammar
+from evalbook.services.caller import Caller
+from evalbook.services.compare.sets import refuse_checkpoints
+from evalbook.services.rankings.groups import RunSet, run_sets
+from evalbook.services.rankings.ranking import Levels, is_training, levels_of, loss_of, values_of
+from evalbook.services.runs.search import searching
+from evalbook.store import runs
+from evalbook.store.search import standings
+from evalbook.store.search.standings import Member, Standing
+
+# For a metric that is not stored, the pairs of so many older versions are read in search of better ones.
+_OLDER_TO_COMPUTE = 2000
+
+
+@dataclass(slots=True)
+class Entrant:
+    """A run, or a set of runs with its best one as `run`."""
+
+    name: str
+    run: Standing | Member
+    side: Sequence[Standing | Member]
+    value: float | None
+    loss: float
+    is_latest: bool = True
+    key: Any = None
+    pending: int = 0  # Of a set.
+    better: tuple[Standing, float] | None = None  # The older version that beats it, and its value.
+
+
+@dataclass
+class Contest:
+    """The entrants of one board, best first, before they are tested."""
+
+    fingerprint: str
+    training: bool
+    levels: Levels
+    n: int
+    test_sets: int = 1
+    entrants: list[Entrant] = field(default_factory=list)
+    pinned: dict[str, Entrant] = field(default_factory=dict)
+
+
+_Place = tuple[str, bool, Levels]  # A test set, whether it is training data, and the quantile levels.
+
+
+def of_runs(caller: Caller, ranking: Ranking, every_run: bool) -> list[Contest]:
+    metric = caller.metrics[ranking.metric]
+    stored = metric.stored and not ranking.average_by
+    with searching(caller, ranking.where, [ranking.metric]) as (fields, tests):
+        tests = [*tests, standings.HAS_ACTUALS]
+        if stored and not (every_run or metric.of_quantiles):
+            found = standings.latest_and_best(fields, tests, metric.name, metric.better)
+        else:
+            found = standings.every(fields, tests, metric.name)
+        pinned = standings.pinned(fields, metric.name)
+    places = _places(caller, [*found, *pinned.values()], ranking)
+    found.sort(key=lambda run: run.version)
+    latest = {(places[run.seq], run.name): run for run in found}
+    older = [run for run in found if latest[places[run.seq], run.name] is not run]
+    if not (stored or every_run):
+        older = sorted(older, key=lambda run: run.seq)[-_OLDER_TO_COMPUTE:]
+    scored = [*latest.values(), *older, *pinned.values()]
+    values = dict(zip((run.seq for run in scored), values_of(caller, scored, ranking), strict=True))
+
+    def entrant(run: Standing, is_latest: bool = True) -> Entrant:
+        value = values[run.seq]
+        return Entrant(
+            run.name,
+            run,
+            [run],
+            value,
+            loss_of(value, places[run.seq][2], caller.metrics[ranking.metric]),
+            is_latest,
+        )
+
+    contests = {place: Contest(*place, n=run.n) for (place, _), run in latest.items()}
+    entered = {spot: entrant(run) for spot, run in latest.items()}
+    for (place, _), each in entered.items():
+        contests[place].entrants.append(each)
+    to_beat = {spot: each.loss for spot, each in entered.items()}
+    for run in older:
+        spot, each = (places[run.seq], run.name), entrant(run, is_latest=False)
+        if every_run:
+            contests[places[run.seq]].entrants.append(each)
+        elif each.value is not None and each.loss < to_beat[spot]:
+            to_beat[spot], entered[spot].better = each.loss, (run, each.value)
+    for alias, run in pinned.items():
+        if places[run.seq] in contests:
+            contests[places[run.seq]].pinned[alias] = entrant(run)
+    return _in_order(list(contests.values()))
+
+
+def _places(caller: Caller, found: Sequence[Standing], ranking: Ranking) -> dict[int, _Place]:
+    """A run that has no split, or no quantiles, goes where the others on its test set are."""
+    names, levels = test_sets.identify(found), levels_of(caller, found, ranking)
+    training = {split: is_training(split) for split in {run.split for run in found}}
+    kinds = {(name, training[run.split]) for run, name in zip(found, names, strict=True) if run.split}
+    counts = Counter((name, at) for name, at in zip(names, levels, strict=True) if at)
+    usual_levels = dict(sorted(counts, key=counts.__getitem__))
+    places = {}
+    for run, name, at in zip(found, names, levels, strict=True):
+        trains = training[run.split] if run.split else (name, True) in kinds and (name, False) not in kinds
+        places[run.seq] = name, trains, at or usual_levels.get(name, ())
+    return places
+
+
+def of_sets(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[Contest]:
+    contests: dict[Any, Contest] = {}
+    sets = [each for each in run_sets(caller, ranking, group_by) if each.n]
+    if all(grammar.field_name(name).startswith("params.") for name in group_by):
+        _refuse_mixed_models(caller, sets)
+    for each in sets:
+        _check(caller, each)
+        if each.ground not in contests:
+            names = sorted(each.repeats)
+            name = names[0] if len(names) == 1 else digest(names)
+            contests[each.ground] = Contest(name, is_training(each.split), each.levels, each.n, len(names))
+        title = each.key if isinstance(each.key, str) else orjson.dumps(each.key).decode()
+        loss = loss_of(each.pooled, each.levels, caller.metrics[ranking.metric])
+        entrant = Entrant(
+            title, each.best(caller.metrics[ranking.metric]), each.members, each.pooled, loss, key=each.key
+        )
+        entrant.pending = each.pending
+        contests[each.ground].entrants.append(entrant)
+    _add_pinned(caller, [each for each in contests.values() if each.test_sets == 1], ranking)
+    return _in_order(list(contests.values()))
+
+
+def _add_pinned(caller: Caller, contests: Sequence[Contest], ranking: Ranking) -> None:
+    """Only to boards of one test set: one run's value says nothing beside those pooled over several."""
+    with searching(caller, None, [ranking.metric]) as (fields, _):
+        pinned = standings.pinned(fields, ranking.metric)
+    if not pinned:
+        return
+    found: list[Standing | Member] = [*pinned.values(), *(each.entrants[0].run for each in contests)]
+    names, levels = test_sets.identify(found), levels_of(caller, found, ranking)
+    values = values_of(caller, found, ranking)
+    for index, (alias, run) in enumerate(pinned.items()):
+        for contest, name in zip(contests, names[len(pinned) :], strict=True):
+            if (name, contest.levels) == (names[index], levels[index]):
+                loss = loss_of(values[index], contest.levels, caller.metrics[ranking.metric])
+                contest.pinned[alias] = Entrant(run.name, run, [run], values[index], loss)
+
+
+def _check(caller: Caller, each: RunSet) -> None:
+    if len({member.step for member in each.members}) > 1:
+        with caller.database.read() as connection:
+            found = runs.by_seqs(connection, [member.seq for member in each.members])
+        refuse_checkpoints(found)
+
+
+def _refuse_mixed_models(caller: Caller, sets: Sequence[RunSet]) -> None:
+    """Two models that were swept over one param are not seeds of each other.
+
+    A name that has only one setting is a trial's. Names on different test sets are folds, and names whose
+    params differ only in their values are seeds.
+    """
+    settings = Counter(name for name, _ in {(m.name, m.key) for each in sets for m in each.members})
+    for members in ([each.members[i] for i in places] for each in sets for places in each.repeats.values()):
+        names = {member.name for member in members}
+        if len(names) == 1 or all(settings[name] == 1 for name in names):
+            continue
+        with caller.database.read() as connection:
+            found = runs.by_seqs(connection, [member.seq for member in members])
+        for run in found:
+            first = found[0]
+            ours, theirs = first.labels.params, run.labels.params
+            if run.name != first.name and (ours == theirs or ours.keys() != theirs.keys()):
+                raise Conflict(
+                    "mixed_models",
+                    f"{quoted(first.reference)} and {quoted(run.reference)} share a setting, but are"
+                    " different models, not repeats of one. Group by `name` as well, or choose one name.",
+                )
+
+
+def _in_order(contests: list[Contest]) -> list[Contest]:
+    """Training data last. Before it the fullest board first, and of equals the one with the newest run."""
+    for contest in contests:
+        contest.entrants.sort(key=lambda each: (each.loss, each.name, -each.run.seq))
+    return sorted(
+        contests, key=lambda c: (c.training, -len(c.entrants), -max(each.run.seq for each in c.entrants))
+    )

@@ -1,0 +1,89 @@
+"""One metric over seeds or folds."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from evalbook.domain.questions import Ranking
+from evalbook.domain.run import Run
+from evalbook.domain.standings import Group, Summary
+from evalbook.services.caller import Caller
+from evalbook.services.inspect.scores import finite
+from evalbook.services.rankings.groups import RunSet, run_sets
+from evalbook.services.rankings.ranking import is_training, loss_of
+from evalbook.services.rankings.unchanged import while_unchanged
+from evalbook.services.runs.rescoring import without_outdated
+from evalbook.store import runs
+
+
+def summary(caller: Caller, ranking: Ranking, group_by: Sequence[str] = ("name",)) -> Summary:
+    caller.metrics[ranking.metric]  # Refuses an unknown one before any run is read.
+    return while_unchanged(
+        caller, ["summary", ranking, group_by], lambda: _summary(caller, ranking, group_by)
+    )
+
+
+def _summary(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> Summary:
+    sets = run_sets(caller, ranking, group_by)
+    usual = _usual_grounds(sets)
+
+    def place(each: RunSet) -> tuple[Any, ...]:
+        # The mean orders the groups that have no pooled value.
+        value = _mean(each.values) if each.pooled is None else each.pooled
+        section = each.ground not in usual, is_training(each.split), each.split or ""
+        return *section, each.pooled is None, loss_of(value, each.levels, caller.metrics[ranking.metric])
+
+    shown = sorted(sets, key=place)[: ranking.limit]
+    best = [each.best(caller.metrics[ranking.metric]).seq for each in shown]
+    with caller.database.read() as connection:
+        found = runs.by_seqs(connection, best)
+    best_runs = {run.seq: run for run in without_outdated(caller, found)}
+    groups = [
+        _group(each, each.ground in usual, best_runs.get(seq)) for each, seq in zip(shown, best, strict=True)
+    ]
+    return Summary(ranking.metric, groups, len(sets))
+
+
+def _usual_grounds(sets: Sequence[RunSet]) -> set[Any]:
+    """For each split, what most of its groups cover. Of equals, the one with more rows, then the older."""
+    counts = Counter(each.ground for each in sets)
+
+    def claim(each: RunSet) -> tuple[bool, int, int, int]:
+        has_values = any(value is not None for value in each.values)
+        return (
+            has_values and len(each.all_levels) == 1,
+            counts[each.ground],
+            each.n,
+            -min(run.seq for run in each.members),
+        )
+
+    return set({each.split: each.ground for each in sorted(sets, key=claim)}.values())
+
+
+@np.errstate(all="ignore")
+def _mean(values: Sequence[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return finite(np.mean(defined)) if defined else None
+
+
+@np.errstate(all="ignore")
+def _group(each: RunSet, comparable: bool, best: Run | None) -> Group:
+    defined = [value for value in each.values if value is not None]
+    group = Group(
+        key=each.key,
+        split=each.split,
+        pooled=each.pooled,
+        n=each.n,
+        pending=each.pending,
+        dropped=each.dropped,
+        test_sets=len(each.repeats),
+        comparable=comparable,
+        count=len(defined),
+        undefined=len(each.values) - len(defined),
+    )
+    if defined:
+        group.mean, group.min, group.max, group.best = _mean(defined), min(defined), max(defined), best
+        group.std = finite(np.std(defined, ddof=1)) if len(defined) > 1 else None
+    return group

@@ -1,0 +1,1 @@
+"""Watches on a history, and the alerts that they send to webhooks."""

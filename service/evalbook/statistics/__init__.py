@@ -1,0 +1,1 @@
+"""Standard errors, confidence intervals and significance tests, as pure numerics."""
