@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from evalbook import Client
 from evalbook.cli import main
 from evalbook.client import frames
-from tests.support.server import Server, evalbook, free_port
 from tests.files.test_files import SAME
+from tests.support.server import Server, evalbook, free_port
 
 
 @pytest.fixture

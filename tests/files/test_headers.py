@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from evalbook.errors import Invalid
 from evalbook.formats import files
 from evalbook.formats.sheet import ReadOptions
-from tests.support.server import evalbook
 from tests.files.test_files import workbook
+from tests.support.server import evalbook
 
 GERMAN = "S0;1.700,50;1.710,50\nS1;2.800,25;2.780,25\nS2;860,00;864,50\n"
 PLAIN = "S0,1700.5,1710.5,{}\nS1,2800.25,2780.25,{}\nS2,860,864.5,False\n"

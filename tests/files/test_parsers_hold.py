@@ -17,8 +17,8 @@ from evalbook.formats import files
 from evalbook.formats.sheet import ReadOptions
 from evalbook.ingest import keys
 from evalbook.ingest.table import prepare
-from tests.support.api import parquet
 from tests.files.test_files import SAME
+from tests.support.api import parquet
 
 text = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)
 FIELDS = [

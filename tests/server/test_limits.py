@@ -20,9 +20,9 @@ import urllib3
 from evalbook.errors import Unavailable
 from evalbook.protocol import limits
 from evalbook.services.admission import admitted
+from tests.files.test_files import workbook
 from tests.support.api import parquet
 from tests.support.server import Server, wait_until
-from tests.files.test_files import workbook
 
 SECONDS, MEMORY_MIB = 30, 1500
 PAIR = {"name": "a", "actual": [1], "predicted": [1]}

@@ -1,4 +1,7 @@
-"""Puts a term's values in order within each cell: all at once, or a bucket at a time."""
+"""Exact quantiles and ranks within each cell of a partition. Whole-number weights act as repeated rows.
+
+Values are sorted all at once if they fit in memory, and else a bucket at a time.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,7 @@
-"""Columns that are read a stretch at a time, so that none need fit in memory."""
+"""Lazy columns that are read a chunk at a time, so that none need fit in memory.
+
+One that is costly to compute can be materialised: in memory while there is room, and else on disk.
+"""
 
 import os
 import tempfile
@@ -74,12 +77,12 @@ def numbered(length: int, start: int = 0) -> Array:
 
 
 def chunk_slices(length: int) -> list[slice]:
-    """With no rows there is one empty stretch, which still has the columns' types."""
+    """With no rows there is one empty chunk, which still has the columns' types."""
     return [slice(low, min(low + CHUNK_LENGTH, length)) for low in range(0, length or 1, CHUNK_LENGTH)]
 
 
 def each(function: Callable[..., Answer], *columns: PerRow[Any]) -> Iterator[Answer]:
-    """What the function gives for each stretch of the columns."""
+    """What the function gives for each chunk of the columns."""
     return on_all_cores(
         lambda rows: function(*(column[rows] for column in columns)), chunk_slices(len(columns[0]))
     )
@@ -122,7 +125,7 @@ def detached(few: Values) -> Values:
 
 
 def take(column: PerRow[Read], rows: NDArray[Any]) -> Read:
-    """Some rows, in any order. Only the stretches that hold them are read."""
+    """Some rows, in any order. Only the chunks that hold them are read."""
     source: Any = column
     if isinstance(column, np.ndarray | pl.Series) or len(column) <= CHUNK_LENGTH:
         return cast(Read, source[:][rows])
@@ -228,7 +231,7 @@ class Subset:
 
     def __init__(self, mask: Array) -> None:
         self.mask = materialised(mask)
-        self.counts = [int(count) for count in each(np.count_nonzero, self.mask)]  # By stretch.
+        self.counts = [int(count) for count in each(np.count_nonzero, self.mask)]  # By chunk.
         self._length = sum(self.counts)
 
     def __len__(self) -> int:

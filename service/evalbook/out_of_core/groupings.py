@@ -14,7 +14,7 @@ from evalbook.protocol import limits
 
 Codes = NDArray[np.integer[Any]]
 
-NARROW = 1 << 15  # Up to so many totals, each stretch can have its own.
+NARROW = 1 << 15  # Up to so many totals, each chunk can have its own.
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def repeated_keys(keys: Array) -> Iterator[Keys]:
     if count == 1:
         yield from filter(len, [_repeats(keys[:])])
         return
-    # Each stretch by itself comes first, so that one very common key is found before it fills a bucket.
+    # Each chunk by itself comes first, so that one very common key is found before it fills a bucket.
     yield from filter(len, chunked.each(_repeats, keys))
     for bucket in spill.spilled(chunked.each(lambda own: _with_bucket(own, count), keys), count):
         yield from filter(len, [_repeats(bucket.collect()["key"].to_numpy())])

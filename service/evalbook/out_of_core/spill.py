@@ -1,6 +1,6 @@
 """Sorts and joins of more rows than fit in memory, done a bucket at a time.
 
-Polars' streaming engine deals the rows into files. Its own sort and join do not keep within a bound.
+Polars' streaming engine spills the rows to files. Its own sort and join do not keep within a bound.
 """
 
 from collections.abc import Iterable, Iterator

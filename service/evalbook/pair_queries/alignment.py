@@ -1,4 +1,4 @@
-"""Puts the columns of run b into the row order of run a."""
+"""Pairs up the rows of two runs, and checks that they are one test set."""
 
 from collections.abc import Sequence
 from copy import copy

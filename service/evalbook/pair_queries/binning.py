@@ -1,4 +1,4 @@
-"""Where the bins of a column of numbers or times begin."""
+"""Bins for a column of numbers or times: of equal size, of equal width, or by the calendar."""
 
 import math
 from dataclasses import dataclass

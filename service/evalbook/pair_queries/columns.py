@@ -1,4 +1,4 @@
-"""Where an analysis gets its columns from."""
+"""A run's pairs as columns that a query can read, wherever they are kept."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -89,7 +89,7 @@ class Columns(ABC):
         """A stored column, by its own name."""
 
     def stored(self, name: str) -> Field:
-        """The same, to be read a stretch at a time."""
+        """The same, to be read a chunk at a time."""
         return chunked.in_pieces(self.part_lengths, lambda part, rows: self.series(name, part)[rows])
 
     def numbers(self, name: str) -> Array:

@@ -1,4 +1,4 @@
-"""Groups rows into the units and periods of a test, however many different values a column has."""
+"""Finds which rows depend on each other: those of one unit, of nearby dates, or next to each other."""
 
 import re
 from collections.abc import Sequence

@@ -174,7 +174,7 @@ def _few_integers(column: Field) -> Levels | None:
 
 
 def _few_texts(column: Field) -> Levels | None:
-    """If the first stretch has every value, the others need be read only once."""
+    """If the first chunk has every value, the others need be read only once."""
     if len(column) <= chunked.CHUNK_LENGTH or (head := column[: chunked.CHUNK_LENGTH]).dtype != pl.String:
         return None
     try:

@@ -1,4 +1,8 @@
-"""The units whose sums a variance rests on: groups or periods, within each slice."""
+"""The variance of a sum of row influences, for independent rows, groups, time order or several of these.
+
+Each estimator gathers totals block by block, then gives a variance and its degrees of freedom for
+every slice. The variance is NaN where a slice has too few independent units.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace

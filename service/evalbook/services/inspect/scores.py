@@ -1,4 +1,4 @@
-"""Scores as results hold them, and the metrics that are stored with every run."""
+"""Computes the metrics of a run or a set of runs: those that are stored, with intervals, or by slice."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence

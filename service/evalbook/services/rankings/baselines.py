@@ -1,4 +1,4 @@
-"""How much of a baseline's loss a model removes."""
+"""Finds a leaderboard's baseline on each board, and each entry's skill against it."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Names a run's test set, and checks on the way that its ids are unique."""
+"""Names a run's test set from its rows, and refuses or drops the rows that repeat an id."""
 
 from itertools import chain
 
