@@ -322,7 +322,7 @@ def paired_sets(design, rng, actual, worse, question):
     )
 
 
-def trial(design, rng, metric, worse):
+def trial(design, rng, metric, worse, catalogue):
     """Whether a winner was named, and the interval of the difference."""
     columns = design.columns(rng)
     actual = rng.normal(0, 3, len(columns["row"]))
@@ -342,7 +342,7 @@ def trial(design, rng, metric, worse):
         return any(corrected(p_value, len(errors)) < 0.05 for p_value in p_values), None
     if design.kind == "sets":
         return paired_sets(design, rng, actual, worse, question).quick_test().p_value < 0.05, None
-    paired = PairedRuns(*(as_run(columns, actual, each) for each in errors), question)
+    paired = PairedRuns(*(as_run(columns, actual, each) for each in errors), question, catalogue)
     if design.kind == "segments":
         return bool(segments.find(paired, SegmentSearch(limit=1)).segments), None
     if design.kind == "slices":
@@ -355,8 +355,8 @@ def trial(design, rng, metric, worse):
 def run_trials(design, trials, metric, worse):
     rng = np.random.default_rng(crc32(f"{design.name} {metric} {worse}".encode()))
     own = [formulas.define("own", design.formulas[METRICS.index(metric)])] if design.formulas else []
-    with registry.including(own):
-        return [trial(design, rng, "own" if own else metric, worse) for _ in range(trials)]
+    catalogue = registry.BUILT_IN.including(own)
+    return [trial(design, rng, "own" if own else metric, worse, catalogue) for _ in range(trials)]
 
 
 def false_winners(design, trials, metric="rmse"):

@@ -118,9 +118,9 @@ def test_a_batch_that_arrives_during_a_finish_is_not_lost(api, monkeypatch):
     run, score = start(api), Scorer.score
     api.call("PUT", f"{run}/batches/0", {"actual": [0], "predicted": [1]})
 
-    def score_beside_a_late_batch(*arguments):
+    def score_beside_a_late_batch(*arguments, **options):
         Api(api.app).call("PUT", f"{run}/batches/1", {"actual": [0], "predicted": [3]})
-        return score(*arguments)
+        return score(*arguments, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(Scorer, "score", score_beside_a_late_batch)

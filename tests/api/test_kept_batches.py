@@ -63,9 +63,9 @@ def test_a_batch_that_arrives_during_the_finish_changes_nothing(api, monkeypatch
     run, score = start(api, missing="drop"), Scorer.score
     put(api, run, 0, [1])
 
-    def score_beside_a_late_batch(*arguments):
+    def score_beside_a_late_batch(*arguments, **options):
         put(Api(api.app), run, 1, [3, None])
-        return score(*arguments)
+        return score(*arguments, **options)
 
     monkeypatch.setattr(Scorer, "score", score_beside_a_late_batch)
     finished = api.call("POST", f"{run}/finish", {"keep": [[0, 1]]})

@@ -247,10 +247,10 @@ def test_a_new_or_changed_metric_reaches_old_runs(api, monkeypatch):
     api.log("b", predicted=[5, 6, 7])
     api.compare()
     monkeypatch.setitem(
-        registry.REGISTRY, "mae", replace(registry.REGISTRY["mae"], combine=lambda m: 3 * m, version=2)
+        registry.BUILT_IN, "mae", replace(registry.BUILT_IN["mae"], combine=lambda m: 3 * m, version=2)
     )
     monkeypatch.setitem(
-        registry.REGISTRY, "level", registry.Metric("level", "level", "", (terms.predicted,), stored=True)
+        registry.BUILT_IN, "level", registry.Metric("level", "level", "", (terms.predicted,), stored=True)
     )
     assert api.get("/runs/a")["metrics"]["level"] == 7
     assert api.names(where="mae > 4 and level = 6") == ["b"]
@@ -294,7 +294,7 @@ def test_the_openapi_document_is_valid_and_whole(lite):
     validate(document)
     documented = sum(method != "parameters" for methods in document["paths"].values() for method in methods)
     assert documented == sum(rule.rule.startswith("/api/") for rule in lite.app.url_map.iter_rules())
-    assert [each["name"] for each in lite.get("/metrics")["metrics"]] == list(registry.REGISTRY)
+    assert [each["name"] for each in lite.get("/metrics")["metrics"]] == list(registry.BUILT_IN)
 
 
 def test_the_demo_is_added_once(api):

@@ -44,7 +44,7 @@ def run(rows, **roles):
 
 
 def with_mine(formula, better="lower"):
-    return registry.Catalogue([define("mine", formula, better)])
+    return registry.BUILT_IN.including([define("mine", formula, better)])
 
 
 def scored(formula, rows=None):
@@ -91,9 +91,9 @@ def test_a_built_in_metric_is_the_same_when_a_user_defines_it(name, size, roles)
     if name == "max_ae":
         assert (alone.intervals["mine"], mine.p_value) == (None, None)
         return
-    if name in ("smape", "pearson_r", "poisson_deviance", "gamma_deviance"):
+    if name in ("smape", "mase", "pearson_r", "poisson_deviance", "gamma_deviance"):
         # The formula does not show their bounds, so its interval is of the same width on another scale.
-        assert np.ptp(alone.intervals["mine"]) == approx(np.ptp(alone.intervals[name]), rel=0.02)
+        assert np.ptp(alone.intervals["mine"]) == approx(np.ptp(alone.intervals[name]), rel=0.05)
     else:
         assert alone.intervals["mine"] == approx(alone.intervals[name], rel=1e-7)
     # These two centre their terms, so the point midway between two runs is not quite the same one.

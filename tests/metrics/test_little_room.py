@@ -18,6 +18,7 @@ from evalbook.domain.questions import (
     Uncertainty,
 )
 from evalbook.errors import Conflict, Invalid, TooLarge
+from evalbook.metrics.registry import BUILT_IN
 from evalbook.out_of_core import joins, spill
 from evalbook.pair_queries import listing, plot_data, slicing
 from evalbook.pair_queries.alignment import AlignedRuns
@@ -98,7 +99,7 @@ def drawn():
         plot_data.scatter(columns, "price", "error", "shelf > 3"),
         plot_data.histogram(columns, "error", None),
         plot_data.trend(columns, "region", "shelf > 3", {"predicted": columns.pairs()}),
-        explanation.work_out(run(table(0), output="region"), "shelf < 30"),
+        explanation.work_out(run(table(0), output="region"), "shelf < 30", BUILT_IN),
     ]
 
 

@@ -21,7 +21,7 @@ from evalbook.out_of_core.groupings import Grouping
 def score(actual, predicted, weight=None, slices=None, **more):
     arrays = [None if each is None else np.array(each, dtype=float) for each in (actual, predicted, weight)]
     partition = Partition(len(actual), arrays[2], slices=slices)
-    found = Scorer(Pairs(*arrays, **more), partition).score(list(registry.REGISTRY.values()))
+    found = Scorer(Pairs(*arrays, **more), partition).score(list(registry.BUILT_IN.values()))
     for each in found.values():
         assert set(np.flatnonzero(~np.isfinite(each.values))) == set(each.reasons)
     return {name: each.values if slices else each.values[0] for name, each in found.items()}
@@ -85,7 +85,7 @@ finite = st.floats(allow_nan=False, allow_infinity=False)
 @given(st.lists(st.tuples(finite, finite, st.floats(1e-300, 1e300)), min_size=1, max_size=6))
 def test_any_finite_input_gives_a_value_in_range_or_a_reason(rows):
     for name, value in score(*zip(*rows, strict=True)).items():
-        low, high = registry.REGISTRY[name].bounds
+        low, high = registry.BUILT_IN[name].bounds
         assert np.isnan(value) or (low is None or value >= low) and (high is None or value <= high), name  # noqa: RUF021
 
 

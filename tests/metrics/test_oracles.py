@@ -89,7 +89,7 @@ ORACLES = {
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("size", [7, 20_001])
-@pytest.mark.parametrize("name", registry.REGISTRY)
+@pytest.mark.parametrize("name", registry.BUILT_IN)
 def test_every_metric_agrees_with_its_oracle(name, size, weighted):
     assert name in ORACLES, f"Write an oracle for {name}."
     rng = np.random.default_rng(size)

@@ -64,7 +64,7 @@ def test_a_tie_at_both_ends_of_a_bracket_counts_once(monkeypatch):
 
 def test_many_light_rows_around_a_quantile_are_not_all_held_at_once(monkeypatch):
     """A narrow share of the weight can be most of the rows."""
-    shrink(monkeypatch, stretch=5000)
+    shrink(monkeypatch, chunk=5000)
     values = np.random.default_rng(0).permutation(100_001).astype(np.float64)
     weights = np.where(np.abs(values - 50_000) > 25_000, 100_000.0, 1.0)
     sizes, sort = [], Sorted.__init__

@@ -141,7 +141,7 @@ def test_every_limit_is_documented_with_its_value():
 def test_every_metric_command_and_setting_is_documented():
     assert [
         m.name
-        for m in registry.REGISTRY.values()
+        for m in registry.BUILT_IN.values()
         if f"| `{m.name}` | {m.formula}" not in page("docs/metrics.md").replace("\\|", "|")
     ] == []
     assert [name for name in main.commands if f"`{name}" not in page("docs/cli.md")] == []

@@ -77,8 +77,8 @@ def test_a_failed_job_waits_and_holds_up_no_other(idle):
 
 def test_a_search_never_scores_runs_itself_nor_ranks_by_old_scores(idle, monkeypatch):
     idle.log("a")
-    tripled = replace(registry.REGISTRY["mae"], combine=lambda mean: 3 * mean, version=2)
-    monkeypatch.setitem(registry.REGISTRY, "mae", tripled)
+    tripled = replace(registry.BUILT_IN["mae"], combine=lambda mean: 3 * mean, version=2)
+    monkeypatch.setitem(registry.BUILT_IN, "mae", tripled)
     monkeypatch.setattr(rescoring, "_WAIT_SECONDS", 0)
     assert idle.get("/runs", expect=503)["code"] == "rescoring"
     while run_next(idle.database):

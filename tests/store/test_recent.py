@@ -45,7 +45,7 @@ def test_a_full_temporary_folder_is_a_503(lite, monkeypatch):
 
     log(lite)
     shrink(monkeypatch)
-    monkeypatch.setattr(chunked._Scratch, "append", append)
+    monkeypatch.setattr(chunked._SpillFile, "append", append)
     assert "TMPDIR" in lite.get("/runs/a/metrics", where="actual > 5", expect=503)["detail"]
 
 

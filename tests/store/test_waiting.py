@@ -99,7 +99,7 @@ def test_requests_for_an_answer_that_is_being_computed_count_as_waiting(lite, po
     monkeypatch.setattr(limits.PROJECT_WAITING, "most", 1)
     lite.log("a")
     release, about = threading.Event(), [references.finished(Caller(lite.database), "a")]
-    question = lite.database, about, "slow", bool, lambda: release.wait(20)
+    question = Caller(lite.database), about, "slow", bool, lambda: release.wait(20)
     asked = [pool.submit(cached, *question) for _ in range(3)]
     (refused,) = wait_until(lambda: [each for each in asked if each.done()], 10)
     release.set()

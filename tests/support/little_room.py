@@ -5,7 +5,7 @@ from evalbook.out_of_core import chunked, spill
 
 
 def shrink(patch, chunk=250):
-    patch.setattr(chunked, "STRETCH_ROWS", chunk)
+    patch.setattr(chunked, "CHUNK_LENGTH", chunk)
     patch.setattr(chunked, "FEW_ROWS", 0)
     patch.setattr(spill, "ROWS_IN_MEMORY", 4 * chunk)
     patch.setattr(spill, "BUCKET_ROWS", 2 * chunk)

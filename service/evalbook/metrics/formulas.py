@@ -115,8 +115,8 @@ class _Parts:
         if isinstance(node, Constant):
             value = np.float64(node.value)
             return lambda means: value
-        if isinstance(node, Column) and node.field in registry.REGISTRY:
-            written_out = registry.REGISTRY[node.field].formula
+        if isinstance(node, Column) and node.field in registry.BUILT_IN:
+            written_out = registry.BUILT_IN[node.field].formula
             raise _fault(node, f"uses the metric {node.field}. Write it out: it is {written_out}")
         if isinstance(node, Column | Condition):
             raise _fault(
@@ -224,6 +224,8 @@ def _of_call(call: Call, parts: list[Range]) -> Range:
         return _POSITIVE
     if name == "-":
         return _checked(low - last_high, high - last_low)
+    if name == "*" and call.parts[0] == call.parts[1]:
+        return _POSITIVE
     if name == "*":
         ends = [x * y if x and y else 0.0 for x in parts[0] for y in parts[1]]
         return _checked(min(ends), max(ends))

@@ -215,22 +215,23 @@ _ALL = (
 )
 # fmt: on
 
-REGISTRY: dict[str, Metric] = {metric.name: metric for metric in _ALL}
-
 
 _COVERAGE = re.compile(r"coverage_([1-9][0-9]?)")
 
 
 def is_built_in(name: str) -> bool:
-    return name in REGISTRY or bool(_COVERAGE.fullmatch(name))
+    return name in BUILT_IN or bool(_COVERAGE.fullmatch(name))
 
 
 class Catalogue(dict[str, Metric]):
     """The metrics that a project has, by name: those built in, and then its `own`."""
 
-    def __init__(self, own: Sequence[Metric] = ()) -> None:
-        super().__init__(REGISTRY | {metric.name: metric for metric in own})
-        self.own = tuple(own)
+    def __init__(self, metrics: Sequence[Metric]) -> None:
+        super().__init__({metric.name: metric for metric in metrics})
+        self.own = [metric for metric in metrics if metric.own]
+
+    def including(self, own: Sequence[Metric]) -> "Catalogue":
+        return Catalogue([*self.values(), *own]) if own else self
 
     def __missing__(self, name: str) -> Metric:
         """The coverage of any interval can be asked for, though only the usual ones are listed."""
@@ -248,7 +249,7 @@ class Catalogue(dict[str, Metric]):
         ]
 
 
-BUILT_IN = Catalogue()
+BUILT_IN = Catalogue(_ALL)
 
 
 def particular(pairs: Pairs) -> list[Metric]:
@@ -273,7 +274,7 @@ def of_level(level: float) -> tuple[Metric, Metric]:
 
 def signature() -> str:
     """Names the current definitions. Anything cached under another signature is out of date."""
-    return _signature(*REGISTRY.values())
+    return _signature(*BUILT_IN.values())
 
 
 @cache

@@ -22,7 +22,7 @@ def read(reader: Reader, project: str) -> Catalogue:
         # If a release takes its name for a built-in metric, the project must go on working.
         with suppress(Invalid):
             own.append(formulas.define(*row))
-    return Catalogue(own) if own else BUILT_IN
+    return BUILT_IN.including(own)
 
 
 def stamp(metric: Metric) -> str:

@@ -34,8 +34,10 @@ def _mark(session: Session, project: str) -> None:
 
 
 def of_run(session: Session, run: Run) -> None:
-    if run.status == "finished":  # No watch looks at an open run.
-        watches.wake(session, run.project)
+    if run.status == "finished":
+        in_project(session, run.project)
+    else:
+        _mark(session, run.project)  # No watch looks at an open run.
 
 
 def marks(reader: Reader, project: str) -> list[int]:

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, text
 from evalbook.domain.run import Run
 from evalbook.errors import Damaged, NotFound, Unavailable, quoted
 from evalbook.metrics import registry
-from evalbook.metrics.registry import Catalogue
+from evalbook.metrics.registry import BUILT_IN
 from evalbook.protocol import progress
 from evalbook.services import definitions
 from evalbook.services.actuals import index
@@ -150,7 +150,7 @@ def _wrong_metrics(database: Database, run: Run, columns: StoredColumns) -> list
     own = [
         each for each in definitions.latest(database, run.project).own if definitions.stamp(each) in stamps
     ]
-    fresh = stored_scores(columns, Catalogue(own)).metrics
+    fresh = stored_scores(columns, BUILT_IN.including(own)).metrics
     stored = run.scores.metrics
     if len(own) < len(stamps):
         stored = {name: stored.get(name) for name in fresh}

@@ -4,7 +4,7 @@ from evalbook.domain.evaluation import Evaluation, Explanation, SlicePage, Worki
 from evalbook.domain.questions import MetricsQuestion, Slicing
 from evalbook.errors import Invalid
 from evalbook.metrics import formulas
-from evalbook.metrics.registry import Catalogue
+from evalbook.metrics.registry import BUILT_IN, Catalogue
 from evalbook.pair_queries.selection import chosen_metrics, matching
 from evalbook.reports import sentences
 from evalbook.reports.steps import steps_of
@@ -26,7 +26,7 @@ def try_formula(caller: Caller, reference: str, formula: str) -> Evaluation:
     if not run.n:
         raise Invalid("no_actuals", "This run has no actuals yet. Try the formula on one that has.")
     lineup = Lineup(by_test_set([run]))
-    return scores.evaluate(lineup.alone(caller), MetricsQuestion([metric.name]), Catalogue([metric]))
+    return scores.evaluate(lineup.alone(caller), MetricsQuestion([metric.name]), BUILT_IN.including([metric]))
 
 
 def run_metrics(

@@ -33,7 +33,7 @@ def searching(
     rescoring.wait_until_current(caller, used)
     stored = [metric.name for metric in catalogue.values() if metric.stored]
     with caller.database.read() as connection:
-        fields = SearchFields(connection, caller.project, stored, registry.REGISTRY)
+        fields = SearchFields(connection, caller.project, stored, registry.BUILT_IN)
         narrowing = runs.on(caller.split, caller.dataset)
         yield fields, [fields.test(tree), *narrowing] if tree else narrowing
     rescoring.refuse_if_overtaken(caller, used)
