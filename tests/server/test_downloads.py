@@ -16,7 +16,7 @@ from polars.testing import assert_frame_equal
 from evalbook import Client, Refused, Unreachable
 from evalbook.api import downloads
 from evalbook.client.transport import Request
-from evalbook.formats import parts
+from evalbook.formats import writing
 from evalbook.protocol import limits
 from evalbook.services.inspect import pairs
 from evalbook.store.schema import open_database
@@ -151,7 +151,7 @@ def test_replies_in_parts_equal_whole_ones(lite, monkeypatch, where):
         return page, lite.get("/runs/a/file", where=where), table
 
     *expected, table = replies()
-    monkeypatch.setattr(parts, "_PART_BYTES", 10_000)
+    monkeypatch.setattr(writing, "_PART_BYTES", 10_000)
     monkeypatch.setattr(pairs, "_WHOLE_PAGE_BYTES", 0)
     *found, table_in_parts = replies()
     assert found == expected

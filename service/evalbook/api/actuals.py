@@ -17,10 +17,10 @@ from evalbook.services.actuals import manage, posting
 from evalbook.services.admission import admitted_as_heavy
 from evalbook.services.caller import Caller
 
-route = Routes("actuals", "Post actuals by id, before or after their predictions.")
+actual_routes = Routes("actuals", "Post actuals by id, before or after their predictions.")
 
 
-@route(
+@actual_routes(
     "POST",
     "/actuals",
     schemas.PostSchema,
@@ -46,20 +46,22 @@ def post_actuals(caller: Caller, upload: Upload) -> Post:
     return posting.post_actuals(caller, posting.Intent(**upload.labels), sheet, options, origin)
 
 
-@route("GET", "/actuals", schemas.PostPageSchema, schemas.PostSearch)
+@actual_routes("GET", "/actuals", schemas.PostPageSchema, schemas.PostSearch)
 def list_posts(caller: Caller, **query: Any) -> PostPage:
     """List the posts of actuals, the latest first"""
     return manage.list_posts(caller, **query)
 
 
-@route("GET", "/actuals/<post>/pairs", None, schemas.PostFile, downloads=list(downloads.FORMATS.values()))
+@actual_routes(
+    "GET", "/actuals/<post>/pairs", None, schemas.PostFile, downloads=list(downloads.FORMATS.values())
+)
 def download_post(caller: Caller, post: str, format: str = "csv") -> Response:
     """Download a post's ids and actuals, with the values that they superseded"""
     with admitted_as_heavy():
         return downloads.send(manage.download(caller, post, format), downloads.FORMATS[format])
 
 
-@route("DELETE", "/actuals/<post>", None, InProject)
+@actual_routes("DELETE", "/actuals/<post>", None, InProject)
 def undo_post(caller: Caller, post: str) -> None:
     """Undo a dataset's latest post"""
     manage.undo(caller, post)

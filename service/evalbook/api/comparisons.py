@@ -1,31 +1,36 @@
-"""Routes that set two runs against each other."""
+"""Routes that set two runs against each other: comparisons and the gate."""
 
 from typing import Any
 
 from flask import Response
 
-from evalbook.api import csv_tables, questions, reports
+from evalbook.api import csv_tables, downloads, questions
 from evalbook.api.pairs import page_in_parts
-from evalbook.api.routing import Routes
+from evalbook.api.routing import Routes, entered, needs
 from evalbook.api.schemas import queries
 from evalbook.api.schemas.replies.comparison import ComparisonSchema, SegmentsSchema
 from evalbook.api.schemas.replies.evaluation import PairPageSchema
+from evalbook.api.schemas.replies.gate import GateSchema
 from evalbook.api.schemas.reports import CompareOrReport
 from evalbook.domain.comparison import Comparison, Segments
 from evalbook.domain.evaluation import PairPage
-from evalbook.domain.questions import Page, SegmentSearch
+from evalbook.domain.gate import GateResult, Rule
+from evalbook.domain.questions import Page, SegmentSearch, Uncertainty
+from evalbook.services import references
 from evalbook.services.caller import Caller
 from evalbook.services.compare import comparison
+from evalbook.services.compare.gate import gate
 
-route = Routes("comparisons", "Is b really better than a, and where?")
+comparison_routes = Routes("comparisons", "Is b really better than a, and where?")
+gate_routes = Routes("gate", "May the candidate ship?")
 
 
-@route(
+@comparison_routes(
     "GET",
     "/compare",
     ComparisonSchema,
     CompareOrReport,
-    downloads=reports.HTML,
+    downloads=downloads.HTML,
     table=csv_tables.COMPARED_SLICES,
 )
 def compare(caller: Caller, **query: Any) -> Comparison | Response:
@@ -34,12 +39,12 @@ def compare(caller: Caller, **query: Any) -> Comparison | Response:
     `delta` is b - a. Slices are corrected for their number.
     """
     if query.get("format") == "html":
-        return reports.report("comparison", caller)
+        return downloads.report("comparison", caller)
     a, b = questions.side(query, "a"), questions.side(query, "b")
     return comparison.compare(caller, a, b, questions.for_comparison(query), questions.slicing(query))
 
 
-@route("GET", "/compare/pairs", PairPageSchema, queries.ComparePairsQuery)
+@comparison_routes("GET", "/compare/pairs", PairPageSchema, queries.ComparePairsQuery)
 def compare_pairs(caller: Caller, a: str, b: str, **query: Any) -> PairPage | Response:
     """The rows that got worse or better most, side by side"""
     asked = a, b, questions.pick(Page, query), query.get("where"), query.get("rows", "all")
@@ -48,9 +53,24 @@ def compare_pairs(caller: Caller, a: str, b: str, **query: Any) -> PairPage | Re
     return comparison.compare_pairs(caller, *asked)
 
 
-@route("GET", "/compare/segments", SegmentsSchema, queries.SegmentsQuery)
+@comparison_routes("GET", "/compare/segments", SegmentsSchema, queries.SegmentsQuery)
 def compare_segments(caller: Caller, **query: Any) -> Segments:
     """Search the features for where b is worse than a"""
     search = SegmentSearch(query.get("by", ()), query["limit"])
     a, b = questions.side(query, "a"), questions.side(query, "b")
     return comparison.find_segments(caller, a, b, questions.for_comparison(query), search)
+
+
+@gate_routes("POST", "/gate", GateSchema, body=queries.GateRequest)
+@needs("read")
+def run_gate(caller: Caller, body: dict[str, Any]) -> GateResult:
+    """Judge a candidate by rules"""
+    return references.despite_deletions(gate)(
+        entered(caller.narrowed(body)),
+        questions.side(body, "candidate", "field"),
+        questions.optional_side(body, "baseline", "field"),
+        [Rule(**rule) for rule in body["rules"]],
+        questions.pick(Uncertainty, body),
+        body.get("rows", "all"),
+        body.get("allow_pending", False),
+    )

@@ -12,8 +12,7 @@ from marshmallow import Schema, validate
 from evalbook.api import downloads
 from evalbook.api.schemas import fields
 from evalbook.errors import Invalid
-from evalbook.formats.parts import by_rows
-from evalbook.formats.writing import as_csv
+from evalbook.formats.writing import as_csv, by_rows
 from evalbook.protocol import limits
 from evalbook.protocol.labels import flattened
 from evalbook.services.admission import admitted_as_heavy

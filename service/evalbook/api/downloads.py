@@ -8,12 +8,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
-from flask import Response
+from flask import Response, current_app
 
 from evalbook.errors import Unavailable
-from evalbook.formats.parts import check_disk
+from evalbook.formats.writing import check_disk
 from evalbook.protocol import limits
+from evalbook.services.caller import Caller
 
 FORMATS = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 
@@ -23,6 +25,7 @@ _PAUSED_SECONDS = 5  # After this long, a reader gives way if room is short.
 
 _lock = threading.Lock()
 _being_sent: set["_File"] = set()
+HTML = ["text/html"]
 
 
 class _File:
@@ -86,3 +89,9 @@ def _make_room() -> None:
                 "busy", "This worker is sending too many files (DOWNLOAD_BYTES_OPEN). Try again shortly."
             )
         files.pop().close()
+
+
+def report(page: str, caller: Caller, **path: Any) -> Response:
+    """The reply to `format=html`. The API cannot import the pages, so they register their functions."""
+    response: Response = current_app.extensions["reports"][page](caller, **path)
+    return response

@@ -3,10 +3,10 @@
 from typing import Any
 
 from evalbook.api import csv_tables, questions
-from evalbook.api.names import checked_name
+from evalbook.api.parsing import checked_name
 from evalbook.api.routing import Routes
 from evalbook.api.schemas.actuals import RevisedMetrics, RevisedRows
-from evalbook.api.schemas.own_metrics import MetricRequest
+from evalbook.api.schemas.inputs import MetricRequest
 from evalbook.api.schemas.replies.evaluation import (
     CatalogueSchema,
     DefinitionSchema,
@@ -18,16 +18,16 @@ from evalbook.metrics.registry import Metric
 from evalbook.services.caller import Caller
 from evalbook.services.inspect import metrics, own_metrics
 
-route = Routes("metrics", "What the metrics mean, and their values on a run.")
+metric_routes = Routes("metrics", "What the metrics mean, and their values on a run.")
 
 
-@route("GET", "/metrics", CatalogueSchema)
+@metric_routes("GET", "/metrics", CatalogueSchema)
 def list_metrics(caller: Caller) -> dict[str, list[Metric]]:
     """The catalogue of metrics: those built in, and the project's own"""
     return {"metrics": list(caller.metrics.values())}
 
 
-@route("PUT", "/metrics/<path:metric>", DefinitionSchema, body=MetricRequest)
+@metric_routes("PUT", "/metrics/<path:metric>", DefinitionSchema, body=MetricRequest)
 def define_metric(caller: Caller, metric: str, body: dict[str, Any]) -> Metric:
     """Define a metric of the project, or replace it
 
@@ -37,25 +37,25 @@ def define_metric(caller: Caller, metric: str, body: dict[str, Any]) -> Metric:
     return own_metrics.define_metric(caller, checked_name("metric", metric), **body)
 
 
-@route("GET", "/metrics/<path:metric>", DefinitionSchema)
+@metric_routes("GET", "/metrics/<path:metric>", DefinitionSchema)
 def read_metric(caller: Caller, metric: str) -> Metric:
     """The definition of one metric"""
     return own_metrics.read_metric(caller, checked_name("metric", metric))
 
 
-@route("DELETE", "/metrics/<path:metric>", None)
+@metric_routes("DELETE", "/metrics/<path:metric>", None)
 def delete_metric(caller: Caller, metric: str) -> None:
     """Delete a metric of the project"""
     own_metrics.delete_metric(caller, checked_name("metric", metric))
 
 
-@route("GET", "/runs/<run>/metrics", MetricsSchema, RevisedMetrics, table=csv_tables.SLICES)
+@metric_routes("GET", "/runs/<run>/metrics", MetricsSchema, RevisedMetrics, table=csv_tables.SLICES)
 def read_metrics(caller: Caller, run: str, revision: int | None = None, **query: Any) -> Evaluation:
     """Every metric with its interval, and slices"""
     return metrics.run_metrics(caller, run, questions.for_metrics(query), questions.slicing(query), revision)
 
 
-@route("GET", "/runs/<run>/explain", ExplanationSchema, RevisedRows)
+@metric_routes("GET", "/runs/<run>/explain", ExplanationSchema, RevisedRows)
 def explain_run(
     caller: Caller, run: str, where: str | None = None, revision: int | None = None
 ) -> Explanation:

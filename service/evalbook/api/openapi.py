@@ -8,10 +8,23 @@ from flask_smorest import Api, Blueprint
 
 from evalbook import __version__
 from evalbook.api.routing import PREFIX, Routes
-from evalbook.api.schemas.examples import add_examples
 from evalbook.api.schemas.replies.common import describe_forms
 
+_PAIRS = {"actual": [4, 8, 9], "predicted": [5, 7, 9]}
+_BODIES = {
+    "RunBody": {"name": "ridge", **_PAIRS, "params": {"alpha": 0.1}},
+    "PairsBody": _PAIRS,
+    "RunEdit": {"note": "Trained on last year's sales.", "tags": {"team": "pricing"}},
+    "AliasTarget": {"run": "ridge"},
+    "MetricRequest": {"formula": "mean(if(error < 0, -3 * error, error))", "better": "lower"},
+    "ActualsBody": {"dataset": "deliveries", "pairs": {"id": [1, 2], "actual": [28, 15]}},
+}
 _DESCRIPTION = "Keeps regression evaluations as pairs, and tells whether b is really better than a."
+
+
+def add_examples(schemas: dict[str, dict[str, Any]]) -> None:
+    for name, body in _BODIES.items():
+        schemas[name]["examples"] = [body]
 
 
 def document(resources: Iterable[Routes]) -> dict[str, Any]:

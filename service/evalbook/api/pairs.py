@@ -1,4 +1,4 @@
-"""Routes that read a run's pairs back."""
+"""Routes that read a run's pairs back: by page, as a file, or as the data of a plot."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,18 +9,25 @@ from flask import Response, request
 
 from evalbook.api import downloads, parsing, questions
 from evalbook.api.routing import Routes
+from evalbook.api.schemas import queries
 from evalbook.api.schemas.actuals import PairFile, RevisedPairs
 from evalbook.api.schemas.replies.evaluation import ColumnsSchema, PairPageSchema
+from evalbook.api.schemas.replies.plots import HistogramSchema, ScatterSchema, TrendSchema
 from evalbook.domain.evaluation import ColumnDescription, PairPage
+from evalbook.domain.plots import Histogram, Scatter, Trend
 from evalbook.domain.questions import Page
 from evalbook.errors import Invalid
 from evalbook.services.caller import Caller
-from evalbook.services.inspect import pairs
+from evalbook.services.compare import comparison
+from evalbook.services.inspect import pairs, plots
 
-route = Routes("pairs", "Read a run's pairs.")
+pair_routes = Routes("pairs", "Read a run's pairs.")
+plot_routes = Routes("plots", "Plot data, binned when a run is large.")
 
 
-@route("GET", "/runs/<run>/pairs", PairPageSchema, RevisedPairs, downloads=list(downloads.FORMATS.values()))
+@pair_routes(
+    "GET", "/runs/<run>/pairs", PairPageSchema, RevisedPairs, downloads=list(downloads.FORMATS.values())
+)
 def read_pairs(
     caller: Caller,
     run: str,
@@ -42,7 +49,7 @@ def read_pairs(
     return _file(caller, run, format, where, revision)
 
 
-@route("GET", "/runs/<run>/file", None, PairFile, downloads=list(downloads.FORMATS.values()))
+@pair_routes("GET", "/runs/<run>/file", None, PairFile, downloads=list(downloads.FORMATS.values()))
 def download_pairs(
     caller: Caller, run: str, format: str = "csv", where: str | None = None, revision: int | None = None
 ) -> Response:
@@ -74,7 +81,41 @@ def _as_json(parts: Iterator[PairPage]) -> Iterator[bytes]:
     yield b'],"next":' + orjson.dumps(part.next) + b"}"
 
 
-@route("GET", "/runs/<run>/columns", ColumnsSchema)
+@pair_routes("GET", "/runs/<run>/columns", ColumnsSchema)
 def read_columns(caller: Caller, run: str) -> dict[str, list[ColumnDescription]]:
     """A run's columns, with their kinds and roles"""
     return {"columns": pairs.describe_columns(caller, run)}
+
+
+@plot_routes("GET", "/runs/<run>/plots/scatter", ScatterSchema, queries.ScatterQuery)
+def plot_scatter(caller: Caller, run: str, **query: Any) -> Scatter:
+    """One field against another
+
+    Past 1,500 rows, each occupied square of a grid gives one real row and its `count`, so a lone
+    outlier is always there. The default is predicted against actual.
+    """
+    return plots.scatter(caller, run, **query)
+
+
+@plot_routes("GET", "/runs/<run>/plots/histogram", HistogramSchema, queries.PlotQuery)
+def plot_histogram(caller: Caller, run: str, **query: Any) -> Histogram:
+    """The distribution of a field, by default the error
+
+    Far outliers are counted in `below` and `above`.
+    """
+    return plots.histogram(caller, run, **query)
+
+
+@plot_routes("GET", "/runs/<run>/plots/trend", TrendSchema, queries.PlotQuery)
+def plot_trend(caller: Caller, run: str, **query: Any) -> Trend:
+    """Mean actual and prediction over a field, by default time or the row number
+
+    `low` and `high` are the least and greatest actual at each point.
+    """
+    return plots.trend(caller, run, **query)
+
+
+@plot_routes("GET", "/compare/plots/trend", TrendSchema, queries.ComparePlotQuery)
+def plot_compared_trend(caller: Caller, a: str, b: str, **query: Any) -> Trend:
+    """The same for two runs"""
+    return comparison.compare_trend(caller, a, b, **query)

@@ -4,6 +4,7 @@ import io
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from http import HTTPStatus
 from typing import Any
 
@@ -11,6 +12,7 @@ from flask import Response, abort, request
 from marshmallow import Schema, ValidationError, fields
 from werkzeug.datastructures import MultiDict
 
+from evalbook.api.schemas import fields as f
 from evalbook.errors import (
     Invalid,
     LengthRequired,
@@ -199,3 +201,13 @@ def _faults(messages: Any, path: str) -> Iterator[tuple[str, str]]:
                 "Missing data for required field.", "This is required. Add it."
             ),
         )
+
+
+def checked_name(parameter: str, name: str) -> str:
+    """A name from a route's path, checked as one in a body is."""
+    return str(load(_name_schema(parameter), {parameter: name}, "parameter")[parameter])
+
+
+@cache
+def _name_schema(parameter: str) -> Schema:
+    return Schema.from_dict({parameter: f.name()})()

@@ -1,28 +1,40 @@
-"""Routes that log, find, edit and delete runs."""
+"""Routes that log, find, edit and delete runs, and those for aliases and projects."""
 
 from typing import Any
 
 from flask import Response, after_this_request, request
 
-from evalbook.api import csv_tables, reports
+from evalbook.api import csv_tables, downloads
+from evalbook.api.parsing import checked_name
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import inputs, queries
 from evalbook.api.schemas.actuals import RevisedResolve
-from evalbook.api.schemas.replies.run import PreviewSchema, RunPageSchema, RunSchema, SearchFieldsSchema
+from evalbook.api.schemas.replies.run import (
+    AliasesSchema,
+    AliasMovesSchema,
+    AliasSchema,
+    PreviewSchema,
+    ProjectsSchema,
+    RunPageSchema,
+    RunSchema,
+    SearchFieldsSchema,
+)
 from evalbook.api.schemas.reports import RunOrReport
 from evalbook.api.uploads import Upload
-from evalbook.domain.run import Preview, Run, RunPage
+from evalbook.domain.run import AliasMove, PinnedRun, Preview, Project, Run, RunPage
 from evalbook.errors import Invalid
 from evalbook.formats.sheet import ReadOptions
 from evalbook.protocol import limits
 from evalbook.services.caller import Caller
-from evalbook.services.runs import batches, log, manage, search
+from evalbook.services.runs import aliases, batches, log, manage, search
 from evalbook.services.runs.preview import preview as preview_table
 from evalbook.services.runs.registration import Origin
 
-route = Routes("runs", "Log, find, edit and delete runs.")
+run_routes = Routes("runs", "Log, find, edit and delete runs.")
 
 IDEMPOTENCY_KEY = {"Idempotency-Key": "A repeat gives the first result and stores nothing."}
+alias_routes = Routes("aliases", "Pin names such as @champion to runs.")
+project_routes = Routes("projects", "A project exists for as long as it has runs.")
 
 
 def origin_of(upload: Upload) -> Origin:
@@ -31,7 +43,7 @@ def origin_of(upload: Upload) -> Origin:
     return origin
 
 
-@route(
+@run_routes(
     "POST",
     "/runs",
     RunSchema,
@@ -67,48 +79,82 @@ def log_run(caller: Caller, upload: Upload) -> Run:
     return run
 
 
-@route("POST", "/preview", PreviewSchema, inputs.FileQuery, inputs.PairsBody, upload=True)
+@run_routes("POST", "/preview", PreviewSchema, inputs.FileQuery, inputs.PairsBody, upload=True)
 def preview(caller: Caller, upload: Upload) -> Preview:
     """See which columns of a table would be taken, without storing it"""
     return preview_table(*upload.read(ReadOptions(**upload.options)))
 
 
-@route("GET", "/runs", RunPageSchema, queries.RunSearch, table=csv_tables.RUNS)
+@run_routes("GET", "/runs", RunPageSchema, queries.RunSearch, table=csv_tables.RUNS)
 def list_runs(caller: Caller, **query: Any) -> RunPage:
     """Search runs"""
     return search.list_runs(caller, **query)
 
 
-@route("GET", "/fields", SearchFieldsSchema)
+@run_routes("GET", "/fields", SearchFieldsSchema)
 def list_fields(caller: Caller) -> dict[str, list[str]]:
     """The fields that a project's runs can be searched by"""
     return {"names": search.list_fields(caller)}
 
 
-@route("GET", "/runs/<run>", RunSchema, RunOrReport, downloads=reports.HTML)
+@run_routes("GET", "/runs/<run>", RunSchema, RunOrReport, downloads=downloads.HTML)
 def get_run(caller: Caller, run: str, revision: int | None = None, **query: Any) -> Run | Response:
     """Read a run
 
     `run` is an id, a name, `name@3`, `name@previous` or `@alias`.
     """
     if query.get("format") == "html":
-        return reports.report("run", caller, run=run)
+        return downloads.report("run", caller, run=run)
     return manage.get_run(caller, run, revision)
 
 
-@route("GET", "/resolve", RunSchema, RevisedResolve)
+@run_routes("GET", "/resolve", RunSchema, RevisedResolve)
 def resolve_run(caller: Caller, run: str, revision: int | None = None) -> Run:
     """Read a run whose name cannot go in a path"""
     return manage.get_run(caller, run, revision)
 
 
-@route("PATCH", "/runs/<run>", RunSchema, body=inputs.RunEdit)
+@run_routes("PATCH", "/runs/<run>", RunSchema, body=inputs.RunEdit)
 def edit_run(caller: Caller, run: str, body: dict[str, Any]) -> Run:
     """Edit a run's labels"""
     return manage.edit_run(caller, run, body)
 
 
-@route("DELETE", "/runs/<run>", None)
+@run_routes("DELETE", "/runs/<run>", None)
 def delete_run(caller: Caller, run: str) -> None:
     """Delete a run for good"""
     manage.delete_run(caller, run)
+
+
+@alias_routes("GET", "/aliases", AliasesSchema)
+def list_aliases(caller: Caller) -> dict[str, list[PinnedRun]]:
+    """A project's aliases"""
+    return {"aliases": aliases.list_aliases(caller)}
+
+
+@alias_routes("PUT", "/aliases/<path:alias>", AliasSchema, body=inputs.AliasTarget)
+def set_alias(caller: Caller, alias: str, body: dict[str, Any]) -> PinnedRun:
+    """Pin `@alias` to a run"""
+    return aliases.set_alias(caller.narrowed(body), _alias_name(alias), body["run"])
+
+
+@alias_routes("DELETE", "/aliases/<path:alias>", None)
+def delete_alias(caller: Caller, alias: str) -> None:
+    """Delete an alias"""
+    aliases.delete_alias(caller, _alias_name(alias))
+
+
+@alias_routes("GET", "/aliases/<path:alias>/moves", AliasMovesSchema)
+def list_alias_moves(caller: Caller, alias: str) -> dict[str, list[AliasMove]]:
+    """Who moved an alias, and when, newest first"""
+    return {"moves": aliases.list_moves(caller, _alias_name(alias))}
+
+
+def _alias_name(alias: str) -> str:
+    return checked_name("alias", alias.removeprefix("@"))
+
+
+@project_routes("GET", "/projects", ProjectsSchema)
+def list_projects(caller: Caller) -> dict[str, list[Project]]:
+    """Projects with their counts"""
+    return {"projects": search.list_projects(caller)}

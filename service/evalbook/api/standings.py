@@ -4,7 +4,7 @@ from typing import Any
 
 from evalbook.api import csv_tables, questions
 from evalbook.api.routing import Routes
-from evalbook.api.schemas import standings
+from evalbook.api.schemas import queries
 from evalbook.api.schemas.replies.standings import HistorySchema, LeaderboardSchema, SummarySchema
 from evalbook.domain.history import History, Timeline
 from evalbook.domain.questions import Ranking
@@ -14,10 +14,12 @@ from evalbook.services.history.series import history
 from evalbook.services.rankings.leaderboard import leaderboard
 from evalbook.services.rankings.summary import summary
 
-route = Routes("standings", "Which model leads, and since when?")
+standing_routes = Routes("standings", "Which model leads, and since when?")
 
 
-@route("GET", "/leaderboard", LeaderboardSchema, standings.LeaderboardQuery, table=csv_tables.LEADERBOARD)
+@standing_routes(
+    "GET", "/leaderboard", LeaderboardSchema, queries.LeaderboardQuery, table=csv_tables.LEADERBOARD
+)
 def read_leaderboard(
     caller: Caller, confidence: float, boards: int, entries: str, **query: Any
 ) -> Leaderboard:
@@ -34,13 +36,13 @@ def read_leaderboard(
     )
 
 
-@route("GET", "/summary", SummarySchema, standings.SummaryQuery, table=csv_tables.SUMMARY)
+@standing_routes("GET", "/summary", SummarySchema, queries.SummaryQuery, table=csv_tables.SUMMARY)
 def read_summary(caller: Caller, group_by: list[str], **query: Any) -> Summary:
     """A metric over seeds or folds"""
     return summary(caller, questions.pick(Ranking, query), group_by)
 
 
-@route("GET", "/history", HistorySchema, standings.HistoryQuery, table=csv_tables.HISTORY)
+@standing_routes("GET", "/history", HistorySchema, queries.HistoryQuery, table=csv_tables.HISTORY)
 def read_history(caller: Caller, confidence: float, **query: Any) -> History:
     """A metric over time, run by run or period by period, and since when it has been worse"""
     ranking, timeline = questions.pick(Ranking, query), questions.pick(Timeline, query)

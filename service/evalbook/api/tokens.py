@@ -12,10 +12,10 @@ from evalbook.errors import Forbidden
 from evalbook.services.admin import access
 from evalbook.services.caller import Caller
 
-route = Routes("tokens", "Who may read, write and administer.")
+token_routes = Routes("tokens", "Who may read, write and administer.")
 
 
-@route("GET", "/tokens", TokensSchema)
+@token_routes("GET", "/tokens", TokensSchema)
 @needs("admin")
 def list_tokens(caller: Caller) -> dict[str, list[Token]]:
     """List tokens
@@ -25,7 +25,7 @@ def list_tokens(caller: Caller) -> dict[str, list[Token]]:
     return {"tokens": access.list_tokens(_administered(caller))}
 
 
-@route("POST", "/tokens", TokenSchema, body=inputs.TokenRequest, status=201)
+@token_routes("POST", "/tokens", TokenSchema, body=inputs.TokenRequest, status=201)
 @needs("admin")
 def create_token(caller: Caller, body: dict[str, Any]) -> Token:
     """Create a token
@@ -35,14 +35,14 @@ def create_token(caller: Caller, body: dict[str, Any]) -> Token:
     return access.create_token(_administered(caller), **body)
 
 
-@route("PATCH", "/tokens/<token>", TokenSchema, body=inputs.TokenExpiry)
+@token_routes("PATCH", "/tokens/<token>", TokenSchema, body=inputs.TokenExpiry)
 @needs("admin")
 def expire_token(caller: Caller, token: str, body: dict[str, Any]) -> Token:
     """Set when a token expires"""
     return access.expire_token(_administered(caller), token, body["expires_at"])
 
 
-@route("DELETE", "/tokens/<token>", None)
+@token_routes("DELETE", "/tokens/<token>", None)
 @needs("admin")
 def revoke_token(caller: Caller, token: str) -> None:
     """Revoke a token, by its name or id"""

@@ -14,7 +14,7 @@ from werkzeug.formparser import FormDataParser
 from evalbook import turns
 from evalbook.api import parsing
 from evalbook.errors import Invalid, Unreadable
-from evalbook.formats import files, frames, growth, records
+from evalbook.formats import files, frames, records, sheet
 from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.protocol import frame, limits
 from evalbook.services.admission import admitted
@@ -66,7 +66,7 @@ def receive(query: Schema, body: Schema) -> Iterator[Upload]:
     with parsing.whole_body(limit) as data, _admitted_as_it_grows(said):
         size = len(data)
         if media_type != FRAME:  # A frame's header, which names the project, is quick to read first.
-            growth.announce(size)
+            sheet.announce_size(size)
         data = parsing.decoded(data)
         file: bytes | None = data
         if media_type == MULTIPART:
@@ -84,7 +84,7 @@ def receive(query: Schema, body: Schema) -> Iterator[Upload]:
             said |= given | {"columns": said.get("columns", {}) | given.get("columns", {})}
         elif charset := request.mimetype_params.get("charset"):
             said.setdefault("encoding", charset)
-        growth.announce(size)
+        sheet.announce_size(size)
         options = {name: said.pop(name) for name in _OPTIONS if name in said}
         inline = {name: said.pop(name) for name in _PAIRS if name in said}
         yield Upload(dict(said), options, inline, file, media_type)
@@ -98,7 +98,7 @@ def _admitted_as_it_grows(said: dict[str, Any]) -> Iterator[None]:
         turns.work_for(g.caller.within(said.get("project")).project)
         places.enter_context(admitted(size // _BYTES_A_ROW))
 
-    with ExitStack() as places, growth.announced_to(admit):
+    with ExitStack() as places, sheet.sizes_announced_to(admit):
         yield
 
 

@@ -8,7 +8,7 @@ import zlib
 from typing import IO
 
 from evalbook.errors import Invalid, Unreadable, UnsupportedType, listed
-from evalbook.formats import growth
+from evalbook.formats import sheet
 from evalbook.protocol import limits
 
 ZIP = b"PK\x03\x04"
@@ -25,7 +25,7 @@ _OTHER_FORMATS = {
 
 def check_expanded(size: int) -> None:
     limits.EXPANDED_BYTES.enforce(size, "or more bytes after decompression", "Send the run in batches.")
-    growth.announce(size)
+    sheet.announce_size(size)
 
 
 def decompress(data: bytes) -> bytes:

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from evalbook.errors import Unreadable, quoted
-from evalbook.formats import growth
+from evalbook.formats import sheet
 from evalbook.formats.records import load_json
 from evalbook.protocol import frame, limits
 
@@ -15,7 +15,7 @@ def load_frame(data: bytes, version: str | None) -> tuple[Any, bytes | None]:
     """The frame's JSON body with its raw columns filled in, and its file if the body has no `pairs`."""
     frame.check_version(version)
     header, raw = frame.split(data)
-    growth.announce(len(header))
+    sheet.announce_size(len(header))
     body = load_json(header, "The frame's header")
     try:
         if "pairs" not in body:
@@ -25,7 +25,7 @@ def load_frame(data: bytes, version: str | None) -> tuple[Any, bytes | None]:
         cells = sum(abs(int(column["count"])) for column in raw_columns.values())
         limits.REQUEST_CELLS.enforce(cells, "cells", "Send the run in batches.")
         if cells > len(raw):
-            growth.announce(8 * cells)
+            sheet.announce_size(8 * cells)
         for name, column in raw_columns.items():
             body["pairs"][name] = _raw_column(raw, **column)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:

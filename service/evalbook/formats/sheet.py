@@ -1,7 +1,9 @@
 """A table as it was read, before its columns have roles."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,8 +11,9 @@ import polars as pl
 
 from evalbook.domain.run import FileOrigin
 from evalbook.errors import Invalid, quoted
-from evalbook.formats import growth
 from evalbook.protocol import limits
+
+_listener: ContextVar[Callable[[int], object] | None] = ContextVar("growth", default=None)
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ def check_size(rows: int, columns: int) -> None:
 
 def check_cells(cells: int) -> None:
     limits.REQUEST_CELLS.enforce(cells, "cells in one request", "Send the run in batches.")
-    growth.announce(4 * cells)
+    announce_size(4 * cells)
 
 
 def header_line(text: str) -> int | Literal["none"]:
@@ -115,3 +118,19 @@ def check_names(names: Sequence[str]) -> None:
 
 def first_true(flags: pl.Series) -> int | None:
     return int(flags.arg_true()[0]) if flags.any() else None
+
+
+@contextmanager
+def sizes_announced_to(listener: Callable[[int], object]) -> Iterator[None]:
+    """Tells the listener how large a file turns out to be, before the memory for it is taken."""
+    before = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(before)
+
+
+def announce_size(size: int) -> None:
+    """The file needs about this many bytes. The listener may wait for room, or refuse."""
+    if listener := _listener.get():
+        listener(size)

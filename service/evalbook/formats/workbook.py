@@ -12,7 +12,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from evalbook.domain.run import FileOrigin
 from evalbook.errors import Invalid, Unreadable, listed, quoted, unknown
-from evalbook.formats import growth
+from evalbook.formats import sheet
 from evalbook.formats.sheet import ReadOptions, Sheet, check_size
 from evalbook.formats.text import grid
 from evalbook.formats.text import header as headers
@@ -136,7 +136,7 @@ def _check_expansion(data: bytes) -> None:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         size = sum(entry.file_size for entry in archive.infolist())
         limits.WORKBOOK_BYTES.enforce(size, "bytes of XML in the workbook", "Save it as CSV.")
-        growth.announce(size)
+        sheet.announce_size(size)
         for entry in archive.infolist():
             with archive.open(entry) as part:
                 content = part.read(entry.file_size + 1)
@@ -148,3 +148,16 @@ def _check_expansion(data: bytes) -> None:
             height = max(map(int, _CELL_ROW.findall(content)), default=0)
             check_size(height, width)
             limits.WORKBOOK_CELLS.enforce(height * width, "cells in a sheet", "Save it as CSV.")
+
+
+def sheet_names(data: bytes) -> list[str]:
+    """A workbook's sheets, without reading their cells. Empty for any other file, or too large a one."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            size = sum(entry.file_size for entry in archive.infolist())
+            # Other kinds of workbook have their cells read as soon as they are opened.
+            if size > limits.WORKBOOK_BYTES.most or "xl/workbook.xml" not in archive.namelist():
+                return []
+        return CalamineWorkbook.from_filelike(io.BytesIO(data)).sheet_names
+    except (CalamineError, zipfile.BadZipFile, ValueError):
+        return []

@@ -11,7 +11,7 @@ from evalbook.formats import kinds
 from evalbook.formats.column_names import find_column, squeezed
 from evalbook.formats.sheet import ReadOptions, Sheet, first_true
 from evalbook.formats.text import dates, numbers, totals
-from evalbook.ingest import layouts, long_text, roles
+from evalbook.ingest import long_text, roles
 from evalbook.protocol import limits
 from evalbook.protocol.roles import Roles
 from evalbook.protocol.values import NOT_NEGATIVE, out_of_range
@@ -81,7 +81,7 @@ def prepare(sheet: Sheet, options: ReadOptions, *, any_layout: bool = False) -> 
     dropped = _drop_incomplete(sheet, found, options)
     _check_roles(sheet, found)
     if not any_layout:
-        layouts.check(sheet.frame, found, options)
+        roles.refuse_misleading_names(sheet.frame, found, options)
     if found.time and len(sheet.frame):
         sheet.readings["times"] = _time_reading(sheet.frame[found.time])
     for name, dtype in sheet.frame.schema.items():

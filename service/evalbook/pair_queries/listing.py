@@ -14,7 +14,7 @@ from evalbook.domain.digests import digest
 from evalbook.domain.evaluation import ColumnDescription, PairPage
 from evalbook.domain.questions import Page
 from evalbook.expressions import grammar
-from evalbook.formats import kinds, parts
+from evalbook.formats import kinds, writing
 from evalbook.formats.column_names import find_column
 from evalbook.out_of_core import chunked
 from evalbook.out_of_core.chunked import Field, Subset
@@ -51,7 +51,7 @@ def of_run(columns: Columns, where: str | None, page: Page, numbered: bool = Fal
 def of_run_in_parts(columns: Columns, where: str | None, page: Page) -> Iterator[PairPage]:
     """The page of `of_run`, a few rows at a time."""
     rows, following = _page(columns.n, matching(columns, where), where, page, columns.field)
-    frames = parts.by_rows(_one_by_one(columns, rows, columns.stored_fields))
+    frames = writing.by_rows(_one_by_one(columns, rows, columns.stored_fields))
     return _in_parts(map(_with_errors, frames), following)
 
 
@@ -77,7 +77,7 @@ def frames(columns: Columns, where: str | None) -> Iterator[pl.DataFrame]:
             if part and not passing.any():
                 continue
             stored = (column.filter(passing) for column in stored)
-        yield from parts.by_rows(stored)
+        yield from writing.by_rows(stored)
 
 
 def sorts_by_outcome(columns: Columns, page: Page) -> bool:
@@ -93,7 +93,7 @@ def side_by_side(aligned: AlignedRuns, where: str | None, page: Page) -> PairPag
 
 def side_by_side_in_parts(aligned: AlignedRuns, where: str | None, page: Page) -> Iterator[PairPage]:
     columns, following = _side_by_side(aligned, where, page)
-    return _in_parts(parts.by_rows(columns), following)
+    return _in_parts(writing.by_rows(columns), following)
 
 
 def _side_by_side(

@@ -11,22 +11,7 @@ from flask import Flask, Response, current_app, g, render_template, request, sen
 from prometheus_client import generate_latest
 
 from evalbook import __version__, settings, web
-from evalbook.api import (
-    actuals,
-    aliases,
-    batches,
-    comparisons,
-    gate,
-    metrics,
-    pairs,
-    plots,
-    projects,
-    runs,
-    spooled,
-    standings,
-    tokens,
-    watches,
-)
+from evalbook.api import actuals, batches, comparisons, metrics, pairs, runs, standings, tokens, watches
 from evalbook.api.routing import View, needs, reply
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Forbidden
@@ -39,21 +24,21 @@ from evalbook.services.admin import access
 from evalbook.services.jobs import JobRunner
 from evalbook.store.schema import open_database
 
-_RESOURCES = (
-    runs,
-    batches,
-    actuals,
-    pairs,
-    metrics,
-    comparisons,
-    standings,
-    gate,
-    plots,
-    watches,
-    aliases,
-    projects,
-    spooled,
-    tokens,
+_ROUTES = (
+    runs.run_routes,
+    batches.batch_routes,
+    actuals.actual_routes,
+    pairs.pair_routes,
+    metrics.metric_routes,
+    comparisons.comparison_routes,
+    standings.standing_routes,
+    comparisons.gate_routes,
+    pairs.plot_routes,
+    watches.watch_routes,
+    runs.alias_routes,
+    runs.project_routes,
+    batches.spool_routes,
+    tokens.token_routes,
 )
 
 
@@ -73,8 +58,8 @@ def create_app(
     app.url_map.merge_slashes = False
     database = open_database(database_url or settings.database_url())
     telemetry = Telemetry()
-    for routes in _RESOURCES:
-        app.register_blueprint(routes.route.blueprint)
+    for routes in _ROUTES:
+        app.register_blueprint(routes.blueprint)
     job_runner = JobRunner(database, hosts)
     app.extensions.update(database=database, job_runner=job_runner, telemetry=telemetry, webhook_hosts=hosts)
     for path, view in _AROUND_THE_API.items():
@@ -113,7 +98,7 @@ def openapi() -> Response:
 def _openapi_document() -> dict[str, Any]:
     from evalbook.api.openapi import document
 
-    return document(resource.route for resource in _RESOURCES)
+    return document(_ROUTES)
 
 
 @needs(None)

@@ -4,8 +4,8 @@ from flask import Blueprint, Flask, Response, render_template
 
 from evalbook.api import parsing
 from evalbook.api.routing import needs, reply
-from evalbook.api.schemas.own_metrics import MetricRequest
-from evalbook.formats import sheet_names
+from evalbook.api.schemas.inputs import MetricRequest
+from evalbook.formats import workbook
 from evalbook.protocol import limits
 from evalbook.services.inspect.metrics import try_formula
 from evalbook.web.helpers import current_caller, shown
@@ -28,7 +28,7 @@ def upload() -> str:
 def sheets() -> Response:
     """A workbook's sheets, to pick from when none could be read."""
     with parsing.whole_body(limits.BODY_BYTES) as data:
-        return reply({"sheets": sheet_names.of_workbook(data)})
+        return reply({"sheets": workbook.sheet_names(data)})
 
 
 @blueprint.post("/runs/<run>/formula")

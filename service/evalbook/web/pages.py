@@ -3,8 +3,8 @@
 from flask import Blueprint, render_template, request
 
 from evalbook.api import questions
-from evalbook.api.schemas import queries, standings
-from evalbook.api.schemas.watches import AlertsQuery
+from evalbook.api.schemas import queries
+from evalbook.api.schemas.queries import AlertsQuery
 from evalbook.domain import cursors
 from evalbook.domain.history import History, Timeline
 from evalbook.domain.questions import Ranking
@@ -70,7 +70,7 @@ def board() -> str:
     caller = current_caller()
 
     def answer() -> Leaderboard:
-        query = lists.asked_with_filter(standings.LeaderboardQuery, *_BOARD_SETTINGS)
+        query = lists.asked_with_filter(queries.LeaderboardQuery, *_BOARD_SETTINGS)
         ranking = questions.pick(Ranking, query, limit=_BOARD_ROWS)
         return leaderboard(
             caller,
@@ -99,7 +99,7 @@ def over_time() -> str:
     names = [name for name in _HISTORY_SETTINGS if not (by_version and name == "x")]
 
     def answer() -> tuple[History, history_charts.Charts]:
-        query = lists.asked_with_filter(standings.HistoryQuery, "name", "cursor", *names)
+        query = lists.asked_with_filter(queries.HistoryQuery, "name", "cursor", *names)
         ranking, timeline = questions.pick(Ranking, query), questions.pick(Timeline, query)
         found = history(caller, ranking, query.get("name", ()), cursor=query.get("cursor"), timeline=timeline)
         return found, history_charts.Charts(caller, found, ranking, timeline, by_version, "name" in query)
@@ -122,7 +122,7 @@ def sweep() -> str:
     params = sweeps.params_of(caller)
 
     def answer() -> sweeps.Sweep:
-        query = lists.asked_with_filter(standings.SummaryQuery, *_SWEEP_SETTINGS)
+        query = lists.asked_with_filter(queries.SummaryQuery, *_SWEEP_SETTINGS)
         param = request.args.get("param") or sweeps.first_choice(caller, params)
         return sweeps.Sweep(caller, questions.pick(Ranking, query), param, request.args.get("lines"))
 

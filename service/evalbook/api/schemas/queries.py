@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from marshmallow import Schema, ValidationError, fields, validate
+from marshmallow import Schema, ValidationError, fields, pre_load, validate, validates_schema
 
 from evalbook.api.schemas import fields as f
 from evalbook.api.schemas.fields import Largest, Longest, OneOrMore, Whole
-from evalbook.api.schemas.inputs import AmongRuns
+from evalbook.api.schemas.inputs import AmongRuns, InProject
 from evalbook.pair_queries import clocks
 from evalbook.protocol import limits
 from evalbook.protocol.limits import Limit
@@ -197,3 +197,69 @@ class GateRequest(AmongRuns, Dependence, _Shared):
     rules = fields.List(
         fields.Nested(GateRule), required=True, validate=Longest(limits.GATE_RULES, "rules", 1)
     )
+
+
+class _ManyRuns(Rows, Deciding, Averaged):
+    limit = page_size(limits.RUNS_PAGE, 1000, "entries")
+
+
+class LeaderboardQuery(_ManyRuns, Confidence, By):
+    baseline = f.text(limits.REFERENCE_CHARS, "A name, a set's key or a run. Gives each entry's `skill`.")
+    boards = page_size(limits.RUNS_PAGE, 50, "boards")
+    entries = f.choice(
+        "latest", "all", about="Each name's latest version, or every run.", load_default="latest"
+    )
+    group_by = field_list(
+        limits.SORT_FIELDS, "Rank the sets of runs that share these, such as `params.depth`."
+    )
+
+
+class SummaryQuery(_ManyRuns):
+    group_by = field_list(limits.SORT_FIELDS, "Such as `name` or `params.depth`.", load_default=["name"])
+
+
+class TimelineFields(Zoned):
+    every = f.choice("day", "week", "month", "quarter", about="Pools the rows into calendar periods.")
+    x = f.choice("evaluated_at", "step", about="What orders the runs. `step` gives a learning curve.")
+    by = f.text(limits.REFERENCE_CHARS, "A column of the rows. Each of its values gets a series.")
+
+
+class HistoryQuery(_ManyRuns, Confidence, TimelineFields):
+    name = field_list(limits.COLUMNS, "One or several. Default: every name.")
+    cursor = fields.String(metadata=f.described("The `next` of the page before, for older points."))
+
+
+class WatchRequest(Rows, Deciding, Averaged, TimelineFields):
+    class Meta:
+        exclude = ("x",)  # A learning curve is not a course in time.
+
+    name = f.OneOrMore(
+        f.name(),
+        validate=f.Longest(limits.WATCH_NAMES, "names"),
+        metadata=f.described("One or several. Default: every name."),
+    )
+    min_worsening = fields.Float(
+        validate=validate.Range(0, 1e6),
+        metadata=f.described("A fraction of the value before. Default: any degradation fires."),
+    )
+    max = fields.Float(metadata=f.described("Fires while the newest point that decides is above this."))
+    min = fields.Float(metadata=f.described("Fires while it is below this."))
+    webhook = f.text(limits.WEBHOOK_CHARS, "Alerts are posted to this URL, if the server lists its host.")
+
+    @pre_load
+    def drop_nulls(self, given: Any, **_: Any) -> Any:
+        """Replies show an absent setting as null, so null must mean that here too."""
+        if not isinstance(given, dict):
+            return given
+        return {name: value for name, value in given.items() if value is not None or name not in self.fields}
+
+    @validates_schema
+    def check_bounds(self, given: dict[str, Any], **_: Any) -> None:
+        if "min" in given and "max" in given and given["min"] > given["max"]:
+            raise ValidationError("Must not be above `max`, or the watch would always fire.", "min")
+
+
+class AlertsQuery(InProject):
+    watch = f.text(about="Only the alerts of this watch.")
+    limit = page_size(limits.ALERTS_PAGE, 100, "alerts")
+    cursor = fields.String(metadata=f.described("The `next` of the page before, for older alerts."))
