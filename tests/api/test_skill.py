@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx  # noqa: PT013
 
-from evalbook.client.standings import Leaderboard
+from evalbook.client.results import Leaderboard
 from evalbook.protocol import limits
 
 SERIES, HORIZON = np.indices((40, 4)).reshape(2, -1) + 1

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from evalbook import Client
 from evalbook.cli import questions
-from evalbook.client.standings import Leaderboard, Summary
+from evalbook.client.results import Leaderboard, Summary
 
 
 def test_pairs(client):

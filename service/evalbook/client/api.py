@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 
-from evalbook.client import results, standings
+from evalbook.client import results
 from evalbook.client.delivery import Courier, Delivery
-from evalbook.client.options import Among, Boards, Dependence, Ranking, Revised, Slicing
-from evalbook.client.own_metrics import OwnMetrics
+from evalbook.client.monitor_results import Alerts, History, Post, Posts, Watch, Watches
+from evalbook.client.options import (
+    Among,
+    Boards,
+    Dependence,
+    Ranking,
+    Revised,
+    Slicing,
+    Timeline,
+    WatchSettings,
+)
+from evalbook.client.posts import Poster
 from evalbook.client.results import Result, Run, Runs
 from evalbook.client.transport import Request
 from evalbook.client.waiting import Patient
@@ -23,8 +34,10 @@ if TYPE_CHECKING:
 
 Reference = str | Run
 
+_PAGE_SIZE = 100
 
-class Client(OwnMetrics):
+
+class Client(Poster):
     """A server's whole API as methods.
 
     Only `log`, `open_run` and `actuals` spool. The other methods raise Unreachable or Refused.
@@ -41,7 +54,7 @@ class Client(OwnMetrics):
         revision: int | None = None,
         **among: Unpack[Among],
     ) -> Run:
-        """With `revision`, as it was before later actuals changed it."""
+        """Returns a run. With `revision`, it is as it was before later actuals changed it."""
         reference = self._reference(run, project)
         found = self.get("/resolve", run=reference, project=project, revision=revision, **among)
         self._backlog().warn_of_posts([found["dataset"]], found["project"])
@@ -56,14 +69,14 @@ class Client(OwnMetrics):
         project: str | None = None,
         **among: Unpack[Among],
     ) -> Runs:
-        """All that match, or the first `limit`."""
+        """Returns the runs that match a search: all, or the first `limit`."""
         found = self._paged(
             "/runs", "runs", limits.RUNS_PAGE.most, limit, where=where, sort=sort, project=project, **among
         )
         return Runs(map(self._run, found))
 
     def edit(self, run: Reference, **labels: Any) -> Run:
-        """Here `split` and `dataset` are labels to set. To narrow a name, pass the result of `run`."""
+        """Sets a run's labels, `split` and `dataset` too. To narrow a name, pass the result of `run`."""
         from evalbook.client.values import as_params, plain
 
         if "params" in labels:
@@ -83,7 +96,7 @@ class Client(OwnMetrics):
         revision: int | None = None,
         **among: Unpack[Among],
     ) -> Result:
-        """All that match, or the first `limit`. For all of a large run, `download` is much faster."""
+        """Returns the pairs that match: all, or the first `limit`. `download` is faster for a large run."""
         path = self._path(run, among) + "/pairs"
         found = self._paged(
             path, "pairs", limits.PAIRS_PAGE.most, limit, where=where, sort=sort, revision=revision, **among
@@ -98,7 +111,7 @@ class Client(OwnMetrics):
         revision: int | None = None,
         **among: Unpack[Among],
     ) -> Path:
-        """As CSV if the path ends in .csv, else as Parquet. The file appears only when it is whole."""
+        """Saves a run's pairs as Parquet, or as CSV if the path ends in .csv. No partial file is left."""
         path = Path(path)
         query = {"format": "csv" if path.suffix.lower() == ".csv" else "parquet", "project": self.project}
         request = Request("GET", self._path(run, among) + "/pairs", {**query, "revision": revision, **among})
@@ -108,7 +121,7 @@ class Client(OwnMetrics):
 
     def metrics(self, run: Reference, **query: Unpack[Revised]) -> results.Metrics:
         self._warn_of_posts(query.get("dataset"))
-        return results.Metrics(self._sliced(self._path(run, query) + "/metrics", **query))
+        return results.Metrics(self._sliced(self._path(run, query) + "/metrics", **query)).asked_with(query)
 
     def explain(
         self, run: Reference, where: str | None = None, *, revision: int | None = None, **among: Unpack[Among]
@@ -128,7 +141,7 @@ class Client(OwnMetrics):
         rows: Literal["all", "shared"] | None = None,
         **query: Unpack[Slicing],
     ) -> results.Comparison:
-        """Each side is a run, or a search such as `a_runs="params.depth = 3"`."""
+        """Compares two sides, each a run or a search such as `a_runs="params.depth = 3"`."""
         sides = self._side("a", a, a_runs) | self._side("b", b, b_runs)
         self._check_actuals(sides, query)
         asked: dict[str, Any] = {"metric": metric, "rows": rows, **sides, **query}
@@ -175,17 +188,16 @@ class Client(OwnMetrics):
         group_by: str | Sequence[str] | None = None,
         confidence: float | None = None,
         **query: Unpack[Boards],
-    ) -> standings.Leaderboard:
+    ) -> results.Leaderboard:
         self._warn_of_posts(query.get("dataset"), query.get("project"))
         asked = {"entries": entries, "group_by": group_by, "confidence": confidence, **query}
         found = self.get("/leaderboard", boards=limits.RUNS_PAGE.most, **asked)
-        return standings.Leaderboard(found).asked_with(query.get("limit"))
+        return results.Leaderboard(found).asked_with(asked)
 
-    def summary(self, group_by: str | Sequence[str] = "name", **query: Unpack[Ranking]) -> standings.Summary:
+    def summary(self, group_by: str | Sequence[str] = "name", **query: Unpack[Ranking]) -> results.Summary:
         self._warn_of_posts(query.get("dataset"), query.get("project"))
-        return standings.Summary(self.get("/summary", group_by=group_by, **query)).asked_with(
-            query.get("limit")
-        )
+        asked = {"group_by": group_by, **query}
+        return results.Summary(self.get("/summary", **asked)).asked_with(asked)
 
     def gate(
         self,
@@ -199,7 +211,7 @@ class Client(OwnMetrics):
         allow_pending: bool = False,
         **query: Unpack[Dependence],
     ) -> results.Gate:
-        """Pending rows make it inconclusive, unless `allow_pending`."""
+        """Judges a run by rules. Pending rows make it inconclusive, unless `allow_pending`."""
         from evalbook.client.values import plain
 
         sides = self._side("candidate", candidate, candidate_runs)
@@ -213,19 +225,84 @@ class Client(OwnMetrics):
 
     def set_alias(self, alias: str, run: Reference, **among: Unpack[Among]) -> Run:
         request = Request.json(
-            "PUT", f"/aliases/{quote(alias, safe='')}", {"run": self._reference(run), **_given(among)}
+            "PUT", _named("aliases", alias), {"run": self._reference(run), **_given(among)}
         )
         return self._run(self._call(request)["run"])
 
     def delete_alias(self, alias: str) -> None:
-        self._call(Request("DELETE", f"/aliases/{quote(alias, safe='')}"))
+        self._call(Request("DELETE", _named("aliases", alias)))
 
     def aliases(self) -> dict[str, Run]:
         return {each["alias"]: self._run(each["run"]) for each in self.get("/aliases")["aliases"]}
 
     def alias_moves(self, alias: str) -> results.Moves:
         """Who pinned the alias to which run, and when. Newest first."""
-        return results.Moves(self.get(f"/aliases/{quote(alias, safe='')}/moves"))
+        return results.Moves(self.get(_named("aliases", alias) + "/moves"))
+
+    def history(
+        self, name: str | Sequence[str] | None = None, *, cursor: str | None = None, **query: Unpack[Timeline]
+    ) -> History:
+        """A point for each run, or with `every` for each calendar period. Without a `limit`, all of them."""
+        self._warn_of_posts(query.get("dataset"), query.get("project"))
+        history = History(self.get("/history", name=name, cursor=cursor, **query))
+        while history.get("next") and not query.get("limit"):
+            history.add_older(self.get("/history", name=name, cursor=history["next"], **query))
+        return history
+
+    def posts(self, dataset: str | None = None, *, limit: int | None = None) -> Posts:
+        """The posts of actuals, or one dataset's, newest first."""
+        return Posts(posts=list(self._paged("/actuals", "posts", _PAGE_SIZE, limit, dataset=dataset)))
+
+    def undo_actuals(self, post: str | Post) -> None:
+        """Undoes a dataset's latest post, given by its id or as `actuals` returned it."""
+        if not isinstance(post, str) and post.get("status", "stored") != "stored":
+            raise ValueError(f"That post is not on the server: its status is {post['status']}.")
+        for each in [post] if isinstance(post, str) else reversed(post.get("parts") or [post["id"]]):
+            self._call(Request("DELETE", _named("actuals", each)))
+
+    def watch(self, watch: str, **settings: Unpack[WatchSettings]) -> Watch:
+        """Creates a watch, or replaces all its settings. Given no settings, it only reads the watch."""
+        from evalbook.client.values import plain
+
+        if not settings:
+            return Watch(self.get(_named("watches", watch)))
+        return Watch(self._call(Request.json("PUT", _named("watches", watch), plain(settings))))
+
+    def watches(self) -> Watches:
+        return Watches(self.get("/watches"))
+
+    def delete_watch(self, watch: str) -> None:
+        self._call(Request("DELETE", _named("watches", watch)))
+
+    def alerts(self, watch: str | None = None, *, limit: int | None = None) -> Alerts:
+        """Returns the alerts of every watch, or of one, newest first."""
+        return Alerts(alerts=list(self._paged("/alerts", "alerts", _PAGE_SIZE, limit, watch=watch)))
+
+    def define_metric(
+        self,
+        name: str,
+        formula: str,
+        better: Literal["lower", "higher", "nearer zero"] = "lower",
+        *,
+        unit: str | None = None,
+        project: str | None = None,
+        restore: bool = False,
+    ) -> results.MetricDefinition:
+        """Creates a metric or replaces it. Every run of the project gets it, old ones too.
+
+        `restore` is for an import, which must not fail on the limit of the project's total.
+        """
+        body = {"formula": formula, "better": better, "unit": unit} | ({"restore": True} if restore else {})
+        request = Request.json("PUT", _named("metrics", name), body)
+        request.query = {"project": project}
+        return results.MetricDefinition(self._call(request))
+
+    def own_metrics(self, *, project: str | None = None) -> results.MetricDefinitions:
+        catalogue = self.get("/metrics", project=project)["metrics"]
+        return results.MetricDefinitions(metrics=[metric for metric in catalogue if metric.get("own")])
+
+    def delete_metric(self, name: str, *, project: str | None = None) -> None:
+        self._call(Request("DELETE", _named("metrics", name), {"project": project}))
 
     def projects(self) -> Result:
         return Result(self.get("/projects"))
@@ -253,6 +330,45 @@ class Client(OwnMetrics):
         runs = backlog.own_runs(name, self.project)
         backlog.discard(runs)
         return Result(runs=[run.row for run in runs])
+
+    def get(self, path: str, **query: Any) -> Any:
+        """Returns the JSON of any GET route, given by its path under /api/v1."""
+        return self._call(Request("GET", path, query))
+
+    def csv(self, path: str, **query: Any) -> str:
+        """Returns a whole table as CSV, given by its path under /api/v1, such as "/runs"."""
+        return self._text(path, query | {"format": "csv"})
+
+    def markdown(self, path: str, **query: Any) -> str:
+        """Returns a table of `csv` as Markdown. For "/compare", the verdict comes before it."""
+        return self._text(path, query | {"format": "markdown"})
+
+    def _text(self, path: str, query: dict[str, Any]) -> str:
+        self._warn_of_posts(query.get("dataset"), query.get("project"))
+        request = Request("GET", path, query | {"project": query.get("project") or self.project})
+        with self.transport.stream(request, self.timeout) as (_, blocks):
+            return b"".join(blocks).decode()
+
+    def _warn_of_posts(self, dataset: str | None, project: str | None = None) -> None:
+        backlog = self._backlog()
+        backlog.warn_of_posts(
+            [dataset] if dataset else backlog.datasets_with_posts(), project or self.project
+        )
+
+    def _call(self, request: Request) -> Any:
+        request.query = {**request.query, "project": request.query.get("project") or self.project}
+        return Patient(self.transport, self.timeout).call(request)
+
+    def _paged(self, path: str, key: str, page_size: int, most: int | None, **query: Any) -> Iterator[Any]:
+        def everything() -> Iterator[Any]:
+            cursor = None
+            while True:
+                page = self.get(path, limit=min(page_size, most or page_size), cursor=cursor, **query)
+                yield from page[key]
+                if not (cursor := page.get("next")):
+                    return
+
+        return islice(everything(), most)
 
     def _run(self, reply: Mapping[str, Any], **asked: Any) -> Run:
         return Run(reply).served_by(self.transport, self.timeout, **asked)
@@ -286,10 +402,10 @@ class Client(OwnMetrics):
         if "/" in reference or not reference.strip("."):
             among = among or {}
             return f"/runs/{self.run(run, split=among.get('split'), dataset=among.get('dataset')).id}"
-        return f"/runs/{quote(reference, safe='')}"
+        return _named("runs", reference)
 
     def _sliced(self, path: str, **query: Any) -> Any:
-        """Without a `limit`, every slice."""
+        """Gets a reply with the slices of all its pages, unless the query has a `limit`."""
         if not query.get("by") or query.get("limit"):
             return self.get(path, **query)
         query["limit"] = limits.SLICES_PAGE.most
@@ -309,6 +425,11 @@ class Client(OwnMetrics):
             return str(run["id"])
         self._backlog().check_is_latest(run, project or self.project)
         return run
+
+
+def _named(collection: str, name: str) -> str:
+    """The path of one member of a collection, such as /watches/drift."""
+    return f"/{collection}/{quote(name, safe='')}"
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:

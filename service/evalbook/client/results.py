@@ -2,20 +2,29 @@
 
 import importlib
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from evalbook import wording
 from evalbook.client import printing
 from evalbook.client.reports import HasPage
+from evalbook.protocol import limits
 from evalbook.protocol.labels import flattened
 
 Row = dict[str, Any]
+AnyResult = TypeVar("AnyResult", bound="Result")
 
 _HEADLINE = ("mae", "rmse", "r2")
 
 
 class Result(dict[str, Any]):
     """A reply as a dict whose keys are attributes too, and which prints as a table."""
+
+    _asked: Mapping[str, Any] = {}
+
+    def asked_with(self: AnyResult, query: Mapping[str, Any]) -> AnyResult:
+        """Remembers the question's parameters, which name some columns of the table."""
+        self._asked = query
+        return self
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -323,3 +332,143 @@ class Gate(Result):
                 for each in (rule, *not_passed)
             ]
         return rows
+
+
+class _Standings(Result):
+    """A table that has no pages, and so may be longer than a reply."""
+
+    def _is_cut(self) -> bool:
+        raise NotImplementedError
+
+    def remarks(self) -> list[str]:
+        if self._asked.get("limit") or not self._is_cut():
+            return []
+        return [
+            f"A reply has room for only {limits.RUNS_PAGE.most:,} entries or boards, and there are more. Get"
+            " them all as CSV, with `Client.csv` or --format csv, or narrow `where`, or give a `limit`."
+        ]
+
+    def _check_whole(self) -> None:
+        if remarks := _Standings.remarks(self):
+            raise ValueError(remarks[0])
+
+    def to_pandas(self) -> Any:
+        self._check_whole()
+        return super().to_pandas()
+
+    def to_polars(self) -> Any:
+        self._check_whole()
+        return super().to_polars()
+
+
+class Leaderboard(_Standings):
+    """Runs or sets of runs in rank order, on one board for each test set."""
+
+    boards: list[Row]
+
+    def _is_cut(self) -> bool:
+        lacks_entries = any(len(board["entries"]) < board["entry_count"] for board in self.boards)
+        return lacks_entries or len(self.boards) < self["board_count"]
+
+    def rows(self) -> list[Row]:
+        grouped = self._is_grouped()
+        return [self._row(board, entry, grouped) for board in self.boards for entry in board["entries"]]
+
+    def title(self) -> str:
+        parts = (
+            [f"The last columns give {self['metric']} by {' and '.join(self['by'])}."] if "by" in self else []
+        )
+        parts += [f"Skill is against {self['baseline']}."] if "baseline" in self else []
+        return " ".join(parts)
+
+    def remarks(self) -> list[str]:
+        reasons = (entry.get("skill_reason") for board in self.boards for entry in board["entries"])
+        skill = [f"Skill: {reason.rstrip('.')}." for reason in dict.fromkeys(reasons) if reason]
+        return [*skill, *super().remarks()]
+
+    def shown_rows(self) -> list[Row]:
+        rows, grouped = [], self._is_grouped()
+        for board in self.boards:
+            for entry in board["entries"]:
+                row = self._row(board, entry, grouped)
+                if better := entry.get("better_version"):
+                    row["better_version"] = f"@{better['version']}: {wording.number(better['value'], 5)}"
+                if entry.get("skill_interval"):
+                    row["skill_interval"] = wording.interval(entry["skill_interval"])
+                rows.append(row)
+            for pinned in board.get("pinned") or ():
+                rows.append(self._row(board, pinned, False) | {"pinned": f"@{pinned['alias']}"})
+        return without_empty(rows, "dataset", "split", "pending", "better_version")
+
+    def _is_grouped(self) -> bool:
+        entries = [entry for board in self.boards for entry in board["entries"]]
+        return any(entry.get("key") is not None or entry.get("runs", 1) > 1 for entry in entries)
+
+    def _row(self, board: Row, entry: Row, grouped: bool) -> Row:
+        if grouped:
+            who = {"key": entry["key"], "runs": entry["runs"]}
+        else:
+            who = {"name": entry["run"]["name"], "version": entry["run"]["version"]}
+        return {
+            "test_set": board["fingerprint"][:8],
+            "dataset": board.get("dataset"),
+            "split": board.get("split"),
+            "n": board["n"],
+            "pending": (entry if grouped else entry["run"]).get("pending"),
+            "rank": entry.get("rank"),
+            **who,
+            self["metric"]: entry["value"],
+            "tied_with_best": entry.get("tied_with_best"),
+            "better_version": (entry.get("better_version") or {}).get("version"),
+            **{name: entry[name] for name in ("skill", "skill_interval") if name in entry},
+            **{self._heading(each): each["metrics"][self["metric"]] for each in entry.get("slices", ())},
+        }
+
+    def _heading(self, part: Row) -> str:
+        """Such as horizon=3. A bin or a combination goes by the filter that selects it."""
+        value = part["value"]
+        return str(part["where"]) if isinstance(value, (list, dict)) else f"{self['by'][0]}={value}"
+
+
+class Summary(_Standings):
+    """A metric summarised over groups of runs, such as seeds or folds."""
+
+    groups: list[Row]
+
+    def _is_cut(self) -> bool:
+        return bool(len(self.groups) < self["group_count"])
+
+    def rows(self) -> list[Row]:
+        return [each | {"best": each["best"] and reference(each["best"])} for each in self.groups]
+
+    def shown_rows(self) -> list[Row]:
+        # An empty cell, which is how False prints, would be too easy to miss.
+        rows = [row | {"comparable": "no"} if row.get("comparable") is False else row for row in self.rows()]
+        return without_empty(rows, "split", "undefined", "dropped", "pending")
+
+
+class MetricDefinition(Result):
+    """A metric of the project."""
+
+    name: str
+    formula: str
+
+    def rows(self) -> list[Row]:
+        return [{name: self[name] for name in ("name", "formula", "better", "unit")}]
+
+    def shown_rows(self) -> list[Row]:
+        return without_empty(self.rows(), "unit")
+
+
+class MetricDefinitions(Result):
+    """The metrics that a project has defined."""
+
+    metrics: list[Row]
+
+    def rows(self) -> list[Row]:
+        return [
+            {name: metric[name] for name in ("name", "formula", "better", "unit")} for metric in self.metrics
+        ]
+
+    def shown_rows(self) -> list[Row]:
+        return without_empty(self.rows(), "unit")
