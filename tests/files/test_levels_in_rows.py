@@ -36,7 +36,7 @@ def test_a_feature_is_not_taken_for_a_level(lite, name):
 def test_one_that_an_earlier_release_took_is_imported(tmp_path, monkeypatch, batch_rows):
     ids = {"place": list("NNSSWW"), "quantile": [0.1, 0.9] * 3}
     with local.logged([], {}, []) as (client, _), monkeypatch.context() as earlier:
-        earlier.setattr(roles, "check", lambda *_: None)
+        earlier.setattr(roles, "refuse_misleading_names", lambda *_: None)
         client.log("eta", predicted=range(6), id=ids, dataset="d")
         client.actuals("d", id=ids, actual=[1, 1, 2, 2, 3, 3])
         export_folder.write(client, tmp_path)
