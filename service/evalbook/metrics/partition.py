@@ -18,7 +18,6 @@ from evalbook.threads import Answer, on_all_cores
 SPAN_ROWS = 1 << 16
 
 _ONES = np.ones(SPAN_ROWS)
-_PLACES = np.arange(SPAN_ROWS, dtype=np.uint32)
 _ZERO: Codes = np.zeros(1, dtype=np.intp)
 
 
@@ -45,8 +44,10 @@ class Span:
         values = column[self.rows] if isinstance(self.rows, slice) else chunked.take(column, self.rows)
         if self.picks is None:
             return values
-        # Copying first reads memory in sequence, which is three times as fast as picking from it.
-        return (values.copy() if len(values) <= SPAN_ROWS else values).take(self.picks, mode="clip")
+        # Copying a stored column reads memory in sequence, which is three times as fast as picking from it.
+        if len(values) <= SPAN_ROWS and not values.flags.owndata:
+            values = values.copy()
+        return values.take(self.picks)
 
     def row_numbers(self) -> Codes:
         if not isinstance(self.rows, slice):
@@ -166,7 +167,7 @@ class Partition:
                 picks = chosen[low:high] - first
             present, edges = _ZERO, np.array([0, high - low])
             if self._cells and self.cells > 1:
-                codes = self._cells.codes[rows]
+                codes = self._cells.codes[rows].astype(code_type(self.cells), copy=False)
                 codes = codes if picks is None else codes.take(picks)
                 order, present, edges = _by_cell(codes, self.cells)
                 if order is not None:
@@ -247,13 +248,11 @@ class Partition:
 
 def _by_cell(codes: Codes, cells: int) -> tuple[Codes | None, Codes, Codes]:
     """What sorts the codes unless they are sorted, the codes that occur, and where each starts and ends."""
-    order = None
-    if (codes[1:] < codes[:-1]).any():
-        # Sorting codes that carry their place in the low bits is quicker than argsort, and as stable.
-        keys: NDArray[Any] = codes.astype(np.uint32 if cells <= 1 << 16 else np.uint64)
-        keys <<= 16
-        keys |= _PLACES[: len(keys)]
-        keys.sort()
-        order, codes = keys.astype(np.uint16), keys >> 16
+    order = np.argsort(codes, kind="stable") if (codes[1:] < codes[:-1]).any() else None
+    if cells * 64 < len(codes):
+        edges = np.searchsorted(codes, np.arange(cells + 1, dtype=codes.dtype), sorter=order)
+        present = np.flatnonzero(np.diff(edges))
+        return order, present, np.append(edges[present], len(codes))
+    codes = codes if order is None else codes.take(order)
     edges = np.flatnonzero(np.concatenate(([True], codes[1:] != codes[:-1], [True]))).astype(np.int32)
     return order, codes[edges[:-1]].astype(np.int32), edges

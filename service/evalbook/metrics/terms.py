@@ -115,6 +115,8 @@ def squared_scale(block: Block) -> Floats:
 
 
 def error(block: Block) -> Floats:
+    if block.span.picks is None:
+        return block(predicted) - block(actual)
     return block.take(block.pairs.errors)  # One column to put in order of cell, instead of two.
 
 
