@@ -11,9 +11,9 @@ from click.testing import CliRunner
 
 from evalbook import Client, Refused, Unreachable
 from evalbook.cli import main
-from evalbook.client import frames
+from evalbook.client.inputs import frames
+from evalbook.client.retries import FailFast, await_finish
 from evalbook.client.transport import Request, Transport
-from evalbook.client.waiting import Hurried, await_finish
 from evalbook.services.runs import finish_turns, finishing
 from tests.support.api import Api
 from tests.support.flaky import Network
@@ -105,7 +105,7 @@ def test_a_refusal_that_the_proxy_lost_is_given_without_working_again(gateway, s
 
 
 def test_a_job_does_not_wait_for_the_finish_of_another(gateway, lite):
-    line, path = Hurried(Client().transport, 1, in_passing=True), opened(lite) + "/finish"
+    line, path = FailFast(Client().transport, 1, in_passing=True), opened(lite) + "/finish"
     for _ in range(2):
         with pytest.raises(Unreachable):
             await_finish(line, Request.json("POST", path, {}))

@@ -5,9 +5,10 @@ from datetime import datetime, timedelta
 import polars as pl
 import pytest
 
-from evalbook.cli import export_folder, local
-from evalbook.client import frames
-from evalbook.client.backtests.keys import check_comparable, read_times
+from evalbook.cli import local
+from evalbook.cli.export import folder
+from evalbook.client.inputs import frames
+from evalbook.client.integrations.backtests.windows import check_comparable, read_times
 from evalbook.client.transport import Refused
 from evalbook.pair_queries import zones
 from tests.support.api import parquet
@@ -146,9 +147,9 @@ def test_what_an_earlier_release_matched_is_imported_as_it_was(tmp_path, monkeyp
         for step in steps[::-1] if post_first else steps:
             step()
         earlier.undo()
-        export_folder.write(client, tmp_path)
+        folder.write(client, tmp_path)
     if in_batches:
         monkeypatch.setattr(frames, "batch_rows", lambda _: 10)
     with local.logged([], {}, []) as (client, _):
-        export_folder.read(client, tmp_path)
+        folder.read(client, tmp_path)
         assert (client.run("eta").n, client.run("eta").metrics["mae"]) == (15, 9)

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from evalbook import Client
 from evalbook.cli import main
-from evalbook.client import frames
+from evalbook.client.inputs import frames
 from tests.files.test_files import SAME
 from tests.support.server import Server, evalbook, free_port
 

@@ -14,7 +14,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from evalbook import Client
-from evalbook.cli import export_columns, export_folder, export_json, pair_files
+from evalbook.cli import pair_files
+from evalbook.cli.export import files, folder
+from evalbook.cli.export.columns import align, as_stored
 from evalbook.errors import Invalid
 from tests.project.test_docs import blocks
 
@@ -72,7 +74,7 @@ def exported(client, tmp_path, monkeypatch):
         pair_files.send(
             client, {"name": name, "project": client.project}, pl.LazyFrame(columns, strict=False), 2, roles
         )
-        export_folder.write(client, tmp_path / "out")
+        folder.write(client, tmp_path / "out")
     return tmp_path / "out"
 
 
@@ -97,18 +99,18 @@ def test_an_import_has_the_columns_as_they_were_logged(exported, client, tmp_pat
         return pl.read_parquet(source.download(name, tmp_path / "run.parquet"))
 
     target = Client(project=f"{client.project}-copy", strict=True)
-    export_folder.read(target, exported)
+    folder.read(target, exported)
     for name in RUNS:
         assert_frame_equal(pairs(target, name), pairs(client, name), check_exact=True)
 
 
 def test_a_repeated_export_rewrites_no_file_and_names_a_damaged_one(exported, client):
     files = {path: path.stat().st_ino for path in exported.glob("pairs/*/*")}
-    export_folder.write(client, exported)
+    folder.write(client, exported)
     assert {path: path.stat().st_ino for path in exported.glob("pairs/*/*")} == files
     min(files).write_bytes(b"PAR1")
     with pytest.raises(Invalid, match=f"{min(files)} is damaged"):
-        export_folder.write(client, exported)
+        folder.write(client, exported)
 
 
 def test_any_two_kinds_share_a_type_and_come_back_exactly(tmp_path):
@@ -121,17 +123,17 @@ def test_any_two_kinds_share_a_type_and_come_back_exactly(tmp_path):
     }
     for path, frame in frames.items():
         frame.write_parquet(path)
-    export_columns.align({path: {"actual": "actual", "predicted": "predicted"} for path in frames})
+    align({path: {"actual": "actual", "predicted": "predicted"} for path in frames})
     first, second = map(pl.read_parquet_schema, frames)
     assert first == second
     shared = [first[name] for name in ("int+float", "large+float", "float+empty", "date+datetime")]
     assert shared == [pl.Float64, pl.String, pl.Float64, pl.Datetime("us")]
     for path, frame in frames.items():
-        assert_frame_equal(export_columns.as_stored(path).collect(), frame, check_exact=True)
+        assert_frame_equal(as_stored(path).collect(), frame, check_exact=True)
 
 
 def test_a_write_that_fails_leaves_no_partial_file(tmp_path):
     (tmp_path / "posts.json").mkdir()
     with pytest.raises(IsADirectoryError):
-        export_json.write(tmp_path / "posts.json", [1])
+        files.write_json(tmp_path / "posts.json", [1])
     assert [path.name for path in tmp_path.iterdir()] == ["posts.json"]

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import evalbook
-from evalbook.client.backtests import scales
-from evalbook.client.backtests.runs import model_runs
+from evalbook.client.integrations.backtests import scales
+from evalbook.client.integrations.backtests.runs import model_runs
 from tests.support.server import free_port
 
 DAYS = pd.date_range("2026-01-01", periods=20)

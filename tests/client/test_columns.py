@@ -11,9 +11,9 @@ import pyarrow as pa
 import pytest
 from dateutil import tz
 
-from evalbook.client import arrays
-from evalbook.client.columns import as_column
-from evalbook.client.values import plain
+from evalbook.client.inputs import arrays
+from evalbook.client.inputs.columns import as_column
+from evalbook.client.inputs.values import plain
 
 BIG = [2**63 + 1, 2**63 + 3, 5]
 # Half past two comes twice in Berlin on this night.

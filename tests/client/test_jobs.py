@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import evalbook
-from evalbook.client import frames
+from evalbook.client.inputs import frames
 from tests.support import server as cli
 from tests.support.trouble import Trouble
 
@@ -267,9 +267,8 @@ def test_a_private_ca(trouble, tmp_path, monkeypatch):
 
 
 def test_a_job_can_log_from_an_exit_hook(client):
-    code = (
-        "import atexit, evalbook.client.arrays; atexit.register(evalbook.log, 'a', actual=[1], predicted=[2])"
-    )
+    code = "import atexit, evalbook.client.inputs.arrays\n"
+    code += "atexit.register(evalbook.log, 'a', actual=[1], predicted=[2])"
     subprocess.run([sys.executable, "-c", code], check=True)
     assert client.run("a").n == 1
 

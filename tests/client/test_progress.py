@@ -81,7 +81,7 @@ def test_a_wait_for_a_slow_finish_is_shown():
     script = """
 import time
 from evalbook.client.transport import Request
-from evalbook.client.waiting import await_finish
+from evalbook.client.retries import await_finish
 class Slow:
     def call(self, request):
         time.sleep(1.8)
@@ -93,7 +93,7 @@ await_finish(Slow(), Request("POST", "/finish"))
 def test_the_client_counts_batches_and_megabytes(client, tmp_path):
     script = """
 import sys, evalbook, numpy
-from evalbook.client import frames
+from evalbook.client.inputs import frames
 frames._BATCH_BYTES = 16 * 40_000
 values = numpy.random.default_rng(0).normal(size=100_000)
 client = evalbook.Client(strict=True)

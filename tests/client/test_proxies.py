@@ -1,6 +1,6 @@
 import pytest
 
-from evalbook.client.proxies import proxy_for
+from evalbook.client.transport import proxy_for
 
 
 @pytest.mark.parametrize(

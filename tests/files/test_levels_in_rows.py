@@ -2,8 +2,9 @@
 
 import pytest
 
-from evalbook.cli import export_folder, local
-from evalbook.client import frames
+from evalbook.cli import local
+from evalbook.cli.export import folder
+from evalbook.client.inputs import frames
 from evalbook.ingest import roles
 from tests.support.server import evalbook
 
@@ -39,8 +40,8 @@ def test_one_that_an_earlier_release_took_is_imported(tmp_path, monkeypatch, bat
         earlier.setattr(roles, "refuse_misleading_names", lambda *_: None)
         client.log("eta", predicted=range(6), id=ids, dataset="d")
         client.actuals("d", id=ids, actual=[1, 1, 2, 2, 3, 3])
-        export_folder.write(client, tmp_path)
+        folder.write(client, tmp_path)
     monkeypatch.setattr(frames, "batch_rows", lambda _: batch_rows)
     with local.logged([], {}, []) as (client, _):
-        export_folder.read(client, tmp_path)
+        folder.read(client, tmp_path)
         assert client.run("eta").n == 6

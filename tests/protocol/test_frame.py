@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from evalbook.client import frames
+from evalbook.client.inputs import frames
 from evalbook.protocol import frame
 
 HEADER = b'{"name":"a","pairs":{"actual":{"dtype":"<f8","offset":0,"count":2},"predicted":[5,7]}}'

@@ -11,7 +11,7 @@ import polars as pl
 import urllib3
 
 from evalbook import Client
-from evalbook.cli import export_folder
+from evalbook.cli.export.folder import read, write
 from evalbook.server.app import create_app
 from evalbook.services.admin import checkup
 from evalbook.store import copying
@@ -101,22 +101,22 @@ def test_an_export_has_pending_rows_revisions_and_posts(tmp_path):
     with Server(tmp_path / "served.db", workers=1) as server:
         source, target = (Client(server.url, project=name, strict=True) for name in ("default", "copy"))
         post(api, [9], [1])
-        assert export_folder.write(source, folder)["posts"] == 1
+        assert write(source, folder)["posts"] == 1
         own(api, "own")
         waiting(api, ids=[1, 3, 5])
         api.log("plain")
-        assert export_folder.write(source, folder)["fetched"] == 3
-        export_folder.read(target, folder)
+        assert write(source, folder)["fetched"] == 3
+        read(target, folder)
         post(api, [1], [28])
         post(api, [3], [45], correct=True, on=["id"])
         own(api, "late")
-        assert export_folder.write(source, folder)["fetched"] == 3
-        assert export_folder.write(source, folder)["fetched"] == 0
+        assert write(source, folder)["fetched"] == 3
+        assert write(source, folder)["fetched"] == 0
         run = api.get("/runs/eta")
         assert pl.read_parquet(folder / f"pairs/run_id={run['id']}")["actual"].to_list() == [28, 45, None]
-        assert export_folder.read(target, folder)["added"] == 1
-        assert export_folder.read(target, folder)["added"] == 0
-        export_folder.read(Client(server.url, project="fresh", strict=True), folder)
+        assert read(target, folder)["added"] == 1
+        assert read(target, folder)["added"] == 0
+        read(Client(server.url, project="fresh", strict=True), folder)
     for project in ("copy", "fresh"):
         for name in ("own", "eta", "late", "plain"):
             assert state(api.get(f"/runs/{name}", project=project)) == state(api.get(f"/runs/{name}"))

@@ -121,7 +121,7 @@ def test_pipelines_have_equal_params_only_if_they_are_equal(stored, make):
 
 def test_params_are_the_same_in_another_process():
     program = (
-        "from evalbook.client.values import plain;"
+        "from evalbook.client.inputs.values import plain;"
         "print(plain([lambda x: [y for y in x if y in {'a', 'b', 'c'}], set('abcdef'), object(), print]))"
     )
     assert len({subprocess.check_output([sys.executable, "-c", program]) for _ in range(3)}) == 1

@@ -21,8 +21,9 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import make_pipeline
 
 import evalbook
-from evalbook.cli import editing, transfer
+from evalbook.cli import editing
 from evalbook.cli.common import params_of
+from evalbook.cli.export import COMMANDS
 from evalbook.client.transport import Request
 from evalbook.protocol.masking import masked
 from evalbook.services.runs import registration
@@ -221,7 +222,7 @@ def test_a_retry_finds_a_run_that_was_stored_unmasked(lite, monkeypatch, rest):
 
 def test_an_export_with_a_secret_is_imported_masked_and_once(client, tmp_path):
     client.log("a", **PAIRS)
-    commands = {command.name: command for command in transfer.COMMANDS}
+    commands = {command.name: command for command in COMMANDS}
     CliRunner().invoke(commands["export"], [str(tmp_path / "out")], catch_exceptions=False)
     listing = tmp_path / "out" / "runs.parquet"
     pl.read_parquet(listing.read_bytes()).with_columns(params=pl.lit(json.dumps(SETTINGS))).write_parquet(

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from evalbook import __version__
-from evalbook.cli import actuals, editing, log, monitoring, own_metrics, questions, release, sync, transfer
+from evalbook.cli import actuals, editing, export, log, monitoring, own_metrics, questions, release, sync
 from evalbook.cli.common import BAD_INPUT, UNREACHABLE, fail
 from evalbook.client import Refused, Unreachable
 from evalbook.errors import Problem
@@ -89,7 +89,7 @@ for _command in (
     *own_metrics.COMMANDS,
     *release.COMMANDS,
     *editing.COMMANDS,
-    *transfer.COMMANDS,
+    *export.COMMANDS,
     *sync.COMMANDS,
 ):
     if not _HAS_SERVER and _command.name in _FILE_COMMANDS:

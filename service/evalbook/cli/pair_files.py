@@ -10,7 +10,8 @@ from typing import Any
 import polars as pl
 
 from evalbook.cli.common import given, pairs_of, say
-from evalbook.client import Client, frames
+from evalbook.client import Client
+from evalbook.client.inputs import frames
 from evalbook.client.printing import printable
 from evalbook.client.results import Run
 from evalbook.client.transport import Piece

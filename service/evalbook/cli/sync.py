@@ -8,13 +8,14 @@ import click
 
 from evalbook.cli import common
 from evalbook.cli.common import emit, fail, json_option, say, with_client
-from evalbook.client import Client, addresses, spool
-from evalbook.client.backlog import Backlog, SpooledRun
-from evalbook.client.delivery import Courier
+from evalbook.client import Client
 from evalbook.client.results import Result
-from evalbook.client.spool import Spool
+from evalbook.client.retries import WaitAndRetry
+from evalbook.client.spool import files
+from evalbook.client.spool.backlog import Backlog, SpooledRun
+from evalbook.client.spool.delivery import Deliverer
+from evalbook.client.spool.files import Spool
 from evalbook.client.transport import Transport
-from evalbook.client.waiting import Patient
 
 _LISTING_SECONDS = 3  # A listing is of use without the server, which only tells held runs from waiting ones.
 _NOTHING = "Nothing waits in the spool."
@@ -50,7 +51,7 @@ def sync(
         _deliver(client, routes, name, as_json, **how)
         return
     backlogs = {
-        url: Backlog(Spool(client.spool, url), Patient(transport, _LISTING_SECONDS))
+        url: Backlog(Spool(client.spool, url), WaitAndRetry(transport, _LISTING_SECONDS))
         for url, transport in routes.items()
         if listing or transport is client.transport
     }
@@ -62,15 +63,15 @@ def sync(
 
 def _routes(client: Client, moved_from: str | None) -> dict[str, Transport]:
     """For each address in the spool, where its runs go."""
-    urls, ours = spool.servers(client.spool), [client.transport.url]
+    urls, ours = files.servers(client.spool), [client.transport.url]
     if moved_from:
         old = (moved_from if "://" in moved_from else f"http://{moved_from}").rstrip("/")
-        if not any(addresses.same(url, old) for url in urls):
+        if not any(files.same(url, old) for url in urls):
             fail(f"Nothing waits for {old}. The spool has runs for {', '.join(urls) or 'no server'}.")
         ours.append(old)
-        urls.sort(key=lambda url: not addresses.same(url, old))  # Its runs were logged first.
+        urls.sort(key=lambda url: not files.same(url, old))  # Its runs were logged first.
     return {
-        url: client.transport if any(addresses.same(url, each) for each in ours) else Transport(url, None)
+        url: client.transport if any(files.same(url, each) for each in ours) else Transport(url, None)
         for url in urls
     }
 
@@ -112,7 +113,7 @@ def _deliver(
                 f"Refused runs and their reasons are in {earlier[0].parent}. --list shows them,"
                 " --retry-refused tries again, and --name NAME --discard deletes them."
             )
-        report = Courier(waiting, Patient(transport, client.timeout)).deliver_all(
+        report = Deliverer(waiting, WaitAndRetry(transport, client.timeout)).deliver_all(
             retry_refused=retry_refused, adopt=adopt and is_ours, project=client.project, name=name
         )
         for message in filter(None, [*report.refused, *report.held, report.trouble]):

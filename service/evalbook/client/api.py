@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 
 from evalbook.client import results
-from evalbook.client.delivery import Courier, Delivery
 from evalbook.client.monitor_results import Alerts, History, Post, Posts, Watch, Watches
 from evalbook.client.options import (
     Among,
@@ -24,8 +23,9 @@ from evalbook.client.options import (
 )
 from evalbook.client.posts import Poster
 from evalbook.client.results import Result, Run, Runs
+from evalbook.client.retries import WaitAndRetry
+from evalbook.client.spool.delivery import Deliverer, Delivery
 from evalbook.client.transport import Request
-from evalbook.client.waiting import Patient
 from evalbook.client.whole_files import replacing
 from evalbook.protocol import limits
 
@@ -77,7 +77,7 @@ class Client(Poster):
 
     def edit(self, run: Reference, **labels: Any) -> Run:
         """Sets a run's labels, `split` and `dataset` too. To narrow a name, pass the result of `run`."""
-        from evalbook.client.values import as_params, plain
+        from evalbook.client.inputs.values import as_params, plain
 
         if "params" in labels:
             labels["params"] = as_params(labels["params"])
@@ -212,7 +212,7 @@ class Client(Poster):
         **query: Unpack[Dependence],
     ) -> results.Gate:
         """Judges a run by rules. Pending rows make it inconclusive, unless `allow_pending`."""
-        from evalbook.client.values import plain
+        from evalbook.client.inputs.values import plain
 
         sides = self._side("candidate", candidate, candidate_runs)
         if baseline is not None or baseline_runs is not None:
@@ -262,7 +262,7 @@ class Client(Poster):
 
     def watch(self, watch: str, **settings: Unpack[WatchSettings]) -> Watch:
         """Creates a watch, or replaces all its settings. Given no settings, it only reads the watch."""
-        from evalbook.client.values import plain
+        from evalbook.client.inputs.values import plain
 
         if not settings:
             return Watch(self.get(_named("watches", watch)))
@@ -315,8 +315,8 @@ class Client(Poster):
 
         With `adopt`, runs whose project cannot be told become the latest versions in this client's project.
         """
-        courier = Courier(self._spool(), Patient(self.transport, self.timeout))
-        return courier.deliver_all(retry_refused=retry_refused, adopt=adopt, project=self.project, name=name)
+        spool = Deliverer(self._spool(), WaitAndRetry(self.transport, self.timeout))
+        return spool.deliver_all(retry_refused=retry_refused, adopt=adopt, project=self.project, name=name)
 
     def spooled(self, name: str | None = None) -> Result:
         """The runs in the spool for this client's server: waiting, held or refused."""
@@ -357,7 +357,7 @@ class Client(Poster):
 
     def _call(self, request: Request) -> Any:
         request.query = {**request.query, "project": request.query.get("project") or self.project}
-        return Patient(self.transport, self.timeout).call(request)
+        return WaitAndRetry(self.transport, self.timeout).call(request)
 
     def _paged(self, path: str, key: str, page_size: int, most: int | None, **query: Any) -> Iterator[Any]:
         def everything() -> Iterator[Any]:

@@ -98,7 +98,7 @@ class PostArguments(TypedDict, total=False):
 
 
 def labels_of(name: str, project: str | None, given: dict[str, Any]) -> dict[str, Any]:
-    from evalbook.client.values import as_params, plain
+    from evalbook.client.inputs.values import as_params, plain
 
     moment = given.get("evaluated_at") or datetime.now(timezone.utc)
     if isinstance(moment, str):

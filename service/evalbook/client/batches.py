@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import orjson
 
 from evalbook.client.arguments import Extras, awaiting_actuals
-from evalbook.client.parcels import BATCHES_A_WRITER, Parcel, end_mark
 from evalbook.client.results import Run
-from evalbook.client.send_or_spool import Outbox
+from evalbook.client.spool.outbox import Outbox
+from evalbook.client.spool.uploads import BATCHES_A_WRITER, Upload, end_mark
 from evalbook.client.transport import Piece, Unreachable
 from evalbook.protocol.frame import CONTENT_TYPE as FRAME_TYPE
 
@@ -61,7 +61,7 @@ class OpenRun:
         self, *, actual: Any = None, predicted: Any = None, batch: int | None = None, **extras: Unpack[Extras]
     ) -> None:
         """Rows are ordered by `batch`, by default the order of calls. A child process must give it."""
-        from evalbook.client import arrays
+        from evalbook.client.inputs import arrays
 
         if unknown := extras.keys() - Extras.__annotations__.keys():
             raise TypeError(f"Unknown argument {min(unknown)!r}. Other columns go in `features`.")
@@ -135,10 +135,10 @@ class OpenRun:
         after: Sequence[int] = (),
         insist: bool = False,
     ) -> dict[str, Any]:
-        parcel = Parcel(self._key, self._opening["name"], method, path, content_type, self._opening, body)
-        parcel.project, parcel.after = self._opening.get("project"), after
+        upload = Upload(self._key, self._opening["name"], method, path, content_type, self._opening, body)
+        upload.project, upload.after = self._opening.get("project"), after
         try:
-            return self._outbox.post(parcel, insist=insist)
+            return self._outbox.post(upload, insist=insist)
         except BaseException:
             if method == "PUT":  # A lost batch rules out finishing; a failed finish can be tried again.
                 self._failed = True

@@ -11,7 +11,7 @@ from evalbook.errors import unknown
 from evalbook.protocol.roles import PAIR
 
 if TYPE_CHECKING:
-    from evalbook.client.frames import Frame
+    from evalbook.client.inputs.frames import Frame
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class ColumnRoles:
 
     def batches(self, table: Any, labels: Mapping[str, Any]) -> Iterator[Frame]:
         """The table's rows, checked as `log` checks them."""
-        from evalbook.client import arrays  # Late, so that commands start without NumPy.
+        from evalbook.client.inputs import arrays  # Late, so that commands start without NumPy.
 
         columns = arrays.named_columns(table, "tables")
         if not any(map(len, columns.values())):

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evalbook import settings
-from evalbook.client import spark
 from evalbook.client.arguments import (
     BacktestArguments,
     BacktestLayout,
@@ -23,11 +22,12 @@ from evalbook.client.arguments import (
 )
 from evalbook.client.batches import OpenRun, Packable, run_result
 from evalbook.client.column_roles import ColumnRoles
-from evalbook.client.parcels import Parcel
+from evalbook.client.integrations import spark
 from evalbook.client.partitions import PartitionedRun
 from evalbook.client.results import Run, Runs
-from evalbook.client.send_or_spool import Outbox
-from evalbook.client.spool import Spool
+from evalbook.client.spool.files import Spool
+from evalbook.client.spool.outbox import Outbox
+from evalbook.client.spool.uploads import Upload
 from evalbook.client.transport import Refused, Transport
 from evalbook.protocol import progress
 from evalbook.protocol.frame import CONTENT_TYPE as FRAME_TYPE
@@ -73,7 +73,7 @@ class Logger:
 
         Without `actual`, its rows are pending until their actuals are posted for its `dataset`.
         """
-        from evalbook.client import arrays  # Late, so that commands start without NumPy.
+        from evalbook.client.inputs import arrays  # Late, so that commands start without NumPy.
 
         given: dict[str, Any] = dict(more)
         labels = labels_of(
@@ -104,7 +104,9 @@ class Logger:
 
         `name` is the run's name if there is one model, and otherwise a prefix for the models' names.
         """
-        from evalbook.client.backtests.runs import model_runs  # Late, so that commands start without NumPy.
+        from evalbook.client.integrations.backtests.runs import (
+            model_runs,  # Late, so that commands start without NumPy.
+        )
 
         given: dict[str, Any] = dict(more)
         described = {key: given.pop(key) for key in Labels.__annotations__ if key in given}
@@ -128,9 +130,9 @@ class Logger:
         if len(batches) == 1:
             with progress.shown(title):
                 body = batches[0].pack(labels)
-                parcel = Parcel(uuid.uuid4().hex, labels["name"], "POST", "/runs", FRAME_TYPE, body=body)
-                parcel.project = labels.get("project")
-                return run_result(labels, self._outbox(strict).post(parcel)).served_by(self.transport)
+                upload = Upload(uuid.uuid4().hex, labels["name"], "POST", "/runs", FRAME_TYPE, body=body)
+                upload.project = labels.get("project")
+                return run_result(labels, self._outbox(strict).post(upload)).served_by(self.transport)
         run = OpenRun(self._outbox(strict), labels)
         try:
             with progress.shown(title, len(batches), "batches") as work:

@@ -12,12 +12,12 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from evalbook.client.column_roles import ColumnRoles
-from evalbook.client.delivery import Courier
-from evalbook.client.parcels import expect
 from evalbook.client.results import Run
-from evalbook.client.spool import Spool
+from evalbook.client.retries import WaitAndRetry, await_finish, pauses
+from evalbook.client.spool.delivery import Deliverer
+from evalbook.client.spool.files import Spool
+from evalbook.client.spool.uploads import expect
 from evalbook.client.transport import EvalbookError, Request, Transport, Unreachable
-from evalbook.client.waiting import Patient, await_finish, pauses
 from evalbook.protocol.frame import CONTENT_TYPE as FRAME_TYPE
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class PartitionedRun:
     def __init__(
         self, transport: Transport, spool: Spool, timeout: float, labels: dict[str, Any], roles: ColumnRoles
     ) -> None:
-        self._line = Patient(transport, timeout)
+        self._line = WaitAndRetry(transport, timeout)
         self._spool = spool
         self._labels = labels
         self._roles = roles
@@ -59,7 +59,7 @@ class PartitionedRun:
         opening = Request.json("POST", "/runs", labels | {"status": "open"})
         opening.headers["Idempotency-Key"] = uuid.uuid4().hex
         # Nothing overtakes what waits under its name, so versions keep their order.
-        self._persist(lambda: Courier(spool, self._line).deliver_name(labels["name"]))
+        self._persist(lambda: Deliverer(spool, self._line).deliver_name(labels["name"]))
         self.id: str = self._call(opening, "id")["id"]
 
     def send(self, partition: int, tables: Any) -> Receipt:
@@ -92,7 +92,7 @@ class PartitionedRun:
         request = Request.json("POST", f"/runs/{self.id}/finish", {"keep": keep})
         run = Run(self._persist(lambda: expect("n", await_finish(self._line, request))))
         self._finished = True
-        Courier(self._spool, self._line).note_arrival(run["name"], run["project"])
+        Deliverer(self._spool, self._line).note_arrival(run["name"], run["project"])
         if "id" not in self._roles.named and not run["columns"].get("id"):
             logger.warning(
                 "Run %r has no ids, so it compares only with runs whose rows come in the same order, which a"

@@ -8,19 +8,19 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from evalbook.client.arguments import PostArguments, check_labels
-from evalbook.client.backlog import Backlog
 from evalbook.client.logger import Logger
 from evalbook.client.monitor_results import Post
-from evalbook.client.parcels import Parcel, Sender, posts_of
+from evalbook.client.retries import WaitAndRetry
+from evalbook.client.spool.backlog import Backlog
+from evalbook.client.spool.uploads import Sender, Upload, posts_of
 from evalbook.client.transport import EvalbookError, Piece, Refused, Request
-from evalbook.client.waiting import Patient
 from evalbook.protocol import limits, progress
 from evalbook.protocol.frame import CONTENT_TYPE as FRAME_TYPE
 
 if TYPE_CHECKING:
     from typing import Unpack  # Python 3.10 lacks it.
 
-    from evalbook.client.frames import Frame
+    from evalbook.client.inputs.frames import Frame
 
 _ROW_COUNTS = ("added", "changed", "unchanged", "unmatched")
 
@@ -43,7 +43,7 @@ class Poster(Logger):
         **more: Unpack[PostArguments],
     ) -> Post:
         """When this returns, the post is on the server or in the spool. A dry run is never spooled."""
-        from evalbook.client import arrays  # Late, so that commands start without NumPy.
+        from evalbook.client.inputs import arrays  # Late, so that commands start without NumPy.
 
         if unknown := more.keys() - PostArguments.__annotations__.keys():
             raise TypeError(f"Unknown argument {min(unknown)!r}. Every column to match on goes in `id`.")
@@ -89,19 +89,19 @@ class Poster(Logger):
         query = {each: value for each, value in query.items() if value not in (None, False, [])}
         key = key or uuid.uuid4().hex
         keys = [uuid.uuid5(uuid.NAMESPACE_OID, f"{name}\0{key}\0{part}").hex for part in range(len(bodies))]
-        parcels = [
-            Parcel(own, name, "POST", "/actuals", content_type, None, body, project, query=query)
+        uploads = [
+            Upload(own, name, "POST", "/actuals", content_type, None, body, project, query=query)
             for own, body in zip(keys, bodies, strict=True)
         ]
         if query.get("dry_run"):
             self._backlog().warn_of_posts([dataset], project)
-            sender = Sender(Patient(self.transport, self.timeout))
-            return _summed(dataset, [sender.send(parcel) | {"status": "dry_run"} for parcel in parcels])
+            sender = Sender(WaitAndRetry(self.transport, self.timeout))
+            return _summed(dataset, [sender.send(upload) | {"status": "dry_run"} for upload in uploads])
         outbox, replies = self._outbox(strict), []
         try:
             with progress.shown(f"Posting actuals for {dataset}"):
-                for parcel in parcels:
-                    replies.append({"status": "stored"} | outbox.post(parcel))
+                for upload in uploads:
+                    replies.append({"status": "stored"} | outbox.post(upload))
                     if replies[-1]["status"] == "refused":
                         self._take_back(replies, project)
                         break
@@ -118,7 +118,7 @@ class Poster(Logger):
                     self.transport.call(request, self.timeout)
 
     def _backlog(self) -> Backlog:
-        return Backlog(self._spool(), Patient(self.transport, self.timeout))
+        return Backlog(self._spool(), WaitAndRetry(self.transport, self.timeout))
 
 
 def _bodies(frame: Frame) -> Iterator[list[Piece]]:

@@ -1,19 +1,20 @@
 """One HTTP request and its reply, safe to fork. Waiting and asking again are in waiting.py."""
 
 import hashlib
+import ipaddress
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode, urljoin, urlsplit
+from urllib import request
+from urllib.parse import unquote, urlencode, urljoin, urlsplit
 
 import orjson
 import urllib3
 
 from evalbook import __version__
-from evalbook.client import proxies
 from evalbook.protocol import progress
 
 Piece = bytes | memoryview
@@ -156,7 +157,7 @@ class Transport:
             ) from error
         except (urllib3.exceptions.HTTPError, OSError) as error:
             cause = error.__cause__ or error.__context__ or error
-            route = " through the proxy that the environment names" if proxies.proxy_for(self.url) else ""
+            route = " through the proxy that the environment names" if proxy_for(self.url) else ""
             raise Unreachable(
                 f"No answer from {self.url}{route} ({cause}). Check that `evalbook serve` is running there,"
                 " or set EVALBOOK_URL."
@@ -208,10 +209,10 @@ def _pool(url: str, patience: float) -> urllib3.PoolManager:
     A forked child must not share its parent's sockets, and urllib3 1.26 sends on a reused socket with the
     timeout of the request before.
     """
-    proxy, bundle = proxies.proxy_for(url), proxies.ca_bundle()
+    proxy, bundle = proxy_for(url), ca_bundle()
     key = (os.getpid(), patience, proxy, bundle)
     if key not in _pools:
-        _pools[key] = proxies.new_pool(proxy, bundle)
+        _pools[key] = new_pool(proxy, bundle)
     return _pools[key]
 
 
@@ -222,3 +223,46 @@ def _in_pieces(request: Request) -> Iterator[bytes]:
             piece = bytes(part[start : start + _PIECE_BYTES])
             request.before_piece()
             yield piece
+
+
+def proxy_for(url: str) -> str | None:
+    """Only the environment is read, since asking macOS for its settings can crash a forked child."""
+    parts, proxies = urlsplit(url), request.getproxies_environment()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or _is_listed(parts.hostname or "", proxies.get("no", "")):
+        return None
+    if request.proxy_bypass_environment(parts.netloc, proxies):  # type: ignore[attr-defined]
+        return None
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    # A proxy elsewhere cannot reach a server here, and would be sent the token and the data in the clear.
+    return None if _is_here(url) and not _is_here(proxy) else proxy
+
+
+def _is_here(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    return host == "localhost" or _is_listed(host, "127.0.0.0/8,::1,0.0.0.0")
+
+
+def _is_listed(host: str, no_proxy: str) -> bool:
+    """The standard library matches names, but not networks such as 10.0.0.0/8."""
+    for entry in no_proxy.split(","):
+        with suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip(), strict=False):
+                return True
+    return False
+
+
+def ca_bundle() -> str | None:
+    return os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or None
+
+
+def new_pool(proxy: str | None, bundle: str | None) -> urllib3.PoolManager:
+    options: dict[str, Any] = {"maxsize": 16}
+    if bundle:
+        options["ca_cert_dir" if Path(bundle).is_dir() else "ca_certs"] = bundle
+    if proxy is None:
+        return urllib3.PoolManager(**options)
+    parts = urllib3.util.parse_url(proxy)
+    headers = urllib3.make_headers(proxy_basic_auth=unquote(parts.auth)) if parts.auth else None
+    # Without its password, which would otherwise show in error messages.
+    return urllib3.ProxyManager(f"{parts.scheme}://{parts.netloc}", proxy_headers=headers, **options)

@@ -8,14 +8,13 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from evalbook.client import addresses
-from evalbook.client import spool as files
-from evalbook.client.delivery import WAYS_OUT, Courier
-from evalbook.client.parcels import Parcel, posts_of
-from evalbook.client.send_or_spool import logger
-from evalbook.client.spool import Spool
+from evalbook.client.retries import WaitAndRetry
+from evalbook.client.spool import files
+from evalbook.client.spool.delivery import WAYS_OUT, Deliverer
+from evalbook.client.spool.files import Spool
+from evalbook.client.spool.outbox import logger
+from evalbook.client.spool.uploads import Upload, posts_of
 from evalbook.client.transport import EvalbookError, Refused
-from evalbook.client.waiting import Patient
 
 
 @dataclass
@@ -23,39 +22,39 @@ class SpooledRun:
     """One run's files, and the row that describes it."""
 
     paths: list[Path]
-    parcel: Parcel | None  # None if it is damaged.
+    upload: Upload | None  # None if it is damaged.
     row: dict[str, Any]
 
 
 class Backlog:
     """What one server's part of a spool holds."""
 
-    def __init__(self, spool: Spool, line: Patient) -> None:
+    def __init__(self, spool: Spool, line: WaitAndRetry) -> None:
         self._spool = spool
         self._url = line.transport.url
-        self._courier = Courier(spool, line)
+        self._courier = Deliverer(spool, line)
         self._answers = True
 
     def runs(self, name: str | None = None) -> list[SpooledRun]:
         """Oldest first."""
         aside, found = set(self._spool.aside()), []
         for paths in files.by_run([*self._spool.waiting(name), *aside]):
-            parcel = files.peek(paths[0])
-            if name and not (parcel and parcel.name == name):
+            upload = files.peek(paths[0])
+            if name and not (upload and upload.name == name):
                 continue
             with suppress(FileNotFoundError):  # Another process has delivered it.
                 logged = datetime.fromtimestamp(paths[0].stat().st_mtime, timezone.utc)
                 state, reason = self._state(paths[0], aside)
                 row = {
-                    "name": parcel and parcel.name,
+                    "name": upload and upload.name,
                     "logged_at": logged.isoformat(timespec="seconds"),
                     "state": state,
-                    "project": parcel and parcel.project,
-                    "token_id": (parcel and parcel.token_id) or None,
+                    "project": upload and upload.project,
+                    "token_id": (upload and upload.token_id) or None,
                     "url": self._spool.url,
                     "reason": reason,
                 }
-                found.append(SpooledRun(paths, parcel, row))
+                found.append(SpooledRun(paths, upload, row))
         return found
 
     def own_runs(self, name: str, project: str | None) -> list[SpooledRun]:
@@ -63,7 +62,7 @@ class Backlog:
         own = []
         for run in self.runs(name):
             with suppress(EvalbookError):
-                if self._courier.may_be_for(run.parcel, project):
+                if self._courier.may_be_for(run.upload, project):
                     own.append(run)
         return own
 
@@ -119,14 +118,14 @@ class Backlog:
                     f" date. {files.reason_for(path)} Post it again, or {ways}",
                 )
         # A later post need not hold the rows of one that was refused.
-        aside = [parcel for parcel in map(files.peek, self._spool.aside()) if parcel and parcel.name == name]
-        if any(self._courier.may_be_for(parcel, project) for parcel in aside):
+        aside = [upload for upload in map(files.peek, self._spool.aside()) if upload and upload.name == name]
+        if any(self._courier.may_be_for(upload, project) for upload in aside):
             logger.warning(f"An earlier post of actuals for {dataset!r} was refused. To settle it, {ways}")
         self._warn_of_other_addresses(name, "the numbers are out of date")
 
     def datasets_with_posts(self) -> set[str]:
-        parcels = [*self._samples(), *map(files.peek, self._spool.aside())]
-        return {parcel.dataset for parcel in parcels if parcel and parcel.dataset}
+        uploads = [*self._samples(), *map(files.peek, self._spool.aside())]
+        return {upload.dataset for upload in uploads if upload and upload.dataset}
 
     def warn_of_posts(self, datasets: Iterable[str | None], project: str | None) -> None:
         for dataset in filter(None, set(datasets)):
@@ -137,10 +136,10 @@ class Backlog:
 
     def warn_of_any(self) -> None:
         """Only the server can tell what a search matches, so any run that waits may be missing from it."""
-        if any(not parcel.dataset for parcel in self._samples()):
+        if any(not upload.dataset for upload in self._samples()):
             logger.warning("Runs wait in the spool, and a search does not find them. Run `evalbook sync`.")
 
-    def _samples(self) -> Iterator[Parcel]:
+    def _samples(self) -> Iterator[Upload]:
         """One parcel of each name that waits."""
         for tray in self._spool.trays():
             yield from filter(None, (self._spool.sample([queue]) for queue in self._spool.queues(tray)))
@@ -148,7 +147,7 @@ class Backlog:
     def _warn_of_other_addresses(self, name: str, effect: str) -> None:
         root = self._spool.folder.parent
         for url in files.servers(root):
-            if not addresses.same(url, self._url) and Spool(root, url).queues_of(name):
+            if not files.same(url, self._url) and Spool(root, url).queues_of(name):
                 logger.warning(
                     f"{name!r} waits in the spool for {url}. If that server is now at {self._url},"
                     f" {effect} until you run"

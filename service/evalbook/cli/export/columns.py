@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import orjson
 import polars as pl
 
-from evalbook.cli.export_actuals import scan
+from evalbook.cli.export.files import scan
 from evalbook.client.whole_files import replacing
 from evalbook.errors import Invalid
 from evalbook.formats import kinds, writing

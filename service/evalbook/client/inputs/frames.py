@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import orjson
 
-from evalbook.client.columns import Column
+from evalbook.client.inputs.columns import Column
+from evalbook.client.inputs.values import plain
 from evalbook.client.transport import Piece
-from evalbook.client.values import plain
 from evalbook.protocol.frame import ALIGNMENT, opening
 from evalbook.protocol.values import CHUNK_ROWS
 

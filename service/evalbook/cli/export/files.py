@@ -1,19 +1,19 @@
-"""The part of an export that is about posted actuals.
+"""Reads and writes the single files of an export, and those that hold posted actuals.
 
-posts.json lists the posts, and posts/ID.parquet holds each one's rows. logged/ID.parquet holds the actuals
-that a run had before any post. An import replays runs and posts in their order, which gives the revisions.
+posts.json lists the posts, oldest first, and posts/ID.parquet holds each one's rows. logged/ID.parquet holds
+the actuals that a run had before any post. An import replays runs and posts in their order.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from pathlib import Path
 from typing import Any
 
 import orjson
 import polars as pl
 
-from evalbook.cli import export_json
-from evalbook.client import Client, frames
+from evalbook.client import Client
+from evalbook.client.inputs import frames
 from evalbook.client.transport import Request
 from evalbook.client.whole_files import replacing
 from evalbook.errors import Invalid, quoted
@@ -51,17 +51,12 @@ def scan(path: Path) -> pl.LazyFrame:
     return pl.scan_parquet(path, glob=False, hive_partitioning=False)
 
 
-def list_posts(client: Client) -> list[dict[str, Any]]:
-    """The oldest first."""
-    return client.posts().posts[::-1]
-
-
 def write_posts(client: Client, folder: Path, posts: list[dict[str, Any]]) -> None:
     """The file of a post that has been undone stays, since it may be the last copy, but is not listed."""
     for post in posts:
         if not (path := _post_path(folder, post["id"])).exists():
             fetch(client, f"/actuals/{post['id']}/pairs", path)
-    export_json.write(folder / "posts.json", posts)
+    write_json(folder / "posts.json", posts)
 
 
 def read_posts(folder: Path) -> list[dict[str, Any]]:
@@ -92,3 +87,10 @@ def send_post(client: Client, folder: Path, post: Mapping[str, Any]) -> None:
     body = [header, _post_path(folder, post["id"]).read_bytes()]
     request = Request("POST", "/actuals", {}, body, {"Content-Type": frame.CONTENT_TYPE})
     client.transport.call(request, client.timeout)
+
+
+def write_json(path: Path, entries: Sized) -> None:
+    """Whole or not at all. With no entries, it only empties a file that an earlier export left."""
+    if len(entries) or path.exists():
+        with replacing(path) as partial:
+            partial.write_bytes(orjson.dumps(entries, option=orjson.OPT_INDENT_2))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evalbook.client.values import from_tensor, is_gap, is_gap_type, plain
+from evalbook.client.inputs.values import from_tensor, is_gap, is_gap_type, plain
 
 # Up to here, a float holds every whole number.
 _EXACT_IN_FLOAT = 2**53

@@ -5,8 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from evalbook.client.backtests.keys import Array, changes, check_comparable, read_times, series_stretches
-from evalbook.client.columns import Column, as_numbers
+from evalbook.client.inputs.columns import Column, as_numbers
+from evalbook.client.integrations.backtests.windows import (
+    Array,
+    changes,
+    check_comparable,
+    read_times,
+    series_stretches,
+)
 
 # About this many values are worked on at once, so that they stay in the processor's cache.
 _BLOCK = 1 << 16

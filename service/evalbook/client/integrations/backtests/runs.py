@@ -6,13 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from evalbook.client import arrays
-from evalbook.client.backtests.keys import check_comparable, columns_of, read_times, require
-from evalbook.client.backtests.models import Model, find_models
-from evalbook.client.backtests.scales import History
-from evalbook.client.backtests.windows import Keys, Table, Windows, take, widen
-from evalbook.client.columns import Column, as_column, as_numbers
-from evalbook.client.frames import Frame
+from evalbook.client.inputs import arrays
+from evalbook.client.inputs.columns import Column, as_column, as_numbers
+from evalbook.client.inputs.frames import Frame
+from evalbook.client.integrations.backtests.models import Model, find_models
+from evalbook.client.integrations.backtests.scales import History
+from evalbook.client.integrations.backtests.windows import (
+    Keys,
+    Table,
+    Windows,
+    check_comparable,
+    columns_of,
+    read_times,
+    require,
+    take,
+    widen,
+)
 from evalbook.protocol.roles import USUAL_NAMES
 
 _LEVEL_NAMES = ("quantile", "quantile_level")

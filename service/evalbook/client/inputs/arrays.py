@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from evalbook.client.axes import check_axes, output_names
-from evalbook.client.columns import Column, as_column, as_numbers
-from evalbook.client.frames import Frame
-from evalbook.client.values import plain
+from evalbook.client.inputs.axes import check_axes, output_names
+from evalbook.client.inputs.columns import Column, as_column, as_numbers
+from evalbook.client.inputs.frames import Frame
+from evalbook.client.inputs.values import plain
 from evalbook.protocol import limits
 from evalbook.protocol.roles import OPTIONAL, PAIR
 from evalbook.protocol.values import CHUNK_ROWS, NOT_NEGATIVE, is_level, meant_level, out_of_range

@@ -7,8 +7,8 @@ from typing import Any
 
 import orjson
 
+from evalbook.client.retries import Line, await_finish
 from evalbook.client.transport import Piece, Refused, Request, Unreachable
-from evalbook.client.waiting import Line, await_finish
 
 # Each process that feeds a run numbers its batches within a range of this size.
 BATCHES_A_WRITER = 1_000_000
@@ -29,7 +29,7 @@ def end_mark(rank: int) -> int:
 
 
 @dataclass
-class Parcel:
+class Upload:
     """One request, for a run or a post. A run in batches has several, with the same key and `opening`."""
 
     key: str
@@ -57,38 +57,38 @@ class Sender:
         self.line = line
         self._opened: dict[str, dict[str, Any]] = {}
 
-    def send(self, parcel: Parcel, project: str | None = None) -> dict[str, Any]:
+    def send(self, upload: Upload, project: str | None = None) -> dict[str, Any]:
         """`project` is for a parcel that names none, and goes with another token than it was logged with."""
-        keyed = {"Idempotency-Key": parcel.key}
+        keyed = {"Idempotency-Key": upload.key}
         request = Request(
-            parcel.method, parcel.path, body=parcel.body, headers={"Content-Type": parcel.content_type}
+            upload.method, upload.path, body=upload.body, headers={"Content-Type": upload.content_type}
         )
-        if parcel.opening is None:
+        if upload.opening is None:
             request.headers |= keyed
-            request.query = {"project": None if parcel.project else project} | parcel.query
+            request.query = {"project": None if upload.project else project} | upload.query
             return expect("id", self.line.call(request))
-        run = self._opened.get(parcel.key)
+        run = self._opened.get(upload.key)
         if run is None:
             opening = Request.json(
-                "POST", "/runs", ({"project": project} if project else {}) | parcel.opening
+                "POST", "/runs", ({"project": project} if project else {}) | upload.opening
             )
             opening.headers |= keyed
             try:
-                run = self._opened[parcel.key] = expect("id", self.line.call(opening))
+                run = self._opened[upload.key] = expect("id", self.line.call(opening))
             except Refused as refusal:
                 if refusal.code == "idempotency_conflict":
                     raise Refused(
                         refusal.status, refusal.code, f"{_KEY_USED} with other labels. {_NEW_KEY}"
                     ) from None
                 raise
-        request.path = f"/runs/{run['id']}{parcel.path}"
-        if parcel.after:
-            self._check_arrived(run["id"], parcel.after)
+        request.path = f"/runs/{run['id']}{upload.path}"
+        if upload.after:
+            self._check_arrived(run["id"], upload.after)
         try:
-            finishes = parcel.path == "/finish"
+            finishes = upload.path == "/finish"
             return expect("n", await_finish(self.line, request) if finishes else self.line.call(request))
         except Refused as refusal:
-            if refusal.code == "batches_missing" and _awaits_other_writers(parcel):
+            if refusal.code == "batches_missing" and _awaits_other_writers(upload):
                 return run  # The last of them finishes the run.
             if refusal.status == 409 and run["status"] == "finished":
                 detail = f"{_KEY_USED} for {run['name']}@{run['version']}, which is finished. {_NEW_KEY}"
@@ -111,7 +111,7 @@ class Sender:
             )
 
 
-def _awaits_other_writers(finish: Parcel) -> bool:
+def _awaits_other_writers(finish: Upload) -> bool:
     return end_mark(0) in orjson.loads(b"".join(finish.body)).get("require", ())
 
 

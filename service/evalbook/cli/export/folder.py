@@ -9,8 +9,9 @@ from typing import Any
 import orjson
 import polars as pl
 
-from evalbook.cli import export_actuals, export_columns, export_metrics, export_watches, pair_files
+from evalbook.cli import pair_files
 from evalbook.cli.common import say
+from evalbook.cli.export import columns, definitions, files
 from evalbook.client import Client
 from evalbook.client.results import Run
 from evalbook.client.whole_files import replacing
@@ -26,14 +27,16 @@ _JSON = ("tags", "params", "columns", "line")
 
 
 def _pairs_path(folder: Path, run_id: str) -> Path:
-    return folder / "pairs" / f"run_id={export_actuals.checked_id(run_id)}" / "pairs.parquet"
+    return folder / "pairs" / f"run_id={files.checked_id(run_id)}" / "pairs.parquet"
 
 
 @progress.shown("Exporting")
 def write(client: Client, folder: Path) -> dict[str, Any]:
-    export_metrics.wait_for_values(client)
+    # A search by a metric waits until every run has it, and a plain list does not.
+    for metric in client.own_metrics().metrics:
+        client.runs(sort=metric["name"], limit=1)
     everything = client.runs(sort="created_at")
-    posts = export_actuals.list_posts(client)  # After the runs, so that it has every post that they show.
+    posts = client.posts().posts[::-1]  # After the runs, so that it has every post that they show.
     runs = [run for run in everything if run.status == "finished"]
     if not runs and not posts:
         raise NotFound("empty", "The project has no finished runs. Check --project.")
@@ -43,7 +46,7 @@ def write(client: Client, folder: Path) -> dict[str, Any]:
     index = folder / "runs.parquet"
     earlier = _read_index(folder) if index.exists() else None
     exported = {row["id"]: row for row in earlier.to_dicts()} if earlier is not None else {}
-    for row in [*exported.values()][:1] or export_actuals.read_posts(folder)[:1]:
+    for row in [*exported.values()][:1] or files.read_posts(folder)[:1]:
         if row["project"] != project:
             raise Conflict(
                 "not_empty", f"{folder} holds project {quoted(row['project'])}. Choose another folder."
@@ -53,7 +56,7 @@ def write(client: Client, folder: Path) -> dict[str, Any]:
     with progress.shown("Pairs", len(new), "runs") as work:
         for run in work.each(new):
             _fetch_run(client, folder, run, run["dataset"] in posted_to)
-    export_actuals.write_posts(client, folder, posts)
+    files.write_posts(client, folder, posts)
     if earlier is not None:
         _set_aside(
             folder,
@@ -63,8 +66,7 @@ def write(client: Client, folder: Path) -> dict[str, Any]:
         )
     _write_index(folder, _index(runs, client.aliases()))
     _align(folder)
-    export_metrics.write(client, folder)
-    export_watches.write(client, folder)
+    definitions.write(client, folder)
     return {"project": project, "runs": len(runs), "fetched": len(new)} | _count_of(posts)
 
 
@@ -78,18 +80,18 @@ def _is_current(folder: Path, run: Run, row: dict[str, Any] | None) -> bool:
     if row is None:  # An export that was cut short has left the file, at a revision that is not known.
         return bool(run["revision"] == 1)
     # A run that moves takes the actuals that were posted to it as its own.
-    moved = row["dataset"] != run["dataset"] and export_actuals.logged_path(folder, run["id"]).exists()
+    moved = row["dataset"] != run["dataset"] and files.logged_path(folder, run["id"]).exists()
     return row["revision"] == run["revision"] and not moved
 
 
 def _fetch_run(client: Client, folder: Path, run: Run, has_posts: bool) -> None:
     """By revision, so that the file agrees with the index even if a post arrives meanwhile."""
-    route, logged = f"/runs/{run['id']}/pairs", export_actuals.logged_path(folder, run["id"])
+    route, logged = f"/runs/{run['id']}/pairs", files.logged_path(folder, run["id"])
     if has_posts and run["columns"].get("id"):
-        export_actuals.fetch(client, route, logged, only=run["columns"]["actual"], revision=0)
+        files.fetch(client, route, logged, only=run["columns"]["actual"], revision=0)
     else:
         logged.unlink(missing_ok=True)
-    export_actuals.fetch(client, route, _pairs_path(folder, run["id"]), revision=run["revision"])
+    files.fetch(client, route, _pairs_path(folder, run["id"]), revision=run["revision"])
 
 
 def _index(runs: list[Run], aliases: dict[str, Run]) -> pl.DataFrame:
@@ -122,7 +124,7 @@ def _align(folder: Path) -> None:
         _pairs_path(folder, run_id): orjson.loads(columns)
         for run_id, columns in _read_index(folder).select("id", "columns").rows()
     }
-    export_columns.align({path: roles[path] for path in roles if path.exists()})
+    columns.align({path: roles[path] for path in roles if path.exists()})
 
 
 def _set_aside(folder: Path, gone: pl.DataFrame) -> None:
@@ -141,7 +143,7 @@ def _set_aside(folder: Path, gone: pl.DataFrame) -> None:
             target.parent.mkdir(exist_ok=True)
             source.replace(target)
             source.parent.rmdir()
-        export_actuals.logged_path(folder, run_id).unlink(missing_ok=True)  # Its pairs have every actual.
+        files.logged_path(folder, run_id).unlink(missing_ok=True)  # Its pairs have every actual.
     _align(removed)
     say(f"{len(gone)} runs are no longer in the project. Their export has moved to {removed}.")
 
@@ -167,12 +169,12 @@ def _read_index(folder: Path) -> pl.DataFrame:
 @progress.shown("Importing")
 def read(client: Client, folder: Path) -> dict[str, Any]:
     exported = _read_index(folder).to_dicts()
-    posts = export_actuals.read_posts(folder)
+    posts = files.read_posts(folder)
     if not exported and not posts:
         raise Invalid("invalid_export", f"{folder} holds no runs or actuals. Export the project again.")
     client.project = client.project or [*exported, *posts][0]["project"]
     pairs = {row["id"]: _as_logged(folder, row) for row in exported}
-    export_metrics.read(client, folder)  # Before the runs, so that each is scored once.
+    definitions.read_metrics(client, folder)  # Before the runs, so that each is scored once.
     # An import into another project gives new ids, but keeps the microsecond of creation.
     present = {(_created(run), run.name): run for run in client.runs("status = 'finished'")}
     known = {run.id for run in present.values()}
@@ -182,21 +184,21 @@ def read(client: Client, folder: Path) -> dict[str, Any]:
     with progress.shown("Pairs", len(exported), "runs") as work:
         for row in work.each(exported):
             while waiting and _created(waiting[0]) < row["created_at"]:
-                export_actuals.send_post(client, folder, waiting.popleft())
+                files.send_post(client, folder, waiting.popleft())
             run = present.get((row["created_at"], row["name"])) or _log(client, row, pairs[row["id"]])
             if run.id not in known:
                 added[run["id"]] = row
             for alias in set(row["aliases"]) - set(pinned):
                 client.set_alias(alias, run)
         for post in waiting:
-            export_actuals.send_post(client, folder, post)
+            files.send_post(client, folder, post)
     for run in client.runs("status = 'finished'") if added else ():
         if run["id"] in added and run["fingerprint"] != added[run["id"]]["fingerprint"]:
             say(
                 f"The pairs of {quoted(run.name)} were edited after the export, or other actuals have been"
                 " posted for it, so it is on another test set now."
             )
-    export_watches.read(client, folder)
+    definitions.read_watches(client, folder)
     return {"project": client.project, "runs": len(exported), "added": len(added)} | _count_of(posts)
 
 
@@ -207,23 +209,23 @@ def _created(document: Mapping[str, Any]) -> datetime:
 def _as_logged(folder: Path, row: dict[str, Any]) -> pl.LazyFrame:
     """The run's pairs, with the actuals that it had before any post."""
     count = row["n"] + row["pending"]
-    path, logged = _pairs_path(folder, row["id"]), export_actuals.logged_path(folder, row["id"])
+    path, logged = _pairs_path(folder, row["id"]), files.logged_path(folder, row["id"])
     pairs = _scan(path, count)
     names = pairs.collect_schema().names()
     if logged.exists():
         actual = orjson.loads(row["columns"])["actual"]
         pairs = pl.concat([pairs.drop(actual), _scan(logged, count)], how="horizontal").select(names)
-    return pair_files.as_float32(pairs, [name for name in export_columns.float32(path) if name in names])
+    return pair_files.as_float32(pairs, [name for name in columns.float32(path) if name in names])
 
 
 def _scan(path: Path, count: int) -> pl.LazyFrame:
     try:
-        rows = export_columns.as_stored(path)
+        rows = columns.as_stored(path)
         if rows.select(pl.len()).collect().item() == count:
             return rows
     except (OSError, LookupError, pl.exceptions.PolarsError):
         pass
-    raise export_actuals.incomplete(path)
+    raise files.incomplete(path)
 
 
 def _log(client: Client, row: dict[str, Any], pairs: pl.LazyFrame) -> Run:

@@ -35,7 +35,7 @@ class Stalled(Unreachable):
 
 
 @dataclass(frozen=True)
-class Patient:
+class WaitAndRetry:
     """Calls for someone who needs the answer: waits up to `timeout`, also when Retry-After says to."""
 
     transport: Transport
@@ -57,7 +57,7 @@ class Patient:
 
 
 @dataclass(frozen=True)
-class Hurried:
+class FailFast:
     """Calls for a job: waits up to `timeout` for a server that is busy, but not for one that has stalled."""
 
     transport: Transport
@@ -128,7 +128,7 @@ class Hurried:
             abandoned.set()
 
 
-Line = Patient | Hurried
+Line = WaitAndRetry | FailFast
 
 
 def pauses() -> Iterator[float]:
@@ -143,7 +143,7 @@ def pauses() -> Iterator[float]:
 def await_finish(line: Line, request: Request) -> Any:
     """A finish may outlast any timeout, so it is asked for as long as the server says that it is at work."""
     request.headers.setdefault("Idempotency-Key", uuid.uuid4().hex)
-    waits = not (isinstance(line, Hurried) and line.in_passing)
+    waits = not (isinstance(line, FailFast) and line.in_passing)
     lost, just_lost, pause = 0, False, pauses()
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Commands that move runs: export and import."""
+"""evalbook export and evalbook import: a whole project as a folder of Parquet files."""
 
 from pathlib import Path
 
@@ -15,9 +15,9 @@ from evalbook.client.results import Result
 @with_client
 def export(client: Client, folder: Path, as_json: bool) -> None:
     """Write a whole project to a folder as Parquet. Again, it fetches only what is new or changed."""
-    from evalbook.cli import export_folder
+    from evalbook.cli.export.folder import write
 
-    emit(Result(export_folder.write(client, folder)), as_json)
+    emit(Result(write(client, folder)), as_json)
 
 
 @click.command("import")
@@ -26,9 +26,9 @@ def export(client: Client, folder: Path, as_json: bool) -> None:
 @with_client
 def import_(client: Client, folder: Path, as_json: bool) -> None:
     """Log an exported project, under its own name or --project. Again, it adds only what is new."""
-    from evalbook.cli import export_folder
+    from evalbook.cli.export.folder import read
 
-    emit(Result(export_folder.read(client, folder)), as_json)
+    emit(Result(read(client, folder)), as_json)
 
 
 COMMANDS = [export, import_]

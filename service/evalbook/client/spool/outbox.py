@@ -5,11 +5,11 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from evalbook.client.delivery import Courier
-from evalbook.client.parcels import Parcel, Sender
-from evalbook.client.spool import Spool
+from evalbook.client.retries import FailFast, Stalled, WaitAndRetry
+from evalbook.client.spool.delivery import Deliverer
+from evalbook.client.spool.files import Spool
+from evalbook.client.spool.uploads import Sender, Upload
 from evalbook.client.transport import Refused, Transport, Unreachable
-from evalbook.client.waiting import Hurried, Patient, Stalled
 
 logger = logging.getLogger("evalbook")
 
@@ -21,7 +21,7 @@ class Outbox:
     """Takes the parcels of one run or post. If `strict`, it raises where it would otherwise spool."""
 
     def __init__(self, transport: Transport, spool: Spool, strict: bool, timeout: float) -> None:
-        self.sender = Sender(Patient(transport, timeout) if strict else Hurried(transport, timeout))
+        self.sender = Sender(WaitAndRetry(transport, timeout) if strict else FailFast(transport, timeout))
         self.transport = transport
         self._spool = spool
         self._strict = strict
@@ -29,62 +29,62 @@ class Outbox:
         self._warned = False
         self._refused = False
 
-    def post(self, parcel: Parcel, *, insist: bool = False) -> dict[str, Any]:
+    def post(self, upload: Upload, *, insist: bool = False) -> dict[str, Any]:
         """With `insist`, the server is tried even if it failed a moment ago."""
-        parcel.token_id = self.transport.token_id
+        upload.token_id = self.transport.token_id
         if not (insist or self._refused) and time.monotonic() < self._rest_until:
-            return self._keep(parcel, Unreachable("The server failed a moment ago."))
+            return self._keep(upload, Unreachable("The server failed a moment ago."))
         try:
-            self._deliver_other_names(parcel.name)
-            self._deliver_earlier(parcel)
-            reply = dict(self.sender.send(parcel))
+            self._deliver_other_names(upload.name)
+            self._deliver_earlier(upload)
+            reply = dict(self.sender.send(upload))
         except (Unreachable, Refused) as failure:
             if self._strict:
                 raise
             self._rest_until = time.monotonic() + _REST_SECONDS
-            return self._keep(parcel, failure)
-        if parcel.method == "POST":
-            Courier(self._spool, self.sender.line).note_arrival(
-                parcel.name, reply.get("project", parcel.project)
+            return self._keep(upload, failure)
+        if upload.method == "POST":
+            Deliverer(self._spool, self.sender.line).note_arrival(
+                upload.name, reply.get("project", upload.project)
             )
         return reply
 
     def _deliver_other_names(self, own: str) -> None:
         # With a short timeout, since a job has no reason to wait while another's run is scored.
-        courier = Courier(self._spool, Hurried(self.transport, _PASSING_SECONDS, in_passing=True))
+        deliverer = Deliverer(self._spool, FailFast(self.transport, _PASSING_SECONDS, in_passing=True))
         try:
             with suppress(OSError, Refused):
-                courier.deliver_some(_PASSING_SECONDS, but=own)
+                deliverer.deliver_some(_PASSING_SECONDS, but=own)
         except Unreachable as failure:
             if not self._strict and (isinstance(failure, Stalled) or not self.sender.line.server_is_ready()):
                 raise
         finally:
-            _warn_of(courier)
+            _warn_of(deliverer)
 
-    def _deliver_earlier(self, parcel: Parcel) -> None:
+    def _deliver_earlier(self, upload: Upload) -> None:
         """Nothing overtakes what waits under its name, so versions and batches keep their order."""
-        courier = Courier(self._spool, self.sender.line)
+        deliverer = Deliverer(self._spool, self.sender.line)
         try:
-            courier.deliver_name(parcel.name)
+            deliverer.deliver_name(upload.name)
         except OSError as error:
-            raise Unreachable(f"Earlier runs of {parcel.name!r} cannot leave the spool ({error}).") from error
+            raise Unreachable(f"Earlier runs of {upload.name!r} cannot leave the spool ({error}).") from error
         finally:
-            _warn_of(courier)
-        if parcel.opening and (reason := self._spool.refusal(parcel.key)):
+            _warn_of(deliverer)
+        if upload.opening and (reason := self._spool.refusal(upload.key)):
             raise Refused(409, "batch_refused", reason)
 
-    def _keep(self, parcel: Parcel, failure: Unreachable | Refused) -> dict[str, Any]:
-        path, status = self._spool.keep(parcel), "spooled"
+    def _keep(self, upload: Upload, failure: Unreachable | Refused) -> dict[str, Any]:
+        path, status = self._spool.keep(upload), "spooled"
         if isinstance(failure, Refused) and not _awaits_access(failure):
             path, status = self._spool.set_aside(path, failure.detail), "refused"
             if not self._refused:  # The rest of the run follows it, for the same reason.
-                logger.warning("evalbook refused %r: %s It is set aside as %s.", parcel.name, failure, path)
+                logger.warning("evalbook refused %r: %s It is set aside as %s.", upload.name, failure, path)
             self._refused = True
         elif not self._warned:
             logger.warning(
                 "%s %s waits in %s for a later call or `evalbook sync`.",
                 failure,
-                f"The post of actuals for {parcel.dataset!r}" if parcel.dataset else f"Run {parcel.name!r}",
+                f"The post of actuals for {upload.dataset!r}" if upload.dataset else f"Run {upload.name!r}",
                 path.parent,
             )
         if self._spool.spare in path.parents and not self._warned:
@@ -101,8 +101,8 @@ def _awaits_access(refusal: Refused) -> bool:
     return refusal.status == 401 or refusal.code == "loopback_only"
 
 
-def _warn_of(courier: Courier) -> None:
-    for refusal in courier.report.refused:
+def _warn_of(deliverer: Deliverer) -> None:
+    for refusal in deliverer.report.refused:
         logger.warning("evalbook refused %s", refusal)
-    for reason in courier.report.held:
+    for reason in deliverer.report.held:
         logger.warning("evalbook could not deliver %s", reason)

@@ -15,11 +15,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import orjson
 
-from evalbook.client import addresses
-from evalbook.client.parcels import Parcel
+from evalbook.client.spool.uploads import Upload
 from evalbook.protocol import frame
 
 DAMAGE = (ValueError, TypeError, KeyError, AttributeError)  # What reading a damaged file raises.
@@ -31,6 +31,7 @@ _FOLLOWED = ".followed"
 _TRAY = "for-"
 # Release 0.1.0 numbered files by the clock, in nanoseconds. Those sort before these.
 _FIRST_NUMBER = 10**19
+_THIS_MACHINE = ("127.0.0.1", "localhost", "[::1]")
 
 
 class Spool:
@@ -40,21 +41,21 @@ class Spool:
         self.url = url
         self._root = root
         # Release 0.1.0 had a folder for each spelling, so all are read. Only the first is written.
-        self._spellings = [_short_hash(each) for each in addresses.spellings(url)]
+        self._spellings = [_short_hash(each) for each in spellings(url)]
         self.folder = root / self._spellings[0]
         self.spare = _spare_root(root) / self.folder.name
 
-    def keep(self, parcel: Parcel) -> Path:
+    def keep(self, upload: Upload) -> Path:
         """Puts the parcel at the end of its queue. It is safely on disk when this returns."""
         # Once a name waits in the spare folder it goes on there, which keeps its order.
-        if not any(self.spare in queue.parents for queue in self.queues_of(parcel.name)):
+        if not any(self.spare in queue.parents for queue in self.queues_of(upload.name)):
             with suppress(OSError):
-                return self._write(self.folder, parcel, _FIRST_NUMBER)
+                return self._write(self.folder, upload, _FIRST_NUMBER)
         # Containers often have a read-only home, which must not cost the job.
         self.spare.parent.mkdir(mode=0o700, exist_ok=True)
         if not _is_ours(self.spare.parent):
             raise PermissionError(f"{self._root} cannot be written. Set EVALBOOK_SPOOL to a folder that can.")
-        return self._write(self.spare, parcel, 2 * _FIRST_NUMBER)
+        return self._write(self.spare, upload, 2 * _FIRST_NUMBER)
 
     def trays(self) -> list[Path]:
         for folder in self._folders():
@@ -72,12 +73,12 @@ class Spool:
         queues = [tray / _short_hash(name) for tray in self.trays()]
         return [queue for queue in queues if any(_entries(queue))]
 
-    def sample(self, queues: Iterable[Path]) -> Parcel | None:
+    def sample(self, queues: Iterable[Path]) -> Upload | None:
         """Any one of the parcels in these queues, without its body."""
         for queue in queues:
             for path in _entries(queue):
-                if parcel := peek(path):
-                    return parcel
+                if upload := peek(path):
+                    return upload
         return None
 
     def waiting(self, name: str | None = None) -> list[Path]:
@@ -130,7 +131,7 @@ class Spool:
 
     def bring_back(self, name: str | None = None) -> None:
         for path in self.aside():
-            if name and not ((parcel := peek(path)) and parcel.name == name):
+            if name and not ((upload := peek(path)) and upload.name == name):
                 continue
             path.with_suffix(".reason").unlink(missing_ok=True)
             path.rename(path.parents[1] / path.name)
@@ -139,18 +140,18 @@ class Spool:
         roots = [self._root, *filter(_is_ours, [self.spare.parent])]
         return [root / spelling for root in roots for spelling in self._spellings]
 
-    def _write(self, folder: Path, parcel: Parcel, first: int) -> Path:
+    def _write(self, folder: Path, upload: Upload, first: int) -> Path:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        name = f"{first + _count(folder)}-{os.urandom(4).hex()}-{_short_hash(parcel.key)}{_SUFFIX}"
+        name = f"{first + _count(folder)}-{os.urandom(4).hex()}-{_short_hash(upload.key)}{_SUFFIX}"
         partial = (folder / name).with_suffix(".partial")
-        header = {name: value for name, value in vars(parcel).items() if name != "body"}
+        header = {name: value for name, value in vars(upload).items() if name != "body"}
         try:
             with partial.open("wb") as file:
                 file.write(orjson.dumps({"url": self.url, **header}) + b"\n")
-                file.writelines(parcel.body)
+                file.writelines(upload.body)
                 file.flush()
                 os.fsync(file.fileno())
-            path = _move(partial, _queue(folder, parcel) / name)
+            path = _move(partial, _queue(folder, upload) / name)
         finally:
             partial.unlink(missing_ok=True)
         for parent in path.parents[:4]:
@@ -159,11 +160,11 @@ class Spool:
 
     def _file(self, loose: Path) -> None:
         try:
-            parcel = _parcel(_header(loose))
+            upload = _parcel(_header(loose))
         except DAMAGE:
             self.set_aside(loose, "The file is damaged.")
             return
-        _move(loose, _queue(loose.parent, parcel) / loose.name)
+        _move(loose, _queue(loose.parent, upload) / loose.name)
 
 
 def in_order(queues: Iterable[Path]) -> Iterator[Path]:
@@ -202,19 +203,19 @@ def reason_for(set_aside: Path) -> str:
     return "A part of this run was set aside."
 
 
-def peek(path: Path) -> Parcel | None:
+def peek(path: Path) -> Upload | None:
     """The parcel without its body, unless the file is gone or damaged."""
     with suppress(FileNotFoundError, *DAMAGE):
         return _parcel(_header(path))
     return None
 
 
-def read(path: Path) -> Parcel:
-    parcel = _parcel(_header(path))
+def read(path: Path) -> Upload:
+    upload = _parcel(_header(path))
     with path.open("rb") as file:
         file.readline()
-        parcel.body = [file.read()]
-    return parcel
+        upload.body = [file.read()]
+    return upload
 
 
 def servers(root: Path) -> list[str]:
@@ -225,7 +226,7 @@ def servers(root: Path) -> list[str]:
             for path in folder.rglob("*" + _SUFFIX):
                 with suppress(OSError, *DAMAGE):
                     url = _header(path)["url"]
-                    found[addresses.spellings(url)[0]] = url
+                    found[spellings(url)[0]] = url
                     break
     return sorted(found.values())
 
@@ -239,13 +240,13 @@ def _header(path: Path) -> dict[str, Any]:
     return header
 
 
-def _parcel(header: dict[str, Any]) -> Parcel:
-    return Parcel(**{name: value for name, value in header.items() if name != "url"})
+def _parcel(header: dict[str, Any]) -> Upload:
+    return Upload(**{name: value for name, value in header.items() if name != "url"})
 
 
-def _queue(folder: Path, parcel: Parcel) -> Path:
-    addressee = f"project {parcel.project}" if parcel.project else f"token {parcel.token_id}"
-    return folder / (_TRAY + _short_hash(addressee)) / _short_hash(parcel.name)
+def _queue(folder: Path, upload: Upload) -> Path:
+    addressee = f"project {upload.project}" if upload.project else f"token {upload.token_id}"
+    return folder / (_TRAY + _short_hash(addressee)) / _short_hash(upload.name)
 
 
 def _move(source: Path, target: Path) -> Path:
@@ -317,3 +318,17 @@ def _run_of(file_name: str) -> str:
 
 def _short_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def spellings(url: str) -> list[str]:
+    """Every way to write this address. The first is the same for all of them."""
+    parts = urlsplit(url)
+    for host in _THIS_MACHINE:
+        if parts.hostname == host.strip("[]"):
+            port = parts.netloc[len(host) :]
+            return [parts._replace(netloc=each + port).geturl() for each in _THIS_MACHINE]
+    return [url]
+
+
+def same(first: str, second: str) -> bool:
+    return spellings(first) == spellings(second)

@@ -10,11 +10,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from evalbook.client import spool as files
-from evalbook.client.parcels import Parcel, Sender, expect
-from evalbook.client.spool import Spool
+from evalbook.client.retries import Line, Stalled
+from evalbook.client.spool import files as files
+from evalbook.client.spool.files import Spool
+from evalbook.client.spool.uploads import Sender, Upload, expect
 from evalbook.client.transport import EvalbookError, Refused, Request, Unreachable
-from evalbook.client.waiting import Line, Stalled
 from evalbook.protocol import progress
 
 WAYS_OUT = (
@@ -40,7 +40,7 @@ class Delivery:
     trouble: str | None = None
 
 
-class Courier:
+class Deliverer:
     """One pass over a server's spool, with one caller's token. It is safe beside other processes."""
 
     def __init__(self, spool: Spool, line: Line) -> None:
@@ -103,15 +103,15 @@ class Courier:
     def why_held(self, tray: Path) -> str | None:
         return None if self._may_deliver(tray) or tray not in self._closed else self._closed[tray].detail
 
-    def may_be_for(self, parcel: Parcel | None, project: str | None) -> bool:
+    def may_be_for(self, upload: Upload | None, project: str | None) -> bool:
         """Whether the parcel is for this project, by default the token's, or nobody can tell."""
         token_id = self._line.transport.token_id
-        if parcel is None or (parcel.project, parcel.token_id) == (project, token_id):
+        if upload is None or (upload.project, upload.token_id) == (project, token_id):
             return True
-        if parcel.project and project:
-            return parcel.project == project
+        if upload.project and project:
+            return upload.project == project
         try:
-            theirs, ours = self._ask(parcel.project, parcel.token_id), project or self._ask(None, token_id)
+            theirs, ours = self._ask(upload.project, upload.token_id), project or self._ask(None, token_id)
         except Refused as refusal:
             if refusal.code != "wrong_project":
                 raise
@@ -164,34 +164,34 @@ class Courier:
 
     def _deliver(self, path: Path) -> None:
         try:
-            parcel = files.read(path)
+            upload = files.read(path)
         except FileNotFoundError:
             return
         except files.DAMAGE:
             self._set_aside(path, path.name, "The file is damaged.")
             return
-        if parcel.opening and (reason := self._spool.refusal(parcel.key)):
+        if upload.opening and (reason := self._spool.refusal(upload.key)):
             self._spool.set_aside(path, reason)  # The run was reported with its first refused part.
         else:
-            self._send(path, parcel)
+            self._send(path, upload)
 
-    def _send(self, path: Path, parcel: Parcel) -> None:
+    def _send(self, path: Path, upload: Upload) -> None:
         project = self._projects[path.parents[1]]
         try:
-            reply = self._sender.send(parcel, project)
+            reply = self._sender.send(upload, project)
         except Unreachable as failure:
-            later = "posts" if parcel.dataset else "versions"
-            failure.args = (f"{parcel.name}: {failure} Its later {later} wait behind {path}.",)
+            later = "posts" if upload.dataset else "versions"
+            failure.args = (f"{upload.name}: {failure} Its later {later} wait behind {path}.",)
             raise
         except Refused as refusal:
             if refusal.status in (401, 403):  # That is about this caller, and not about the run.
                 raise
-            self._set_aside(path, parcel.name, refusal.detail)
+            self._set_aside(path, upload.name, refusal.detail)
             return
         self._spool.remove(path)
-        if parcel.method == "POST":  # Runs are counted, and each ends with one POST.
+        if upload.method == "POST":  # Runs are counted, and each ends with one POST.
             self.report.delivered += 1
-            self.note_arrival(parcel.name, reply.get("project", project))
+            self.note_arrival(upload.name, reply.get("project", project))
             if self._out_of_turn and reply.get("version"):
                 self._warn_if_older(reply)
 
@@ -235,23 +235,23 @@ class Courier:
             except files.DAMAGE:
                 self._set_aside(path, path.name, "The file is damaged.")
 
-    def _project_of(self, parcel: Parcel, tray: Path) -> str | None:
+    def _project_of(self, upload: Upload, tray: Path) -> str | None:
         """None leaves it to the token, which is then the one that the run was logged with."""
-        if self._adopt_into and not parcel.project and not parcel.token_id:
+        if self._adopt_into and not upload.project and not upload.token_id:
             return self._adopt_into
         try:
-            project = self._ask(parcel.project, parcel.token_id)
+            project = self._ask(upload.project, upload.token_id)
         except Refused as refusal:
             if refusal.code != "wrong_project":
                 raise
-            whose = repr(parcel.project or "default")
-            if parcel.token_id and not parcel.project:  # The server does not tell one project of another.
-                whose = f"that of the token {parcel.token_id}"
+            whose = repr(upload.project or "default")
+            if upload.token_id and not upload.project:  # The server does not tell one project of another.
+                whose = f"that of the token {upload.token_id}"
             detail = f"The runs in {tray} are for another project, {whose}. Sync with a token for it."
-            if not parcel.project and not parcel.token_id:
+            if not upload.project and not upload.token_id:
                 detail += f" They name none, so this project can adopt them. {WAYS_OUT}"
             raise Refused(refusal.status, refusal.code, detail) from None
-        if project or parcel.token_id == self._line.transport.token_id:
+        if project or upload.token_id == self._line.transport.token_id:
             return project
         if self._adopt_into:
             return self._adopt_into

@@ -1,0 +1,1 @@
+"""Logging from other libraries: scikit-learn, Spark, and the backtests of forecasting libraries."""
