@@ -17,7 +17,7 @@ from evalbook.services.runs import finishing
 from evalbook.store import bucket as bucket_module
 from evalbook.store import chunks
 from evalbook.store.bucket import Bucket
-from evalbook.store.chunk_cache import ChunkCache
+from evalbook.store.chunk_stores import ChunkCache
 from tests.support.api import Api
 from tests.support.minio import objects
 from tests.support.server import wait_until

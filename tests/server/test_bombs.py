@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 import urllib3
 
+from evalbook import concurrency
+from evalbook.concurrency import KeyedSemaphore
 from evalbook.formats import columnar, parquet_sizes, prefixes
 from evalbook.formats.sheet import ReadOptions
-from evalbook.services import admission
-from evalbook.turns import Turns
 from tests.server.test_limits import FILE, peak_memory
 from tests.support.server import Server
 
@@ -105,6 +105,6 @@ def test_prefixed_text_is_measured_exactly(codec, version, in_lists):
     ids=["rows", "text", "gzip"],
 )
 def test_a_small_file_that_unpacks_to_much_waits_for_a_heavy_place(lite, monkeypatch, content):
-    monkeypatch.setattr(admission, "_in_all", Turns(0, 0, admission._busy))
+    monkeypatch.setattr(concurrency, "_in_all", KeyedSemaphore(0, 0, concurrency._busy))
     assert "(HEAVY_RUNNING)" in lite.file(content, FILE, expect=503)["detail"]
     assert lite.file(as_parquet(["small"]), FILE)["n"] == 1

@@ -17,9 +17,9 @@ import polars as pl
 import pytest
 import urllib3
 
+from evalbook.concurrency import admitted
 from evalbook.errors import Unavailable
 from evalbook.protocol import limits
-from evalbook.services.admission import admitted
 from tests.files.test_files import workbook
 from tests.support.api import parquet
 from tests.support.server import Server, wait_until

@@ -8,12 +8,12 @@ import numpy as np
 import orjson
 import pytest
 
-from evalbook import turns
+from evalbook import concurrency
+from evalbook.concurrency import admitted
 from evalbook.protocol import frame, limits
 from evalbook.server.app import create_app
 from evalbook.services import references
 from evalbook.services.actuals import posting
-from evalbook.services.admission import admitted
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
 from tests.support import postgres
@@ -54,7 +54,7 @@ def posted_to(cluster, pool, monkeypatch):
 
 
 def waiting(project="default"):
-    return turns._waiting[project]
+    return concurrency._waiting[project]
 
 
 def waiting_for_locks(api):
@@ -117,7 +117,7 @@ def test_a_projects_heavy_requests_leave_a_place_for_another_projects(lite, pool
         return lite.call("POST", "/runs", data=data, content_type=frame.CONTENT_TYPE, expect=expect)
 
     def occupy(project, running, release):
-        turns.work_for(project)
+        concurrency.work_for(project)
         with admitted(10**6):
             running.set()
             release.wait(30)

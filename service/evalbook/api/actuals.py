@@ -10,11 +10,11 @@ from evalbook.api.runs import IDEMPOTENCY_KEY, origin_of
 from evalbook.api.schemas import actuals as schemas
 from evalbook.api.schemas.inputs import InProject
 from evalbook.api.uploads import Upload
+from evalbook.concurrency import admitted_as_heavy
 from evalbook.domain.actuals import Post, PostPage
 from evalbook.errors import Invalid
 from evalbook.formats.sheet import ReadOptions
 from evalbook.services.actuals import manage, posting
-from evalbook.services.admission import admitted_as_heavy
 from evalbook.services.caller import Caller
 
 actual_routes = Routes("actuals", "Post actuals by id, before or after their predictions.")

@@ -11,11 +11,11 @@ from marshmallow import Schema, validate
 
 from evalbook.api import downloads
 from evalbook.api.schemas import fields
+from evalbook.concurrency import admitted_as_heavy
 from evalbook.errors import Invalid
 from evalbook.formats.writing import as_csv, by_rows
 from evalbook.protocol import limits
 from evalbook.protocol.labels import flattened
-from evalbook.services.admission import admitted_as_heavy
 
 CSV = "text/csv"
 

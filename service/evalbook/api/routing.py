@@ -11,7 +11,7 @@ import orjson
 from flask import Blueprint, Response, g, request
 from marshmallow import Schema
 
-from evalbook import turns
+from evalbook import concurrency
 from evalbook.api import csv_tables, downloads, parsing, uploads
 from evalbook.api.schemas.inputs import AmongRuns
 from evalbook.api.schemas.replies.common import ProblemSchema
@@ -33,7 +33,7 @@ def reply(document: Any, status: int = 200, mimetype: str = parsing.JSON) -> Res
 
 def entered(caller: Caller) -> Caller:
     """The rest of the request waits its turn as the caller's project."""
-    turns.work_for(caller.project)
+    concurrency.work_for(caller.project)
     return caller
 
 

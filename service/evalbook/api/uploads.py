@@ -11,13 +11,13 @@ from marshmallow import Schema
 from werkzeug.datastructures import MultiDict
 from werkzeug.formparser import FormDataParser
 
-from evalbook import turns
+from evalbook import concurrency
 from evalbook.api import parsing
+from evalbook.concurrency import admitted
 from evalbook.errors import Invalid, Unreadable
 from evalbook.formats import files, frames, records, sheet
 from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.protocol import frame, limits
-from evalbook.services.admission import admitted
 
 FRAME = frame.MEDIA_TYPE
 MULTIPART = "multipart/form-data"
@@ -95,7 +95,7 @@ def _admitted_as_it_grows(said: dict[str, Any]) -> Iterator[None]:
     """Packed data may be heavy however small it is, and only reading it tells."""
 
     def admit(size: int) -> None:
-        turns.work_for(g.caller.within(said.get("project")).project)
+        concurrency.work_for(g.caller.within(said.get("project")).project)
         places.enter_context(admitted(size // _BYTES_A_ROW))
 
     with ExitStack() as places, sheet.sizes_announced_to(admit):

@@ -17,8 +17,7 @@ from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Forbidden
 from evalbook.server import guard, problems
 from evalbook.server.middleware import Observed, Proxied
-from evalbook.server.telemetry import Telemetry
-from evalbook.server.watch_figures import WatchFigures
+from evalbook.server.telemetry import Telemetry, WatchCollector
 from evalbook.services import references
 from evalbook.services.admin import access
 from evalbook.services.jobs import JobRunner
@@ -117,7 +116,7 @@ def prometheus() -> Response:
             "wrong_project", "These figures cover every project. Use a token that has no project."
         )
     figures = current_app.extensions["telemetry"].exposition()
-    figures += generate_latest(WatchFigures(current_app.extensions["database"]))
+    figures += generate_latest(WatchCollector(current_app.extensions["database"]))
     return Response(figures, content_type="text/plain; version=0.0.4")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from flask import Flask, g, request
 
-from evalbook import turns
+from evalbook import concurrency
 from evalbook.domain.access import ROLES
 from evalbook.errors import Forbidden, Unauthorized
 from evalbook.server import peers
@@ -42,7 +42,7 @@ class Guard:
             role = getattr(self._views[rule.endpoint], "role", role)
         g.token = g.session = None
         g.caller = Caller(self._database)
-        turns.work_for(DEFAULT_PROJECT)
+        concurrency.work_for(DEFAULT_PROJECT)
         if role is None:
             # A direct caller is let in without asking the database, so /health outlives it.
             if not self._tokens_exist and not _is_direct(environ) and not self._closed():

@@ -164,7 +164,7 @@ def _started(
 ) -> Any:
     """Workers migrate under a lock. A step before them would add half a second to every start."""
     from evalbook.server.app import create_app
-    from evalbook.server.door import Door
+    from evalbook.server.rsgi import RsgiAdapter
     from evalbook.services.admin import access
     from evalbook.services.admin.demo import add_demo
     from evalbook.services.runs import rescoring
@@ -182,7 +182,7 @@ def _started(
     rescoring.request_everywhere(database)
     app.extensions["telemetry"].logs_requests = True
     app.extensions["job_runner"].start()
-    return Door(app, database.close, names_callers)
+    return RsgiAdapter(app, database.close, names_callers)
 
 
 @contextmanager

@@ -1,16 +1,23 @@
 """Prometheus figures that add up across workers, and a log line for each request."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
 
+from evalbook.domain.watches import State
 from evalbook.server import logs
+from evalbook.services.watches import alerts, manage
+from evalbook.store.database import Database
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
+_LABELS = ["project", "watch"]
 
 
 class Telemetry:
@@ -62,3 +69,23 @@ class Telemetry:
         registry = CollectorRegistry()
         MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
         return generate_latest(registry)
+
+
+class WatchCollector(Collector):
+    """The states of watches. They are read from the database, so every replica shows the same."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        state = GaugeMetricFamily("evalbook_watch_state", "1 for its state.", labels=[*_LABELS, "state"])
+        error = GaugeMetricFamily("evalbook_watch_error", "1 if its history cannot be read.", labels=_LABELS)
+        waiting = GaugeMetricFamily("evalbook_alerts_pending", "Alerts not yet delivered.", labels=_LABELS)
+        pending = alerts.count_pending(self._database)
+        for watch in manage.of_every_project(self._database):
+            key = watch.project, watch.watch
+            for each in get_args(State):
+                state.add_metric([*key, each], watch.state == each)
+            error.add_metric(key, watch.error is not None)
+            waiting.add_metric(key, pending.get(key, 0))
+        yield from (state, error, waiting)

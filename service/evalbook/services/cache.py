@@ -12,25 +12,24 @@ from typing import Any, TypeVar
 import msgspec
 
 from evalbook import __version__
+from evalbook.concurrency import KeyedSemaphore, admitted
 from evalbook.domain.digests import digest
 from evalbook.domain.questions import MetricsQuestion
 from evalbook.domain.run import RunHandle
 from evalbook.errors import Unavailable
 from evalbook.metrics import registry
 from evalbook.metrics.registry import Metric
-from evalbook.services.admission import admitted
 from evalbook.services.caller import Caller
 from evalbook.store import results
 from evalbook.store.database import Database
 from evalbook.store.results import Entry
 from evalbook.threads import on_all_cores
-from evalbook.turns import Turns
 
 Answer = TypeVar("Answer")
 Subject = Sequence[RunHandle]  # The runs that one answer is about.
 About = TypeVar("About", bound=Subject)
 
-_same_request = Turns()
+_same_request = KeyedSemaphore()
 
 
 def cached(
@@ -65,7 +64,7 @@ def cached_each(
         known = results.get(connection, keys)
     missing = {key: about for key, about in zip(keys, subjects, strict=True) if key not in known}
     if missing:
-        with _same_request.taken(digest(list(missing))):
+        with _same_request.acquired(digest(list(missing))):
             known |= _fill(database, missing, compute, side_by_side)
     return [msgspec.json.decode(known[key], type=kind) for key in keys]
 

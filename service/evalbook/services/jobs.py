@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import NamedTuple
 
+from evalbook import concurrency
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Problem
-from evalbook.services import admission, recent
+from evalbook.services import recent
 from evalbook.services.runs import rescoring
 from evalbook.services.watches import checks
 from evalbook.services.watches.alerts import deliver_next
@@ -123,7 +124,7 @@ class JobRunner:
             self._database.jobs_waiting.clear()
             with _surviving():
                 if recent.forget_old():
-                    admission.return_memory()
+                    concurrency.return_memory()
                 while not self._stopping and self._take_next():
                     pass
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
-from evalbook import turns
+from evalbook import concurrency
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, NotFound, Problem, listed, nearest, quoted
 from evalbook.protocol import splits
@@ -48,7 +48,7 @@ def resolve(caller: Caller, reference: str, revision: int | None = None) -> Run:
             f"{quoted(run.reference)} has no revision {revision}. Its latest is {run.revision}.",
         )
     caller.run_projects.append(found.project)
-    turns.work_for(caller.run_projects[0])
+    concurrency.work_for(caller.run_projects[0])
     return found
 
 

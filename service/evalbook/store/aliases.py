@@ -5,9 +5,8 @@ from sqlalchemy.orm import Session
 
 from evalbook.domain.run import AliasMove, Run
 from evalbook.store import models, runs
-from evalbook.store.database import Reader
+from evalbook.store.database import Reader, insert_if_new
 from evalbook.store.models import Alias
-from evalbook.store.upserts import insert_if_new
 from evalbook.times import now
 
 _PINNED = runs.WHOLE.join(Alias).where(Alias.project == bindparam("project"))

@@ -1,24 +1,89 @@
 """Where a chunk's bytes are: in its row of the database, or in an object that the row names."""
 
+import logging
 import math
+import os
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
 from evalbook.domain.layout import Chunk
 from evalbook.errors import Unavailable
 from evalbook.store.bucket import Bucket
-from evalbook.store.chunk_cache import ChunkCache
 
+_LEAST_BYTES = 64 << 10  # What a small file counts as, which keeps the folder quick to list.
+_SUFFIX = ".chunk"  # No other file in the folder is touched.
+
+logger = logging.getLogger("evalbook")
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _AT_ONCE = 8  # Transfers for one request.
 _MOST_COMING = 16  # Chunks that a process has read ahead, and that nobody has taken yet.
 _LARGEST_AHEAD = 4 << 20  # A chunk of long text can take hundreds of megabytes.
+
+
+class ChunkCache:
+    """A worker trims it to three quarters each time it has added a 32nd, so eight together stay within it."""
+
+    def __init__(self, folder: Path, most_bytes: int) -> None:
+        self._folder = folder
+        self._most = most_bytes
+        self._added = most_bytes  # So that the first write trims what an earlier process left.
+        self._trimming = threading.Lock()
+
+    def has(self, hash: str) -> bool:
+        return os.path.exists(self._path(hash))  # noqa: PTH110 (Path.exists raises without permission.)
+
+    def get(self, hash: str, encoding: str) -> bytes | None:
+        with suppress(OSError):
+            data = self._path(hash).read_bytes()
+            if Chunk(encoding, data).hash() == hash:
+                os.utime(self._path(hash))
+                return data
+            self._path(hash).unlink()
+        return None
+
+    def put(self, hash: str, data: bytes | memoryview) -> None:
+        """A full or read-only disk makes reads slower, and fails nothing."""
+        size = max(len(data), _LEAST_BYTES)
+        if size > self._most // 8:
+            return
+        partial = self._path(f"{hash}.{secrets.token_hex(4)}")
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._make_room(size)
+            partial.write_bytes(data)
+            partial.replace(self._path(hash))
+        except OSError as error:
+            logger.debug("a chunk was not cached: %s", error)
+            with suppress(OSError):
+                partial.unlink()
+
+    def _path(self, hash: str) -> Path:
+        return self._folder / (hash + _SUFFIX)
+
+    def _make_room(self, size: int) -> None:
+        with self._trimming:
+            self._added += size
+            if self._added <= self._most // 32:
+                return
+            self._added = size
+            files = []
+            for entry in os.scandir(self._folder):
+                if entry.name.endswith(_SUFFIX):
+                    with suppress(FileNotFoundError):
+                        stat = entry.stat()
+                        files.append((stat.st_mtime_ns, max(stat.st_size, _LEAST_BYTES), entry.name))
+            kept = 0
+            for _, taken, name in sorted(files, reverse=True):
+                kept += taken
+                if kept > self._most * 3 // 4:
+                    (self._folder / name).unlink(missing_ok=True)
 
 
 class Row(NamedTuple):

@@ -1,17 +1,20 @@
-"""Connections and transactions, the same on SQLite and PostgreSQL."""
+"""Connections, transactions and upserts, the same on SQLite and PostgreSQL."""
 
 import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
+from importlib import import_module
 from typing import Any, Protocol
 
-from sqlalchemy import URL, Connection, Engine, make_url
+from sqlalchemy import URL, Connection, Engine, Executable, make_url
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
 
 from evalbook.errors import Damaged, Invalid, Problem, Unavailable
+from evalbook.store.models import Base
 
 # Whatever can run a query: a bare connection on the hot paths, and otherwise a session.
 Reader = Connection | Session
@@ -173,3 +176,17 @@ def _backend(url: str, create: bool) -> Backend:
         "invalid_database",
         "The database must be a file, sqlite:///path/to/evalbook.db or postgresql://user@host/name.",
     )
+
+
+def upsert(model: type[Base], on_conflict: Callable[[Any], Executable]) -> Callable[[Session], Executable]:
+    """Gives an INSERT … ON CONFLICT in a session's dialect. `on_conflict` completes the INSERT, once."""
+
+    @cache
+    def for_dialect(name: str) -> Executable:
+        return on_conflict(import_module(f"sqlalchemy.dialects.{name}").insert(model.__table__))
+
+    return lambda session: for_dialect(session.get_bind().dialect.name)
+
+
+def insert_if_new(model: type[Base]) -> Callable[[Session], Executable]:
+    return upsert(model, lambda insert: insert.on_conflict_do_nothing())

@@ -5,9 +5,8 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, delete, select
 from sqlalchemy.orm import Session
 
-from evalbook.store.database import Reader
+from evalbook.store.database import Reader, upsert
 from evalbook.store.models import MetricDefinition
-from evalbook.store.upserts import upsert
 
 
 class Definition(NamedTuple):

@@ -8,9 +8,8 @@ from typing import Any
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from evalbook.store.database import Reader
+from evalbook.store.database import Reader, insert_if_new, upsert
 from evalbook.store.models import Job
-from evalbook.store.upserts import insert_if_new, upsert
 from evalbook.times import now
 
 LEASE_SECONDS = 60

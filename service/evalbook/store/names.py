@@ -4,9 +4,8 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from evalbook.domain.run import Project
-from evalbook.store.database import Reader
+from evalbook.store.database import Reader, upsert
 from evalbook.store.models import Name, Run
-from evalbook.store.upserts import upsert
 
 _KEY = ["project", "name"]
 _NEXT_VERSION = upsert(

@@ -9,11 +9,9 @@ from evalbook import settings
 from evalbook.errors import Conflict
 from evalbook.store import chunks, unused_objects
 from evalbook.store.bucket import Bucket, check_setup, checked_url
-from evalbook.store.chunk_cache import ChunkCache
-from evalbook.store.chunk_stores import ObjectChunks
-from evalbook.store.database import Database
+from evalbook.store.chunk_stores import ChunkCache, ObjectChunks
+from evalbook.store.database import Database, insert_if_new
 from evalbook.store.models import Chunk, ObjectStore
-from evalbook.store.upserts import insert_if_new
 
 _ADD = insert_if_new(ObjectStore)
 

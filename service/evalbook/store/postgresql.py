@@ -12,7 +12,7 @@ from sqlalchemy import URL, Connection, create_engine, event, func, select, text
 from sqlalchemy.exc import DisconnectionError
 from sqlalchemy.orm import Session
 
-from evalbook import turns
+from evalbook import concurrency
 from evalbook.errors import Invalid, Unavailable, nearest, quoted
 from evalbook.protocol import limits
 from evalbook.store.models import Base
@@ -79,7 +79,7 @@ class PostgreSQL:
             pool_timeout=15,
             pool_use_lifo=True,
         )
-        self._writers = turns.Turns(limits.PROJECT_WRITES.most, _WAIT_SECONDS, _busy)
+        self._writers = concurrency.KeyedSemaphore(limits.PROJECT_WRITES.most, _WAIT_SECONDS, _busy)
         event.listen(self.engine, "connect", _set_up, insert=True)  # Before SQLAlchemy's first queries.
         event.listen(self.engine, "checkout", _refuse_if_closed)
         event.listen(self.engine, "do_execute", _fetch_blobs_as_bytes)
@@ -96,7 +96,7 @@ class PostgreSQL:
 
         What is not durable, such as a cached answer, is written by reads and jobs, and waits for no turn.
         """
-        turn = self._writers.taken(turns.project()) if durable else nullcontext()
+        turn = self._writers.acquired(concurrency.project()) if durable else nullcontext()
         with turn, self.connect() as connection:
             connection.execution_options(isolation_level="READ COMMITTED")
             with connection.begin():

@@ -8,20 +8,19 @@ import orjson
 from sqlalchemy import BigInteger, delete, func, insert, literal, select, tuple_
 from sqlalchemy.orm import Session
 
+from evalbook.concurrency import KeyedSemaphore
 from evalbook.domain.actuals import Post
 from evalbook.domain.digests import digest
 from evalbook.domain.layout import Chunk, Layout
 from evalbook.store import chunks
 from evalbook.store.actuals_models import PostChunk, PostRow, RunPost
-from evalbook.store.database import Database, Reader
+from evalbook.store.database import Database, Reader, insert_if_new
 from evalbook.store.models import Run
-from evalbook.store.upserts import insert_if_new
-from evalbook.turns import Turns
 
 _WHOLE = select(PostRow.details, PostRow.layout).order_by(PostRow.number)
 _LINK = insert_if_new(RunPost)
 
-_next_in_line = Turns()
+_next_in_line = KeyedSemaphore()
 
 
 class Dataset(NamedTuple):
@@ -53,7 +52,7 @@ def transaction(database: Database, *datasets: Dataset | None, shared: bool = Fa
             yield session
             return
     with ExitStack() as place:
-        place.enter_context(_next_in_line.taken(busy))
+        place.enter_context(_next_in_line.acquired(busy))
         with database.write() as session:
             for dataset in wanted:
                 lock(session, dataset, shared=shared)

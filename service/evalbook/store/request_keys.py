@@ -5,9 +5,8 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
-from evalbook.store.database import Reader
+from evalbook.store.database import Reader, upsert
 from evalbook.store.models import RequestKey
-from evalbook.store.upserts import upsert
 
 _CLAIM = upsert(RequestKey, lambda insert: insert.on_conflict_do_nothing().returning(insert.table.c.key))
 _FIRST_USE = select(RequestKey.digest, RequestKey.run_id).where(

@@ -7,9 +7,8 @@ from blake3 import blake3
 from sqlalchemy import bindparam, delete, func, select
 from sqlalchemy.orm import Session
 
-from evalbook.store.database import Reader
+from evalbook.store.database import Reader, insert_if_new, upsert
 from evalbook.store.models import CachedResult, ResultOwner, Run
-from evalbook.store.upserts import insert_if_new, upsert
 
 CAPACITY_BYTES = 512 << 20
 

@@ -14,8 +14,8 @@ from sqlalchemy import Connection, QueuePool, create_engine
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
+from evalbook.concurrency import KeyedSemaphore
 from evalbook.errors import Conflict, Unavailable
-from evalbook.turns import Turns
 
 if sys.platform != "win32":
     import fcntl
@@ -77,7 +77,7 @@ class SQLite:
         )
         self._file, self._log = str(self.path), f"{self.path}-wal"
         self._inode: int | None = None
-        self._writer = Turns(1, _WAIT_SECONDS, _busy)
+        self._writer = KeyedSemaphore(1, _WAIT_SECONDS, _busy)
         self._lock_file: int | None = None
         self._checkpointer: threading.Thread | None = None
 
@@ -109,7 +109,7 @@ class SQLite:
         with self.connect() as connection:
             if connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal":
                 return
-        with self._turn(), self.connect() as connection:
+        with self._write_lock(), self.connect() as connection:
             # Larger pages suit blobs, and smaller ones small runs. Only a new file takes this.
             connection.exec_driver_sql("PRAGMA page_size = 8192")
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
@@ -120,7 +120,7 @@ class SQLite:
 
     @contextmanager
     def transaction(self, durable: bool) -> Iterator[Connection]:
-        with self._turn():
+        with self._write_lock():
             with self.connect() as connection, connection.begin():
                 # A plain BEGIN would fail at its first write if another writer had committed since.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -148,9 +148,9 @@ class SQLite:
             ) from None
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _write_lock(self) -> Iterator[None]:
         """SQLite's own waiting is by sleeping. A file lock wakes the next writer at once."""
-        with self._writer.taken():
+        with self._writer.acquired():
             try:
                 if sys.platform != "win32":
                     if self._lock_file is None:
@@ -180,7 +180,7 @@ class SQLite:
                 time.sleep(0.05)  # Another worker is at it.
                 return
             connection.exec_driver_sql("PRAGMA busy_timeout = 100")
-            with self._turn():
+            with self._write_lock():
                 # The log can start over only once nothing has been added since it was folded in.
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(RESTART)")
 
@@ -193,7 +193,7 @@ class SQLite:
 
     @contextmanager
     def migration(self) -> Iterator[Connection]:
-        with self._turn(), self._disposable() as connection:
+        with self._write_lock(), self._disposable() as connection:
             # Rebuilding a table with foreign keys on would delete its children.
             connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
             connection.exec_driver_sql("BEGIN IMMEDIATE")

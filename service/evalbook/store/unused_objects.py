@@ -10,9 +10,8 @@ from sqlalchemy.orm import Session
 
 from evalbook.store import jobs
 from evalbook.store.bucket import Bucket
-from evalbook.store.database import Database, Reader, logger
+from evalbook.store.database import Database, Reader, insert_if_new, logger
 from evalbook.store.models import Chunk, ObjectStore, UnusedObject
-from evalbook.store.upserts import insert_if_new
 from evalbook.times import now
 
 TIDY_BUCKET = "tidy_bucket"  # The kind of job.

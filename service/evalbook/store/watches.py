@@ -8,9 +8,8 @@ from sqlalchemy.orm import Session
 
 from evalbook.domain.watches import Rule, Verdict
 from evalbook.store import jobs
-from evalbook.store.database import Reader
+from evalbook.store.database import Reader, insert_if_new
 from evalbook.store.models import Run, RunDetail
-from evalbook.store.upserts import insert_if_new
 from evalbook.store.watch_models import Watch
 from evalbook.times import now
 

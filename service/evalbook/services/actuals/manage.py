@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from evalbook.concurrency import admitted
 from evalbook.domain.actuals import PostPage
 from evalbook.errors import Conflict, Invalid, NotFound, quoted
 from evalbook.formats import writing
 from evalbook.services.actuals import index, reading
 from evalbook.services.actuals.matching import Posted
 from evalbook.services.actuals.revising import Reviser, replay
-from evalbook.services.admission import admitted
 from evalbook.services.caller import Caller
 from evalbook.store import id_sets, posts, revisions
 from evalbook.store.database import Reader

@@ -9,6 +9,7 @@ import polars as pl
 from sqlalchemy.orm import Session
 
 from evalbook import times
+from evalbook.concurrency import admitted
 from evalbook.domain.actuals import Counts, Post
 from evalbook.domain.digests import digest
 from evalbook.domain.run import Run
@@ -25,7 +26,6 @@ from evalbook.services.actuals import arrivals, index, matching, reading
 from evalbook.services.actuals.judging import judge
 from evalbook.services.actuals.matching import Posted
 from evalbook.services.actuals.revising import Reviser, replay
-from evalbook.services.admission import admitted
 from evalbook.services.caller import Caller
 from evalbook.services.runs.registration import Origin
 from evalbook.store import id_sets, posts, request_keys, runs

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from evalbook.concurrency import admitted_as_heavy
 from evalbook.domain.comparison import Basis, ComparedSlice, Comparison, PairedTest, Segments, Side, runs_of
 from evalbook.domain.evaluation import PairPage, SlicePage
 from evalbook.domain.plots import Trend
@@ -15,7 +16,6 @@ from evalbook.pair_queries.alignment import AlignedRuns
 from evalbook.protocol.labels import flattened
 from evalbook.reports import sentences
 from evalbook.services import references
-from evalbook.services.admission import admitted_as_heavy
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
 from evalbook.services.compare import segments, sets, sides

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from evalbook.concurrency import admitted
 from evalbook.domain.evaluation import ColumnDescription, PairPage
 from evalbook.domain.questions import Page
 from evalbook.formats import writing
 from evalbook.pair_queries import listing
 from evalbook.protocol import limits
 from evalbook.services import references
-from evalbook.services.admission import admitted
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
 from evalbook.services.stored_columns import StoredColumns

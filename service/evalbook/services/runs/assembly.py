@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
+from evalbook.concurrency import admitted
 from evalbook.domain.digests import digest
 from evalbook.domain.run import BatchLayout, Run
 from evalbook.errors import Conflict, Damaged, quoted
@@ -12,7 +13,6 @@ from evalbook.ingest.table import no_pairs
 from evalbook.protocol import limits
 from evalbook.services import references
 from evalbook.services.actuals import arrivals
-from evalbook.services.admission import admitted
 from evalbook.services.caller import Caller
 from evalbook.services.runs import finish_turns, finishing, joining, rescoring, row_identity
 from evalbook.services.runs.joining import Overtaken

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from evalbook import turns
+from evalbook import concurrency
 from evalbook.domain.run import BatchState, FailedFinish, Run, Turn
 from evalbook.errors import Conflict, Problem, Unavailable, quoted
 from evalbook.services import references
@@ -35,7 +35,7 @@ def turn(database: Database, run: Run, key: str | None) -> Iterator[None]:
             raise Conflict("run_finishing", detail)
         if time.monotonic() > deadline:
             raise Unavailable("run_finishing", detail)
-        with turns.waiting():
+        with concurrency.waiting():
             time.sleep(_LOOK_SECONDS)
     try:
         with _renewed(database, run, holder):

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from evalbook import turns
+from evalbook import concurrency
+from evalbook.concurrency import admitted
 from evalbook.domain.run import Run, Scores
 from evalbook.errors import Damaged, NotFound, Unavailable, quoted
 from evalbook.metrics import registry
 from evalbook.metrics.registry import Catalogue, Metric
 from evalbook.services import definitions, references
-from evalbook.services.admission import admitted
 from evalbook.services.caller import Caller
 from evalbook.services.inspect.scores import stored_scores, unscored
 from evalbook.services.stored_columns import StoredColumns
@@ -112,7 +112,7 @@ def wait_until_current(caller: Caller, used: Sequence[Metric]) -> None:
         stamps = set(map(definitions.stamp, definitions.latest(database, project).own))
         if time.monotonic() > deadline or not stamps.issuperset(map(definitions.stamp, used)):
             raise _being_scored(project)
-        with turns.waiting():
+        with concurrency.waiting():
             time.sleep(0.05)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
-from evalbook import turns
+from evalbook import concurrency
 from evalbook.domain.watches import Rule, Verdict
 from evalbook.errors import Damaged, Problem, Unavailable, catchable_panics
 from evalbook.services.caller import Caller
@@ -54,7 +54,7 @@ def record(session: Session, watch: Watch, finding: Finding) -> None:
 
 def check_project(database: Database, project: str) -> bool:
     """Checks the watches whose runs have changed, for a short stretch. True if that was all of them."""
-    turns.work_for(project)
+    concurrency.work_for(project)
     if not rescoring.catch_up(database, project):  # A history would wait for this very job to end.
         return False
     with database.session() as session:
