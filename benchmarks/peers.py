@@ -88,8 +88,11 @@ def large_jobs(tracker):
         "compare two such runs on MSE, uncached (ms)",
         median_ms(lambda index: compare(index, metric="mse", metrics="mse"), REPEATS),
     )
-    yield "the same, evalbook on all 14 metrics (ms)", median_ms(compare, REPEATS)
-    yield "the same comparison again (ms)", median_ms(lambda _: compare(0), REPEATS)
+    yield "compare them on all 14 metrics, uncached (ms)", median_ms(compare, REPEATS)
+    yield (
+        "the comparison on MSE again (ms)",
+        median_ms(lambda _: compare(0, metric="mse", metrics="mse"), REPEATS),
+    )
     yield "Python client, 1,000 pairs (ms)", tracker.client_ms(1000)
     yield "Python client, 1M pairs (ms)", tracker.client_ms(LARGE)
 

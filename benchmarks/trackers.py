@@ -14,6 +14,7 @@ import orjson
 import pandas as pd
 import polars as pl
 from scipy import stats
+from sklearn import metrics as sk
 
 from benchmarks.measure import PARQUET, Connection, parquet
 from tests.support.server import Server, Service, evalbook, free_port
@@ -45,6 +46,25 @@ def metrics_of(actual, predicted):
         name: float(value)
         for name, value in (values | {"mean_error": error.mean(), "max_ae": size.max()}).items()
     }
+
+
+def score_and_test(actual, a, b):
+    """evalbook's usual metrics from scikit-learn and SciPy, with a t test for those that are a mean."""
+    scores = [
+        *(sk.mean_absolute_error, sk.mean_squared_error, sk.root_mean_squared_error, sk.r2_score),
+        *(sk.median_absolute_error, sk.max_error, sk.mean_absolute_percentage_error),
+        *(sk.explained_variance_score, stats.pearsonr),
+        lambda actual, predicted: np.abs(predicted - actual).sum() / np.abs(actual).sum(),
+    ]
+    losses = [
+        lambda predicted: predicted - actual,
+        lambda predicted: np.abs(predicted - actual),
+        lambda predicted: np.abs(predicted / actual - 1),
+        lambda predicted: 2 * np.abs(predicted - actual) / (np.abs(predicted) + np.abs(actual)),
+        lambda predicted: (np.log1p(predicted) - np.log1p(actual)) ** 2,
+    ]
+    values = [score(actual, each) for score in scores for each in (a, b)]
+    return values, [stats.ttest_rel(loss(a), loss(b)) for loss in losses]
 
 
 # Times `log`, which each tracker's script defines, in that tracker's own environment.
@@ -210,14 +230,14 @@ class Mlflow(Tracker):
     def log_large(self, http, frame):
         return self.log(http, frame["actual"].to_numpy(), frame["predicted"].to_numpy(), 3, frame=frame)
 
-    def compare(self, http, a, b, **_):
+    def compare(self, http, a, b, metrics=None, **_):
         files = (io.BytesIO(http.send("GET", self.artifacts.format(run))) for run in (a, b))
         first, second = map(pd.read_parquet, files)
         both = first.merge(second[["id", "predicted"]], on="id", suffixes=("", "_right"))
-        losses = [
-            ((both[name] - both["actual"]) ** 2).to_numpy() for name in ("predicted", "predicted_right")
-        ]
-        return stats.ttest_rel(*losses).pvalue
+        actual, *predicted = (both[name].to_numpy() for name in ("actual", "predicted", "predicted_right"))
+        if not metrics:
+            score_and_test(actual, *predicted)
+        return stats.ttest_rel(*((each - actual) ** 2 for each in predicted)).pvalue
 
 
 class Trackio(Tracker):
