@@ -14,7 +14,7 @@ from evalbook.expressions.tree import Call, Column, Condition, Constant, Express
 from evalbook.metrics import registry
 from evalbook.metrics import terms as t
 from evalbook.metrics.pairs import Feature
-from evalbook.metrics.registry import Gap, Metric
+from evalbook.metrics.registry import Metric, Undefined
 from evalbook.metrics.terms import Block, Term
 from evalbook.out_of_core.chunked import Floats
 
@@ -59,7 +59,7 @@ def define(name: str, formula: str, better: Any = "lower", unit: str | None = No
         **shape,
         better=better,
         bounds=(None, None),
-        gaps=tuple(parts.gaps),
+        undefined_if=tuple(parts.undefined_if),
         features=tuple(parts.features),
         otherwise=" or ".join(dict.fromkeys(parts.faults)) or None,
         stored=True,
@@ -104,7 +104,7 @@ class _Parts:
         self.terms: list[Term] = []
         self.percentiles: list[tuple[Term, float]] = []
         self.features: list[Feature] = []
-        self.gaps: list[Gap] = []
+        self.undefined_if: list[Undefined] = []
         self.faults: list[str] = []  # Of the arithmetic on the means.
         self._places: dict[Expression, int] = {}
         self._of_row = cache(self._new_term)
@@ -138,7 +138,9 @@ class _Parts:
         """A term whose mean is the aggregate."""
         inner = call.parts[0]
         term = self._as_column(inner)
-        self.gaps += [gap for node in nodes(inner) if (gap := self._gap(_as_call(node), term))]
+        self.undefined_if += [
+            condition for node in nodes(inner) if (condition := self._undefined_at(_as_call(node), term))
+        ]
         if call.function == "mean":
             return term
         level = call.parts[-1] if call.function == "percentile" else Constant(0.5)
@@ -172,7 +174,7 @@ class _Parts:
         compute, parts = functions.ALL[node.function].compute, [*map(self._of_row, node.parts)]
         return lambda block: compute(*map(block, parts))
 
-    def _gap(self, node: Expression, whole: Term) -> Gap | None:
+    def _undefined_at(self, node: Expression, whole: Term) -> Undefined | None:
         """The rows on which this node is what makes the whole term undefined."""
         parts: list[Term] = []
         if node in self.features and isinstance(node, Column | Condition):
@@ -189,7 +191,7 @@ class _Parts:
                 starts_here &= ~np.isnan(block(part))
             return np.asarray(starts_here, dtype=np.float64)
 
-        return Gap(reason, flag)
+        return Undefined(reason, flag)
 
 
 def bounded(metric: Metric, tree: Expression) -> Metric:

@@ -10,12 +10,12 @@ from evalbook.out_of_core.chunked import Array, Computed
 Feature = Column | Condition  # What a formula reads of a run besides its pair.
 
 
-class Lacking(Exception):
+class MissingFeature(Exception):
     """Says why a run cannot give a feature."""
 
 
 def _nothing(feature: Feature) -> Array:
-    raise Lacking("the run has no other columns")
+    raise MissingFeature("the run has no other columns")
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ class Span:
             return np.arange(self.rows.start, self.rows.stop)
         return np.asarray(self.picks.astype(np.intp) + self.rows.start)
 
-    def spread(self, per_cell: Floats) -> Any:
+    def broadcast(self, per_cell: Floats) -> Any:
         """Each row's value of something known per cell; a scalar if there is one cell."""
         if len(self.cells) == 1:
             return per_cell[self.cells[0]]

@@ -93,7 +93,7 @@ class Sorted:
         return ranks
 
 
-class Source:
+class TermValues:
     """A term on the rows of a partition. Weights that are not whole are shares of their cell."""
 
     def __init__(self, partition: Partition, values: Callable[[Span], Floats]) -> None:
@@ -105,7 +105,7 @@ class Source:
             return None
         if partition.whole_weights is not None:
             return span.take(weight)
-        return np.asarray(partition.weights(span) / span.spread(partition.cell_weights))
+        return np.asarray(partition.weights(span) / span.broadcast(partition.cell_weights))
 
     def entries(self, span: Span, numbered: bool = False) -> Entries:
         cells = span.cells.astype(code_type(self.partition.cells)).repeat(span.lengths)
@@ -207,7 +207,7 @@ class QuantileSearch:
     `brackets`, or if they miss, all rows are sorted instead.
     """
 
-    def __init__(self, source: Source, levels: Sequence[Floats]) -> None:
+    def __init__(self, source: TermValues, levels: Sequence[Floats]) -> None:
         self._source, self._levels = source, levels
         self.brackets = _brackets(source, levels) if levels else []
         # For each bracket, the weight below it and at each of its ends, and the entries between them.
@@ -255,7 +255,7 @@ class QuantileSearch:
         return found
 
 
-def mid_ranks(source: Source) -> Array:
+def mid_ranks(source: TermValues) -> Array:
     """Each row's rank in its cell, with ties averaged."""
 
     def found() -> Iterator[tuple[Codes, Floats]]:
@@ -266,7 +266,7 @@ def mid_ranks(source: Source) -> Array:
     return spill.scattered(source.partition.length, found(), 0.0)
 
 
-def _by_sorting(source: Source, ranks: Sequence[Floats]) -> list[Floats]:
+def _by_sorting(source: TermValues, ranks: Sequence[Floats]) -> list[Floats]:
     found = [np.full(each.shape, np.nan) for each in ranks]
     for piece, _ in source.in_order():
         for wanted, values in zip(ranks, found, strict=True):
@@ -274,7 +274,7 @@ def _by_sorting(source: Source, ranks: Sequence[Floats]) -> list[Floats]:
     return found
 
 
-def _brackets(source: Source, levels: Sequence[Floats]) -> list[tuple[Floats, Floats]]:
+def _brackets(source: TermValues, levels: Sequence[Floats]) -> list[tuple[Floats, Floats]]:
     """Two values that each quantile lies between, going by a sample. None if too many rows would too."""
     partition = source.partition
     cells, cell_rows = partition.cells, partition.size / partition.cells
@@ -309,12 +309,12 @@ def _near(
     """
     cells = len(lows)
     tally = np.zeros((3, cells))
-    is_below = values < span.spread(lows)
+    is_below = values < span.broadcast(lows)
     if weights is None and cells == 1:
         tally[0] = np.count_nonzero(is_below)
     else:
         span.add_sums(tally[0], is_below.astype(np.float64), weights)
-    places = np.flatnonzero((values <= span.spread(highs)) > is_below)
+    places = np.flatnonzero((values <= span.broadcast(highs)) > is_below)
     owners = span.cells.astype(code_type(cells))[np.searchsorted(span.starts, places, "right") - 1]
     near = Entries(owners, values[places], np.ones(len(places)) if weights is None else weights[places])
     at_low = near.values == lows[owners]

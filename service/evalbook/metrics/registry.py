@@ -16,7 +16,7 @@ from evalbook.metrics.terms import Term
 
 
 @dataclass(frozen=True)
-class Gap:
+class Undefined:
     """A reason for a metric to be undefined. It applies if `term` is 1 on any row, or on every row."""
 
     reason: str
@@ -25,7 +25,7 @@ class Gap:
 
 
 @dataclass(frozen=True)
-class Need:
+class Requirement:
     """Columns that a metric cannot do without."""
 
     reason: str
@@ -51,8 +51,8 @@ class Metric:
     unit: Literal["target", "target squared", "none"] = "none"
     better: Literal["lower", "higher", "nearer zero", "nearer nominal"] = "lower"
     bounds: tuple[float | None, float | None] = (0, None)
-    gaps: tuple[Gap, ...] = ()
-    need: Need | None = None
+    undefined_if: tuple[Undefined, ...] = ()
+    requires: Requirement | None = None
     stored: bool = False  # Computed when a run is logged, so it can be searched and sorted.
     of_quantiles: bool = False
     version: int = 1  # Raise it when the definition changes; cached values are then recomputed.
@@ -63,7 +63,7 @@ class Metric:
     own_unit: str | None = None
     features: tuple[Feature, ...] = ()
     percentiles: tuple[tuple[Term, float], ...] = ()  # Those that some of `terms` stand for.
-    otherwise: str | None = None  # Why it is undefined, if no gap explains that.
+    otherwise: str | None = None  # Why it is undefined, if none of `undefined_if` explains it.
 
     @property
     def is_scaled(self) -> bool:
@@ -85,9 +85,9 @@ class Metric:
         return -value if self.better == "higher" else value
 
 
-def _constant(name: str, term: Term) -> Gap:
+def _constant(name: str, term: Term) -> Undefined:
     same = t.flag(lambda block: block(term) == block.first(term))
-    return Gap(f"the {name} are all the same", same, "every")
+    return Undefined(f"the {name} are all the same", same, "every")
 
 
 def _one_minus_ratio(part: Any, whole: Any) -> Any:
@@ -128,7 +128,7 @@ def _coverage(percent: int, *, stored: bool = False) -> Metric:
         (t.covered_between(low, high),),
         better="nearer nominal",
         bounds=(0, 1),
-        need=Need(
+        requires=Requirement(
             f"the run lacks quantile {low} or {high}", lambda pairs: {low, high} <= pairs.quantiles.keys()
         ),
         stored=stored,
@@ -140,13 +140,13 @@ def _coverage(percent: int, *, stored: bool = False) -> Metric:
 
 _IS_ZERO = t.flag(lambda block: block(t.actual) == 0)
 _FLAT_ACTUALS = _constant("actuals", t.actual)
-_ALL_ZERO = Gap("every actual is 0", _IS_ZERO, "every")
-_NO_LOG = Gap(
+_ALL_ZERO = Undefined("every actual is 0", _IS_ZERO, "every")
+_NO_LOG = Undefined(
     "an actual or a prediction is -1 or less",
     t.flag(lambda block: (block(t.actual) <= -1) | (block(t.predicted) <= -1)),
 )
-_NOT_POSITIVE = Gap("a prediction is 0 or less", t.flag(lambda block: block(t.predicted) <= 0))
-_INTERVAL = Need("an interval needs two quantiles", lambda pairs: len(pairs.quantiles) > 1)
+_NOT_POSITIVE = Undefined("a prediction is 0 or less", t.flag(lambda block: block(t.predicted) <= 0))
+_INTERVAL = Requirement("an interval needs two quantiles", lambda pairs: len(pairs.quantiles) > 1)
 _VARIANCE = t.variance(t.actual)
 
 # fmt: off
@@ -160,27 +160,27 @@ _ALL = (
     Metric("median_ae", "median AE", "median(|error|)", **_error_quantile(0.5), stored=True),
     Metric("max_ae", "max AE", "max(|error|)", **_error_quantile(1), stored=True),
     Metric("mape", "MAPE", "mean(|error| / |actual|)", (t.relative_error,),
-           gaps=(Gap("an actual is 0", _IS_ZERO),), stored=True),
+           undefined_if=(Undefined("an actual is 0", _IS_ZERO),), stored=True),
     Metric("smape", "sMAPE", "mean(2 |error| / (|actual| + |predicted|)), where 0 / 0 is 0",
            (t.symmetric_error,), lambda mean: 2 * mean, bounds=(0, 2), stored=True),
     Metric("wape", "WAPE", "sum(|error|) / sum(|actual|)", (t.abs_error, t.abs_actual), np.divide,
-           gaps=(_ALL_ZERO,), stored=True),
-    Metric("rmsle", "RMSLE", "√msle", (t.squared_log_error,), np.sqrt, gaps=(_NO_LOG,), stored=True),
+           undefined_if=(_ALL_ZERO,), stored=True),
+    Metric("rmsle", "RMSLE", "√msle", (t.squared_log_error,), np.sqrt, undefined_if=(_NO_LOG,), stored=True),
     Metric("explained_variance", "explained variance", "1 - var(error) / var(actual)",
            **_skill(t.variance(t.error), _VARIANCE), stored=True),
     Metric("pearson_r", "Pearson r", "corr(actual, predicted)",
            **_correlation(t.actual, t.predicted), stored=True),
     Metric("mase", "MASE", "mean(|error| / scale)", (t.scaled_error,),
-           gaps=(Gap("a scale is 0 or missing", t.flag(lambda block: ~(block(t.scale) > 0))),),
-           need=Need("the run has no scale column", lambda pairs: pairs.scale is not None),
+           undefined_if=(Undefined("a scale is 0 or missing", t.flag(lambda block: ~(block(t.scale) > 0))),),
+           requires=Requirement("the run has no scale column", lambda pairs: pairs.scale is not None),
            stored=True),
     Metric("rmsse", "RMSSE", "√mean(error² / squared_scale)", (t.scaled_squared_error,), np.sqrt,
-           gaps=(Gap("a squared scale is 0 or missing",
+           undefined_if=(Undefined("a squared scale is 0 or missing",
                      t.flag(lambda block: ~(block(t.squared_scale) > 0))),),
-           need=Need("the run has no squared_scale column", lambda pairs: pairs.squared_scale is not None),
+           requires=Requirement("the run has no squared_scale column", lambda pairs: pairs.squared_scale is not None),
            stored=True, particular=True),
     Metric("msle", "MSLE", "mean((ln(1 + predicted) - ln(1 + actual))²)", (t.squared_log_error,),
-           gaps=(_NO_LOG,)),
+           undefined_if=(_NO_LOG,)),
     Metric("p90_ae", "p90 AE", "90th percentile of |error|", **_error_quantile(0.9)),
     Metric("p99_ae", "p99 AE", "99th percentile of |error|", **_error_quantile(0.99)),
     Metric("spearman_r", "Spearman r", "corr(rank(actual), rank(predicted))",
@@ -189,29 +189,29 @@ _ALL = (
            **_skill(t.abs_error, t.from_median(t.actual))),
     Metric("poisson_deviance", "Poisson deviance", "mean(2 (actual ln(actual / predicted) + error))",
            (t.poisson_deviance,), unit="target",
-           gaps=(_NOT_POSITIVE,
-                 Gap("an actual is negative", t.flag(lambda block: block(t.actual) < 0)))),
+           undefined_if=(_NOT_POSITIVE,
+                 Undefined("an actual is negative", t.flag(lambda block: block(t.actual) < 0)))),
     Metric("gamma_deviance", "gamma deviance",
            "mean(2 (ln(predicted / actual) + actual / predicted - 1))", (t.gamma_deviance,),
-           gaps=(_NOT_POSITIVE,
-                 Gap("an actual is 0 or less", t.flag(lambda block: block(t.actual) <= 0)))),
+           undefined_if=(_NOT_POSITIVE,
+                 Undefined("an actual is 0 or less", t.flag(lambda block: block(t.actual) <= 0)))),
     Metric("pinball", "pinball loss",
            "mean over levels q of mean(max(q (actual - forecast), (q - 1) (actual - forecast)))",
            (t.mean_pinball,), unit="target", stored=True, of_quantiles=True),
     Metric("coverage", "coverage", "share of rows with lowest ≤ actual ≤ highest quantile",
            (t.covered,), better="nearer nominal", bounds=(0, 1),
-           need=_INTERVAL, stored=True, of_quantiles=True),
+           requires=_INTERVAL, stored=True, of_quantiles=True),
     *(_coverage(percent, stored=True) for percent in (80, 95)),
     Metric("interval_width", "interval width", "mean(highest - lowest quantile)", (t.width,),
-           unit="target", bounds=(None, None), need=_INTERVAL, stored=True, of_quantiles=True),
+           unit="target", bounds=(None, None), requires=_INTERVAL, stored=True, of_quantiles=True),
     Metric("wql", "weighted quantile loss", "2 pinball / mean(|actual|)",
            (t.mean_pinball, t.abs_actual), lambda loss, size: 2 * loss / size,
-           gaps=(_ALL_ZERO,), of_quantiles=True),
+           undefined_if=(_ALL_ZERO,), of_quantiles=True),
     Metric("interval_score", "interval score",
            "mean(width + shortfall below the interval / lowest level + excess above / (1 - highest))",
-           (t.interval_score,), unit="target", need=_INTERVAL, of_quantiles=True),
+           (t.interval_score,), unit="target", requires=_INTERVAL, of_quantiles=True),
     Metric("crossing_rate", "crossing rate", "share of rows whose quantiles are out of order",
-           (t.crossed,), bounds=(0, 1), need=_INTERVAL, of_quantiles=True),
+           (t.crossed,), bounds=(0, 1), requires=_INTERVAL, of_quantiles=True),
 )
 # fmt: on
 
@@ -256,7 +256,11 @@ def particular(pairs: Pairs) -> list[Metric]:
     """RMSSE if the run has its scale, and the coverage of each central interval that it has."""
     percents = sorted({round(100 - 200 * level) for level in pairs.levels if 0.005 <= level <= 0.495})
     names = ["rmsse", *(f"coverage_{percent}" for percent in percents)]
-    return [metric for metric in (BUILT_IN[name] for name in names) if metric.need and metric.need.met(pairs)]
+    return [
+        metric
+        for metric in (BUILT_IN[name] for name in names)
+        if metric.requires and metric.requires.met(pairs)
+    ]
 
 
 def definition(metric: Metric) -> str:

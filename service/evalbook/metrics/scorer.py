@@ -11,9 +11,9 @@ import numpy as np
 
 from evalbook.metrics import quantiles
 from evalbook.metrics import terms as t
-from evalbook.metrics.pairs import Lacking, Pairs
+from evalbook.metrics.pairs import MissingFeature, Pairs
 from evalbook.metrics.partition import Partition, Span
-from evalbook.metrics.quantiles import Source
+from evalbook.metrics.quantiles import TermValues
 from evalbook.metrics.registry import Metric
 from evalbook.metrics.sums import Sums
 from evalbook.metrics.terms import Block, Covariance, Term
@@ -48,7 +48,7 @@ class Scorer:
         self.averaged_over = averaged_over
         self.sums = Sums(partition.cell_weights * partition.weight_unit)
         self.quantiles: dict[tuple[Term, float], Floats] = {}
-        self.spreads: dict[tuple[Term, float], Floats] = {}
+        self.slopes: dict[tuple[Term, float], Floats] = {}
         self._firsts: dict[Term, Floats] = {}
         self._ranks: dict[Term, Array] = {}
         self._only_block: Block | None = None
@@ -82,7 +82,7 @@ class Scorer:
         if not any_size:
             self.check_size(computable)
         scan = Scan([self])
-        scan.plan_metrics(computable, with_spread=False)
+        scan.plan_metrics(computable, with_slope=False)
         scan.run()
         return {metric.name: self._score(metric, lacking[metric]) for metric in metrics}
 
@@ -90,14 +90,14 @@ class Scorer:
         """Why the metric cannot be computed on this run at all, or None if it can."""
         if metric.of_quantiles and not self.pairs.quantiles:
             return "the run has no quantiles"
-        if metric.need and not metric.need.met(self.pairs):
-            return metric.need.reason
+        if metric.requires and not metric.requires.met(self.pairs):
+            return metric.requires.reason
         if not self.partition.size:
             return self._no_rows
         try:
             for feature in metric.features:
                 self.pairs.feature(feature)
-        except Lacking as lacking:
+        except MissingFeature as lacking:
             return str(lacking)
         return None
 
@@ -131,20 +131,20 @@ class Scorer:
 
     def quantile(self, term: Term, level: float) -> Floats:
         if (term, level) not in self.quantiles:
-            self._find_quantile(term, level, with_spread=False)
+            self._find_quantile(term, level, with_slope=False)
         return self.quantiles[term, level]
 
-    def spread(self, term: Term, level: float) -> Floats:
+    def quantile_slope(self, term: Term, level: float) -> Floats:
         """The slope of the quantile function, after Woodruff (1952). NaN if too few rows lie beyond it."""
         if level == 1:
             return np.full(self.partition.cells, np.nan)
-        if (term, level) not in self.spreads:
-            self._find_quantile(term, level, with_spread=True)
-        return self.spreads[term, level]
+        if (term, level) not in self.slopes:
+            self._find_quantile(term, level, with_slope=True)
+        return self.slopes[term, level]
 
-    def _find_quantile(self, term: Term, level: float, *, with_spread: bool) -> None:
+    def _find_quantile(self, term: Term, level: float, *, with_slope: bool) -> None:
         scan = Scan([self])
-        scan.plan_quantiles(term, [level], with_spread=with_spread)
+        scan.plan_quantiles(term, [level], with_slope=with_slope)
         scan.run()
 
     def ranks(self, term: Term) -> Array:
@@ -152,8 +152,8 @@ class Scorer:
             self._ranks[term] = quantiles.mid_ranks(self.source(term))
         return self._ranks[term]
 
-    def source(self, term: Term) -> Source:
-        return Source(self.partition, lambda span: self.block(span)(term))
+    def source(self, term: Term) -> TermValues:
+        return TermValues(self.partition, lambda span: self.block(span)(term))
 
     def _score(self, metric: Metric, lacking: str | None) -> Score:
         partition = self.partition
@@ -169,24 +169,24 @@ class Scorer:
         reasons = dict.fromkeys(np.flatnonzero(~defined).tolist(), metric.otherwise or _OVERFLOW)
         for index in np.flatnonzero(partition.cells_per_slice == 0).tolist():
             reasons[index] = self._no_rows
-        reasons |= self._gaps(metric, ~np.isfinite(cells))
+        reasons |= self._reasons(metric, ~np.isfinite(cells))
         return Score(np.where(defined, values, np.nan), reasons)
 
-    def _gaps(self, metric: Metric, undefined: Any) -> dict[int, str]:
-        """For each slice with an undefined cell, the first of the metric's gaps that explains it."""
+    def _reasons(self, metric: Metric, undefined: Any) -> dict[int, str]:
+        """For each slice with an undefined cell, the first of the metric's conditions that explains it."""
         partition = self.partition
         reasons: dict[int, str] = {}
-        for gap in metric.gaps:
+        for condition in metric.undefined_if:
             if not undefined.any():
                 break
-            hit = self.rows_where(gap.term, stop_at_first=gap.rows == "any")
-            applies = undefined & (hit > 0 if gap.rows == "any" else hit == partition.lengths)
+            hit = self.rows_where(condition.term, stop_at_first=condition.rows == "any")
+            applies = undefined & (hit > 0 if condition.rows == "any" else hit == partition.lengths)
             undefined = undefined & ~applies
             counts = np.bincount(partition.owner[applies], minlength=partition.count)
             for index in np.flatnonzero(counts).tolist():
                 cells = partition.cells_per_slice[index]
                 among = f" in {counts[index]} of {cells} {self.averaged_over}" if cells > 1 else ""
-                reasons.setdefault(index, gap.reason + among)
+                reasons.setdefault(index, condition.reason + among)
         return reasons
 
     def rows_where(self, flag: Term, *, stop_at_first: bool) -> Floats:
@@ -222,8 +222,8 @@ class Repeats(Scorer):
             return np.asarray(np.max([run.quantile(term, 1) for run in self.runs], axis=0))
         return self._mean_of(lambda run: run.quantile(term, level))
 
-    def spread(self, term: Term, level: float) -> Floats:
-        return self._mean_of(lambda run: run.spread(term, level))
+    def quantile_slope(self, term: Term, level: float) -> Floats:
+        return self._mean_of(lambda run: run.quantile_slope(term, level))
 
     def _mean_of(self, values: Callable[[Scorer], Floats]) -> Floats:
         return np.asarray(sum(share * values(run) for run, share in zip(self.runs, self.shares, strict=True)))
@@ -277,7 +277,7 @@ class RunTerm(NamedTuple):
         return (block if self.run is None else block.of_run(self.run))(self.term)
 
 
-class Change(NamedTuple):
+class TermDifference(NamedTuple):
     """A term of b less the same term of a."""
 
     term: Term
@@ -286,7 +286,7 @@ class Change(NamedTuple):
         return blocks[1](self.term) - blocks[0](self.term)
 
 
-Product = tuple[RunTerm | Change, ...]  # Its factors: at most three, or two if the rows have weights.
+Product = tuple[RunTerm | TermDifference, ...]  # Its factors: at most three, or two if the rows have weights.
 
 
 class Aggregate(Protocol):
@@ -316,14 +316,14 @@ class Scan:
             else:
                 yield scorer, side, None
 
-    def plan_metrics(self, metrics: Sequence[Metric], *, with_spread: bool) -> None:
+    def plan_metrics(self, metrics: Sequence[Metric], *, with_slope: bool) -> None:
         self.plan_means([term for each in metrics if each.own or not each.quantile for term in each.terms])
         levels: dict[Term, list[float]] = {}
         for metric in metrics:
             if metric.quantile:
                 levels.setdefault(metric.terms[0], []).append(metric.quantile)
         for term, wanted in levels.items():
-            self.plan_quantiles(term, wanted, with_spread=with_spread)
+            self.plan_quantiles(term, wanted, with_slope=with_slope)
 
     def plan_means(self, terms: Iterable[Term]) -> None:
         """A covariance is found from distances to each cell's first value, as the mean is not yet known."""
@@ -338,12 +338,12 @@ class Scan:
                         else (key,)
                     )
 
-    def plan_quantiles(self, term: Term, levels: Iterable[float], *, with_spread: bool) -> None:
+    def plan_quantiles(self, term: Term, levels: Iterable[float], *, with_slope: bool) -> None:
         for scorer, side, run in self._runs():
             if missing := [
-                level for level in dict.fromkeys(levels) if not _has(scorer, term, level, with_spread)
+                level for level in dict.fromkeys(levels) if not _has(scorer, term, level, with_slope)
             ]:
-                self._quantiles.append(_Quantiles(scorer, RunTerm(side, term, run), missing, with_spread))
+                self._quantiles.append(_Quantiles(scorer, RunTerm(side, term, run), missing, with_slope))
 
     def plan_products(self, products: Iterable[Product]) -> None:
         self._products += products
@@ -396,8 +396,8 @@ class Scan:
                 _distrust_underflow(scorer)
 
 
-def _has(scorer: Scorer, term: Term, level: float, with_spread: bool) -> bool:
-    return (term, level) in (scorer.spreads if with_spread and level < 1 else scorer.quantiles)
+def _has(scorer: Scorer, term: Term, level: float, with_slope: bool) -> bool:
+    return (term, level) in (scorer.slopes if with_slope and level < 1 else scorer.quantiles)
 
 
 def _distrust_underflow(scorer: Scorer) -> None:
@@ -439,13 +439,13 @@ class _Totals:
 class _Quantiles:
     """Gathers the quantiles of one run's term. It is false if it needs nothing of the scan."""
 
-    def __init__(self, scorer: Scorer, key: RunTerm, levels: Sequence[float], with_spread: bool) -> None:
-        self._scorer, self._key, self._with_spread = scorer, key, with_spread
+    def __init__(self, scorer: Scorer, key: RunTerm, levels: Sequence[float], with_slope: bool) -> None:
+        self._scorer, self._key, self._with_slope = scorer, key, with_slope
         self._levels = [level for level in levels if level < 1]
         self._largest = np.full(scorer.partition.cells, -np.inf) if 1 in levels else None
         rows = scorer.partition.lengths
         # The slope is taken between the ends of a 95% interval around each level.
-        reach = np.array([[0], [-1.96], [1.96]] if with_spread else [[0]])
+        reach = np.array([[0], [-1.96], [1.96]] if with_slope else [[0]])
         self._wanted = [
             (level + reach * np.sqrt(level * (1 - level) / rows)).clip(0, 1) for level in self._levels
         ]
@@ -471,7 +471,7 @@ class _Quantiles:
             scorer.quantiles[term, 1] = self._largest
         for level, asked, found in zip(self._levels, self._wanted, self._search.finish(), strict=True):
             scorer.quantiles[term, level] = found[0]
-            if self._with_spread:
+            if self._with_slope:
                 slope = (found[2] - found[1]) / (asked[2] - asked[1])
                 enough = scorer.partition.lengths * min(level, 1 - level) > _FEWEST_IN_TAIL
-                scorer.spreads[term, level] = np.where(enough & (slope > 0), slope, np.nan)
+                scorer.slopes[term, level] = np.where(enough & (slope > 0), slope, np.nan)

@@ -58,16 +58,16 @@ class Block:
         return self.span.take(column)
 
     def first(self, term: Term) -> Any:
-        return self.span.spread(self._scorer.first(term))
+        return self.span.broadcast(self._scorer.first(term))
 
     def mean(self, term: Term) -> Any:
-        return self.span.spread(self._scorer.means([term])[0])
+        return self.span.broadcast(self._scorer.means([term])[0])
 
     def quantile(self, term: Term, level: float) -> Any:
-        return self.span.spread(self._scorer.quantile(term, level))
+        return self.span.broadcast(self._scorer.quantile(term, level))
 
-    def spread(self, term: Term, level: float) -> Any:
-        return self.span.spread(self._scorer.spread(term, level))
+    def quantile_slope(self, term: Term, level: float) -> Any:
+        return self.span.broadcast(self._scorer.quantile_slope(term, level))
 
     def ranks(self, term: Term) -> Floats:
         return self.span.take(self._scorer.ranks(term))
@@ -165,7 +165,7 @@ def as_mean(term: Term, level: float) -> Term:
     below = at_most_quantile(term, level)
 
     def linearised(block: Block) -> Floats:
-        slope = np.nan_to_num(block.spread(term, level))
+        slope = np.nan_to_num(block.quantile_slope(term, level))
         # The last part keeps it undefined if any row is.
         values: Floats = (
             block.quantile(term, level) - slope * (block(below) - block.mean(below)) + 0 * block(term)

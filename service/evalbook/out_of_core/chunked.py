@@ -59,12 +59,14 @@ class Computed(Generic[Read]):
 
 
 def computed(length: int, read: Callable[[slice], Read]) -> PerRow[Read]:
+    """A lazy column that `read` gives the rows of. A short one is computed at once."""
     if length > FEW_ROWS:
         return Computed(length, read)
     return cast(PerRow[Read], read(slice(0, length)))
 
 
 def mapped(function: Callable[..., Read], *columns: PerRow[Any]) -> PerRow[Read]:
+    """A lazy column of what the function gives for the same rows of these columns."""
     return computed(len(columns[0]), lambda rows: function(*(column[rows] for column in columns)))
 
 
@@ -73,11 +75,12 @@ def constant(length: int, value: Any) -> Array:
 
 
 def numbered(length: int, start: int = 0) -> Array:
+    """The row numbers."""
     return computed(length, lambda rows: np.arange(start + rows.start, start + rows.stop))
 
 
 def chunk_slices(length: int) -> list[slice]:
-    """With no rows there is one empty chunk, which still has the columns' types."""
+    """The rows of each chunk. With no rows there is one empty chunk, which has the columns' types."""
     return [slice(low, min(low + CHUNK_LENGTH, length)) for low in range(0, length or 1, CHUNK_LENGTH)]
 
 
@@ -109,16 +112,18 @@ def across(ends: Sequence[int], rows: slice, read: Callable[[int, slice], Values
 
 
 def in_pieces(lengths: Sequence[int], read: Callable[[int, slice], Values]) -> PerRow[Values]:
+    """A lazy column made of pieces of these lengths. `read` gives some rows of one piece."""
     ends = list(accumulate(lengths))
     return computed(ends[-1], lambda rows: across(ends, rows, read))
 
 
 def joined(columns: Sequence[PerRow[Values]]) -> PerRow[Values]:
+    """The columns one after another."""
     return in_pieces([len(column) for column in columns], lambda index, rows: columns[index][rows])
 
 
 def detached(few: Values) -> Values:
-    """Text that was picked from a column holds on to all of that column's bytes, until it is copied."""
+    """A copy of text that was picked from a column, which would otherwise hold all that column's bytes."""
     if isinstance(few, pl.Series) and few.dtype == pl.String:
         return few + ""
     return few
@@ -146,7 +151,7 @@ def take(column: PerRow[Read], rows: NDArray[Any]) -> Read:
 
 
 def evenly_spread(length: int, count: int) -> NDArray[np.intp]:
-    """Rows from all over a column. Even steps could keep in step with a season; golden ones cannot."""
+    """Rows from all over a column, in steps of the golden ratio, which cannot keep step with a season."""
     return (np.arange(count) * 0.6180339887 % 1 * length).astype(np.intp)
 
 
@@ -162,6 +167,7 @@ def are_equal(first: Array, second: Array) -> bool:
 
 
 def materialised(column: Array) -> Array:
+    """The same column, computed once and then held in memory or on disk."""
     return (
         column if isinstance(column, np.ndarray) else materialised_from(len(column), each(np.asarray, column))
     )
@@ -243,6 +249,7 @@ class Subset:
 
 
 def narrowed(subset: Subset | None, mask: Array) -> Subset:
+    """The subset's rows where the mask is true as well."""
     return Subset(mask if subset is None else mapped(np.logical_and, subset.mask, mask))
 
 

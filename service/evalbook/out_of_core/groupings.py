@@ -95,6 +95,7 @@ class Grouping:
 
 
 def single(length: int) -> Grouping:
+    """All rows in one group."""
     return Grouping(chunked.constant(length, np.uint8(0)), 1)
 
 
@@ -121,7 +122,7 @@ def _merged(pieces: list[pl.Series]) -> pl.Series:
 
 
 def code_type(count: int) -> type[np.integer[Any]]:
-    """Narrow codes save memory, and NumPy sorts those of 16 bits or fewer by radix."""
+    """The narrowest type for so many codes. NumPy sorts those of 16 bits or fewer by radix."""
     if count < 1 << 8:
         return np.uint8
     if count < 1 << 16:

@@ -22,6 +22,7 @@ BUCKET_ROWS = 16 * chunked.CHUNK_LENGTH
 
 
 def count_for(rows: int) -> int:
+    """How many buckets so many rows need. One means that they fit in memory."""
     return 1 if rows <= ROWS_IN_MEMORY else -(-rows // BUCKET_ROWS)
 
 

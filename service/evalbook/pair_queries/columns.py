@@ -15,7 +15,7 @@ from evalbook.formats.column_names import find_column
 from evalbook.ingest import keys
 from evalbook.ingest.chunking import count_parts, cut, part_of
 from evalbook.lazy import lazy
-from evalbook.metrics.pairs import Feature, Lacking, Pairs
+from evalbook.metrics.pairs import Feature, MissingFeature, Pairs
 from evalbook.out_of_core import chunked
 from evalbook.out_of_core.chunked import Array, Field, Floats, Subset, materialised, picked
 from evalbook.out_of_core.groupings import Codes, Grouping
@@ -203,11 +203,11 @@ class Columns(ABC):
         except Invalid:
             close = nearest(feature.field, [*self.stored_fields, *DERIVED])
             hint = f", though it has {quoted(close)}" if close else ""
-            raise Lacking(f"the run has no column {quoted(feature.field)}{hint}") from None
+            raise MissingFeature(f"the run has no column {quoted(feature.field)}{hint}") from None
         try:
             return materialised(chunked.mapped(lambda own: filters.numbers(feature, own), self.field(name)))
         except Invalid:
-            raise Lacking(
+            raise MissingFeature(
                 f"{quoted(feature.field)} holds another kind of value than the formula needs"
             ) from None
 

@@ -117,7 +117,7 @@ def recurring(actual: Field, test_sets: Grouping) -> Grouping | None:
 
 
 @dataclass
-class _Suspect:
+class _Candidate:
     """A column within which errors are alike, and the p-value of that."""
 
     p_value: float
@@ -271,14 +271,14 @@ class Search:
             self._times[name] = _periods(self._source.field(name))
         return self._times[name]
 
-    def _first_unit(self, time: Grouping | None) -> _Suspect | None:
+    def _first_unit(self, time: Grouping | None) -> _Candidate | None:
         """Of unnamed columns the finest is taken, since a farm's size groups rows nearly as the farm does."""
         named = _strongest(self._units(self._named, time))
         return named or min(
             self._units(self._others, time), key=lambda s: (max(s.p_value, _SURE), -s.count), default=None
         )
 
-    def _units(self, names: Sequence[str], *allowed: Grouping | None) -> list[_Suspect]:
+    def _units(self, names: Sequence[str], *allowed: Grouping | None) -> list[_Candidate]:
         """The columns within which errors are more alike than each of the `allowed` groupings explains."""
         known = [self._in_sample(each) for each in allowed if each] if names else []
         names = [name for name in names if name in self._named or self._could_hold_units(name)]
@@ -300,7 +300,7 @@ class Search:
                     cells, owner = errors.merged(units, each)
                     p_values = np.maximum(p_values, cells.within(owner))
             if p_values.min() < chance:
-                found.append(_Suspect(p_values.min(), name, units.count))
+                found.append(_Candidate(p_values.min(), name, units.count))
         return found
 
     def _could_hold_units(self, name: str) -> bool:
@@ -314,13 +314,13 @@ class Search:
             len(counts) >= fewest and not is_broad and others_alike >= 0.5 and name not in self._dates
         )
 
-    def _by_date(self, name: str, group: Grouping | None) -> _Suspect | None:
+    def _by_date(self, name: str, group: Grouping | None) -> _Candidate | None:
         if group:
             errors, times = self._sample.merged(self._sampled(name), self._in_sample(group))
         else:
             errors, times = self._errors, self._periods(name)
         p_value = min(errors.within(times).min(), errors.serial_correlation(times).min())
-        return _Suspect(p_value, name, times.count) if p_value < _CHANCE else None
+        return _Candidate(p_value, name, times.count) if p_value < _CHANCE else None
 
     def _groups_follow_each_other(self, group: Grouping) -> bool:
         """Whether neighbours are still alike when the adjacent rows of one group count as one."""
@@ -363,9 +363,9 @@ class Search:
         return Grouping(materialised(codes), count)
 
 
-def _strongest(suspects: Sequence[_Suspect | None]) -> _Suspect | None:
+def _strongest(candidates: Sequence[_Candidate | None]) -> _Candidate | None:
     # Among sure ones the coarsest wins, since it also covers the units that lie within it.
-    return min(filter(None, suspects), key=lambda s: (max(s.p_value, _SURE), s.count), default=None)
+    return min(filter(None, candidates), key=lambda s: (max(s.p_value, _SURE), s.count), default=None)
 
 
 def _kind(source: ColumnSource, name: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from evalbook.metrics.registry import Metric
 from evalbook.metrics.scorer import Score, Scorer
 from evalbook.out_of_core.chunked import Floats
-from evalbook.statistics.influence import Influence, Scatter, StandardErrors, influence
+from evalbook.statistics.influence import Influence, RepeatScatter, StandardErrors, influence
 from evalbook.statistics.variance import Estimator, Variance, critical
 
 _ROUNDING = 1e-9  # A standard error below this share of the difference is rounding noise.
@@ -258,7 +258,7 @@ def ratio_error(
 def _relative(whole: Influence, value: Floats) -> Influence:
     """As a share of the value, the scatter of its repeats included."""
     scatters = tuple(
-        Scatter(
+        RepeatScatter(
             each.repeats, [gap / value for gap in each.gaps], [i.scaled(1 / value) for i in each.influences]
         )
         for each in whole.scatters

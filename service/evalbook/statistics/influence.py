@@ -10,7 +10,7 @@ import numpy as np
 from evalbook.metrics import terms as t
 from evalbook.metrics.partition import Span
 from evalbook.metrics.registry import Metric
-from evalbook.metrics.scorer import Change, Product, Repeats, RunTerm, Scan, Scorer, blocks_of
+from evalbook.metrics.scorer import Product, Repeats, RunTerm, Scan, Scorer, TermDifference, blocks_of
 from evalbook.metrics.terms import Block, Covariance, Term
 from evalbook.out_of_core.chunked import Floats
 from evalbook.statistics.variance import Estimator, Variance, is_plain
@@ -22,7 +22,7 @@ _SAFE_SQUARES = 1e-200, 1e200  # Outside this range, the cubes of a term underfl
 
 
 @dataclass(frozen=True)
-class Scatter:
+class RepeatScatter:
     """How far each of a side's repeats lies from their mean: on every slice, and row by row."""
 
     repeats: Repeats
@@ -47,7 +47,7 @@ class Influence:
 
     slopes: dict[RunTerm, Floats]
     offset: Floats
-    scatters: tuple[Scatter, ...] = ()
+    scatters: tuple[RepeatScatter, ...] = ()
 
     def minus(self, other: "Influence") -> "Influence":
         slopes = dict(self.slopes)
@@ -62,12 +62,12 @@ class Influence:
 
     def on(self, blocks: Sequence[Block]) -> Floats:
         """The influence of each row in one span, given a block of it for each run."""
-        spread = blocks[0].span.spread
-        parts = (key.on(blocks) * spread(slope) for key, slope in self.slopes.items())
+        broadcast = blocks[0].span.broadcast
+        parts = (key.on(blocks) * broadcast(slope) for key, slope in self.slopes.items())
         total: Floats = next(parts)
         for part in parts:
             total += part
-        total += spread(self.offset)
+        total += broadcast(self.offset)
         return total
 
     def powers(self, sums: dict[Product, Floats], rows: Floats) -> Floats | None:
@@ -94,7 +94,7 @@ class Influence:
         cubes = self.offset * (
             3 * scatter + rows * (3 * uncentred * (uncentred + self.offset) + self.offset**2)
         )
-        changes = {Change(key.term): slope for key, slope in self.slopes.items() if key.side == 1}
+        changes = {TermDifference(key.term): slope for key, slope in self.slopes.items() if key.side == 1}
         for x, y, z in combinations_with_replacement(changes, 3):
             total = sums.get((x, y, z), 0.0)
             cubes += total * changes[x] * changes[y] * changes[z] * len({*permutations((x, y, z))})
@@ -120,14 +120,16 @@ def influence(
     if metric.quantile and cells_are_sampled:
         slopes = [np.zeros(scorer.partition.cells)]
     elif metric.quantile:
-        slopes = [-scorer.spread(terms[0], metric.quantile)]
+        slopes = [-scorer.quantile_slope(terms[0], metric.quantile)]
         terms = _terms_of(metric)
     elif midway_to and metric.combine:
         slopes = _secant(metric, scorer.means(terms), midway_to.means(terms))
     else:
         slopes = _gradient(metric, scorer.means(terms))
     for term, level in metric.percentiles:
-        slopes = [slope + 0 * scorer.spread(term, level) for slope in slopes]  # No test without their slopes.
+        slopes = [
+            slope + 0 * scorer.quantile_slope(term, level) for slope in slopes
+        ]  # No test without their slopes.
     offset = -sum(slope * mean for slope, mean in zip(slopes, scorer.means(terms), strict=True))
     if scorer.partition.cells > 1:
         # Centred on their own cell alone, the influences of a cell's only group would sum to 0.
@@ -138,9 +140,9 @@ def influence(
     return Influence(keyed, np.asarray(offset), scatters)
 
 
-def _scatter(repeats: Repeats, metric: Metric, slopes: dict[RunTerm, Floats]) -> Scatter:
+def _scatter(repeats: Repeats, metric: Metric, slopes: dict[RunTerm, Floats]) -> RepeatScatter:
     own = {key: slope for key, slope in slopes.items() if key.term not in t.OF_TEST_SET}
-    partition, scatter = repeats.partition, Scatter(repeats, [], [])
+    partition, scatter = repeats.partition, RepeatScatter(repeats, [], [])
     for index, run in enumerate(repeats.runs):
         shift = sum(s * (run.means([key.term])[0] - repeats.means([key.term])[0]) for key, s in own.items())
         by_cell = run.cell_values(metric) - repeats.cell_values(metric) if metric.quantile else shift
@@ -189,7 +191,7 @@ def _products(scorers: Sequence[Scorer], metric: Metric) -> Iterator[Product]:
         yield from ((key,) for key in family)
         yield from combinations_with_replacement(family, 2)
     if len(scorers) == 2:
-        yield from combinations_with_replacement(map(Change, own), 3)
+        yield from combinations_with_replacement(map(TermDifference, own), 3)
 
 
 def _needs_values(metric: Metric) -> bool:
@@ -209,7 +211,7 @@ class StandardErrors:
         metrics = [metric for metric in metrics if not any(scorer.lacks(metric) for scorer in scorers)]
         scorers[0].check_size(metrics)
         first, second = Scan(scorers), Scan(scorers)
-        first.plan_metrics(metrics, with_spread=True)
+        first.plan_metrics(metrics, with_slope=True)
         tested = [metric for metric in metrics if metric.quantile != 1 and len(metric.terms) <= _MOST_TERMS]
         products = {metric: list(_products(scorers, metric)) for metric in tested if is_plain(estimator)}
         if sum(map(len, products.values())) * scorers[0].partition.cells <= _TOTALS_PER_PASS:

@@ -242,7 +242,7 @@ class _Rows:
     def adder(self, span: Span) -> Adder:
         factors = None
         if self.partition.weight is not None:
-            factors = _inflation(self.partition.shares(span), span.spread(self._squares))
+            factors = _inflation(self.partition.shares(span), span.broadcast(self._squares))
 
         def add(totals: Floats, influence: Floats) -> None:
             squares, cubes = totals.reshape(2, -1)
@@ -404,9 +404,9 @@ class _DieboldMariano(Units):
 def estimator(
     partition: Partition, ways: Sequence[Dependence], test_sets: Grouping | None = None
 ) -> Estimator:
-    """For rows that may depend on each other in any of these ways."""
+    """The estimator for rows that may depend on each other in any of these ways."""
     each = [_for_one_way(partition, way, test_sets) for way in ways]
-    return each[0] if len(each) == 1 else _Cautious(each)
+    return each[0] if len(each) == 1 else _WidestInterval(each)
 
 
 def _for_one_way(partition: Partition, way: Dependence, test_sets: Grouping | None = None) -> Estimator:
@@ -422,7 +422,7 @@ def _for_one_way(partition: Partition, way: Dependence, test_sets: Grouping | No
     return _TestSets(parts)
 
 
-class _Cautious(Composite):
+class _WidestInterval(Composite):
     """On each slice, the least sure of several estimators."""
 
     def __init__(self, parts: Sequence[Estimator]) -> None:

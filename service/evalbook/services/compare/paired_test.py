@@ -20,7 +20,7 @@ from evalbook.domain.evaluation import SlicePage
 from evalbook.domain.questions import CompareQuestion, Slicing
 from evalbook.errors import Conflict, Invalid
 from evalbook.lazy import lazy
-from evalbook.metrics.pairs import Lacking, Pairs
+from evalbook.metrics.pairs import MissingFeature, Pairs
 from evalbook.metrics.partition import Partition, Span
 from evalbook.metrics.registry import BUILT_IN, Catalogue, Metric
 from evalbook.metrics.scorer import Scorer
@@ -195,7 +195,7 @@ class PairedSets:
         first, *others = (*self.a.repeats, *self.b.repeats)
         found = []
         for feature, other in product(self.metric.features, others):
-            with suppress(Lacking):
+            with suppress(MissingFeature):
                 differs = chunked.mapped(_are_apart, first.feature(feature), other.feature(feature))
                 if any(chunked.each(np.any, picked(differs, self.selection.rows))):
                     found.append((feature.field, differs))
