@@ -100,7 +100,7 @@ def _correlation(first: Term, second: Term) -> dict[str, Any]:
         "combine": lambda xy, xx, yy: xy / (np.sqrt(xx) * np.sqrt(yy)),
         "better": "higher",
         "bounds": (-1, 1),
-        "gaps": (_FLAT_ACTUALS, _constant("predictions", t.predicted)),
+        "undefined_if": (_FLAT_ACTUALS, _constant("predictions", t.predicted)),
     }
 
 
@@ -110,7 +110,7 @@ def _skill(part: Term, whole: Term) -> dict[str, Any]:
         "combine": _one_minus_ratio,
         "better": "higher",
         "bounds": (None, 1),
-        "gaps": (_FLAT_ACTUALS,),
+        "undefined_if": (_FLAT_ACTUALS,),
     }
 
 
@@ -177,7 +177,8 @@ _ALL = (
     Metric("rmsse", "RMSSE", "√mean(error² / squared_scale)", (t.scaled_squared_error,), np.sqrt,
            undefined_if=(Undefined("a squared scale is 0 or missing",
                      t.flag(lambda block: ~(block(t.squared_scale) > 0))),),
-           requires=Requirement("the run has no squared_scale column", lambda pairs: pairs.squared_scale is not None),
+           requires=Requirement("the run has no squared_scale column",
+                                lambda pairs: pairs.squared_scale is not None),
            stored=True, particular=True),
     Metric("msle", "MSLE", "mean((ln(1 + predicted) - ln(1 + actual))²)", (t.squared_log_error,),
            undefined_if=(_NO_LOG,)),
