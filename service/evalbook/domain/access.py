@@ -1,7 +1,9 @@
 """Access tokens, as admins see them."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from evalbook.domain.marks import InReply, Omitted, Timestamp
 
 # Each role may do all that those before it may.
 ROLES = ("read", "write", "admin")
@@ -14,6 +16,6 @@ class Token:
     role: str
     project: str | None
     status: Literal["active", "expired", "revoked"]
-    created_at: int
-    expires_at: int | None
-    secret: str | None = None  # Known only at the moment of creation.
+    created_at: Timestamp
+    expires_at: Timestamp | None
+    secret: Annotated[Omitted[str | None], InReply(name="token")] = None  # Known only when it is created.

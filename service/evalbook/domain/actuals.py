@@ -1,6 +1,9 @@
 """Actuals that are posted to a dataset, apart from any run."""
 
 from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from evalbook.domain.marks import Flattened, Hidden, InReply, Omitted, Timestamp
 
 
 @dataclass
@@ -19,20 +22,29 @@ class Post:
     """One request's actuals, without their values. A dry run has no id."""
 
     id: str | None
+    counts: Flattened[Counts] = field(default_factory=Counts)
     project: str
     dataset: str
-    created_at: int
     split: str | None = None  # If set, it is only for the runs on this split.
     on: list[str] = field(default_factory=list)  # Empty means each run's own ids and output.
     # Its own columns: those that name a row, the values, and the values that these superseded.
-    key: list[str]
-    output: str | None = None
-    actual: str
-    previous: str
+    key: Hidden[list[str]]
+    output: Hidden[str | None] = None
+    actual: Hidden[str]
+    previous: Hidden[str]
     correct: bool = False
-    counts: Counts = field(default_factory=Counts)
     by: str | None = None  # The name of a token, if one was used.
-    notes: list[str] | None = None  # For the sender. They are not stored.
+    created_at: Timestamp
+    notes: Omitted[list[str] | None] = None  # For the sender. They are not stored.
+
+    @property
+    def columns(self) -> Annotated[dict[str, Any], InReply(openapi={"type": "object", "readOnly": True})]:
+        return {
+            "id": [name for name in self.key if name != self.output],
+            **({"output": self.output} if self.output else {}),
+            "actual": self.actual,
+            "previous": self.previous,
+        }
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from evalbook.domain.evaluation import Interval, SliceHeading, SlicePage
+from evalbook.domain.marks import Flattened, Hidden, InReply
 from evalbook.domain.run import Run
 
 Better = Literal["a", "b", "tie"]
@@ -16,9 +17,9 @@ class RunSet:
     """The runs that a search found, such as the seeds and folds of one setting."""
 
     where: str
-    runs: list[Run]
+    runs: Annotated[list[Run], InReply(convert=len, openapi={"type": "integer", "readOnly": True})]
     test_sets: int
-    pending: int  # Also of runs that have no actuals at all yet, and so are not among `runs`.
+    pending: Hidden[int]  # Also of runs that have no actuals at all yet, and so are not among `runs`.
 
 
 Side = Run | RunSet
@@ -60,8 +61,8 @@ class MetricDifference:
     better: Better | None
     interval: Interval | None
     p_value: float | None
-    uncorrected: Interval | None  # The interval if this were the only slice.
-    luck: float  # The share of the variance that is the luck of training.
+    uncorrected: Hidden[Interval | None]  # The interval if this were the only slice.
+    luck: Hidden[float]  # The share of the variance that is the luck of training.
 
     def is_significant(self, confidence: float) -> bool:
         return self.p_value is not None and self.p_value < 1 - confidence
@@ -93,10 +94,8 @@ class PairedTest(Judgement):
     metric: str
     confidence: float
     method: str
-    page: SlicePage[ComparedSlice] | None
-    differing_columns: list[
-        str
-    ]  # Those that the deciding formula reads, and that are not the same in all runs.
+    page: Flattened[SlicePage[ComparedSlice] | None]
+    differing_columns: Hidden[list[str]]  # Those that the deciding formula reads and the runs disagree on.
 
 
 @dataclass
@@ -125,6 +124,7 @@ class Segment(MetricDifference):
 
     where: str
     n: int
+    better: Hidden[Better | None]
 
 
 @dataclass

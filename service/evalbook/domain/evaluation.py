@@ -1,12 +1,15 @@
 """Answers about one run."""
 
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
+from evalbook.domain.marks import Flattened, InReply, Omitted
 from evalbook.domain.run import Scores
 
 Interval = tuple[float, float]
 Slice = TypeVar("Slice")
+
+_SUMS = ("total_weight", "sum_error", "sum_abs_error", "ssr", "sum_actual", "mean_actual", "sst")
 
 
 @dataclass
@@ -47,9 +50,9 @@ class Evaluation(Scores):
     intervals: dict[str, Interval | None]
     confidence: float
     method: str
-    quantiles: list[LevelScores] | None = None
-    crossings: int | None = None
-    page: SlicePage[ScoredSlice] | None = None
+    quantiles: Omitted[list[LevelScores] | None] = None
+    crossings: Omitted[int | None] = None
+    page: Flattened[SlicePage[ScoredSlice] | None] = None
     pending: int = 0  # Rows that are not in `n`, because their actuals have yet to come.
 
 
@@ -60,7 +63,7 @@ class Working(Scores):
     n: int
     weighted: bool
     output: Any
-    sums: dict[str, float | None]
+    sums: Annotated[dict[str, float | None], InReply(keys=_SUMS)]
     rows: list[dict[str, float | None]]
 
 

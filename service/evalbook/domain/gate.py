@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from evalbook.domain.comparison import Basis, Side
 from evalbook.domain.evaluation import Interval
+from evalbook.domain.marks import Flattened, Omitted
 from evalbook.domain.questions import AverageBy
 
-Outcome = Literal["pass", "fail", "inconclusive"]
-
-WORST_FIRST: tuple[Outcome, ...] = ("fail", "inconclusive", "pass")
+Outcome = Literal["fail", "inconclusive", "pass"]  # The worst first.
 
 
 @dataclass(frozen=True)
@@ -18,17 +17,17 @@ class Rule:
     """Limits on one metric of the candidate, and on how much worse than the baseline it may be."""
 
     metric: str
-    max: float | None = None
-    min: float | None = None
-    max_worsening: float | None = None  # A fraction of the baseline's value.
-    max_worsening_absolute: float | None = None
-    by: list[str] | None = None  # Every slice must pass.
-    veto_by: list[str] | None = None  # No slice may fail.
-    bins: int | None = None
-    zone: str | None = None
-    where: str | None = None
-    average_by: AverageBy = None
-    min_rows: int | None = None
+    max: Omitted[float | None] = None
+    min: Omitted[float | None] = None
+    max_worsening: Omitted[float | None] = None  # A fraction of the baseline's value.
+    max_worsening_absolute: Omitted[float | None] = None
+    by: Omitted[list[str] | None] = None  # Every slice must pass.
+    veto_by: Omitted[list[str] | None] = None  # No slice may fail.
+    bins: Omitted[int | None] = None
+    zone: Omitted[str | None] = None
+    where: Omitted[str | None] = None
+    average_by: Omitted[AverageBy] = None
+    min_rows: Omitted[int | None] = None
 
     @property
     def has_limits(self) -> bool:
@@ -61,10 +60,10 @@ class SliceRuling(Ruling):
 
 @dataclass
 class RuleResult(Ruling):
-    rule: Rule
-    slices: list[SliceRuling] | None = None
-    undecided: list[Any] | None = None  # The slices that neither passed nor vetoed.
-    method: str | None = None  # Of the test against the baseline.
+    rule: Flattened[Rule]
+    slices: Omitted[list[SliceRuling] | None] = None
+    undecided: Omitted[list[Any] | None] = None  # The slices that neither passed nor vetoed.
+    method: Omitted[str | None] = None  # Of the test against the baseline.
 
 
 @dataclass
@@ -81,4 +80,4 @@ class GateResult(Basis):
 
 
 def worst(rulings: Iterable[Ruling]) -> Outcome:
-    return min((ruling.outcome for ruling in rulings), key=WORST_FIRST.index)
+    return min((ruling.outcome for ruling in rulings), key=get_args(Outcome).index)

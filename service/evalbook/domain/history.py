@@ -5,6 +5,7 @@ from datetime import date
 from typing import Any, Literal
 
 from evalbook.domain.evaluation import Interval
+from evalbook.domain.marks import Timestamp
 
 Every = Literal["day", "week", "month", "quarter"]
 
@@ -25,7 +26,7 @@ class Point:
 
     run: str
     version: int
-    evaluated_at: int
+    evaluated_at: Timestamp
     step: int | None
     value: float | None
     fingerprint: str

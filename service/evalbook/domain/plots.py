@@ -1,7 +1,9 @@
 """The data behind plots. A large run is binned, so that a plot costs the same at any size."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from evalbook.domain.marks import InReply, Omitted
 
 Line = list[float | None]
 
@@ -12,7 +14,7 @@ class Axis:
 
     field: str
     kind: Literal["number", "time", "category"]
-    categories: list[str] | None = None
+    categories: Omitted[list[str] | None] = None
 
 
 @dataclass
@@ -47,7 +49,7 @@ class Trend(Plot):
     x: Line
     low: Line
     high: Line
-    lines: dict[str, Line]
+    lines: Annotated[dict[str, Line], InReply(keys=["actual"], optional_keys=["predicted", "a", "b"])]
     quantiles: dict[str, dict[str, Line]]  # For each line that has any, by level.
 
 

@@ -1,30 +1,33 @@
 """A run: one model's pairs on one test set, and what is known about them."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 from evalbook.domain.layout import Layout, StoredColumn
+from evalbook.domain.marks import Flattened, Hidden, InReply, Omitted, Shown, Timestamp
 from evalbook.protocol import splits
 from evalbook.protocol.roles import Roles
 
 Status = Literal["open", "finished"]
+
+_AS_COLUMNS = InReply(name="columns", convert=Roles.named, openapi={"type": "object", "readOnly": True})
 
 
 @dataclass(slots=True)
 class Labels:
     """What users say about a run. Labels can be edited, and no metric depends on them."""
 
-    evaluated_at: int
+    evaluated_at: Timestamp
     dataset: str | None = None
     step: int | None = None
     unit: str | None = None
     note: str | None = None
     tags: dict[str, str] = field(default_factory=dict)
     params: dict[str, Any] = field(default_factory=dict)
-    given_split: str | None = None  # Empty text switches off the one that the dataset implies.
+    given_split: Hidden[str | None] = None  # Empty text switches off the one that the dataset implies.
 
     @property
-    def split(self) -> str | None:
+    def split(self) -> Shown[str | None]:
         if self.given_split is None:
             return splits.implied_by(self.dataset)
         return self.given_split or None
@@ -60,15 +63,17 @@ class FailedFinish:
 class BatchState:
     """What an open run has been sent so far, which later batches must agree with."""
 
-    names: list[str] | None = None  # Of the columns, once a batch has had any.
+    names: Hidden[list[str] | None] = None  # Of the columns, once a batch has had any.
     batches: int = 0
-    at: int | None = None  # When the latest arrived.
-    readings: dict[str, str] = field(default_factory=dict)  # How ambiguous text was read.
-    overhangs: dict[str, list[int]] = field(default_factory=dict)  # How much long text each column has.
-    tentative: bool = False  # Whether it has batches that count only if the finish keeps them.
-    turn: Turn | None = None
-    failed: FailedFinish | None = None
-    imported: bool = False  # It was checked when it was first logged, by the rules of that release.
+    at: Annotated[Timestamp | None, InReply(name="last_batch_at")] = None  # When the latest arrived.
+    readings: Hidden[dict[str, str]] = field(default_factory=dict)  # How ambiguous text was read.
+    overhangs: Hidden[dict[str, list[int]]] = field(
+        default_factory=dict
+    )  # How much long text each column has.
+    tentative: Hidden[bool] = False  # Whether it has batches that count only if the finish keeps them.
+    turn: Hidden[Turn | None] = None
+    failed: Hidden[FailedFinish | None] = None
+    imported: Hidden[bool] = False  # It was checked when it was first logged, by the rules of that release.
 
 
 @dataclass(frozen=True)
@@ -93,30 +98,30 @@ class FileOrigin:
 class Run:
     """A run without its pairs. It gets its `seq` and `version` when it is stored."""
 
-    seq: int = 0  # The database's key. Users see only `id`.
+    seq: Hidden[int] = 0  # The database's key. Users see only `id`.
     id: str
     project: str
     name: str
     version: int = 0
     status: Status = "open"
-    created_at: int
-    labels: Labels
     n: int = 0
     dropped: int = 0
     pending: int = 0  # Rows whose actuals have yet to come. They are not in `n`.
     revision: int = 1
-    roles: Roles = field(default_factory=Roles)
-    line: dict[str, Any] | None = None  # The straight line that stands in for predictions.
-    read_options: dict[str, Any] | None = None  # What holds for all its batches.
-    batch_state: BatchState | None = None
     fingerprint: str | None = None  # Names the test set.
-    in_order: str | None = None  # Names its actuals, weights and outputs in their stored order.
-    content: str | None = None  # Names all the columns with their roles. The cache is keyed on it.
-    scores: Scores = field(default_factory=lambda: Scores({}, {}))
-    scored_with: str | None = None  # The signature of the metrics' definitions.
+    roles: Annotated[Roles, _AS_COLUMNS] = field(default_factory=Roles)
+    scores: Flattened[Scores] = field(default_factory=lambda: Scores({}, {}))
+    labels: Flattened[Labels]
+    created_at: Timestamp
+    line: Omitted[dict[str, Any] | None] = None  # The straight line that stands in for predictions.
+    read_options: Hidden[dict[str, Any] | None] = None  # What holds for all its batches.
+    batch_state: Flattened[BatchState | None] = None
+    in_order: Hidden[str | None] = None  # Names its actuals, weights and outputs in their stored order.
+    content: Hidden[str | None] = None  # Names all the columns with their roles. The cache is keyed on it.
+    scored_with: Hidden[str | None] = None  # The signature of the metrics' definitions.
     # How its file was read. These two are for the sender, and are not stored.
-    notes: list[str] | None = None
-    file: FileOrigin | None = None
+    notes: Omitted[list[str] | None] = None
+    file: Omitted[FileOrigin | None] = None
 
     @property
     def reference(self) -> str:
@@ -162,7 +167,7 @@ class AliasMove:
 
     run: str | None
     reference: str | None
-    at: int
+    at: Timestamp
     by: str | None
 
 
@@ -171,7 +176,7 @@ class Project:
     name: str
     runs: int
     open_runs: int
-    last_run_at: int
+    last_run_at: Timestamp
 
 
 @dataclass(frozen=True)
@@ -180,8 +185,8 @@ class StoredBatch:
     number: int
     n: int
     dropped: int
-    notes: list[str] | None
-    file: FileOrigin | None
+    notes: Omitted[list[str] | None]
+    file: Omitted[FileOrigin | None]
 
 
 @dataclass
@@ -192,7 +197,7 @@ class Preview:
     n: int
     columns: dict[str, Any]
     notes: list[str]
-    file: FileOrigin | None
+    file: Omitted[FileOrigin | None]
     rows: list[dict[str, str | None]] = field(default_factory=list)
     dropped: int = 0
     pending: int = 0

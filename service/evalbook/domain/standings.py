@@ -1,9 +1,10 @@
 """Answers about many runs: leaderboards and summaries."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from evalbook.domain.evaluation import Interval, ScoredSlice
+from evalbook.domain.marks import Flattened, InReply, Omitted
 from evalbook.domain.run import Run
 
 
@@ -20,9 +21,9 @@ class BetterVersion:
 class Skill:
     """1 - value / the baseline's. `reason` says why it, or its interval, is missing."""
 
-    value: float | None = None
-    interval: Interval | None = None
-    reason: str | None = None
+    value: Annotated[float | None, InReply(name="skill")] = None
+    interval: Annotated[Interval | None, InReply(name="skill_interval")] = None
+    reason: Annotated[str | None, InReply(name="skill_reason")] = None
 
 
 @dataclass
@@ -38,8 +39,8 @@ class BoardEntry:
     key: Any = None
     runs: int = 1
     pending: int = 0
-    skill: Skill | None = None
-    slices: list[ScoredSlice] | None = None
+    skill: Flattened[Skill | None] = None
+    slices: Omitted[list[ScoredSlice] | None] = None
     method: str | None = None  # Of the test against the best.
 
 
@@ -81,9 +82,9 @@ class Leaderboard:
     confidence: float
     boards: list[Board]
     board_count: int
-    overall: list[OverallStanding] | None
-    baseline: str | None = None
-    by: list[str] | None = None
+    overall: Omitted[list[OverallStanding] | None]
+    baseline: Omitted[str | None] = None
+    by: Omitted[list[str] | None] = None
 
 
 @dataclass

@@ -1,9 +1,10 @@
 """Watches on a history, and the alerts that they raise."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from evalbook.domain.history import Every
+from evalbook.domain.marks import Flattened, Hidden, InReply, Omitted, Shown, Timestamp
 from evalbook.domain.questions import AverageBy
 
 State = Literal["learning", "ok", "firing"]
@@ -15,7 +16,7 @@ Delivery = Literal["none", "pending", "delivered", "failed", "cancelled"]
 class Rule:
     """A history, and what in it makes a watch fire. The names are part of the storage format."""
 
-    names: tuple[str, ...] = ()  # Empty for every name.
+    names: Hidden[tuple[str, ...]] = ()  # Empty for every name.
     metric: str = "rmse"
     split: str | None = None
     dataset: str | None = None
@@ -57,18 +58,19 @@ class Watch:
 
     watch: str
     project: str
-    rule: Rule
-    webhook: str | None  # Only the host, since the rest of such a URL is often a secret.
+    rule: Flattened[Rule]
+    # The rest of such a URL is often a secret.
+    webhook: Annotated[str | None, InReply(openapi={"description": "Only its host."})]
     state: State
     reasons: list[Reason]
     reason_count: int
     error: str | None
-    changed_at: int
-    checked_at: int
-    secret: str | None = None  # Known only at the moment of creation.
+    changed_at: Timestamp
+    checked_at: Timestamp
+    secret: Omitted[str | None] = None  # Known only at the moment of creation.
 
     @property
-    def name(self) -> Any:
+    def name(self) -> Shown[Any]:
         """As it is usually given: one name, or else a list."""
         names = self.rule.names
         return names[0] if len(names) == 1 else list(names) or None
@@ -79,7 +81,7 @@ class Alert:
     id: str
     watch: str
     type: AlertType
-    at: int
+    at: Timestamp
     text: str
     reasons: list[Reason]
     delivery: Delivery
