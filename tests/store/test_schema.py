@@ -11,7 +11,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from evalbook.api.schemas.replies.access import TokenSchema
+from evalbook.api.schemas.replies import schema_of
+from evalbook.domain.access import Token
 from evalbook.server.app import create_app
 from evalbook.services.admin import access, checkup
 from evalbook.services.caller import Caller
@@ -74,7 +75,7 @@ def test_every_earlier_format_opens_whole_and_can_be_copied(fixture, database_ur
         copying.copy(old, new)
         # This takes every fingerprint again, so it also holds the fingerprint to its first definition.
         assert checkup.check(old).problems == checkup.check(new).problems == []
-        assert TokenSchema(many=True).dump(access.list_tokens(Caller(new))) == expected["tokens"]
+        assert schema_of(Token)(many=True).dump(access.list_tokens(Caller(new))) == expected["tokens"]
         token = access.create_token(Caller(new), "test", "write").secret
     api = Api(create_app(database_url, tokenless=True), token)
     found = contents(api)

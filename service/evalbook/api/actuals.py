@@ -23,7 +23,7 @@ actual_routes = Routes("actuals", "Post actuals by id, before or after their pre
 @actual_routes(
     "POST",
     "/actuals",
-    schemas.PostSchema,
+    Post,
     schemas.ActualsQuery,
     schemas.ActualsBody,
     upload=True,
@@ -46,7 +46,7 @@ def post_actuals(caller: Caller, upload: Upload) -> Post:
     return posting.post_actuals(caller, posting.Intent(**upload.labels), sheet, options, origin)
 
 
-@actual_routes("GET", "/actuals", schemas.PostPageSchema, schemas.PostSearch)
+@actual_routes("GET", "/actuals", PostPage, schemas.PostSearch)
 def list_posts(caller: Caller, **query: Any) -> PostPage:
     """List the posts of actuals, the latest first"""
     return manage.list_posts(caller, **query)

@@ -9,7 +9,6 @@ from evalbook.api.routing import Routes
 from evalbook.api.schemas import fields as f
 from evalbook.api.schemas import inputs
 from evalbook.api.schemas.inputs import InProject
-from evalbook.api.schemas.replies.run import BatchSchema, RunSchema
 from evalbook.api.uploads import Upload
 from evalbook.domain.run import Run, StoredBatch
 from evalbook.errors import Invalid
@@ -24,7 +23,7 @@ spool_routes = Routes("spooled", "What a client asks before it delivers runs tha
 
 
 @batch_routes(
-    "PUT", "/runs/<run>/batches/<int:number>", BatchSchema, inputs.BatchQuery, inputs.PairsBody, upload=True
+    "PUT", "/runs/<run>/batches/<int:number>", StoredBatch, inputs.BatchQuery, inputs.PairsBody, upload=True
 )
 def add_batch(caller: Caller, upload: Upload, run: str, number: int) -> StoredBatch:
     """Add a batch to an open run
@@ -41,7 +40,7 @@ def add_batch(caller: Caller, upload: Upload, run: str, number: int) -> StoredBa
     return batches.add_batch(caller, found, number, *upload.read(options), tentative)
 
 
-@batch_routes("POST", "/runs/<run>/finish", RunSchema, body=inputs.Finish, headers=_KEY)
+@batch_routes("POST", "/runs/<run>/finish", Run, body=inputs.Finish, headers=_KEY)
 def finish_run(caller: Caller, run: str, body: dict[str, Any]) -> Run:
     """Finish an open run"""
     asked = assembly.Finish(

@@ -8,9 +8,6 @@ from evalbook.api import csv_tables, downloads, questions
 from evalbook.api.pairs import page_in_parts
 from evalbook.api.routing import Routes, entered, needs
 from evalbook.api.schemas import queries
-from evalbook.api.schemas.replies.comparison import ComparisonSchema, SegmentsSchema
-from evalbook.api.schemas.replies.evaluation import PairPageSchema
-from evalbook.api.schemas.replies.gate import GateSchema
 from evalbook.api.schemas.reports import CompareOrReport
 from evalbook.domain.comparison import Comparison, Segments
 from evalbook.domain.evaluation import PairPage
@@ -28,7 +25,7 @@ gate_routes = Routes("gate", "May the candidate ship?")
 @comparison_routes(
     "GET",
     "/compare",
-    ComparisonSchema,
+    Comparison,
     CompareOrReport,
     downloads=downloads.HTML,
     table=csv_tables.COMPARED_SLICES,
@@ -44,7 +41,7 @@ def compare(caller: Caller, **query: Any) -> Comparison | Response:
     return comparison.compare(caller, a, b, questions.for_comparison(query), questions.slicing(query))
 
 
-@comparison_routes("GET", "/compare/pairs", PairPageSchema, queries.ComparePairsQuery)
+@comparison_routes("GET", "/compare/pairs", PairPage, queries.ComparePairsQuery)
 def compare_pairs(caller: Caller, a: str, b: str, **query: Any) -> PairPage | Response:
     """The rows that got worse or better most, side by side"""
     asked = a, b, questions.pick(Page, query), query.get("where"), query.get("rows", "all")
@@ -53,7 +50,7 @@ def compare_pairs(caller: Caller, a: str, b: str, **query: Any) -> PairPage | Re
     return comparison.compare_pairs(caller, *asked)
 
 
-@comparison_routes("GET", "/compare/segments", SegmentsSchema, queries.SegmentsQuery)
+@comparison_routes("GET", "/compare/segments", Segments, queries.SegmentsQuery)
 def compare_segments(caller: Caller, **query: Any) -> Segments:
     """Search the features for where b is worse than a"""
     search = SegmentSearch(query.get("by", ()), query["limit"])
@@ -61,7 +58,7 @@ def compare_segments(caller: Caller, **query: Any) -> Segments:
     return comparison.find_segments(caller, a, b, questions.for_comparison(query), search)
 
 
-@gate_routes("POST", "/gate", GateSchema, body=queries.GateRequest)
+@gate_routes("POST", "/gate", GateResult, body=queries.GateRequest)
 @needs("read")
 def run_gate(caller: Caller, body: dict[str, Any]) -> GateResult:
     """Judge a candidate by rules"""

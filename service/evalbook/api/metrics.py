@@ -7,13 +7,8 @@ from evalbook.api.parsing import checked_name
 from evalbook.api.routing import Routes
 from evalbook.api.schemas.actuals import RevisedMetrics, RevisedRows
 from evalbook.api.schemas.inputs import MetricRequest
-from evalbook.api.schemas.replies.evaluation import (
-    CatalogueSchema,
-    DefinitionSchema,
-    ExplanationSchema,
-    MetricsSchema,
-)
-from evalbook.domain.evaluation import Evaluation, Explanation
+from evalbook.api.schemas.replies import listing
+from evalbook.domain.evaluation import Definition, Evaluation, Explanation
 from evalbook.metrics.registry import Metric
 from evalbook.services.caller import Caller
 from evalbook.services.inspect import metrics, own_metrics
@@ -21,26 +16,26 @@ from evalbook.services.inspect import metrics, own_metrics
 metric_routes = Routes("metrics", "What the metrics mean, and their values on a run.")
 
 
-@metric_routes("GET", "/metrics", CatalogueSchema)
-def list_metrics(caller: Caller) -> dict[str, list[Metric]]:
+@metric_routes("GET", "/metrics", listing("Catalogue", metrics=Definition))
+def list_metrics(caller: Caller) -> dict[str, list[Definition]]:
     """The catalogue of metrics: those built in, and the project's own"""
-    return {"metrics": list(caller.metrics.values())}
+    return {"metrics": [_definition(metric) for metric in caller.metrics.values()]}
 
 
-@metric_routes("PUT", "/metrics/<path:metric>", DefinitionSchema, body=MetricRequest)
-def define_metric(caller: Caller, metric: str, body: dict[str, Any]) -> Metric:
+@metric_routes("PUT", "/metrics/<path:metric>", Definition, body=MetricRequest)
+def define_metric(caller: Caller, metric: str, body: dict[str, Any]) -> Definition:
     """Define a metric of the project, or replace it
 
     Old runs get it in the background. A search that uses it waits for them.
     """
     caller = caller.narrowed(body)
-    return own_metrics.define_metric(caller, checked_name("metric", metric), **body)
+    return _definition(own_metrics.define_metric(caller, checked_name("metric", metric), **body))
 
 
-@metric_routes("GET", "/metrics/<path:metric>", DefinitionSchema)
-def read_metric(caller: Caller, metric: str) -> Metric:
+@metric_routes("GET", "/metrics/<path:metric>", Definition)
+def read_metric(caller: Caller, metric: str) -> Definition:
     """The definition of one metric"""
-    return own_metrics.read_metric(caller, checked_name("metric", metric))
+    return _definition(own_metrics.read_metric(caller, checked_name("metric", metric)))
 
 
 @metric_routes("DELETE", "/metrics/<path:metric>", None)
@@ -49,15 +44,29 @@ def delete_metric(caller: Caller, metric: str) -> None:
     own_metrics.delete_metric(caller, checked_name("metric", metric))
 
 
-@metric_routes("GET", "/runs/<run>/metrics", MetricsSchema, RevisedMetrics, table=csv_tables.SLICES)
+@metric_routes("GET", "/runs/<run>/metrics", Evaluation, RevisedMetrics, table=csv_tables.SLICES)
 def read_metrics(caller: Caller, run: str, revision: int | None = None, **query: Any) -> Evaluation:
     """Every metric with its interval, and slices"""
     return metrics.run_metrics(caller, run, questions.for_metrics(query), questions.slicing(query), revision)
 
 
-@metric_routes("GET", "/runs/<run>/explain", ExplanationSchema, RevisedRows)
+@metric_routes("GET", "/runs/<run>/explain", Explanation, RevisedRows)
 def explain_run(
     caller: Caller, run: str, where: str | None = None, revision: int | None = None
 ) -> Explanation:
     """The working, step by step and in plain words"""
     return metrics.explain(caller, run, where, revision)
+
+
+def _definition(metric: Metric) -> Definition:
+    return Definition(
+        metric.name,
+        metric.label,
+        metric.formula,
+        unit=metric.own_unit if metric.own else metric.unit,
+        own=metric.own,
+        better=metric.better,
+        undefined=[each.reason for each in (metric.need, *metric.gaps) if each],
+        needs_quantiles=metric.of_quantiles,
+        searchable=metric.stored,
+    )

@@ -8,7 +8,7 @@ from flask_smorest import Api, Blueprint
 
 from evalbook import __version__
 from evalbook.api.routing import PREFIX, Routes
-from evalbook.api.schemas.replies.common import describe_forms
+from evalbook.api.schemas.replies import describe_union
 
 _PAIRS = {"actual": [4, 8, 9], "predicted": [5, 7, 9]}
 _BODIES = {
@@ -31,7 +31,7 @@ def document(resources: Iterable[Routes]) -> dict[str, Any]:
     app = Flask(__name__)  # It serves nothing: flask-smorest reads the paths from its rules.
     app.config.update(API_TITLE="evalbook", API_VERSION=__version__, OPENAPI_VERSION="3.1.0")
     api = Api(app, spec_kwargs={"info": {"description": _DESCRIPTION}, "security": [{"token": []}, {}]})
-    api.ma_plugin.converter.add_attribute_function(describe_forms)
+    api.ma_plugin.converter.add_attribute_function(describe_union)
     api.DEFAULT_ERROR_RESPONSE_NAME = None
     api.spec.components.security_scheme("token", {"type": "http", "scheme": "bearer"})
     for routes in resources:

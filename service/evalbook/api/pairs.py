@@ -11,8 +11,7 @@ from evalbook.api import downloads, parsing, questions
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import queries
 from evalbook.api.schemas.actuals import PairFile, RevisedPairs
-from evalbook.api.schemas.replies.evaluation import ColumnsSchema, PairPageSchema
-from evalbook.api.schemas.replies.plots import HistogramSchema, ScatterSchema, TrendSchema
+from evalbook.api.schemas.replies import listing
 from evalbook.domain.evaluation import ColumnDescription, PairPage
 from evalbook.domain.plots import Histogram, Scatter, Trend
 from evalbook.domain.questions import Page
@@ -25,9 +24,7 @@ pair_routes = Routes("pairs", "Read a run's pairs.")
 plot_routes = Routes("plots", "Plot data, binned when a run is large.")
 
 
-@pair_routes(
-    "GET", "/runs/<run>/pairs", PairPageSchema, RevisedPairs, downloads=list(downloads.FORMATS.values())
-)
+@pair_routes("GET", "/runs/<run>/pairs", PairPage, RevisedPairs, downloads=list(downloads.FORMATS.values()))
 def read_pairs(
     caller: Caller,
     run: str,
@@ -81,13 +78,13 @@ def _as_json(parts: Iterator[PairPage]) -> Iterator[bytes]:
     yield b'],"next":' + orjson.dumps(part.next) + b"}"
 
 
-@pair_routes("GET", "/runs/<run>/columns", ColumnsSchema)
+@pair_routes("GET", "/runs/<run>/columns", listing("Columns", columns=ColumnDescription))
 def read_columns(caller: Caller, run: str) -> dict[str, list[ColumnDescription]]:
     """A run's columns, with their kinds and roles"""
     return {"columns": pairs.describe_columns(caller, run)}
 
 
-@plot_routes("GET", "/runs/<run>/plots/scatter", ScatterSchema, queries.ScatterQuery)
+@plot_routes("GET", "/runs/<run>/plots/scatter", Scatter, queries.ScatterQuery)
 def plot_scatter(caller: Caller, run: str, **query: Any) -> Scatter:
     """One field against another
 
@@ -97,7 +94,7 @@ def plot_scatter(caller: Caller, run: str, **query: Any) -> Scatter:
     return plots.scatter(caller, run, **query)
 
 
-@plot_routes("GET", "/runs/<run>/plots/histogram", HistogramSchema, queries.PlotQuery)
+@plot_routes("GET", "/runs/<run>/plots/histogram", Histogram, queries.PlotQuery)
 def plot_histogram(caller: Caller, run: str, **query: Any) -> Histogram:
     """The distribution of a field, by default the error
 
@@ -106,7 +103,7 @@ def plot_histogram(caller: Caller, run: str, **query: Any) -> Histogram:
     return plots.histogram(caller, run, **query)
 
 
-@plot_routes("GET", "/runs/<run>/plots/trend", TrendSchema, queries.PlotQuery)
+@plot_routes("GET", "/runs/<run>/plots/trend", Trend, queries.PlotQuery)
 def plot_trend(caller: Caller, run: str, **query: Any) -> Trend:
     """Mean actual and prediction over a field, by default time or the row number
 
@@ -115,7 +112,7 @@ def plot_trend(caller: Caller, run: str, **query: Any) -> Trend:
     return plots.trend(caller, run, **query)
 
 
-@plot_routes("GET", "/compare/plots/trend", TrendSchema, queries.ComparePlotQuery)
+@plot_routes("GET", "/compare/plots/trend", Trend, queries.ComparePlotQuery)
 def plot_compared_trend(caller: Caller, a: str, b: str, **query: Any) -> Trend:
     """The same for two runs"""
     return comparison.compare_trend(caller, a, b, **query)

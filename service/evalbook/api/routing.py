@@ -14,7 +14,7 @@ from marshmallow import Schema
 from evalbook import concurrency
 from evalbook.api import csv_tables, downloads, parsing, uploads
 from evalbook.api.schemas.inputs import AmongRuns
-from evalbook.api.schemas.replies.common import ProblemSchema
+from evalbook.api.schemas.replies import ProblemSchema, schema_of
 from evalbook.services.caller import Caller
 
 PREFIX = "/api/v1"
@@ -51,7 +51,7 @@ def needs(role: str | None) -> Callable[[View], View]:
 class _Operation:
     """What a route takes and gives."""
 
-    returns: type[Schema] | None
+    returns: type | None  # A dataclass, or a schema.
     query: type[Schema] = AmongRuns
     body: type[Schema] | None = None
     status: int = 200
@@ -67,7 +67,7 @@ class _Operation:
     def handler(self, view: View) -> View:
         query = self.parameters()
         body = self.body() if self.body else None
-        returns = self.returns() if self.returns else None
+        returns = schema_of(self.returns)() if self.returns else None
 
         @cache
         def defaults() -> dict[str, Any]:
@@ -110,7 +110,7 @@ class _Operation:
         success: dict[str, Any] = {"description": HTTPStatus(status).phrase}
         if self.returns:
             success["content"] = {
-                parsing.JSON: {"schema": self.returns},
+                parsing.JSON: {"schema": schema_of(self.returns)},
                 **dict.fromkeys(self.downloads, _FILE),
                 **({csv_tables.CSV: _FILE} if self.table else {}),
             }

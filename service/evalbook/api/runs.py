@@ -9,16 +9,7 @@ from evalbook.api.parsing import checked_name
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import inputs, queries
 from evalbook.api.schemas.actuals import RevisedResolve
-from evalbook.api.schemas.replies.run import (
-    AliasesSchema,
-    AliasMovesSchema,
-    AliasSchema,
-    PreviewSchema,
-    ProjectsSchema,
-    RunPageSchema,
-    RunSchema,
-    SearchFieldsSchema,
-)
+from evalbook.api.schemas.replies import listing
 from evalbook.api.schemas.reports import RunOrReport
 from evalbook.api.uploads import Upload
 from evalbook.domain.run import AliasMove, PinnedRun, Preview, Project, Run, RunPage
@@ -46,7 +37,7 @@ def origin_of(upload: Upload) -> Origin:
 @run_routes(
     "POST",
     "/runs",
-    RunSchema,
+    Run,
     inputs.RunQuery,
     inputs.RunBody,
     status=201,
@@ -79,25 +70,25 @@ def log_run(caller: Caller, upload: Upload) -> Run:
     return run
 
 
-@run_routes("POST", "/preview", PreviewSchema, inputs.FileQuery, inputs.PairsBody, upload=True)
+@run_routes("POST", "/preview", Preview, inputs.FileQuery, inputs.PairsBody, upload=True)
 def preview(caller: Caller, upload: Upload) -> Preview:
     """See which columns of a table would be taken, without storing it"""
     return preview_table(*upload.read(ReadOptions(**upload.options)))
 
 
-@run_routes("GET", "/runs", RunPageSchema, queries.RunSearch, table=csv_tables.RUNS)
+@run_routes("GET", "/runs", RunPage, queries.RunSearch, table=csv_tables.RUNS)
 def list_runs(caller: Caller, **query: Any) -> RunPage:
     """Search runs"""
     return search.list_runs(caller, **query)
 
 
-@run_routes("GET", "/fields", SearchFieldsSchema)
+@run_routes("GET", "/fields", listing("SearchFields", fields=str))
 def list_fields(caller: Caller) -> dict[str, list[str]]:
     """The fields that a project's runs can be searched by"""
-    return {"names": search.list_fields(caller)}
+    return {"fields": search.list_fields(caller)}
 
 
-@run_routes("GET", "/runs/<run>", RunSchema, RunOrReport, downloads=downloads.HTML)
+@run_routes("GET", "/runs/<run>", Run, RunOrReport, downloads=downloads.HTML)
 def get_run(caller: Caller, run: str, revision: int | None = None, **query: Any) -> Run | Response:
     """Read a run
 
@@ -108,13 +99,13 @@ def get_run(caller: Caller, run: str, revision: int | None = None, **query: Any)
     return manage.get_run(caller, run, revision)
 
 
-@run_routes("GET", "/resolve", RunSchema, RevisedResolve)
+@run_routes("GET", "/resolve", Run, RevisedResolve)
 def resolve_run(caller: Caller, run: str, revision: int | None = None) -> Run:
     """Read a run whose name cannot go in a path"""
     return manage.get_run(caller, run, revision)
 
 
-@run_routes("PATCH", "/runs/<run>", RunSchema, body=inputs.RunEdit)
+@run_routes("PATCH", "/runs/<run>", Run, body=inputs.RunEdit)
 def edit_run(caller: Caller, run: str, body: dict[str, Any]) -> Run:
     """Edit a run's labels"""
     return manage.edit_run(caller, run, body)
@@ -126,13 +117,13 @@ def delete_run(caller: Caller, run: str) -> None:
     manage.delete_run(caller, run)
 
 
-@alias_routes("GET", "/aliases", AliasesSchema)
+@alias_routes("GET", "/aliases", listing("Aliases", aliases=PinnedRun))
 def list_aliases(caller: Caller) -> dict[str, list[PinnedRun]]:
     """A project's aliases"""
     return {"aliases": aliases.list_aliases(caller)}
 
 
-@alias_routes("PUT", "/aliases/<path:alias>", AliasSchema, body=inputs.AliasTarget)
+@alias_routes("PUT", "/aliases/<path:alias>", PinnedRun, body=inputs.AliasTarget)
 def set_alias(caller: Caller, alias: str, body: dict[str, Any]) -> PinnedRun:
     """Pin `@alias` to a run"""
     return aliases.set_alias(caller.narrowed(body), _alias_name(alias), body["run"])
@@ -144,7 +135,7 @@ def delete_alias(caller: Caller, alias: str) -> None:
     aliases.delete_alias(caller, _alias_name(alias))
 
 
-@alias_routes("GET", "/aliases/<path:alias>/moves", AliasMovesSchema)
+@alias_routes("GET", "/aliases/<path:alias>/moves", listing("AliasMoves", moves=AliasMove))
 def list_alias_moves(caller: Caller, alias: str) -> dict[str, list[AliasMove]]:
     """Who moved an alias, and when, newest first"""
     return {"moves": aliases.list_moves(caller, _alias_name(alias))}
@@ -154,7 +145,7 @@ def _alias_name(alias: str) -> str:
     return checked_name("alias", alias.removeprefix("@"))
 
 
-@project_routes("GET", "/projects", ProjectsSchema)
+@project_routes("GET", "/projects", listing("Projects", projects=Project))
 def list_projects(caller: Caller) -> dict[str, list[Project]]:
     """Projects with their counts"""
     return {"projects": search.list_projects(caller)}

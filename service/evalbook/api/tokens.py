@@ -6,7 +6,7 @@ from flask import g
 
 from evalbook.api.routing import Routes, needs
 from evalbook.api.schemas import inputs
-from evalbook.api.schemas.replies.access import TokenSchema, TokensSchema
+from evalbook.api.schemas.replies import listing
 from evalbook.domain.access import Token
 from evalbook.errors import Forbidden
 from evalbook.services.admin import access
@@ -15,7 +15,7 @@ from evalbook.services.caller import Caller
 token_routes = Routes("tokens", "Who may read, write and administer.")
 
 
-@token_routes("GET", "/tokens", TokensSchema)
+@token_routes("GET", "/tokens", listing("Tokens", tokens=Token))
 @needs("admin")
 def list_tokens(caller: Caller) -> dict[str, list[Token]]:
     """List tokens
@@ -25,7 +25,7 @@ def list_tokens(caller: Caller) -> dict[str, list[Token]]:
     return {"tokens": access.list_tokens(_administered(caller))}
 
 
-@token_routes("POST", "/tokens", TokenSchema, body=inputs.TokenRequest, status=201)
+@token_routes("POST", "/tokens", Token, body=inputs.TokenRequest, status=201)
 @needs("admin")
 def create_token(caller: Caller, body: dict[str, Any]) -> Token:
     """Create a token
@@ -35,7 +35,7 @@ def create_token(caller: Caller, body: dict[str, Any]) -> Token:
     return access.create_token(_administered(caller), **body)
 
 
-@token_routes("PATCH", "/tokens/<token>", TokenSchema, body=inputs.TokenExpiry)
+@token_routes("PATCH", "/tokens/<token>", Token, body=inputs.TokenExpiry)
 @needs("admin")
 def expire_token(caller: Caller, token: str, body: dict[str, Any]) -> Token:
     """Set when a token expires"""

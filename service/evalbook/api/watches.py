@@ -8,7 +8,7 @@ from evalbook.api import questions
 from evalbook.api.parsing import checked_name
 from evalbook.api.routing import Routes, entered
 from evalbook.api.schemas.queries import AlertsQuery, WatchRequest
-from evalbook.api.schemas.replies.watches import AlertsSchema, WatchesSchema, WatchSchema
+from evalbook.api.schemas.replies import listing
 from evalbook.domain.watches import AlertPage, Rule, Watch
 from evalbook.services.caller import Caller
 from evalbook.services.watches import alerts, manage
@@ -16,13 +16,13 @@ from evalbook.services.watches import alerts, manage
 watch_routes = Routes("watches", "Be told when a model gets worse.")
 
 
-@watch_routes("GET", "/watches", WatchesSchema)
+@watch_routes("GET", "/watches", listing("Watches", watches=Watch))
 def list_watches(caller: Caller) -> dict[str, list[Watch]]:
     """A project's watches"""
     return {"watches": manage.list_watches(caller)}
 
 
-@watch_routes("PUT", "/watches/<path:watch>", WatchSchema, body=WatchRequest)
+@watch_routes("PUT", "/watches/<path:watch>", Watch, body=WatchRequest)
 def set_watch(caller: Caller, watch: str, body: dict[str, Any]) -> Watch:
     """Create a watch, or replace its settings
 
@@ -35,7 +35,7 @@ def set_watch(caller: Caller, watch: str, body: dict[str, Any]) -> Watch:
     return manage.set_watch(caller, checked_name("watch", watch), rule, body.get("webhook"), hosts)
 
 
-@watch_routes("GET", "/watches/<path:watch>", WatchSchema)
+@watch_routes("GET", "/watches/<path:watch>", Watch)
 def read_watch(caller: Caller, watch: str) -> Watch:
     """A watch, with its state"""
     return manage.read_watch(caller, checked_name("watch", watch))
@@ -50,7 +50,7 @@ def delete_watch(caller: Caller, watch: str) -> None:
     manage.delete_watch(caller, checked_name("watch", watch))
 
 
-@watch_routes("GET", "/alerts", AlertsSchema, AlertsQuery)
+@watch_routes("GET", "/alerts", AlertPage, AlertsQuery)
 def list_alerts(caller: Caller, limit: int, watch: str | None = None, cursor: str | None = None) -> AlertPage:
     """A project's alerts, newest first"""
     return alerts.list_alerts(caller, watch, limit, cursor)

@@ -122,9 +122,10 @@ def _when(_context: click.Context, _option: click.Parameter, text: str | None) -
 
 
 def _token_row(token: "Token") -> Result:
-    from evalbook.api.schemas.replies.access import TokenSchema
+    from evalbook.api.schemas.replies import schema_of
+    from evalbook.domain.access import Token
 
-    return Result(TokenSchema().dump(token))
+    return Result(schema_of(Token)().dump(token))
 
 
 def _name(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:

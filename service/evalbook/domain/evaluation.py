@@ -101,3 +101,18 @@ class ColumnDescription:
     field: str
     kind: str
     roles: list[str]
+
+
+@dataclass
+class Definition:
+    """A metric as the catalogue describes it."""
+
+    name: str
+    label: str
+    formula: str
+    unit: Annotated[str | None, InReply(openapi={"readOnly": True})]
+    own: bool  # Whether the project defined it.
+    better: str
+    undefined: Annotated[list[str], InReply(openapi={"readOnly": True})]  # When it has no value.
+    needs_quantiles: bool
+    searchable: bool

@@ -9,7 +9,9 @@ from evalbook.domain.evaluation import Interval
 from evalbook.domain.marks import Flattened, Omitted
 from evalbook.domain.questions import AverageBy
 
-Outcome = Literal["fail", "inconclusive", "pass"]  # The worst first.
+Outcome = Literal["fail", "inconclusive", "pass"]
+
+WORST_FIRST: tuple[Outcome, ...] = get_args(Outcome)
 
 
 @dataclass(frozen=True)
@@ -80,4 +82,4 @@ class GateResult(Basis):
 
 
 def worst(rulings: Iterable[Ruling]) -> Outcome:
-    return min((ruling.outcome for ruling in rulings), key=get_args(Outcome).index)
+    return min((ruling.outcome for ruling in rulings), key=WORST_FIRST.index)

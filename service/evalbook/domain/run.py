@@ -67,9 +67,7 @@ class BatchState:
     batches: int = 0
     at: Annotated[Timestamp | None, InReply(name="last_batch_at")] = None  # When the latest arrived.
     readings: Hidden[dict[str, str]] = field(default_factory=dict)  # How ambiguous text was read.
-    overhangs: Hidden[dict[str, list[int]]] = field(
-        default_factory=dict
-    )  # How much long text each column has.
+    overhangs: Hidden[dict[str, list[int]]] = field(default_factory=dict)  # Long text, by column.
     tentative: Hidden[bool] = False  # Whether it has batches that count only if the finish keeps them.
     turn: Hidden[Turn | None] = None
     failed: Hidden[FailedFinish | None] = None

@@ -22,7 +22,7 @@ class Rule:
     dataset: str | None = None
     where: str | None = None
     average_by: AverageBy = None
-    every: Every | None = None
+    every: Annotated[Every | None, InReply(openapi={"type": "string"})] = None
     zone: str = "UTC"
     by: str | None = None
     min_worsening: float = 0.0

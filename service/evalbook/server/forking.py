@@ -14,10 +14,7 @@ from evalbook.protocol import limits
 SHARED = (
     *("numpy", "flask", "prometheus_client", "sqlalchemy.dialects.sqlite", "concurrent.futures.thread"),
     "evalbook.api.questions",
-    "evalbook.api.schemas.replies.gate",
-    "evalbook.api.schemas.replies.plots",
-    "evalbook.api.schemas.replies.standings",
-    "evalbook.api.schemas.replies.watches",
+    "evalbook.api.schemas.replies",
     "evalbook.expressions.grammar",
     "evalbook.store.id_sets",
     "evalbook.store.schema",

@@ -10,7 +10,7 @@ from werkzeug.exceptions import HTTPException
 
 from evalbook import web
 from evalbook.api.routing import PROBLEM, reply
-from evalbook.api.schemas.replies.common import ProblemSchema
+from evalbook.api.schemas.replies import ProblemSchema
 from evalbook.errors import Problem, catchable_panics, quoted
 
 _SCHEMA = ProblemSchema()

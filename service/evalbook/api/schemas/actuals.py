@@ -5,7 +5,6 @@ from marshmallow import Schema, fields, validate
 from evalbook.api.schemas import fields as f
 from evalbook.api.schemas import inputs, queries
 from evalbook.api.schemas.fields import Moment, Whole
-from evalbook.api.schemas.replies.common import OmitsAbsent, Timestamp
 from evalbook.protocol import limits
 
 _COUNTS = ("added", "changed", "unchanged", "unmatched", "runs")
@@ -61,38 +60,6 @@ class PostSearch(inputs.InProject):
 
 class PostFile(inputs.InProject):
     format = f.choice("csv", "parquet", about="Default: csv.")
-
-
-class PostSchema(OmitsAbsent):
-    id = fields.String(required=True, allow_none=True)
-    added = fields.Integer(attribute="counts.added", required=True)
-    changed = fields.Integer(attribute="counts.changed", required=True)
-    unchanged = fields.Integer(attribute="counts.unchanged", required=True)
-    unmatched = fields.Integer(attribute="counts.unmatched", required=True)
-    runs = fields.Integer(attribute="counts.runs", required=True)
-    project = fields.String(required=True)
-    dataset = fields.String(required=True)
-    split = fields.String(required=True, allow_none=True)
-    on = fields.List(fields.String(), required=True)
-    correct = fields.Boolean(required=True)
-    columns = fields.Function(
-        lambda post: {
-            "id": [name for name in post.key if name != post.output],
-            **({"output": post.output} if post.output else {}),
-            "actual": post.actual,
-            "previous": post.previous,
-        },
-        required=True,
-        metadata={"type": "object"},
-    )
-    by = fields.String(required=True, allow_none=True)
-    created_at = Timestamp(required=True)
-    notes = fields.List(fields.String())
-
-
-class PostPageSchema(Schema):
-    posts = fields.List(fields.Nested(PostSchema), required=True)
-    next = fields.String(required=True, allow_none=True)
 
 
 class Revised(inputs.AmongRuns):
