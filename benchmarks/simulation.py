@@ -19,7 +19,7 @@ import polars as pl
 from evalbook.domain.questions import CompareQuestion, Page, SegmentSearch, Slicing
 from evalbook.metrics import formulas, registry
 from evalbook.pair_queries.columns import FrameColumns
-from evalbook.pair_queries.pooling import Matchup
+from evalbook.pair_queries.pooling import RunsOnTestSet
 from evalbook.protocol.roles import Roles
 from evalbook.services.compare import segments
 from evalbook.services.compare.paired_test import PairedRuns, PairedSets
@@ -315,7 +315,7 @@ def paired_sets(design, rng, actual, worse, question):
     ]
     return PairedSets(
         [
-            Matchup(*([run(*each, rows) for _ in range(design.seeds)] for each in settings))
+            RunsOnTestSet(*([run(*each, rows) for _ in range(design.seeds)] for each in settings))
             for rows in test_sets
         ],
         question,

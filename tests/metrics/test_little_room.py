@@ -23,12 +23,12 @@ from evalbook.out_of_core import joins, spill
 from evalbook.pair_queries import listing, plot_data, slicing
 from evalbook.pair_queries.alignment import AlignedRuns
 from evalbook.pair_queries.columns import FrameColumns, resolved
-from evalbook.pair_queries.pooling import Matchup
+from evalbook.pair_queries.pooling import RunsOnTestSet
 from evalbook.protocol import limits
 from evalbook.protocol.roles import Roles
 from evalbook.services.compare import segments
 from evalbook.services.compare.paired_test import PairedRuns, PairedSets
-from evalbook.services.inspect import explanation, scores
+from evalbook.services.inspect import metrics, scores
 from evalbook.services.runs import row_identity
 from evalbook.services.runs.row_identity import fingerprint
 from evalbook.statistics import independence
@@ -81,7 +81,7 @@ def scored(test_sets, by="shelf", **asked):
 
 def sets():
     matchups = [
-        Matchup([run(table(0, fold)), run(shuffled(table(2, fold)))], [run(shuffled(table(1, fold)))])
+        RunsOnTestSet([run(table(0, fold)), run(shuffled(table(2, fold)))], [run(shuffled(table(1, fold)))])
         for fold in (0, 1)
     ]
     paired = PairedSets(matchups, CompareQuestion(where="price > 0.5"))
@@ -99,7 +99,7 @@ def drawn():
         plot_data.scatter(columns, "price", "error", "shelf > 3"),
         plot_data.histogram(columns, "error", None),
         plot_data.trend(columns, "region", "shelf > 3", {"predicted": columns.pairs()}),
-        explanation.work_out(run(table(0), output="region"), "shelf < 30", BUILT_IN),
+        metrics.work_out(run(table(0), output="region"), "shelf < 30", BUILT_IN),
     ]
 
 

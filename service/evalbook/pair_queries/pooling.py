@@ -24,7 +24,7 @@ from evalbook.pair_queries.columns import Columns, ColumnSource
 _MOST_HELD_TIMES = 1 << 22
 
 
-class Matchup(NamedTuple):
+class RunsOnTestSet(NamedTuple):
     """The runs that each side has on one test set."""
 
     a: Sequence[Columns]

@@ -15,7 +15,7 @@ from evalbook.domain.questions import Page, RunSearch, SegmentSearch, Slicing, W
 from evalbook.errors import Conflict, Invalid
 from evalbook.reports import sentences
 from evalbook.services.caller import Caller
-from evalbook.services.compare import comparison, sides
+from evalbook.services.compare import comparison
 from evalbook.services.inspect import metrics, pairs
 from evalbook.services.inspect.scores import usual_metrics
 from evalbook.services.runs import manage, search
@@ -101,7 +101,7 @@ def _run_page(caller: Caller, run: str) -> str:
 
 def _comparison_page(caller: Caller) -> str:
     query = asked(queries.CompareQuery, *_SIDES)
-    a, b = sides.find_both(caller, questions.side(query, "a"), questions.side(query, "b"))
+    a, b = comparison.find_sides(caller, questions.side(query, "a"), questions.side(query, "b"))
     caller = g.caller = caller.within(runs_of(a)[0].project)
     g.report_name = " vs ".join(side.where if isinstance(side, RunSet) else side.reference for side in (a, b))
     duo = _wanted(a), _wanted(b)

@@ -6,22 +6,37 @@ from dataclasses import replace
 from typing import Any
 
 from evalbook.concurrency import admitted_as_heavy
-from evalbook.domain.comparison import Basis, ComparedSlice, Comparison, PairedTest, Segments, Side, runs_of
+from evalbook.domain.comparison import (
+    Basis,
+    ComparedSlice,
+    Comparison,
+    PairedTest,
+    RunSet,
+    Segments,
+    Side,
+    runs_of,
+)
 from evalbook.domain.evaluation import PairPage, SlicePage
 from evalbook.domain.plots import Trend
-from evalbook.domain.questions import CompareQuestion, Page, Rows, SegmentSearch, Slicing, Wanted
+from evalbook.domain.questions import CompareQuestion, Page, Rows, RunSearch, SegmentSearch, Slicing, Wanted
 from evalbook.domain.run import Run
+from evalbook.domain.test_sets import identify
+from evalbook.errors import Conflict, NotFound, listed, quoted
 from evalbook.pair_queries import listing, plot_data
 from evalbook.pair_queries.alignment import AlignedRuns
+from evalbook.protocol import limits
 from evalbook.protocol.labels import flattened
 from evalbook.reports import sentences
 from evalbook.services import references
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
-from evalbook.services.compare import segments, sets, sides
+from evalbook.services.compare import segments, sets
 from evalbook.services.compare.paired_test import PairedSets
 from evalbook.services.inspect import pairs
+from evalbook.services.runs import rescoring, search
 from evalbook.services.stored_columns import StoredColumns
+from evalbook.store import runs
+from evalbook.store.search import paging
 
 
 def compare(
@@ -31,7 +46,7 @@ def compare(
     question: CompareQuestion,
     slicing: Slicing | None = None,
 ) -> Comparison:
-    a, b = sides.find_both(caller, wanted_a, wanted_b)
+    a, b = find_sides(caller, wanted_a, wanted_b)
     tested, basis = paired_test(caller, runs_of(a), runs_of(b), question, slicing), Basis.of([a, b])
     where = question.where if question.where and question.where.strip() else None
     summary = [
@@ -42,8 +57,8 @@ def compare(
     return Comparison(
         **vars(tested),
         **vars(basis),
-        a=sides.current(caller, a),
-        b=sides.current(caller, b),
+        a=up_to_date(caller, a),
+        b=up_to_date(caller, b),
         where=where,
         params=_differing_params(a, b),
         summary=" ".join(filter(None, summary)),
@@ -54,11 +69,11 @@ def paired_test(
     caller: Caller, a: sets.Members, b: sets.Members, question: CompareQuestion, slicing: Slicing | None
 ) -> PairedTest:
     """The slices are cached apart from the whole, which all their pages share."""
-    lineup = sets.line_up(a, b, question.rows)
-    paired = functools.cache(lambda: lineup.paired(caller, question))
-    page = _slices(caller, lineup, question, slicing, paired) if slicing else None
-    tested = lineup.cached(caller, ["compare", question], PairedTest, lambda: paired().test())
-    more_a, more_b = lineup.left_out
+    matched = sets.match_test_sets(a, b, question.rows)
+    paired = functools.cache(lambda: matched.paired(caller, question))
+    page = _slices(caller, matched, question, slicing, paired) if slicing else None
+    tested = matched.cached(caller, ["compare", question], PairedTest, lambda: paired().test())
+    more_a, more_b = matched.left_out
     return replace(tested, page=page, only_a=tested.only_a + more_a, only_b=tested.only_b + more_b)
 
 
@@ -66,34 +81,34 @@ def deciding_slices(
     caller: Caller, a: Side, b: Side, question: CompareQuestion, slicing: Slicing
 ) -> SlicePage[ComparedSlice]:
     """The slices of `compare`, with no other metric than the one that gives their verdicts."""
-    lineup, alone = (
-        sets.line_up(runs_of(a), runs_of(b), question.rows),
+    matched, alone = (
+        sets.match_test_sets(runs_of(a), runs_of(b), question.rows),
         replace(question, metrics=[question.metric]),
     )
-    return _slices(caller, lineup, alone, slicing, lambda: lineup.paired(caller, alone))
+    return _slices(caller, matched, alone, slicing, lambda: matched.paired(caller, alone))
 
 
 def _slices(
     caller: Caller,
-    lineup: sets.Lineup,
+    matched: sets.RunsByTestSet,
     question: CompareQuestion,
     slicing: Slicing,
     paired: Callable[[], PairedSets],
 ) -> SlicePage[ComparedSlice]:
     asked = ["slices", question, slicing]
-    return lineup.cached(caller, asked, SlicePage[ComparedSlice], lambda: paired().by_slice(slicing))
+    return matched.cached(caller, asked, SlicePage[ComparedSlice], lambda: paired().by_slice(slicing))
 
 
 def find_segments(
     caller: Caller, wanted_a: Wanted, wanted_b: Wanted, question: CompareQuestion, search: SegmentSearch
 ) -> Segments:
-    a, b = sides.find_both(caller, wanted_a, wanted_b)
-    lineup = sets.line_up(runs_of(a), runs_of(b), question.rows)
-    return lineup.cached(
+    a, b = find_sides(caller, wanted_a, wanted_b)
+    matched = sets.match_test_sets(runs_of(a), runs_of(b), question.rows)
+    return matched.cached(
         caller,
         ["segments", question, search],
         Segments,
-        lambda: segments.find(lineup.paired(caller, question), search),
+        lambda: segments.find(matched.paired(caller, question), search),
     )
 
 
@@ -172,3 +187,50 @@ def _differing_params(a: Side, b: Side) -> dict[str, dict[str, Any]]:
 def _same(first: Any, second: Any) -> bool:
     """To Python, True is 1. To a user it is not."""
     return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
+
+
+def find_side(caller: Caller, wanted: Wanted) -> Side:
+    return _search(caller, wanted) if isinstance(wanted, RunSearch) else references.to_judge(caller, wanted)
+
+
+def find_sides(caller: Caller, wanted_a: Wanted, wanted_b: Wanted) -> tuple[Side, Side]:
+    a, b = find_side(caller, wanted_a), find_side(caller, wanted_b)
+    of_a = {run.seq for run in runs_of(a)}
+    twice = next((run for run in runs_of(b) if run.seq in of_a), None)
+    if twice and (isinstance(a, RunSet) or isinstance(b, RunSet)):
+        raise Conflict(
+            "run_on_both_sides",
+            f"{quoted(twice.reference)} is on both sides. Narrow a search to leave it out.",
+        )
+    return a, b
+
+
+def up_to_date(caller: Caller, side: Side) -> Side:
+    """With its stored metrics up to date, to be shown."""
+    return side if isinstance(side, RunSet) else rescoring.current(caller, side)
+
+
+def _search(caller: Caller, wanted: RunSearch) -> RunSet:
+    with search.searching(caller, wanted.where, ()) as (fields, tests):
+        seqs, _ = paging.page(
+            fields, [*tests, runs.FINISHED], [("created_at", False)], limits.SET_RUNS.most + 1, None
+        )
+        limits.SET_RUNS.enforce(len(seqs), "runs in a set", "Narrow the search.")
+        found = [run for run in runs.by_seqs(fields.connection, seqs) if run.project == caller.project]
+    found = rescoring.without_outdated(caller, found)
+    if not found:
+        raise NotFound(
+            "run_not_found",
+            f"No finished run matches {quoted(wanted.where)} in project {quoted(caller.project)}. Try the"
+            " search on /runs.",
+        )
+    splits = sorted({run.labels.split or "" for run in found})
+    if len(splits) > 1:
+        raise Conflict(
+            "mixed_splits",
+            f"The runs that match {quoted(wanted.where)} are on the splits {listed(splits)}. Choose one, as"
+            f" in split={next(filter(None, splits))}.",
+        )
+    scored = [run for run in found if run.n] or found[:1]
+    sets.refuse_checkpoints(scored)
+    return RunSet(wanted.where, scored, len(set(identify(scored))), sum(run.pending for run in found))

@@ -3,22 +3,33 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from evalbook.domain.comparison import Basis, Side, runs_of
-from evalbook.domain.evaluation import SliceHeading
-from evalbook.domain.gate import GateResult, Rule, RuleResult, Ruling, worst
+from evalbook.domain.comparison import Basis, Judgement, MetricDifference, Side, runs_of
+from evalbook.domain.evaluation import Interval, SliceHeading
+from evalbook.domain.gate import (
+    WORST_FIRST,
+    GateResult,
+    Outcome,
+    Rule,
+    RuleResult,
+    Ruling,
+    SliceRuling,
+    worst,
+)
 from evalbook.domain.questions import CompareQuestion, Page, Rows, Slicing, Uncertainty, Wanted
-from evalbook.domain.run import Run
+from evalbook.domain.run import Run, Scores
 from evalbook.errors import Invalid, quoted
 from evalbook.metrics.registry import Metric
 from evalbook.protocol import limits
 from evalbook.reports import sentences
 from evalbook.reports.gate import markdown
 from evalbook.services.caller import Caller
-from evalbook.services.compare import gate_rules as judging
-from evalbook.services.compare import sets, sides
+from evalbook.services.compare import comparison, sets
 from evalbook.services.compare.comparison import paired_test
+from evalbook.statistics import inference
 from evalbook.store import runs
-from evalbook.wording import counted
+from evalbook.wording import apart, counted, interval, number
+
+_SHOWN_SLICES = 100
 
 
 def gate(
@@ -31,7 +42,9 @@ def gate(
     allow_pending: bool = False,
 ) -> GateResult:
     new, old = (
-        sides.find_both(caller, candidate, baseline) if baseline else (sides.find(caller, candidate), None)
+        comparison.find_sides(caller, candidate, baseline)
+        if baseline
+        else (comparison.find_side(caller, candidate), None)
     )
     if isinstance(new, Run) and isinstance(old, Run) and old.seq == new.seq:
         raise Invalid(
@@ -48,8 +61,8 @@ def gate(
     result = GateResult(
         **vars(basis),
         outcome=worst(results),
-        candidate=sides.current(caller, new),
-        baseline=sides.current(caller, old) if old else None,
+        candidate=comparison.up_to_date(caller, new),
+        baseline=comparison.up_to_date(caller, old) if old else None,
         n=judge.size - judge.unshared,
         only_candidate=judge.unshared,
         confidence=uncertainty.confidence,
@@ -154,8 +167,8 @@ class _Judge:
         slices: list[tuple[SliceHeading, Ruling]] = []
         if scored.page:
             _check_slice_count(scored.page.slice_count)
-            slices = [(each, judging.judge_value(rule, each, each.n)) for each in scored.page.slices]
-        return judging.combine(rule, judging.judge_value(rule, scored, scored.n), slices)
+            slices = [(each, judge_value(rule, each, each.n)) for each in scored.page.slices]
+        return combine(rule, judge_value(rule, scored, scored.n), slices)
 
     def _on_differences(self, rule: Rule, baseline: Sequence[Run]) -> RuleResult:
         tested = paired_test(self._caller, baseline, self._candidate, *self._asked(rule))
@@ -166,12 +179,137 @@ class _Judge:
         slices: list[tuple[SliceHeading, Ruling]] = []
         if tested.page:
             _check_slice_count(tested.page.slice_count)
-            slices = [
-                (s, judging.judge_difference(rule, metric, s, s.n, levels, alpha)) for s in tested.page.slices
-            ]
-        whole = judging.judge_difference(rule, metric, tested, tested.n, levels, alpha)
-        return replace(judging.combine(rule, whole, slices), method=tested.method)
+            slices = [(s, judge_difference(rule, metric, s, s.n, levels, alpha)) for s in tested.page.slices]
+        whole = judge_difference(rule, metric, tested, tested.n, levels, alpha)
+        return replace(combine(rule, whole, slices), method=tested.method)
 
 
 def _check_slice_count(count: int) -> None:
     limits.SLICES_PAGE.enforce(count, "slices in a rule", "Slice more coarsely.")
+
+
+def judge_value(rule: Rule, scores: Scores, n: int) -> Ruling:
+    """For a rule that needs no baseline."""
+    value = scores.metrics[rule.metric]
+    ruling = Ruling(n, value, None, None, None, "pass", "within its limits", None)
+    if fault := _broken_limit(rule, value, scores.undefined.get(rule.metric)):
+        ruling.outcome, ruling.reason = "fail", fault
+    return ruling
+
+
+def judge_difference(
+    rule: Rule, metric: Metric, judgement: Judgement, n: int, levels: Sequence[float], alpha: float
+) -> Ruling:
+    """The baseline is a, and the candidate is b."""
+    found = judgement.metrics[rule.metric]
+    reason = "there are too few independent rows for an interval"
+    ruling = Ruling(n, found.b, found.a, found.delta, found.interval, "inconclusive", reason, None)
+    if fault := _broken_limit(rule, found.b, judgement.undefined.get(rule.metric)):
+        ruling.outcome, ruling.reason = "fail", fault
+    elif judgement.verdict == "tie":
+        ruling.outcome, ruling.reason = "pass", "the predictions are the same"
+    elif metric.quantile == 1 and not found.interval:
+        ruling.reason = "the change of a maximum has no interval, so limit it with `max`"
+    else:
+        _judge_worsening(ruling, rule, metric, found, levels, alpha)
+    return ruling
+
+
+def combine(rule: Rule, whole: Ruling, slices: Sequence[tuple[SliceHeading, Ruling]]) -> RuleResult:
+    """What comes of a rule, from what came of it on all rows together and on each slice."""
+    result = RuleResult(**vars(whole), rule=rule)
+    if not (rule.by or rule.veto_by):
+        return result
+    judged = [
+        SliceRuling(**vars(ruling), slice=heading.value, where=heading.where)
+        for heading, ruling in slices
+        if ruling.n >= (rule.min_rows or 0)
+    ]
+    if rule.veto_by:
+        # A slice on which the metric has no value, as R² on one row, shows no fault of the candidate.
+        judged = [replace(s, outcome="inconclusive") if _lacks_both(s) else s for s in judged]
+    judged.sort(key=lambda each: WORST_FIRST.index(each.outcome))
+    result.slices = judged[:_SHOWN_SLICES]
+    result.outcome, reason = _veto(result, judged) if rule.veto_by else _all_must_pass(result, judged)
+    if len(judged) < len(slices):
+        reason += f", leaving out {len(slices) - len(judged):,} below `min_rows`"
+    if whole.outcome != "pass" or rule.veto_by:
+        reason = f"on all rows {whole.reason}; {reason}"
+    result.reason = reason
+    if result.outcome != "inconclusive":
+        result.rows_needed = None
+    return result
+
+
+def _lacks_both(ruling: Ruling) -> bool:
+    return ruling.candidate is None and ruling.baseline is None
+
+
+def _veto(result: RuleResult, slices: Sequence[SliceRuling]) -> tuple[Outcome, str]:
+    result.undecided = [each.slice for each in slices if each.outcome == "inconclusive"]
+    failed = sum(each.outcome == "fail" for each in slices)
+    reason = f"{failed or 'none'} of {counted(len(slices), 'slice')} {'fail' if failed > 1 else 'fails'}"
+    if result.undecided:
+        reason += f", with {len(result.undecided):,} undecided"
+    return ("fail" if failed else result.outcome), reason
+
+
+def _all_must_pass(result: RuleResult, slices: Sequence[SliceRuling]) -> tuple[Outcome, str]:
+    if not slices:
+        return "fail", "no slice has enough rows to be judged"
+    undecided = [each for each in (result, *slices) if each.outcome == "inconclusive"]
+    growth = [each.rows_needed / each.n for each in undecided if each.rows_needed]
+    # More rows are taken to fall into the slices as these did.
+    known = growth and len(growth) == len(undecided)
+    result.rows_needed = inference.roughly(result.n * max(growth)) if known else None
+    outcome = worst(slices)
+    count = sum(each.outcome == outcome for each in slices)
+    return worst([result, *slices]), f"{outcome} in {count:,} of {counted(len(slices), 'slice')}"
+
+
+def _broken_limit(rule: Rule, value: float | None, undefined: str | None) -> str | None:
+    if undefined or value is None:
+        return f"undefined, because {undefined}"
+    if rule.max is not None and value > rule.max:
+        return "{} is above the maximum of {}".format(*apart(value, rule.max))
+    if rule.min is not None and value < rule.min:
+        return "{} is below the minimum of {}".format(*apart(value, rule.min))
+    return None
+
+
+def _judge_worsening(
+    ruling: Ruling, rule: Rule, metric: Metric, found: MetricDifference, levels: Sequence[float], alpha: float
+) -> None:
+    if found.a is None or found.b is None or not (found.interval and found.uncorrected):
+        return
+    baseline = found.a
+    before = metric.loss(baseline, levels)
+    tolerances = [] if rule.max_worsening is None else [rule.max_worsening * abs(before)]
+    if rule.max_worsening_absolute is not None:
+        tolerances.append(rule.max_worsening_absolute)
+    tolerance = max(tolerances)  # The absolute one is then a floor for a baseline near 0.
+
+    def worsening(change: Interval) -> Interval:
+        possible = [baseline + end for end in change]
+        target = metric.target(levels)
+        if target is not None and possible[0] < target < possible[1]:
+            possible.append(target)
+        worsenings = [metric.loss(value, levels) - before for value in possible]
+        return min(worsenings), max(worsenings)
+
+    # Any one slice can fail a rule, so failing is corrected for their number. Passing takes them all.
+    least, most = worsening(found.interval)
+    most_alone = worsening(found.uncorrected)[1]
+    if most_alone <= tolerance:
+        ruling.outcome, ruling.interval = "pass", found.uncorrected
+        least, most = worsening(found.uncorrected)
+    elif least > tolerance:
+        ruling.outcome = "fail"
+    else:
+        seen = metric.loss(found.b, levels) - before
+        reach = most_alone - seen if seen < tolerance else seen - least
+        ruling.rows_needed = inference.rows_needed(ruling.n, reach, abs(tolerance - seen), found.luck, alpha)
+    if most < 0 <= tolerance:
+        ruling.reason = f"it is better by {interval([-most, -least])}"
+    else:
+        ruling.reason = f"the worsening is {interval([least, most])}, and {number(tolerance)} is tolerated"

@@ -30,7 +30,7 @@ from evalbook.out_of_core.groupings import Codes
 from evalbook.pair_queries import pooling, selection
 from evalbook.pair_queries.alignment import AlignedRuns
 from evalbook.pair_queries.columns import Columns
-from evalbook.pair_queries.pooling import Matchup, SidePairs
+from evalbook.pair_queries.pooling import RunsOnTestSet, SidePairs
 from evalbook.pair_queries.selection import Selection, chosen_metrics, particular
 from evalbook.services.inspect.scores import finite, finite_interval
 from evalbook.statistics import inference
@@ -45,17 +45,19 @@ class PairedSets:
 
     def __init__(
         self,
-        matchups: Sequence[Matchup],
+        test_sets: Sequence[RunsOnTestSet],
         question: CompareQuestion,
         catalogue: Catalogue = BUILT_IN,
         of_a: Pairs | None = None,
     ) -> None:
         """`of_a` spares reading the pairs of a single run a again, when it meets many rivals."""
-        self.question, self._matchups = question, matchups
+        self.question, self._test_sets = question, test_sets
         self.metric = catalogue[question.metric]
         self._scales_agree = True
-        self.aligned = [AlignedRuns(a[0], b[0], question.rows) for a, b in matchups]
-        read = [self._read(each, aligned, of_a) for each, aligned in zip(matchups, self.aligned, strict=True)]
+        self.aligned = [AlignedRuns(a[0], b[0], question.rows) for a, b in test_sets]
+        read = [
+            self._read(each, aligned, of_a) for each, aligned in zip(test_sets, self.aligned, strict=True)
+        ]
         self.a, self.b = (SidePairs.of(side) for side in zip(*read, strict=True))
         self.weight = self.a.repeats[0].weight
         self.selection = Selection(pooling.pooled(self.aligned), question, [self.a, self.b])
@@ -71,13 +73,11 @@ class PairedSets:
             )
 
     def _read(
-        self, matchup: Matchup, aligned: AlignedRuns, of_a: Pairs | None
+        self, runs: RunsOnTestSet, aligned: AlignedRuns, of_a: Pairs | None
     ) -> tuple[list[Pairs], list[Pairs]]:
         """The pairs of a's runs and of b's, all in the order of a's first."""
         first, of_b = aligned.pairs(of_a)
-        others = [
-            AlignedRuns(matchup.a[0], run, self.question.rows) for run in (*matchup.a[1:], *matchup.b[1:])
-        ]
+        others = [AlignedRuns(runs.a[0], run, self.question.rows) for run in (*runs.a[1:], *runs.b[1:])]
         repeats = [each.pairs(first)[1] for each in others]
         try:
             for each in (aligned, *others):
@@ -86,7 +86,7 @@ class PairedSets:
             if self.metric.is_scaled:
                 raise
             self._scales_agree = False
-        split = len(matchup.a) - 1
+        split = len(runs.a) - 1
         return [first, *repeats[:split]], [of_b, *repeats[split:]]
 
     def test(self) -> PairedTest:
@@ -114,11 +114,11 @@ class PairedSets:
         return ". ".join([f"Paired {method}", *self._what_else_counts(), *self.selection.remarks])
 
     def _what_else_counts(self) -> list[str]:
-        counts = [sum(len(runs) for runs in side) for side in zip(*self._matchups, strict=True)]
+        counts = [sum(len(runs) for runs in side) for side in zip(*self._test_sets, strict=True)]
         sides = {"a": (self.a, counts[0]), "b": (self.b, counts[1])}
         scatter = [f"{name}'s {count} runs" for name, (side, count) in sides.items() if side.fewest > 1]
-        if len(self._matchups) > 1:
-            scatter.append(f"the {counted(len(self._matchups), 'test set')}")
+        if len(self._test_sets) > 1:
+            scatter.append(f"the {counted(len(self._test_sets), 'test set')}")
         if not scatter:
             return []
         return [
@@ -243,7 +243,7 @@ class PairedRuns(PairedSets):
         catalogue: Catalogue = BUILT_IN,
         of_a: Pairs | None = None,
     ) -> None:
-        super().__init__([Matchup([a], [b])], question, catalogue, of_a)
+        super().__init__([RunsOnTestSet([a], [b])], question, catalogue, of_a)
 
 
 def per_slice(difference: Difference, alpha: float, tests: int) -> list[MetricDifference]:

@@ -13,7 +13,7 @@ from evalbook.domain.run import Run, RunHandle
 from evalbook.domain.test_sets import OnTestSet, identify
 from evalbook.errors import Conflict, Invalid, NotFound, TooLarge, quoted
 from evalbook.pair_queries.columns import Columns
-from evalbook.pair_queries.pooling import Matchup
+from evalbook.pair_queries.pooling import RunsOnTestSet
 from evalbook.services.cache import Answer, cached
 from evalbook.services.caller import Caller
 from evalbook.services.compare.paired_test import PairedSets
@@ -32,7 +32,7 @@ Members = Sequence[Member]
 
 
 @dataclass(frozen=True)
-class Lineup:
+class RunsByTestSet:
     """For each test set, the runs that each side has on it. `left_out` counts each side's other rows."""
 
     test_sets: Sequence[Sequence[Members]]
@@ -74,7 +74,7 @@ class Lineup:
         )
 
     def paired(self, caller: Caller, question: CompareQuestion) -> PairedSets:
-        return PairedSets([Matchup(*sides) for sides in self.columns(caller)], question, caller.metrics)
+        return PairedSets([RunsOnTestSet(*sides) for sides in self.columns(caller)], question, caller.metrics)
 
 
 def by_test_set(*sides: Members) -> list[list[list[Member]]]:
@@ -94,13 +94,13 @@ def require_actuals(runs: Members) -> None:
         )
 
 
-def line_up(a: Members, b: Members, rows: Rows = "all") -> Lineup:
+def match_test_sets(a: Members, b: Members, rows: Rows = "all") -> RunsByTestSet:
     require_actuals([*a, *b])
     test_sets = by_test_set(a, b)
     own_a, own_b = ([each[side] for each in test_sets if each[side]] for side in (0, 1))
     if len(own_a) == len(own_b) == 1:
         # Pairing their rows tells whether they are one test set, and if not, which row differs.
-        return Lineup([[own_a[0], own_b[0]]])
+        return RunsByTestSet([[own_a[0], own_b[0]]])
     shared = [each for each in test_sets if all(each)]
     if not shared or (rows != "shared" and len(shared) < len(test_sets)):
         raise Conflict(
@@ -113,7 +113,7 @@ def line_up(a: Members, b: Members, rows: Rows = "all") -> Lineup:
             ),
         )
     left_out = [sum(each[side][0].n for each in test_sets if not each[1 - side]) for side in (0, 1)]
-    return Lineup(shared, tuple(left_out))
+    return RunsByTestSet(shared, tuple(left_out))
 
 
 def refuse_checkpoints(runs: Sequence[Run]) -> None:
@@ -133,13 +133,13 @@ def refuse_checkpoints(runs: Sequence[Run]) -> None:
 
 def evaluate(caller: Caller, runs: Members, question: MetricsQuestion, slicing: Slicing | None) -> Evaluation:
     """The slices are cached apart from the whole, which all their pages share."""
-    lineup = Lineup(by_test_set(runs))
-    page = lineup.slices(caller, question, slicing) if slicing else None
-    found = lineup.cached(
+    matched = RunsByTestSet(by_test_set(runs))
+    page = matched.slices(caller, question, slicing) if slicing else None
+    found = matched.cached(
         caller,
         ["metrics", question],
         Evaluation,
-        lambda: scores.evaluate(lineup.alone(caller), question, caller.metrics),
+        lambda: scores.evaluate(matched.alone(caller), question, caller.metrics),
     )
     found.page = page
     return found
@@ -150,14 +150,14 @@ def pooled_values(caller: Caller, sides: Sequence[Members], ranking: Ranking) ->
     metric = caller.metrics[ranking.metric]
 
     def value(side: Members) -> float | None:
-        lineup = Lineup(by_test_set(side))
+        matched = RunsByTestSet(by_test_set(side))
 
         question = ["pooled", metric.name, ranking.average_by]
-        found: float | None = lineup.cached(
+        found: float | None = matched.cached(
             caller,
             question,
             _VALUE,
-            lambda: scores.pooled_value(lineup.alone(caller), metric, ranking.average_by),
+            lambda: scores.pooled_value(matched.alone(caller), metric, ranking.average_by),
         )
         return found
 
@@ -176,16 +176,16 @@ def quick_set_tests(
     """For each two sets, whether they cover the same test sets, and the p-value of their difference."""
     question = CompareQuestion([ranking.metric], average_by=ranking.average_by, metric=ranking.metric)
 
-    def test(lineup: Lineup) -> QuickTest:
+    def test(matched: RunsByTestSet) -> QuickTest:
         def compute() -> QuickTest:
-            return lineup.paired(caller, question).quick_test()
+            return matched.paired(caller, question).quick_test()
 
-        return lineup.cached(caller, ["set test", question], QuickTest, compute)
+        return matched.cached(caller, ["set test", question], QuickTest, compute)
 
     found = []
     for a, b in duos:
         try:
-            found.append(test(line_up(a, b)))
+            found.append(test(match_test_sets(a, b)))
         except Conflict:
             found.append(QuickTest(same_test_set=False, p_value=None))
         except (Invalid, NotFound, TooLarge):

@@ -255,7 +255,7 @@ class _Part(list[sets.Member]):
     """The runs that some periods rest on."""
 
     def __init__(self, found: Sequence[_Rows], periods: list[date]) -> None:
-        self.lineup = sets.Lineup([[rows.runs] for rows in found])
+        self.lineup = sets.RunsByTestSet([[rows.runs] for rows in found])
         self.placings, self.periods = [rows.placing for rows in found], periods
         super().__init__(self.lineup.runs)
 

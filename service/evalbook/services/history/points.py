@@ -7,7 +7,7 @@ from evalbook.domain.history import Point
 from evalbook.domain.questions import Ranking
 from evalbook.services.caller import Caller
 from evalbook.services.history.degradation import mostly_known
-from evalbook.services.rankings.ranking import Levels, levels_of, loss_of, quick_tests, values_of
+from evalbook.services.rankings.ranking import QuantileLevels, levels_of, loss_of, quick_tests, values_of
 from evalbook.store.search.standings import Standing
 
 
@@ -31,7 +31,7 @@ def points_of(
     duos: list[tuple[Standing, Standing]] = []
     for line in lines:
         names = test_sets.identify(line)
-        last: dict[tuple[str, Levels], Standing] = {}
+        last: dict[tuple[str, QuantileLevels], Standing] = {}
         for index, run in enumerate(line):
             ground = names[index], levels[run.seq]
             if run.seq in wanted:

@@ -19,8 +19,7 @@ from evalbook.services.history import degradation, shifts
 from evalbook.services.history.periods import Calendar
 from evalbook.services.history.points import points_of
 from evalbook.services.inspect.scores import ScoredSet
-from evalbook.services.rankings.ranking import is_training, levels_of, values_of
-from evalbook.services.rankings.unchanged import while_unchanged
+from evalbook.services.rankings.ranking import is_training, levels_of, values_of, while_unchanged
 from evalbook.services.runs.search import searching
 from evalbook.store import runs
 from evalbook.store.search import standings
@@ -95,7 +94,7 @@ def _judge_runs(caller: Caller, series: Series, line: Sequence[Standing], rankin
 
     def explain(before: Sequence[Standing], after: Sequence[Standing]) -> list[Shift]:
         earlier, later = (degradation.thinned(side, [run.n for run in side]) for side in (before, after))
-        lineup = sets.Lineup([[[run]] for run in (*earlier, *later)])
+        lineup = sets.RunsByTestSet([[[run]] for run in (*earlier, *later)])
 
         def compute() -> list[Shift]:
             sizes = [sum(run.n for run in side) for side in (earlier, later)]

@@ -7,35 +7,37 @@ from typing import Any
 
 import numpy as np
 
+from evalbook.domain import test_sets
 from evalbook.domain.questions import Ranking
 from evalbook.expressions import grammar
 from evalbook.metrics.registry import Metric
 from evalbook.services.caller import Caller
 from evalbook.services.compare.sets import pooled_values
 from evalbook.services.inspect.scores import finite
-from evalbook.services.rankings.precision import checked_test_sets
-from evalbook.services.rankings.ranking import Levels, levels_of, values_of
+from evalbook.services.rankings.ranking import QuantileLevels, levels_of, quick_tests, values_of
 from evalbook.services.runs.search import searching
 from evalbook.store.search import standings
 from evalbook.store.search.filters import COLUMNS
-from evalbook.store.search.standings import Member
+from evalbook.store.search.standings import GroupedRun, below
 from evalbook.times import timestamp
 
 # Their other terms depend on the actuals alone, so over repeats they are the mean of the values.
 _LINEAR_ON_ONE_TEST_SET = ("r2", "wape")
+# With errors above this share of the actuals, float32's rounding is under a ten-thousandth of them.
+_SMALL_WAPE = 1e-3
 
 
 @dataclass
-class RunSet:
+class RunGroup:
     """The runs that share a key and a split."""
 
     key: Any
     split: str | None
-    members: list[Member] = field(default_factory=list)
+    members: list[GroupedRun] = field(default_factory=list)
     values: list[float | None] = field(default_factory=list)
     # For each test set, the places of its runs in the two lists above.
     repeats: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
-    all_levels: set[Levels] = field(default_factory=set)
+    all_levels: set[QuantileLevels] = field(default_factory=set)
     pooled: float | None = None
     pending: int = 0  # Also of runs that have no actuals at all, which are members only if no other is.
 
@@ -48,20 +50,20 @@ class RunSet:
         return sum(max(self.members[place].dropped for place in places) for places in self.repeats.values())
 
     @property
-    def levels(self) -> Levels:
+    def levels(self) -> QuantileLevels:
         return max(self.all_levels)
 
     @property
-    def ground(self) -> tuple[str | None, frozenset[str], frozenset[Levels]]:
+    def scope(self) -> tuple[str | None, frozenset[str], frozenset[QuantileLevels]]:
         """Sets are comparable if this is the same."""
         return self.split, frozenset(self.repeats), frozenset(self.all_levels)
 
-    def best(self, metric: Metric) -> Member:
+    def best(self, metric: Metric) -> GroupedRun:
         losses = metric.loss(np.array(self.values, dtype=float), self.levels)
         return self.members[int(np.where(np.isnan(losses), np.inf, losses).argmin())]
 
 
-def run_sets(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[RunSet]:
+def run_groups(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[RunGroup]:
     with searching(caller, ranking.where, [ranking.metric, *map(grammar.field_name, group_by)]) as (
         fields,
         tests,
@@ -71,11 +73,11 @@ def run_sets(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[
     members.sort(key=lambda member: not member.n)
     values, levels = values_of(caller, members, ranking), levels_of(caller, members, ranking)
     test_sets = checked_test_sets(caller, members)
-    found: dict[Any, RunSet] = {}
+    found: dict[Any, RunGroup] = {}
     for member, value, at, test_set in zip(members, values, levels, test_sets, strict=True):
         each = found.get((member.key, member.split))
         if each is None:
-            each = found[member.key, member.split] = RunSet(_key(names, member), member.split)
+            each = found[member.key, member.split] = RunGroup(_key(names, member), member.split)
         each.pending += member.pending
         if each.members and not member.n:
             continue
@@ -87,13 +89,13 @@ def run_sets(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[
     return list(found.values())
 
 
-def _key(names: Sequence[str], member: Member) -> Any:
+def _key(names: Sequence[str], member: GroupedRun) -> Any:
     key = standings.key_values(member.key)
     parts = [timestamp(v) if COLUMNS.get(name) == "time" else v for name, v in zip(names, key, strict=True)]
     return parts if len(parts) > 1 else parts[0]
 
 
-def _pool(caller: Caller, sets: Sequence[RunSet], ranking: Ranking) -> None:
+def _pool(caller: Caller, sets: Sequence[RunGroup], ranking: Ranking) -> None:
     """Reads pairs only where the runs' own values do not give the answer."""
     metric, from_pairs = caller.metrics[ranking.metric], []
     for each in sets:
@@ -111,7 +113,7 @@ def _pool(caller: Caller, sets: Sequence[RunSet], ranking: Ranking) -> None:
             each.pooled = value
 
 
-def _values_suffice(each: RunSet, metric: Metric) -> bool:
+def _values_suffice(each: RunGroup, metric: Metric) -> bool:
     one_test_set = len(each.repeats) == 1
     if metric.own or metric.quantile == 1:
         return False
@@ -125,10 +127,39 @@ def _values_suffice(each: RunSet, metric: Metric) -> bool:
 
 
 @np.errstate(all="ignore")
-def _from_values(each: RunSet, metric: Metric) -> float | None:
+def _from_values(each: RunGroup, metric: Metric) -> float | None:
     """Each test set counts once, by its rows. An undefined value becomes NaN, and so does the result."""
     power = 2 if metric.combine is np.sqrt else 1
     values = np.array(each.values, dtype=float) ** power
     means = [values[places].mean() for places in each.repeats.values()]
     rows = [each.members[places[0]].n for places in each.repeats.values()]
     return finite(np.average(means, weights=rows) ** (1 / power))
+
+
+def checked_test_sets(caller: Caller, members: Sequence[GroupedRun]) -> list[str]:
+    """Each run's test set, apart from the others if a comparison would refuse its copy of the actuals.
+
+    This is for summaries, which run no test that would find it out. Few runs have their pairs read.
+    """
+    names = test_sets.identify(members)
+    with caller.database.read() as connection:
+        sensitive = below(connection, caller.project, "wape", _SMALL_WAPE)
+    if not sensitive:
+        return names
+    copies = {
+        (name, run.in_order): run for name, run in zip(names, members, strict=True) if run.seq in sensitive
+    }
+    at_risk = {name for name, _ in copies}
+    oldest: dict[str, GroupedRun] = {}
+    for name, run in zip(names, members, strict=True):
+        if name in at_risk and run.seq <= oldest.get(name, run).seq:
+            oldest[name] = run
+    doubtful = [(name, copy) for name, copy in copies if copy != oldest[name].in_order]
+    if not doubtful:
+        return names
+    results = quick_tests(caller, [(oldest[name], copies[name, copy]) for name, copy in doubtful], Ranking())
+    apart = {copy for copy, result in zip(doubtful, results, strict=True) if not result.same_test_set}
+    return [
+        (run.in_order or name) if (name, run.in_order) in apart else name
+        for name, run in zip(names, members, strict=True)
+    ]

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from evalbook.domain import test_sets
 from evalbook.domain.comparison import QuickTest
-from evalbook.domain.questions import Ranking, Slicing
+from evalbook.domain.evaluation import ScoredSlice, SlicePage
+from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Ranking, Slicing, Uncertainty
 from evalbook.domain.standings import (
     BetterVersion,
     Board,
@@ -16,18 +18,29 @@ from evalbook.domain.standings import (
     Leaderboard,
     OverallStanding,
     PinnedEntry,
+    Skill,
 )
-from evalbook.errors import Invalid
+from evalbook.errors import Conflict, Invalid, NotFound, Problem, TooLarge, nearest, quoted, unknown
+from evalbook.protocol import limits
+from evalbook.services import references
 from evalbook.services.caller import Caller
-from evalbook.services.compare.sets import Members, quick_set_tests
-from evalbook.services.rankings.baselines import Baseline
-from evalbook.services.rankings.board_slices import add_slices
-from evalbook.services.rankings.entrants import Contest, Entrant, of_runs, of_sets
-from evalbook.services.rankings.ranking import quick_tests
-from evalbook.services.rankings.unchanged import while_unchanged
+from evalbook.services.compare.paired_test import PairedSets
+from evalbook.services.compare.sets import (
+    Members,
+    RunsByTestSet,
+    by_test_set,
+    match_test_sets,
+    quick_set_tests,
+)
+from evalbook.services.inspect.scores import finite, finite_interval
+from evalbook.services.rankings.draft_boards import DraftBoard, DraftEntry, of_groups, of_runs
+from evalbook.services.rankings.ranking import quick_tests, while_unchanged
 from evalbook.services.runs.rescoring import without_outdated
+from evalbook.services.runs.search import searching
+from evalbook.statistics import inference
 from evalbook.store import runs
-from evalbook.store.search.standings import Member, Standing
+from evalbook.store.search import standings
+from evalbook.store.search.standings import GroupedRun, Standing
 
 
 def leaderboard(
@@ -61,44 +74,46 @@ def _leaderboard(
     baseline: str | None,
     slicing: Slicing | None,
 ) -> Leaderboard:
-    waiting = of_sets(caller, ranking, group_by) if group_by else of_runs(caller, ranking, every_run)
+    waiting = of_groups(caller, ranking, group_by) if group_by else of_runs(caller, ranking, every_run)
     against = Baseline(caller, baseline, waiting, ranking, confidence) if baseline else None
     shown: list[Board] = []
     ranked = []
     while waiting and len(shown) < boards:
-        contest = waiting.pop(0)
-        tests, strangers = _test(caller, contest, ranking)
-        shown.append(_board(caller, contest, tests, 1 - confidence, ranking))
-        ranked.append(contest)
-        if strangers:
-            waiting.insert(0, replace(contest, entrants=strangers))
-    entries = [_with_runs(board, contest) for board, contest in zip(shown, ranked, strict=True)]
+        draft = waiting.pop(0)
+        tests, apart = _test(caller, draft, ranking)
+        shown.append(_board(caller, draft, tests, 1 - confidence, ranking))
+        ranked.append(draft)
+        if apart:
+            waiting.insert(0, replace(draft, entries=apart))
+    entries = [_with_runs(board, draft) for board, draft in zip(shown, ranked, strict=True)]
     if slicing:
         add_slices(caller, [each for on_board in entries for each in on_board], ranking, slicing)
     if against:
-        for contest, on_board in zip(ranked, entries, strict=True):
-            its_runs = against.on(contest)
+        for draft, on_board in zip(ranked, entries, strict=True):
+            its_runs = against.on(draft)
             for entry, side in on_board:
                 entry.skill = against.skill(its_runs, side)
     ranked += waiting
-    held_out = [contest.entrants for contest in ranked if not contest.training]
+    held_out = [draft.entries for draft in ranked if not draft.training]
     overall = _overall(held_out)[: ranking.limit] if len(held_out) > 1 else None
     by = list(slicing.by) if slicing else None
     return Leaderboard(ranking.metric, confidence, shown, len(ranked), overall, baseline or None, by)
 
 
-def _with_runs(board: Board, contest: Contest) -> list[tuple[BoardEntry, Members]]:
-    sides = {each.run.seq: each.side for each in contest.entrants}
+def _with_runs(board: Board, draft: DraftBoard) -> list[tuple[BoardEntry, Members]]:
+    sides = {each.run.seq: each.side for each in draft.entries}
     return [(entry, sides[entry.run.seq]) for entry in board.entries]
 
 
-def _test(caller: Caller, contest: Contest, ranking: Ranking) -> tuple[dict[int, QuickTest], list[Entrant]]:
+def _test(
+    caller: Caller, draft: DraftBoard, ranking: Ranking
+) -> tuple[dict[int, QuickTest], list[DraftEntry]]:
     """Tests each entrant against the best. Gives the tests, and takes out the strangers.
 
     Actuals that differ only beyond float32's precision share a fingerprint. The test finds them out, and
     they get a board of their own.
     """
-    best, *others = entrants = contest.entrants
+    best, *others = entries = draft.entries
     rivals = [each for each in others[: ranking.limit - 1] if each.value is not None]
     if all(len(each.side) == 1 for each in (best, *rivals)):
         results = quick_tests(caller, [(best.run, each.run) for each in rivals], ranking)
@@ -106,17 +121,17 @@ def _test(caller: Caller, contest: Contest, ranking: Ranking) -> tuple[dict[int,
         results = quick_set_tests(caller, [(best.side, each.side) for each in rivals], ranking)
     tested = {each.run.seq: result for each, result in zip(rivals, results, strict=True)}
     apart = {seq for seq, result in tested.items() if not result.same_test_set}
-    contest.entrants = [each for each in entrants if each.run.seq not in apart]
-    return tested, [each for each in entrants if each.run.seq in apart]
+    draft.entries = [each for each in entries if each.run.seq not in apart]
+    return tested, [each for each in entries if each.run.seq in apart]
 
 
-def _strangers(
-    caller: Caller, duos: Iterable[tuple[Standing | Member, Standing | Member]], ranking: Ranking
+def _on_other_test_sets(
+    caller: Caller, compared: Iterable[tuple[Standing | GroupedRun, Standing | GroupedRun]], ranking: Ranking
 ) -> set[int]:
     """The second runs that a comparison would not pair with the first. Only other copies can be such."""
-    doubtful = [(first, second) for first, second in duos if first.in_order != second.in_order]
+    doubtful = [(first, second) for first, second in compared if first.in_order != second.in_order]
     results = quick_tests(caller, doubtful, ranking) if doubtful else []
-    return {duo[1].seq for duo, result in zip(doubtful, results, strict=True) if not result.same_test_set}
+    return {both[1].seq for both, result in zip(doubtful, results, strict=True) if not result.same_test_set}
 
 
 def corrected(p_value: float, entries: int) -> float:
@@ -125,47 +140,47 @@ def corrected(p_value: float, entries: int) -> float:
 
 
 def _board(
-    caller: Caller, contest: Contest, tests: dict[int, QuickTest], alpha: float, ranking: Ranking
+    caller: Caller, draft: DraftBoard, tests: dict[int, QuickTest], alpha: float, ranking: Ranking
 ) -> Board:
-    ranked = [each.loss for each in contest.entrants if each.value is not None]
-    shown = {each.run.seq: each for each in contest.entrants[: ranking.limit]}
-    apart = _strangers(
+    ranked = [each.loss for each in draft.entries if each.value is not None]
+    shown = {each.run.seq: each for each in draft.entries[: ranking.limit]}
+    apart = _on_other_test_sets(
         caller, [(each.run, each.better[0]) for each in shown.values() if each.better], ranking
     )
     with caller.database.read() as connection:
         found = runs.by_seqs(connection, list(shown))
     entries = []
     for run in without_outdated(caller, found):
-        entrant, test = shown[run.seq], tests.get(run.seq)
-        entry = BoardEntry(None, run, entrant.value, False, None, key=entrant.key, runs=len(entrant.side))
-        entry.pending = entrant.pending or entrant.run.pending
+        drafted, test = shown[run.seq], tests.get(run.seq)
+        entry = BoardEntry(None, run, drafted.value, False, None, key=drafted.key, runs=len(drafted.side))
+        entry.pending = drafted.pending or drafted.run.pending
         entries.append(entry)
-        if entrant.better and entrant.better[0].seq not in apart:
-            older, value = entrant.better
+        if drafted.better and drafted.better[0].seq not in apart:
+            older, value = drafted.better
             entry.better_version = BetterVersion(older.id, older.version, value)
-        if entrant.value is not None:
-            entry.rank = bisect_left(ranked, entrant.loss) + 1
+        if drafted.value is not None:
+            entry.rank = bisect_left(ranked, drafted.loss) + 1
             if test and test.p_value is not None:
                 entry.p_value, entry.method = corrected(test.p_value, len(ranked)), test.method
             tied = None if entry.p_value is None else entry.p_value >= alpha
             entry.tied_with_best = True if entry.rank == 1 else tied
     return Board(
-        fingerprint=contest.fingerprint,
-        dataset=_dataset(contest),
-        split=_commonest(each.run.split for each in contest.entrants),
-        levels=list(contest.levels) or None,
-        n=contest.n,
-        test_sets=contest.test_sets,
-        entry_count=len(contest.entrants),
+        fingerprint=draft.fingerprint,
+        dataset=_dataset(draft),
+        split=_commonest(each.run.split for each in draft.entries),
+        levels=list(draft.levels) or None,
+        n=draft.n,
+        test_sets=draft.test_sets,
+        entry_count=len(draft.entries),
         entries=entries,
-        pinned=_pinned(caller, contest, ranking),
+        pinned=_pinned(caller, draft, ranking),
     )
 
 
-def _dataset(contest: Contest) -> str | None:
+def _dataset(draft: DraftBoard) -> str | None:
     """Test sets that are pooled have a name only if they all have the same one."""
-    names = [run.dataset for each in contest.entrants for run in each.side]
-    return None if contest.test_sets > 1 and len(set(names)) > 1 else _commonest(names)
+    names = [run.dataset for each in draft.entries for run in each.side]
+    return None if draft.test_sets > 1 and len(set(names)) > 1 else _commonest(names)
 
 
 def _commonest(labels: Iterable[str | None]) -> str | None:
@@ -173,28 +188,28 @@ def _commonest(labels: Iterable[str | None]) -> str | None:
     return max(counts, key=counts.__getitem__, default=None)
 
 
-def _pinned(caller: Caller, contest: Contest, ranking: Ranking) -> list[PinnedEntry]:
-    if not contest.pinned:
+def _pinned(caller: Caller, draft: DraftBoard, ranking: Ranking) -> list[PinnedEntry]:
+    if not draft.pinned:
         return []
-    pinned = [each.run for each in contest.pinned.values()]
-    apart = _strangers(caller, [(contest.entrants[0].run, run) for run in pinned], ranking)
+    pinned = [each.run for each in draft.pinned.values()]
+    apart = _on_other_test_sets(caller, [(draft.entries[0].run, run) for run in pinned], ranking)
     with caller.database.read() as connection:
         found = {
             run.seq: run for run in runs.by_seqs(connection, [r.seq for r in pinned if r.seq not in apart])
         }
     return [
         PinnedEntry(alias, without_outdated(caller, [found[each.run.seq]])[0], each.value)
-        for alias, each in contest.pinned.items()
+        for alias, each in draft.pinned.items()
         if each.run.seq in found
     ]
 
 
-def _overall(boards: Sequence[list[Entrant]]) -> list[OverallStanding]:
+def _overall(boards: Sequence[list[DraftEntry]]) -> list[OverallStanding]:
     """A name's win rate is the share of rivals that it beats on a board, a tie counting half."""
     ranks: dict[str, list[float]] = defaultdict(list)
     win_rates: dict[str, list[float]] = defaultdict(list)
-    for entrants in boards:
-        scored = [each for each in entrants if each.is_latest and each.value is not None]
+    for entries in boards:
+        scored = [each for each in entries if each.is_latest and each.value is not None]
         if len(scored) < 2:
             continue
         ranked = [each.loss for each in scored]
@@ -206,3 +221,121 @@ def _overall(boards: Sequence[list[Entrant]]) -> list[OverallStanding]:
         OverallStanding(name, len(of), fmean(of), fmean(win_rates[name])) for name, of in ranks.items()
     ]
     return sorted(overall, key=lambda each: (-each.win_rate, each.mean_rank, each.name))
+
+
+def add_slices(
+    caller: Caller, entries: Sequence[tuple[BoardEntry, Members]], ranking: Ranking, slicing: Slicing
+) -> None:
+    """An entry that lacks the column gets none. If all do, it is taken to be misspelled."""
+    limits.SLICED_ENTRIES.enforce(len(entries), "entries to slice", "Lower `limit`, or narrow `where`.")
+    problems: list[Problem] = []
+    total = 0
+    for entry, side in entries:
+        try:
+            page = _slices(caller, side, ranking, slicing)
+        except (Conflict, Invalid, NotFound) as problem:
+            problems.append(problem)
+            continue
+        total += page.slice_count
+        limits.SLICES_PAGE.enforce(total, "slices on a leaderboard", "Lower `limit`, or set `bins`.")
+        entry.slices = page.slices
+    if problems and len(problems) == len(entries):
+        raise problems[0]
+
+
+def _slices(caller: Caller, side: Members, ranking: Ranking, slicing: Slicing) -> SlicePage[ScoredSlice]:
+    """With the usual metrics, and the board's if it is not one of them."""
+    matched = RunsByTestSet(by_test_set(side))
+    usual = MetricsQuestion(average_by=ranking.average_by)
+    page = matched.slices(caller, usual, slicing)
+    if page.slices and ranking.metric not in page.slices[0].metrics:
+        more = matched.slices(caller, replace(usual, metrics=[ranking.metric]), slicing)
+        for each, extra in zip(page.slices, more.slices, strict=True):
+            each.metrics.update(extra.metrics)
+            each.undefined.update(extra.undefined)
+    return page
+
+
+def of_b(paired: PairedSets) -> Skill:
+    """Against a, in a metric for which lower is better."""
+    partition, selection = paired.partition(), paired.selection
+    difference = paired.difference(partition)
+    baseline, value = finite(difference.a.values[0]), finite(difference.b.values[0])
+    if baseline is None:
+        return Skill(reason=f"the baseline's value is undefined: {difference.a.reasons[0]}")
+    if value is None:
+        return Skill(reason=f"the value is undefined: {difference.b.reasons[0]}")
+    if baseline <= 0:
+        return Skill(reason=f"the baseline's value is {'negative' if baseline else 0}")
+    found = finite(1 - value / baseline)
+    if found is None:
+        return Skill(reason="the baseline's value is too near 0")
+    if value <= 0:
+        return Skill(found, reason="there is no interval for a value that is not above 0")
+    if finite(difference.p_value[0]) is None:
+        return Skill(found, reason="there is no interval, because the difference has no test")
+    a, b = paired.scorers(partition)
+    error = inference.ratio_error(
+        a, b, paired.metric, selection.estimator(partition), selection.cells_are_sampled
+    )
+    low, high = inference.interval(difference, error, paired.question.uncertainty.alpha)
+    ends = finite_interval(low[0], high[0])
+    return Skill(found, ends, None if ends else "there are too few rows for an interval")
+
+
+class Baseline:
+    """An entry's name or key, or else any reference to a run, whether or not it passes `where`."""
+
+    def __init__(
+        self, caller: Caller, name: str, drafts: Sequence[DraftBoard], ranking: Ranking, confidence: float
+    ) -> None:
+        self._caller, self._name, self._metric = caller, name, caller.metrics[ranking.metric]
+        self._question = CompareQuestion(
+            [ranking.metric], None, ranking.average_by, Uncertainty(confidence), ranking.metric
+        )
+        entered = {each.name for draft in drafts for each in draft.entries}
+        self._runs: Members = []
+        try:
+            self._runs = self._referred_to()
+        except (NotFound, Conflict) as problem:
+            if name in entered:
+                return
+            if nearest(name, entered) and "@" not in name:
+                raise unknown("baseline", name, entered) from None
+            raise Invalid("unknown_baseline", f"Unknown baseline. {problem.detail}") from None
+
+    def _referred_to(self) -> Members:
+        """A name means all its versions, oldest first, since each test set has its own latest."""
+        run = references.finished(self._caller, self._name)
+        if run.name != self._name:
+            return [run] if run.n else []
+        literal = self._name.replace("'", "''")
+        with searching(self._caller, f"name = '{literal}'") as (fields, tests):
+            found = standings.every(fields, [*tests, standings.HAS_ACTUALS], self._metric.name)
+        return sorted(found, key=lambda each: each.version)
+
+    def on(self, draft: DraftBoard) -> Members:
+        """Its runs on a board. There are none unless it has all the board's test sets."""
+        for each in draft.entries:
+            if each.name == self._name and each.is_latest:
+                return each.side
+        count = len(self._runs)
+        names = test_sets.identify([*self._runs, *draft.entries[0].side])
+        latest, needed = dict(zip(names[:count], self._runs, strict=True)), dict.fromkeys(names[count:])
+        return [latest[name] for name in needed] if needed.keys() <= latest.keys() else []
+
+    def skill(self, baseline: Members, side: Members) -> Skill:
+        if self._metric.better != "lower":
+            return Skill(reason=f"skill needs a metric for which lower is better, unlike {self._metric.name}")
+        if not baseline:
+            return Skill(reason=f"{quoted(self._name)} has no run on this test set")
+        caller, question = self._caller, self._question
+        try:
+            matched = match_test_sets(baseline, side)
+            found = matched.cached(
+                caller, ["skill", question], Skill, lambda: of_b(matched.paired(caller, question))
+            )
+        except (Conflict, Invalid, NotFound, TooLarge) as problem:
+            return Skill(reason=problem.detail)
+        is_itself = {run.seq for run in baseline} == {run.seq for run in side}
+        return Skill(0.0, (0.0, 0.0)) if is_itself and found.value is not None else found

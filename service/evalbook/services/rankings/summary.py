@@ -11,9 +11,8 @@ from evalbook.domain.run import Run
 from evalbook.domain.standings import Group, Summary
 from evalbook.services.caller import Caller
 from evalbook.services.inspect.scores import finite
-from evalbook.services.rankings.groups import RunSet, run_sets
-from evalbook.services.rankings.ranking import is_training, loss_of
-from evalbook.services.rankings.unchanged import while_unchanged
+from evalbook.services.rankings.groups import RunGroup, run_groups
+from evalbook.services.rankings.ranking import is_training, loss_of, while_unchanged
 from evalbook.services.runs.rescoring import without_outdated
 from evalbook.store import runs
 
@@ -26,13 +25,13 @@ def summary(caller: Caller, ranking: Ranking, group_by: Sequence[str] = ("name",
 
 
 def _summary(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> Summary:
-    sets = run_sets(caller, ranking, group_by)
-    usual = _usual_grounds(sets)
+    sets = run_groups(caller, ranking, group_by)
+    usual = _usual_scopes(sets)
 
-    def place(each: RunSet) -> tuple[Any, ...]:
+    def place(each: RunGroup) -> tuple[Any, ...]:
         # The mean orders the groups that have no pooled value.
         value = _mean(each.values) if each.pooled is None else each.pooled
-        section = each.ground not in usual, is_training(each.split), each.split or ""
+        section = each.scope not in usual, is_training(each.split), each.split or ""
         return *section, each.pooled is None, loss_of(value, each.levels, caller.metrics[ranking.metric])
 
     shown = sorted(sets, key=place)[: ranking.limit]
@@ -41,25 +40,25 @@ def _summary(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> Summa
         found = runs.by_seqs(connection, best)
     best_runs = {run.seq: run for run in without_outdated(caller, found)}
     groups = [
-        _group(each, each.ground in usual, best_runs.get(seq)) for each, seq in zip(shown, best, strict=True)
+        _group(each, each.scope in usual, best_runs.get(seq)) for each, seq in zip(shown, best, strict=True)
     ]
     return Summary(ranking.metric, groups, len(sets))
 
 
-def _usual_grounds(sets: Sequence[RunSet]) -> set[Any]:
+def _usual_scopes(sets: Sequence[RunGroup]) -> set[Any]:
     """For each split, what most of its groups cover. Of equals, the one with more rows, then the older."""
-    counts = Counter(each.ground for each in sets)
+    counts = Counter(each.scope for each in sets)
 
-    def claim(each: RunSet) -> tuple[bool, int, int, int]:
+    def claim(each: RunGroup) -> tuple[bool, int, int, int]:
         has_values = any(value is not None for value in each.values)
         return (
             has_values and len(each.all_levels) == 1,
-            counts[each.ground],
+            counts[each.scope],
             each.n,
             -min(run.seq for run in each.members),
         )
 
-    return set({each.split: each.ground for each in sorted(sets, key=claim)}.values())
+    return set({each.split: each.scope for each in sorted(sets, key=claim)}.values())
 
 
 @np.errstate(all="ignore")
@@ -69,7 +68,7 @@ def _mean(values: Sequence[float | None]) -> float | None:
 
 
 @np.errstate(all="ignore")
-def _group(each: RunSet, comparable: bool, best: Run | None) -> Group:
+def _group(each: RunGroup, comparable: bool, best: Run | None) -> Group:
     defined = [value for value in each.values if value is not None]
     group = Group(
         key=each.key,

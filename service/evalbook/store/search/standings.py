@@ -38,7 +38,7 @@ class Standing(NamedTuple):
     value: float | None  # None too for a metric that is not stored.
 
 
-class Member(NamedTuple):
+class GroupedRun(NamedTuple):
     """The same for a run in a group, with the values of the fields that runs are grouped by."""
 
     seq: int
@@ -175,8 +175,8 @@ def newest_in_turn(
 
 def grouped(
     fields: SearchFields, tests: Sequence[Test], metric: str, group_by: Sequence[str]
-) -> list[Member]:
-    own = [*(getattr(Run, name) for name in Member._fields[:-2]), _value(metric)]
+) -> list[GroupedRun]:
+    own = [*(getattr(Run, name) for name in GroupedRun._fields[:-2]), _value(metric)]
     query = _finished(fields, tests, *own)
     for name in group_by:
         if name in COLUMNS:
@@ -186,7 +186,7 @@ def grouped(
             query = query.outerjoin(entry, and_(entry.run_seq == Run.seq, entry.field == name))
             query = query.add_columns(entry.kind, entry.number, entry.text)
     width = len(own)
-    return [Member._make((*row[:width], row[width:])) for row in fields.connection.execute(query).all()]
+    return [GroupedRun._make((*row[:width], row[width:])) for row in fields.connection.execute(query).all()]
 
 
 def key_values(cells: Sequence[Any]) -> list[Any]:

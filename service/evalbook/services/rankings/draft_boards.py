@@ -14,24 +14,24 @@ from evalbook.errors import Conflict, quoted
 from evalbook.expressions import grammar
 from evalbook.services.caller import Caller
 from evalbook.services.compare.sets import refuse_checkpoints
-from evalbook.services.rankings.groups import RunSet, run_sets
-from evalbook.services.rankings.ranking import Levels, is_training, levels_of, loss_of, values_of
+from evalbook.services.rankings.groups import RunGroup, run_groups
+from evalbook.services.rankings.ranking import QuantileLevels, is_training, levels_of, loss_of, values_of
 from evalbook.services.runs.search import searching
 from evalbook.store import runs
 from evalbook.store.search import standings
-from evalbook.store.search.standings import Member, Standing
+from evalbook.store.search.standings import GroupedRun, Standing
 
 # For a metric that is not stored, the pairs of so many older versions are read in search of better ones.
 _OLDER_TO_COMPUTE = 2000
 
 
 @dataclass(slots=True)
-class Entrant:
+class DraftEntry:
     """A run, or a set of runs with its best one as `run`."""
 
     name: str
-    run: Standing | Member
-    side: Sequence[Standing | Member]
+    run: Standing | GroupedRun
+    side: Sequence[Standing | GroupedRun]
     value: float | None
     loss: float
     is_latest: bool = True
@@ -41,22 +41,22 @@ class Entrant:
 
 
 @dataclass
-class Contest:
+class DraftBoard:
     """The entrants of one board, best first, before they are tested."""
 
     fingerprint: str
     training: bool
-    levels: Levels
+    levels: QuantileLevels
     n: int
     test_sets: int = 1
-    entrants: list[Entrant] = field(default_factory=list)
-    pinned: dict[str, Entrant] = field(default_factory=dict)
+    entries: list[DraftEntry] = field(default_factory=list)
+    pinned: dict[str, DraftEntry] = field(default_factory=dict)
 
 
-_Place = tuple[str, bool, Levels]  # A test set, whether it is training data, and the quantile levels.
+_Place = tuple[str, bool, QuantileLevels]  # A test set, whether it is training data, and the quantile levels.
 
 
-def of_runs(caller: Caller, ranking: Ranking, every_run: bool) -> list[Contest]:
+def of_runs(caller: Caller, ranking: Ranking, every_run: bool) -> list[DraftBoard]:
     metric = caller.metrics[ranking.metric]
     stored = metric.stored and not ranking.average_by
     with searching(caller, ranking.where, [ranking.metric]) as (fields, tests):
@@ -75,9 +75,9 @@ def of_runs(caller: Caller, ranking: Ranking, every_run: bool) -> list[Contest]:
     scored = [*latest.values(), *older, *pinned.values()]
     values = dict(zip((run.seq for run in scored), values_of(caller, scored, ranking), strict=True))
 
-    def entrant(run: Standing, is_latest: bool = True) -> Entrant:
+    def drafted(run: Standing, is_latest: bool = True) -> DraftEntry:
         value = values[run.seq]
-        return Entrant(
+        return DraftEntry(
             run.name,
             run,
             [run],
@@ -86,21 +86,21 @@ def of_runs(caller: Caller, ranking: Ranking, every_run: bool) -> list[Contest]:
             is_latest,
         )
 
-    contests = {place: Contest(*place, n=run.n) for (place, _), run in latest.items()}
-    entered = {spot: entrant(run) for spot, run in latest.items()}
+    drafts = {place: DraftBoard(*place, n=run.n) for (place, _), run in latest.items()}
+    entered = {spot: drafted(run) for spot, run in latest.items()}
     for (place, _), each in entered.items():
-        contests[place].entrants.append(each)
+        drafts[place].entries.append(each)
     to_beat = {spot: each.loss for spot, each in entered.items()}
     for run in older:
-        spot, each = (places[run.seq], run.name), entrant(run, is_latest=False)
+        spot, each = (places[run.seq], run.name), drafted(run, is_latest=False)
         if every_run:
-            contests[places[run.seq]].entrants.append(each)
+            drafts[places[run.seq]].entries.append(each)
         elif each.value is not None and each.loss < to_beat[spot]:
             to_beat[spot], entered[spot].better = each.loss, (run, each.value)
     for alias, run in pinned.items():
-        if places[run.seq] in contests:
-            contests[places[run.seq]].pinned[alias] = entrant(run)
-    return _in_order(list(contests.values()))
+        if places[run.seq] in drafts:
+            drafts[places[run.seq]].pinned[alias] = drafted(run)
+    return _in_order(list(drafts.values()))
 
 
 def _places(caller: Caller, found: Sequence[Standing], ranking: Ranking) -> dict[int, _Place]:
@@ -117,52 +117,52 @@ def _places(caller: Caller, found: Sequence[Standing], ranking: Ranking) -> dict
     return places
 
 
-def of_sets(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[Contest]:
-    contests: dict[Any, Contest] = {}
-    sets = [each for each in run_sets(caller, ranking, group_by) if each.n]
+def of_groups(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[DraftBoard]:
+    drafts: dict[Any, DraftBoard] = {}
+    sets = [each for each in run_groups(caller, ranking, group_by) if each.n]
     if all(grammar.field_name(name).startswith("params.") for name in group_by):
         _refuse_mixed_models(caller, sets)
     for each in sets:
         _check(caller, each)
-        if each.ground not in contests:
+        if each.scope not in drafts:
             names = sorted(each.repeats)
             name = names[0] if len(names) == 1 else digest(names)
-            contests[each.ground] = Contest(name, is_training(each.split), each.levels, each.n, len(names))
+            drafts[each.scope] = DraftBoard(name, is_training(each.split), each.levels, each.n, len(names))
         title = each.key if isinstance(each.key, str) else orjson.dumps(each.key).decode()
         loss = loss_of(each.pooled, each.levels, caller.metrics[ranking.metric])
-        entrant = Entrant(
+        drafted = DraftEntry(
             title, each.best(caller.metrics[ranking.metric]), each.members, each.pooled, loss, key=each.key
         )
-        entrant.pending = each.pending
-        contests[each.ground].entrants.append(entrant)
-    _add_pinned(caller, [each for each in contests.values() if each.test_sets == 1], ranking)
-    return _in_order(list(contests.values()))
+        drafted.pending = each.pending
+        drafts[each.scope].entries.append(drafted)
+    _add_pinned(caller, [each for each in drafts.values() if each.test_sets == 1], ranking)
+    return _in_order(list(drafts.values()))
 
 
-def _add_pinned(caller: Caller, contests: Sequence[Contest], ranking: Ranking) -> None:
+def _add_pinned(caller: Caller, drafts: Sequence[DraftBoard], ranking: Ranking) -> None:
     """Only to boards of one test set: one run's value says nothing beside those pooled over several."""
     with searching(caller, None, [ranking.metric]) as (fields, _):
         pinned = standings.pinned(fields, ranking.metric)
     if not pinned:
         return
-    found: list[Standing | Member] = [*pinned.values(), *(each.entrants[0].run for each in contests)]
+    found: list[Standing | GroupedRun] = [*pinned.values(), *(each.entries[0].run for each in drafts)]
     names, levels = test_sets.identify(found), levels_of(caller, found, ranking)
     values = values_of(caller, found, ranking)
     for index, (alias, run) in enumerate(pinned.items()):
-        for contest, name in zip(contests, names[len(pinned) :], strict=True):
-            if (name, contest.levels) == (names[index], levels[index]):
-                loss = loss_of(values[index], contest.levels, caller.metrics[ranking.metric])
-                contest.pinned[alias] = Entrant(run.name, run, [run], values[index], loss)
+        for draft, name in zip(drafts, names[len(pinned) :], strict=True):
+            if (name, draft.levels) == (names[index], levels[index]):
+                loss = loss_of(values[index], draft.levels, caller.metrics[ranking.metric])
+                draft.pinned[alias] = DraftEntry(run.name, run, [run], values[index], loss)
 
 
-def _check(caller: Caller, each: RunSet) -> None:
+def _check(caller: Caller, each: RunGroup) -> None:
     if len({member.step for member in each.members}) > 1:
         with caller.database.read() as connection:
             found = runs.by_seqs(connection, [member.seq for member in each.members])
         refuse_checkpoints(found)
 
 
-def _refuse_mixed_models(caller: Caller, sets: Sequence[RunSet]) -> None:
+def _refuse_mixed_models(caller: Caller, sets: Sequence[RunGroup]) -> None:
     """Two models that were swept over one param are not seeds of each other.
 
     A name that has only one setting is a trial's. Names on different test sets are folds, and names whose
@@ -186,10 +186,10 @@ def _refuse_mixed_models(caller: Caller, sets: Sequence[RunSet]) -> None:
                 )
 
 
-def _in_order(contests: list[Contest]) -> list[Contest]:
+def _in_order(drafts: list[DraftBoard]) -> list[DraftBoard]:
     """Training data last. Before it the fullest board first, and of equals the one with the newest run."""
-    for contest in contests:
-        contest.entrants.sort(key=lambda each: (each.loss, each.name, -each.run.seq))
+    for draft in drafts:
+        draft.entries.sort(key=lambda each: (each.loss, each.name, -each.run.seq))
     return sorted(
-        contests, key=lambda c: (c.training, -len(c.entrants), -max(each.run.seq for each in c.entrants))
+        drafts, key=lambda c: (c.training, -len(c.entries), -max(each.run.seq for each in c.entries))
     )
