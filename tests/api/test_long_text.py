@@ -51,7 +51,7 @@ def test_long_numbers_count_since_a_later_batch_can_make_them_text(lite, monkeyp
 @pytest.mark.parametrize(("length", "allowed"), [(36, True), (500, True), (1024, True), (1025, False)])
 def test_the_largest_run_takes_texts_of_up_to_a_kibibyte(length, allowed):
     rows = limits.RUN_ROWS.most
-    beyond = [each * rows for each in long_text.overhang(pl.Series(["x" * length]))]
+    beyond = [each * rows for each in long_text.excess_bytes(pl.Series(["x" * length]))]
     if allowed:
         long_text.check("text", beyond, rows)
     else:
@@ -66,7 +66,7 @@ def test_the_count_errs_only_towards_refusing_and_by_at_most_8_mib(batches):
     batches = [(1, 0), *batches]
     counts, lengths = np.array(batches).T
     longest = np.sort(np.repeat(lengths, counts))[-CHUNK_ROWS:].sum()
-    beyond = sum(rows * np.array(long_text.overhang(pl.Series(["x" * size]))) for rows, size in batches)
+    beyond = sum(rows * np.array(long_text.excess_bytes(pl.Series(["x" * size]))) for rows, size in batches)
     try:
         long_text.check("text", beyond.tolist(), int(counts.sum()))
     except TooLarge:

@@ -9,7 +9,7 @@ from evalbook.api.parsing import checked_name
 from evalbook.api.routing import Routes, entered
 from evalbook.api.schemas.queries import AlertsQuery, WatchRequest
 from evalbook.api.schemas.replies import listing
-from evalbook.domain.watches import AlertPage, Rule, Watch
+from evalbook.domain.watches import AlertPage, Watch, WatchRule
 from evalbook.services.caller import Caller
 from evalbook.services.watches import alerts, manage
 
@@ -30,7 +30,7 @@ def set_watch(caller: Caller, watch: str, body: dict[str, Any]) -> Watch:
     """
     caller = entered(caller.narrowed(body))
     names = tuple(dict.fromkeys(body.get("name", ())))
-    rule = questions.pick(Rule, body, names=names, split=caller.split, dataset=caller.dataset)
+    rule = questions.pick(WatchRule, body, names=names, split=caller.split, dataset=caller.dataset)
     hosts = current_app.extensions["webhook_hosts"]
     return manage.set_watch(caller, checked_name("watch", watch), rule, body.get("webhook"), hosts)
 

@@ -13,7 +13,7 @@ Delivery = Literal["none", "pending", "delivered", "failed", "cancelled"]
 
 
 @dataclass(frozen=True)
-class Rule:
+class WatchRule:
     """A history, and what in it makes a watch fire. The names are part of the storage format."""
 
     names: Hidden[tuple[str, ...]] = ()  # Empty for every name.
@@ -45,7 +45,7 @@ class Reason:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class WatchStatus:
     state: State
     reasons: list[Reason] = field(default_factory=list)  # The first few.
     reason_count: int = 0
@@ -58,7 +58,7 @@ class Watch:
 
     watch: str
     project: str
-    rule: Flattened[Rule]
+    rule: Flattened[WatchRule]
     # The rest of such a URL is often a secret.
     webhook: Annotated[str | None, InReply(openapi={"description": "Only its host."})]
     state: State

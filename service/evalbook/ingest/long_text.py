@@ -13,7 +13,7 @@ from evalbook.protocol.values import CHUNK_ROWS
 _LENGTHS = (*range(64, 1024, 64), *range(1024, 7168 + 1, 512))
 
 
-def overhang(column: pl.Series) -> list[int]:
+def excess_bytes(column: pl.Series) -> list[int]:
     """For each of the lengths, the bytes that the cells have beyond it."""
     sizes = column.str.len_bytes()
     is_long = sizes > _LENGTHS[0]

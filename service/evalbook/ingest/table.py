@@ -29,7 +29,7 @@ class Table:
     float32: list[str]  # The columns that came as float32, and have been widened.
     origin: FileOrigin | None
     repeats: str | None  # The option, which only the whole run can act on.
-    overhangs: dict[str, list[int]] = field(default_factory=dict)  # Of the columns with long text.
+    excess_text: dict[str, list[int]] = field(default_factory=dict)  # Of the columns with long text.
 
     @property
     def pending(self) -> int:
@@ -48,7 +48,7 @@ def prepare(sheet: Sheet, options: ReadOptions, *, any_layout: bool = False) -> 
     given = sheet.frame.get_columns()
     columns = {column.name: kinds.normalise(column) for column in given if column.name not in ignored}
     narrow = [column.name for column in given if column.dtype == pl.Float32]
-    overhangs = _check_text_lengths(sheet, columns)
+    excess_text = _check_text_lengths(sheet, columns)
     if options.actuals:
         options = _with_room_for_actuals(columns, len(sheet.frame), options)
     found, line_input = _find_roles(columns, options)
@@ -98,7 +98,7 @@ def prepare(sheet: Sheet, options: ReadOptions, *, any_layout: bool = False) -> 
         float32,
         sheet.origin,
         options.repeats,
-        overhangs,
+        excess_text,
     )
 
 
@@ -161,18 +161,18 @@ def _name_for_line(asked: dict[str, object], columns: dict[str, pl.Series]) -> s
 
 
 def _check_text_lengths(sheet: Sheet, columns: dict[str, pl.Series]) -> dict[str, list[int]]:
-    """Gives the overhangs. They are taken before typing, since a finish may turn a column back into text."""
-    overhangs = {}
+    """The `excess_bytes` of each column, taken before typing, since a finish may turn one back into text."""
+    excess_text = {}
     for name, column in columns.items():
-        if column.dtype != pl.String or not any(beyond := long_text.overhang(column)):
+        if column.dtype != pl.String or not any(beyond := long_text.excess_bytes(column)):
             continue
         if (column.str.len_bytes() > limits.CELL_CHARS.most).any():
             lengths = column.str.len_chars()
             row = lengths.arg_max() or 0
             limits.CELL_CHARS.enforce(lengths[row], f"characters at {sheet.cell(name, row)}", "Shorten it.")
         long_text.check(name, beyond, len(column))
-        overhangs[name] = beyond
-    return overhangs
+        excess_text[name] = beyond
+    return excess_text
 
 
 def _typed(sheet: Sheet, found: Roles, numeric: list[str], options: ReadOptions) -> dict[str, pl.Series]:

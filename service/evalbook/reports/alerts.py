@@ -1,7 +1,7 @@
 """The text of an alert, which a chat tool shows as it is."""
 
 from evalbook import wording
-from evalbook.domain.watches import Reason, Rule, Verdict
+from evalbook.domain.watches import Reason, WatchRule, WatchStatus
 
 _REASONS = 3
 _QUOTE_CHARS = 120
@@ -19,7 +19,7 @@ _LOOK_ALIKES = {
 }
 
 
-def text(project: str, watch: str, rule: Rule, verdict: Verdict) -> str:
+def text(project: str, watch: str, rule: WatchRule, verdict: WatchStatus) -> str:
     subject = f"Watch {_inert(watch)} in project {_inert(project)}"
     if verdict.state == "ok":
         return f"{subject} is resolved."
@@ -32,7 +32,7 @@ def text(project: str, watch: str, rule: Rule, verdict: Verdict) -> str:
     return " ".join(sentences)
 
 
-def _sentence(rule: Rule, reason: Reason) -> str:
+def _sentence(rule: WatchRule, reason: Reason) -> str:
     subject = f"The {_inert(rule.metric)} of {_inert(reason.name)}"
     if reason.split:
         subject += f" on {_inert(reason.split)}"

@@ -3,7 +3,7 @@
 from sqlalchemy import Index
 from sqlalchemy.orm import Mapped, mapped_column
 
-from evalbook.domain.watches import AlertType, Delivery, Reason, Rule, Verdict
+from evalbook.domain.watches import AlertType, Delivery, Reason, WatchRule, WatchStatus
 from evalbook.store.models import Base, TextKey
 from evalbook.store.types import TEXT, Json
 
@@ -13,10 +13,10 @@ class Watch(Base):
 
     project: Mapped[TextKey]
     name: Mapped[TextKey]
-    rule: Mapped[Rule] = mapped_column(Json(Rule))
+    rule: Mapped[WatchRule] = mapped_column(Json(WatchRule))
     webhook: Mapped[str | None]
     secret: Mapped[str]  # Not hashed, since alerts are signed with it.
-    verdict: Mapped[Verdict] = mapped_column(Json(Verdict))
+    verdict: Mapped[WatchStatus] = mapped_column(Json(WatchStatus))
     error: Mapped[str | None]
     seen: Mapped[str | None]  # A digest of all that the last check rested on.
     changed_at: Mapped[int]

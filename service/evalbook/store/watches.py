@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Text, bindparam, func, select, type_coerce
 from sqlalchemy.orm import Session
 
-from evalbook.domain.watches import Rule, Verdict
+from evalbook.domain.watches import WatchRule, WatchStatus
 from evalbook.store import jobs
 from evalbook.store.database import Reader, insert_if_new
 from evalbook.store.models import Run, RunDetail
@@ -51,9 +51,15 @@ def find(session: Session, project: str, name: str, *, lock: bool = False) -> Wa
     return session.get(Watch, (project, name), with_for_update=lock or None)
 
 
-def add_if_new(session: Session, project: str, name: str, rule: Rule, secret: str) -> None:
+def add_if_new(session: Session, project: str, name: str, rule: WatchRule, secret: str) -> None:
     """A new watch is learning, and has never been checked."""
-    row = {"project": project, "name": name, "rule": rule, "secret": secret, "verdict": Verdict("learning")}
+    row = {
+        "project": project,
+        "name": name,
+        "rule": rule,
+        "secret": secret,
+        "verdict": WatchStatus("learning"),
+    }
     session.execute(_ADD(session), row | {"changed_at": now(), "checked_at": 0})
 
 

@@ -158,7 +158,7 @@ def _admit(run: Run, table: Table | None, tentative: bool) -> None:
         )
     run.dropped += table.dropped
     _with_room(limits.RUN_ROWS, state).enforce(run.n + run.pending, "rows", "Log a sample, or several runs.")
-    for name, beyond in table.overhangs.items():
+    for name, beyond in table.excess_text.items():
         before = state.overhangs.get(name, [0] * len(beyond))
         state.overhangs[name] = [old + new for old, new in zip(before, beyond, strict=True)]
     for name, beyond in state.overhangs.items():

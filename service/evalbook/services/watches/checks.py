@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy.orm import Session
 
 from evalbook import concurrency
-from evalbook.domain.watches import Rule, Verdict
+from evalbook.domain.watches import WatchRule, WatchStatus
 from evalbook.errors import Damaged, Problem, Unavailable, catchable_panics
 from evalbook.services.caller import Caller
 from evalbook.services.runs import rescoring
@@ -26,12 +26,12 @@ logger = logging.getLogger("evalbook")
 class Finding:
     """A verdict or an error. `seen` is None if it should not be relied on to last."""
 
-    verdict: Verdict | None
+    verdict: WatchStatus | None
     error: str | None
     seen: str | None
 
 
-def examine(caller: Caller, rule: Rule, seen: str, *, strict: bool = True) -> Finding:
+def examine(caller: Caller, rule: WatchRule, seen: str, *, strict: bool = True) -> Finding:
     """It runs outside any transaction, so the runs may change under it."""
     verdict = verdicts.judge(caller, rule, strict)
     return Finding(verdict, verdict.error, seen if verdicts.grounds(caller, rule) == seen else None)

@@ -5,7 +5,7 @@ import secrets
 from dataclasses import replace
 
 from evalbook.domain import webhooks
-from evalbook.domain.watches import Rule, Watch
+from evalbook.domain.watches import Watch, WatchRule
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import NotFound, nearest, quoted
 from evalbook.protocol import limits
@@ -15,7 +15,7 @@ from evalbook.store import alerts, watch_models, watches
 from evalbook.store.database import Database
 
 
-def set_watch(caller: Caller, name: str, rule: Rule, webhook: str | None, hosts: WebhookHosts) -> Watch:
+def set_watch(caller: Caller, name: str, rule: WatchRule, webhook: str | None, hosts: WebhookHosts) -> Watch:
     """The history is read first, so a rule that it refuses is never stored."""
     database, project = caller.database, caller.project
     if webhook is not None:

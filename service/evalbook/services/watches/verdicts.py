@@ -9,7 +9,7 @@ import polars as pl
 from evalbook import __version__
 from evalbook.domain.history import Period, Point, Series, Timeline
 from evalbook.domain.questions import Ranking
-from evalbook.domain.watches import Reason, Rule, Verdict
+from evalbook.domain.watches import Reason, WatchRule, WatchStatus
 from evalbook.errors import Problem, Unavailable, quoted
 from evalbook.services.caller import Caller
 from evalbook.services.history import calendar
@@ -21,7 +21,7 @@ _REASONS = 20
 _SEGMENTS = 3
 
 
-def grounds(caller: Caller, rule: Rule) -> str:
+def grounds(caller: Caller, rule: WatchRule) -> str:
     """A digest of all that a verdict rests on. It holds the day, because periods end at midnight."""
     moment = pl.Series([now()]).cast(pl.Datetime("us", "UTC"))
     today = calendar.first_days(moment, Timeline("day", rule.zone)).item()
@@ -31,7 +31,7 @@ def grounds(caller: Caller, rule: Rule) -> str:
     return blake2b(repr((__version__, rule, today, rows, own)).encode(), digest_size=16).hexdigest()
 
 
-def judge(caller: Caller, rule: Rule, strict: bool) -> Verdict:
+def judge(caller: Caller, rule: WatchRule, strict: bool) -> WatchStatus:
     """It fires if any series does, and is learning while none can be judged.
 
     Unless it is `strict`, a name whose history cannot be computed keeps no other from firing.
@@ -50,11 +50,11 @@ def judge(caller: Caller, rule: Rule, strict: bool) -> Verdict:
     if failure and (strict or not reasons):  # That name may be the one that was firing.
         raise failure
     if reasons:
-        return Verdict("firing", reasons[:_REASONS], len(reasons), failure.detail if failure else blind)
-    return Verdict("ok" if judged else "learning", error=blind)
+        return WatchStatus("firing", reasons[:_REASONS], len(reasons), failure.detail if failure else blind)
+    return WatchStatus("ok" if judged else "learning", error=blind)
 
 
-def _series(caller: Caller, rule: Rule) -> tuple[list[Series], Problem | None]:
+def _series(caller: Caller, rule: WatchRule) -> tuple[list[Series], Problem | None]:
     """With the first error. One name at a time, so that no name's newest points are beyond the first page."""
     caller = replace(caller, split=rule.split, dataset=rule.dataset)
     ranking = Ranking(rule.metric, rule.where, rule.average_by)
@@ -73,7 +73,7 @@ def _series(caller: Caller, rule: Rule) -> tuple[list[Series], Problem | None]:
     return found, failure
 
 
-def _why_blind(rule: Rule, series: Series) -> str | None:
+def _why_blind(rule: WatchRule, series: Series) -> str | None:
     """A slice may well be too small for a metric, but a whole series without values hides any trouble."""
     scored = [point for point in series.points if point.n]
     if series.where or not scored or scored[-1].value is not None:
@@ -93,7 +93,7 @@ def _newest_deciding(points: Sequence[Point | Period]) -> tuple[str, float] | No
     return None
 
 
-def _broken_bound(rule: Rule, series: Series, when: str, value: float) -> list[Reason]:
+def _broken_bound(rule: WatchRule, series: Series, when: str, value: float) -> list[Reason]:
     if rule.max is not None and value > rule.max:
         return [Reason("max", series.name, series.split, series.where, when, value, rule.max)]
     if rule.min is not None and value < rule.min:
@@ -101,7 +101,7 @@ def _broken_bound(rule: Rule, series: Series, when: str, value: float) -> list[R
     return []
 
 
-def _degradation(caller: Caller, rule: Rule, series: Series) -> list[Reason]:
+def _degradation(caller: Caller, rule: WatchRule, series: Series) -> list[Reason]:
     found = series.degraded
     if found is None:
         return []
@@ -116,7 +116,7 @@ def _degradation(caller: Caller, rule: Rule, series: Series) -> list[Reason]:
     return [Reason("degraded", *about, found.since, found.after, found.before, segments)]
 
 
-def _levels(caller: Caller, rule: Rule, series: Series) -> Sequence[float]:
+def _levels(caller: Caller, rule: WatchRule, series: Series) -> Sequence[float]:
     """Those of the series' latest run, which set the nominal coverage."""
     with caller.database.read() as connection:
         run = runs.latest(connection, caller.project, series.name, runs.on(series.split or "", rule.dataset))
