@@ -79,7 +79,7 @@ class Judgement:
 
 
 @dataclass
-class ComparedSlice(SliceHeading, Judgement):
+class ComparedSlice(Judgement, SliceHeading):
     pass
 
 

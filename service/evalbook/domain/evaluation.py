@@ -22,7 +22,7 @@ class SliceHeading:
 
 
 @dataclass
-class ScoredSlice(SliceHeading, Scores):
+class ScoredSlice(Scores, SliceHeading):
     pass
 
 

@@ -20,9 +20,16 @@ class Timeline:
     by: str | None = None  # A column of the rows, which gives a series for each of its values.
 
 
+@dataclass(kw_only=True)
+class _Counted:
+    n: int = 0
+    pending: int = 0
+    decides: bool = True  # Whether it counts in the test for degradation. Not if it is mostly pending.
+
+
 @dataclass
-class Point:
-    """One run in a history. It `decides` whether the series is degraded unless it is mostly pending."""
+class Point(_Counted):
+    """One run in a history."""
 
     run: str
     version: int
@@ -36,21 +43,15 @@ class Point:
     test_set_changed: bool = False
     regression: bool = False
     p_value: float | None = None
-    n: int = 0
-    pending: int = 0
-    decides: bool = True
 
 
 @dataclass
-class Period:
-    """The rows of one calendar period. It does not decide if it is mostly pending, or has only begun."""
+class Period(_Counted):
+    """The rows of one calendar period. It does not decide if it has only begun."""
 
     period: date
-    n: int
-    pending: int
-    value: float | None
-    interval: Interval | None
-    decides: bool = True
+    value: float | None = None
+    interval: Interval | None = None
 
 
 @dataclass

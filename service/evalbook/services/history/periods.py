@@ -139,7 +139,7 @@ class Calendar:
         for rows in found:
             for cell in rows.outline.cells:
                 day = cell.period or rows.own_period
-                period = counted[cell.where].setdefault(day, Period(day, 0, 0, None, None))
+                period = counted[cell.where].setdefault(day, Period(day))
                 period.n += cell.n
                 period.pending += cell.pending
                 labels[cell.where] = cell.slice
