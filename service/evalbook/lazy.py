@@ -7,7 +7,7 @@ Value = TypeVar("Value")
 
 
 class lazy(Generic[Value]):
-    """In Python 3.11, cached_property has one lock for all instances, so a large run would stall the rest."""
+    """A `cached_property` without its lock, which in Python 3.11 lets one instance stall all others."""
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:
         self._compute = compute

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """Importing makes many objects and no garbage, so no collection need walk them, now or later."""
+    """Pauses garbage collection, and then exempts all that was made. Imports leave no garbage."""
     gc.disable()
     try:
         yield

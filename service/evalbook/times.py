@@ -12,7 +12,7 @@ def now() -> int:
 
 
 def in_utc(text: str) -> datetime:
-    """ISO 8601. Without an offset it is UTC, and a bare date is its midnight."""
+    """The time in UTC that ISO 8601 text names. No offset means UTC, and a bare date its midnight."""
     parsed = datetime.fromisoformat(text)
     return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
@@ -22,4 +22,5 @@ def microseconds(moment: datetime) -> int:
 
 
 def timestamp(stored: int) -> str:
+    """A stored time in ISO 8601."""
     return (_NAIVE_EPOCH + timedelta(microseconds=stored)).isoformat() + "Z"

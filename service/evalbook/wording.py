@@ -6,7 +6,7 @@ from typing import Any
 
 
 def number(value: float | None, digits: int = 3) -> str:
-    """At least `digits` significant digits, so that 2e-7 never reads as 0.00."""
+    """A number with at least `digits` significant digits, so that 2e-7 never reads as 0.00."""
     if value is None:
         return "undefined"
     if 1000 <= abs(value) < 1e12 and digits <= 1 + math.log10(abs(value)):
@@ -22,7 +22,7 @@ def apart(first: float | None, second: float | None, digits: int = 3) -> tuple[s
 
 
 def percent(fraction: float, digits: int = 2) -> str:
-    """A share that reads as 100% only if it is."""
+    """A fraction as a percentage, which reads as 100% only if it is."""
     return apart(100 * fraction, 100, digits + (abs(fraction) >= 0.995))[0] + "%"
 
 
@@ -37,18 +37,18 @@ def p_value(value: float | None) -> str:
 
 
 def pairs(n: int, pending: int | None) -> str:
-    """The rows behind a number, and those that it lacks for want of actuals."""
+    """A phrase such as "120 pairs, 5 pending"."""
     return counted(n, "pair") + (f", {pending:,} pending" if pending else "")
 
 
 def degradation(metric: str, since: str, before: float, after: float, p: float | None = None) -> str:
-    """What follows "ridge is"."""
+    """A phrase such as "degraded since 2026-03-01: mae went from 2.1 to 3.4"."""
     chance = "" if p is None else f" (p {'=' if p >= 1e-4 else '<'} {p_value(p).removeprefix('<')})"
     return f"degraded since {_moment(since)}: {metric} went from {' to '.join(apart(before, after))}{chance}"
 
 
 def shift(where: str, share: float, before: float | None, after: float | None, **_: Any) -> str:
-    """A segment that accounts for some of a degradation."""
+    """The sentence about a segment that accounts for some of a degradation."""
     values = " to ".join(apart(before, after))
     # A share passes 1 if the other rows got better. Segments overlap, so their shares need not add up.
     part = "all" if share >= 1 else percent(share)
@@ -56,7 +56,7 @@ def shift(where: str, share: float, before: float | None, after: float | None, *
 
 
 def firing(metric: str, reason: Mapping[str, Any]) -> str:
-    """One reason why a watch fires."""
+    """The sentence about one reason why a watch fires."""
     who = reason["name"] + (f" on {reason['split']}" if reason["split"] else "")
     who += f" where {reason['where']}" if reason["where"] else ""
     if reason["kind"] == "degraded":

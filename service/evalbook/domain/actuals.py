@@ -8,7 +8,7 @@ from evalbook.domain.marks import Flattened, Hidden, InReply, Omitted, Timestamp
 
 @dataclass
 class Counts:
-    """Each posted row is in one of the first four. `runs` is how many runs changed."""
+    """What a post did. Each posted row is in one of the first four, and `runs` is how many runs changed."""
 
     added: int = 0
     changed: int = 0

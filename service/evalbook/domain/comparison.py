@@ -22,7 +22,7 @@ class RunSet:
     pending: Hidden[int]  # Also of runs that have no actuals at all yet, and so are not among `runs`.
 
 
-Side = Run | RunSet
+Side = Run | RunSet  # The a or the b of a comparison.
 
 
 def runs_of(side: Side) -> list[Run]:
@@ -31,7 +31,7 @@ def runs_of(side: Side) -> list[Run]:
 
 @dataclass
 class Basis:
-    """The data that a verdict rests on. Where its runs' labels differ, all of them are named."""
+    """The dataset and split that a verdict rests on. Where its runs' labels differ, all are named."""
 
     dataset: str | None
     split: str | None
@@ -62,7 +62,7 @@ class MetricDifference:
     interval: Interval | None
     p_value: float | None
     uncorrected: Hidden[Interval | None]  # The interval if this were the only slice.
-    luck: Hidden[float]  # The share of the variance that is the luck of training.
+    luck: Hidden[float]  # The share of the variance that lies between seeds, not between rows.
 
     def is_significant(self, confidence: float) -> bool:
         return self.p_value is not None and self.p_value < 1 - confidence
@@ -85,7 +85,7 @@ class ComparedSlice(Judgement, SliceHeading):
 
 @dataclass
 class PairedTest(Judgement):
-    """All of a comparison that follows from the pairs, and so can be cached."""
+    """The part of a comparison that follows from the pairs alone, and so can be cached."""
 
     paired_by: Literal["id", "position"]
     n: int
@@ -100,7 +100,7 @@ class PairedTest(Judgement):
 
 @dataclass
 class Comparison(Basis, PairedTest):
-    """The test together with the runs' labels."""
+    """A paired test, with the labels of its runs and a sentence that sums it up."""
 
     a: Side
     b: Side
@@ -111,7 +111,7 @@ class Comparison(Basis, PairedTest):
 
 @dataclass
 class QuickTest:
-    """The least that a board or a history needs to know of two runs."""
+    """Whether two runs differ beyond chance, which is all that a board or a history needs to know."""
 
     same_test_set: bool
     p_value: float | None

@@ -1,4 +1,4 @@
-"""The `next` of a page. It names its listing, so that it cannot be used on another."""
+"""Cursors, which are the `next` of a page. Each names its listing, so that it fits no other."""
 
 import base64
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ def encode(listing: str, place: int, after: Sequence[Any] = ()) -> str:
 
 
 def decode(cursor: str | None, listing: str) -> tuple[int, list[Any]]:
-    """The place and the last values that it was made with. No cursor means the start."""
+    """The offset and the last sort values that a cursor was made with. No cursor means the start."""
     if not cursor:
         return 0, []
     try:

@@ -1,4 +1,4 @@
-"""Short names for values. Idempotency keys and batches are stored with one, so it must not change."""
+"""The hash of a plain value. Idempotency keys and batches are stored with one, so it must not change."""
 
 from datetime import datetime
 from typing import Any

@@ -56,7 +56,7 @@ class Period(_Counted):
 
 @dataclass
 class Shift:
-    """Rows that account for a `share` of a change. `n` counts those that were looked at after it."""
+    """A segment of rows that accounts for a `share` of a degradation. `n` counts its rows after it."""
 
     where: str
     n: int
@@ -67,7 +67,7 @@ class Shift:
 
 @dataclass
 class Degraded:
-    """`since` is a period's first day, or a run's `evaluated_at` in ISO 8601."""
+    """A lasting change for the worse. `since` is a period's first day, or a run's `evaluated_at`."""
 
     since: str
     before: float
@@ -79,7 +79,7 @@ class Degraded:
 
 @dataclass
 class Series:
-    """It is `learning` while too few of its points decide to tell whether it is degraded."""
+    """The points of one name, split and slice. It is `learning` while it has too few to be tested."""
 
     name: str
     split: str | None

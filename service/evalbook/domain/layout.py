@@ -45,9 +45,9 @@ class Layout:
 
 @dataclass(frozen=True)
 class SourceText:
-    """For a batch from a text file, its cells as they were written, wherever typing them lost that.
+    """The cells of a text file's batch as they were written, wherever reading them as a type lost that.
 
-    What 3.10 or 01/02/2026 means can depend on other batches, so the finish types such columns again.
+    What 3.10 or 01/02/2026 means can depend on other batches, so finishing the run reads them again.
     """
 
     separator: str | None

@@ -19,7 +19,7 @@ class BetterVersion:
 
 @dataclass
 class Skill:
-    """1 - value / the baseline's. `reason` says why it, or its interval, is missing."""
+    """The skill score, 1 - value / the baseline's. `reason` says why it, or its interval, is missing."""
 
     value: Annotated[float | None, InReply(name="skill")] = None
     interval: Annotated[Interval | None, InReply(name="skill_interval")] = None

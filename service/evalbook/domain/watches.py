@@ -54,7 +54,7 @@ class WatchStatus:
 
 @dataclass(frozen=True)
 class Watch:
-    """While `error` says why its history cannot be read, the state stays as it was."""
+    """A watch with its settings and state. While there is an `error`, the state stays as it was."""
 
     watch: str
     project: str
@@ -71,7 +71,7 @@ class Watch:
 
     @property
     def name(self) -> Shown[Any]:
-        """As it is usually given: one name, or else a list."""
+        """The names of the runs that it watches: one as text, several as a list, or None for all."""
         names = self.rule.names
         return names[0] if len(names) == 1 else list(names) or None
 

@@ -23,7 +23,7 @@ class Address:
 
 
 def parse(url: str) -> Address:
-    """Errors never repeat the URL, whose path is often a secret."""
+    """The parts of a webhook's URL. Errors never repeat the URL, whose path is often a secret."""
     found = _URL.fullmatch(url)
     if not found or not _has_valid_port(found):
         raise Invalid(
@@ -37,7 +37,7 @@ def parse(url: str) -> Address:
 
 
 class WebhookHosts:
-    """An entry is a host, on any port, or host:port. Commas or spaces part several in one text."""
+    """The allow-list. An entry is a host, on any port, or host:port, and commas or spaces part entries."""
 
     def __init__(self, entries: Iterable[str] = ()) -> None:
         self._listed = {_entry(each) for text in entries for each in text.replace(",", " ").split()}

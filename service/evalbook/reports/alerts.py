@@ -20,7 +20,7 @@ _LOOK_ALIKES = {
 
 
 def text(project: str, watch: str, rule: WatchRule, verdict: WatchStatus) -> str:
-    subject = f"Watch {_inert(watch)} in project {_inert(project)}"
+    subject = f"Watch {_code_span(watch)} in project {_code_span(project)}"
     if verdict.state == "ok":
         return f"{subject} is resolved."
     if verdict.state == "learning":
@@ -33,22 +33,22 @@ def text(project: str, watch: str, rule: WatchRule, verdict: WatchStatus) -> str
 
 
 def _sentence(rule: WatchRule, reason: Reason) -> str:
-    subject = f"The {_inert(rule.metric)} of {_inert(reason.name)}"
+    subject = f"The {_code_span(rule.metric)} of {_code_span(reason.name)}"
     if reason.split:
-        subject += f" on {_inert(reason.split)}"
+        subject += f" on {_code_span(reason.split)}"
     if reason.where:
-        subject += f" where {_inert(reason.where)}"
+        subject += f" where {_code_span(reason.where)}"
     value, reference = wording.apart(reason.value, reason.reference)
     day = reason.since[:10]
     if reason.kind != "degraded":
         when = f"for the {rule.every} of {day}" if rule.every else f"on {day}"
         side = "above the maximum" if reason.kind == "max" else "below the minimum"
         return f"{subject} is {value} {when}, {side} of {reference}."
-    where = f", most of all where {' or '.join(map(_inert, reason.segments))}" if reason.segments else ""
+    where = f", most of all where {' or '.join(map(_code_span, reason.segments))}" if reason.segments else ""
     return f"{subject} has been worse since {day}: it went from {reference} to {value}{where}."
 
 
-def _inert(given: str) -> str:
+def _code_span(given: str) -> str:
     """A user's text as a short code span on one line, which can mention nobody and hide no link."""
     shown = "".join(each if each.isprintable() else " " for each in given)
     if len(shown) > _QUOTE_CHARS:

@@ -75,6 +75,6 @@ def _row(title: str, ruling: Ruling) -> str:
 
 
 def _text(text: str) -> str:
-    """A user's text can neither format, link, mention anyone nor leave its cell."""
+    """A user's text, escaped so that it can neither format, link, mention anyone nor leave its cell."""
     escaped = _FORMATTING.sub(r"\\\g<0>", " ".join(text.split()))
     return _LINKING.sub(r"\g<0>&#8203;", html.escape(escaped, quote=False))

@@ -27,7 +27,7 @@ def name_of(side: Side) -> str:
 
 
 def rests_on(basis: Basis, where: str | None = None) -> str:
-    """Empty if there is nothing to name."""
+    """The sentences that name the data behind a verdict, or empty text if there is nothing to name."""
     labels = {"dataset": basis.dataset, "split": basis.split}
     parts = [f"{label} {quoted(value)}" for label, value in labels.items() if value]
     if where:
@@ -39,6 +39,7 @@ def rests_on(basis: Basis, where: str | None = None) -> str:
 
 
 def summary(name_a: str, name_b: str, test: PairedTest, metric: Metric) -> str:
+    """The verdict of a comparison in a sentence or two."""
     found = test.metrics[test.metric]
     if test.verdict == "tie":
         return f"{name_a} and {name_b} make the same predictions."

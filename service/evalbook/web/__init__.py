@@ -2,12 +2,12 @@
 
 from flask import Flask, Response, make_response, redirect, render_template
 
-from evalbook.web import acting, assets, helpers, pages, run_pages, sessions
+from evalbook.web import assets, forms, helpers, pages, run_pages, sessions
 
 
 def install(app: Flask) -> None:
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
-    acting.install(app)
+    forms.install(app)
     app.context_processor(helpers.context)
     app.jinja_env.globals.update(helpers.GLOBALS)
     app.extensions["reports"] = run_pages.REPORTS

@@ -44,20 +44,20 @@ _NARROWED = ("pages.", "run_pages.", "standings.", "runs.list_runs")
 
 
 def asked(schema: type[Schema], *names: str) -> dict[str, Any]:
-    """These parameters, checked as the API checks them. A form sends its blank fields too."""
+    """These parameters of the address, checked as the API checks them. Blank ones are left out."""
     given = [(name, value) for name, value in request.args.items(multi=True) if name in names and value]
     return parsing.parameters(schema(only=names), MultiDict(given))
 
 
 def current_caller() -> Caller:
-    """In the project, split and dataset that the address names, which the page's links then keep."""
+    """The caller in the project, split and dataset that the address names. Links then keep those."""
     caller: Caller = g.caller.narrowed(asked(AmongRuns, "project", "split", "dataset"))
     g.caller = entered(caller)
     return caller
 
 
 def attempt(answer: Callable[[], Answer]) -> tuple[Answer | None, str | None]:
-    """A mistake in a search is shown beside it, on the same page."""
+    """The answer, or else the message of the user's mistake, which the page shows beside its form."""
     try:
         return answer(), None
     except (Invalid, TooLarge) as problem:
@@ -73,12 +73,13 @@ def context() -> dict[str, Any]:
 
 
 def narrowing() -> dict[str, str]:
+    """The split and dataset that the page is narrowed to, as parameters."""
     labels = {"split": g.caller.split, "dataset": g.caller.dataset} if "caller" in g else {}
     return {name: value for name, value in labels.items() if value}
 
 
 def link(endpoint: str, /, **arguments: Any) -> str:
-    """A page or an API route, in the current project."""
+    """The URL of a page or an API route, in the current project."""
     if endpoint.startswith(_NARROWED):
         arguments = narrowing() | arguments
     given = {name: value for name, value in arguments.items() if value not in (None, "", [])}
@@ -92,10 +93,12 @@ def state(*names: str, **changes: Any) -> dict[str, Any]:
 
 
 def both(where: str | None, other: str | None) -> str | None:
+    """The filter that passes the rows that pass both."""
     return f"({where}) and {other}" if where and other else where or other
 
 
 def here(**changes: Any) -> str:
+    """The URL of this page, with some parameters changed."""
     arguments = state(**changes)
     query = urlencode(
         {
@@ -125,12 +128,12 @@ def shown(value: Any, digits: int = 6) -> str:
 
 
 def with_code(text: str) -> Markup:
-    """What is between backticks is set as code."""
+    """The text as HTML, with what is between backticks set as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def shown_in(row: Mapping[str, Any], name: str) -> str:
-    """An actual or a prediction gets the digits that show how far it is from the row's others."""
+    """A cell of a row. An actual or a prediction gets enough digits to differ from the row's others."""
     values = [row[each] for each in _COMPARED if row.get(each) is not None] if name in _COMPARED else []
     gaps = [abs(first - second) for first, second in combinations(values, 2) if first != second]
     spread = min(max(map(abs, values)) / min(gaps), 1e13) if gaps else 1
@@ -162,7 +165,7 @@ def whisker(entry: MetricDifference, reach: float | None = None) -> dict[str, fl
 
 
 def reach_of(entries: list[MetricDifference]) -> float:
-    """One scale for differences that are in one unit."""
+    """The largest distance from zero among the differences, so that they can share one scale."""
     return max((abs(end) for each in entries for end in each.interval or [each.delta or 0]), default=0)
 
 

@@ -88,6 +88,7 @@ def settings(names: Sequence[str]) -> dict[str, Any]:
 
 
 def attempt_plainly(answer: Callable[[], Answer]) -> tuple[Answer | None, str | None]:
+    """Like `attempt`, but the message speaks of the page's controls, not of the API's parameters."""
     try:
         result, error = attempt(answer)
     except Conflict as problem:
@@ -98,7 +99,7 @@ def attempt_plainly(answer: Callable[[], Answer]) -> tuple[Answer | None, str | 
 
 
 def absent_project() -> dict[str, Any] | None:
-    """If the project has no runs: the one that was probably meant, and whether there are any."""
+    """For a project without runs, the one that was probably meant and whether there are others."""
     names = [each.name for each in search.list_projects(g.caller)]
     if g.caller.project in names:
         return None
@@ -113,7 +114,7 @@ def digits_apart(values: Iterable[float | None], most: int = 12) -> int:
 
 
 def bars(values: Sequence[float | None], better: str) -> list[float]:
-    """Lengths up to 100. Where higher is better, a value below zero has no bar."""
+    """The lengths of bars, up to 100. Where higher is better, a value below zero has no bar."""
     sizes = [max(value or 0, 0) if better == "higher" else abs(value or 0) for value in values]
     longest = max(sizes, default=0) or 1
     return [round(100 * (size / longest), 1) for size in sizes]

@@ -23,7 +23,7 @@ _SCRIPTS = ("vendor/echarts.common.min.js", "report.js", "charts.js")
 
 
 def of(page: Callable[..., str]) -> Callable[..., Response]:
-    """The page gives the file its name, in `g.report_name`."""
+    """The view that gives a page as a file to download. The page names it in `g.report_name`."""
 
     def report(caller: Caller, **path: Any) -> Response:
         g.report = True
@@ -37,7 +37,7 @@ def of(page: Callable[..., str]) -> Callable[..., Response]:
 
 
 def reply_to(url: str) -> Any:
-    """What a chart would fetch, for the caller of this request."""
+    """The API's reply to a URL that a chart would fetch, for the caller of this request."""
     caller = g.caller
     with current_app.test_request_context(url.removeprefix(request.script_root)):
         g.caller = caller

@@ -10,7 +10,7 @@ from evalbook.protocol import limits
 from evalbook.services.inspect.metrics import try_formula
 from evalbook.web.helpers import current_caller, shown
 
-blueprint = Blueprint("acting", __name__)
+blueprint = Blueprint("forms", __name__)
 
 
 def install(app: Flask) -> None:
