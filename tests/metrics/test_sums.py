@@ -57,3 +57,15 @@ def test_a_comparison_of_means_reads_each_row_once(names):
     found = inference.differences(a, b, [BUILT_IN[name] for name in names], estimator)
     assert 0 < found[names[0]].p_value[0] < 1
     assert sum(read) == size
+
+
+@pytest.mark.parametrize("scale", [1e-75, 1e-55, 1e55, 1e75])
+def test_a_p_value_does_not_depend_on_the_unit_even_where_products_leave_the_range_of_floats(scale):
+    def p_value(unit):
+        actual, *predicted = unit * np.random.default_rng(0).lognormal(size=(3, 200))
+        partition = Partition(200)
+        a, b = (Scorer(Pairs(actual, each), partition) for each in predicted)
+        estimator = variance.estimator(partition, [variance.Dependence()])
+        return inference.differences(a, b, [BUILT_IN["rmse"]], estimator)["rmse"].p_value[0]
+
+    assert p_value(scale) == approx(p_value(1), rel=1e-9)
