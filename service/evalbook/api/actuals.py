@@ -8,6 +8,7 @@ from evalbook.api import downloads
 from evalbook.api.routing import Routes
 from evalbook.api.runs import IDEMPOTENCY_KEY, origin_of
 from evalbook.api.schemas import actuals as schemas
+from evalbook.api.schemas import queries
 from evalbook.api.schemas.inputs import InProject
 from evalbook.api.uploads import Upload
 from evalbook.concurrency import admitted_as_heavy
@@ -46,14 +47,14 @@ def post_actuals(caller: Caller, upload: Upload) -> Post:
     return posting.post_actuals(caller, posting.Intent(**upload.labels), sheet, options, origin)
 
 
-@actual_routes("GET", "/actuals", PostPage, schemas.PostSearch)
+@actual_routes("GET", "/actuals", PostPage, queries.PostsQuery)
 def list_posts(caller: Caller, **query: Any) -> PostPage:
     """List the posts of actuals, the latest first"""
     return manage.list_posts(caller, **query)
 
 
 @actual_routes(
-    "GET", "/actuals/<post>/pairs", None, schemas.PostFile, downloads=list(downloads.FORMATS.values())
+    "GET", "/actuals/<post>/pairs", None, queries.PostFileQuery, downloads=list(downloads.FORMATS.values())
 )
 def download_post(caller: Caller, post: str, format: str = "csv") -> Response:
     """Download a post's ids and actuals, with the values that they superseded"""

@@ -8,7 +8,6 @@ from evalbook.api import csv_tables, downloads, questions
 from evalbook.api.pairs import page_in_parts
 from evalbook.api.routing import Routes, entered, needs
 from evalbook.api.schemas import queries
-from evalbook.api.schemas.reports import CompareOrReport
 from evalbook.domain.comparison import Comparison, Segments
 from evalbook.domain.evaluation import PairPage
 from evalbook.domain.gate import GateResult, Rule
@@ -26,7 +25,7 @@ gate_routes = Routes("gate", "May the candidate ship?")
     "GET",
     "/compare",
     Comparison,
-    CompareOrReport,
+    queries.CompareQuery,
     downloads=downloads.HTML,
     table=csv_tables.COMPARED_SLICES,
 )

@@ -5,7 +5,7 @@ from typing import Any
 from evalbook.api import csv_tables, questions
 from evalbook.api.parsing import checked_name
 from evalbook.api.routing import Routes
-from evalbook.api.schemas.actuals import RevisedMetrics, RevisedRows
+from evalbook.api.schemas import queries
 from evalbook.api.schemas.inputs import MetricRequest
 from evalbook.api.schemas.replies import listing
 from evalbook.domain.evaluation import Definition, Evaluation, Explanation
@@ -44,13 +44,13 @@ def delete_metric(caller: Caller, metric: str) -> None:
     own_metrics.delete_metric(caller, checked_name("metric", metric))
 
 
-@metric_routes("GET", "/runs/<run>/metrics", Evaluation, RevisedMetrics, table=csv_tables.SLICES)
+@metric_routes("GET", "/runs/<run>/metrics", Evaluation, queries.MetricsQuery, table=csv_tables.SLICES)
 def read_metrics(caller: Caller, run: str, revision: int | None = None, **query: Any) -> Evaluation:
     """Every metric with its interval, and slices"""
     return metrics.run_metrics(caller, run, questions.for_metrics(query), questions.slicing(query), revision)
 
 
-@metric_routes("GET", "/runs/<run>/explain", Explanation, RevisedRows)
+@metric_routes("GET", "/runs/<run>/explain", Explanation, queries.ExplainQuery)
 def explain_run(
     caller: Caller, run: str, where: str | None = None, revision: int | None = None
 ) -> Explanation:

@@ -10,7 +10,6 @@ from flask import Response, request
 from evalbook.api import downloads, parsing, questions
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import queries
-from evalbook.api.schemas.actuals import PairFile, RevisedPairs
 from evalbook.api.schemas.replies import listing
 from evalbook.domain.evaluation import ColumnDescription, PairPage
 from evalbook.domain.plots import Histogram, Scatter, Trend
@@ -24,7 +23,9 @@ pair_routes = Routes("pairs", "Read a run's pairs.")
 plot_routes = Routes("plots", "Plot data, binned when a run is large.")
 
 
-@pair_routes("GET", "/runs/<run>/pairs", PairPage, RevisedPairs, downloads=list(downloads.FORMATS.values()))
+@pair_routes(
+    "GET", "/runs/<run>/pairs", PairPage, queries.PairsQuery, downloads=list(downloads.FORMATS.values())
+)
 def read_pairs(
     caller: Caller,
     run: str,
@@ -46,7 +47,9 @@ def read_pairs(
     return _file(caller, run, format, where, revision)
 
 
-@pair_routes("GET", "/runs/<run>/file", None, PairFile, downloads=list(downloads.FORMATS.values()))
+@pair_routes(
+    "GET", "/runs/<run>/file", None, queries.PairFileQuery, downloads=list(downloads.FORMATS.values())
+)
 def download_pairs(
     caller: Caller, run: str, format: str = "csv", where: str | None = None, revision: int | None = None
 ) -> Response:

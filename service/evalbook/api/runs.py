@@ -8,9 +8,7 @@ from evalbook.api import csv_tables, downloads
 from evalbook.api.parsing import checked_name
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import inputs, queries
-from evalbook.api.schemas.actuals import RevisedResolve
 from evalbook.api.schemas.replies import listing
-from evalbook.api.schemas.reports import RunOrReport
 from evalbook.api.uploads import Upload
 from evalbook.domain.run import AliasMove, PinnedRun, Preview, Project, Run, RunPage
 from evalbook.errors import Invalid
@@ -38,7 +36,7 @@ def origin_of(upload: Upload) -> Origin:
     "POST",
     "/runs",
     Run,
-    inputs.RunQuery,
+    inputs.LogQuery,
     inputs.RunBody,
     status=201,
     upload=True,
@@ -76,7 +74,7 @@ def preview(caller: Caller, upload: Upload) -> Preview:
     return preview_table(*upload.read(ReadOptions(**upload.options)))
 
 
-@run_routes("GET", "/runs", RunPage, queries.RunSearch, table=csv_tables.RUNS)
+@run_routes("GET", "/runs", RunPage, queries.RunsQuery, table=csv_tables.RUNS)
 def list_runs(caller: Caller, **query: Any) -> RunPage:
     """Search runs"""
     return search.list_runs(caller, **query)
@@ -88,7 +86,7 @@ def list_fields(caller: Caller) -> dict[str, list[str]]:
     return {"fields": search.list_fields(caller)}
 
 
-@run_routes("GET", "/runs/<run>", Run, RunOrReport, downloads=downloads.HTML)
+@run_routes("GET", "/runs/<run>", Run, queries.RunQuery, downloads=downloads.HTML)
 def get_run(caller: Caller, run: str, revision: int | None = None, **query: Any) -> Run | Response:
     """Read a run
 
@@ -99,7 +97,7 @@ def get_run(caller: Caller, run: str, revision: int | None = None, **query: Any)
     return manage.get_run(caller, run, revision)
 
 
-@run_routes("GET", "/resolve", Run, RevisedResolve)
+@run_routes("GET", "/resolve", Run, queries.ResolveQuery)
 def resolve_run(caller: Caller, run: str, revision: int | None = None) -> Run:
     """Read a run whose name cannot go in a path"""
     return manage.get_run(caller, run, revision)

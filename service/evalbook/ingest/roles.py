@@ -21,7 +21,7 @@ _PERHAPS_A_LEVEL = re.compile(r"level|prob|^q$|^p$")
 def resolve(names: Sequence[str], asked: Mapping[str, Any]) -> Roles:
     """The column for each role. Raises if the actual or the prediction is missing or unclear."""
     found: dict[str, Any] = {}
-    for role in ("actual", "predicted", *SINGLE):
+    for role in (*PAIR, *SINGLE):
         if asked.get(role):
             found[role] = find_column(asked[role], names)
     found["id"] = list(dict.fromkeys(find_column(name, names) for name in asked.get("id") or () if name))
@@ -29,8 +29,8 @@ def resolve(names: Sequence[str], asked: Mapping[str, Any]) -> Roles:
     found["quantiles"] = {repr(meant_level(float(level))): find_column(name, names) for level, name in levels}
     found |= {role: columns for role, columns in _unasked(names).items() if role not in asked}
     taken = {*found["id"], *found["quantiles"].values()}
-    taken |= {found.get(role) for role in ("actual", "predicted", *SINGLE)}
-    for role in ("actual", "predicted"):
+    taken |= {found.get(role) for role in (*PAIR, *SINGLE)}
+    for role in PAIR:
         if role not in found:
             free = [name for name in names if name not in taken]
             stand_in = found["quantiles"].get("0.5") if role == "predicted" else None

@@ -13,8 +13,8 @@ from evalbook.formats.sheet import ReadOptions, Sheet, first_true
 from evalbook.formats.text import dates, numbers, totals
 from evalbook.ingest import long_text, roles
 from evalbook.protocol import limits
-from evalbook.protocol.roles import Roles
-from evalbook.protocol.values import NOT_NEGATIVE, out_of_range
+from evalbook.protocol.roles import LABELS, NOT_NEGATIVE, Roles
+from evalbook.protocol.values import out_of_range
 
 
 @dataclass(frozen=True)
@@ -305,7 +305,7 @@ def _check_roles(sheet: Sheet, found: Roles) -> None:
                 )
     for name in found.labelling:
         if sheet.frame[name].null_count():
-            roles_held = [role for role in ("group", "time", "output") if getattr(found, role) == name]
+            roles_held = [role for role in LABELS if getattr(found, role) == name]
             role = roles_held[0] if roles_held else "id"
             raise Invalid(
                 "missing_value",

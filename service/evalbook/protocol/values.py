@@ -8,9 +8,6 @@ from typing import Any
 # The rows in a stored chunk. It is part of the storage format, and the client cuts its batches to fit.
 CHUNK_ROWS = 1 << 17
 
-# The roles whose values `out_of_range` judges.
-NOT_NEGATIVE = ("weight", "scale", "squared_scale")
-
 _LEVEL = re.compile(r"0?\.[0-9]+|[0-9](\.[0-9]+)?e-[0-9]+")
 # A few steps of float32 near 1.
 _LEVEL_NOISE = 3e-7

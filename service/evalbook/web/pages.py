@@ -40,7 +40,7 @@ def run_list() -> str:
 
     def answer() -> lists.RunsTable:
         skipped, _ = cursors.decode(request.args.get("cursor"), "runs")
-        query = lists.asked_with_filter(queries.RunSearch, "where", "sort")
+        query = lists.asked_with_filter(queries.RunsQuery, "where", "sort")
         page, total = search.runs_from(
             caller, query.get("where"), query.get("sort"), skipped, lists.RUNS_SHOWN
         )

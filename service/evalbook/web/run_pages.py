@@ -9,7 +9,6 @@ from werkzeug import Response
 
 from evalbook.api import questions
 from evalbook.api.schemas import queries
-from evalbook.api.schemas.actuals import Revised
 from evalbook.domain.comparison import RunSet, Side, runs_of
 from evalbook.domain.questions import Page, RunSearch, SegmentSearch, Slicing, Wanted
 from evalbook.errors import Conflict, Invalid
@@ -64,7 +63,7 @@ def _run_page(caller: Caller, run: str) -> str:
     found = manage.get_run(caller, run)
     caller = g.caller = caller.within(found.project)
     g.report_name = found.reference
-    latest, revision = found.revision, asked(Revised, "revision").get("revision")
+    latest, revision = found.revision, asked(queries.MetricsQuery, "revision").get("revision")
     if revision is not None:
         found = manage.get_run(caller, found.id, revision)
     if found.status == "open" or not found.n:

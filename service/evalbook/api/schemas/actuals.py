@@ -1,11 +1,11 @@
-"""Schemas for posts of actuals, and for reading a run as it was."""
+"""Schemas for posts of actuals."""
 
 from marshmallow import Schema, fields, validate
 
 from evalbook.api.schemas import fields as f
-from evalbook.api.schemas import inputs, queries
+from evalbook.api.schemas import inputs
 from evalbook.api.schemas.fields import Moment, Whole
-from evalbook.protocol import limits
+from evalbook.protocol import roles
 
 _COUNTS = ("added", "changed", "unchanged", "unmatched", "runs")
 
@@ -21,8 +21,8 @@ class _Intent(inputs.InProject):
 class ActualsQuery(_Intent, inputs.FileQuery):
     class Meta:
         exclude = (
-            *("predicted", "weight", "group", "time", "scale", "squared_scale", "quantile"),
-            *("slope", "intercept", "x", "actuals", "repeats"),
+            *(role for role in roles.SINGLE if role != "output"),
+            *("predicted", "quantile", "slope", "intercept", "x", "actuals", "repeats"),
         )
 
 
@@ -50,40 +50,3 @@ class ActualsBody(_Intent, inputs.PairsBody):
 
     class Meta:
         exclude = ("actual", "predicted", "line", "actuals", "repeats")
-
-
-class PostSearch(inputs.InProject):
-    dataset = f.text(about="Only the posts to this dataset.")
-    limit = queries.page_size(limits.POSTS_PAGE, 100, "posts")
-    cursor = fields.String(metadata=f.described("The `next` of the page before."))
-
-
-class PostFile(inputs.InProject):
-    format = f.choice("csv", "parquet", about="Default: csv.")
-
-
-class Revised(inputs.AmongRuns):
-    revision = Whole(
-        validate=validate.Range(0),
-        metadata=f.described("Read the run as it was. 0 is before any post of actuals."),
-    )
-
-
-class RevisedResolve(Revised, queries.Resolve):
-    pass
-
-
-class RevisedRows(Revised, queries.Rows):
-    pass
-
-
-class RevisedPairs(Revised, queries.PairsQuery):
-    pass
-
-
-class PairFile(RevisedRows, PostFile):
-    pass
-
-
-class RevisedMetrics(Revised, queries.MetricsQuery):
-    pass

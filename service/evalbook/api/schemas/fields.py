@@ -1,4 +1,4 @@
-"""Marshmallow fields and validators for what the built-in ones get wrong or do slowly."""
+"""The marshmallow field of each declared parameter, and the fields and validators that marshmallow lacks."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -10,9 +10,56 @@ from marshmallow import ValidationError, fields, validate
 from evalbook import times
 from evalbook.formats.records import json_or_text
 from evalbook.formats.sheet import header_line
+from evalbook.pair_queries import clocks
 from evalbook.protocol import labels, limits
 from evalbook.protocol.limits import Limit
+from evalbook.protocol.parameters import Parameter, Parameters
 from evalbook.protocol.values import is_level
+
+
+def of_each(parameters: Parameters, **options: Any) -> dict[str, Any]:
+    """The fields that load and document these parameters, by name."""
+    return {parameter.name: _field(parameter, **options) for parameter in parameters}
+
+
+def _field(parameter: Parameter, **options: Any) -> fields.Field[Any]:
+    options |= {"required": parameter.required, "metadata": described(parameter.help)}
+    if parameter.default is not None:
+        options["load_default"] = parameter.default
+    least = parameter.least
+    in_range = None if least is None else validate.Range(least, parameter.most)
+    match parameter.type, parameter.limit:
+        case "text", Limit() as limit:
+            return fields.String(validate=_text_checks(limit), **options)
+        case "choice", _:
+            return fields.String(validate=validate.OneOf(parameter.choices), **options)
+        case "whole", Limit() as limit:
+            return Whole(validate=Largest(limit, parameter.unit, least), **options)
+        case "whole", None:
+            return Whole(validate=in_range, **options)
+        case "number", _:
+            return fields.Float(validate=in_range, **options)
+        case "flag", _:
+            return fields.Boolean(**options)
+        case "zone", _:
+            return fields.String(validate=[validate.Length(1, 64), _check_zone], **options)
+        case "cursor", _:
+            return fields.String(**options)
+        case "header", _:
+            return HeaderLine(**options)
+        case "fields" | "columns" | "names", Limit() as limit:
+            items = {"fields": text(limits.REFERENCE_CHARS), "columns": text(), "names": name()}
+            return OneOrMore(items[parameter.type], validate=Longest(limit, parameter.unit), **options)
+        case "key", Limit() as limit:
+            return GroupingKey(limit, parameter.unit, **options)
+    raise ValueError(f"The parameter {parameter.name} needs a limit.")
+
+
+def _check_zone(name: str) -> None:
+    if not clocks.is_zone(name):
+        raise ValidationError(
+            "Not a time zone. Give a name such as Europe/Berlin, or an offset such as +05:30."
+        )
 
 
 def _validate(check: Callable[[Any], None], value: Any) -> None:
@@ -24,7 +71,7 @@ def _validate(check: Callable[[Any], None], value: Any) -> None:
 
 
 class Longest(validate.Length):
-    """Documents a limit, and refuses with its name."""
+    """Holds a length to a limit, which the error names and the OpenAPI document shows."""
 
     def __init__(self, limit: Limit, what: str, least: int | None = None) -> None:
         super().__init__(min=least, max=limit.most)
@@ -36,7 +83,9 @@ class Longest(validate.Length):
 
 
 class Largest(validate.Range):
-    def __init__(self, limit: Limit, what: str, least: int = 1) -> None:
+    """Holds a number to a limit, which the error names and the OpenAPI document shows."""
+
+    def __init__(self, limit: Limit, what: str, least: float | None) -> None:
         super().__init__(min=least, max=limit.most)
         self._limit, self._what = limit, what
 
@@ -45,14 +94,14 @@ class Largest(validate.Range):
         return super().__call__(value)
 
 
-def text(
-    limit: Limit = limits.NAME_CHARS, about: str | None = None, least: int | None = None, **options: Any
-) -> fields.String:
+def text(limit: Limit = limits.NAME_CHARS, about: str | None = None, **options: Any) -> fields.String:
+    return fields.String(validate=_text_checks(limit), metadata=described(about), **options)
+
+
+def _text_checks(limit: Limit) -> list[Any]:
     # A pattern in place of labels.check_text, so that the OpenAPI document shows it.
     no_nul = validate.Regexp(r"^[^\x00]*$", error="Must not hold a NUL character.")
-    return fields.String(
-        validate=[Longest(limit, "characters", least), no_nul], metadata=described(about), **options
-    )
+    return [Longest(limit, "characters"), no_nul]
 
 
 def name(limit: Limit = limits.NAME_CHARS, about: str | None = None, **options: Any) -> fields.String:
@@ -70,10 +119,10 @@ def described(about: str | None) -> dict[str, Any]:
 
 
 class Whole(fields.Integer):
-    """Refuses 1.5 and whatever does not fit the database. Text is allowed, for query strings."""
+    """An integer that fits the database. It refuses 1.5, and takes text for the sake of query strings."""
 
-    def _validated(self, value: Any) -> int:
-        number = super()._validated(value)
+    def _deserialize(self, value: Any, *args: Any, **options: Any) -> int:
+        number = super()._deserialize(value, *args, **options)
         _validate(labels.check_whole, value if isinstance(value, float) else number)
         return number
 
@@ -114,6 +163,19 @@ class OneOrMore(fields.List[str]):
 
     def _deserialize(self, value: Any, *args: Any, **options: Any) -> Any:
         return super()._deserialize([value] if isinstance(value, str) else value, *args, **options)
+
+
+class GroupingKey(OneOrMore):
+    """Columns to group rows by. One loads as text and several as a tuple, which is how replies show them."""
+
+    def __init__(self, limit: Limit, what: str, **options: Any) -> None:
+        super().__init__(text(limits.REFERENCE_CHARS), **options)
+        self._limit, self._what = limit, what
+
+    def _deserialize(self, value: Any, *args: Any, **options: Any) -> Any:
+        names = tuple(filter(None, super()._deserialize(value, *args, **options)))
+        self._limit.enforce(len(names), self._what, "Use fewer.")
+        return names[0] if len(names) == 1 else names or None
 
 
 class Labels(fields.Field[dict[str, Any]]):

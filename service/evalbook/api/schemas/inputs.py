@@ -1,4 +1,4 @@
-"""Schemas for what callers send about runs: labels, roles and pairs."""
+"""Schemas for what callers send to be stored: runs with their pairs, aliases, tokens and metrics."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from marshmallow import Schema, ValidationError, fields, post_load, validate
 from evalbook.api.schemas import fields as f
 from evalbook.api.schemas.fields import Bulk, Labels, Longest, Moment, OneOrMore, Whole
 from evalbook.formats.records import json_or_text
-from evalbook.protocol import limits, roles
+from evalbook.protocol import limits, parameters, roles
 
 # Generated clients drop a whole body if one array in it has no `items`.
 _NUMBER = {"type": ["number", "null"]}
@@ -24,8 +24,8 @@ class InProject(Schema):
 
 
 class AmongRuns(InProject):
-    split = f.text(about="Only the runs on this split. Empty: those that have none.")
-    dataset = f.text(about="Only the runs on this dataset.")
+    class Meta:
+        include = f.of_each(parameters.AMONG)
 
 
 class RunEdit(InProject):
@@ -40,19 +40,10 @@ class RunEdit(InProject):
     params = Labels(text_only=False, about="JSON values by key. In an edit, keys merge and null removes one.")
 
 
-class _Roles(Schema):
-    actual = f.text(about="The column of actuals.")
-    predicted = f.text(about="The column of predictions.")
-    id = column_names("The columns that identify a row. Empty: none.")
-    weight = f.text(about="Sample weights. Empty: none.")
-    group = f.text(about="Rows that are not independent. Empty: none.")
-    time = f.text(about="The order of rows whose errors follow each other. Empty: none.")
-    output = f.text(about="Which target of a multi-output model a row is for.")
-    scale = f.text(about="The naive in-sample error, for MASE.")
-    squared_scale = f.text(about="The naive in-sample squared error, for RMSSE.")
+class ColumnRoles(Schema):
+    class Meta:
+        include = f.of_each(parameters.ROLES)
 
-
-class ColumnRoles(_Roles):
     quantiles = fields.Dict(
         fields.String(validate=f.level), f.text(), validate=Longest(limits.QUANTILES, "quantiles")
     )
@@ -72,13 +63,11 @@ class Line(Schema):
 
 
 class _Reading(Schema):
-    missing = f.choice("refuse", "drop", about="What to do with a row that lacks a finite value.")
-    repeats = f.choice("refuse", "drop", about="What to do with a row that repeats an id and all its values.")
+    class Meta:
+        include = f.of_each([*parameters.READING, parameters.REPEATS])
+
     actuals = f.choice("dataset", about="Rows without an actual wait for one to be posted to the dataset.")
     actuals.error_messages["invalid"] = "Must be `dataset`. Did you mean 'actual', which takes the values?"
-    ignore = column_names("Columns to leave out.")
-    decimal = f.choice("point", "comma", about="The decimal mark, where text is ambiguous.")
-    dates = f.choice("dmy", "mdy", about="The order in dates such as 01/02/2026.")
 
 
 class PairsBody(_Reading):
@@ -109,19 +98,16 @@ def _pairs_of(about: str) -> fields.List[str]:
     return fields.List(fields.String(validate=has_colon), metadata=f.described(about))
 
 
-class FileQuery(InProject, _Roles, _Reading):
-    """Loads to the same shape as a JSON body."""
+class FileQuery(InProject, _Reading):
+    """The roles and options of an uploaded file. They load to the same shape as a JSON body."""
+
+    class Meta:
+        include = f.of_each([*parameters.ROLES, *parameters.FILE_READING])
 
     quantile = _pairs_of("A level and its column, such as 0.1:q10.")
     slope = fields.Float(metadata=f.described("With `intercept`, scores a line on the column `x`."))
     intercept = fields.Float()
     x = f.text()
-    separator = f.choice("comma", "semicolon", "tab", "pipe", "space")
-    encoding = f.text(about="Such as cp1252.")
-    sheet = f.text(about="The sheet of a workbook.")
-    header = f.HeaderLine(metadata=f.described("The line of the header, or `none`."))
-    quoting = f.choice("on", "off", about="Whether quotes enclose cells, or are text.")
-    totals = f.choice("keep", "drop", about="What to do with rows that look like totals.")
 
     @post_load
     def gather(self, data: dict[str, Any], **_: Any) -> dict[str, Any]:
@@ -138,7 +124,7 @@ class FileQuery(InProject, _Roles, _Reading):
         return data | {"columns": columns} if columns else data
 
 
-class RunQuery(RunEdit, FileQuery):
+class LogQuery(RunEdit, FileQuery):
     tags = Labels(text_only=True, about="A JSON object.", in_query=True)
     params = Labels(text_only=False, about="A JSON object.", in_query=True)
     tag = _pairs_of("One tag, such as team:search.")

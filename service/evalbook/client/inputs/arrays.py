@@ -10,8 +10,8 @@ from evalbook.client.inputs.columns import Column, as_column, as_numbers
 from evalbook.client.inputs.frames import Frame
 from evalbook.client.inputs.values import plain
 from evalbook.protocol import limits
-from evalbook.protocol.roles import OPTIONAL, PAIR
-from evalbook.protocol.values import CHUNK_ROWS, NOT_NEGATIVE, is_level, meant_level, out_of_range
+from evalbook.protocol.roles import NOT_NEGATIVE, OPTIONAL, PAIR
+from evalbook.protocol.values import CHUNK_ROWS, is_level, meant_level, out_of_range
 
 
 def to_frame(
