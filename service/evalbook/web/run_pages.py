@@ -1,6 +1,8 @@
-"""The pages of one run and of a comparison."""
+"""The pages of one run and of a comparison, or of why two runs cannot be compared."""
 
+import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from flask import Blueprint, g, redirect, render_template, request
@@ -10,15 +12,17 @@ from werkzeug import Response
 from evalbook.api import questions
 from evalbook.api.schemas import queries
 from evalbook.domain.comparison import RunSet, Side, runs_of
-from evalbook.domain.questions import Page, RunSearch, SegmentSearch, Slicing, Wanted
-from evalbook.errors import Conflict, Invalid
+from evalbook.domain.questions import CompareQuestion, Page, RunSearch, SegmentSearch, Slicing, Wanted
+from evalbook.domain.run import Run
+from evalbook.errors import Conflict, Invalid, Problem
+from evalbook.expressions.literals import write_value
 from evalbook.reports import sentences
 from evalbook.services.caller import Caller
 from evalbook.services.compare import comparison
 from evalbook.services.inspect import metrics, pairs
 from evalbook.services.inspect.scores import usual_metrics
 from evalbook.services.runs import manage, search
-from evalbook.web import mismatch, reports
+from evalbook.web import reports
 from evalbook.web.choices import choices_for
 from evalbook.web.helpers import QUESTION, Answer, asked, attempt, current_caller, link, state
 
@@ -29,6 +33,10 @@ _SLICES = 25
 _SEGMENTS = 5
 _SIDES = ("a", "b", "a_runs", "b_runs")
 _SLICING = ("bins", "zone", "sort", "cursor")
+_OTHER_ROWS = ("ids_differ", "no_shared_ids", "lengths_differ", "actuals_differ", "test_sets_differ")
+_SHARING = ("ids_differ", "test_sets_differ")
+# The last sentence of a message may name a parameter, for which the page has a button.
+_API_ADVICE = re.compile(r" (?:Compare|Log both) [^.]*rows=shared[^.]*\.$")
 
 
 @blueprint.get("/runs/<run>")
@@ -140,7 +148,7 @@ def _comparison_page(caller: Caller) -> str:
         if "report" in g:
             raise
         return render_template(
-            "compare.html", **shown, mismatch=mismatch.explain(caller, a, b, duo, conflict)
+            "compare.html", **shown, mismatch=explain_mismatch(caller, a, b, duo, conflict)
         )
     return render_template("compare.html", **shown, error=error, **(details or {}))
 
@@ -163,7 +171,7 @@ def _slicing(by: list[str], sort: str | None = None) -> Slicing:
 
 
 def _attempt(answer: Callable[[], Answer]) -> tuple[Answer | None, str | None]:
-    """A report of a mistake would be saved as if all were well, so there it is raised."""
+    """Like `attempt`, but a report raises the mistake, or it would be saved as if all were well."""
     return (answer(), None) if "report" in g else attempt(answer)
 
 
@@ -183,3 +191,41 @@ def _named(name: str, side: Side) -> dict[str, str]:
 
 
 REPORTS = {"run": reports.of(_run_page), "comparison": reports.of(_comparison_page)}
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """Why two sides cannot be compared, and the nearest comparisons that can be made `instead`."""
+
+    different_test_sets: bool
+    detail: str
+    shared: int  # The rows that both have, if they can be compared on those.
+    instead: list[tuple[Run, Run]]
+
+
+def explain_mismatch(
+    caller: Caller, a: Side, b: Side, duo: tuple[Wanted, Wanted], conflict: Conflict
+) -> Mismatch:
+    instead = []
+    if isinstance(a, Run) and isinstance(b, Run) and a.n and b.n and a.fingerprint != b.fingerprint:
+        instead += [(other, b) for other in _version_beside(caller, a.name, b)]
+        instead += [(a, other) for other in _version_beside(caller, b.name, a)]
+    return Mismatch(
+        conflict.code in _OTHER_ROWS,
+        _API_ADVICE.sub("", conflict.detail),
+        _rows_compared(caller, *duo) if conflict.code in _SHARING else 0,
+        [(first, second) for first, second in instead if _rows_compared(caller, first.id, second.id)],
+    )
+
+
+def _version_beside(caller: Caller, name: str, run: Run) -> list[Run]:
+    """The latest other run of this name on the run's test set, if there is one."""
+    where = f"name = {write_value(name)} and fingerprint = '{run.fingerprint}' and id != '{run.id}'"
+    return search.list_runs(caller, where).runs[:1]
+
+
+def _rows_compared(caller: Caller, a: Wanted, b: Wanted) -> int:
+    try:
+        return comparison.compare(caller, a, b, CompareQuestion(rows="shared")).n
+    except Problem:
+        return 0
