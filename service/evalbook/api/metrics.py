@@ -66,7 +66,7 @@ def _definition(metric: Metric) -> Definition:
         unit=metric.own_unit if metric.own else metric.unit,
         own=metric.own,
         better=metric.better,
-        undefined=[each.reason for each in (metric.need, *metric.gaps) if each],
+        undefined=[each.reason for each in (metric.requires, *metric.undefined_if) if each],
         needs_quantiles=metric.of_quantiles,
         searchable=metric.stored,
     )
