@@ -7,7 +7,8 @@ import re
 import signal
 import socket
 import subprocess
-import sys
+from contextlib import closing
+from pathlib import Path
 
 import orjson
 import psycopg
@@ -18,15 +19,19 @@ from sqlalchemy import make_url
 from benchmarks import soak
 from evalbook import Client, Refused
 from evalbook.protocol import limits
+from evalbook.services.admin import access
+from evalbook.services.caller import Caller
+from evalbook.store.database import Database
 from tests.support.server import EVALBOOK, Server, answers, evalbook, wait_until
 
 CSV = b"actual,predicted\n" + b"1,2\n" * 100
 
 
-def begin_upload(server, project, length=None, sent=CSV[:57]):
+def begin_upload(server, project, length=None, sent=CSV[:57], token=None):
     connection = socket.create_connection(("127.0.0.1", server.port), timeout=20)
     size = "Transfer-Encoding: chunked" if length == "chunked" else f"Content-Length: {length or len(CSV)}"
     head = f"POST /api/v1/runs?name=a&project={project} HTTP/1.1\r\nHost: localhost\r\n"
+    head += f"Authorization: Bearer {token}\r\n" if token else ""
     head += f"Content-Type: text/csv\r\n{size}"
     connection.sendall(f"{head}\r\n\r\n".encode() + sent)
     return connection
@@ -39,19 +44,21 @@ def reply_on(connection):
         return response.status, orjson.loads(response.read())
 
 
-def test_an_aborted_unsized_or_over_long_upload_stores_nothing(server, client):
-    aborted = begin_upload(server, client.project)
-    aborted.shutdown(socket.SHUT_WR)
-    while aborted.recv(4096):
-        pass
-    assert (
-        reply_on(begin_upload(server, client.project, "chunked", b"15\r\n" + CSV[:21] + b"\r\n0\r\n\r\n"))[0]
-        == 411
-    )
-    status, problem = reply_on(begin_upload(server, client.project, limits.BODY_BYTES.most + 1))
-    assert (status, "BODY_BYTES" in problem["detail"]) == (413, True)
-    wait_until(lambda: "incomplete_body" in server.log())
-    assert client.runs() == []
+def test_an_aborted_unsized_or_over_long_upload_stores_nothing(tmp_path):
+    """With a token, since a server without any refuses a half-closed connection before it sees the body."""
+    with Server(tmp_path / "db", workers=1) as server:
+        with closing(Database(server.database)) as database:
+            token = access.create_token(Caller(database), "test", "write").secret
+        with begin_upload(server, "default", token=token) as aborted:
+            aborted.shutdown(socket.SHUT_WR)
+            while aborted.recv(4096):
+                pass
+        chunks = b"15\r\n" + CSV[:21] + b"\r\n0\r\n\r\n"
+        assert reply_on(begin_upload(server, "default", "chunked", chunks, token))[0] == 411
+        status, problem = reply_on(begin_upload(server, "default", limits.BODY_BYTES.most + 1, token=token))
+        assert (status, "BODY_BYTES" in problem["detail"]) == (413, True)
+        wait_until(lambda: "incomplete_body" in server.log())
+        assert Client(server.url, token=token).runs() == []
 
 
 def test_sigterm_finishes_requests_in_flight(tmp_path):
@@ -86,21 +93,9 @@ def test_workers_end_with_a_killed_supervisor(tmp_path):
         assert wait_until(lambda: not server.pids())
 
 
-def test_the_supervisor_has_no_thread_that_a_forked_worker_would_lack():
-    script = """if True:
-        import os, sys, evalbook.cli
-        from evalbook.server import forking, serve
-        forking.prepare_supervisor()
-        print(len(os.listdir("/proc/self/task")), "polars" in sys.modules, "sqlalchemy" in sys.modules)
-    """
-    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
-    said = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
-    assert said.split() == ["1", "False", "True"]
-
-
 def test_a_killed_worker_is_reported_in_one_line_and_replaced(tmp_path):
     with Server(tmp_path / "db", workers=1) as server:
-        (worker,) = set(server.pids()) - {server.process.pid}
+        (worker,) = (pid for pid in server.pids() if "polars" in Path(f"/proc/{pid}/maps").read_text())
         os.kill(worker, signal.SIGKILL)
         wait_until(lambda: "worker lost" in server.log() and answers(server.url + "/ready"))
         (line,) = (orjson.loads(line) for line in server.log().splitlines() if '"error"' in line)

@@ -4,27 +4,32 @@ import gc
 import logging
 import multiprocessing
 import os
-import re
 import signal
 import socket
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
 from evalbook.errors import Conflict, Forbidden, Problem
 from evalbook.loading import uncollected
-from evalbook.server import forking, logs, peers
+from evalbook.protocol.limits import MIB
+from evalbook.server import logs, peers
 from evalbook.settings import checked_prefix, is_loopback
 from evalbook.threads import CORES
 
 MOST_WORKERS = 8
 _CONNECTION_BUFFER_BYTES = 128 * 1024  # Anyone can fill one. A request's headers must fit.
 _DRAIN_SECONDS = 60
+# Has glibc reuse large blocks instead of faulting in fresh pages. Idle workers hand them back.
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 256 * MIB, "MALLOC_MMAP_THRESHOLD_": 32 * MIB, "MALLOC_ARENA_MAX": 1}
 _ANY_LOCAL_USER = (
     "This system cannot tell which user is calling. Unless a token exists, every user of this machine can"
     " read and delete runs, as can anyone behind a proxy on it that adds no header. To prevent that, run"
@@ -48,10 +53,13 @@ def serve(
     from granian import Granian
     from granian.constants import HTTPModes, Interfaces
     from granian.http import HTTP1Settings
+    from granian.log import LogLevels
 
     prefix = checked_prefix(prefix)
-    address, port = _claim(host, port)
+    address, port = _free_address(host, port)
     _allow_many_connections()
+    for name, value in _ALLOCATOR.items():
+        os.environ.setdefault(name, str(value))
     with tempfile.TemporaryDirectory(prefix="evalbook-metrics-") as counters:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
         refusal = Path(counters, "refusal.txt")
@@ -68,18 +76,18 @@ def serve(
             http1_settings=HTTP1Settings(max_buffer_size=_CONNECTION_BUFFER_BYTES),
             respawn_failed_workers=True,
             workers_kill_timeout=_DRAIN_SECONDS,
-            log_enabled=False,
+            log_level=LogLevels.error,
+            log_dictconfig={"loggers": {}},  # Its errors then reach the root logger.
         )
-        _report_lost_workers(server, refusal)
+        logging.basicConfig(handlers=[_SupervisorLog(workers, refusal)], force=True)
         shown = f"[{host}]" if ":" in host else host
         print(f"evalbook is starting at http://{shown}:{port}{prefix}", flush=True)
         wide = not is_loopback(address)  # Such a server starts only if a token exists.
         names_callers = not wide and peers.can_be_named(address)
         if not wide and not names_callers:
             print(_ANY_LOCAL_USER, flush=True)
-        start = partial(_started, database_url, prefix, webhook_hosts, wide, demo, names_callers)
+        start = partial(_start_app, database_url, prefix, webhook_hosts, wide, demo, names_callers)
         loader = partial(_load_worker, start, refusal)
-        forking.prepare_supervisor()
         try:
             server.serve(target_loader=loader, wrap_loader=False)
         finally:
@@ -87,8 +95,8 @@ def serve(
                 raise Conflict("cannot_start", refusal.read_text(encoding="utf-8"))
 
 
-def _claim(host: str, port: int) -> tuple[str, int]:
-    """Workers share their port, so a second server would otherwise split the traffic with the first."""
+def _free_address(host: str, port: int) -> tuple[str, int]:
+    """The address to listen on. It is tried first, or a second server would share the port with the first."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
@@ -110,23 +118,34 @@ def _allow_many_connections() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-def _report_lost_workers(server: Any, refusal: Path) -> None:
-    """Granian tells of a lost worker only through its logger, and without the cause."""
+class _SupervisorLog(logging.Handler):
+    """Logs Granian's errors. It gives no cause for a lost worker, so that is read from the process."""
 
-    def report(record: logging.LogRecord) -> bool:
-        if refusal.exists():
-            return False
-        if lost := re.fullmatch(r"Unexpected exit from worker-(\d+)", record.getMessage()):
-            process = next((each.inner for each in server.wrks if each.idx + 1 == int(lost[1])), None)
-            details = {"pid": process.pid, "detail": _cause_of_exit(process.exitcode)} if process else {}
-            logs.write("error", "worker lost", details)
+    def __init__(self, workers: int, refusal: Path) -> None:
+        super().__init__()
+        self._refusal = refusal
+        self._workers: set[BaseProcess] = set()
+        threading.Thread(target=self._note_workers, args=[workers], daemon=True).start()
+
+    def _note_workers(self, count: int) -> None:
+        """`multiprocessing` lists a child only while it lives."""
+        while True:
+            alive = multiprocessing.active_children()
+            self._workers.update(alive)
+            if len(alive) >= count:
+                wait([worker.sentinel for worker in alive])
+            time.sleep(0.05)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._refusal.exists():
+            return
+        # A worker that was replaced on SIGHUP has ended well.
+        lost = next((worker for worker in self._workers.copy() if worker.exitcode), None)
+        if lost:
+            self._workers.remove(lost)
+            logs.write("error", "worker lost", {"pid": lost.pid, "detail": _cause_of_exit(lost.exitcode)})
         else:
             logs.write("error", record.getMessage(), {})
-        return False
-
-    logger = logging.getLogger("_granian")
-    logger.setLevel(logging.ERROR)
-    logger.addFilter(report)
 
 
 def _cause_of_exit(code: int | None) -> str:
@@ -142,7 +161,6 @@ def _cause_of_exit(code: int | None) -> str:
 @uncollected()
 def _load_worker(start: Callable[[], Any], refusal: Path) -> Any:
     """A worker that cannot start stops the server, since the next one would fail in the same way."""
-    forking.prepare_worker()
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     logs.log_as_json()
     # A short request then waits at most this long for its turn beside a long computation.
@@ -159,10 +177,10 @@ def _load_worker(start: Callable[[], Any], refusal: Path) -> Any:
         os._exit(1)
 
 
-def _started(
+def _start_app(
     database_url: str, prefix: str, webhook_hosts: Sequence[str], wide: bool, demo: bool, names_callers: bool
 ) -> Any:
-    """Workers migrate under a lock. A step before them would add half a second to every start."""
+    """A worker's application. Workers migrate under a lock, since a step before them would slow the start."""
     from evalbook.server.app import create_app
     from evalbook.server.rsgi import RsgiAdapter
     from evalbook.services.admin import access
