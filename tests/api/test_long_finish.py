@@ -14,7 +14,8 @@ from evalbook.cli import main
 from evalbook.client.inputs import frames
 from evalbook.client.retries import FailFast, await_finish
 from evalbook.client.transport import Request, Transport
-from evalbook.services.runs import finish_turns, finishing
+from evalbook.services.runs import finish_lease, finishing
+from evalbook.store import jobs
 from tests.support.api import Api
 from tests.support.flaky import Network
 from tests.support.server import wait_until
@@ -113,8 +114,8 @@ def test_a_job_does_not_wait_for_the_finish_of_another(gateway, lite):
 
 
 def test_a_turn_lasts_as_long_as_the_work_and_a_finish_without_a_key_waits(api, scoring, monkeypatch):
-    monkeypatch.setattr(finish_turns, "_LEASE_SECONDS", 0.6)
-    monkeypatch.setattr(finish_turns, "_RENEW_SECONDS", 0.02)
+    monkeypatch.setattr(finish_lease, "_LEASE_SECONDS", 0.6)
+    monkeypatch.setattr(finish_lease, "_RENEW_SECONDS", 0.02)
     path = opened(api) + "/finish"
     with ThreadPoolExecutor() as pool:
         replies = [pool.submit(Api(api.app).call, "POST", path) for _ in range(2)]
@@ -135,8 +136,8 @@ def test_the_turn_of_a_worker_that_died_runs_out(lite, monkeypatch):
         patch.setattr(finishing, "assess", die)
         lite.call("POST", path)
     lite.call("POST", path, headers=KEY, expect=409)
-    later = finish_turns.now() + 21 * 10**6
-    monkeypatch.setattr(finish_turns, "now", lambda: later)
+    later = jobs.now() + 21 * 10**6
+    monkeypatch.setattr(jobs, "now", lambda: later)
     assert lite.call("POST", path, headers=KEY)["status"] == "finished"
 
 

@@ -42,14 +42,6 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Turn:
-    """Which request is finishing a run, and until when its worker counts as alive."""
-
-    holder: str
-    until: int
-
-
-@dataclass(frozen=True)
 class FailedFinish:
     """Why a finish was refused, for a sender that may not have stayed for the reply."""
 

@@ -41,6 +41,7 @@ def _free_chunks(database: Database, job: Job) -> bool:
 def _handlers(hosts: WebhookHosts) -> dict[str, Callable[[Database, Job], bool | timedelta]]:
     """Each does a short stretch of work, and says whether that was all, or when to come back."""
     return {
+        jobs.FINISH: lambda *_: True,  # Its worker has died, and the sender will ask again.
         chunks.FREE_CHUNKS: _free_chunks,
         unused_objects.TIDY_BUCKET: lambda database, _: object_store.tidy(database),
         rescoring.RESCORE: lambda database, job: rescoring.catch_up(database, job.subject),

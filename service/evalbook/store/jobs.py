@@ -13,6 +13,7 @@ from evalbook.store.models import Job
 from evalbook.times import now
 
 LEASE_SECONDS = 60
+FINISH = "finish"  # A job that a request does itself, and has only for its lease. Its subject is a run's id.
 
 _LONGEST_WAIT_SECONDS = 300
 
@@ -63,21 +64,45 @@ def due(reader: Reader, kinds: Collection[str]) -> list[tuple[str, str]]:
     return [(kind, subject) for kind, subject in rows]
 
 
-def lease(session: Session, kind: str, subject: str) -> Job | None:
+def lease(session: Session, kind: str, subject: str, seconds: float = LEASE_SECONDS) -> Job | None:
     """None if another worker was first. If this one dies, the job is due again when the lease ends."""
     wanted = select(Job).where(Job.kind == kind, Job.subject == subject, Job.due_at <= now())
     job = session.scalar(wanted.with_for_update(skip_locked=True))
     if job:
-        job.due_at = now() + LEASE_SECONDS * 10**6
+        job.due_at = now() + int(seconds * 10**6)
         job.attempts += 1
     return job
 
 
+def is_leased(reader: Reader, kind: str, subject: str) -> bool:
+    due_at = reader.scalar(select(Job.due_at).where(Job.kind == kind, Job.subject == subject))
+    return due_at is not None and due_at > now()
+
+
+def add_leased(session: Session, kind: str, subject: str, seconds: float) -> Job | None:
+    """A job that the caller does itself. None if another has it."""
+    session.execute(_ADD(session), {"kind": kind, "subject": subject, "due_at": 0})
+    return lease(session, kind, subject, seconds)
+
+
+def renew(session: Session, leased: Job, seconds: float) -> Job:
+    """The job with its lease extended, unless another worker has taken over."""
+    job = _if_still_leased(session, leased)
+    if job:
+        job.due_at = now() + int(seconds * 10**6)
+    return job or leased
+
+
+def _if_still_leased(session: Session, leased: Job) -> Job | None:
+    job = session.get(Job, (leased.kind, leased.subject), with_for_update=True)
+    return job if job and job.due_at == leased.due_at else None
+
+
 def settle(session: Session, leased: Job, *, done: bool, wait_seconds: float = 0) -> None:
     """Ends a lease. A job that is not done, or was asked for again meanwhile, goes back in line."""
-    job = session.get(Job, (leased.kind, leased.subject), with_for_update=True)
-    if job is None or job.due_at != leased.due_at:
-        return  # The lease ran out, and another worker has taken over.
+    job = _if_still_leased(session, leased)
+    if job is None:
+        return
     if done and job.requests == leased.requests:
         session.delete(job)
         return

@@ -14,7 +14,7 @@ from evalbook.protocol import limits
 from evalbook.services import references
 from evalbook.services.actuals import arrivals
 from evalbook.services.caller import Caller
-from evalbook.services.runs import finish_turns, finishing, joining, rescoring, row_identity
+from evalbook.services.runs import finish_lease, finishing, joining, rescoring, row_identity
 from evalbook.services.runs.joining import Overtaken
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.store import batches, chunks, runs
@@ -45,7 +45,7 @@ def finish(caller: Caller, reference: str, asked: Finish, key: str | None = None
     if run.status == "open":
         request = digest([key, sorted(numbers), asked.repeats]) if key else None
         try:
-            with finish_turns.turn(caller.database, run, request), admitted(run.n + run.pending):
+            with finish_lease.leased(caller.database, run, request), admitted(run.n + run.pending):
                 notes = _assemble(caller, run, numbers, asked)
         except (Damaged, Overtaken):
             # Another request may have finished the run, and freed the batches' chunks.
