@@ -14,6 +14,8 @@ from evalbook.protocol import limits
 _BRIEF_SECONDS = 1  # A shorter wait is not counted, so that a burst of quick requests is not refused.
 
 _project: ContextVar[str | None] = ContextVar("project", default=None)
+# Gives back what a request must not hold during a wait or heavy work, such as a connection.
+before_waiting: ContextVar[Callable[[], None]] = ContextVar("before_waiting", default=lambda: None)
 _waiting: Counter[str | None] = Counter()
 _guard = threading.Lock()
 _HEAVY_ROWS = 100_000
@@ -35,6 +37,7 @@ def project() -> str | None:
 @contextmanager
 def waiting() -> Iterator[None]:
     """Counts this request among those of its project that wait, or refuses it if they are too many."""
+    before_waiting.get()()
     name, most = project(), limits.PROJECT_WAITING.most
     with _guard:
         if _waiting[name] >= most:
@@ -62,6 +65,7 @@ class KeyedSemaphore:
 
     @contextmanager
     def acquired(self, key: Hashable = None) -> Iterator[None]:
+        before_waiting.get()()
         with _guard:
             free = self._free.get(key) or self._free.setdefault(key, threading.Semaphore(self._places))
         if not free.acquire(timeout=_BRIEF_SECONDS):

@@ -12,7 +12,7 @@ from prometheus_client import generate_latest
 
 from evalbook import __version__, settings, web
 from evalbook.api import actuals, batches, comparisons, metrics, pairs, runs, standings, tokens, watches
-from evalbook.api.routing import View, needs, reply
+from evalbook.api.routing import PREFIX, View, needs, reply
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Forbidden
 from evalbook.server import guard, problems
@@ -21,6 +21,7 @@ from evalbook.server.telemetry import Telemetry, WatchCollector
 from evalbook.services import references
 from evalbook.services.admin import access
 from evalbook.services.jobs import JobRunner
+from evalbook.store.database import Database
 from evalbook.store.schema import open_database
 
 _ROUTES = (
@@ -39,6 +40,8 @@ _ROUTES = (
     batches.spool_routes,
     tokens.token_routes,
 )
+# These read a few rows and are done, unless they miss the cache.
+_SHORT_READS = {f"{PREFIX}{path}" for path in ("/runs", "/runs/<run>", "/resolve", "/compare")}
 
 
 def create_app(
@@ -69,12 +72,26 @@ def create_app(
         app.view_functions[endpoint] = references.despite_deletions(read)
     problems.install(app)
     app.before_request(job_runner.start)
+    _share_connections(app, database)
     app.before_request(guard.Guard(app, database, tokenless))
     prefix = os.environ.get("EVALBOOK_PREFIX", "") if prefix is None else prefix
     app.wsgi_app = Observed(Proxied(app.wsgi_app, prefix), telemetry)  # type: ignore[method-assign]
     # A server may fork now, and its workers must not share a connection. The next use connects again.
     database.backend.close()
     return app
+
+
+def _share_connections(app: Flask, database: Database) -> None:
+    """A short read takes one connection for all its statements. Others hold none between theirs."""
+
+    @app.before_request
+    def keep() -> None:
+        rule, environ = request.url_rule, request.environ
+        is_json = "format" not in environ.get("QUERY_STRING", "")  # A report or a CSV file takes longer.
+        if rule and rule.rule in _SHORT_READS and environ["REQUEST_METHOD"] == "GET" and is_json:
+            database.keep_connection()
+
+    app.teardown_request(lambda _: database.release_connection())
 
 
 @needs(None)

@@ -45,11 +45,11 @@ class Guard:
         concurrency.work_for(DEFAULT_PROJECT)
         if role is None:
             # A direct caller is let in without asking the database, so /health outlives it.
-            if not self._tokens_exist and not _is_direct(environ) and not self._closed():
+            if not self._tokens_exist and not _is_direct(environ) and not self._needs_token():
                 raise _loopback_only()
             if not safe:
                 _refuse_other_sites(environ)
-        elif self._closed():
+        elif self._needs_token():
             self._authorise(self._identify(environ, safe), role)
         elif not self._tokenless:
             raise Forbidden(
@@ -62,8 +62,12 @@ class Guard:
         elif peers.CONNECTION in environ and not peers.is_own_user_or_root(*environ[peers.CONNECTION]):
             raise _loopback_only("root and the user who started it, not another user or that user's proxy")
 
-    def _closed(self) -> bool:
-        self._tokens_exist = self._tokens_exist or access.tokens_exist(self._database)
+    def _needs_token(self) -> bool:
+        """Whether a token exists. The statement that asks also spares the caller a look for metrics."""
+        if not self._tokens_exist:
+            in_use = access.in_use(self._database)
+            self._tokens_exist |= in_use.tokens
+            g.caller = Caller(self._database, own_metrics_exist=in_use.own_metrics)
         return self._tokens_exist
 
     def _identify(self, environ: dict[str, Any], safe: bool) -> Grant:

@@ -65,6 +65,7 @@ def use_store(database: Database, store: ChunkStore) -> None:
 
 def fetch(database: Database, hash: str, upcoming: Sequence[str] = ()) -> Content | None:
     """None if the chunk is missing or damaged. No connection is held during a download."""
+    database.release_connection()
     return _fetch(store_of(database), database.read, hash, upcoming)
 
 

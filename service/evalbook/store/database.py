@@ -13,6 +13,7 @@ from sqlalchemy.exc import ArgumentError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
 
+from evalbook import concurrency
 from evalbook.errors import Damaged, Invalid, Problem, Unavailable
 from evalbook.store.models import Base
 
@@ -45,6 +46,13 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
+class _Kept(threading.local):
+    """The connection that a thread keeps between reads, while it `keeps` one."""
+
+    keeps = False
+    connection: Connection | None = None
+
+
 class Database:
     """An open store. Every error of its driver comes out as a Problem that names the fix."""
 
@@ -53,17 +61,36 @@ class Database:
         self.engine = self.backend.engine
         self.jobs_waiting = threading.Event()  # Set to wake this process's job runner.
         self.before_close: list[Callable[[], None]] = []
+        self._kept = _Kept()
         self._driver: Any = self.engine.dialect.loaded_dbapi
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """Reads need no transaction: a run is written whole, and its pairs never change."""
+        kept = self._kept
+        connection, kept.connection = kept.connection, None
         try:
-            with self.backend.connect() as connection:
-                yield connection
+            connection = connection or self.backend.connect()
+            yield connection
+            if kept.keeps and kept.connection is None:
+                connection, kept.connection = None, connection
         except Exception as error:
             self._raise_as_problem(error)
             raise
+        finally:
+            if connection:
+                connection.close()
+
+    def keep_connection(self) -> None:
+        """This thread's reads share one connection, until it writes, waits, or releases it."""
+        self._kept.keeps = True
+        concurrency.before_waiting.set(self.release_connection)
+
+    def release_connection(self) -> None:
+        kept = self._kept
+        connection, kept.connection, kept.keeps = kept.connection, None, False
+        if connection:
+            connection.close()
 
     @contextmanager
     def session(self) -> Iterator[Session]:
@@ -74,6 +101,7 @@ class Database:
     @contextmanager
     def write(self, *, durable: bool = True) -> Iterator[Session]:
         """One transaction. If it is durable, it is on disk when the block has ended."""
+        self.release_connection()
         with (
             self.translating_errors(),
             self.backend.transaction(durable) as connection,

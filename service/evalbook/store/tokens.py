@@ -20,6 +20,13 @@ class Grant(NamedTuple):
     own_metrics_exist: bool  # In any project. Learning it here spares most requests a statement.
 
 
+class InUse(NamedTuple):
+    """Whether the store has ever had a token, and whether any project has metrics of its own."""
+
+    tokens: bool
+    own_metrics: bool
+
+
 # These run before every request, so they are built once and bypass the ORM.
 _OWN_METRICS_EXIST = select(MetricDefinition.name).exists()
 _LIVE = select(Token.hash, Token.name, Token.role, Token.project, _OWN_METRICS_EXIST).where(
@@ -29,11 +36,11 @@ _BY_HASH = _LIVE.where(Token.hash == bindparam("hash"))
 _BY_SESSION = _LIVE.join_from(Token, SignIn).where(
     SignIn.hash == bindparam("hash"), SignIn.expires_at > bindparam("now")
 )
-_ANY = select(Token.hash).limit(1)
+_IN_USE = select(select(Token.hash).exists(), _OWN_METRICS_EXIST)
 
 
-def any_ever(reader: Reader) -> bool:
-    return reader.scalar(_ANY) is not None
+def in_use(reader: Reader) -> InUse:
+    return InUse(*reader.execute(_IN_USE).one())
 
 
 def live(reader: Reader, hash: str, *, by_session: bool = False) -> Grant | None:

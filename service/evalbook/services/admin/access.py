@@ -12,7 +12,7 @@ from evalbook.errors import Conflict, NotFound, Unauthorized, listed, quoted
 from evalbook.services.caller import Caller
 from evalbook.store import models, tokens
 from evalbook.store.database import Database
-from evalbook.store.tokens import Grant
+from evalbook.store.tokens import Grant, InUse
 from evalbook.times import microseconds, now
 
 SESSION_SECONDS = 14 * 24 * 3600
@@ -26,8 +26,12 @@ def _hash(secret: str) -> str:
 
 
 def tokens_exist(database: Database) -> bool:
+    return in_use(database).tokens
+
+
+def in_use(database: Database) -> InUse:
     with database.read() as connection:
-        return tokens.any_ever(connection)
+        return tokens.in_use(connection)
 
 
 def identify(database: Database, secret: str, *, by_session: bool = False) -> Grant | None:
