@@ -61,7 +61,6 @@ class BatchState:
     readings: Hidden[dict[str, str]] = field(default_factory=dict)  # How ambiguous text was read.
     overhangs: Hidden[dict[str, list[int]]] = field(default_factory=dict)  # Long text, by column.
     tentative: Hidden[bool] = False  # Whether it has batches that count only if the finish keeps them.
-    turn: Hidden[Turn | None] = None
     failed: Hidden[FailedFinish | None] = None
     imported: Hidden[bool] = False  # It was checked when it was first logged, by the rules of that release.
 
