@@ -36,6 +36,22 @@ def p_value(value: float | None) -> str:
     return "<0.0001" if value < 1e-4 else number(value, 2)
 
 
+def statistic(column: str, value: object) -> str | None:
+    """A float, a p-value or an interval as a table shows it. None for any other value."""
+    # A user's own column may have one of these names, so the value is checked too.
+    if isinstance(value, float):
+        is_p_value = column.rpartition(".")[2] == "p_value" and 0 <= value <= 1
+        return p_value(value) if is_p_value else number(value, 5)
+    if column == "interval" and isinstance(value, list | tuple) and len(value) == 2:
+        return interval(value) if all(isinstance(end, int | float) for end in value) else None
+    return None
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a stored value cannot send commands to a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def pairs(n: int, pending: int | None) -> str:
     """A phrase such as "120 pairs, 5 pending"."""
     return counted(n, "pair") + (f", {pending:,} pending" if pending else "")

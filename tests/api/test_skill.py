@@ -83,7 +83,7 @@ def test_slices_are_those_of_the_run(models):
 def test_the_client_and_the_page_show_models_by_horizon(models):
     board = Leaderboard(models.get("/leaderboard", by="horizon", baseline="naive"))
     best = board.boards[0]["entries"][0]
-    assert board.rows()[0]["horizon=4"] == best["slices"][3]["metrics"]["rmse"]
+    assert board.printed_rows()[0]["horizon=4"] == best["slices"][3]["metrics"]["rmse"]
     assert "Skill is against naive" in board.text()
     page = models.http.get("/leaderboard?by=horizon&baseline=naive").text
     assert "RMSE by horizon" in page

@@ -120,7 +120,7 @@ def test_multi_output_arrays(client):
     actual = pd.DataFrame({"low": [0, 0], "high": [0, 0]})
     run = client.log("a", actual=actual, predicted=np.array([[1, 7], [1, 7]]), id=["x", "y"])
     assert run.metrics["rmse"] == 4
-    assert client.metrics(run, by="output").to_pandas().set_index("value")["rmse"].to_dict() == {
+    assert client.metrics(run, by="output").to_pandas().set_index("output")["rmse"].to_dict() == {
         "high": 7,
         "low": 1,
     }

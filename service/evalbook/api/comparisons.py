@@ -4,7 +4,7 @@ from typing import Any
 
 from flask import Response
 
-from evalbook.api import csv_tables, downloads, questions
+from evalbook.api import downloads, questions
 from evalbook.api.pairs import page_in_parts
 from evalbook.api.routing import Routes, entered, needs
 from evalbook.api.schemas import queries
@@ -12,6 +12,7 @@ from evalbook.domain.comparison import Comparison, Segments
 from evalbook.domain.evaluation import PairPage
 from evalbook.domain.gate import GateResult, Rule
 from evalbook.domain.questions import Page, SegmentSearch, Uncertainty
+from evalbook.protocol import tables
 from evalbook.services import references
 from evalbook.services.caller import Caller
 from evalbook.services.compare import comparison
@@ -27,7 +28,7 @@ gate_routes = Routes("gate", "May the candidate ship?")
     Comparison,
     queries.CompareQuery,
     downloads=downloads.HTML,
-    table=csv_tables.COMPARED_SLICES,
+    table=tables.COMPARISON,
 )
 def compare(caller: Caller, **query: Any) -> Comparison | Response:
     """Compare two runs, or two sets of runs

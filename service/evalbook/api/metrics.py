@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalbook.api import csv_tables, questions
+from evalbook.api import questions
 from evalbook.api.parsing import checked_name
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import queries
@@ -10,6 +10,7 @@ from evalbook.api.schemas.inputs import MetricRequest
 from evalbook.api.schemas.replies import listing
 from evalbook.domain.evaluation import Definition, Evaluation, Explanation
 from evalbook.metrics.registry import Metric
+from evalbook.protocol import tables
 from evalbook.services.caller import Caller
 from evalbook.services.inspect import metrics, own_metrics
 
@@ -44,7 +45,7 @@ def delete_metric(caller: Caller, metric: str) -> None:
     own_metrics.delete_metric(caller, checked_name("metric", metric))
 
 
-@metric_routes("GET", "/runs/<run>/metrics", Evaluation, queries.MetricsQuery, table=csv_tables.SLICES)
+@metric_routes("GET", "/runs/<run>/metrics", Evaluation, queries.MetricsQuery, table=tables.METRICS)
 def read_metrics(caller: Caller, run: str, revision: int | None = None, **query: Any) -> Evaluation:
     """Every metric with its interval, and slices"""
     return metrics.run_metrics(caller, run, questions.for_metrics(query), questions.slicing(query), revision)

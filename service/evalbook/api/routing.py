@@ -12,9 +12,10 @@ from flask import Blueprint, Response, g, request
 from marshmallow import Schema
 
 from evalbook import concurrency
-from evalbook.api import csv_tables, downloads, parsing, uploads
+from evalbook.api import downloads, parsing, table_files, uploads
 from evalbook.api.schemas.inputs import AmongRuns
 from evalbook.api.schemas.replies import ProblemSchema, schema_of
+from evalbook.protocol.tables import Table
 from evalbook.services.caller import Caller
 
 PREFIX = "/api/v1"
@@ -58,11 +59,11 @@ class _Operation:
     upload: bool = False  # Whether the body may also be a file.
     downloads: Sequence[str] = ()  # The media types that the view may answer with, beside JSON.
     headers: Mapping[str, str] = field(default_factory=dict)
-    table: csv_tables.Table | None = None  # What `format=csv` gives.
+    table: Table | None = None  # What `format=csv` and `format=markdown` give.
 
     @property
     def parameters(self) -> type[Schema]:
-        return csv_tables.with_format(self.query) if self.table else self.query
+        return table_files.with_format(self.query) if self.table else self.query
 
     def handler(self, view: View) -> View:
         query = self.parameters()
@@ -85,13 +86,12 @@ class _Operation:
             if body:
                 values["body"] = parsing.json_body(body)
             caller = entered(caller)
-            if (
-                self.table
-                and returns
-                and values.get("format") in ("json", "csv")
-                and values.pop("format") == "csv"
-            ):
-                return self.table.download(values, lambda page: returns.dump(view(caller, **page)))
+            if self.table and returns and values.get("format") in ("json", *table_files.MEDIA_TYPES):
+                format = values.pop("format")
+                if format != "json":
+                    return table_files.download(
+                        self.table, format, values, lambda page: returns.dump(view(caller, **page))
+                    )
             return view(caller, **values)
 
         @wraps(view)
@@ -112,7 +112,7 @@ class _Operation:
             success["content"] = {
                 parsing.JSON: {"schema": schema_of(self.returns)},
                 **dict.fromkeys(self.downloads, _FILE),
-                **({csv_tables.CSV: _FILE} if self.table else {}),
+                **dict.fromkeys(table_files.MEDIA_TYPES.values() if self.table else (), _FILE),
             }
         elif self.downloads:
             # Generated clients take the first type that they know, and give bytes only for this one.

@@ -4,7 +4,7 @@ from typing import Any
 
 from flask import Response, after_this_request, request
 
-from evalbook.api import csv_tables, downloads
+from evalbook.api import downloads
 from evalbook.api.parsing import checked_name
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import inputs, queries
@@ -13,7 +13,7 @@ from evalbook.api.uploads import Upload
 from evalbook.domain.run import AliasMove, PinnedRun, Preview, Project, Run, RunPage
 from evalbook.errors import Invalid
 from evalbook.formats.sheet import ReadOptions
-from evalbook.protocol import limits
+from evalbook.protocol import limits, tables
 from evalbook.services.caller import Caller
 from evalbook.services.runs import aliases, batches, log, manage, search
 from evalbook.services.runs.preview import preview as preview_table
@@ -74,7 +74,7 @@ def preview(caller: Caller, upload: Upload) -> Preview:
     return preview_table(*upload.read(ReadOptions(**upload.options)))
 
 
-@run_routes("GET", "/runs", RunPage, queries.RunsQuery, table=csv_tables.RUNS)
+@run_routes("GET", "/runs", RunPage, queries.RunsQuery, table=tables.RUNS)
 def list_runs(caller: Caller, **query: Any) -> RunPage:
     """Search runs"""
     return search.list_runs(caller, **query)

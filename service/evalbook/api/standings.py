@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from evalbook.api import csv_tables, questions
+from evalbook.api import questions
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import queries
 from evalbook.domain.history import History, Timeline
 from evalbook.domain.questions import Ranking
 from evalbook.domain.standings import Leaderboard, Summary
+from evalbook.protocol import tables
 from evalbook.services.caller import Caller
 from evalbook.services.history.series import history
 from evalbook.services.rankings.leaderboard import leaderboard
@@ -16,7 +17,7 @@ from evalbook.services.rankings.summary import summary
 standing_routes = Routes("standings", "Which model leads, and since when?")
 
 
-@standing_routes("GET", "/leaderboard", Leaderboard, queries.LeaderboardQuery, table=csv_tables.LEADERBOARD)
+@standing_routes("GET", "/leaderboard", Leaderboard, queries.LeaderboardQuery, table=tables.LEADERBOARD)
 def read_leaderboard(
     caller: Caller, confidence: float, boards: int, entries: str, **query: Any
 ) -> Leaderboard:
@@ -33,13 +34,13 @@ def read_leaderboard(
     )
 
 
-@standing_routes("GET", "/summary", Summary, queries.SummaryQuery, table=csv_tables.SUMMARY)
+@standing_routes("GET", "/summary", Summary, queries.SummaryQuery, table=tables.SUMMARY)
 def read_summary(caller: Caller, group_by: list[str], **query: Any) -> Summary:
     """A metric over seeds or folds"""
     return summary(caller, questions.pick(Ranking, query), group_by)
 
 
-@standing_routes("GET", "/history", History, queries.HistoryQuery, table=csv_tables.HISTORY)
+@standing_routes("GET", "/history", History, queries.HistoryQuery, table=tables.HISTORY)
 def read_history(caller: Caller, confidence: float, **query: Any) -> History:
     """A metric over time, run by run or period by period, and since when it has been worse"""
     ranking, timeline = questions.pick(Ranking, query), questions.pick(Timeline, query)

@@ -13,9 +13,9 @@ import click
 from evalbook import settings, times
 from evalbook.cli import common
 from evalbook.cli.common import Command, emit, fail, json_option, say
-from evalbook.client.printing import printable
 from evalbook.client.results import Result
 from evalbook.protocol import limits
+from evalbook.wording import printable
 
 if TYPE_CHECKING:
     from evalbook.domain.access import Token

@@ -10,11 +10,11 @@ import click
 import orjson
 
 from evalbook.client import Client
-from evalbook.client.printing import printable
 from evalbook.client.results import Result
 from evalbook.protocol import progress
 from evalbook.protocol.labels import exact
 from evalbook.protocol.masking import masked
+from evalbook.wording import printable
 
 FAILED, BAD_INPUT, INCONCLUSIVE, UNREACHABLE = 1, 2, 3, 4
 _TABLE_ROWS = 50
@@ -65,13 +65,29 @@ def with_client(command: Command) -> Command:
     return run
 
 
+def table_options(command: Command) -> Command:
+    """Adds --format, --markdown and --json. The command gets `table_format` and `as_json`."""
+
+    @click.option("--format", type=click.Choice(["csv", "markdown"]), help="Print the whole table like this.")
+    @click.option("--markdown", is_flag=True, help="Short for --format markdown.")
+    @json_option
+    @wraps(command)
+    def run(format: str | None, markdown: bool, **arguments: Any) -> Any:
+        table_format = "markdown" if markdown else format
+        if format not in (None, table_format) or (table_format and arguments["as_json"]):
+            fail("--json, --format csv and --markdown are different outputs. Give one of them.")
+        return command(table_format=table_format, **arguments)
+
+    return run
+
+
 def given(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The options that the user set."""
+    """Returns the options that the user set."""
     return {name: value for name, value in arguments.items() if value not in (None, ())}
 
 
 def pairs_of(entries: tuple[str, ...], option: str) -> dict[str, str]:
-    """key=value, or key:value as in a query string."""
+    """Parses entries written as key=value, or as key:value as in a query string."""
     split = [entry.split("=" if "=" in entry else ":", 1) for entry in entries]
     if any(len(parts) != 2 or not parts[0] for parts in split):
         raise click.BadParameter("write it as key=value.", param_hint=option)
@@ -94,7 +110,7 @@ def _json_or_text(text: str) -> Any:
 
 
 def first_rows(fetch: Callable[[int | None], list[Any]], limit: int | None, as_json: bool) -> list[Any]:
-    """Without --limit, a program gets every row, and a reader gets a screenful and is told of the rest."""
+    """Fetches up to --limit rows. Without it, JSON gets all, and a table a screenful with a note."""
     if limit is not None or as_json:
         return fetch(limit or None)
     rows = fetch(_TABLE_ROWS + 1)
@@ -108,6 +124,13 @@ def emit(document: Any, as_json: bool, table: Result | None = None) -> None:
         click.echo(orjson.dumps(document, option=orjson.OPT_INDENT_2))
     else:
         click.echo((document if table is None else table).text(most=None))
+
+
+def emit_table(client: Client, table_format: str, path: str, query: dict[str, Any]) -> None:
+    """Prints the table of a route as the server writes it."""
+    fetch = client.csv if table_format == "csv" else client.markdown
+    # As bytes, so that the file is UTF-8 whatever the terminal's encoding.
+    click.echo(fetch(path, **given(query)).encode(), nl=False)
 
 
 def say(message: str) -> None:

@@ -17,8 +17,7 @@ from evalbook.cli.common import (
     with_client,
 )
 from evalbook.client import Client
-from evalbook.client.printing import printable
-from evalbook.wording import counted
+from evalbook.wording import counted, printable
 
 
 @click.command()

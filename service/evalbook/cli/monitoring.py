@@ -9,17 +9,18 @@ from evalbook.cli.common import (
     average_option,
     confidence_option,
     emit,
+    emit_table,
     fail,
     first_rows,
     given,
     json_option,
     metric_option,
     options,
+    table_options,
     where_option,
     with_client,
     zone_option,
 )
-from evalbook.cli.csv_tables import csv_option, emit_csv
 from evalbook.client import Client
 from evalbook.client.monitor_results import Alerts
 
@@ -44,19 +45,18 @@ _history_options = options(
 @click.option("--x", type=click.Choice(["evaluated_at", "step"]), help="step: a learning curve.")
 @confidence_option
 @click.option("--limit", type=int, help="The newest this many.  [default: all]")
-@csv_option
-@json_option
+@table_options
 @with_client
 def history(
     client: Client,
     names: tuple[str, ...],
-    as_csv: str | None,
+    table_format: str | None,
     as_json: bool,
     **query: Any,
 ) -> None:
     """Show a metric over time, and since when it has been worse."""
-    if as_csv:
-        emit_csv(client, "/history", query | {"name": list(names)}, as_json)
+    if table_format:
+        emit_table(client, table_format, "/history", query | {"name": list(names)})
     else:
         emit(client.history(list(names), **given(query)), as_json)
 

@@ -12,7 +12,6 @@ import polars as pl
 from evalbook.cli.common import given, pairs_of, say
 from evalbook.client import Client
 from evalbook.client.inputs import frames
-from evalbook.client.printing import printable
 from evalbook.client.results import Run
 from evalbook.client.transport import Piece
 from evalbook.errors import Invalid, Problem, quoted
@@ -23,6 +22,7 @@ from evalbook.ingest.table import Table, no_pairs, prepare
 from evalbook.protocol import limits, progress
 from evalbook.protocol.roles import OPTIONAL, USUAL_NAMES
 from evalbook.protocol.values import is_level
+from evalbook.wording import printable
 
 
 @dataclass(frozen=True)

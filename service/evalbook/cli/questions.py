@@ -12,24 +12,24 @@ from evalbook.cli.common import (
     average_option,
     confidence_option,
     emit,
+    emit_table,
     fail,
     first_rows,
     given,
-    json_option,
     metric_option,
     rows_option,
     say,
+    table_options,
     where_option,
     with_client,
     zone_option,
 )
-from evalbook.cli.csv_tables import csv_option, emit_csv
 from evalbook.cli.log import file_options, take_file_options
 from evalbook.client import Client
-from evalbook.client.printing import printable
 from evalbook.client.results import Result, Run, Runs
 from evalbook.client.transport import Refused
 from evalbook.loading import uncollected
+from evalbook.wording import printable
 
 _FILE_ENDINGS = (
     ".csv",
@@ -83,10 +83,11 @@ def _subjects(
     yield client, names
 
 
-def _check_csv(query: dict[str, Any], html: str | None) -> None:
-    if html:
-        fail("--html and --format csv are different outputs. Give one of them.")
-    if not query["by"]:
+def _check_format(table_format: str, query: dict[str, Any], **others: Any) -> None:
+    """`others` are the options whose output has no place in the table."""
+    for option in filter(others.get, others):
+        fail(f"--format {table_format} has no room for --{option}. Give one of them, or use --json.")
+    if table_format == "csv" and not query["by"]:
         fail("--format csv prints a row for each slice. Add --by.")
 
 
@@ -96,8 +97,7 @@ def _check_csv(query: dict[str, Any], html: str | None) -> None:
 @click.option("--limit", type=click.IntRange(0), help="0 for all.  [default: 50, or all as CSV or JSON]")
 @click.option("--column", multiple=True, help="Also show this field, such as params.depth.")
 @among_options
-@csv_option
-@json_option
+@table_options
 @with_client
 def runs(
     client: Client,
@@ -105,13 +105,15 @@ def runs(
     sort: str | None,
     limit: int | None,
     column: tuple[str, ...],
-    as_csv: str | None,
+    table_format: str | None,
     as_json: bool,
     **among: Any,
 ) -> None:
     """List and search a project's runs."""
-    if as_csv:
-        emit_csv(client, "/runs", {"where": where, "sort": sort, "limit": limit or None, **among}, as_json)
+    if table_format:
+        emit_table(
+            client, table_format, "/runs", {"where": where, "sort": sort, "limit": limit or None, **among}
+        )
         return
     found = Runs(first_rows(lambda most: client.runs(where, sort=sort, limit=most, **among), limit, as_json))
     sort_fields = [each.strip("-+ ") for each in (sort or "").split(",")]
@@ -132,8 +134,7 @@ def runs(
 @_html_option
 @file_options
 @among_options
-@csv_option
-@json_option
+@table_options
 @with_client
 def show(
     client: Client,
@@ -141,7 +142,7 @@ def show(
     explain: bool,
     worst: int | None,
     html: str | None,
-    as_csv: str | None,
+    table_format: str | None,
     as_json: bool,
     **query: Any,
 ) -> None:
@@ -154,9 +155,9 @@ def show(
             fail("--explain, --worst and --by or --average-by are different views. Give one of them.")
         among = {name: query.pop(name) for name in ("split", "dataset")}
         found = client.run(subjects[0], revision=query["revision"], **among)
-        if as_csv:
-            _check_csv(query, html)
-            emit_csv(client, f"/runs/{found.id}/metrics", query, as_json)
+        if table_format:
+            _check_format(table_format, query, html=html, explain=explain, worst=worst)
+            emit_table(client, table_format, f"/runs/{found.id}/metrics", query)
             return
         result: Result = found
         if explain:
@@ -192,8 +193,7 @@ def show(
 @_html_option
 @file_options
 @among_options
-@csv_option
-@json_option
+@table_options
 @with_client
 def compare(
     client: Client,
@@ -201,7 +201,7 @@ def compare(
     b: str | None,
     segments: bool,
     html: str | None,
-    as_csv: str | None,
+    table_format: str | None,
     as_json: bool,
     **query: Any,
 ) -> None:
@@ -214,13 +214,11 @@ def compare(
                 " each replace a run."
             )
         query |= dict(zip(sides, subjects, strict=True))
-        if as_csv:
-            if segments:
-                fail("--format csv has no room for --segments. Use --json for both.")
-            _check_csv(query, html)
+        if table_format:
+            _check_format(table_format, query, html=html, segments=segments)
             among = {name: query[name] for name in ("split", "dataset")}
             ids = {side: client.run(query[side], **among).id for side in sides}
-            emit_csv(client, "/compare", query | ids, as_json)
+            emit_table(client, table_format, "/compare", query | ids)
             return
         result = client.compare(**given(query))
         if html:
@@ -256,13 +254,12 @@ def _segments(client: Client, query: dict[str, Any]) -> Result:
 @average_option
 @confidence_option
 @among_options
-@csv_option
-@json_option
+@table_options
 @with_client
-def leaderboard(client: Client, as_csv: str | None, as_json: bool, **query: Any) -> None:
+def leaderboard(client: Client, table_format: str | None, as_json: bool, **query: Any) -> None:
     """Rank each name's latest version, on one board for each test set."""
-    if as_csv:
-        emit_csv(client, "/leaderboard", query, as_json)
+    if table_format:
+        emit_table(client, table_format, "/leaderboard", query)
         return
     result = client.leaderboard(**given(query))
     emit(result, as_json)
@@ -277,13 +274,12 @@ def leaderboard(client: Client, as_csv: str | None, as_json: bool, **query: Any)
 @where_option
 @average_option
 @among_options
-@csv_option
-@json_option
+@table_options
 @with_client
-def summary(client: Client, as_csv: str | None, as_json: bool, **query: Any) -> None:
+def summary(client: Client, table_format: str | None, as_json: bool, **query: Any) -> None:
     """Summarise a metric over seeds or folds."""
-    if as_csv:
-        emit_csv(client, "/summary", query, as_json)
+    if table_format:
+        emit_table(client, table_format, "/summary", query)
     else:
         emit(client.summary(**given(query)), as_json)
 

@@ -4,15 +4,17 @@ from typing import Any, Literal
 
 from evalbook import wording
 from evalbook.client import printing
-from evalbook.client.results import Result, Row, without_empty
+from evalbook.client.results import Result
+from evalbook.protocol import tables
+from evalbook.protocol.tables import Row
 
-_COUNTS = ("added", "changed", "unchanged", "unmatched", "runs")
 _FEW_PERIODS = 10
 
 
 class Post(Result):
     """What a post of actuals did. If it is spooled or refused, it has no counts, and `reason` says why."""
 
+    _table = tables.POST
     id: str | None
     dataset: str
     status: Literal["stored", "dry_run", "spooled", "refused"]
@@ -24,9 +26,6 @@ class Post(Result):
             return f"Actuals for {self.dataset}: a dry run, so nothing is stored."
         return f"Actuals for {self.dataset}: stored as {self.id}."
 
-    def rows(self) -> list[Row]:
-        return [{name: self[name] for name in _COUNTS}] if "added" in self else []
-
     def remarks(self) -> list[str]:
         kept = [
             "Unmatched actuals are kept for later runs. If you expected none, check the ids and the dataset."
@@ -37,21 +36,18 @@ class Post(Result):
 class Posts(Result):
     """Posts of actuals, newest first."""
 
+    _table = tables.POSTS
     posts: list[Row]
-
-    def shown_rows(self) -> list[Row]:
-        names = ("id", "created_at", "dataset", "split", "correct", *_COUNTS, "by")
-        rows = [{name: post[name] for name in names} for post in self.posts]
-        return without_empty(rows, "split", "correct", "by")
 
 
 class History(Result):
     """A metric over time, as one series for each name, split and slice."""
 
+    _table = tables.HISTORY
     series: list[Row]
 
     def add_older(self, page: Row) -> None:
-        """Takes in the next page of the same history."""
+        """Adds the points of the next page of the same history."""
         known = {(each["name"], each.get("split"), each.get("where")): each for each in self.series}
         for older in page["series"]:
             if newer := known.get((older["name"], older.get("split"), older.get("where"))):
@@ -61,23 +57,12 @@ class History(Result):
         self.series.sort(key=lambda each: each["name"])
         self["next"] = page["next"]
 
-    def rows(self) -> list[Row]:
-        sliced = any(each.get("where") for each in self.series)
-        return [
-            {"name": each["name"], "split": each.get("split")}
-            | ({"slice": each["slice"]} if sliced else {})
-            | point
-            for each in self.series
-            for point in each["points"]
-        ]
+    def printed_rows(self) -> list[Row]:
+        return [self._printed(row) for row in self.rows()]
 
-    def shown_rows(self) -> list[Row]:
-        rows = [self._shown(row) for row in self.rows()]
-        return without_empty(rows, "split", "pending", "note")
-
-    def table(self, most: int | None = printing.SHOWN_ROWS) -> printing.Table:
-        """The newest points of each series, since they say how it is doing now."""
-        rows = self.shown_rows()
+    def table(self, most: int | None = printing.SHOWN_ROWS) -> printing.Cells:
+        """Returns the newest points of each series, since they say how it is doing now."""
+        rows = printing.without_empty(self.printed_rows(), *self._table.optional)
         if most is None or len(rows) <= most:
             return super().table(most)
         lengths = [len(each["points"]) for each in self.series]
@@ -104,11 +89,12 @@ class History(Result):
             )
         return remarks
 
-    def _shown(self, row: Row) -> Row:
-        shown = {"name": row["name"], "split": row["split"]}
+    def _printed(self, row: Row) -> Row:
+        shown = {"name": row["name"], "split": row.get("split")}
         if "slice" in row:
             shown["slice"] = "(missing)" if row["slice"] is None else str(row["slice"])
         if "period" in row:
+            row["interval"] = None if row.get("low") is None else [row["low"], row["high"]]
             names = ["period", "n", "pending", "value", "interval"]
             last = {"note": None if row.get("decides", True) else "not tested"}
         else:
@@ -144,13 +130,11 @@ def _regression(point: Row) -> Any:
 class Watch(Result):
     """A watch with its state. Only the reply that creates it has the `secret`."""
 
+    _table = tables.WATCHES
     watch: str
     state: Literal["learning", "ok", "firing"]
 
-    def rows(self) -> list[Row]:
-        return [_watch_row(self)]
-
-    def shown_rows(self) -> list[Row]:
+    def printed_rows(self) -> list[Row]:
         return _without_unset(self.rows())
 
     def remarks(self) -> list[str]:
@@ -165,26 +149,18 @@ class Watch(Result):
 class Watches(Result):
     """A project's watches."""
 
+    _table = tables.WATCHES
     watches: list[Row]
 
-    def rows(self) -> list[Row]:
-        return [_watch_row(watch) for watch in self.watches]
-
-    def shown_rows(self) -> list[Row]:
+    def printed_rows(self) -> list[Row]:
         return _without_unset(self.rows())
 
     def remarks(self) -> list[str]:
         return [remark for watch in self.watches for remark in _watch_remarks(watch)]
 
 
-def _watch_row(watch: Row) -> Row:
-    names = ("watch", "state", "changed_at", "name", "metric", "every", "split", "dataset", "where", "by")
-    row = {name: watch.get(name) for name in (*names, "average_by", "min_worsening", "max", "min", "webhook")}
-    return row | {name: ", ".join(value) for name, value in row.items() if isinstance(value, list)}
-
-
 def _without_unset(rows: list[Row]) -> list[Row]:
-    """A bound of 0 says something, so `without_empty` will not do."""
+    """Leaves out the columns that are None in every row. A bound of 0 stays."""
     used = {name for row in rows for name, value in row.items() if value is not None}
     return [{name: value for name, value in row.items() if name in used} for row in rows]
 
@@ -198,13 +174,13 @@ def _watch_remarks(watch: Row) -> list[str]:
 class Alerts(Result):
     """Changes of the watches' states, newest first."""
 
+    _table = tables.ALERTS
     alerts: list[Row]
 
-    def shown_rows(self) -> list[Row]:
-        rows = [
+    def printed_rows(self) -> list[Row]:
+        return [
             {"raised_at": alert["at"]}
             | {name: alert.get(name) for name in ("watch", "type", "delivery", "error")}
             | {"text": " ".join(alert["text"].split())}
             for alert in self.alerts
         ]
-        return without_empty(rows, "error")

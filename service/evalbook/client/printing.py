@@ -5,33 +5,39 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from evalbook import wording
+from evalbook.wording import printable, statistic
 
 SHOWN_ROWS = 40
 
-Table = list[list[str]]  # The first row is the header.
+Cells = list[list[str]]  # The first row is the header.
 
 
-def cells(shown: Sequence[Mapping[str, Any]], rows: Sequence[Mapping[str, Any]]) -> Table:
-    """The `shown` ones of `rows`, under the columns of them all."""
+def cells(shown: Sequence[Mapping[str, Any]], rows: Sequence[Mapping[str, Any]]) -> Cells:
+    """Returns the `shown` rows as text, under a header with the columns of all `rows`."""
     if not rows:
         return []
     names = list(dict.fromkeys(name for row in rows for name in row))
     return [[*map(printable, names)], *([_cell(name, row.get(name)) for name in names] for row in shown)]
 
 
-def gap(what: str, table: Table) -> list[str]:
+def without_empty(rows: list[dict[str, Any]], *optional: str) -> list[dict[str, Any]]:
+    """Leaves out each optional column that says nothing in any row."""
+    empty = {name for name in optional if not any(row.get(name) for row in rows)}
+    return [{name: value for name, value in row.items() if name not in empty} for row in rows]
+
+
+def gap(what: str, table: Cells) -> list[str]:
     """A row that stands for those that are left out."""
     return [f"… {what}"] + [""] * (len(table[0]) - 1)
 
 
-def as_text(title: str, table: Table, remarks: Sequence[str]) -> str:
+def as_text(title: str, table: Cells, remarks: Sequence[str]) -> str:
     columns = [_padded(column) for column in zip(*table, strict=True)]
     lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
     return "\n".join(filter(None, [printable(title), *lines, *map(printable, remarks)])) or "(none)"
 
 
-def as_html(title: str, table: Table, remarks: Sequence[str]) -> str:
+def as_html(title: str, table: Cells, remarks: Sequence[str]) -> str:
     rows = []
     for index, row in enumerate(table):
         tag = "th" if index == 0 else "td"
@@ -47,25 +53,11 @@ def _padded(column: Sequence[str]) -> list[str]:
     return [cell.rjust(width) if numeric else cell.ljust(width) for cell in column]
 
 
-def printable(text: str) -> str:
-    """Escapes control characters, so that a stored value cannot send commands to a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
 def _cell(name: str, value: Any) -> str:
     if value is None or value is False:
         return ""
-    # A user's own column may have one of these names.
-    if name == "p_value" and isinstance(value, float) and 0 <= value <= 1:
-        return wording.p_value(value)
-    if name == "interval" and isinstance(value, list | tuple) and _are_ends(value):
-        return wording.interval(value)
-    if isinstance(value, float):
-        return wording.number(value, 5)
+    if rounded := statistic(name, value):
+        return rounded
     if name.endswith("_at") and isinstance(value, str):
         return value[:16].replace("T", " ")
     return "yes" if value is True else printable(str(value))
-
-
-def _are_ends(values: Sequence[Any]) -> bool:
-    return len(values) == 2 and all(isinstance(value, int | float) for value in values)

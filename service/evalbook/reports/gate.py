@@ -1,20 +1,14 @@
 """A gate's result as Markdown for a pull request."""
 
-import html
-import re
-
 from evalbook.domain.comparison import RunSet, Side
 from evalbook.domain.gate import GateResult, Rule, Ruling
 from evalbook.metrics.registry import Catalogue, Metric
+from evalbook.protocol.markdown import escaped
 from evalbook.reports import sentences
 from evalbook.wording import apart, counted, interval, number, percent
 
 _MARKS = {"pass": "✅ pass", "fail": "❌ fail", "inconclusive": "⚠️ inconclusive"}
 _SHOWN_SLICES = 10
-# An underscore formats only at the edge of a word.
-_FORMATTING = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
-# A mention, an issue number or an address, which a zero-width space after this mark breaks.
-_LINKING = re.compile(r"@|#(?=\d)|:(?=//)|(?<=www)\.")
 
 
 def markdown(gate: GateResult, catalogue: Catalogue) -> str:
@@ -22,7 +16,7 @@ def markdown(gate: GateResult, catalogue: Catalogue) -> str:
     pairs = f"{gate.n:,} pairs"
     if gate.only_candidate:
         pairs = f"the {pairs} that they share, of the candidate's {gate.n + gate.only_candidate:,}"
-    remarks = [_text(each) for each in (sentences.rests_on(gate), *gate.notes) if each]
+    remarks = [escaped(each) for each in (sentences.rests_on(gate), *gate.notes) if each]
     lines = [
         f"### evalbook gate: {_MARKS[gate.outcome]}",
         "",
@@ -40,8 +34,8 @@ def markdown(gate: GateResult, catalogue: Catalogue) -> str:
 
 def _name(side: Side) -> str:
     if isinstance(side, RunSet):
-        return f"**{_text(side.where)}** ({counted(len(side.runs), 'run')})"
-    return f"**{_text(side.name)}** v{side.version}"
+        return f"**{escaped(side.where)}** ({counted(len(side.runs), 'run')})"
+    return f"**{escaped(side.name)}** v{side.version}"
 
 
 def _describe(rule: Rule, metric: Metric) -> str:
@@ -70,11 +64,5 @@ def _row(title: str, ruling: Ruling) -> str:
     reason = ruling.reason
     if ruling.rows_needed:
         reason += f"; about {ruling.rows_needed:,} rows would settle it"
-    cells = [_MARKS[ruling.outcome], _text(title), baseline, candidate, change, _text(reason)]
+    cells = [_MARKS[ruling.outcome], escaped(title), baseline, candidate, change, escaped(reason)]
     return f"| {' | '.join(cells)} |"
-
-
-def _text(text: str) -> str:
-    """A user's text, escaped so that it can neither format, link, mention anyone nor leave its cell."""
-    escaped = _FORMATTING.sub(r"\\\g<0>", " ".join(text.split()))
-    return _LINKING.sub(r"\g<0>&#8203;", html.escape(escaped, quote=False))
