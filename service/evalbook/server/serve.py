@@ -18,6 +18,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
+from evalbook import concurrency
 from evalbook.errors import Conflict, Forbidden, Problem
 from evalbook.loading import uncollected
 from evalbook.protocol.limits import MIB
@@ -200,6 +201,7 @@ def _start_app(
     rescoring.request_everywhere(database)
     app.extensions["telemetry"].logs_requests = True
     app.extensions["job_runner"].start()
+    concurrency.return_memory()
     return RsgiAdapter(app, database.close, names_callers)
 
 

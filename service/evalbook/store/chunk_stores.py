@@ -28,7 +28,10 @@ _LARGEST_AHEAD = 4 << 20  # A chunk of long text can take hundreds of megabytes.
 
 
 class ChunkCache:
-    """A worker trims it to three quarters each time it has added a 32nd, so eight together stay within it."""
+    """Recently used chunks on the local disk. Workers share the folder, and any file may go at any time.
+
+    A worker trims it to three quarters of its size each time it has added a 32nd, so eight stay within it.
+    """
 
     def __init__(self, folder: Path, most_bytes: int) -> None:
         self._folder = folder

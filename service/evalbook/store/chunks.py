@@ -119,7 +119,7 @@ def _stage(store: ChunkStore, connect: Connect, chunks: Mapping[str, Chunk]) -> 
 def _rows(connect: Connect, hashes: list[str], at_once: int) -> Iterator[list[Row]]:
     for some in _in_groups(hashes, at_once):
         with connect() as reader:
-            rows = [Row(*row) for row in reader.execute(_READ_SOME, {"hashes": some})]
+            rows = [Row(*row) for row in reader.execute(_READ_SOME, {"hashes": some}).all()]
         yield rows
 
 
@@ -132,7 +132,7 @@ def add(session: Session, run_seq: int, chunks: Mapping[str, Chunk], staged: Sta
 def write(session: Session, chunks: Mapping[str, Chunk], staged: Staged) -> None:
     held: set[str] = set()
     for hashes in _in_groups(sorted(staged.sound), 10_000):
-        held.update(session.connection().scalars(_HOLD, {"hashes": hashes}))
+        held.update(session.connection().scalars(_HOLD, {"hashes": hashes}).all())
     freed_since = {hash: chunks[hash] for hash in staged.sound - held}
     if new := sorted([*staged.new, *store_of(session).put(freed_since)], key=lambda row: row.hash):
         session.connection().execute(_WRITE(session), [row._asdict() for row in new])

@@ -41,7 +41,7 @@ class Entry(NamedTuple):
 def get(reader: Reader, keys: Sequence[str]) -> dict[str, bytes]:
     """A damaged entry counts as absent, so it is computed again."""
     if len(keys) == 1:
-        rows = list(reader.execute(_GET, {"key": keys[0]}))
+        rows = list(reader.execute(_GET, {"key": keys[0]}).all())
     else:
         rows = []
         for start in range(0, len(keys), _KEYS_A_QUERY):

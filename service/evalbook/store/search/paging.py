@@ -43,7 +43,7 @@ def page(
         if after and phase == first_phase:
             query = query.where(beyond(keys, after))
         query = query.with_only_columns(*(key.expression for key in keys))
-        rows = fields.connection.execute(in_order(query, keys).limit(limit + 1 - len(found)))
+        rows = fields.connection.execute(in_order(query, keys).limit(limit + 1 - len(found))).all()
         found += [(phase, row) for row in rows]
         if len(found) > limit:
             break

@@ -5,6 +5,7 @@ matches are listed first. Many are looked up run by run, in the order of the pag
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from sqlalchemy import (
@@ -25,14 +26,14 @@ from sqlalchemy import (
     select,
     true,
 )
-from sqlalchemy.orm import aliased
 from sqlalchemy.types import UserDefinedType
 
 from evalbook.store.models import Run, RunValue
 
 Test = ColumnElement[bool]
 
-VALUE = aliased(RunValue, name="tested")
+# The columns of a table, since statements take longer to build from the attributes of a model.
+VALUE = RunValue.__table__.alias("tested").c
 
 _FEW_MATCHES = 2000
 _FEW_TO_SORT = 500
@@ -47,6 +48,11 @@ class _Numbers(UserDefinedType[str]):
 
     def literal_processor(self, dialect: Dialect) -> Any:
         return "({})".format
+
+
+@cache
+def _joined(column: str) -> Select[Any]:
+    return select(func.aggregate_strings(cast(literal_column(column), Text), " "))
 
 
 class Planner:
@@ -113,10 +119,8 @@ class Planner:
 
     def _if_few(self, listing: Select[Any]) -> Test | None:
         # As one text, since fetching so many rows would take longer than finding them.
-        joined = func.aggregate_strings(cast(literal_column(listing.selected_columns[0].name), Text), " ")
-        listed = self._connection.scalar(
-            select(joined).select_from(listing.limit(_FEW_MATCHES + 1).subquery())
-        )
+        joined = _joined(listing.selected_columns[0].name)
+        listed = self._connection.scalar(joined.select_from(listing.limit(_FEW_MATCHES + 1).subquery()))
         seqs = listed.split() if listed else []
         return self._one_of(seqs) if len(seqs) <= _FEW_MATCHES else None
 
