@@ -14,7 +14,7 @@ from evalbook.cli import main
 from evalbook.client.inputs import frames
 from evalbook.client.retries import FailFast, await_finish
 from evalbook.client.transport import Request, Transport
-from evalbook.services.runs import finish_lease, finishing
+from evalbook.services.runs import assembly, finishing
 from evalbook.store import jobs
 from tests.support.api import Api
 from tests.support.flaky import Network
@@ -113,9 +113,9 @@ def test_a_job_does_not_wait_for_the_finish_of_another(gateway, lite):
     assert gateway == [504, 409]
 
 
-def test_a_turn_lasts_as_long_as_the_work_and_a_finish_without_a_key_waits(api, scoring, monkeypatch):
-    monkeypatch.setattr(finish_lease, "_LEASE_SECONDS", 0.6)
-    monkeypatch.setattr(finish_lease, "_RENEW_SECONDS", 0.02)
+def test_a_lease_lasts_as_long_as_the_work_and_a_finish_without_a_key_waits(api, scoring, monkeypatch):
+    monkeypatch.setattr(assembly, "_LEASE_SECONDS", 0.6)
+    monkeypatch.setattr(assembly, "_RENEW_SECONDS", 0.02)
     path = opened(api) + "/finish"
     with ThreadPoolExecutor() as pool:
         replies = [pool.submit(Api(api.app).call, "POST", path) for _ in range(2)]

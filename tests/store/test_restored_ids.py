@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from evalbook.domain.digests import digest
-from evalbook.services.restored_ids import choose
+from evalbook.services.references import restored_id
 
 DERIVED = digest(["old", "ours"])
 
@@ -23,4 +23,4 @@ DERIVED = digest(["old", "ours"])
     ],
 )
 def test_an_id_is_kept_if_it_is_free_and_the_caller_may_know_that(confined, holders, chosen):
-    assert choose(SimpleNamespace(confined=confined), "old", "ours", holders.get) == chosen
+    assert restored_id(SimpleNamespace(confined=confined), "old", "ours", holders.get) == chosen

@@ -14,7 +14,7 @@ from evalbook.domain.run import Run, StoredBatch
 from evalbook.errors import Invalid
 from evalbook.services import references
 from evalbook.services.caller import Caller
-from evalbook.services.runs import assembly, batches, spooled
+from evalbook.services.runs import assembly, batches
 
 batch_routes = Routes("batches", "Send an open run its pairs, and finish it.")
 
@@ -70,10 +70,10 @@ def find_destination(caller: Caller, token_id: str | None = None) -> dict[str, s
     It is `project` if that is given, or else the token's. It is null if it cannot be told.
     """
     named = "project" in request.args
-    return {"project": caller.project if named else spooled.project_of_token(caller, token_id)}
+    return {"project": caller.project if named else batches.project_of_token(caller, token_id)}
 
 
 @spool_routes("GET", "/runs/<run>/batches", BatchNumbersSchema)
 def list_batches(caller: Caller, run: str) -> dict[str, list[int]]:
     """The numbers of the batches that have arrived"""
-    return {"numbers": spooled.batch_numbers(caller, run)}
+    return {"numbers": batches.batch_numbers(caller, run)}

@@ -16,8 +16,7 @@ from evalbook.api.routing import PREFIX, View, needs, reply
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Forbidden
 from evalbook.server import guard, problems
-from evalbook.server.middleware import Observed, Proxied
-from evalbook.server.telemetry import Telemetry, WatchCollector
+from evalbook.server.middleware import ProxyMiddleware, Telemetry, TelemetryMiddleware, WatchCollector
 from evalbook.services import references
 from evalbook.services.admin import access
 from evalbook.services.jobs import JobRunner
@@ -75,7 +74,7 @@ def create_app(
     _share_connections(app, database)
     app.before_request(guard.Guard(app, database, tokenless))
     prefix = os.environ.get("EVALBOOK_PREFIX", "") if prefix is None else prefix
-    app.wsgi_app = Observed(Proxied(app.wsgi_app, prefix), telemetry)  # type: ignore[method-assign]
+    app.wsgi_app = TelemetryMiddleware(ProxyMiddleware(app.wsgi_app, prefix), telemetry)  # type: ignore[method-assign]
     # A server may fork now, and its workers must not share a connection. The next use connects again.
     database.backend.close()
     return app

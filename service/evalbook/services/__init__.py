@@ -1,1 +1,1 @@
-"""Use cases: each function finds its runs in the store, and gets its answer from the cache or analysis."""
+"""Use cases: each function finds its runs in the store, and gets its answer from the cache or the pairs."""

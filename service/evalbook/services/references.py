@@ -1,4 +1,4 @@
-"""Finds the run that a reference means."""
+"""Finds the run that a reference means, and the id that an imported run or post gets."""
 
 import re
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from functools import wraps
 from typing import ParamSpec, TypeVar
 
 from evalbook import concurrency
+from evalbook.domain.digests import digest
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, NotFound, Problem, listed, nearest, quoted
 from evalbook.protocol import splits
@@ -150,3 +151,15 @@ def _not_found(reader: Reader, caller: Caller, reference: str) -> NotFound:
         "run_not_found",
         f"No run matches {quoted(reference)} in project {quoted(caller.project)}{among}. {fix}",
     )
+
+
+def restored_id(
+    caller: Caller, exported: str, project: str, project_of: Callable[[str], str | None]
+) -> str | None:
+    """The id that it has in the project already, or else a free one. `project_of` says who holds an id."""
+    derived = digest([exported, project])
+    holders = {id: project_of(id) for id in (exported, derived)}
+    # Whether an id is taken says something about other projects, so a confined caller never finds out.
+    allowed = [derived] if caller.confined else [exported, derived]
+    own = [id for id in holders if holders[id] == project]
+    return next(iter(own or [id for id in allowed if holders[id] is None]), None)

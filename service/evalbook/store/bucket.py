@@ -93,7 +93,7 @@ class Bucket:
         with self._errors(), suppress(FileNotFoundError):
             reply = self._objects.get(f"{FOLDER}/{name}")
             return reply.bytes().to_bytes() if reply.meta["size"] <= most_bytes else None
-        self.turn()  # A missing bucket and a wrong endpoint answer 404 too, and neither is damage.
+        self.signature()  # A missing bucket and a wrong endpoint answer 404 too, and neither is damage.
         return None
 
     def put(self, name: str, data: bytes | memoryview) -> None:
@@ -122,7 +122,7 @@ class Bucket:
             each["path"].removeprefix(f"{FOLDER}/"): microseconds(each["last_modified"]) for each in found
         }
 
-    def turn(self) -> str:
+    def signature(self) -> str:
         """What the marker was last given by `mark`. Raises unless the prefix is this store's."""
         check_setup()
         with self._errors():
@@ -140,9 +140,9 @@ class Bucket:
         self._confirmed, self._failing = True, False
         return marker.get("turn", "")
 
-    def mark(self, turn: str) -> None:
+    def mark(self, signature: str) -> None:
         with self._errors():
-            self._markers.put(MARKER, self._marker(turn))
+            self._markers.put(MARKER, self._marker(signature))
 
     def mark_if_unmarked(self) -> bool:
         check_setup()
@@ -170,7 +170,7 @@ class Bucket:
                 has_chunks = any(self._objects.list(FOLDER, chunk_size=1))
             if not has_chunks:
                 self.mark_if_unmarked()
-            self.turn()
+            self.signature()
         except Unavailable as problem:
             if problem.__cause__:
                 return (
@@ -189,15 +189,15 @@ class Bucket:
             if self._asking.acquire(timeout=0.25):
                 try:
                     if not self._confirmed:
-                        self.turn()
+                        self.signature()
                     return
                 finally:
                     self._asking.release()
             if self._failing:
                 raise _unavailable()
 
-    def _marker(self, turn: str) -> bytes:
-        return json.dumps({"store": self._store_id, "turn": turn}).encode()
+    def _marker(self, signature: str) -> bytes:
+        return json.dumps({"store": self._store_id, "turn": signature}).encode()
 
     def _read_marker(self) -> dict[str, str] | None:
         try:

@@ -17,7 +17,7 @@ from evalbook.times import now
 _ENCODING = "integers"
 
 
-class Outline(NamedTuple):
+class IdSetSummary(NamedTuple):
     """What is known of a set without reading it."""
 
     name: str
@@ -30,20 +30,22 @@ def is_known(reader: Reader, name: str) -> bool:
     return reader.scalar(select(IdSet.name).where(IdSet.name == name)) is not None
 
 
-def add(session: Session, dataset: Dataset, outline: Outline, keys: Chunk, overlaps: Collection[str]) -> None:
+def add(
+    session: Session, dataset: Dataset, summary: IdSetSummary, keys: Chunk, overlaps: Collection[str]
+) -> None:
     row = {"project": dataset.project, "dataset": dataset.name, "created_at": now()}
     connection = session.connection()
-    connection.execute(insert(IdSet), row | outline._asdict() | {"hash": keys.hash(), "data": keys.data})
-    pairs = [pair for other in overlaps for pair in ((outline.name, other), (other, outline.name))]
+    connection.execute(insert(IdSet), row | summary._asdict() | {"hash": keys.hash(), "data": keys.data})
+    pairs = [pair for other in overlaps for pair in ((summary.name, other), (other, summary.name))]
     if pairs:
         connection.execute(insert(IdOverlap), [{"name": name, "other": other} for name, other in pairs])
 
 
-def within(reader: Reader, dataset: Dataset, low: int, high: int) -> list[Outline]:
+def within(reader: Reader, dataset: Dataset, low: int, high: int) -> list[IdSetSummary]:
     """The sets whose range meets this one, the latest first."""
     query = select(IdSet.name, IdSet.low, IdSet.high, IdSet.sample).order_by(IdSet.created_at.desc())
     query = query.where(dataset.has(IdSet), IdSet.low <= high, IdSet.high >= low)
-    return [Outline(*row) for row in reader.execute(query)]
+    return [IdSetSummary(*row) for row in reader.execute(query)]
 
 
 def read(reader: Reader, name: str) -> bytes | None:

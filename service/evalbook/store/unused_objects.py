@@ -38,7 +38,7 @@ def tidy(database: Database, bucket: Bucket) -> timedelta:
     """Does a short stretch, and says when the next is due."""
     with database.session() as session:
         place = session.get_one(ObjectStore, 1)
-    _take_turn(database, bucket, place.turns.split(" "))
+    _sign_marker(database, bucket, place.turns.split(" "))
     with database.read() as connection:
         is_contested = connection.scalar(select(ObjectStore.contested_at)) is not None
     if is_contested:
@@ -56,28 +56,28 @@ def tidy(database: Database, bucket: Bucket) -> timedelta:
 
 def take_over(database: Database, bucket: Bucket) -> None:
     """Lets tidying go on. Every grace period starts again, so that a mistake can be taken back."""
-    _take_turn(database, bucket, [])
+    _sign_marker(database, bucket, [])
     with database.write() as session:
         session.execute(update(ObjectStore).values(contested_at=None))
         session.connection().execute(update(UnusedObject).values(since=now()))
         tidy_soon(session)
 
 
-def _take_turn(database: Database, bucket: Bucket, ours: list[str]) -> None:
+def _sign_marker(database: Database, bucket: Bucket, ours: list[str]) -> None:
     """Signs the bucket's marker. Another signature there shows that a copy of this database has used it.
 
     Either this is a restored backup, or the copy is still in use. Only the operator can tell which, and what
     this database does not name may be the other's runs.
     """
-    found, turn = bucket.turn(), secrets.token_hex(8)
+    found, signature = bucket.signature(), secrets.token_hex(8)
     with database.write() as session:
         if found not in ours:
             session.execute(update(ObjectStore).values(contested_at=now()))
         # Both are ours until the marker is known to have changed.
-        session.execute(update(ObjectStore).values(turns=f"{found} {turn}"))
-    bucket.mark(turn)
+        session.execute(update(ObjectStore).values(turns=f"{found} {signature}"))
+    bucket.mark(signature)
     with database.write() as session:
-        session.execute(update(ObjectStore).values(turns=turn))
+        session.execute(update(ObjectStore).values(turns=signature))
 
 
 def _delete_due(database: Database, bucket: Bucket, grace_seconds: int) -> bool:

@@ -18,7 +18,7 @@ from evalbook.formats import packing
 from evalbook.services.actuals import reading
 from evalbook.services.actuals.reading import Ids, Lookup
 from evalbook.store import id_sets, posts, runs
-from evalbook.store.id_sets import Outline
+from evalbook.store.id_sets import IdSetSummary
 from evalbook.store.posts import Dataset
 
 CATCH_UP_SECONDS = 1
@@ -33,8 +33,8 @@ def enter(session: Session, dataset: Dataset, ids: Ids) -> str:
     name = digest([*dataset, packed.hash()])
     if not id_sets.is_known(session, name):
         sample = ids[np.linspace(0, len(ids) - 1, _SAMPLE).astype(np.int64)].astype("<i8").tobytes()
-        outline = Outline(name, int(ids[0]), int(ids[-1]), sample)
-        id_sets.add(session, dataset, outline, packed, _overlapping(session, dataset, ids))
+        summary = IdSetSummary(name, int(ids[0]), int(ids[-1]), sample)
+        id_sets.add(session, dataset, summary, packed, _overlapping(session, dataset, ids))
     return name
 
 
@@ -91,8 +91,8 @@ def _overlapping(session: Session, dataset: Dataset, ids: Ids) -> set[str]:
     outlines = id_sets.within(session, dataset, int(ids[0]), int(ids[-1]))
     lookup = Lookup(ids)
     # The samples only say where to look first.
-    outlines.sort(key=lambda outline: -len(lookup.find(np.frombuffer(outline.sample, "<i8"))[0]))
-    waiting = [outline.name for outline in reversed(outlines)]
+    outlines.sort(key=lambda summary: -len(lookup.find(np.frombuffer(summary.sample, "<i8"))[0]))
+    waiting = [summary.name for summary in reversed(outlines)]
     found: set[str] = set()
     covered = np.zeros(len(ids), dtype=bool)
     narrowed = False

@@ -21,7 +21,7 @@ from evalbook.ingest.chunking import cut
 from evalbook.pair_queries import zones
 from evalbook.pair_queries.columns import Columns, FrameColumns
 from evalbook.protocol.roles import Roles
-from evalbook.services import restored_ids
+from evalbook.services import references
 from evalbook.services.actuals import arrivals, index, matching, reading
 from evalbook.services.actuals.judging import judge
 from evalbook.services.actuals.matching import Posted
@@ -171,7 +171,7 @@ def _already_there(
         return holder.post.project if holder else None
 
     if restore:
-        post.id = restored_ids.choose(caller, restore["id"], post.project, project_of) or post.id
+        post.id = references.restored_id(caller, restore["id"], post.project, project_of) or post.id
         if earlier := posts.by_id(session, post.id or ""):
             return earlier.post
         post.created_at, post.counts = times.microseconds(restore["created_at"]), Counts(**restore["counts"])

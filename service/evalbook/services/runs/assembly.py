@@ -1,26 +1,38 @@
-"""Finishing an open run: checks that its batches are all there, joins them and scores them."""
+"""Finishing an open run: checks that its batches are all there, joins them and scores them.
 
+A lease lets one request at a time do that, on whichever worker, since a sender that gets 504 asks again.
+"""
+
+import threading
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
+from evalbook import concurrency
 from evalbook.concurrency import admitted
 from evalbook.domain.digests import digest
-from evalbook.domain.run import BatchLayout, Run
-from evalbook.errors import Conflict, Damaged, quoted
+from evalbook.domain.run import BatchLayout, FailedFinish, Run
+from evalbook.errors import Conflict, Damaged, Problem, Unavailable, quoted
 from evalbook.formats import kinds
 from evalbook.ingest.table import no_pairs
 from evalbook.protocol import limits
 from evalbook.services import references
 from evalbook.services.actuals import arrivals
 from evalbook.services.caller import Caller
-from evalbook.services.runs import finish_lease, finishing, joining, rescoring, row_identity
+from evalbook.services.runs import finishing, joining, rescoring, row_identity
 from evalbook.services.runs.joining import Overtaken
 from evalbook.services.stored_columns import StoredColumns
-from evalbook.store import batches, chunks, runs
+from evalbook.store import batches, chunks, jobs, runs
 from evalbook.store.database import Database
+from evalbook.store.models import Job
 
 _SHOWN_NUMBERS = 12
+_LEASE_SECONDS = 20.0  # The lease of a worker that has died ends after this long.
+_RENEW_SECONDS = 4.0
+_WAIT_SECONDS = 120.0
+_LOOK_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -45,7 +57,7 @@ def finish(caller: Caller, reference: str, asked: Finish, key: str | None = None
     if run.status == "open":
         request = digest([key, sorted(numbers), asked.repeats]) if key else None
         try:
-            with finish_lease.leased(caller.database, run, request), admitted(run.n + run.pending):
+            with _leased(caller.database, run, request), admitted(run.n + run.pending):
                 notes = _assemble(caller, run, numbers, asked)
         except (Damaged, Overtaken):
             # Another request may have finished the run, and freed the batches' chunks.
@@ -142,3 +154,83 @@ def _assemble(caller: Caller, run: Run, numbers: set[int], asked: Finish) -> lis
         notes = arrivals.take_actuals(session, latest, is_new=True, imported=imported)
     database.jobs_waiting.set()
     return (notes if keep is None else [row_identity.note(keep), *notes]) or None
+
+
+@contextmanager
+def _leased(database: Database, run: Run, key: str | None) -> Iterator[None]:
+    """Holds the lease on finishing the run. Raises Overtaken if another request finishes it first.
+
+    A sender that gives a `key` will ask again. It is not kept waiting, and is told how its first try failed.
+    """
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while not (job := _take_lease(database, run, key)):
+        detail = f"{quoted(run.reference)} is being finished. Ask again shortly."
+        if key:
+            raise Conflict("run_finishing", detail)
+        if time.monotonic() > deadline:
+            raise Unavailable("run_finishing", detail)
+        with concurrency.waiting():
+            time.sleep(_LOOK_SECONDS)
+    renewal = _Renewal(database, job)
+    try:
+        with closing(renewal):
+            yield
+    except Exception as error:
+        _end_lease(database, run, renewal.job, _failure(key, error))
+        raise
+    _end_lease(database, run, renewal.job, None)
+
+
+class _Renewal(threading.Thread):
+    """Extends a job's lease until it is closed."""
+
+    def __init__(self, database: Database, job: Job) -> None:
+        super().__init__(name="evalbook-finish", daemon=True)
+        self._database, self.job, self._closed = database, job, threading.Event()
+        self.start()
+
+    def run(self) -> None:
+        while not self._closed.wait(_RENEW_SECONDS):
+            with suppress(Problem):
+                with self._database.write(durable=False) as session:
+                    renewed = jobs.renew(session, self.job, _LEASE_SECONDS)
+                self.job = renewed
+
+    def close(self) -> None:
+        self._closed.set()
+        self.join()
+
+
+def _take_lease(database: Database, run: Run, key: str | None) -> Job | None:
+    with database.read() as connection:  # Asking again and again must not hold up writers.
+        _check_unfinished(runs.by_seq(connection, run.seq), key)
+        if jobs.is_leased(connection, jobs.FINISH, run.id):
+            return None
+    with database.write(durable=False) as session:
+        _check_unfinished(runs.locked(session, run.seq), key)
+        return jobs.add_leased(session, jobs.FINISH, run.id, _LEASE_SECONDS)
+
+
+def _check_unfinished(run: Run | None, key: str | None) -> None:
+    state = references.still_there(run).batch_state
+    if state is None:
+        raise Overtaken
+    if state.failed and state.failed.key == key:
+        problem = Problem(state.failed.code, state.failed.detail)
+        problem.status = state.failed.status
+        raise problem
+
+
+def _end_lease(database: Database, run: Run, job: Job, failure: FailedFinish | None) -> None:
+    with suppress(Problem), database.write(durable=False) as session:
+        if failure and (latest := runs.locked(session, run.seq)) and latest.batch_state:
+            latest.batch_state.failed = failure
+            runs.save(session, latest, reindex=False)
+        jobs.settle(session, job, done=True)
+
+
+def _failure(key: str | None, error: Exception) -> FailedFinish | None:
+    """None if another try may go better."""
+    if key and isinstance(error, Problem) and error.status < 500 and not isinstance(error, Overtaken):
+        return FailedFinish(key, error.status, error.code, error.detail)
+    return None

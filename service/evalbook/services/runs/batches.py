@@ -1,4 +1,4 @@
-"""Opening a run, and adding numbered batches to it."""
+"""Opening a run, adding numbered batches to it, and telling a sender what has arrived."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -18,7 +18,8 @@ from evalbook.protocol import limits
 from evalbook.protocol.roles import Roles
 from evalbook.services import references
 from evalbook.services.actuals import arrivals
-from evalbook.services.caller import Caller
+from evalbook.services.admin import access
+from evalbook.services.caller import DEFAULT_PROJECT, Caller
 from evalbook.services.runs import registration, rescoring
 from evalbook.services.runs.labels import new_run
 from evalbook.services.runs.registration import Origin
@@ -163,3 +164,17 @@ def _admit(run: Run, table: Table | None, tentative: bool) -> None:
         state.overhangs[name] = [old + new for old, new in zip(before, beyond, strict=True)]
     for name, beyond in state.overhangs.items():
         long_text.check(name, beyond, run.n + run.pending + run.dropped)
+
+
+def project_of_token(caller: Caller, token_id: str | None) -> str | None:
+    """The project of a spooled run that was sent with this token. Unknown ones need all tokens to agree."""
+    tokens = access.list_tokens(Caller(caller.database))
+    candidates = [token for token in tokens if token.id == token_id] or tokens
+    projects = {token.project or DEFAULT_PROJECT for token in candidates} or {DEFAULT_PROJECT}
+    return caller.within(projects.pop()).project if len(projects) == 1 else None
+
+
+def batch_numbers(caller: Caller, reference: str) -> list[int]:
+    run = references.resolve(caller, reference)
+    with caller.database.read() as connection:
+        return sorted(batches.numbers(connection, run.seq))

@@ -11,7 +11,7 @@ from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, quoted
 from evalbook.protocol.masking import masked
-from evalbook.services import restored_ids
+from evalbook.services import references
 from evalbook.services.caller import Caller
 from evalbook.store import names, request_keys, runs
 from evalbook.store.database import Reader
@@ -100,7 +100,7 @@ def _restore(session: Session, caller: Caller, run: Run, original: Mapping[str, 
         holder = runs.by_id(session, id)
         return holder.project if holder else None
 
-    run.id = restored_ids.choose(caller, original["id"], run.project, project_of) or run.id
+    run.id = references.restored_id(caller, original["id"], run.project, project_of) or run.id
     if earlier := runs.by_id(session, run.id):
         return earlier
     run.created_at = times.microseconds(original["created_at"])
