@@ -12,7 +12,7 @@ import numpy as np
 
 
 class Function(NamedTuple):
-    """`counts` are the numbers of arguments that it takes. `fault` says why it can be undefined."""
+    """An operator or function, the numbers of arguments that it takes, and why it can be undefined."""
 
     compute: Callable[..., Any]
     counts: range

@@ -39,12 +39,16 @@ class Junction:
 
 @dataclass(frozen=True)
 class Constant:
+    """A number, a text or a date that is written out."""
+
     value: Value
     at: int = dataclasses.field(default=0, compare=False)  # Where it starts in the text, from 1.
 
 
 @dataclass(frozen=True)
 class Column:
+    """A field whose values take part in arithmetic."""
+
     field: str
     at: int = dataclasses.field(default=0, compare=False)
     written: str = dataclasses.field(default="", compare=False)
@@ -63,7 +67,7 @@ Expression = Condition | Junction | Constant | Column | Call
 
 
 def nodes(tree: Expression) -> Iterator[Expression]:
-    """The tree and all that is in it. It keeps its own stack, since it is what measures a tree's size."""
+    """Every node of the tree. It does not recurse, since the tree's size may not have been checked yet."""
     waiting = [tree]
     while waiting:
         yield (node := waiting.pop())

@@ -44,7 +44,7 @@ def of_arrow(data: bytes) -> tuple[int, int]:
     return size, values
 
 
-def _refuse_coded_lists(schema: "_Flat", most_fields: int) -> None:
+def _refuse_coded_lists(schema: "_FlatBufferTable", most_fields: int) -> None:
     """Polars shares a dictionary's text between rows, but copies its lists into each."""
     waiting = schema.tables(_SCHEMA_FIELDS)
     while waiting:
@@ -62,7 +62,7 @@ def _refuse_coded_lists(schema: "_Flat", most_fields: int) -> None:
             raise ValueError("its schema has no end")
 
 
-class _Flat:
+class _FlatBufferTable:
     """A table in a FlatBuffer, reached through the offset that is stored at `pointer`."""
 
     def __init__(self, data: bytes, pointer: int) -> None:
@@ -81,14 +81,16 @@ class _Flat:
         offset = self.offset_of(field)
         return self._read(form, self._start + offset) if offset else 0
 
-    def table(self, field: int) -> "_Flat":
-        return _Flat(self._data, self._start + self.offset_of(field))
+    def table(self, field: int) -> "_FlatBufferTable":
+        return _FlatBufferTable(self._data, self._start + self.offset_of(field))
 
-    def tables(self, field: int) -> list["_Flat"]:
+    def tables(self, field: int) -> list["_FlatBufferTable"]:
         if not self.offset_of(field):
             return []
         start = self.table(field)._start
-        return [_Flat(self._data, start + 4 + 4 * index) for index in range(self._read("<I", start))]
+        return [
+            _FlatBufferTable(self._data, start + 4 + 4 * index) for index in range(self._read("<I", start))
+        ]
 
     def structs(self, field: int, form: str) -> Iterator[tuple[int, ...]]:
         if not self.offset_of(field):
@@ -108,7 +110,7 @@ def _message(data: bytes, position: int) -> tuple[int, int]:
     return position + 4, length
 
 
-def _stream_messages(data: bytes) -> Iterator[tuple[_Flat, int]]:
+def _stream_messages(data: bytes) -> Iterator[tuple[_FlatBufferTable, int]]:
     position = 0
     while True:
         if position >= len(data):
@@ -117,18 +119,18 @@ def _stream_messages(data: bytes) -> Iterator[tuple[_Flat, int]]:
         start, length = _message(data, position)
         if not length:
             return
-        message = _Flat(data, start)
+        message = _FlatBufferTable(data, start)
         yield message, start + length
         position = start + length + message.scalar(_MESSAGE_BODY_BYTES, "<Q")
 
 
-def _file_messages(data: bytes) -> Iterator[tuple[_Flat, int]]:
+def _file_messages(data: bytes) -> Iterator[tuple[_FlatBufferTable, int]]:
     (footer_size,) = struct.unpack_from("<I", data, len(data) - 10)
     if not data.endswith(b"ARROW1") or footer_size > len(data):
         raise ValueError("its footer is missing")
-    footer = _Flat(data, len(data) - 10 - footer_size)
+    footer = _FlatBufferTable(data, len(data) - 10 - footer_size)
     _refuse_coded_lists(footer.table(_FOOTER_SCHEMA), len(data))
     for field in (_FOOTER_DICTIONARIES, _FOOTER_BATCHES):
         for offset, metadata_length, _ in footer.structs(field, "<QI4xQ"):
             start, _ = _message(data, offset)
-            yield _Flat(data, start), offset + metadata_length
+            yield _FlatBufferTable(data, start), offset + metadata_length

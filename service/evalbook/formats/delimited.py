@@ -34,10 +34,10 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)")
 
 def read(data: bytes, options: ReadOptions) -> Sheet:
     data, encoding = _as_utf8(data, options.encoding)
-    data = _without_dress(data)
+    data = _trimmed(data)
     separator, head, header = _find_table(data, options)
     if separator != "," and header.line:  # After a comma, an extra cell may be half of a number.
-        header = replace(header, cells=_over_its_columns(data, head, header))
+        header = replace(header, cells=_aligned_header(data, head, header))
     names = grid.column_names(header)
     has_literal_quotes = options.quoting == "off" and b'"' in data
     sheet = None if has_literal_quotes else _read_plain(data, separator, names, header.line or 0)
@@ -109,7 +109,7 @@ def _as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
         ) from None
 
 
-def _without_dress(data: bytes) -> bytes:
+def _trimmed(data: bytes) -> bytes:
     """Drops a byte-order mark and what may follow the last row: blank lines or a code fence."""
     tail = data[-4096:]
     bare = tail.rstrip(b"\r\n\x1a").removesuffix(b"\n```").rstrip(b"\r\n")
@@ -118,8 +118,8 @@ def _without_dress(data: bytes) -> bytes:
     return data.removeprefix(b"\xef\xbb\xbf")
 
 
-def _over_its_columns(data: bytes, head: list[Row], header: Header) -> Sequence[str]:
-    """numpy.savetxt puts a # before the header, and R leaves its quoted row names without one."""
+def _aligned_header(data: bytes, head: list[Row], header: Header) -> Sequence[str]:
+    """A name for each column. numpy.savetxt puts a # first, and R has no name over its row names."""
     cells = header.cells
     below = [row for line, row in head if row and line > (header.line or 0)]
     if cells[0] == "#" and all(len(row) == len(cells) - 1 for row in below):
@@ -217,7 +217,7 @@ _STRAY_QUOTE = {
 
 
 def _count(data: bytes, character: str) -> int:
-    """Ten times as fast as bytes.count, and without the GIL."""
+    """How often a byte occurs. Ten times as fast as bytes.count, and without the GIL."""
     view, step = np.frombuffer(data, np.uint8), 1 << 18
     return sum(
         int(np.count_nonzero(view[low : low + step] == ord(character))) for low in range(0, len(view), step)

@@ -22,7 +22,7 @@ _decode = msgspec.json.Decoder().decode
 
 
 def load_json(data: bytes | memoryview, what: str = "The body") -> Any:
-    """Python writes NaN and Infinity into JSON. They are read as null, so an error can name the row."""
+    """Parses JSON. Python's NaN and Infinity are read as null, so that an error can name their row."""
     _check_json(data)
     try:
         return _decode(data)
@@ -50,7 +50,7 @@ def json_or_text(value: str) -> Any:
 
 
 def from_arrays(actual: list[Any], predicted: list[Any]) -> Sheet:
-    """Rows of several values are the outputs of a multi-output model."""
+    """A sheet of two arrays. Rows of several values are the outputs of a multi-output model."""
     columns: dict[str, Any] = {"actual": actual, "predicted": predicted}
     widths = {name: _width(name, rows) for name, rows in columns.items()}
     if (width := max(widths.values())) > 1:

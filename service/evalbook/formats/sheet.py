@@ -13,7 +13,7 @@ from evalbook.domain.run import FileOrigin
 from evalbook.errors import Invalid, quoted
 from evalbook.protocol import limits
 
-_listener: ContextVar[Callable[[int], object] | None] = ContextVar("growth", default=None)
+_listener: ContextVar[Callable[[int], object] | None] = ContextVar("size_listener", default=None)
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def header_line(text: str) -> int | Literal["none"]:
 
 
 def numbered_names(count: int) -> list[str]:
-    """For a file that has no header."""
+    """Names for the columns of a file that has no header."""
     return [f"column_{number}" for number in range(1, count + 1)]
 
 

@@ -33,7 +33,7 @@ def check_disk(needed: int = 0) -> None:
 
 
 def by_rows(columns: Iterable[pl.Series]) -> Iterator[pl.DataFrame]:
-    """At least one part. Columns that do not fit in memory together wait on disk."""
+    """The table in parts of few rows, at least one. Columns that do not fit in memory wait on disk."""
     with ExitStack() as stack:
         folder: str | None = None
         on_disk: list[pl.LazyFrame] = []
@@ -68,20 +68,20 @@ def _set_aside(columns: list[pl.Series], path: Path) -> pl.LazyFrame:
 def as_csv(parts: Iterable[pl.DataFrame]) -> Iterator[bytes]:
     for index, part in enumerate(parts):
         if index == 0:
-            header = _defused(pl.Series(part.columns)).to_frame().transpose()
+            header = _escape_formulas(pl.Series(part.columns)).to_frame().transpose()
             yield header.write_csv(include_header=False).encode()
-        columns = [_defused(column) if column.dtype == pl.String else column for column in part]
+        columns = [_escape_formulas(column) if column.dtype == pl.String else column for column in part]
         yield pl.DataFrame(columns).write_csv(include_header=False).encode()
 
 
-def _defused(texts: pl.Series) -> pl.Series:
+def _escape_formulas(texts: pl.Series) -> pl.Series:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     risky = texts.str.contains(_FORMULA) & ~texts.str.contains(_NUMBER)
     return ("'" + texts).zip_with(risky.fill_null(False), texts).alias(texts.name) if risky.any() else texts
 
 
 def as_parquet(parts: Iterable[pl.DataFrame], float32: Sequence[str] = ()) -> Iterator[bytes]:
-    """Through temporary files: Parquet ends with an index of itself, and a run may not fit in memory."""
+    """The parts as one Parquet file. It is built on disk, since a run may not fit in memory."""
     with scratch.folder() as name:
         pieces, whole, rows = [], Path(name, "pairs.parquet"), 1
         for index, part in enumerate(parts):

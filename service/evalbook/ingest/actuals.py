@@ -18,7 +18,7 @@ from evalbook.wording import counted
 
 @dataclass(frozen=True)
 class Actuals:
-    """Each key is there once, with a finite value."""
+    """A checked table of actuals: each key is there once, with a finite value."""
 
     frame: pl.DataFrame
     key: list[str]

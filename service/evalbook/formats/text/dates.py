@@ -52,7 +52,7 @@ def read_iso(column: pl.Series) -> pl.Series | None:
 
 
 def parse_iso(column: pl.Series) -> pl.Series:
-    """Null where a cell is no real date."""
+    """ISO 8601 text as dates. Null where a cell is no real date."""
     return _parse(column, next(iter(_SPELLINGS)), "%Y-%m-%d")
 
 
@@ -146,7 +146,7 @@ def _stamp_format(column: pl.Series) -> str | None:
 
 
 def _once_each(column: pl.Series, parse: Callable[[pl.Series], pl.Series]) -> pl.Series:
-    """Dates repeat a lot, and their days and times of day even more."""
+    """Parses each distinct text once, since dates repeat a lot, and their days and times even more."""
     distinct = column.drop_nulls().unique()
     parsed = parse(distinct)
     return column.replace_strict(distinct, parsed, default=None, return_dtype=parsed.dtype)

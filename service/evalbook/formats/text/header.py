@@ -62,7 +62,7 @@ def rows_needed(options: ReadOptions) -> int:
 
 
 def find(head: Sequence[Row], options: ReadOptions, place_name: str) -> Header | None:
-    """None if the rows are all empty."""
+    """The header among these rows, or None if they are all empty."""
     shapes = _shapes(head)
     if not shapes:
         return None
@@ -113,7 +113,7 @@ def _shapes(head: Sequence[Row]) -> list[_Shape]:
 
 
 def _number_columns(shapes: Sequence[_Shape]) -> set[int]:
-    """Judged on the rows that could hold a pair, since titles have a stray number too."""
+    """The columns that hold numbers, judged on rows that could hold a pair, since titles have numbers too."""
     sample = [row for row in shapes if len(row.numbers) > 1] or [row for row in shapes if row.numbers]
     with_numbers = Counter(position for row in sample for position in row.numbers)
     with_words = Counter(position for row in sample for position in row.words)

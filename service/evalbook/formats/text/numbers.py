@@ -46,7 +46,7 @@ _FORMS = {"point": _pattern(",", r"\."), "comma": _pattern(r"\.", ",")}
 
 
 @dataclass
-class _Reading:
+class _NumberText:
     """A text column on its way to numbers.
 
     `bare` is its cells without currency signs, wrappers and spaces.
@@ -56,8 +56,8 @@ class _Reading:
     bare: pl.Series
 
     @classmethod
-    def of(cls, column: pl.Series) -> "_Reading":
-        return cls(column, column if _all_match(column, _BARE) else _undress(column))
+    def of(cls, column: pl.Series) -> "_NumberText":
+        return cls(column, column if _all_match(column, _BARE) else _bare(column))
 
     @lazy
     def allows(self) -> dict[str, pl.Series]:
@@ -92,21 +92,21 @@ def _glance_then_whole(column: pl.Series) -> list[pl.Series]:
 
 
 def are_numbers(cells: Iterable[str]) -> dict[str, bool | None]:
-    """Whether each cell is a number, in any dress and with any decimal mark. None if it is missing."""
+    """Whether each cell is a number, in any format and with any decimal mark. None if it is missing."""
     found: dict[str, bool | None] = {}
-    dressed = []
+    formatted = []
     for cell in cells:
         if cell.lower() in MISSING:
             found[cell] = None
         elif _PLAIN.fullmatch(cell):
             found[cell] = True
         elif _DIGIT.search(cell):
-            dressed.append(cell)
+            formatted.append(cell)
         else:
             found[cell] = False
-    if dressed:
-        allows = _Reading.of(pl.Series(dressed).str.strip_suffix("%")).allows
-        found.update(zip(dressed, allows["point"] | allows["comma"], strict=True))
+    if formatted:
+        allows = _NumberText.of(pl.Series(formatted).str.strip_suffix("%")).allows
+        found.update(zip(formatted, allows["point"] | allows["comma"], strict=True))
     return found
 
 
@@ -115,7 +115,7 @@ def read_numbers(
 ) -> dict[str, pl.Series]:
     """The text columns that hold numbers. A required one that does not is an error."""
     found: dict[str, pl.Series] = {}
-    dressed: dict[str, _Reading] = {}
+    formatted: dict[str, _NumberText] = {}
     # Semicolons are the sign of a locale in which 1.200 may be twelve hundred.
     point_is_usual = options.decimal == "point" or (not options.decimal and sheet.separator != ";")
     candidates = [*required, *(name for name in optional if _looks_numeric(sheet.frame[name]))]
@@ -124,17 +124,17 @@ def read_numbers(
         if plain.null_count() == column.null_count() and (point_is_usual or not _has_point(column)):
             found[name] = plain
             continue
-        reading = _Reading.of(column)
+        reading = _NumberText.of(column)
         row = reading.first_non_number()
         if name in required and row is not None:
             raise _not_a_number(sheet, column, row)
         if name in required or (row is None and reading.bare.null_count() < len(column)):
-            dressed[name] = reading
-    if dressed:
-        with_signs = {name for name, reading in dressed.items() if reading.bare is not reading.original}
+            formatted[name] = reading
+    if formatted:
+        with_signs = {name for name, reading in formatted.items() if reading.bare is not reading.original}
         for spelling in (_CURRENCY_SIGN, _CURRENCY_CODE):
             _refuse_mixed_currencies(sheet, [name for name in required if name in with_signs], spelling)
-        _read_dressed(sheet, dressed, found, required, options, point_is_usual=point_is_usual)
+        _read_formatted(sheet, formatted, found, required, options, point_is_usual=point_is_usual)
     _record_marks(sheet, required, found)
     return found
 
@@ -165,9 +165,9 @@ def mark_of(name: str) -> str:
     return f"the decimal mark of column {quoted(name)}"
 
 
-def _read_dressed(
+def _read_formatted(
     sheet: Sheet,
-    dressed: dict[str, _Reading],
+    formatted: dict[str, _NumberText],
     found: dict[str, pl.Series],
     required: Sequence[str],
     options: ReadOptions,
@@ -176,7 +176,7 @@ def _read_dressed(
 ) -> None:
     """Add to `found` the columns that a plain cast cannot read, with the whole file as evidence."""
     pointed = [name for name in found if _has_point(sheet.frame[name])]
-    samples = dressed | {name: _Reading.of(sheet.frame[name].head(1000)) for name in pointed}
+    samples = formatted | {name: _NumberText.of(sheet.frame[name].head(1000)) for name in pointed}
     certain: dict[str, str] = {}  # The decimal mark of each column that allows only one.
     for name, sample in samples.items():
         if len(sample.marks) == 1:
@@ -190,17 +190,17 @@ def _read_dressed(
     if settled == {"comma"} and point_is_usual and not options.decimal:
         settled = of_pair if of_pair else set(_FORMS)
         if not commas_are_text:
-            dressed |= {name: _Reading.of(sheet.frame[name]) for name in pointed}
-    for name, reading in dressed.items():
+            formatted |= {name: _NumberText.of(sheet.frame[name]) for name in pointed}
+    for name, reading in formatted.items():
         if name in required:
-            mark = _settle(sheet, reading, settled, options)
+            mark = _decimal_mark(sheet, reading, settled, options)
             found[name] = reading.under(mark)
             if _any_match(reading.bare, "[.,]"):
                 sheet.readings[mark_of(name)] = f"a {mark}"
         elif not (commas_are_text and certain.get(name) == "comma"):
             found.pop(name, None)
             with suppress(Invalid):
-                found[name] = reading.under(_settle(sheet, reading, settled, options))
+                found[name] = reading.under(_decimal_mark(sheet, reading, settled, options))
 
 
 def _cast_all(frame: pl.DataFrame, names: Sequence[str]) -> list[pl.Series]:
@@ -216,7 +216,10 @@ def _has_point(column: pl.Series) -> bool:
 def _looks_numeric(column: pl.Series) -> bool:
     """A quick look at the first cells. Codes such as 007, and versions such as 3.10, keep their form."""
     head = (column.drop_nulls() if column.null_count() else column).head(50)
-    if head.cast(pl.Float64, strict=False).null_count() and _Reading.of(head).first_non_number() is not None:
+    if (
+        head.cast(pl.Float64, strict=False).null_count()
+        and _NumberText.of(head).first_non_number() is not None
+    ):
         return False
     if head.str.contains(_MONTH).all() and column.str.contains(_MONTH).all():
         return False
@@ -234,7 +237,7 @@ def _holds_versions(column: pl.Series) -> bool:
     return not set(short + "0").isdisjoint(values)
 
 
-def _undress(column: pl.Series) -> pl.Series:
+def _bare(column: pl.Series) -> pl.Series:
     text = pl.first().str.normalize("NFKC").str.replace(_WRAPPED, "${1}${2}")
     text = text.str.replace_all(_CURRENCY, "").str.replace("\N{MINUS SIGN}", "-", literal=True)
     text = text.str.strip_chars().str.replace(r"^\(\s*([0-9.,' ]+?)\s*\)$|^-\s+(.+)$", "-${1}${2}")
@@ -249,7 +252,7 @@ def _undress(column: pl.Series) -> pl.Series:
     return column.to_frame("cell").select(text).select(bare).to_series().alias(column.name)
 
 
-def _settle(sheet: Sheet, reading: _Reading, in_file: set[str], options: ReadOptions) -> str:
+def _decimal_mark(sheet: Sheet, reading: _NumberText, in_file: set[str], options: ReadOptions) -> str:
     """The column's decimal mark. It comes from the option, its own cells or the rest of the
     file, in that order. Raises if none of them decides.
     """

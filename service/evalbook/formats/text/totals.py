@@ -19,7 +19,7 @@ _FEWEST_SUMMED = 4  # Since 1, 2, 3 is a sum too.
 
 
 def settle_labelled(sheet: Sheet, options: ReadOptions) -> None:
-    """For a sheet whose cells are all still text."""
+    """Drops or refuses the last rows if they are labelled as totals. All cells must still be text."""
     frame = sheet.frame
     if options.totals == "keep" or not len(frame):
         return
@@ -53,7 +53,7 @@ def _labels_at_the_end(frame: pl.DataFrame) -> dict[int, str]:
 
 
 def settle_sums(sheet: Sheet, pair: Sequence[str], options: ReadOptions) -> None:
-    """A last row with no label, whose actual and prediction are each the sum of those above."""
+    """Drops or refuses an unlabelled last row whose actual and prediction are the sums of those above."""
     if options.totals == "keep" or len(sheet.frame) <= _FEWEST_SUMMED:
         return
     for column in map(sheet.frame.get_column, pair):
