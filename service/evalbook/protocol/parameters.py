@@ -6,7 +6,7 @@ keyword arguments are written out for type checkers, and a test holds them to th
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from evalbook.protocol import limits
 from evalbook.protocol.limits import Limit
@@ -34,6 +34,11 @@ class Parameter:
     choices: Sequence[str] = ()
     default: Any = None
     required: bool = False
+    caption: str = ""  # How a page says that it is set.
+
+    @property
+    def takes_several(self) -> bool:
+        return self.type in get_args(Several)
 
 
 Parameters = Sequence[Parameter]
@@ -102,6 +107,7 @@ AGGREGATION = (
         "Take the mean of the metric over a column's values, or several's combinations.",
         limits.SLICE_COLUMNS,
         "columns to average by",
+        caption="averaged by",
     ),
 )
 UNCERTAINTY = (

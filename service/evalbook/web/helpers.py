@@ -23,6 +23,7 @@ from evalbook.domain.comparison import MetricDifference, runs_of
 from evalbook.domain.run import Run
 from evalbook.errors import Invalid, TooLarge
 from evalbook.metrics.registry import Metric
+from evalbook.protocol import parameters, roles
 from evalbook.protocol.labels import flattened
 from evalbook.services.admin import access
 from evalbook.services.caller import Caller
@@ -34,7 +35,8 @@ from evalbook.web.reports import inlined, reply_to
 Answer = TypeVar("Answer")
 
 # The parameters that decide a run's numbers, and so follow the reader from page to page.
-QUESTION = ("where", "average_by", "confidence", "group", "time", "horizon", "variance")
+QUESTION = parameters.names(parameters.SCORING)
+AGGREGATION = parameters.names(parameters.AGGREGATION)
 
 _OWN_SHOWN = 3
 _COMPARED = ("actual", "predicted", "predicted_a", "predicted_b")
@@ -90,6 +92,15 @@ def state(*names: str, **changes: Any) -> dict[str, Any]:
     """These parameters of the address, or else all of them, to hand on to another page or the API."""
     given = request.args.to_dict(flat=False)
     return {name: given[name] for name in names or given if name in given and name != "cursor"} | changes
+
+
+def aggregated() -> str:
+    """How the address has rows combined, in words such as "averaged by store". Empty if it does not."""
+    phrases = []
+    for parameter in parameters.AGGREGATION:
+        if columns := list(filter(None, request.args.getlist(parameter.name))):
+            phrases.append(f"{parameter.caption} {' and '.join(columns)}")
+    return ", ".join(phrases)
 
 
 def both(where: str | None, other: str | None) -> str | None:
@@ -173,6 +184,7 @@ GLOBALS: dict[str, Any] = {
     **{
         each.__name__: each
         for each in (
+            aggregated,
             asset_url,
             link,
             narrowing,
@@ -194,6 +206,8 @@ GLOBALS: dict[str, Any] = {
     },
     "asdict": asdict,
     "QUESTION": QUESTION,
+    "AGGREGATION": AGGREGATION,
+    "ROLES": (*roles.PAIR, *roles.OPTIONAL),
     "runs_of": runs_of,
     "is_training": is_training,
     "wording": wording,

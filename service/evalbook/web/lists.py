@@ -17,12 +17,12 @@ from evalbook.domain.standings import Board, BoardEntry
 from evalbook.errors import Conflict, nearest
 from evalbook.expressions import grammar
 from evalbook.expressions.literals import write_field, write_value
+from evalbook.protocol import parameters
 from evalbook.services.runs import search
-from evalbook.web.helpers import Answer, attempt, link
+from evalbook.web.helpers import AGGREGATION, Answer, attempt, link
 
 RUNS_SHOWN = 50
 
-_REPEATABLE = ("average_by", "group_by")
 _FILTER_SIGN = re.compile(r"""[=<>!'"`(]|\s(is|in|i?like)\s""", re.IGNORECASE)
 # The services word their refusals for the API. A page has controls in place of parameters.
 _IN_PAGE_WORDS = {
@@ -78,12 +78,12 @@ def asked_with_filter(schema: type[Schema], *names: str) -> dict[str, Any]:
     return parsing.parameters(schema(only=names), MultiDict(given))
 
 
-def settings(names: Sequence[str]) -> dict[str, Any]:
+def settings(taken: parameters.Parameters) -> dict[str, Any]:
     """The page's state, as the parameters of its links to the API."""
-    found: dict[str, Any] = {name: request.args.get(name) or None for name in names}
-    for name in (*_REPEATABLE, *(["by"] if "bins" in names else [])):
-        if name in names:
-            found[name] = [value for value in request.args.getlist(name) if value]
+    found: dict[str, Any] = {}
+    for parameter in taken:
+        values = [value for value in request.args.getlist(parameter.name) if value]
+        found[parameter.name] = values if parameter.takes_several else next(iter(values), None)
     return found | {"where": asked_filter()}
 
 
@@ -143,7 +143,7 @@ def on_split(split: str | None) -> str:
 def board_comparison(board: Board, entry: BoardEntry, asked: dict[str, Any]) -> str | None:
     """The page that sets an entry against its board's best, asked as the board was."""
     best, fields = board.entries[0], [name.strip() for each in asked["group_by"] for name in each.split(",")]
-    kept = {name: asked[name] for name in ("metric", "average_by", "by", "bins", "zone")}
+    kept = {name: asked[name] for name in ("metric", *AGGREGATION, *parameters.names(parameters.SLICING))}
     if not fields:
         return link("run_pages.compare", a=best.run.id, b=entry.run.id, **kept)
     a, b = (group_filter(fields, each.key, asked["where"], on_split(board.split)) for each in (best, entry))

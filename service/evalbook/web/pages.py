@@ -9,6 +9,7 @@ from evalbook.domain import cursors
 from evalbook.domain.history import History, Timeline
 from evalbook.domain.questions import Ranking
 from evalbook.domain.standings import Leaderboard
+from evalbook.protocol import parameters
 from evalbook.services.history.series import history
 from evalbook.services.rankings.leaderboard import leaderboard
 from evalbook.services.runs import aliases, search
@@ -24,9 +25,10 @@ _USUAL_LABELS = ["n", "dataset", "split", "evaluated_at"]
 _MOST_COLUMNS = 40
 _BOARD_ROWS = 100
 _ALERTS = 50
-_BOARD_SETTINGS = ("metric", "where", "average_by", "entries", "group_by", "baseline", "by", "bins", "zone")
-_HISTORY_SETTINGS = ("metric", "where", "average_by", "every", "zone", "x", "by")
-_SWEEP_SETTINGS = ("metric", "where", "average_by")
+# A page has its own size and shows 95% intervals. The caller carries the split and the dataset.
+_NOT_SETTINGS = ("limit", "boards", "cursor", "confidence", "split", "dataset")
+_BOARD_SETTINGS = parameters.without(parameters.LEADERBOARD, *_NOT_SETTINGS)
+_HISTORY_SETTINGS = parameters.without(parameters.HISTORY, "name", *_NOT_SETTINGS)
 
 
 @blueprint.get("/")
@@ -70,7 +72,7 @@ def board() -> str:
     caller = current_caller()
 
     def answer() -> Leaderboard:
-        query = lists.asked_with_filter(queries.LeaderboardQuery, *_BOARD_SETTINGS)
+        query = lists.asked_with_filter(queries.LeaderboardQuery, *parameters.names(_BOARD_SETTINGS))
         ranking = questions.pick(Ranking, query, limit=_BOARD_ROWS)
         return leaderboard(
             caller,
@@ -96,10 +98,10 @@ def over_time() -> str:
     caller = current_caller()
     # The order by version only redraws the chart, so the API has no such `x`.
     by_version = request.args.get("x") == "version"
-    names = [name for name in _HISTORY_SETTINGS if not (by_version and name == "x")]
+    taken = parameters.without(_HISTORY_SETTINGS, "x") if by_version else _HISTORY_SETTINGS
 
     def answer() -> tuple[History, history_charts.Charts]:
-        query = lists.asked_with_filter(queries.HistoryQuery, "name", "cursor", *names)
+        query = lists.asked_with_filter(queries.HistoryQuery, "name", "cursor", *parameters.names(taken))
         ranking, timeline = questions.pick(Ranking, query), questions.pick(Timeline, query)
         found = history(caller, ranking, query.get("name", ()), cursor=query.get("cursor"), timeline=timeline)
         return found, history_charts.Charts(caller, found, ranking, timeline, by_version, "name" in query)
@@ -112,7 +114,7 @@ def over_time() -> str:
         drawn=drawn,
         error=error,
         names=[name for name in dict.fromkeys(request.args.getlist("name")) if name],
-        settings=lists.settings(names),
+        settings=lists.settings(taken),
     )
 
 
@@ -122,12 +124,12 @@ def sweep() -> str:
     params = sweeps.params_of(caller)
 
     def answer() -> sweeps.Sweep:
-        query = lists.asked_with_filter(queries.SummaryQuery, *_SWEEP_SETTINGS)
+        query = lists.asked_with_filter(queries.SummaryQuery, *parameters.names(parameters.RANKING))
         param = request.args.get("param") or sweeps.first_choice(caller, params)
         return sweeps.Sweep(caller, questions.pick(Ranking, query), param, request.args.get("lines"))
 
     result, error = lists.attempt_plainly(answer)
-    settings = lists.settings(_SWEEP_SETTINGS)
+    settings = lists.settings(parameters.RANKING)
     return render_template("sweep.html", result=result, error=error, params=params, settings=settings)
 
 

@@ -16,6 +16,7 @@ from evalbook.domain.questions import CompareQuestion, Page, RunSearch, SegmentS
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, Invalid, Problem
 from evalbook.expressions.literals import write_value
+from evalbook.protocol import parameters
 from evalbook.reports import sentences
 from evalbook.services.caller import Caller
 from evalbook.services.compare import comparison
@@ -24,7 +25,7 @@ from evalbook.services.inspect.scores import usual_metrics
 from evalbook.services.runs import manage, search
 from evalbook.web import reports
 from evalbook.web.choices import choices_for
-from evalbook.web.helpers import QUESTION, Answer, asked, attempt, current_caller, link, state
+from evalbook.web.helpers import AGGREGATION, QUESTION, Answer, asked, attempt, current_caller, link, state
 
 blueprint = Blueprint("run_pages", __name__)
 
@@ -32,7 +33,7 @@ _ROWS = 10
 _SLICES = 25
 _SEGMENTS = 5
 _SIDES = ("a", "b", "a_runs", "b_runs")
-_SLICING = ("bins", "zone", "sort", "cursor")
+_SLICING = (*parameters.names(parameters.SLICING), "sort", "cursor")
 _OTHER_ROWS = ("ids_differ", "no_shared_ids", "lengths_differ", "actuals_differ", "test_sets_differ")
 _SHARING = ("ids_differ", "test_sets_differ")
 # The last sentence of a message may name a parameter, for which the page has a button.
@@ -154,7 +155,7 @@ def _comparison_page(caller: Caller) -> str:
 
 
 def _segments(caller: Caller, a: Wanted, b: Wanted) -> dict[str, Any]:
-    query = _question(queries.CompareQuery, "rows", "metric") | {"average_by": None}
+    query = _question(queries.CompareQuery, "rows", "metric") | dict.fromkeys(AGGREGATION)
     question, wanted = questions.for_comparison(query), SegmentSearch(limit=_SEGMENTS)
     found, error = attempt(lambda: comparison.find_segments(caller, a, b, question, wanted))
     return {"found": found, "search_error": error}
@@ -166,7 +167,7 @@ def _question(schema: type[Schema], *more: str) -> dict[str, Any]:
 
 
 def _slicing(by: list[str], sort: str | None = None) -> Slicing:
-    query = {"sort": sort, **asked(queries.MetricsQuery, "by", *_SLICING), "by": by}
+    query = {"sort": sort, **asked(queries.MetricsQuery, *_SLICING), "by": by}
     return questions.pick(Slicing, query, page=questions.pick(Page, query, limit=_SLICES))
 
 
