@@ -5,10 +5,10 @@ from typing import IO, Any
 import click
 
 from evalbook.cli.common import emit, fail, given, json_option, with_client
-from evalbook.cli.log import reading_options
+from evalbook.cli.parameters import options_for
 from evalbook.client import Client
 from evalbook.client.results import Result
-from evalbook.protocol import limits
+from evalbook.protocol import limits, parameters
 
 
 @click.command()
@@ -24,7 +24,7 @@ from evalbook.protocol import limits
 @click.option("--actual", help="The column of actuals.")
 @click.option("--id", multiple=True, help="A column that identifies rows.")
 @click.option("--output", help="The column that names a multi-output model's target.")
-@reading_options
+@options_for([*parameters.READING, *parameters.FILE_READING])
 @json_option
 @with_client
 def actuals(

@@ -5,43 +5,22 @@ from typing import Any
 import click
 
 from evalbook.cli.common import emit, fail, given, json_option, options, pairs_of, params_of, say, with_client
+from evalbook.cli.parameters import options_for
 from evalbook.client import Client
 from evalbook.client.results import Runs
-from evalbook.protocol.roles import OPTIONAL
+from evalbook.protocol import parameters
 
-FILE_OPTIONS = (
-    *("actual", *OPTIONAL, "quantile", "missing", "ignore"),
-    *("separator", "decimal", "encoding", "dates", "sheet", "quoting", "totals", "header", "repeats"),
-)
-
-reading_options = options(
-    click.option(
-        "--missing", type=click.Choice(["refuse", "drop"]), help="What to do with rows that lack a value."
-    ),
-    click.option("--ignore", multiple=True, help="A column to leave out."),
-    click.option("--separator", type=click.Choice(["comma", "semicolon", "tab", "pipe", "space"])),
-    click.option("--decimal", type=click.Choice(["point", "comma"]), help="The decimal mark."),
-    click.option("--encoding", help="Such as cp1252."),
-    click.option("--dates", type=click.Choice(["dmy", "mdy"]), help="The order in 01/02/2026."),
-    click.option("--sheet", help="The sheet of a workbook."),
-    click.option("--header", metavar="LINE", help="The line of the header, or none."),
-    click.option("--quoting", type=click.Choice(["on", "off"]), help="Whether quotes enclose cells."),
-    click.option("--totals", type=click.Choice(["keep", "drop"]), help="What to do with rows of totals."),
+_FILE_PARAMETERS = (
+    *parameters.without(parameters.ROLES, "predicted"),
+    parameters.REPEATS,
+    *parameters.READING,
+    *parameters.FILE_READING,
 )
 
 file_options = options(
-    click.option("--actual", help="The column of actuals."),
     click.option("--predicted", multiple=True, help="A column of predictions; each makes a run."),
-    click.option("--id", multiple=True, help="A column that identifies rows; '' for none."),
-    click.option("--weight", help="The column of sample weights."),
-    click.option("--group", help="The column of rows that are not independent."),
-    click.option("--time", help="The column of time order."),
-    click.option("--output", help="The column that names a multi-output model's target."),
-    click.option("--scale", help="The column of naive errors, for MASE."),
-    click.option("--squared-scale", help="The column of naive squared errors, for RMSSE."),
     click.option("--quantile", multiple=True, metavar="LEVEL=COLUMN", help="Such as 0.1=q10."),
-    click.option("--repeats", type=click.Choice(["refuse", "drop"]), help="What to do with exact repeats."),
-    reading_options,
+    options_for(_FILE_PARAMETERS),
 )
 
 BACKTEST_OPTIONS = (
@@ -64,7 +43,7 @@ backtest_options = options(
 
 
 def take_file_options(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {name: arguments.pop(name) for name in FILE_OPTIONS}
+    return {name: arguments.pop(name) for name in ("quantile", *parameters.names(_FILE_PARAMETERS))}
 
 
 @click.command()

@@ -8,28 +8,24 @@ import orjson
 
 from evalbook.cli import common
 from evalbook.cli.common import (
-    among_options,
-    confidence_option,
     emit,
     fail,
     given,
     json_option,
     pairs_of,
-    rows_option,
     with_client,
-    zone_option,
 )
+from evalbook.cli.parameters import options_for
 from evalbook.client import Client
 from evalbook.client.results import Result
+from evalbook.protocol import parameters
 
 _LIMITS = ("max_worsening", "max", "min")
 
 
 @click.command()
 @click.argument("candidate", required=False)
-@click.option("--candidate-runs", metavar="FILTER", help="A set of runs in place of CANDIDATE.")
-@click.option("--baseline", help="The run that it may not fall behind, such as @champion.")
-@click.option("--baseline-runs", metavar="FILTER", help="A set of runs in place of --baseline.")
+@options_for(parameters.GATE, without=("candidate",))
 @click.option(
     "--max-worsening", multiple=True, metavar="METRIC=FRACTION", help="Such as rmse=0.02, or rmse=2%."
 )
@@ -40,13 +36,9 @@ _LIMITS = ("max_worsening", "max", "min")
 )
 @click.option("--by", multiple=True, help="Hold each slice of this column to those rules.")
 @click.option("--rules", type=click.File("rb"), help="A JSON file with a list of further rules.")
-@zone_option
-@rows_option
-@confidence_option
-@click.option("--allow-pending", is_flag=True, help="Judge on the rows that have their actuals so far.")
+@options_for([parameters.ZONE])
 @click.option("--allow-inconclusive", is_flag=True, help="Exit 0 unless a rule fails.")
 @click.option("--markdown", is_flag=True, help="Print the report for a pull request.")
-@among_options
 @json_option
 @with_client
 def gate(
@@ -109,7 +101,7 @@ def _number(text: str, kind: str) -> float:
 @click.argument("run", required=False)
 @click.option("--delete", is_flag=True, help="Delete the alias.")
 @click.option("--moves", is_flag=True, help="Show who pinned it to which run, and when.")
-@among_options
+@options_for(parameters.AMONG)
 @json_option
 @with_client
 def alias(

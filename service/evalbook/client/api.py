@@ -17,6 +17,7 @@ from evalbook.client.options import (
     Dependence,
     Ranking,
     Revised,
+    SegmentSearch,
     Slicing,
     Timeline,
     WatchSettings,
@@ -175,7 +176,7 @@ class Client(Poster):
         b_runs: str | None = None,
         metric: str | None = None,
         rows: Literal["all", "shared"] | None = None,
-        **query: Unpack[Slicing],
+        **query: Unpack[SegmentSearch],
     ) -> results.Segments:
         sides = self._side("a", a, a_runs) | self._side("b", b, b_runs)
         self._check_actuals(sides, query)

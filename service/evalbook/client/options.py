@@ -1,4 +1,4 @@
-"""The keyword arguments that several methods of the client share."""
+"""The keyword arguments that the client's questions share. A test holds them to protocol/parameters.py."""
 
 from collections.abc import Sequence
 from typing import Literal, TypedDict
@@ -11,6 +11,12 @@ class Among(TypedDict, total=False):
     dataset: str | None
 
 
+class Aggregation(TypedDict, total=False):
+    """The options that say how rows are combined into a metric's value."""
+
+    average_by: str | Sequence[str]
+
+
 class Dependence(Among, total=False):
     """The options that say how rows depend on each other, and how sure an interval must be."""
 
@@ -21,11 +27,18 @@ class Dependence(Among, total=False):
     variance: Literal["acf", "bartlett"]
 
 
-class Slicing(Dependence, total=False):
+class SegmentSearch(Dependence, total=False):
+    """The options of a search for the segments where b is worse."""
+
+    where: str
+    by: str | Sequence[str]
+    limit: int
+
+
+class Slicing(Dependence, Aggregation, total=False):
     """The options that choose rows and cut them into slices."""
 
     where: str
-    average_by: str | Sequence[str]
     metrics: Sequence[str]
     by: str | Sequence[str]
     bins: int
@@ -41,12 +54,11 @@ class Revised(Slicing, total=False):
     revision: int
 
 
-class Ranking(Among, total=False):
+class Ranking(Among, Aggregation, total=False):
     """The options of leaderboards, summaries and histories."""
 
     metric: str
     where: str
-    average_by: str | Sequence[str]
     limit: int
     project: str
 
@@ -70,13 +82,12 @@ class Timeline(Ranking, total=False):
     confidence: float
 
 
-class WatchSettings(Among, total=False):
+class WatchSettings(Among, Aggregation, total=False):
     """The history that a watch follows, when it fires, and whom it tells."""
 
     name: str | Sequence[str]
     metric: str
     where: str
-    average_by: str | Sequence[str]
     every: Literal["day", "week", "month", "quarter"]
     zone: str
     by: str
