@@ -32,20 +32,6 @@ def options(*declared: Callable[[Command], Command]) -> Callable[[Command], Comm
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
-metric_option = click.option("--metric", help="The metric that decides.  [default: rmse]")
-where_option = click.option("--where", help="A filter, such as \"rmse < 5 and name = 'ridge'\".")
-average_option = click.option(
-    "--average-by", multiple=True, help="Take the mean of the metric over this column's values. Repeatable."
-)
-confidence_option = click.option("--confidence", type=float, help="[default: 0.95]")
-zone_option = click.option("--zone", help="The calendar's time zone, such as Europe/Berlin.  [default: UTC]")
-rows_option = click.option(
-    "--rows", type=click.Choice(["all", "shared"]), help="shared: only the ids that both have."
-)
-among_options = options(
-    click.option("--split", help="Only the runs on this split; '' for those with none."),
-    click.option("--dataset", help="Only the runs on this dataset."),
-)
 
 
 def with_client(command: Command) -> Command:

@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from evalbook.cli.common import (
-    among_options,
     emit,
     fail,
     given,
@@ -13,10 +12,11 @@ from evalbook.cli.common import (
     pairs_of,
     params_of,
     say,
-    where_option,
     with_client,
 )
+from evalbook.cli.parameters import options_for
 from evalbook.client import Client
+from evalbook.protocol import parameters
 from evalbook.wording import counted, printable
 
 
@@ -33,7 +33,7 @@ from evalbook.wording import counted, printable
 @click.option("--param", multiple=True, metavar="KEY=VALUE", help="The value is JSON, or else text.")
 @click.option("--remove-tag", multiple=True, metavar="KEY")
 @click.option("--remove-param", multiple=True, metavar="KEY")
-@among_options
+@options_for(parameters.AMONG)
 @json_option
 @with_client
 def edit(client: Client, run: str, as_json: bool, **options: Any) -> None:
@@ -54,9 +54,9 @@ def edit(client: Client, run: str, as_json: bool, **options: Any) -> None:
 
 @click.command()
 @click.argument("run", required=False)
-@where_option
+@options_for([parameters.WHERE])
 @click.option("--yes", is_flag=True, help="Do not ask.")
-@among_options
+@options_for(parameters.AMONG)
 @with_client
 def delete(client: Client, run: str | None, where: str | None, yes: bool, **among: Any) -> None:
     """Delete a run for good, or all that match --where, which are listed first."""

@@ -5,45 +5,24 @@ from typing import Any
 import click
 
 from evalbook.cli.common import (
-    among_options,
-    average_option,
-    confidence_option,
     emit,
     emit_table,
     fail,
     first_rows,
     given,
     json_option,
-    metric_option,
-    options,
     table_options,
-    where_option,
     with_client,
-    zone_option,
 )
+from evalbook.cli.parameters import options_for
 from evalbook.client import Client
 from evalbook.client.monitor_results import Alerts
-
-_history_options = options(
-    metric_option,
-    click.option(
-        "--every",
-        type=click.Choice(["day", "week", "month", "quarter"]),
-        help="Pool rows by calendar period.",
-    ),
-    zone_option,
-    click.option("--by", help="A column of the rows. Each of its values gets a series."),
-    where_option,
-    average_option,
-    among_options,
-)
+from evalbook.protocol import parameters
 
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
-@_history_options
-@click.option("--x", type=click.Choice(["evaluated_at", "step"]), help="step: a learning curve.")
-@confidence_option
+@options_for(parameters.HISTORY, without=("name",))
 @click.option("--limit", type=int, help="The newest this many.  [default: all]")
 @table_options
 @with_client
@@ -63,12 +42,7 @@ def history(
 
 @click.command()
 @click.argument("watch", required=False)
-@click.option("--name", multiple=True, help="A model to follow.  [default: every name]")
-@_history_options
-@click.option("--min-worsening", type=float, metavar="FRACTION", help="Fire only if degraded by this much.")
-@click.option("--max", type=float, help="Also fire above this value.")
-@click.option("--min", type=float, help="Also fire below this value.")
-@click.option("--webhook", metavar="URL", help="Where alerts are posted.")
+@options_for(parameters.WATCH)
 @click.option("--delete", is_flag=True, help="Delete the watch.")
 @json_option
 @with_client

@@ -8,27 +8,22 @@ from typing import Any
 import click
 
 from evalbook.cli.common import (
-    among_options,
-    average_option,
-    confidence_option,
     emit,
     emit_table,
     fail,
     first_rows,
     given,
-    metric_option,
-    rows_option,
     say,
     table_options,
-    where_option,
     with_client,
-    zone_option,
 )
 from evalbook.cli.log import file_options, take_file_options
+from evalbook.cli.parameters import options_for
 from evalbook.client import Client
 from evalbook.client.results import Result, Run, Runs
 from evalbook.client.transport import Refused
 from evalbook.loading import uncollected
+from evalbook.protocol import parameters
 from evalbook.wording import printable
 
 _FILE_ENDINGS = (
@@ -45,7 +40,8 @@ _FILE_ENDINGS = (
     ".gz",
 )
 
-_by_option = click.option("--by", multiple=True, help="Slice by this column.")
+_AGGREGATION = parameters.names(parameters.AGGREGATION)
+_ALSO_ROLES = ("group", "time")  # Their options come with those for files.
 _html_option = click.option(
     "--html", type=click.Path(dir_okay=False), help="Also save the page as one file, such as report.html."
 )
@@ -77,7 +73,7 @@ def _subjects(
                 f"Give only files or only runs: there is no file {name}. A run that is named like a file"
                 " goes by its id."
             )
-    arguments |= {role: reading.pop(role) for role in ("group", "time")}
+    arguments |= {role: reading.pop(role) for role in _ALSO_ROLES}
     if unused := given(reading | {"predicted": predicted}):
         fail(f"--{min(unused)} says how to read a file, and does not apply to a stored run. Leave it out.")
     yield client, names
@@ -92,11 +88,10 @@ def _check_format(table_format: str, query: dict[str, Any], **others: Any) -> No
 
 
 @click.command()
-@where_option
+@options_for(parameters.RUNS)
 @click.option("--sort", help="A field; a leading - for descending.  [default: newest first]")
 @click.option("--limit", type=click.IntRange(0), help="0 for all.  [default: 50, or all as CSV or JSON]")
 @click.option("--column", multiple=True, help="Also show this field, such as params.depth.")
-@among_options
 @table_options
 @with_client
 def runs(
@@ -124,16 +119,11 @@ def runs(
 
 @click.command()
 @click.argument("run")
-@_by_option
-@where_option
-@average_option
+@options_for(parameters.METRICS, without=_ALSO_ROLES)
 @click.option("--explain", is_flag=True, help="Show the working, step by step.")
 @click.option("--worst", type=click.IntRange(1), help="Show this many of the worst rows.")
-@click.option("--revision", type=click.IntRange(0), help="The run as it was before later actuals.")
-@zone_option
 @_html_option
 @file_options
-@among_options
 @table_options
 @with_client
 def show(
@@ -150,7 +140,7 @@ def show(
     with _subjects(client, [run], query) as (client, subjects):
         if len(subjects) > 1:
             fail("Give one --predicted. To set two columns side by side, use `evalbook compare`.")
-        views = [explain, worst, query["by"] or query["average_by"]]
+        views = [explain, worst, any(query[name] for name in ("by", *_AGGREGATION))]
         if sum(map(bool, views)) > 1:
             fail("--explain, --worst and --by or --average-by are different views. Give one of them.")
         among = {name: query.pop(name) for name in ("split", "dataset")}
@@ -178,21 +168,10 @@ def show(
 @click.command()
 @click.argument("a", required=False)
 @click.argument("b", required=False)
-@click.option("--a-runs", metavar="FILTER", help='A set of runs in place of A, such as "params.depth = 3".')
-@click.option("--b-runs", metavar="FILTER", help="A set of runs in place of B.")
-@metric_option
-@_by_option
-@where_option
-@average_option
-@rows_option
-@confidence_option
-@zone_option
-@click.option("--horizon", type=int, help="Use the Diebold-Mariano test at this horizon.")
-@click.option("--variance", type=click.Choice(["acf", "bartlett"]))
+@options_for(parameters.COMPARE, without=("a", "b", *_ALSO_ROLES))
 @click.option("--segments", is_flag=True, help="Also search the features for where B is worse.")
 @_html_option
 @file_options
-@among_options
 @table_options
 @with_client
 def compare(
@@ -232,10 +211,11 @@ def compare(
 
 def _segments(client: Client, query: dict[str, Any]) -> Result:
     """The search goes by each row's loss, so it ignores how the comparison slices and averages."""
-    if query["average_by"]:
-        say("Segments are searched on the pooled rows, without --average-by.")
+    for name in filter(query.get, _AGGREGATION):
+        say(f"Segments are searched on the pooled rows, without --{name.replace('_', '-')}.")
+    ignored = dict.fromkeys([*_AGGREGATION, *parameters.names(parameters.SLICING)])
     try:
-        return client.segments(**given(query | {"by": (), "zone": None, "average_by": ()}))
+        return client.segments(**given(query | ignored))
     except Refused as refusal:
         if refusal.code != "invalid_metric":
             raise
@@ -244,16 +224,7 @@ def _segments(client: Client, query: dict[str, Any]) -> Result:
 
 
 @click.command()
-@click.option("--entries", type=click.Choice(["latest", "all"]), help="all: every run.  [default: latest]")
-@click.option("--group-by", multiple=True, help="Rank sets of runs, such as by params.depth.")
-@click.option("--baseline", help="Show each entry's skill against this name or run.")
-@_by_option
-@click.option("--bins", type=click.IntRange(0), help="For --by with numbers or dates; 0 for none.")
-@metric_option
-@where_option
-@average_option
-@confidence_option
-@among_options
+@options_for(parameters.LEADERBOARD)
 @table_options
 @with_client
 def leaderboard(client: Client, table_format: str | None, as_json: bool, **query: Any) -> None:
@@ -269,11 +240,7 @@ def leaderboard(client: Client, table_format: str | None, as_json: bool, **query
 
 
 @click.command()
-@click.option("--group-by", multiple=True, help="Such as params.depth.  [default: name]")
-@metric_option
-@where_option
-@average_option
-@among_options
+@options_for(parameters.SUMMARY)
 @table_options
 @with_client
 def summary(client: Client, table_format: str | None, as_json: bool, **query: Any) -> None:
