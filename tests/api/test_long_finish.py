@@ -106,7 +106,7 @@ def test_a_refusal_that_the_proxy_lost_is_given_without_working_again(gateway, s
 
 
 def test_a_job_does_not_wait_for_the_finish_of_another(gateway, lite):
-    line, path = FailFast(Client().transport, 1, in_passing=True), opened(lite) + "/finish"
+    line, path = FailFast(Client().transport, 1, waits_for_finish=False), opened(lite) + "/finish"
     for _ in range(2):
         with pytest.raises(Unreachable):
             await_finish(line, Request.json("POST", path, {}))

@@ -138,12 +138,12 @@ def test_a_padded_batch_is_dropped_on_request(client):
 
 def test_only_exact_repeats_may_be_dropped():
     extras = {"id": [7, 7], "features": {"x": [np.nan, np.nan]}}
-    exact = arrays.to_frame([1, 1], [2, 2], extras, False)
+    exact = arrays.to_frame([1, 1], [2, 2], extras, {})
     arrays.check_whole_run(exact, drop_repeats=True)
     with pytest.raises(ValueError, match="repeats='drop'"):
         arrays.check_whole_run(exact)
     with pytest.raises(ValueError, match="different values of `predicted`"):
-        arrays.check_whole_run(arrays.to_frame([1, 1], [2, 3], extras, False), drop_repeats=True)
+        arrays.check_whole_run(arrays.to_frame([1, 1], [2, 3], extras, {}), drop_repeats=True)
 
 
 def test_one_instant_in_two_zones_is_one_id(client):

@@ -38,11 +38,11 @@ def test_a_download_that_is_cut_short_leaves_no_file(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_stalled_upload_does_not_inherit_the_patience_of_the_call_before():
+def test_a_stalled_upload_does_not_inherit_the_timeout_of_the_call_before():
     with answering_once(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}", then_hang_up=False) as url:
         transport = Transport(url, None)
-        transport.call(Request("GET", "/runs"), patience=20)
+        transport.call(Request("GET", "/runs"), timeout=20)
         started = time.monotonic()
         with pytest.raises(Unreachable):
-            transport.call(Request("POST", "/runs", body=[bytes(64 << 20)]), patience=0.2)
+            transport.call(Request("POST", "/runs", body=[bytes(64 << 20)]), timeout=0.2)
         assert time.monotonic() - started < 10

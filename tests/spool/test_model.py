@@ -120,7 +120,7 @@ class Jobs(RuleBasedStateMachine):
         run = data.draw(st.sampled_from(self.unfinished()))
         writer = run.writers[data.draw(st.integers(0, len(run.writers) - 1))]
         if later:  # The pause after a failure is over.
-            writer._outbox._rest_until = 0
+            writer._outbox._backoff_until = 0
         if finish:
             run.writers.remove(writer)
             result = writer.finish()

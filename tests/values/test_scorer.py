@@ -159,3 +159,7 @@ def test_a_saved_search_holds_no_secret_and_its_copies_still_have_the_token(clie
     monkeypatch.setattr(Logger, "log", lambda self, *_, **__: used.append(self.transport.token_id))
     pickle.loads(saved).set_params(cv=2).fit(X, y)
     assert used == [Transport(client.transport.url, "evb_hunter2").token_id] * 2
+
+
+def test_a_scorer_that_an_earlier_release_pickled_finds_its_class():
+    assert pickle.loads(b"cevalbook.client.scorers\nScorer\n.") is type(evalbook.scorer("m"))

@@ -1,21 +1,16 @@
 """evalbook log --backtest: the files are read here, and the client does the rest."""
 
-import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from evalbook.cli.common import fail, given
-from evalbook.cli.pair_files import header_option
+from evalbook.cli.pair_files import header_option, opened
 from evalbook.client import Client
 from evalbook.client.results import Runs
-from evalbook.errors import Problem
-from evalbook.formats import files
 from evalbook.formats.sheet import ReadOptions
 from evalbook.ingest.table import type_whole_column
-from evalbook.protocol import limits, progress
 from evalbook.protocol.roles import USUAL_NAMES, Roles
 
 _SETTLED = ("id", "group", "output", "scale", "squared_scale", "quantile", "repeats", "totals")
@@ -43,15 +38,10 @@ def log(
         fail(str(error).replace("`models`", "--predicted").replace("`features`", "--feature"))
 
 
-@progress.shown("Reading the file")
-@limits.reading_own_file()
 def _read(path: str, roles: Roles, options: ReadOptions) -> pl.DataFrame:
-    try:
-        sheet = files.read(sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes(), None, options)
+    with opened(path, options) as sheet:
         if sheet.text_holds != "anything":
             return sheet.frame
         return pl.DataFrame(
-            [type_whole_column(column, roles, sheet.separator, options) for column in sheet.frame]
+            [type_whole_column(each, roles, sheet.separator, options) for each in sheet.frame]
         )
-    except Problem as problem:
-        raise type(problem)(problem.code, f"{path}: {problem.detail}") from None

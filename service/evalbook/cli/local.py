@@ -24,7 +24,7 @@ class _InProcess(Transport):
         super().__init__("http://localhost", None)
         self._client = app.test_client()
 
-    def _exchange(self, request: Request, patience: float) -> Reply:
+    def _exchange(self, request: Request, timeout: float) -> Reply:
         response = self._client.open(
             request.target,
             method=request.method,

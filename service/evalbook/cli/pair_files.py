@@ -2,7 +2,8 @@
 
 import io
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from evalbook.client.transport import Piece
 from evalbook.errors import Invalid, Problem, quoted
 from evalbook.formats import files
 from evalbook.formats.column_names import find_column
-from evalbook.formats.sheet import ReadOptions, header_line
+from evalbook.formats.sheet import ReadOptions, Sheet, header_line
 from evalbook.ingest.table import Table, no_pairs, prepare
 from evalbook.protocol import limits, progress
 from evalbook.protocol.roles import OPTIONAL, USUAL_NAMES
@@ -27,7 +28,7 @@ from evalbook.wording import printable
 
 @dataclass(frozen=True)
 class _Batch:
-    """A stretch of a file's rows, which is read only when it is packed."""
+    """A slice of a file's rows, which is read only when it is packed."""
 
     rows: pl.LazyFrame
     columns: Mapping[str, Any]
@@ -94,8 +95,6 @@ def _taken(table: Table, file: str | None) -> str:
     return f"Taken{source}: {', '.join(parts)}"
 
 
-@progress.shown("Reading the file")
-@limits.reading_own_file()
 def read(path: str, reading: Mapping[str, Any], predicted: Sequence[str]) -> list[Table]:
     """One table for each of the `predicted` columns, without the others."""
     said = given(dict(reading))
@@ -111,8 +110,7 @@ def read(path: str, reading: Mapping[str, Any], predicted: Sequence[str]) -> lis
         said["header"] = header_option(said["header"])
     options = ReadOptions(columns | ({"predicted": predicted[0]} if predicted else {}), **said)
     tables = []
-    try:
-        sheet = files.read(sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes(), None, options)
+    with opened(path, options) as sheet:
         chosen = [find_column(name, sheet.frame.columns) for name in predicted]
         for name in chosen or [""]:
             others = [*options.ignore, *(other for other in chosen if other != name)]
@@ -121,9 +119,18 @@ def read(path: str, reading: Mapping[str, Any], predicted: Sequence[str]) -> lis
             if not len(table.frame):
                 raise no_pairs(table.dropped)
             tables.append(table)
+    return tables
+
+
+@contextmanager
+def opened(path: str, options: ReadOptions) -> Iterator[Sheet]:
+    """The cells of a file or of standard input. A problem that is raised in the block names the file."""
+    try:
+        with progress.shown("Reading the file"), limits.reading_own_file():
+            source = sys.stdin.buffer.read if path == "-" else Path(path).read_bytes
+            yield files.read(source(), None, options)
     except Problem as problem:
         raise type(problem)(problem.code, f"{path}: {problem.detail}") from None
-    return tables
 
 
 def header_option(text: str) -> int | str:

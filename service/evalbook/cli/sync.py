@@ -66,12 +66,12 @@ def _routes(client: Client, moved_from: str | None) -> dict[str, Transport]:
     urls, ours = files.servers(client.spool), [client.transport.url]
     if moved_from:
         old = (moved_from if "://" in moved_from else f"http://{moved_from}").rstrip("/")
-        if not any(files.same(url, old) for url in urls):
+        if not any(files.same_server(url, old) for url in urls):
             fail(f"Nothing waits for {old}. The spool has runs for {', '.join(urls) or 'no server'}.")
         ours.append(old)
-        urls.sort(key=lambda url: not files.same(url, old))  # Its runs were logged first.
+        urls.sort(key=lambda url: not files.same_server(url, old))  # Its runs were logged first.
     return {
-        url: client.transport if any(files.same(url, each) for each in ours) else Transport(url, None)
+        url: client.transport if any(files.same_server(url, each) for each in ours) else Transport(url, None)
         for url in urls
     }
 
@@ -108,7 +108,7 @@ def _deliver(
     reports: list[dict[str, Any]] = []
     for url, transport in routes.items():
         waiting, is_ours = Spool(client.spool, url), transport is client.transport
-        if not retry_refused and (earlier := waiting.aside()):
+        if not retry_refused and (earlier := waiting.refused()):
             say(
                 f"Refused runs and their reasons are in {earlier[0].parent}. --list shows them,"
                 " --retry-refused tries again, and --name NAME --discard deletes them."

@@ -52,6 +52,8 @@ class LogArguments(Labels, Extras, total=False):
 class ColumnNames(TypedDict, total=False):
     """Roles by the names of a table's columns. Empty text says that there is none."""
 
+    actual: str | None
+    predicted: str | None
     id: str | Sequence[str] | None
     weight: str | None
     group: str | None
@@ -97,7 +99,18 @@ class PostArguments(TypedDict, total=False):
     missing: Literal["refuse", "drop"] | None
 
 
-def labels_of(name: str, project: str | None, given: dict[str, Any]) -> dict[str, Any]:
+def check_arguments(given: Mapping[str, Any], known: type, advice: str = "Params go in `params`.") -> None:
+    """Raises for a keyword that the TypedDict `known` lacks."""
+    if unknown := given.keys() - known.__annotations__.keys():
+        raise TypeError(f"Unknown argument {min(unknown)!r}. {advice}")
+
+
+def without_labels(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in given.items() if key not in Labels.__annotations__}
+
+
+def labels_of(name: str, project: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The labels among a call's arguments, checked and ready for JSON."""
     from evalbook.client.inputs.values import as_params, plain
 
     moment = given.get("evaluated_at") or datetime.now(timezone.utc)
@@ -108,12 +121,8 @@ def labels_of(name: str, project: str | None, given: dict[str, Any]) -> dict[str
             raise ValueError(f"`evaluated_at` is {moment!r}, which is not a time. {_TIME_ADVICE}") from None
     if not isinstance(moment, date) or plain(moment) is None:
         raise TypeError(f"`evaluated_at` is {moment!r}, which is not a time. {_TIME_ADVICE}")
-    labels = {
-        **given,
-        "name": name,
-        "project": given.get("project") or project,
-        "evaluated_at": moment,
-    }
+    labels = {key: value for key, value in given.items() if key in Labels.__annotations__}
+    labels |= {"name": name, "project": given.get("project") or project, "evaluated_at": moment}
     labels = {
         key: as_params(value) if key == "params" else plain(value)
         for key, value in labels.items()
@@ -136,7 +145,9 @@ def awaiting_actuals(labels: dict[str, Any]) -> dict[str, Any]:
 def check_labels(labels: Mapping[str, Any]) -> None:
     """The client checks too, since a server that is down cannot say what is wrong."""
     for key, value in labels.items():
-        _check_type(key, value)
+        wanted = {"step": int, "tags": dict, "params": dict}.get(key, str)
+        if not isinstance(value, wanted) or isinstance(value, bool):
+            raise TypeError(f"`{key}` must be {_WANTED[wanted]}, not {reprlib.repr(value)}.")
         try:
             _check_value(key, value)
         except (ValueError, TooLarge) as error:
@@ -149,12 +160,6 @@ def _read_time(text: str) -> datetime:
     text = re.sub(r"(:\d\d)[.,](\d+)", lambda found: f"{found[1]}.{found[2][:6]:0<6}", text)
     text = re.sub(r"(:[\d.]+[+-]\d\d)(\d\d)?$", lambda found: f"{found[1]}:{found[2] or '00'}", text)
     return datetime.fromisoformat(text)
-
-
-def _check_type(key: str, value: Any) -> None:
-    wanted = {"step": int, "tags": dict, "params": dict}.get(key, str)
-    if not isinstance(value, wanted) or isinstance(value, bool):
-        raise TypeError(f"`{key}` must be {_WANTED[wanted]}, not {reprlib.repr(value)}.")
 
 
 def _check_value(key: str, value: Any) -> None:

@@ -6,12 +6,11 @@ import os
 import threading
 import uuid
 from collections.abc import Mapping, Sequence
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, Protocol
 
 import orjson
 
-from evalbook.client.arguments import Extras, awaiting_actuals
+from evalbook.client.arguments import Extras, awaiting_actuals, check_arguments
 from evalbook.client.results import Run
 from evalbook.client.spool.outbox import Outbox
 from evalbook.client.spool.uploads import BATCHES_A_WRITER, Upload, end_mark
@@ -21,8 +20,10 @@ from evalbook.protocol.frame import CONTENT_TYPE as FRAME_TYPE
 if TYPE_CHECKING:
     from typing import Self, Unpack  # Python 3.10 lacks them.
 
+_JSON = "application/json"
 
-class Packable(Protocol):
+
+class PairBatch(Protocol):
     """A batch of pairs that can write itself as a frame."""
 
     def pack(self, labels: Mapping[str, Any]) -> list[Piece]: ...
@@ -63,21 +64,19 @@ class OpenRun:
         """Rows are ordered by `batch`, by default the order of calls. A child process must give it."""
         from evalbook.client.inputs import arrays
 
-        if unknown := extras.keys() - Extras.__annotations__.keys():
-            raise TypeError(f"Unknown argument {min(unknown)!r}. Other columns go in `features`.")
+        check_arguments(extras, Extras, "Other columns go in `features`.")
         if batch is None and os.getpid() != self._owner:
             raise ValueError("In a child process, give each batch its own number: add(..., batch=n).")
         if batch is not None and not 0 <= batch < BATCHES_A_WRITER - 1:
             raise ValueError(f"`batch` must be from 0 to {BATCHES_A_WRITER - 2:,}.")
-        drop_missing, later = self._opening.get("missing") == "drop", "actuals" in self._opening
-        parts = list(arrays.to_frame(actual, predicted, extras, drop_missing, later).batches())
+        parts = list(arrays.to_frame(actual, predicted, extras, self._opening).batches())
         if batch is not None and len(parts) > 1:
             raise ValueError(
                 f"A numbered batch of these columns holds at most {len(parts[0]):,} rows. Split it."
             )
         self._settle_actuals(given=actual is not None)
         for part in parts:
-            self.add_packable(part, batch)
+            self.add_batch(part, batch)
 
     def _settle_actuals(self, given: bool) -> None:
         """The first batch says whether the actuals come later, unless `open_run` has said so."""
@@ -95,61 +94,52 @@ class OpenRun:
                 )
             self._opening = awaiting_actuals(self._opening)
 
-    def add_packable(self, pairs: Packable, batch: int | None = None) -> None:
+    def add_batch(self, pairs: PairBatch, batch: int | None = None) -> None:
         if batch is None:
             with _numbering():
                 batch, self._sent = self._sent, self._sent + 1
         number = self._rank * BATCHES_A_WRITER + int(batch)
         self._numbers.add(number)
-        self._send("PUT", f"/batches/{number}", FRAME_TYPE, pairs.pack({}))
+        self._put(number, FRAME_TYPE, pairs.pack({}))
 
     def finish(self) -> Run:
-        return self._finish(insist=True)
+        return self._finish(force=True)
 
-    def _finish(self, *, insist: bool) -> Run:
+    def _finish(self, *, force: bool) -> Run:
         if self._failed:
             raise Unreachable("A batch of this run was not stored, so it cannot be finished. Log it again.")
         # The batches are named, so that the server refuses to finish without one of them.
         request = {"require": sorted(self._numbers)}
         if self._world_size > 1:
             # Each writer ends with an empty batch. The finish that finds them all there succeeds.
-            path = f"/batches/{end_mark(self._rank)}"
-            self._send("PUT", path, "application/json", [b'{"pairs":{}}'], after=request["require"])
+            self._put(end_mark(self._rank), _JSON, [b'{"pairs":{}}'], after=request["require"])
             request = {"require": [end_mark(rank) for rank in range(self._world_size)]}
-        self.result = run_result(
-            self._opening,
-            self._send("POST", "/finish", "application/json", [orjson.dumps(request)], insist=insist),
-        ).served_by(self._outbox.transport)
+        finish = self._upload("POST", "/finish", _JSON, [orjson.dumps(request)])
+        outcome = self._outbox.post(finish, force=force)
+        self.result = run_result(self._opening, outcome).served_by(self._outbox.transport)
         return self.result
 
     def discard(self) -> None:
         """Deletes what the server has of this run, as far as it can be reached."""
         self._outbox.sender.discard(self._key)
 
-    def _send(
-        self,
-        method: str,
-        path: str,
-        content_type: str,
-        body: Any,
-        after: Sequence[int] = (),
-        insist: bool = False,
-    ) -> dict[str, Any]:
-        upload = Upload(self._key, self._opening["name"], method, path, content_type, self._opening, body)
-        upload.project, upload.after = self._opening.get("project"), after
+    def _put(self, number: int, content_type: str, body: list[Piece], after: Sequence[int] = ()) -> None:
+        upload = self._upload("PUT", f"/batches/{number}", content_type, body)
+        upload.after = after
         try:
-            return self._outbox.post(upload, insist=insist)
+            self._outbox.post(upload)
         except BaseException:
-            if method == "PUT":  # A lost batch rules out finishing; a failed finish can be tried again.
-                self._failed = True
+            self._failed = True  # A lost batch rules out finishing; a failed finish can be tried again.
             raise
+
+    def _upload(self, method: str, path: str, content_type: str, body: list[Piece]) -> Upload:
+        name, project = self._opening["name"], self._opening.get("project")
+        return Upload(self._key, name, method, path, content_type, self._opening, body, project)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None and os.getpid() == self._owner:
             self.finish()
 

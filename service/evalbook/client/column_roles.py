@@ -6,9 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from evalbook.client.arguments import ColumnNames
 from evalbook.errors import unknown
-from evalbook.protocol.roles import PAIR
 
 if TYPE_CHECKING:
     from evalbook.client.inputs.frames import Frame
@@ -23,8 +21,6 @@ class ColumnRoles:
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> ColumnRoles:
-        if strange := given.keys() - {*PAIR, *ColumnNames.__annotations__}:
-            raise TypeError(f"Unknown argument {min(strange)!r}. Params go in `params`.")
         named = {role: value for role, value in given.items() if value is not None}
         for role, value in named.items():
             _names(role, value)
@@ -60,9 +56,7 @@ class ColumnRoles:
         if not any(map(len, columns.values())):
             return
         extras = self.named | {"features": {name: columns[name] for name in self.chosen(list(columns))}}
-        actual, predicted = map(self.named.get, PAIR)
-        drop_missing, later = labels.get("missing") == "drop", "actuals" in labels
-        yield from arrays.to_frame(actual, predicted, extras, drop_missing, later).batches()
+        yield from arrays.to_frame(extras.get("actual"), extras.get("predicted"), extras, labels).batches()
 
 
 def _names(role: str, value: Any) -> list[str]:

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 from evalbook import settings
 from evalbook.client.arguments import (
     BacktestArguments,
-    BacktestLayout,
-    Extras,
     Labels,
     LogArguments,
     TableArguments,
     awaiting_actuals,
+    check_arguments,
     check_labels,
     labels_of,
+    without_labels,
 )
-from evalbook.client.batches import OpenRun, Packable, run_result
+from evalbook.client.batches import OpenRun, PairBatch, run_result
 from evalbook.client.column_roles import ColumnRoles
 from evalbook.client.integrations import spark
 from evalbook.client.partitions import PartitionedRun
@@ -75,17 +75,9 @@ class Logger:
         """
         from evalbook.client.inputs import arrays  # Late, so that commands start without NumPy.
 
-        given: dict[str, Any] = dict(more)
-        labels = labels_of(
-            name, self.project, {key: given.pop(key) for key in Labels.__annotations__ if key in given}
-        )
-        if unknown := given.keys() - Extras.__annotations__.keys():
-            raise TypeError(
-                f"Unknown argument {min(unknown)!r}. Params go in `params`, and other columns in `features`."
-            )
-        frame = arrays.to_frame(
-            actual, predicted, given, labels.get("missing") == "drop", "actuals" in labels
-        )
+        check_arguments(more, LogArguments, "Params go in `params`, and other columns in `features`.")
+        labels = labels_of(name, self.project, more)
+        frame = arrays.to_frame(actual, predicted, more, labels)
         if actual is None:
             labels = awaiting_actuals(labels)
         arrays.check_whole_run(frame, labels.get("repeats") == "drop")
@@ -104,19 +96,15 @@ class Logger:
 
         `name` is the run's name if there is one model, and otherwise a prefix for the models' names.
         """
-        from evalbook.client.integrations.backtests.runs import (
-            model_runs,  # Late, so that commands start without NumPy.
-        )
+        # Late, so that commands start without NumPy.
+        from evalbook.client.integrations.backtests.runs import model_runs
 
-        given: dict[str, Any] = dict(more)
-        described = {key: given.pop(key) for key in Labels.__annotations__ if key in given}
-        labels = labels_of(name or "backtest", self.project, described)
-        if unknown := given.keys() - BacktestLayout.__annotations__.keys():
-            raise TypeError(f"Unknown argument {min(unknown)!r}. Params go in `params`.")
+        check_arguments(more, BacktestArguments)
+        labels = labels_of(name or "backtest", self.project, more)
         if labels.get("repeats") == "drop":
             raise ValueError("repeats='drop' does not apply to a backtest. Remove the repeated rows first.")
         # Every model is checked before any is sent, so that a mistake logs nothing.
-        runs = model_runs(cv, train, given, labels)
+        runs = model_runs(cv, train, without_labels(more), labels)
         names = [name or run.model if len(runs) == 1 or not name else f"{name}-{run.model}" for run in runs]
         for each in names:
             check_labels({"name": each})
@@ -125,7 +113,7 @@ class Logger:
             for each, run in zip(names, runs, strict=True)
         )
 
-    def log_batches(self, labels: dict[str, Any], batches: Sequence[Packable], strict: bool | None) -> Run:
+    def log_batches(self, labels: dict[str, Any], batches: Sequence[PairBatch], strict: bool | None) -> Run:
         title = f"Logging {labels['name']}"
         if len(batches) == 1:
             with progress.shown(title):
@@ -137,8 +125,8 @@ class Logger:
         try:
             with progress.shown(title, len(batches), "batches") as work:
                 for batch in work.each(batches):
-                    run.add_packable(batch)
-                return run._finish(insist=False)  # One call waits for a stalled server only once.
+                    run.add_batch(batch)
+                return run._finish(force=False)  # One call waits for a stalled server only once.
         except Refused:
             run.discard()  # The caller logged one whole run, so no part of it may stay on the server.
             raise
@@ -154,48 +142,30 @@ class Logger:
         **labels: Unpack[Labels],
     ) -> OpenRun:
         """A run that takes batches. Processes that give one `key`, each with its `rank`, feed one run."""
-        if unknown := labels.keys() - Labels.__annotations__.keys():
-            raise TypeError(f"Unknown argument {min(unknown)!r}. Arrays go to `add`, and params in `params`.")
+        check_arguments(labels, Labels, "Arrays go to `add`, and params in `params`.")
         if not 0 <= rank < world_size or (world_size > 1 and not key):
             raise ValueError(
                 "Several processes need one `key` for this evaluation, and each a rank below world_size."
             )
-        return OpenRun(
-            self._outbox(strict), labels_of(name, self.project, dict(labels)), key, rank, world_size
-        )
+        return OpenRun(self._outbox(strict), labels_of(name, self.project, labels), key, rank, world_size)
 
-    def log_spark(
-        self,
-        df: Any,
-        name: str,
-        *,
-        actual: str | None = None,
-        predicted: str | None = None,
-        **more: Unpack[TableArguments],
-    ) -> Run:
+    def log_spark(self, df: Any, name: str, **more: Unpack[TableArguments]) -> Run:
         """Logs a Spark DataFrame from its executors. Any failure raises, and leaves no run."""
-        labels, roles = self._described(name, {"actual": actual, "predicted": predicted, **more})
+        labels, roles = self._labels_and_roles(name, dict(more))
         names = spark.columns_to_log(df, roles)
         with PartitionedRun(self.transport, self._spool(), self.timeout, labels, roles) as run:
             return run.finish(spark.send(df, names, run))
 
-    def open_partitioned(
-        self,
-        name: str,
-        *,
-        actual: str | None = None,
-        predicted: str | None = None,
-        **more: Unpack[TableArguments],
-    ) -> PartitionedRun:
+    def open_partitioned(self, name: str, **more: Unpack[TableArguments]) -> PartitionedRun:
         """A run whose partitions are sent by tasks that may be retried. Use it in a `with` block."""
-        labels, roles = self._described(name, {"actual": actual, "predicted": predicted, **more})
+        labels, roles = self._labels_and_roles(name, dict(more))
         return PartitionedRun(self.transport, self._spool(), self.timeout, labels, roles)
 
-    def _described(self, name: str, given: dict[str, Any]) -> tuple[dict[str, Any], ColumnRoles]:
+    def _labels_and_roles(self, name: str, given: dict[str, Any]) -> tuple[dict[str, Any], ColumnRoles]:
         if not given.pop("strict", True):
             raise ValueError("A run in partitions cannot be spooled, so it is always strict. Leave that out.")
-        described = {key: given.pop(key) for key in Labels.__annotations__ if key in given}
-        labels, roles = labels_of(name, self.project, described), ColumnRoles.of(given)
+        check_arguments(given, TableArguments)
+        labels, roles = labels_of(name, self.project, given), ColumnRoles.of(without_labels(given))
         return labels if "actual" in roles.named else awaiting_actuals(labels), roles
 
     def _outbox(self, strict: bool | None) -> Outbox:
@@ -234,30 +204,17 @@ def log_backtest(
 
 
 def log_spark(
-    df: Any,
-    name: str,
-    *,
-    actual: str | None = None,
-    predicted: str | None = None,
-    url: str | None = None,
-    token: str | None = None,
-    **more: Unpack[TableArguments],
+    df: Any, name: str, *, url: str | None = None, token: str | None = None, **more: Unpack[TableArguments]
 ) -> Run:
-    """Logs a Spark DataFrame from its executors. Roles are the names of its columns."""
-    return Logger(url, token).log_spark(df, name, actual=actual, predicted=predicted, **more)
+    """Logs a Spark DataFrame from its executors. `actual`, `predicted` and other roles name its columns."""
+    return Logger(url, token).log_spark(df, name, **more)
 
 
 def open_partitioned(
-    name: str,
-    *,
-    actual: str | None = None,
-    predicted: str | None = None,
-    url: str | None = None,
-    token: str | None = None,
-    **more: Unpack[TableArguments],
+    name: str, *, url: str | None = None, token: str | None = None, **more: Unpack[TableArguments]
 ) -> PartitionedRun:
     """Starts a run whose partitions are sent by the tasks of a cluster. Use it in a `with` block."""
-    return Logger(url, token).open_partitioned(name, actual=actual, predicted=predicted, **more)
+    return Logger(url, token).open_partitioned(name, **more)
 
 
 def open_run(

@@ -8,12 +8,11 @@ import secrets
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from evalbook.client.column_roles import ColumnRoles
 from evalbook.client.results import Run
-from evalbook.client.retries import WaitAndRetry, await_finish, pauses
+from evalbook.client.retries import WaitAndRetry, await_finish, backoff
 from evalbook.client.spool.delivery import Deliverer
 from evalbook.client.spool.files import Spool
 from evalbook.client.spool.uploads import expect
@@ -51,7 +50,7 @@ class PartitionedRun:
     def __init__(
         self, transport: Transport, spool: Spool, timeout: float, labels: dict[str, Any], roles: ColumnRoles
     ) -> None:
-        self._line = WaitAndRetry(transport, timeout)
+        self._policy = WaitAndRetry(transport, timeout)
         self._spool = spool
         self._labels = labels
         self._roles = roles
@@ -59,7 +58,7 @@ class PartitionedRun:
         opening = Request.json("POST", "/runs", labels | {"status": "open"})
         opening.headers["Idempotency-Key"] = uuid.uuid4().hex
         # Nothing overtakes what waits under its name, so versions keep their order.
-        self._persist(lambda: Deliverer(spool, self._line).deliver_name(labels["name"]))
+        self._retry(lambda: Deliverer(spool, self._policy).deliver_name(labels["name"]))
         self.id: str = self._call(opening, "id")["id"]
 
     def send(self, partition: int, tables: Any) -> Receipt:
@@ -90,32 +89,32 @@ class PartitionedRun:
                 )
         keep = [[each.first, each.batches] for each in ordered if each.batches]
         request = Request.json("POST", f"/runs/{self.id}/finish", {"keep": keep})
-        run = Run(self._persist(lambda: expect("n", await_finish(self._line, request))))
+        run = Run(self._retry(lambda: expect("n", await_finish(self._policy, request))))
         self._finished = True
-        Deliverer(self._spool, self._line).note_arrival(run["name"], run["project"])
+        Deliverer(self._spool, self._policy).note_arrival(run["name"], run["project"])
         if "id" not in self._roles.named and not run["columns"].get("id"):
             logger.warning(
                 "Run %r has no ids, so it compares only with runs whose rows come in the same order, which a"
                 " shuffle or a retry can change. Give `id`, or id='' if the rows are sorted.",
                 run["name"],
             )
-        return run.served_by(self._line.transport)
+        return run.served_by(self._policy.transport)
 
     def discard(self) -> None:
         """Deletes the run. If the server cannot do that, a warning says what is left there."""
         try:
-            self._persist(lambda: self._line.call(Request("DELETE", f"/runs/{self.id}")), _DISCARD_SECONDS)
+            self._retry(lambda: self._policy.call(Request("DELETE", f"/runs/{self.id}")), _DISCARD_SECONDS)
         except EvalbookError as failure:
             if getattr(failure, "status", None) != 404:
                 logger.warning("%s Delete what was sent with `evalbook delete %s`.", failure, self.id)
 
     def _call(self, request: Request, field: str) -> dict[str, Any]:
-        return self._persist(lambda: expect(field, self._line.call(request)))
+        return self._retry(lambda: expect(field, self._policy.call(request)))
 
-    def _persist(self, call: Callable[[], Value], at_most: float = math.inf) -> Value:
+    def _retry(self, call: Callable[[], Value], at_most: float = math.inf) -> Value:
         """Tries for `timeout` seconds from the first failure, since a cluster's disks cannot hold a spool."""
-        seconds = min(self._line.timeout, at_most)
-        deadline, waits = None, pauses()
+        seconds = min(self._policy.timeout, at_most)
+        deadline, waits = None, backoff()
         while True:
             try:
                 return call()
@@ -131,9 +130,7 @@ class PartitionedRun:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._finished:
             return
         self.discard()

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from evalbook.client.arguments import PostArguments, check_labels
+from evalbook.client.arguments import PostArguments, check_arguments, check_labels
 from evalbook.client.logger import Logger
 from evalbook.client.monitor_results import Post
 from evalbook.client.retries import WaitAndRetry
@@ -45,8 +45,7 @@ class Poster(Logger):
         """When this returns, the post is on the server or in the spool. A dry run is never spooled."""
         from evalbook.client.inputs import arrays  # Late, so that commands start without NumPy.
 
-        if unknown := more.keys() - PostArguments.__annotations__.keys():
-            raise TypeError(f"Unknown argument {min(unknown)!r}. Every column to match on goes in `id`.")
+        check_arguments(more, PostArguments, "Every column to match on goes in `id`.")
         query: dict[str, Any] = {name: value for name, value in more.items() if value is not None}
         check_labels(query | {"dataset": dataset} | ({} if key is None else {"key": key}))
         if not dataset:
@@ -103,14 +102,14 @@ class Poster(Logger):
                 for upload in uploads:
                     replies.append({"status": "stored"} | outbox.post(upload))
                     if replies[-1]["status"] == "refused":
-                        self._take_back(replies, project)
+                        self._undo(replies, project)
                         break
         except Refused:
-            self._take_back(replies, project)
+            self._undo(replies, project)
             raise
         return _summed(dataset, replies)
 
-    def _take_back(self, replies: list[dict[str, Any]], project: str | None) -> None:
+    def _undo(self, replies: list[dict[str, Any]], project: str | None) -> None:
         with suppress(EvalbookError):  # Only the latest can be undone, and another job may have posted since.
             for reply in reversed(replies):
                 if reply.get("id"):

@@ -1,4 +1,4 @@
-"""How long to wait for an answer, and when to ask again."""
+"""The two retry policies: how long to wait for an answer, and when to ask again."""
 
 import threading
 import time
@@ -15,7 +15,7 @@ from evalbook.protocol import progress
 _SILENT_SECONDS = 0.3  # After this long without progress, the server is asked whether it is alive.
 _READY_SECONDS = 1.3  # It has this long to say so.
 
-_GLANCE_SECONDS = 0.05  # What a call gives a server that has just stalled, to show that it is back.
+_RECHECK_SECONDS = 0.05  # What a call gives a server that has just stalled, to show that it is back.
 _STALL_SECONDS = 15  # After this long it gets the full wait again, since a proxy may hide /ready.
 
 _TRIES = 3
@@ -25,7 +25,7 @@ _LONGEST_PAUSE_SECONDS = 2.0
 _READY = Request("GET", "/ready", root="")
 
 # By URL, when a server that sent Retry-After wants to hear from this process again.
-_away_until: dict[str, float] = {}
+_retry_after: dict[str, float] = {}
 # By URL, until when a server counts as stalled unless it says that it is ready.
 _stalled_until: dict[str, float] = {}
 
@@ -36,10 +36,11 @@ class Stalled(Unreachable):
 
 @dataclass(frozen=True)
 class WaitAndRetry:
-    """Calls for someone who needs the answer: waits up to `timeout`, also when Retry-After says to."""
+    """The policy for questions and strict jobs: waits up to `timeout`, also when Retry-After says to."""
 
     transport: Transport
     timeout: float
+    waits_for_finish = True
 
     def call(self, request: Request) -> Any:
         deadline = time.monotonic() + self.timeout
@@ -58,15 +59,15 @@ class WaitAndRetry:
 
 @dataclass(frozen=True)
 class FailFast:
-    """Calls for a job: waits up to `timeout` for a server that is busy, but not for one that has stalled."""
+    """The policy for jobs that can spool: waits up to `timeout` for a busy server, but not a stalled one."""
 
     transport: Transport
     timeout: float
-    in_passing: bool = False  # For another job's run, whose finish is not worth waiting for.
+    waits_for_finish: bool = True  # Another job's finish is not worth waiting for.
 
     def call(self, request: Request) -> Any:
         url = self.transport.url
-        if (left := _away_until.get(url, 0) - time.monotonic()) > 0:
+        if (left := _retry_after.get(url, 0) - time.monotonic()) > 0:
             raise Stalled(f"{url} asked to be left alone for another {left:.1f} s.")
         if self._has_just_stalled() and not self.server_is_ready():
             raise Stalled(f"{url} has stopped answering.")
@@ -74,15 +75,15 @@ class FailFast:
             return self._watch(request)
         except Unreachable as failure:
             if failure.retry_after:
-                _away_until[url] = time.monotonic() + failure.retry_after
+                _retry_after[url] = time.monotonic() + failure.retry_after
             raise
 
     def server_is_ready(self) -> bool:
-        if time.monotonic() < _away_until.get(self.transport.url, 0):
+        if time.monotonic() < _retry_after.get(self.transport.url, 0):
             return False
         stalled, ready = self._has_just_stalled(), self._ask_if_ready()
         # A failure has already used some of the job's time.
-        wait([ready], _GLANCE_SECONDS if stalled else _READY_SECONDS / 2)
+        wait([ready], _RECHECK_SECONDS if stalled else _READY_SECONDS / 2)
         if not (stalled or ready.done()):
             self._note_stall()
         return ready.done() and ready.result()
@@ -128,11 +129,11 @@ class FailFast:
             abandoned.set()
 
 
-Line = WaitAndRetry | FailFast
+RetryPolicy = WaitAndRetry | FailFast
 
 
-def pauses() -> Iterator[float]:
-    """The seconds between tries, which grow."""
+def backoff() -> Iterator[float]:
+    """The seconds between tries, with exponential backoff."""
     pause = _FIRST_PAUSE_SECONDS
     while True:
         yield pause
@@ -140,32 +141,31 @@ def pauses() -> Iterator[float]:
 
 
 @progress.shown("Waiting for the server to finish the run")
-def await_finish(line: Line, request: Request) -> Any:
+def await_finish(policy: RetryPolicy, request: Request) -> Any:
     """A finish may outlast any timeout, so it is asked for as long as the server says that it is at work."""
     request.headers.setdefault("Idempotency-Key", uuid.uuid4().hex)
-    waits = not (isinstance(line, FailFast) and line.in_passing)
-    lost, just_lost, pause = 0, False, pauses()
+    lost, just_lost, pause = 0, False, backoff()
     while True:
         try:
-            return line.call(request)
+            return policy.call(request)
         except Refused as refusal:
             if refusal.code != "run_finishing":
                 raise
-            if not waits:
+            if not policy.waits_for_finish:
                 raise Unreachable(refusal.detail) from None
             just_lost = False
         except Unreachable as failure:
             lost += 1
             told_to_go = isinstance(failure, Stalled) or failure.retry_after is not None
-            if told_to_go or just_lost or lost == _LOST_FINISHES or not waits:
+            if told_to_go or just_lost or lost == _LOST_FINISHES or not policy.waits_for_finish:
                 raise
             just_lost = True
         time.sleep(next(pause))
 
 
-def _is_ready(transport: Transport, patience: float) -> bool:
+def _is_ready(transport: Transport, timeout: float) -> bool:
     try:
-        return bool(transport.call(_READY, patience) == {"status": "ready"})
+        return bool(transport.call(_READY, timeout) == {"status": "ready"})
     except EvalbookError:
         return False
 

@@ -1,5 +1,5 @@
-"""The path under which fitted searches that were saved by earlier releases look for their scorer."""
+"""The name under which fitted searches that earlier releases saved look for their scorer."""
 
-from evalbook.client.integrations.scikit_learn import Scorer
+from evalbook.client.integrations.scikit_learn import LoggingScorer
 
-__all__ = ["Scorer"]
+Scorer = LoggingScorer

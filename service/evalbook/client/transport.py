@@ -1,14 +1,17 @@
-"""One HTTP request and its reply, safe to fork. Waiting and asking again are in waiting.py."""
+"""One HTTP request and its reply, safe to fork. Waiting and asking again are in retries.py.
+
+The environment's proxy and certificates are read as `requests` reads them.
+"""
 
 import hashlib
 import ipaddress
 import os
+import urllib.request
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib import request
 from urllib.parse import unquote, urlencode, urljoin, urlsplit
 
 import orjson
@@ -43,6 +46,9 @@ class Refused(EvalbookError):
 
     def __str__(self) -> str:
         return self.detail
+
+    def reworded(self, detail: str) -> "Refused":
+        return Refused(self.status, self.code, detail)
 
 
 @dataclass
@@ -84,27 +90,27 @@ class Transport:
             self._headers["Authorization"] = f"Bearer {token}"
             self.token_id = hashlib.sha256(token.encode()).hexdigest()[:12]
 
-    def call(self, request: Request, patience: float) -> Any:
-        with self.stream(request, patience) as (status, blocks):
+    def call(self, request: Request, timeout: float) -> Any:
+        with self.stream(request, timeout) as (status, blocks):
             data = b"".join(blocks)
         try:
             return None if status == 204 else orjson.loads(data)
         except orjson.JSONDecodeError:
             raise Unreachable(f"{self.url} did not answer as evalbook does. Check the URL.") from None
 
-    def save(self, request: Request, patience: float, path: Path) -> None:
+    def save(self, request: Request, timeout: float, path: Path) -> None:
         with (
             progress.shown("Downloading", unit="MB") as work,
-            self.stream(request, patience) as (_, blocks),
+            self.stream(request, timeout) as (_, blocks),
             path.open("wb") as file,
         ):
             for block in blocks:
                 work.advance(file.write(block) / 1e6)
 
     @contextmanager
-    def stream(self, request: Request, patience: float) -> Iterator[tuple[int, Iterator[bytes]]]:
-        """`patience` is how many seconds may pass with no byte sent or received."""
-        status, headers, blocks = self._exchange(request, patience)
+    def stream(self, request: Request, timeout: float) -> Iterator[tuple[int, Iterator[bytes]]]:
+        """`timeout` is how many seconds may pass with no byte sent or received."""
+        status, headers, blocks = self._exchange(request, timeout)
         try:
             if status >= 300:
                 failure = self._failure(status, headers, b"".join(blocks))
@@ -116,19 +122,19 @@ class Transport:
             if isinstance(blocks, Generator):
                 blocks.close()  # Frees the connection if the caller stopped reading early.
 
-    def _exchange(self, request: Request, patience: float) -> Reply:
+    def _exchange(self, request: Request, timeout: float) -> Reply:
         size = sum(map(len, request.body))
         headers = self._headers | request.headers
         if size:
             headers["Content-Length"] = str(size)
         with self._as_unreachable():
             body = _in_pieces(request) if size > _PIECE_BYTES else b"".join(request.body) or None
-            response = _pool(self.url, patience).urlopen(
+            response = _pool(self.url, timeout).urlopen(
                 request.method,
                 self.url + request.target,
                 body=body,
                 headers=headers,
-                timeout=patience,
+                timeout=timeout,
                 retries=False,
                 redirect=False,
                 preload_content=False,
@@ -203,16 +209,16 @@ def _seconds(retry_after: str | None) -> float | None:
     return None
 
 
-def _pool(url: str, patience: float) -> urllib3.PoolManager:
+def _pool(url: str, timeout: float) -> urllib3.PoolManager:
     """A pool for each process and timeout.
 
     A forked child must not share its parent's sockets, and urllib3 1.26 sends on a reused socket with the
     timeout of the request before.
     """
-    proxy, bundle = proxy_for(url), ca_bundle()
-    key = (os.getpid(), patience, proxy, bundle)
+    proxy, bundle = proxy_for(url), os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+    key = (os.getpid(), timeout, proxy, bundle)
     if key not in _pools:
-        _pools[key] = new_pool(proxy, bundle)
+        _pools[key] = _new_pool(proxy, bundle)
     return _pools[key]
 
 
@@ -227,11 +233,11 @@ def _in_pieces(request: Request) -> Iterator[bytes]:
 
 def proxy_for(url: str) -> str | None:
     """Only the environment is read, since asking macOS for its settings can crash a forked child."""
-    parts, proxies = urlsplit(url), request.getproxies_environment()
+    parts, proxies = urlsplit(url), urllib.request.getproxies_environment()
     proxy = proxies.get(parts.scheme) or proxies.get("all")
     if not proxy or _is_listed(parts.hostname or "", proxies.get("no", "")):
         return None
-    if request.proxy_bypass_environment(parts.netloc, proxies):  # type: ignore[attr-defined]
+    if urllib.request.proxy_bypass_environment(parts.netloc, proxies):  # type: ignore[attr-defined]
         return None
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     # A proxy elsewhere cannot reach a server here, and would be sent the token and the data in the clear.
@@ -252,11 +258,7 @@ def _is_listed(host: str, no_proxy: str) -> bool:
     return False
 
 
-def ca_bundle() -> str | None:
-    return os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or None
-
-
-def new_pool(proxy: str | None, bundle: str | None) -> urllib3.PoolManager:
+def _new_pool(proxy: str | None, bundle: str | None) -> urllib3.PoolManager:
     options: dict[str, Any] = {"maxsize": 16}
     if bundle:
         options["ca_cert_dir" if Path(bundle).is_dir() else "ca_certs"] = bundle

@@ -62,7 +62,8 @@ def align(roles_by_file: Mapping[Path, Mapping[str, Any]]) -> None:
         try:
             files[path] = _columns(as_stored(path), roles)
         except (KeyError, ValueError, pl.exceptions.PolarsError):
-            raise _edited(path) from None
+            detail = f"{path} is damaged or was edited. Delete it, and export again."
+            raise Invalid("invalid_export", detail) from None
     namesakes: dict[str, list[tuple[Path, _Column]]] = defaultdict(list)
     for path, columns in files.items():
         for column in columns:
@@ -72,10 +73,6 @@ def align(roles_by_file: Mapping[Path, Mapping[str, Any]]) -> None:
         wanted = {column.name: shared[column.name.lower()] for column in columns}
         if scan(path).collect_schema() != {name: _DTYPES[kind] for name, kind in wanted.items()}:
             _rewrite(path, columns, wanted)
-
-
-def _edited(path: Path) -> Invalid:
-    return Invalid("invalid_export", f"{path} is damaged or was edited. Delete it, and export again.")
 
 
 def _kinds(rows: pl.LazyFrame) -> list[str]:

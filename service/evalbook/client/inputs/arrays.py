@@ -14,10 +14,9 @@ from evalbook.protocol.roles import NOT_NEGATIVE, OPTIONAL, PAIR
 from evalbook.protocol.values import CHUNK_ROWS, is_level, meant_level, out_of_range
 
 
-def to_frame(
-    actual: Any, predicted: Any, extras: Mapping[str, Any], drop_missing: bool, later: bool = False
-) -> Frame:
-    """Without `actual` all rows wait for their actuals, and with `later` those where it is missing."""
+def to_frame(actual: Any, predicted: Any, extras: Mapping[str, Any], labels: Mapping[str, Any]) -> Frame:
+    """A run's checked rows. Its labels say whether values may be missing, and whether actuals come later."""
+    later = "actuals" in labels
     given, roles = _gathered(actual, predicted, extras)
     if "predicted" not in roles:
         if "0.5" not in roles.get("quantiles", ()):
@@ -25,7 +24,7 @@ def to_frame(
         roles["predicted"] = roles["quantiles"]["0.5"]
     if (later or "actual" not in roles) and not any(roles.get("id", ())):
         raise TypeError("Give `actual` for every row. If actuals come later, give `id` and `dataset`.")
-    return _checked(given, roles, extras.get("output"), drop_missing, later)
+    return _checked(given, roles, extras.get("output"), labels.get("missing") == "drop", later)
 
 
 def actuals_frame(actual: Any, extras: Mapping[str, Any], drop_missing: bool) -> Frame:
@@ -49,11 +48,11 @@ def _gathered(
     arguments = {"actual": actual, "predicted": predicted} | {role: extras.get(role) for role in OPTIONAL}
     for role, value in arguments.items():
         if value is not None and role != "output":
-            roles[role] = _place(given, role, value)
+            roles[role] = _add_column(given, role, value)
     if "id" not in roles and len(named := [name for name in given if name.lower() == "id"]) == 1:
         roles["id"] = named  # The server takes this column as the id, so repeats should raise here.
     for level, value in _by_level(extras.get("quantiles")).items():
-        roles.setdefault("quantiles", {})[level] = _place(given, f"q{level}", value)
+        roles.setdefault("quantiles", {})[level] = _add_column(given, f"q{level}", value)
     return given, roles
 
 
@@ -65,7 +64,7 @@ def _checked(
     if not first:
         raise ValueError(f"`{leading}` is empty text. Give an array, or the name of a column in `features`.")
     if output is not None and as_numbers(leading, given[first]).values.ndim == 1:
-        roles["output"] = _place(given, "output", output)
+        roles["output"] = _add_column(given, "output", output)
     names = None if "output" in roles else output
     check_axes({first: given[first]} | given, names)
     scored = [*map(roles.get, PAIR), *roles.get("quantiles", {}).values(), roles.get("weight")]
@@ -134,13 +133,13 @@ def named_columns(table: Any, argument: str) -> dict[str, Any]:
     return {str(name): table[name] for name in names}
 
 
-def _place(given: dict[str, Any], role: str, value: Any) -> Any:
+def _add_column(given: dict[str, Any], role: str, value: Any) -> Any:
     """Adds a role's array to the columns, unless it names one that is there. Gives the name or names."""
     if role == "id" and getattr(value, "nlevels", 1) > 1:  # A pandas MultiIndex.
         value = {
             name or f"id_{level}": value.get_level_values(level) for level, name in enumerate(value.names)
         }
-    if role == "id" and (isinstance(value, Mapping) or hasattr(value, "columns")):
+    if role == "id" and has_named_columns(value):
         parts = named_columns(value, "id")
         given.update(parts)
         return list(parts)
@@ -155,11 +154,13 @@ def _place(given: dict[str, Any], role: str, value: Any) -> Any:
         if value and value not in given:
             raise ValueError(f"`{role}` names the column {value!r}, which is not in `features`.")
         return [value] if role == "id" else value
-    name = role
-    while name in given:
-        name += "_"
+    name = unused_name(role, given)
     given[name] = value
     return [name] if role == "id" else name
+
+
+def unused_name(name: str, columns: Mapping[str, Any]) -> str:
+    return unused_name(name + "_", columns) if name in columns else name
 
 
 def _check_shapes(columns: dict[str, Column], roles: dict[str, Any]) -> None:

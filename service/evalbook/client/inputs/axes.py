@@ -19,7 +19,7 @@ _BY_POSITION = "or pass .to_numpy() to pair by position."
 
 
 @dataclass(frozen=True)
-class Axis:
+class AxisLabels:
     """What one argument says about its rows or its columns."""
 
     argument: str
@@ -39,8 +39,9 @@ def check_axes(arguments: Mapping[str, Any], outputs: Any) -> None:
     """`outputs` are the names given to the columns of two-dimensional arguments, if any."""
     axes = [axis for name, given in arguments.items() for axis in _axes(name, given)]
     if outputs is not None:
-        axes.append(Axis("output", _COLUMNS, len(outputs), names=np.asarray(outputs, dtype=object).tolist()))
-    distinct: list[Axis] = []
+        names = np.asarray(outputs, dtype=object).tolist()
+        axes.append(AxisLabels("output", _COLUMNS, len(outputs), names=names))
+    distinct: list[AxisLabels] = []
     for axis in axes:
         # A frame of a thousand features has one index, which need not be compared a million times.
         if not any(_adds_nothing(axis, earlier) for earlier in distinct):
@@ -55,7 +56,7 @@ def output_names(actual: Any) -> list[Any] | None:
     return next((axis.labels for axis in _axes("actual", actual) if axis.position == _COLUMNS), None)
 
 
-def _axes(name: str, given: Any, start: int = _ROWS) -> Iterator[Axis]:
+def _axes(name: str, given: Any, start: int = _ROWS) -> Iterator[AxisLabels]:
     if hasattr(type(given), "dims") and hasattr(type(given), "coords"):  # xarray
         for position, (dimension, size) in enumerate(given.sizes.items(), start):
             if position == _ROWS or size > 1:
@@ -63,24 +64,24 @@ def _axes(name: str, given: Any, start: int = _ROWS) -> Iterator[Axis]:
                     key: each.variable for key, each in given.coords.items() if each.dims == (dimension,)
                 }
                 named = None if re.fullmatch(r"dim_\d+", str(dimension)) else str(dimension)
-                yield Axis(name, position, size, given.indexes.get(dimension), None, named, along)
+                yield AxisLabels(name, position, size, given.indexes.get(dimension), None, named, along)
     elif isinstance(given, list | tuple):
         if start == _ROWS and given and (_has_index(given[0]) or hasattr(given[0], "coords")):
             for row in given:
                 yield from _axes(name, row, _COLUMNS)
     else:
         if _has_index(given):
-            yield Axis(name, start, len(given), given.index)
+            yield AxisLabels(name, start, len(given), given.index)
         if hasattr(type(given), "columns") and given.shape[1] > 1:
             names = list(given.column_names if hasattr(type(given), "column_names") else given.columns)
-            yield Axis(name, start + 1, len(names), names=names)
+            yield AxisLabels(name, start + 1, len(names), names=names)
 
 
 def _has_index(given: Any) -> bool:
     return hasattr(getattr(given, "index", None), "equals")
 
 
-def _adds_nothing(axis: Axis, earlier: Axis) -> bool:
+def _adds_nothing(axis: AxisLabels, earlier: AxisLabels) -> bool:
     if any(
         getattr(axis, fact) != getattr(earlier, fact) for fact in ("position", "size", "names", "dimension")
     ):
@@ -90,11 +91,11 @@ def _adds_nothing(axis: Axis, earlier: Axis) -> bool:
     return axis.coordinates.keys() <= earlier.coordinates.keys() and _coordinates_agree(axis, earlier)
 
 
-def _coordinates_agree(a: Axis, b: Axis) -> bool:
+def _coordinates_agree(a: AxisLabels, b: AxisLabels) -> bool:
     return all(a.coordinates[key].equals(b.coordinates[key]) for key in a.coordinates.keys() & b.coordinates)
 
 
-def _check_dimensions(a: Axis, b: Axis) -> None:
+def _check_dimensions(a: AxisLabels, b: AxisLabels) -> None:
     if not a.dimension or not b.dimension or a.argument == b.argument:
         return
     if a.dimension == b.dimension and a.position != b.position:
@@ -109,7 +110,7 @@ def _check_dimensions(a: Axis, b: Axis) -> None:
         )
 
 
-def _check_labels(a: Axis, b: Axis) -> None:
+def _check_labels(a: AxisLabels, b: AxisLabels) -> None:
     both = f"`{a.argument}` and `{b.argument}`"
     if a.names is not None or b.names is not None:
         first, second = a.labels, b.labels

@@ -1,4 +1,4 @@
-"""Lists, NumPy, pandas, Polars, Arrow, xarray and PyTorch values as columns, told apart by what they do."""
+"""Reads lists and the arrays of NumPy, pandas, Polars, Arrow, xarray and PyTorch, importing only NumPy."""
 
 import datetime
 import decimal
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evalbook.client.inputs.values import from_tensor, is_gap, is_gap_type, plain
+from evalbook.client.inputs.values import from_tensor, is_missing_type, plain
 
 # Up to here, a float holds every whole number.
 _EXACT_IN_FLOAT = 2**53
@@ -50,7 +50,7 @@ def as_numbers(name: str, given: Any) -> Column:
     """One number a row, or one row of outputs a row."""
     values = _read(name, given).values
     if values.dtype.kind == "O":
-        cells = [np.nan if is_gap(cell) else cell for cell in values.ravel().tolist()]
+        cells = [np.nan if is_missing_type(type(cell)) else cell for cell in values.ravel().tolist()]
         kinds = set(map(type, cells))
         if bool not in kinds and all(issubclass(kind, numbers.Real | decimal.Decimal) for kind in kinds):
             return Column(np.array(cells, dtype=np.float64).reshape(values.shape))
@@ -157,8 +157,8 @@ def _from_objects(name: str, values: NDArray[Any], exact: bool) -> Column:
         return Column(values)
     if kinds & {list, tuple, dict, set, np.ndarray}:
         raise TypeError(f"`{name}` holds lists or objects. Give each cell one number, text or date.")
-    gaps = {kind for kind in kinds if is_gap_type(kind)}
-    cells = [None if type(cell) in gaps or cell != cell else cell for cell in cells]
+    missing_types = {kind for kind in kinds if is_missing_type(kind)}
+    cells = [None if type(cell) in missing_types or cell != cell else cell for cell in cells]
     present = [cell for cell in cells if cell is not None]
     if write := _writer_for(present):
         return Column(np.array([None if cell is None else write(cell) for cell in cells], dtype=object))

@@ -67,7 +67,7 @@ def _single(value: Any) -> Any:
         return plain(value.value)
     if isinstance(value, int | float | decimal.Decimal | np.floating):
         return _number(value)
-    if is_gap(value):
+    if is_missing_type(type(value)):
         return None
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
@@ -80,12 +80,8 @@ def _single(value: Any) -> Any:
     return _OTHER
 
 
-def is_gap(value: Any) -> bool:
-    """Whether this is one of the ways to write a missing value, apart from NaN."""
-    return is_gap_type(type(value))
-
-
-def is_gap_type(kind: type) -> bool:
+def is_missing_type(kind: type) -> bool:
+    """Whether it is the type of None, or of pandas' NA or NaT."""
     return kind.__name__ in ("NoneType", "NAType", "NaTType")
 
 
@@ -188,7 +184,9 @@ def _text(value: Any, known: Known, depth: int = 0) -> str:
     if id(value) not in known:
         known[id(value)] = (value, "...")  # For an object that holds itself.
         text = _describe(value, lambda part: _text(part, known, depth + 1))
-        known[id(value)] = (value, _shortened(text))
+        if len(text) > _LONGEST_TEXT:
+            text = f"{text[:_LONGEST_TEXT]}... {_digest(text)}"
+        known[id(value)] = (value, text)
     return known[id(value)][1]
 
 
@@ -272,10 +270,6 @@ def _function_text(function: FunctionType, text: Callable[[Any], str]) -> str:
 def _code_facts(code: CodeType) -> list[Any]:
     constants = [_code_facts(each) if isinstance(each, CodeType) else each for each in code.co_consts]
     return [code.co_code.hex(), code.co_names, constants]
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}... {_digest(text)}"
 
 
 def _digest(text: str) -> str:

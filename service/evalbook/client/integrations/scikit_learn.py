@@ -13,7 +13,7 @@ from pathlib import Path
 from types import FrameType
 from typing import IO, TYPE_CHECKING, Any, Literal
 
-from evalbook.client.arguments import Labels, labels_of
+from evalbook.client.arguments import Labels, check_arguments, labels_of
 from evalbook.client.logger import Logger
 from evalbook.client.spool.outbox import logger
 
@@ -30,7 +30,7 @@ _FUNCTIONS = {
 }
 
 
-class Scorer:
+class LoggingScorer:
     """What `scorer` returns. It is pickled for other processes, and saved with a fitted search."""
 
     _token_file: str | None = None
@@ -61,7 +61,7 @@ class Scorer:
             raise AttributeError(name)
         return getattr(self._sklearn_scorer, name)
 
-    def set_score_request(self, **requests: bool | str | None) -> Scorer:
+    def set_score_request(self, **requests: bool | str | None) -> LoggingScorer:
         """With metadata routing, `sample_weight=True` asks for the weights, as for any scorer."""
         self._sklearn_scorer.set_score_request(**requests)
         return self
@@ -173,17 +173,16 @@ def scorer(
     token: str | None = None,
     spool: str | os.PathLike[str] | None = None,
     **labels: Unpack[Labels],
-) -> Scorer:
+) -> LoggingScorer:
     """For `scoring=` in scikit-learn. It returns `metric`, negated if it is an error, so higher is better.
 
     `features` names the columns of X to log beside the pairs.
     """
     if metric not in _FUNCTIONS:
         raise ValueError(f"`metric` must be one of {', '.join(_FUNCTIONS)}, not {metric!r}.")
-    if unknown := labels.keys() - Labels.__annotations__.keys():
-        raise TypeError(f"Unknown argument {min(unknown)!r}. Params go in `params`.")
+    check_arguments(labels, Labels)
     # A wrong label raises now, and not after the first fit. What is kept is plain, with no secret in it.
-    checked = labels_of(name, None, dict(labels))
+    checked = labels_of(name, None, labels)
     kept = {key: checked[key] for key, value in labels.items() if value is not None and key in checked}
     features = [features] if isinstance(features, str) else list(features)
-    return Scorer(name, metric, features, Logger(url, token, spool=spool), token, kept)
+    return LoggingScorer(name, metric, features, Logger(url, token, spool=spool), token, kept)

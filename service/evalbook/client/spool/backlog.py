@@ -1,4 +1,4 @@
-"""The runs in a spool as a user sees them: listed, discarded, and kept from being passed over."""
+"""Lists and discards what waits in a spool, and stops questions whose answers it would change."""
 
 import shlex
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ from typing import Any
 
 from evalbook.client.retries import WaitAndRetry
 from evalbook.client.spool import files
-from evalbook.client.spool.delivery import WAYS_OUT, Deliverer
+from evalbook.client.spool.delivery import HELD_ADVICE, Deliverer
 from evalbook.client.spool.files import Spool
 from evalbook.client.spool.outbox import logger
 from evalbook.client.spool.uploads import Upload, posts_of
@@ -29,15 +29,15 @@ class SpooledRun:
 class Backlog:
     """What one server's part of a spool holds."""
 
-    def __init__(self, spool: Spool, line: WaitAndRetry) -> None:
+    def __init__(self, spool: Spool, policy: WaitAndRetry) -> None:
         self._spool = spool
-        self._url = line.transport.url
-        self._courier = Deliverer(spool, line)
+        self._url = policy.transport.url
+        self._deliverer = Deliverer(spool, policy)
         self._answers = True
 
     def runs(self, name: str | None = None) -> list[SpooledRun]:
         """Oldest first."""
-        aside, found = set(self._spool.aside()), []
+        aside, found = set(self._spool.refused()), []
         for paths in files.by_run([*self._spool.waiting(name), *aside]):
             upload = files.peek(paths[0])
             if name and not (upload and upload.name == name):
@@ -62,7 +62,7 @@ class Backlog:
         own = []
         for run in self.runs(name):
             with suppress(EvalbookError):
-                if self._courier.may_be_for(run.upload, project):
+                if self._deliverer.may_be_for(run.upload, project):
                     own.append(run)
         return own
 
@@ -76,55 +76,53 @@ class Backlog:
         """Raises if the server would answer about an older model than the last one logged here."""
         for name in dict.fromkeys([reference, reference.removesuffix("@previous")]):
             older = f"so {reference!r} would mean an older one"
-            if self._courier.is_waiting(name, project):
+            if self._deliverer.is_waiting(name, project):
                 raise Refused(
                     409,
                     "run_spooled",
                     f"A run of {name!r} still waits in the spool, {older}. Run `evalbook sync` first, or give"
-                    " a version or an id." + self._ways_out_if_held(name),
+                    " a version or an id." + self._advice_if_held(name),
                 )
-            for path in self._spool.newest_refused(name):
-                if self._courier.may_be_for(files.peek(path), project):
-                    raise Refused(
-                        409,
-                        "run_refused",
-                        f"The newest run of {name!r} was refused, {older}. {files.reason_for(path)} Log it"
-                        " again, give a version or an id, or run `evalbook sync --name NAME` with"
-                        " --retry-refused or --discard.",
-                    )
+            for path in self._deliverer.newest_refused(name, project):
+                raise Refused(
+                    409,
+                    "run_refused",
+                    f"The newest run of {name!r} was refused, {older}. {files.reason_for(path)} Log it"
+                    " again, give a version or an id, or run `evalbook sync --name NAME` with"
+                    " --retry-refused or --discard.",
+                )
             self._warn_of_other_addresses(name, f"{reference!r} means an older run")
 
-    def _ways_out_if_held(self, name: str) -> str:
-        held = any(self._courier.why_held(queue.parent) for queue in self._spool.queues_of(name))
-        return f" {WAYS_OUT}" if held else ""
+    def _advice_if_held(self, name: str) -> str:
+        held = any(self._deliverer.why_held(queue.parent) for queue in self._spool.queues_of(name))
+        return f" {HELD_ADVICE}" if held else ""
 
     def check_actuals_arrived(self, dataset: str, project: str | None) -> None:
         """Raises if the server's numbers on this dataset lack actuals that were posted here."""
         name = posts_of(dataset)
-        if self._courier.is_waiting(name, project):
+        if self._deliverer.is_waiting(name, project):
             raise Refused(
                 409,
                 "actuals_spooled",
                 f"A post of actuals for {dataset!r} still waits in the spool, so the numbers would be out of"
-                " date. Run `evalbook sync` first." + self._ways_out_if_held(name),
+                " date. Run `evalbook sync` first." + self._advice_if_held(name),
             )
         ways = f"run `evalbook sync --name {shlex.quote(name)}` with --retry-refused or --discard."
-        for path in self._spool.newest_refused(name):
-            if self._courier.may_be_for(files.peek(path), project):
-                raise Refused(
-                    409,
-                    "actuals_refused",
-                    f"The newest post of actuals for {dataset!r} was refused, so the numbers would be out of"
-                    f" date. {files.reason_for(path)} Post it again, or {ways}",
-                )
+        for path in self._deliverer.newest_refused(name, project):
+            raise Refused(
+                409,
+                "actuals_refused",
+                f"The newest post of actuals for {dataset!r} was refused, so the numbers would be out of"
+                f" date. {files.reason_for(path)} Post it again, or {ways}",
+            )
         # A later post need not hold the rows of one that was refused.
-        aside = [upload for upload in map(files.peek, self._spool.aside()) if upload and upload.name == name]
-        if any(self._courier.may_be_for(upload, project) for upload in aside):
+        refused = filter(None, map(files.peek, self._spool.refused()))
+        if any(each.name == name and self._deliverer.may_be_for(each, project) for each in refused):
             logger.warning(f"An earlier post of actuals for {dataset!r} was refused. To settle it, {ways}")
         self._warn_of_other_addresses(name, "the numbers are out of date")
 
     def datasets_with_posts(self) -> set[str]:
-        uploads = [*self._samples(), *map(files.peek, self._spool.aside())]
+        uploads = [*self._samples(), *map(files.peek, self._spool.refused())]
         return {upload.dataset for upload in uploads if upload and upload.dataset}
 
     def warn_of_posts(self, datasets: Iterable[str | None], project: str | None) -> None:
@@ -140,14 +138,14 @@ class Backlog:
             logger.warning("Runs wait in the spool, and a search does not find them. Run `evalbook sync`.")
 
     def _samples(self) -> Iterator[Upload]:
-        """One parcel of each name that waits."""
-        for tray in self._spool.trays():
-            yield from filter(None, (self._spool.sample([queue]) for queue in self._spool.queues(tray)))
+        """One upload of each name that waits."""
+        queues = self._spool.queues(self._spool.project_folders())
+        return filter(None, (self._spool.sample([queue]) for queue in queues))
 
     def _warn_of_other_addresses(self, name: str, effect: str) -> None:
         root = self._spool.folder.parent
         for url in files.servers(root):
-            if not files.same(url, self._url) and Spool(root, url).queues_of(name):
+            if not files.same_server(url, self._url) and Spool(root, url).queues_of(name):
                 logger.warning(
                     f"{name!r} waits in the spool for {url}. If that server is now at {self._url},"
                     f" {effect} until you run"
@@ -158,7 +156,7 @@ class Backlog:
         if path in aside:
             return "refused", files.reason_for(path)
         try:
-            if self._answers and (reason := self._courier.why_held(path.parents[1])):
+            if self._answers and (reason := self._deliverer.why_held(path.parents[1])):
                 return "held", reason
         except EvalbookError:
             self._answers = False

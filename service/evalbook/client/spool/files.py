@@ -1,10 +1,10 @@
-"""The files in which requests wait for their server.
+"""The files in which uploads wait for their server.
 
-    SPOOL/server/tray/queue/number-random-run.request
+    SPOOL/server/for-project/queue/number-random-run.request
 
-A tray holds what was logged for one project, or with one token if no project was named, and a queue what was
-logged under one name. So nothing here has to list the files of others. A file is one JSON line and then the
-request's body. It holds no token.
+A project folder holds what was logged for one project, or with one token if no project was named. A queue
+holds what was logged under one name. So nothing here has to list the files of others. A file is one JSON line
+and then the request's body. It holds no token.
 """
 
 import hashlib
@@ -13,6 +13,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -28,7 +29,7 @@ _SUFFIX = ".request"
 _SET_ASIDE = "refused"
 _NEWEST = "newest"  # In `refused`: for each name, an empty file for each refusal that no run has followed.
 _FOLLOWED = ".followed"
-_TRAY = "for-"
+_PROJECT_PREFIX = "for-"
 # Release 0.1.0 numbered files by the clock, in nanoseconds. Those sort before these.
 _FIRST_NUMBER = 10**19
 _THIS_MACHINE = ("127.0.0.1", "localhost", "[::1]")
@@ -43,38 +44,37 @@ class Spool:
         # Release 0.1.0 had a folder for each spelling, so all are read. Only the first is written.
         self._spellings = [_short_hash(each) for each in spellings(url)]
         self.folder = root / self._spellings[0]
-        self.spare = _spare_root(root) / self.folder.name
+        self.fallback = _fallback_root(root) / self.folder.name
 
-    def keep(self, upload: Upload) -> Path:
-        """Puts the parcel at the end of its queue. It is safely on disk when this returns."""
-        # Once a name waits in the spare folder it goes on there, which keeps its order.
-        if not any(self.spare in queue.parents for queue in self.queues_of(upload.name)):
+    def append(self, upload: Upload) -> Path:
+        """Puts the upload at the end of its queue. It is safely on disk when this returns."""
+        # Once a name waits in the fallback folder it goes on there, which keeps its order.
+        if not any(self.fallback in queue.parents for queue in self.queues_of(upload.name)):
             with suppress(OSError):
                 return self._write(self.folder, upload, _FIRST_NUMBER)
         # Containers often have a read-only home, which must not cost the job.
-        self.spare.parent.mkdir(mode=0o700, exist_ok=True)
-        if not _is_ours(self.spare.parent):
+        self.fallback.parent.mkdir(mode=0o700, exist_ok=True)
+        if not _is_ours(self.fallback.parent):
             raise PermissionError(f"{self._root} cannot be written. Set EVALBOOK_SPOOL to a folder that can.")
-        return self._write(self.spare, upload, 2 * _FIRST_NUMBER)
+        return self._write(self.fallback, upload, 2 * _FIRST_NUMBER)
 
-    def trays(self) -> list[Path]:
+    def project_folders(self) -> list[Path]:
         for folder in self._folders():
             for loose in _requests(folder):  # Left by release 0.1.0, or brought back from `refused`.
                 with suppress(OSError):
-                    self._file(loose)
-        return [
-            tray for folder in self._folders() for tray in _entries(folder) if tray.name.startswith(_TRAY)
-        ]
+                    self._enqueue(loose)
+        entries = [entry for folder in self._folders() for entry in _entries(folder)]
+        return [entry for entry in entries if entry.name.startswith(_PROJECT_PREFIX)]
 
-    def queues(self, tray: Path) -> Iterator[Path]:
-        return _entries(tray)
+    def queues(self, project_folders: Iterable[Path]) -> Iterator[Path]:
+        return (queue for folder in project_folders for queue in _entries(folder))
 
     def queues_of(self, name: str) -> list[Path]:
-        queues = [tray / _short_hash(name) for tray in self.trays()]
+        queues = [project_folder / _short_hash(name) for project_folder in self.project_folders()]
         return [queue for queue in queues if any(_entries(queue))]
 
     def sample(self, queues: Iterable[Path]) -> Upload | None:
-        """Any one of the parcels in these queues, without its body."""
+        """Any one of the uploads in these queues, without its body."""
         for queue in queues:
             for path in _entries(queue):
                 if upload := peek(path):
@@ -82,9 +82,7 @@ class Spool:
         return None
 
     def waiting(self, name: str | None = None) -> list[Path]:
-        queues = (
-            self.queues_of(name) if name else [queue for tray in self.trays() for queue in _entries(tray)]
-        )
+        queues = self.queues_of(name) if name else self.queues(self.project_folders())
         return [path for queue in queues for path in _requests(queue)]
 
     def discard(self, path: Path) -> None:
@@ -97,7 +95,7 @@ class Spool:
         _drop_if_empty(path.parent)
 
     def set_aside(self, path: Path, reason: str) -> Path:
-        target = (self.spare if self.spare in path.parents else self.folder) / _SET_ASIDE / path.name
+        target = (self.fallback if self.fallback in path.parents else self.folder) / _SET_ASIDE / path.name
         target.parent.mkdir(mode=0o700, exist_ok=True)
         target.with_suffix(".reason").write_text(reason + "\n", encoding="utf-8")
         if not target.with_suffix(_FOLLOWED).exists():  # A retry that fails does not make it the newest.
@@ -109,7 +107,7 @@ class Spool:
         _drop_if_empty(path.parent)
         return target
 
-    def aside(self) -> list[Path]:
+    def refused(self) -> list[Path]:
         return [path for folder in self._folders() for path in _requests(folder / _SET_ASIDE)]
 
     def newest_refused(self, name: str) -> list[Path]:
@@ -119,25 +117,27 @@ class Spool:
         return [path for path in paths if path.exists()]
 
     def mark_followed(self, path: Path, name: str) -> None:
+        """Notes that a later run of this name has reached the server since this one was refused."""
         (path.parent / _NEWEST / _short_hash(name) / path.name).replace(path.with_suffix(_FOLLOWED))
 
     def refusal(self, key: str) -> str | None:
         """Why a part of this run was set aside. The rest must follow it, or the run would end up short."""
         run = _short_hash(key)
-        for path in self.aside():
+        for path in self.refused():
             if _run_of(path.name) == run:
                 return reason_for(path)
         return None
 
     def bring_back(self, name: str | None = None) -> None:
-        for path in self.aside():
+        """Makes what was refused wait again."""
+        for path in self.refused():
             if name and not ((upload := peek(path)) and upload.name == name):
                 continue
             path.with_suffix(".reason").unlink(missing_ok=True)
             path.rename(path.parents[1] / path.name)
 
     def _folders(self) -> list[Path]:
-        roots = [self._root, *filter(_is_ours, [self.spare.parent])]
+        roots = [self._root, *filter(_is_ours, [self.fallback.parent])]
         return [root / spelling for root in roots for spelling in self._spellings]
 
     def _write(self, folder: Path, upload: Upload, first: int) -> Path:
@@ -158,9 +158,9 @@ class Spool:
             _flush(parent)
         return path
 
-    def _file(self, loose: Path) -> None:
+    def _enqueue(self, loose: Path) -> None:
         try:
-            upload = _parcel(_header(loose))
+            upload = _without_body(loose)
         except DAMAGE:
             self.set_aside(loose, "The file is damaged.")
             return
@@ -179,10 +179,10 @@ def in_order(queues: Iterable[Path]) -> Iterator[Path]:
         if name.endswith(_SUFFIX):
             runs.setdefault(_run_of(name), []).append(name)
     for names in runs.values():
-        yield from sorted((homes[name] / name for name in names), key=_stage)
+        yield from sorted((homes[name] / name for name in names), key=_sending_order)
 
 
-def _stage(path: Path) -> int:
+def _sending_order(path: Path) -> int:
     """0 for a batch, 1 for an end mark, which is the only batch in JSON, and 2 for a finish."""
     with suppress(OSError, *DAMAGE):
         header = _header(path)
@@ -204,24 +204,22 @@ def reason_for(set_aside: Path) -> str:
 
 
 def peek(path: Path) -> Upload | None:
-    """The parcel without its body, unless the file is gone or damaged."""
+    """The upload without its body, unless the file is gone or damaged."""
     with suppress(FileNotFoundError, *DAMAGE):
-        return _parcel(_header(path))
+        return _without_body(path)
     return None
 
 
 def read(path: Path) -> Upload:
-    upload = _parcel(_header(path))
     with path.open("rb") as file:
         file.readline()
-        upload.body = [file.read()]
-    return upload
+        return replace(_without_body(path), body=[file.read()])
 
 
 def servers(root: Path) -> list[str]:
     """The URL of every server that has requests waiting or set aside."""
     found = {}
-    for each in [root, *filter(_is_ours, [_spare_root(root)])]:
+    for each in [root, *filter(_is_ours, [_fallback_root(root)])]:
         for folder in _entries(each):
             for path in folder.rglob("*" + _SUFFIX):
                 with suppress(OSError, *DAMAGE):
@@ -240,13 +238,13 @@ def _header(path: Path) -> dict[str, Any]:
     return header
 
 
-def _parcel(header: dict[str, Any]) -> Upload:
-    return Upload(**{name: value for name, value in header.items() if name != "url"})
+def _without_body(path: Path) -> Upload:
+    return Upload(**{name: value for name, value in _header(path).items() if name != "url"})
 
 
 def _queue(folder: Path, upload: Upload) -> Path:
-    addressee = f"project {upload.project}" if upload.project else f"token {upload.token_id}"
-    return folder / (_TRAY + _short_hash(addressee)) / _short_hash(upload.name)
+    owner = f"project {upload.project}" if upload.project else f"token {upload.token_id}"
+    return folder / (_PROJECT_PREFIX + _short_hash(owner)) / _short_hash(upload.name)
 
 
 def _move(source: Path, target: Path) -> Path:
@@ -283,7 +281,7 @@ def _flush(folder: Path) -> None:
                 os.close(descriptor)
 
 
-def _spare_root(root: Path) -> Path:
+def _fallback_root(root: Path) -> Path:
     """Where requests go when `root` cannot be written. Every process that uses `root` finds it."""
     owner = "" if sys.platform == "win32" else os.getuid()
     try:
@@ -330,5 +328,5 @@ def spellings(url: str) -> list[str]:
     return [url]
 
 
-def same(first: str, second: str) -> bool:
+def same_server(first: str, second: str) -> bool:
     return spellings(first) == spellings(second)

@@ -1,4 +1,4 @@
-"""Decides for each parcel of a run whether it is sent now, spooled or set aside."""
+"""Decides for each upload whether it is sent now, spooled, or set aside as refused."""
 
 import logging
 import time
@@ -13,27 +13,28 @@ from evalbook.client.transport import Refused, Transport, Unreachable
 
 logger = logging.getLogger("evalbook")
 
-_PASSING_SECONDS = 1.0  # What a call spends on the backlog of other names.
-_REST_SECONDS = 30  # How long an open run's batches go straight to the spool after a failure.
+_BACKLOG_SECONDS = 1.0  # What a call spends on the backlog of other names.
+_BACKOFF_SECONDS = 30  # How long an open run's batches go straight to the spool after a failure.
 
 
 class Outbox:
-    """Takes the parcels of one run or post. If `strict`, it raises where it would otherwise spool."""
+    """Takes the uploads of one run or post. If `strict`, it raises where it would otherwise spool."""
 
     def __init__(self, transport: Transport, spool: Spool, strict: bool, timeout: float) -> None:
-        self.sender = Sender(WaitAndRetry(transport, timeout) if strict else FailFast(transport, timeout))
+        self._policy = WaitAndRetry(transport, timeout) if strict else FailFast(transport, timeout)
+        self.sender = Sender(self._policy)
         self.transport = transport
         self._spool = spool
         self._strict = strict
-        self._rest_until = 0.0
+        self._backoff_until = 0.0
         self._warned = False
         self._refused = False
 
-    def post(self, upload: Upload, *, insist: bool = False) -> dict[str, Any]:
-        """With `insist`, the server is tried even if it failed a moment ago."""
+    def post(self, upload: Upload, *, force: bool = False) -> dict[str, Any]:
+        """With `force`, the server is tried even if it failed a moment ago."""
         upload.token_id = self.transport.token_id
-        if not (insist or self._refused) and time.monotonic() < self._rest_until:
-            return self._keep(upload, Unreachable("The server failed a moment ago."))
+        if not (force or self._refused) and time.monotonic() < self._backoff_until:
+            return self._spool_upload(upload, Unreachable("The server failed a moment ago."))
         try:
             self._deliver_other_names(upload.name)
             self._deliver_earlier(upload)
@@ -41,29 +42,29 @@ class Outbox:
         except (Unreachable, Refused) as failure:
             if self._strict:
                 raise
-            self._rest_until = time.monotonic() + _REST_SECONDS
-            return self._keep(upload, failure)
+            self._backoff_until = time.monotonic() + _BACKOFF_SECONDS
+            return self._spool_upload(upload, failure)
         if upload.method == "POST":
-            Deliverer(self._spool, self.sender.line).note_arrival(
+            Deliverer(self._spool, self._policy).note_arrival(
                 upload.name, reply.get("project", upload.project)
             )
         return reply
 
     def _deliver_other_names(self, own: str) -> None:
         # With a short timeout, since a job has no reason to wait while another's run is scored.
-        deliverer = Deliverer(self._spool, FailFast(self.transport, _PASSING_SECONDS, in_passing=True))
+        deliverer = Deliverer(self._spool, FailFast(self.transport, _BACKLOG_SECONDS, waits_for_finish=False))
         try:
             with suppress(OSError, Refused):
-                deliverer.deliver_some(_PASSING_SECONDS, but=own)
+                deliverer.deliver_some(_BACKLOG_SECONDS, but=own)
         except Unreachable as failure:
-            if not self._strict and (isinstance(failure, Stalled) or not self.sender.line.server_is_ready()):
+            if not self._strict and (isinstance(failure, Stalled) or not self._policy.server_is_ready()):
                 raise
         finally:
             _warn_of(deliverer)
 
     def _deliver_earlier(self, upload: Upload) -> None:
         """Nothing overtakes what waits under its name, so versions and batches keep their order."""
-        deliverer = Deliverer(self._spool, self.sender.line)
+        deliverer = Deliverer(self._spool, self._policy)
         try:
             deliverer.deliver_name(upload.name)
         except OSError as error:
@@ -73,8 +74,8 @@ class Outbox:
         if upload.opening and (reason := self._spool.refusal(upload.key)):
             raise Refused(409, "batch_refused", reason)
 
-    def _keep(self, upload: Upload, failure: Unreachable | Refused) -> dict[str, Any]:
-        path, status = self._spool.keep(upload), "spooled"
+    def _spool_upload(self, upload: Upload, failure: Unreachable | Refused) -> dict[str, Any]:
+        path, status = self._spool.append(upload), "spooled"
         if isinstance(failure, Refused) and not _awaits_access(failure):
             path, status = self._spool.set_aside(path, failure.detail), "refused"
             if not self._refused:  # The rest of the run follows it, for the same reason.
@@ -87,7 +88,7 @@ class Outbox:
                 f"The post of actuals for {upload.dataset!r}" if upload.dataset else f"Run {upload.name!r}",
                 path.parent,
             )
-        if self._spool.spare in path.parents and not self._warned:
+        if self._spool.fallback in path.parents and not self._warned:
             logger.warning(
                 "%s cannot be written, so that is a temporary folder. Set EVALBOOK_SPOOL to one that can.",
                 self._spool.folder.parent,

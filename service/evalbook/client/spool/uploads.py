@@ -1,4 +1,4 @@
-"""The requests that make up a run, and how each is sent so that it can safely be sent again."""
+"""An upload is one request that stores a run, a batch or a post. Each can safely be sent again."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from evalbook.client.retries import Line, await_finish
+from evalbook.client.retries import RetryPolicy, await_finish
 from evalbook.client.transport import Piece, Refused, Request, Unreachable
 
 # Each process that feeds a run numbers its batches within a range of this size.
@@ -30,14 +30,17 @@ def end_mark(rank: int) -> int:
 
 @dataclass
 class Upload:
-    """One request, for a run or a post. A run in batches has several, with the same key and `opening`."""
+    """One request, for a run or a post. A run in batches has several, with the same key and `opening`.
+
+    The names of the fields are stored in spool files.
+    """
 
     key: str
     name: str
     method: str
     path: str  # For a run in batches, what follows /runs/{id}.
     content_type: str
-    opening: dict[str, Any] | None = None
+    opening: dict[str, Any] | None = None  # For a run in batches, the labels that it is opened with.
     body: Sequence[Piece] = ()
     project: str | None = None  # As the job named it.
     token_id: str | None = None  # Empty if the job had no token. None if the spool does not say.
@@ -51,60 +54,58 @@ class Upload:
 
 
 class Sender:
-    """Sends parcels. Each step can be repeated: a run has its idempotency key, and a batch its number."""
+    """Sends uploads. Each step can be repeated: a run has its idempotency key, and a batch its number."""
 
-    def __init__(self, line: Line) -> None:
-        self.line = line
+    def __init__(self, policy: RetryPolicy) -> None:
+        self.policy = policy
         self._opened: dict[str, dict[str, Any]] = {}
 
     def send(self, upload: Upload, project: str | None = None) -> dict[str, Any]:
-        """`project` is for a parcel that names none, and goes with another token than it was logged with."""
-        keyed = {"Idempotency-Key": upload.key}
+        """`project` is for an upload that names none, and goes with another token than it was logged with."""
         request = Request(
             upload.method, upload.path, body=upload.body, headers={"Content-Type": upload.content_type}
         )
         if upload.opening is None:
-            request.headers |= keyed
+            request.headers["Idempotency-Key"] = upload.key
             request.query = {"project": None if upload.project else project} | upload.query
-            return expect("id", self.line.call(request))
-        run = self._opened.get(upload.key)
-        if run is None:
-            opening = Request.json(
-                "POST", "/runs", ({"project": project} if project else {}) | upload.opening
-            )
-            opening.headers |= keyed
-            try:
-                run = self._opened[upload.key] = expect("id", self.line.call(opening))
-            except Refused as refusal:
-                if refusal.code == "idempotency_conflict":
-                    raise Refused(
-                        refusal.status, refusal.code, f"{_KEY_USED} with other labels. {_NEW_KEY}"
-                    ) from None
-                raise
+            return expect("id", self.policy.call(request))
+        if upload.key not in self._opened:
+            self._open(upload.key, ({"project": project} if project else {}) | upload.opening)
+        run = self._opened[upload.key]
         request.path = f"/runs/{run['id']}{upload.path}"
         if upload.after:
             self._check_arrived(run["id"], upload.after)
         try:
             finishes = upload.path == "/finish"
-            return expect("n", await_finish(self.line, request) if finishes else self.line.call(request))
+            return expect("n", await_finish(self.policy, request) if finishes else self.policy.call(request))
         except Refused as refusal:
             if refusal.code == "batches_missing" and _awaits_other_writers(upload):
                 return run  # The last of them finishes the run.
             if refusal.status == 409 and run["status"] == "finished":
                 detail = f"{_KEY_USED} for {run['name']}@{run['version']}, which is finished. {_NEW_KEY}"
-                raise Refused(refusal.status, refusal.code, detail) from None
+                raise refusal.reworded(detail) from None
             if refusal.code == "batch_conflict":
-                detail = f"{refusal.detail} If the run's `key` was used before, give a new one."
-                raise Refused(refusal.status, refusal.code, detail) from None
+                advice = "If the run's `key` was used before, give a new one."
+                raise refusal.reworded(f"{refusal.detail} {advice}") from None
+            raise
+
+    def _open(self, key: str, labels: dict[str, Any]) -> None:
+        request = Request.json("POST", "/runs", labels)
+        request.headers["Idempotency-Key"] = key
+        try:
+            self._opened[key] = expect("id", self.policy.call(request))
+        except Refused as refusal:
+            if refusal.code == "idempotency_conflict":
+                raise refusal.reworded(f"{_KEY_USED} with other labels. {_NEW_KEY}") from None
             raise
 
     def discard(self, key: str) -> None:
         if (run := self._opened.get(key)) and run["status"] == "open":
             with suppress(Refused, Unreachable):
-                self.line.call(Request("DELETE", f"/runs/{run['id']}"))
+                self.policy.call(Request("DELETE", f"/runs/{run['id']}"))
 
     def _check_arrived(self, run: str, numbers: Sequence[int]) -> None:
-        arrived = expect("numbers", self.line.call(Request("GET", f"/runs/{run}/batches")))["numbers"]
+        arrived = expect("numbers", self.policy.call(Request("GET", f"/runs/{run}/batches")))["numbers"]
         if absent := set(numbers) - set(arrived):
             raise Refused(
                 409, "batches_missing", f"Batch {min(absent)} never reached the server. Log the run again."

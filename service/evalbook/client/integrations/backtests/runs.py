@@ -10,10 +10,10 @@ from evalbook.client.inputs import arrays
 from evalbook.client.inputs.columns import Column, as_column, as_numbers
 from evalbook.client.inputs.frames import Frame
 from evalbook.client.integrations.backtests.models import Model, find_models
-from evalbook.client.integrations.backtests.scales import History
+from evalbook.client.integrations.backtests.scales import TrainingSeries
 from evalbook.client.integrations.backtests.windows import (
+    ColumnsByName,
     Keys,
-    Table,
     Windows,
     check_comparable,
     columns_of,
@@ -28,7 +28,7 @@ _LEVEL_NAMES = ("quantile", "quantile_level")
 
 
 @dataclass(frozen=True)
-class Layout:
+class BacktestOptions:
     """What the caller said about a backtest. None stands for a usual name, if the table has it."""
 
     season: int | None = None
@@ -65,7 +65,7 @@ class ModelRun:
 
 def model_runs(cv: Any, train: Any, said: Mapping[str, Any], labels: Mapping[str, Any]) -> list[ModelRun]:
     given = columns_of(cv, "cv")
-    layout = _settled(said, given)
+    layout = _options_of(said, given)
     _check_options(layout, train is not None)
     history = None
     features = list(layout.features)
@@ -73,7 +73,7 @@ def model_runs(cv: Any, train: Any, said: Mapping[str, Any], labels: Mapping[str
         known = columns_of(train, "train")
         series = layout.keys.series
         require(known, {"actual": layout.actual, "time": layout.time, "series": series}, "`train`")
-        history = History(known, series, layout.time, layout.actual, layout.season or 1)
+        history = TrainingSeries(known, series, layout.time, layout.actual, layout.season or 1)
         # What was known in training is no forecast.
         features += [name for name in known if name not in layout.models]
     table = _read(given, layout)
@@ -102,7 +102,7 @@ def model_runs(cv: Any, train: Any, said: Mapping[str, Any], labels: Mapping[str
     return runs
 
 
-def _settled(said: Mapping[str, Any], columns: Mapping[str, Any]) -> Layout:
+def _options_of(said: Mapping[str, Any], columns: Mapping[str, Any]) -> BacktestOptions:
     said = {key: value for key, value in said.items() if value is not None}
     for key in said.keys() & {"models", "features", "ignore"}:
         said[key] = [said[key]] if isinstance(said[key], str) else list(said[key])
@@ -113,7 +113,7 @@ def _settled(said: Mapping[str, Any], columns: Mapping[str, Any]) -> Layout:
     }
     present = [name for name in columns if name not in said.get("ignore", ())]
     found: dict[str, Any] = {key: name for key, names in usual.items() for name in names if name in present}
-    layout = Layout(**found | said)
+    layout = BacktestOptions(**found | said)
     for argument, name in layout.named.items():
         if not isinstance(name, str):
             raise TypeError(f"`{argument}` must be the name of a column, not {type(name).__name__}.")
@@ -129,7 +129,7 @@ def _settled(said: Mapping[str, Any], columns: Mapping[str, Any]) -> Layout:
     return layout
 
 
-def _check_options(layout: Layout, has_train: bool) -> None:
+def _check_options(layout: BacktestOptions, has_train: bool) -> None:
     if has_train != (layout.season is not None):
         raise ValueError(
             "Give `train` and `season` together: the series, and the steps in their season, or 1 for none."
@@ -144,7 +144,7 @@ def _check_options(layout: Layout, has_train: bool) -> None:
         raise ValueError("`interval_width` must be between 0 and 1, such as 0.8.")
 
 
-def _read(given: Mapping[str, Any], layout: Layout) -> Table:
+def _read(given: Mapping[str, Any], layout: BacktestOptions) -> ColumnsByName:
     table = {}
     for name, values in given.items():
         if name in (layout.cutoff, layout.time):
@@ -166,7 +166,7 @@ def _numbers_if_possible(name: str, column: Column) -> Column:
         return column
 
 
-def _parts(table: Table, model_column: str) -> Iterator[tuple[str | None, Table]]:
+def _parts(table: ColumnsByName, model_column: str) -> Iterator[tuple[str | None, ColumnsByName]]:
     if not model_column:
         yield None, table
         return
@@ -179,10 +179,10 @@ def _parts(table: Table, model_column: str) -> Iterator[tuple[str | None, Table]
 
 
 def _runs(
-    table: Table,
+    table: ColumnsByName,
     models: Mapping[str, Model],
-    layout: Layout,
-    history: History | None,
+    layout: BacktestOptions,
+    history: TrainingSeries | None,
     labels: Mapping[str, Any],
 ) -> Iterator[ModelRun]:
     keys = layout.keys
@@ -197,9 +197,7 @@ def _runs(
         cutoffs = take({"at": table[keys.cutoff or keys.time]}, windows.first_rows)["at"]
         scales = history.scales(windows.ids, windows.series, cutoffs, inclusive=bool(keys.cutoff))
         for role, values in zip(("scale", "squared_scale"), scales, strict=True):
-            name = role
-            while name in table:
-                name += "_"
+            name = arrays.unused_name(role, table)
             table[name], roles[role] = Column(values[windows.of_row]), name
         if layout.unscaled == "drop":
             scaled = (scales[0] > 0)[windows.of_row]
@@ -213,19 +211,13 @@ def _runs(
     forecasts = {name for model in models.values() for name in model.columns}
     features = {name: column for name, column in table.items() if name not in forecasts}
     # What the models share is checked once, with the actuals standing in for a forecast.
-    shared = arrays.to_frame(layout.actual, layout.actual, {**roles, "features": features}, drop, later)
+    shared = arrays.to_frame(layout.actual, layout.actual, {**roles, "features": features}, labels)
     arrays.check_whole_run(Frame(shared.columns, {"weight": layout.weight}))
     for name, model in models.items():
         columns = {column: table[column] for column in model.columns}
-        own = arrays.to_frame(
-            layout.actual,
-            model.point,
-            {
-                "features": {layout.actual: np.zeros(len(shared))} | columns,
-                "quantiles": dict(sorted(model.quantiles.items())),
-            },
-            drop,
-        )
+        features = {layout.actual: Column(np.zeros(len(shared)))} | columns
+        extras = {"features": features, "quantiles": dict(sorted(model.quantiles.items()))}
+        own = arrays.to_frame(layout.actual, model.point, extras, {"missing": labels.get("missing")})
         frame = Frame(shared.columns | columns, shared.roles | own.roles)
         needed = [*columns, *([] if later else [layout.actual])]
         if drop and not np.all([np.isfinite(frame.columns[each].values) for each in needed], axis=0).any():

@@ -18,7 +18,7 @@ from evalbook.client.integrations.backtests.windows import (
 _BLOCK = 1 << 16
 
 
-class History:
+class TrainingSeries:
     """The training series, each in one stretch and in time order."""
 
     def __init__(self, train: Mapping[str, Any], series: str, time: str, actual: str, season: int) -> None:

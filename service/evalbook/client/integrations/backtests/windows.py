@@ -18,7 +18,7 @@ from evalbook.protocol.values import meant_level
 Array = NDArray[Any]
 
 _ZONED = re.compile(r":[0-9]{2}.*(?:Z|[+-][0-9][0-9:]*)$")
-Table = dict[str, Column]
+ColumnsByName = dict[str, Column]
 
 
 def columns_of(table: Any, argument: str) -> dict[str, Any]:
@@ -144,7 +144,7 @@ class Keys:
 class Windows:
     """Each row's window and horizon, and each window's series and earliest row."""
 
-    def __init__(self, table: Table, keys: Keys) -> None:
+    def __init__(self, table: ColumnsByName, keys: Keys) -> None:
         self.ids, (series, cutoffs, times) = keys.arrays(table)
         if keys.cutoff and (early := times <= cutoffs).any():
             raise ValueError(
@@ -166,11 +166,11 @@ class Windows:
         self.horizon[order] = np.arange(1, len(order) + 1) - starts[numbers]
 
 
-def take(table: Mapping[str, Column], rows: Array) -> Table:
+def take(table: Mapping[str, Column], rows: Array) -> ColumnsByName:
     return {name: Column(column.values[rows], column.utc) for name, column in table.items()}
 
 
-def widen(table: Table, keys: Keys, level_column: str, forecasts: list[str]) -> Table:
+def widen(table: ColumnsByName, keys: Keys, level_column: str, forecasts: list[str]) -> ColumnsByName:
     """From a row for each quantile level to a column for each, named as neuralforecast would."""
     given, places = np.unique(as_numbers(level_column, table[level_column]).values, return_inverse=True)
     levels = [meant_level(float(level)) for level in given]
