@@ -21,9 +21,8 @@ from evalbook.client.arguments import (
     without_labels,
 )
 from evalbook.client.batches import OpenRun, PairBatch, run_result
-from evalbook.client.column_roles import ColumnRoles
 from evalbook.client.integrations import spark
-from evalbook.client.partitions import PartitionedRun
+from evalbook.client.partitions import ColumnRoles, PartitionedRun
 from evalbook.client.results import Run, Runs
 from evalbook.client.spool.files import Spool
 from evalbook.client.spool.outbox import Outbox

@@ -142,7 +142,7 @@ def backoff() -> Iterator[float]:
 
 @progress.shown("Waiting for the server to finish the run")
 def await_finish(policy: RetryPolicy, request: Request) -> Any:
-    """A finish may outlast any timeout, so it is asked for as long as the server says that it is at work."""
+    """The finished run. That may outlast any timeout, so it asks again while the server is at work."""
     request.headers.setdefault("Idempotency-Key", uuid.uuid4().hex)
     lost, just_lost, pause = 0, False, backoff()
     while True:
@@ -171,7 +171,10 @@ def _is_ready(transport: Transport, timeout: float) -> bool:
 
 
 def _in_a_thread(work: Callable[[], Any]) -> "Future[Any]":
-    """A socket's timeout does not cover looking up a name, and an executor's threads would delay the exit."""
+    """Runs `work` in a daemon thread.
+
+    A socket's timeout does not cover looking up a name, and an executor's threads would delay the exit.
+    """
     future: Future[Any] = Future()
 
     def run() -> None:

@@ -223,7 +223,7 @@ def _pool(url: str, timeout: float) -> urllib3.PoolManager:
 
 
 def _in_pieces(request: Request) -> Iterator[bytes]:
-    """A socket's timeout covers a whole send, so short sends make it a timeout on progress."""
+    """The body in short pieces. A socket's timeout covers one send, so this makes it one on progress."""
     for part in (memoryview(each) for each in request.body):
         for start in range(0, len(part), _PIECE_BYTES):
             piece = bytes(part[start : start + _PIECE_BYTES])
@@ -232,7 +232,7 @@ def _in_pieces(request: Request) -> Iterator[bytes]:
 
 
 def proxy_for(url: str) -> str | None:
-    """Only the environment is read, since asking macOS for its settings can crash a forked child."""
+    """The environment's proxy for this URL. Asking macOS for its settings could crash a forked child."""
     parts, proxies = urlsplit(url), urllib.request.getproxies_environment()
     proxy = proxies.get(parts.scheme) or proxies.get("all")
     if not proxy or _is_listed(parts.hostname or "", proxies.get("no", "")):

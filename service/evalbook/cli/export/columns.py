@@ -56,7 +56,7 @@ def as_stored(path: Path) -> pl.LazyFrame:
 
 
 def align(roles_by_file: Mapping[Path, Mapping[str, Any]]) -> None:
-    """Rewrites only the files that do not fit yet."""
+    """Gives all files matching names and types. It rewrites only those that do not fit yet."""
     files = {}
     for path, roles in roles_by_file.items():
         try:
@@ -96,7 +96,7 @@ def _columns(stored: pl.LazyFrame, roles: Mapping[str, Any]) -> list[_Column]:
 
 
 def _shared_kind(found: list[tuple[Path, _Column]]) -> str:
-    """One that holds each run's values exactly."""
+    """A kind of column that holds each run's values exactly."""
 
     def every(path: Path, column: _Column, test: pl.Expr) -> bool:
         values = as_stored(path).select(value=pl.nth(column.source))

@@ -23,7 +23,7 @@ _COUNTS = ("added", "changed", "unchanged", "unmatched", "runs")
 
 
 def checked_id(id: str) -> str:
-    """An id becomes part of a path."""
+    """The id, if it is safe as part of a path."""
     if not re.fullmatch("[0-9a-f]{32}", id):
         raise Invalid("invalid_export", f"{quoted(id)} is not an id. Export the project again.")
     return id
@@ -38,7 +38,7 @@ def _post_path(folder: Path, post_id: str) -> Path:
 
 
 def fetch(client: Client, route: str, path: Path, only: str | None = None, **query: Any) -> None:
-    """The file appears only when it is whole. With `only`, it has that column alone."""
+    """Downloads a Parquet file, whole or not at all. With `only`, it has that column alone."""
     path.parent.mkdir(parents=True, exist_ok=True)
     request = Request("GET", route, {"format": "parquet", "project": client.project, **query})
     with replacing(path) as partial:

@@ -235,7 +235,7 @@ def _one_row_an_output(columns: dict[str, Column], first: str, names: Any) -> di
 
 
 def check_whole_run(frame: Frame, drop_repeats: bool = False) -> None:
-    """What only holds of all rows together, and so cannot be asked of one batch."""
+    """Checks the weights and the ids, which can only be judged for all rows together."""
     if (weight := frame.roles.get("weight")) and not frame.columns[weight].values.any():
         raise ValueError("Every weight is 0. At least one must be above 0.")
     names = [name for name in (*frame.roles.get("id", ()), frame.roles.get("output")) if name]

@@ -82,7 +82,7 @@ def _read(name: str, given: Any) -> Column:
 
 
 def _sendable(name: str, values: NDArray[Any]) -> NDArray[Any]:
-    """In one of the types that a frame carries."""
+    """The values in one of the types that a frame carries."""
     dtype = values.dtype
     if dtype.kind == "M" and np.datetime_data(dtype)[0] not in ("D", "ms", "us", "ns"):
         values = values.astype("M8[D]" if np.datetime_data(dtype)[0] in "YMW" else "M8[us]")
@@ -219,7 +219,7 @@ def _start(period: Any) -> Any:
 
 
 def _instant(moment: Any) -> Any:
-    """In UTC. Python holds two times equal if they read the same, even across a change of the clocks."""
+    """The moment in UTC. Python holds two times equal if they read the same, even if the clocks changed."""
     if moment is None:
         return None
     if hasattr(moment, "to_datetime64"):  # A pandas Timestamp, which may have nanoseconds.

@@ -129,7 +129,7 @@ def _contents(value: Any) -> Any:
 
 
 def _set_order(item: Any) -> tuple[float, str]:
-    """A set's own order differs between processes."""
+    """The key that sorts a set, whose own order differs between processes."""
     return (item if isinstance(item, int | float) else math.inf, _text(item, {}))
 
 
@@ -191,7 +191,7 @@ def _text(value: Any, known: Known, depth: int = 0) -> str:
 
 
 def _describe(value: Any, text: Callable[[Any], str]) -> str:
-    """Secrets are masked here, while it is still plain where each value starts and ends."""
+    """The text of a compound value. Secrets are masked here, while their bounds are still known."""
     if type(value) in (list, tuple):
         items = ", ".join(map(text, masked_shallow(value)))
         return f"[{items}]" if type(value) is list else f"({items})"
@@ -222,7 +222,7 @@ def _is_estimator(value: Any) -> bool:
 
 
 def _changed_params(estimator: Any) -> dict[str, Any]:
-    """Those that differ from their defaults, as scikit-learn prints them."""
+    """The params that differ from their defaults, as scikit-learn prints them."""
     declared = inspect.signature(type(estimator).__init__).parameters
     return {
         name: each
@@ -238,7 +238,7 @@ def _has_no_text(value: Any) -> bool:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    """The public ones, whether they are set on the object or, as config classes do, on its class."""
+    """The public attributes, whether they are set on the object or, as in configs, on its class."""
     names = [name for name in dir(value) if not name.startswith("_")]
     found = {name: inspect.getattr_static(value, name, None) for name in names}
     slots = {name: getattr(value, name, None) for name in found if inspect.ismemberdescriptor(found[name])}

@@ -7,8 +7,7 @@ from typing import Any
 
 import orjson
 
-from evalbook.client.column_roles import ColumnRoles
-from evalbook.client.partitions import PartitionedRun, Receipt
+from evalbook.client.partitions import ColumnRoles, PartitionedRun, Receipt
 from evalbook.client.transport import Refused, Unreachable
 
 # Spark's names for the types whose cells are one number, text, boolean or date.
@@ -26,7 +25,7 @@ _MARK = "evalbook could not send a partition: "
 
 
 def columns_to_log(df: Any, roles: ColumnRoles) -> list[str]:
-    """Checked on the driver, so that a mistake starts no job. Unasked, vectors and the like are left out."""
+    """The columns to send, checked before any job starts. Unasked, vectors and the like are left out."""
     if not hasattr(df, "mapInArrow"):
         raise TypeError(
             f"`df` must be a DataFrame of Spark 3.3 or later, not {type(df).__name__}. Arrays go to `log`."

@@ -83,11 +83,11 @@ class Backlog:
                     f"A run of {name!r} still waits in the spool, {older}. Run `evalbook sync` first, or give"
                     " a version or an id." + self._advice_if_held(name),
                 )
-            for path in self._deliverer.newest_refused(name, project):
+            if paths := self._deliverer.newest_refused(name, project):
                 raise Refused(
                     409,
                     "run_refused",
-                    f"The newest run of {name!r} was refused, {older}. {files.reason_for(path)} Log it"
+                    f"The newest run of {name!r} was refused, {older}. {files.reason_for(paths[0])} Log it"
                     " again, give a version or an id, or run `evalbook sync --name NAME` with"
                     " --retry-refused or --discard.",
                 )
@@ -108,12 +108,12 @@ class Backlog:
                 " date. Run `evalbook sync` first." + self._advice_if_held(name),
             )
         ways = f"run `evalbook sync --name {shlex.quote(name)}` with --retry-refused or --discard."
-        for path in self._deliverer.newest_refused(name, project):
+        if paths := self._deliverer.newest_refused(name, project):
             raise Refused(
                 409,
                 "actuals_refused",
                 f"The newest post of actuals for {dataset!r} was refused, so the numbers would be out of"
-                f" date. {files.reason_for(path)} Post it again, or {ways}",
+                f" date. {files.reason_for(paths[0])} Post it again, or {ways}",
             )
         # A later post need not hold the rows of one that was refused.
         refused = filter(None, map(files.peek, self._spool.refused()))

@@ -233,7 +233,7 @@ class Deliverer:
         return folder in self._projects
 
     def _project_of(self, upload: Upload, folder: Path) -> str | None:
-        """None leaves it to the token, which is then the one that the run was logged with."""
+        """The project to deliver to. None leaves it to the token, which the run was then logged with."""
         if self._adopt_into and not upload.project and not upload.token_id:
             return self._adopt_into
         try:

@@ -61,7 +61,7 @@ class Sender:
         self._opened: dict[str, dict[str, Any]] = {}
 
     def send(self, upload: Upload, project: str | None = None) -> dict[str, Any]:
-        """`project` is for an upload that names none, and goes with another token than it was logged with."""
+        """The server's reply. `project` applies to an upload that names none."""
         request = Request(
             upload.method, upload.path, body=upload.body, headers={"Content-Type": upload.content_type}
         )
@@ -117,7 +117,7 @@ def _awaits_other_writers(finish: Upload) -> bool:
 
 
 def expect(field: str, document: Any) -> dict[str, Any]:
-    """A captive portal or another service may answer 200 to anything, and the run must not be let go."""
+    """The reply, if it has `field`. A captive portal or another service may answer 200 to anything."""
     if not isinstance(document, dict) or field not in document:
         raise Unreachable("The server did not answer as evalbook does. Check the URL.")
     return document

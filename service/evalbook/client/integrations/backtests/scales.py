@@ -72,7 +72,7 @@ class TrainingSeries:
         return low
 
     def _means(self, starts: Array, ends: Array) -> Array:
-        """Each window is summed by itself. A running total would lose a small series after a large one."""
+        """The mean errors of each window. A running total would lose a small series after a large one."""
         values = self._values[starts[0] : ends.max()].astype(np.float64, copy=False)
         errors = np.zeros(len(values) - self._season + 1)  # One more, so that each end is a valid index.
         with np.errstate(invalid="ignore"):
