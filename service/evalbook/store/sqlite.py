@@ -167,7 +167,7 @@ class SQLite:
         if self._checkpointer and self._checkpointer.is_alive():
             return
         with suppress(OSError):
-            if Path(self._log).stat().st_size > _LOG_BYTES:
+            if os.stat(self._log).st_size > _LOG_BYTES:  # noqa: PTH116
                 self._checkpointer = threading.Thread(target=self._checkpoint, daemon=True)
                 self._checkpointer.start()
 

@@ -14,8 +14,10 @@ def new_run(project: str, given: Mapping[str, Any]) -> Run:
     """An open run with no pairs."""
     now = times.now()
     labels = Labels(evaluated_at=now)
-    apply(labels, given)
-    labels.params = given.get("params") or {}  # Here a null is a value, not a removal.
+    apply(labels, {name: value for name, value in given.items() if name != "params"})
+    # Here a null is a value, not a removal. Secrets are masked when the run is registered.
+    labels.params = given.get("params") or {}
+    check_size("params", {key: value for key, value in labels.params.items() if value is not None})
     return Run(
         id=secrets.token_hex(16),
         project=project,

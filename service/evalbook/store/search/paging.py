@@ -15,6 +15,8 @@ from evalbook.store.search.filters import COLUMNS, SearchFields
 from evalbook.store.search.plans import Test
 
 _NULLABLE = ("fingerprint", "dataset", "split", "step")
+_ITS_VALUES = RunValue.run_seq == Run.seq
+_SEQS = select(Run.seq).select_from(Run)
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def count(fields: SearchFields, tests: Sequence[Test]) -> int:
 def _ordered(
     fields: SearchFields, tests: Sequence[Test], order: Sequence[tuple[str, bool]], missing: bool
 ) -> tuple[Select[Any], list[Key]]:
-    query = select(Run.seq).select_from(Run).where(*tests)
+    query = _SEQS.where(*tests)
     (name, descending), *others = order
     keys: list[Key] = []
     last: Any = Run.seq
@@ -71,7 +73,7 @@ def _ordered(
     elif missing:
         query = query.where(of_project, ~fields.plan.has(name))
     else:
-        query = query.join(RunValue).where(
+        query = query.join(RunValue, _ITS_VALUES).where(
             fields.plan.in_project(RunValue.project, tests), RunValue.field == name
         )
         keys += [Key(RunValue.number, descending), Key(RunValue.prefix, descending)]

@@ -50,6 +50,13 @@ class _Numbers(UserDefinedType[str]):
         return "({})".format
 
 
+# Built once, since SQLAlchemy works out how to cache each new one.
+_NUMBERS = _Numbers()
+_SEQ_IN = Run.seq.bool_op("IN")
+_MATCHES = select(VALUE.run_seq)
+_OF_THE_RUN = VALUE.run_seq == Run.seq
+
+
 @cache
 def _joined(column: str) -> Select[Any]:
     return select(func.aggregate_strings(cast(literal_column(column), Text), " "))
@@ -65,12 +72,12 @@ class Planner:
         self._listings: dict[Test, Select[Any]] = {}  # For each look-up, the same test as a list.
 
     def has(self, field: str, *tests: Test) -> Test:
-        matches = select(VALUE.run_seq).where(VALUE.field == field, *tests)
+        matches = _MATCHES.where(VALUE.field == field, *tests)
         listing = matches.where(VALUE.project == self._project)
         if (few := self._if_few(listing)) is not None:
             return few
         # The OFFSET keeps PostgreSQL, which takes every text for rare, from listing the matches after all.
-        look_up = matches.where(VALUE.run_seq == Run.seq).offset(0).exists()
+        look_up = matches.where(_OF_THE_RUN).offset(0).exists()
         self._listings[look_up] = listing
         return look_up
 
@@ -126,7 +133,7 @@ class Planner:
 
     def _one_of(self, seqs: Sequence[int | str]) -> Test:
         """Written out: bound values are limited in number, and PostgreSQL may rerun a subquery per row."""
-        listed = bindparam(None, ",".join(map(str, seqs)), _Numbers(), literal_execute=True)
-        test = Run.seq.bool_op("IN")(listed) if seqs else false()
+        listed = bindparam(None, ",".join(map(str, seqs)), _NUMBERS, literal_execute=True)
+        test = _SEQ_IN(listed) if seqs else false()
         self._at_most[test] = len(seqs)
         return test
