@@ -1,4 +1,4 @@
-"""Long work shows a line on a real terminal, and nowhere else."""
+"""Long work shows a bar on a real terminal, and nowhere else."""
 
 import os
 import pty
@@ -29,15 +29,14 @@ class Copying:
         return getattr(sys.__stderr__, name)
 sys.stderr = Copying()
 """
-# Any work is long work here, and is drawn at every step however quick the machine is.
+# Any work is long work here, and each step lasts until it has been drawn.
 AT_ONCE = """
+import time
 from evalbook.protocol import progress
-def draw(*_):
-    line = progress._line.get()
-    line.draw("; ".join(map(str, line.works)))
+progress._QUIET_SECONDS, progress._REDRAW_SECONDS = 0, 0.01
 def advance(work, amount=1, original=progress.Work.advance):
     original(work, amount)
-    draw()
+    time.sleep(0.2)
 progress.Work.advance = advance
 """
 
@@ -58,11 +57,26 @@ def on_a_terminal(script, *arguments):
     return seen.decode(), output
 
 
+def has_bar(seen, label, count, unit):
+    return re.search(rf"{label}: [^\r]*{count} [^\r]*{unit}", seen)
+
+
 def test_long_work_is_shown_and_then_wiped():
     seen, output = on_a_terminal(COPY_TO_A_LOG + SLOW.format(seconds=1.8))
-    *lines, wiped, rest = seen.split("\r")
-    assert re.fullmatch(r"\[\d s\] Outer: 1 of 2 runs; Inner", lines[0])
-    assert (wiped, rest, output) == (" " * len(lines[0]), "", "done\n")
+    assert has_bar(seen, "Outer", "1/2", "runs")
+    assert "Inner\\x1b [00:0" in seen
+    assert re.search(r"\r +\r+(\x1b\[A)?$", seen)
+    assert output == "done\n"
+
+
+def test_a_message_takes_the_place_of_the_bar():
+    script = """
+from evalbook.cli.common import say
+with progress.shown("Work", 2, "runs") as work:
+    work.advance()
+    say("Note")
+"""
+    assert re.search(r"\r +\r+Note\r\n\rWork", on_a_terminal(AT_ONCE + script)[0])
 
 
 def test_short_work_is_not_shown():
@@ -87,7 +101,7 @@ class Slow:
         time.sleep(1.8)
 await_finish(Slow(), Request("POST", "/finish"))
 """
-    assert "s] Waiting for the server to finish the run" in on_a_terminal(script)[0]
+    assert "Waiting for the server to finish the run [00:0" in on_a_terminal(script)[0]
 
 
 def test_the_client_counts_batches_and_megabytes(client, tmp_path):
@@ -100,6 +114,6 @@ client = evalbook.Client(strict=True)
 client.download(client.log("long", actual=values, predicted=values + 1), sys.argv[1])
 """
     seen, output = on_a_terminal(AT_ONCE + script, tmp_path / "pairs.parquet")
-    assert "Logging long: 2 of 3 batches" in seen
+    assert has_bar(seen, "Logging long", "2/3", "batches")
     assert "Downloading: 2 MB" in seen
     assert (output, client.run("long").n) == ("", 100_000)

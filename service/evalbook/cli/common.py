@@ -120,8 +120,8 @@ def emit_table(client: Client, table_format: str, path: str, query: dict[str, An
 
 
 def say(message: str) -> None:
-    progress.wipe()
-    click.echo(printable(message), err=True)
+    with progress.hidden():
+        click.echo(printable(message), err=True)
 
 
 def fail(message: str, code: int = BAD_INPUT) -> NoReturn:

@@ -1,30 +1,23 @@
-"""One line on the terminal that says how far long work has come, and is wiped when the work ends.
-
-click's bar is not used: it cannot wait before it shows, move while a request blocks, or hold inner work.
-"""
+"""tqdm's progress bars for long work, shown only on a terminal and erased when the work ends."""
 
 import os
 import sys
 import threading
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TypeVar
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any, TypeVar
+
+from evalbook.wording import printable
 
 Item = TypeVar("Item")
 
 _QUIET_SECONDS = 1.0
 _REDRAW_SECONDS = 0.2
-_USUAL_WIDTH = 80
 
 
-@dataclass
 class Work:
-    label: str
-    total: int | None = None
-    unit: str = ""
+    """Counts what is done. Another thread draws it, so the clock moves while a request blocks."""
+
     done: float = 0
 
     def advance(self, amount: float = 1) -> None:
@@ -35,87 +28,52 @@ class Work:
             yield item
             self.advance()
 
-    def __str__(self) -> str:
-        if not self.unit:
-            return self.label
-        of_total = "" if self.total is None else f" of {self.total:,}"
-        return f"{self.label}: {self.done:,.0f}{of_total} {self.unit}"
-
-
-class _Line:
-    """Writes to the descriptor itself, so that a wrapper which copies sys.stderr to a log gets nothing."""
-
-    def __init__(self, terminal: int) -> None:
-        self.works: list[Work] = []
-        self.ended = threading.Event()
-        self._terminal = terminal
-        self._length = 0
-
-    def keep_drawn(self) -> None:
-        started, pause = time.monotonic(), _QUIET_SECONDS
-        while not self.ended.wait(pause):
-            self.draw(f"[{time.monotonic() - started:.0f} s] " + "; ".join(map(str, self.works)))
-            pause = _REDRAW_SECONDS
-        self.draw("")
-
-    def draw(self, text: str) -> None:
-        if not (text or self._length):
-            return
-        with suppress(OSError):
-            width = os.get_terminal_size(self._terminal).columns or _USUAL_WIDTH
-            text = "".join(filter(str.isprintable, text))[: width - 1]
-            # The cursor goes back to the start, so that other output takes the line's place.
-            os.write(self._terminal, f"{text.ljust(self._length)}\r".encode())
-            self._length = len(text)
-
-
-_line: ContextVar[_Line | None] = ContextVar("progress_line", default=None)
-
 
 @contextmanager
 def shown(label: str, total: int | None = None, unit: str = "") -> Iterator[Work]:
-    """Work within other work joins its line. Without a `unit`, only the time moves."""
-    work = Work(label, total, unit)
-    with _on_a_line() as works:
-        works.append(work)
-        try:
-            yield work
-        finally:
-            works.pop()
-
-
-def wipe() -> None:
-    """Makes room for a message. The line comes back below it."""
-    if line := _line.get():
-        line.draw("")
-
-
-@contextmanager
-def _on_a_line() -> Iterator[list[Work]]:
-    if line := _line.get():
-        yield line.works
+    """Shows a bar if the work takes more than a second. Without a `unit`, it shows only the time."""
+    work, ended = Work(), threading.Event()
+    if not _on_a_terminal():
+        yield work
         return
-    terminal = _terminal()
-    if terminal is None:
-        yield []
-        return
-    line = _Line(terminal)
-    drawing = threading.Thread(target=line.keep_drawn, daemon=True)
+    from tqdm import tqdm  # Late, so that a job without a terminal never loads it.
+
+    def draw() -> None:
+        if ended.wait(_QUIET_SECONDS):
+            return
+        layout: dict[str, Any] = {"unit": f" {unit}"} if unit else {"bar_format": "{desc} [{elapsed}]"}
+        size = os.get_terminal_size(2)  # A container's terminal may say 0, and tqdm would draw nothing.
+        layout |= {"ncols": (size.columns or 80) - 1, "nrows": size.lines or 24}
+        # The original stream, so that a wrapper which copies sys.stderr to a log gets nothing.
+        layout |= {"file": sys.__stderr__, "leave": False}
+        with tqdm(desc=printable(label), total=total, initial=round(work.done), **layout) as bar:
+            while not ended.wait(_REDRAW_SECONDS):
+                bar.n = round(work.done)
+                bar.refresh()
+
+    drawing = threading.Thread(target=draw, daemon=True)
     with suppress(RuntimeError):  # Python starts no threads in an exit hook.
         drawing.start()
-    token = _line.set(line)
     try:
-        yield line.works
+        yield work
     finally:
-        _line.reset(token)
-        line.ended.set()
+        ended.set()
         if drawing.is_alive():
             drawing.join(_REDRAW_SECONDS)  # A terminal that has been paused must not hold up a job.
 
 
-def _terminal() -> int | None:
+def hidden() -> AbstractContextManager[Any]:
+    """Takes the bars away while a message is printed. They come back below it."""
+    if not _on_a_terminal():
+        return nullcontext()
+    from tqdm import tqdm
+
+    without_bars: AbstractContextManager[Any] = tqdm.external_write_mode(sys.__stderr__)
+    return without_bars
+
+
+def _on_a_terminal() -> bool:
     try:
-        descriptor = sys.stderr.fileno()
-        return descriptor if sys.stderr.isatty() and os.isatty(descriptor) else None
-    except (AttributeError, OSError, ValueError):  # It may be None, closed, or no file at all.
-        return None
+        return sys.stderr.isatty() and os.isatty(2)
+    except (AttributeError, ValueError):  # It may be None, or closed.
+        return False
