@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from evalbook import __version__
-from evalbook.cli import actuals, editing, export, log, monitoring, own_metrics, questions, release, sync
+from evalbook.cli import editing, export, log, monitoring, questions, release, sync
 from evalbook.cli.common import BAD_INPUT, UNREACHABLE, fail
 from evalbook.client import Refused, Unreachable
 from evalbook.errors import Problem
@@ -83,10 +83,8 @@ def main() -> None:
 for _command in (
     *_database_commands(),
     *log.COMMANDS,
-    *actuals.COMMANDS,
     *questions.COMMANDS,
     *monitoring.COMMANDS,
-    *own_metrics.COMMANDS,
     *release.COMMANDS,
     *editing.COMMANDS,
     *export.COMMANDS,

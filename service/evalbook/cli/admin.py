@@ -31,7 +31,7 @@ _database_option = click.option(
 
 
 class _Setting(click.Option):
-    """Kubernetes sets EVALBOOK_PORT to tcp://… in every pod, if a service is named evalbook."""
+    """An option that ignores EVALBOOK_PORT=tcp://…, which Kubernetes sets for a service named evalbook."""
 
     def resolve_envvar_value(self, ctx: click.Context) -> str | None:
         value = super().resolve_envvar_value(ctx)
@@ -54,7 +54,7 @@ def _for_the_workers(_context: click.Context, option: click.Parameter, value: ob
 
 
 def _workers_setting(name: str, **options: Any) -> Callable[[Command], Command]:
-    """Workers read it from the environment, as they do under any other WSGI server."""
+    """An option that is passed on in the environment, where workers read it under any WSGI server."""
     return _setting(name, expose_value=False, callback=_for_the_workers, **options)
 
 

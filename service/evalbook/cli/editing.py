@@ -1,4 +1,4 @@
-"""Commands that change stored runs: edit and delete."""
+"""Commands that change what a project stores: edit, delete and metric."""
 
 from typing import Any
 
@@ -71,7 +71,7 @@ def delete(client: Client, run: str | None, where: str | None, yes: bool, **amon
 
 
 def _delete_matching(client: Client, where: str, yes: bool, among: dict[str, Any]) -> None:
-    """Only the listed runs go, whatever has come to match while the user was reading."""
+    """Lists the runs that match, asks, and deletes those: not any that have come to match since."""
     runs = client.runs(where, **among)
     if not runs:
         say("No run matches, so nothing was deleted.")
@@ -90,4 +90,42 @@ def _delete_matching(client: Client, where: str, yes: bool, among: dict[str, Any
     say(f"Deleted {counted(len(runs), 'run')}.")
 
 
-COMMANDS = [edit, delete]
+@click.group()
+def metric() -> None:
+    """Define, list and delete the project's own metrics."""
+
+
+# A formula may begin with a minus sign, which would otherwise be taken for an option.
+@metric.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.argument("name")
+@click.argument("formula")
+@click.option(
+    "--better", type=click.Choice(["lower", "higher", "nearer zero"]), default="lower", show_default=True
+)
+@click.option("--unit", help="Shown beside its values, such as EUR.")
+@json_option
+@with_client
+def define(client: Client, as_json: bool, **definition: Any) -> None:
+    """Create the metric NAME, or replace it. Old runs get it too."""
+    emit(client.define_metric(**definition), as_json)
+
+
+@metric.command("list")
+@json_option
+@with_client
+def list_metrics(client: Client, as_json: bool) -> None:
+    """List the metrics that the project has defined."""
+    emit(client.own_metrics(), as_json)
+
+
+@metric.command("delete")
+@click.argument("name")
+@json_option
+@with_client
+def delete_metric(client: Client, name: str, as_json: bool) -> None:
+    """Delete the metric NAME, and list those that remain."""
+    client.delete_metric(name)
+    emit(client.own_metrics(), as_json)
+
+
+COMMANDS = [edit, delete, metric]

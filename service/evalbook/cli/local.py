@@ -39,7 +39,10 @@ class _InProcess(Transport):
 def logged(
     paths: Sequence[str], reading: Mapping[str, Any], predicted: Sequence[str]
 ) -> Iterator[tuple[Client, list[Run]]]:
-    """Two files may each have a `predicted` of their own, and one file may have two."""
+    """Logs the files to a temporary store, and yields its client and their runs.
+
+    Two files may each have a `predicted` of their own, and one file may have two.
+    """
     os.environ.pop("EVALBOOK_CHUNKS", None)  # It is for the server's store, and not for a temporary one.
     with tempfile.TemporaryDirectory(prefix="evalbook-") as folder:
         store = Path(folder, "evalbook.db")

@@ -14,7 +14,7 @@ _NOTEBOOK_SECONDS = 10
 
 
 class HasPage:
-    """Knows the server that it came from, which is no part of the reply."""
+    """A result that has a web page. It remembers the server that it came from."""
 
     _server: str | None = None
     _transport: Transport | None = None
@@ -22,7 +22,7 @@ class HasPage:
     _asked: Mapping[str, Any] = {}
 
     def _page(self) -> tuple[str, Mapping[str, Any]] | None:
-        """Its path and query, if it is on a server."""
+        """Returns the page's path and query, or None if the result is not on a server."""
         raise NotImplementedError
 
     def served_by(self: Some, transport: Transport, timeout: float = 120, **asked: Any) -> Some:
@@ -30,7 +30,7 @@ class HasPage:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle must not carry the token."""
+        """Leaves out the transport, since a pickle must not carry the token."""
         return vars(self) | {"_transport": None}
 
     @property
@@ -56,7 +56,7 @@ class HasPage:
             return b"".join(blocks)
 
     def _framed(self) -> str:
-        """The report for a notebook, kept apart from the notebook's page. Empty if it cannot be had."""
+        """Returns the report in a sandboxed iframe for a notebook, or empty text if it cannot be had."""
         try:
             report = html.escape(self._report(_NOTEBOOK_SECONDS).decode(), quote=False).replace('"', "&quot;")
         except (EvalbookError, ValueError):

@@ -211,6 +211,7 @@ def _without(row: Row, column: str) -> Row:
 
 
 def _told_apart(row: Row) -> Row:
+    """Writes a and b with as many digits as it takes to tell them apart."""
     return row | dict(zip("ab", wording.apart(row["a"], row["b"], 5), strict=True))
 
 
@@ -262,7 +263,7 @@ class Gate(Result):
 
 
 class _Standings(Result):
-    """A table that has no pages, and so may be longer than a reply."""
+    """A leaderboard or summary. These have no pages, so a long one is cut short."""
 
     def _is_cut(self) -> bool:
         raise NotImplementedError
