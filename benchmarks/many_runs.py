@@ -17,6 +17,7 @@ from benchmarks.measure import Connection, figure, median_ms, milliseconds, tabl
 from benchmarks.sizes import served
 from evalbook import Client
 from evalbook.domain import cursors
+from evalbook.domain.run import RunSums
 from evalbook.metrics import registry
 from evalbook.store import chunks, names, runs
 from evalbook.store.schema import open_database
@@ -86,6 +87,7 @@ def fill(server, project, count):
                         model.created_at + index,
                     )
                     run.content = run.id
+                    run.sums = RunSums([100.0], {"rmse": [[values["rmse"] ** 2]]})
                     run.version = names.next_version(session, project, run.name)
                     runs.add(session, run, layout)
                     listed = layout.hashes()

@@ -48,7 +48,7 @@ def with_mine(formula, better="lower"):
 
 
 def scored(formula, rows=None):
-    scores = stored_scores(run(frame() if rows is None else pl.DataFrame(rows)), with_mine(formula))
+    scores = stored_scores(run(frame() if rows is None else pl.DataFrame(rows)), with_mine(formula)).scores
     return scores.metrics["mine"], scores.undefined.get("mine")
 
 

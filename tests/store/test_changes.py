@@ -70,8 +70,9 @@ def test_the_same_question_reads_no_run_again(api, path):
 def test_writers_of_one_project_do_not_wait_for_each_other(api):
     api.log("a")
     with api.database.write() as slow:
-        changes.in_project(slow, "default")
+        changes.of_names(slow, [("default", "a")])
+        api.log("a")
         api.log("b")
         assert api.get("/summary")["group_count"] == 2
-    api.log("c")
-    assert api.sql("SELECT count(*) FROM change_marks") == [(2,)]
+    api.log("a")
+    assert api.sql("SELECT count(*) FROM change_marks WHERE name = 'a'") == [(2,)]

@@ -114,5 +114,5 @@ def test_old_runs_get_their_split_and_join_new_runs_without_ids(tmp_path):
     assert api.names(split="validation") == ["line", "line"]
     api.log("new")
     assert len(api.sql("SELECT DISTINCT in_order FROM runs WHERE name IN ('line', 'new')")) == 1
-    assert api.sql("SELECT name FROM runs WHERE has_ids AND NOT is_plain") == [("模型",)]
+    assert api.sql("SELECT name FROM runs WHERE has_ids") == [("模型",)]
     api.database.close()

@@ -41,6 +41,20 @@ class Scores:
     undefined: dict[str, str]
 
 
+@dataclass(slots=True)
+class RunSums:
+    """A run's `Sums` as they are stored, so that runs can be pooled without reading their pairs.
+
+    `weight` has a number for each cell. `means` has, for each metric, such a list for each of its terms.
+    `cells` has each cell's value of the columns that part them, and is empty if there is one cell.
+    """
+
+    weight: list[float | None] = field(default_factory=list)
+    means: dict[str, list[list[float | None]]] = field(default_factory=dict)
+    cells: dict[str, list[str]] = field(default_factory=dict)
+    weighted: bool = False
+
+
 @dataclass(frozen=True)
 class FailedFinish:
     """Why a finish was refused, for a sender that may not have stayed for the reply."""
@@ -108,6 +122,7 @@ class Run:
     in_order: Hidden[str | None] = None  # Names its actuals, weights and outputs in their stored order.
     content: Hidden[str | None] = None  # Names all the columns with their roles. The cache is keyed on it.
     scored_with: Hidden[str | None] = None  # The signature of the metrics' definitions.
+    sums: Hidden[RunSums | None] = None  # Set when it is scored, to be stored. Reads leave it out.
     # How its file was read. These two are for the sender, and are not stored.
     notes: Omitted[list[str] | None] = None
     file: Omitted[FileOrigin | None] = None
@@ -119,11 +134,6 @@ class Run:
     @property
     def has_ids(self) -> bool:
         return bool(self.roles.id)
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether every row counts the same in its metrics."""
-        return not (self.roles.weight or self.roles.output)
 
 
 class RunHandle(Protocol):

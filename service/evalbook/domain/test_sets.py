@@ -18,9 +18,15 @@ class OnTestSet(Protocol):
     def has_ids(self) -> bool: ...
 
 
-def identify(runs: Sequence[OnTestSet]) -> list[str]:
-    """A name for each finished run's test set: the fingerprint of one of the runs on it."""
-    with_ids = Counter((run.in_order, run.fingerprint) for run in runs if run.has_ids)
+def identify(runs: Sequence[OnTestSet], counts: Sequence[int] = ()) -> list[str]:
+    """A name for each finished run's test set: the fingerprint of one of the runs on it.
+
+    `counts` says how many runs each one stands for, if not only for itself.
+    """
+    with_ids: Counter[tuple[str | None, str | None]] = Counter()
+    for run, count in zip(runs, counts or [1] * len(runs), strict=True):
+        if run.has_ids:
+            with_ids[run.in_order, run.fingerprint] += count
     # Test sets with different ids can have the same actuals. The commonest takes the runs that have none.
     ranked = sorted(with_ids, key=lambda each: (with_ids[each], each[1]))
     by_order = dict(ranked)

@@ -30,12 +30,22 @@ def remembered(
         entry = _recent.get((database, name))
     if entry is None:
         value = read()
-        entry = value, size(value) + _OVERHEAD
-        if entry[1] <= ROOM_BYTES:
-            with _lock:
-                _recent[database, name] = entry
+        keep(database, name, value, size(value))
+        return value
     found: Value = entry[0]
     return found
+
+
+def recall(database: Database, name: str) -> Any:
+    """What was last kept under the name, or None. The caller must check that it is still true."""
+    with _lock:
+        return _recent.get((database, name), (None, 0))[0]
+
+
+def keep(database: Database, name: str, value: Any, size: int) -> None:
+    if size + _OVERHEAD <= ROOM_BYTES:
+        with _lock:
+            _recent[database, name] = value, size + _OVERHEAD
 
 
 def forget_old() -> bool:

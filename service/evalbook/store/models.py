@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, LargeBinary, false, true
+from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, LargeBinary, false
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from evalbook.domain.layout import Layout
-from evalbook.domain.run import BatchLayout, BatchState, Scores
+from evalbook.domain.run import BatchLayout, BatchState, RunSums, Scores
 from evalbook.protocol.roles import Roles
 from evalbook.store.types import TEXT, Json
 
@@ -26,6 +26,7 @@ class Base(DeclarativeBase):
         Layout: Json(Layout),
         BatchLayout: Json(BatchLayout),
         Scores: Json(Scores),
+        RunSums: Json(RunSums),
     }
 
 
@@ -67,7 +68,6 @@ class Run(Base):
     content: Mapped[str | None]
     in_order: Mapped[str | None]
     has_ids: Mapped[bool] = mapped_column(server_default=false())
-    is_plain: Mapped[bool] = mapped_column(server_default=true())
     dataset: Mapped[str | None]
     split: Mapped[str | None]
     step: Mapped[int | None]
@@ -102,6 +102,7 @@ class RunDetail(Base):
     details: Mapped[Details] = mapped_column("labels", Json(Details))
     scores: Mapped[Scores]
     layout: Mapped[Layout | None] = mapped_column(deferred=True)
+    sums: Mapped[RunSums | None] = mapped_column(deferred=True)
 
 
 class RunValue(Base):
@@ -123,12 +124,13 @@ class RunValue(Base):
 
 
 class ChangeMark(Base):
-    """Every change of a project's runs puts a new random mark into one of its slots."""
+    """Every change of a name's runs puts a new random mark into one of its slots."""
 
     __tablename__ = "change_marks"
     __table_args__ = _KEY_ORDER
 
     project: Mapped[TextKey]
+    name: Mapped[TextKey]
     slot: Mapped[int] = mapped_column(primary_key=True)
     mark: Mapped[int]
 

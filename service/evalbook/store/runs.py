@@ -139,7 +139,7 @@ def add(session: Session, run: Run, layout: Layout | None) -> None:
     connection = session.connection()
     run.seq = connection.execute(_ADD, _columns(run)).scalar_one()
     detail = {"run_seq": run.seq, "labels": _details(run), "scores": run.scores, "layout": layout}
-    connection.execute(_ADD_DETAIL, detail)
+    connection.execute(_ADD_DETAIL, {**detail, "sums": run.sums})
     values.add(connection, run)
     changes.of_run(session, run)
 
@@ -147,15 +147,16 @@ def add(session: Session, run: Run, layout: Layout | None) -> None:
 def save(session: Session, run: Run, *, reindex: bool = True, layout: Layout | None = None) -> None:
     """For a run that this transaction has locked."""
     row = session.get_one(_Row, run.seq)
-    for project in sorted({row.project, run.project}):
-        if project == run.project:
-            changes.of_run(session, run)
-        else:
-            changes.in_project(session, project)
+    if (row.project, row.name) != (run.project, run.name):
+        changes.of_names(session, [(row.project, row.name), (run.project, run.name)])
+    else:
+        changes.of_run(session, run)
     for name, value in _columns(run).items():
         setattr(row, name, value)
     row.detail.details = _details(run)
     row.detail.scores = run.scores
+    if run.sums:
+        row.detail.sums = run.sums
     if layout:
         row.detail.layout = layout
     session.flush()
@@ -166,14 +167,14 @@ def save(session: Session, run: Run, *, reindex: bool = True, layout: Layout | N
 def remove(session: Session, seq: int) -> None:
     chunks.release(session, seq)
     results.remove_of_run(session, seq)
-    for project in session.scalars(delete(_Row).where(_Row.seq == seq).returning(_Row.project)).all():
-        changes.in_project(session, project)
+    removed = session.execute(delete(_Row).where(_Row.seq == seq).returning(_Row.project, _Row.name))
+    changes.of_names(session, [(project, name) for project, name in removed])
 
 
 def _columns(run: Run) -> dict[str, Any]:
     columns = {name: getattr(run, name) for name in _FIELDS if name != "seq"}
     columns |= {name: getattr(run.labels, name) for name in (*_LABELS, "split")}
-    return columns | {"has_ids": run.has_ids, "is_plain": run.is_plain}
+    return columns | {"has_ids": run.has_ids}
 
 
 def _details(run: Run) -> Details:

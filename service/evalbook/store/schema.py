@@ -15,7 +15,7 @@ from evalbook.store.models import Base
 from evalbook.store.sqlite import SQLite
 
 # The newest migration. Knowing it spares every start the import of Alembic.
-REVISION = "0005"
+REVISION = "0006"
 
 
 def open_database(url: str, *, create: bool = True, to_serve: bool = True) -> Database:

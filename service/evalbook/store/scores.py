@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from sqlalchemy import CompoundSelect, Text, bindparam, or_, select, type_coerce, union_all, update
 from sqlalchemy.orm import Session
 
-from evalbook.domain.run import Run
+from evalbook.domain.run import Run, RunSums
 from evalbook.store import changes, models
 from evalbook.store.database import Reader
 from evalbook.store.models import RunChunk, RunDetail
@@ -19,6 +19,8 @@ DAMAGED = "the stored pairs are damaged"  # Why a run has no metrics. It is part
 
 _Row = models.Run
 _BATCH = 200
+_SUMS_A_QUERY = 5000
+_SUMS = select(RunDetail.run_seq, RunDetail.sums).where(RunDetail.run_seq.in_(bindparam("seqs")))
 _IN_PROJECT = select(_Row.seq).where(_Row.project == bindparam("project"))
 
 
@@ -34,7 +36,7 @@ _STALE = _outside().limit(_BATCH)
 _ANY = _outside().limit(1)
 # A run that is being changed is passed over, so a batch never waits for a post that waits for it.
 _HOLD = (
-    select(_Row.seq, _Row.project, _Row.revision, _Row.content, _Row.scored_with)
+    select(_Row.seq, _Row.project, _Row.name, _Row.revision, _Row.content, _Row.scored_with)
     .where(_Row.seq.in_(bindparam("seqs")))
     .with_for_update(key_share=True, skip_locked=True)
 )
@@ -66,8 +68,17 @@ def note_mended(session: Session, hashes: Collection[str]) -> None:
         RunDetail.run_seq.in_(users), type_coerce(RunDetail.scores, Text).contains(DAMAGED)
     )
     connection.execute(update(_Row).where(_Row.seq.in_(unscored)).values(scored_with=""))
-    for project in sorted(connection.scalars(select(_Row.project).where(_Row.seq.in_(users)).distinct())):
-        changes.in_project(session, project)
+    mended = connection.execute(select(_Row.project, _Row.name).where(_Row.seq.in_(users)).distinct())
+    changes.of_names(session, [(project, name) for project, name in mended])
+
+
+def sums(reader: Reader, seqs: Sequence[int]) -> dict[int, RunSums]:
+    """The stored sums by `seq`. A run from an older release may have none, or lack some metrics."""
+    found: dict[int, RunSums] = {}
+    for start in range(0, len(seqs), _SUMS_A_QUERY):
+        rows = reader.execute(_SUMS, {"seqs": seqs[start : start + _SUMS_A_QUERY]})
+        found |= {seq: of_run for seq, of_run in rows if of_run}
+    return found
 
 
 def replace(session: Session, rescored: Sequence[tuple[Run, Run]]) -> None:
@@ -77,16 +88,17 @@ def replace(session: Session, rescored: Sequence[tuple[Run, Run]]) -> None:
     rescored = [
         (old, new)
         for old, new in rescored
-        if (old.seq, old.project, old.revision, old.content, old.scored_with) in rows
+        if (old.seq, old.project, old.name, old.revision, old.content, old.scored_with) in rows
     ]
     if not rescored:
         return
     scored = [new for _, new in rescored]
     connection.execute(_SET_SIGNATURE, [{"run": run.seq, "scored_with": run.scored_with} for run in scored])
-    connection.execute(_SET_SCORES, [{"run": run.seq, "scores": run.scores} for run in scored])
+    connection.execute(
+        _SET_SCORES, [{"run": run.seq, "scores": run.scores, "sums": run.sums} for run in scored]
+    )
     changed = {
         name for old, new in rescored for name, _ in old.scores.metrics.items() ^ new.scores.metrics.items()
     }
     values.replace_fields(connection, scored, changed)
-    for project in sorted({run.project for run in scored}):
-        changes.in_project(session, project)
+    changes.of_names(session, {(run.project, run.name) for run in scored})

@@ -150,7 +150,7 @@ def _wrong_metrics(database: Database, run: Run, columns: StoredColumns) -> list
     own = [
         each for each in definitions.latest(database, run.project).own if definitions.stamp(each) in stamps
     ]
-    fresh = stored_scores(columns, BUILT_IN.including(own)).metrics
+    fresh = stored_scores(columns, BUILT_IN.including(own)).scores.metrics
     stored = run.scores.metrics
     if len(own) < len(stamps):
         stored = {name: stored.get(name) for name in fresh}

@@ -68,7 +68,7 @@ def compare(
 def paired_test(
     caller: Caller, a: sets.Members, b: sets.Members, question: CompareQuestion, slicing: Slicing | None
 ) -> PairedTest:
-    """The slices are cached apart from the whole, which all their pages share."""
+    """The test of b against a. The slices are cached apart from the whole, which their pages share."""
     matched = sets.match_test_sets(a, b, question.rows)
     paired = functools.cache(lambda: matched.paired(caller, question))
     page = _slices(caller, matched, question, slicing, paired) if slicing else None
@@ -170,7 +170,7 @@ def _columns(caller: Caller, a: Run, b: Run) -> tuple[StoredColumns, StoredColum
 
 
 def _params(side: Side) -> dict[str, Any]:
-    """Of a set, those that all its runs share, which leaves out the seed."""
+    """A side's params. Of a set, those that all its runs share, which leaves out the seed."""
     first, *others = (dict(flattened("", run.labels.params)) for run in runs_of(side))
     return {key: value for key, value in first.items() if all(_same(value, each.get(key)) for each in others)}
 
@@ -185,7 +185,7 @@ def _differing_params(a: Side, b: Side) -> dict[str, dict[str, Any]]:
 
 
 def _same(first: Any, second: Any) -> bool:
-    """To Python, True is 1. To a user it is not."""
+    """Whether two params are equal. To Python True is 1, but to a user it is not."""
     return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
 
 
@@ -206,7 +206,7 @@ def find_sides(caller: Caller, wanted_a: Wanted, wanted_b: Wanted) -> tuple[Side
 
 
 def up_to_date(caller: Caller, side: Side) -> Side:
-    """With its stored metrics up to date, to be shown."""
+    """The side with its stored metrics up to date, to be shown."""
     return side if isinstance(side, RunSet) else rescoring.current(caller, side)
 
 

@@ -1,4 +1,4 @@
-"""May the candidate ship? Gets the numbers for each rule, on all rows and on each slice."""
+"""The gate: whether a candidate passes each of some rules, on all rows and on each slice."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -78,7 +78,7 @@ def gate(
 
 
 def _allowing_for(pending: int, result: RuleResult, allowed: bool) -> RuleResult:
-    """The actuals that come first are rarely typical, so neither a pass nor a fail is final."""
+    """The result, made inconclusive while rows are pending: the first actuals are rarely typical."""
     if not pending or allowed or not result.n:
         return result
     reason = f"the actuals of {counted(pending, 'row')} are pending; so far {result.outcome}: {result.reason}"
@@ -189,7 +189,7 @@ def _check_slice_count(count: int) -> None:
 
 
 def judge_value(rule: Rule, scores: Scores, n: int) -> Ruling:
-    """For a rule that needs no baseline."""
+    """Judges a rule that needs no baseline."""
     value = scores.metrics[rule.metric]
     ruling = Ruling(n, value, None, None, None, "pass", "within its limits", None)
     if fault := _broken_limit(rule, value, scores.undefined.get(rule.metric)):
@@ -200,7 +200,7 @@ def judge_value(rule: Rule, scores: Scores, n: int) -> Ruling:
 def judge_difference(
     rule: Rule, metric: Metric, judgement: Judgement, n: int, levels: Sequence[float], alpha: float
 ) -> Ruling:
-    """The baseline is a, and the candidate is b."""
+    """Judges a rule on a comparison in which the baseline is a, and the candidate is b."""
     found = judgement.metrics[rule.metric]
     reason = "there are too few independent rows for an interval"
     ruling = Ruling(n, found.b, found.a, found.delta, found.interval, "inconclusive", reason, None)

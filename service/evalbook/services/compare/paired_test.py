@@ -90,7 +90,7 @@ class PairedSets:
         return [first, *repeats[:split]], [of_b, *repeats[split:]]
 
     def test(self) -> PairedTest:
-        """On all the selected rows."""
+        """The test on all the selected rows."""
         (judged,), method = self._judge(self.partition(), [self.selection.n], tests=1)
         return PairedTest(
             **vars(judged),
@@ -144,11 +144,11 @@ class PairedSets:
         return self.selection.partition(self.weight, rows=rows)
 
     def scorers(self, partition: Partition) -> list[Scorer]:
-        """For a and for b."""
+        """The scorers of a and of b."""
         return self.selection.scorers(partition)
 
     def difference(self, partition: Partition) -> Difference:
-        """In the deciding metric alone."""
+        """The difference in the deciding metric alone."""
         return self._differences(partition, [self.metric])[0][self.metric.name]
 
     def _differences(

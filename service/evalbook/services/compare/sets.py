@@ -6,7 +6,6 @@ from typing import Any, Protocol
 
 import msgspec
 
-from evalbook.domain.comparison import QuickTest
 from evalbook.domain.evaluation import Evaluation, ScoredSlice, SlicePage
 from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Ranking, Rows, Slicing
 from evalbook.domain.run import Run, RunHandle
@@ -44,7 +43,7 @@ class RunsByTestSet:
 
     @property
     def shape(self) -> list[list[int]]:
-        """With the content of `runs`, it tells one lineup from any other."""
+        """How many runs each side has on each test set, which a cache key needs beside their content."""
         return [[len(side) for side in sides] for sides in self.test_sets]
 
     def columns(self, caller: Caller) -> list[list[list[Columns]]]:
@@ -61,11 +60,11 @@ class RunsByTestSet:
         return cached(caller, self.runs, [self.shape, question], kind, compute)
 
     def alone(self, caller: Caller) -> scores.TestSets:
-        """For a lineup of one side."""
+        """The columns of each test set's runs, where there is only one side."""
         return [runs for (runs,) in self.columns(caller)]
 
     def slices(self, caller: Caller, question: MetricsQuestion, slicing: Slicing) -> SlicePage[ScoredSlice]:
-        """For a lineup of one side."""
+        """A page of scored slices, where there is only one side."""
         return self.cached(
             caller,
             ["slices", question, slicing],
@@ -95,6 +94,7 @@ def require_actuals(runs: Members) -> None:
 
 
 def match_test_sets(a: Members, b: Members, rows: Rows = "all") -> RunsByTestSet:
+    """The test sets on which two sides can be compared. Refuses sides whose test sets differ."""
     require_actuals([*a, *b])
     test_sets = by_test_set(a, b)
     own_a, own_b = ([each[side] for each in test_sets if each[side]] for side in (0, 1))
@@ -132,7 +132,7 @@ def refuse_checkpoints(runs: Sequence[Run]) -> None:
 
 
 def evaluate(caller: Caller, runs: Members, question: MetricsQuestion, slicing: Slicing | None) -> Evaluation:
-    """The slices are cached apart from the whole, which all their pages share."""
+    """A set's metrics and intervals. The slices are cached apart from the whole, which their pages share."""
     matched = RunsByTestSet(by_test_set(runs))
     page = matched.slices(caller, question, slicing) if slicing else None
     found = matched.cached(
@@ -145,49 +145,16 @@ def evaluate(caller: Caller, runs: Members, question: MetricsQuestion, slicing: 
     return found
 
 
-def pooled_values(caller: Caller, sides: Sequence[Members], ranking: Ranking) -> list[float | None]:
-    """Each side's metric on all its test sets together. None if it is undefined, or the side too large."""
-    metric = caller.metrics[ranking.metric]
-
-    def value(side: Members) -> float | None:
-        matched = RunsByTestSet(by_test_set(side))
-
-        question = ["pooled", metric.name, ranking.average_by]
+def pooled_value(caller: Caller, runs: Members, ranking: Ranking) -> float | None:
+    """A set's metric on all its test sets together. None if it is undefined, or the set is too large."""
+    metric, matched = caller.metrics[ranking.metric], RunsByTestSet(by_test_set(runs))
+    try:
         found: float | None = matched.cached(
             caller,
-            question,
+            ["pooled", metric.name, ranking.average_by],
             _VALUE,
             lambda: scores.pooled_value(matched.alone(caller), metric, ranking.average_by),
         )
-        return found
-
-    values: list[float | None] = []
-    for side in sides:
-        try:
-            values.append(value(side))
-        except (Conflict, Invalid, NotFound, TooLarge):
-            values.append(None)
-    return values
-
-
-def quick_set_tests(
-    caller: Caller, duos: Sequence[tuple[Members, Members]], ranking: Ranking
-) -> list[QuickTest]:
-    """For each two sets, whether they cover the same test sets, and the p-value of their difference."""
-    question = CompareQuestion([ranking.metric], average_by=ranking.average_by, metric=ranking.metric)
-
-    def test(matched: RunsByTestSet) -> QuickTest:
-        def compute() -> QuickTest:
-            return matched.paired(caller, question).quick_test()
-
-        return matched.cached(caller, ["set test", question], QuickTest, compute)
-
-    found = []
-    for a, b in duos:
-        try:
-            found.append(test(match_test_sets(a, b)))
-        except Conflict:
-            found.append(QuickTest(same_test_set=False, p_value=None))
-        except (Invalid, NotFound, TooLarge):
-            found.append(QuickTest(same_test_set=True, p_value=None))
+    except (Conflict, Invalid, NotFound, TooLarge):
+        return None
     return found

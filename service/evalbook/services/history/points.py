@@ -51,7 +51,8 @@ def points_of(
     values = dict(zip((run.seq for run in scored), values_of(caller, scored, ranking), strict=True))
     for seq, point in points.items():
         point.value = values[seq]
-    for (before, run), test in zip(duos, quick_tests(caller, duos, ranking), strict=True):
+    tests = quick_tests(caller, [([before], [run]) for before, run in duos], ranking)
+    for (before, run), test in zip(duos, tests, strict=True):
         point = points[run.seq]
         if not test.same_test_set:  # The actuals differ beyond the fingerprint's precision.
             point.test_set_changed = True

@@ -38,7 +38,7 @@ _SUMS = {
 
 
 def try_formula(caller: Caller, reference: str, formula: str) -> Evaluation:
-    """Stores nothing, not even in the cache."""
+    """A formula's value on one run. Nothing is stored, not even in the cache."""
     run = references.finished(caller, reference)
     metric = formulas.define("formula", formula)
     if not run.n:
@@ -113,7 +113,7 @@ def work_out(columns: Columns, where: str | None, catalogue: Catalogue) -> Worki
         nothing = dict.fromkeys([*_SUMS, "total_weight", "mean_actual"])
         weighted = bool(columns.roles.weight)
         return Working(
-            **vars(stored_scores(columns, catalogue)),
+            **vars(stored_scores(columns, catalogue).scores),
             n=0,
             weighted=weighted,
             output=None,

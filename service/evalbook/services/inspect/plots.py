@@ -21,7 +21,7 @@ def poor_defaults(caller: Caller, run: Run) -> list[str]:
 
 
 def series(caller: Caller, run: Run, where: str | None) -> SeriesList | None:
-    """Those of a forecast that have rows that pass `where`. None if the run is no forecast of several."""
+    """A forecast's series that have rows which pass `where`. None if the run has no series."""
     field = run.roles.group or run.roles.output
     if not (field and run.roles.time):
         return None

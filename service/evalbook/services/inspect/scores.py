@@ -2,24 +2,38 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from evalbook.domain.evaluation import Evaluation, Interval, LevelScores, ScoredSlice, SlicePage
 from evalbook.domain.questions import AverageBy, MetricsQuestion, Slicing
-from evalbook.domain.run import Scores
+from evalbook.domain.run import RunSums, Scores
 from evalbook.errors import Invalid
 from evalbook.metrics import registry, terms
 from evalbook.metrics.partition import Partition
 from evalbook.metrics.registry import BUILT_IN, Catalogue, Metric
 from evalbook.metrics.scorer import Score, Scorer
+from evalbook.metrics.terms import Covariance, Term
 from evalbook.out_of_core.chunked import Floats
 from evalbook.pair_queries import pooling, selection, slicing
 from evalbook.pair_queries.columns import Columns
 from evalbook.pair_queries.selection import Selection, chosen_metrics, particular
+from evalbook.services import definitions
 from evalbook.statistics import inference
 
 NO_ACTUALS = "no actuals have arrived yet"
 TestSets = Sequence[Sequence[Columns]]  # The runs on each test set.
+
+_MOST_STORED_CELLS = 1000  # A run with more outputs has no stored sums, and is pooled from its pairs.
+
+
+class StoredScores(NamedTuple):
+    """What is computed when a run is logged, and stored with it."""
+
+    scores: Scores
+    sums: RunSums
 
 
 def no_weight() -> Invalid:
@@ -46,20 +60,50 @@ def unscored(names: Iterable[str], reason: str) -> Scores:
     return Scores(dict.fromkeys(undefined), undefined)
 
 
-def stored_scores(columns: Columns, catalogue: Catalogue, only: Sequence[registry.Metric] = ()) -> Scores:
+def stored_scores(columns: Columns, catalogue: Catalogue, only: Sequence[Metric] = ()) -> StoredScores:
     roles = columns.roles
     wanted = list(only) or catalogue.available(quantiles=bool(roles.quantiles), stored_only=True)
     if not columns.n:
-        return unscored((metric.name for metric in wanted), NO_ACTUALS)
-    outputs = slicing.by_value(columns.stored(roles.output)).grouping if roles.output else None
+        return StoredScores(unscored((metric.name for metric in wanted), NO_ACTUALS), RunSums())
+    outputs = slicing.by_value(columns.stored(roles.output)) if roles.output else None
     pairs = columns.pairs()
-    partition = Partition(columns.n, pairs.weight, averaged=outputs)
+    partition = Partition(columns.n, pairs.weight, averaged=outputs.grouping if outputs else None)
     if not partition.size and columns.pending:
-        return unscored((metric.name for metric in wanted), "every row that has an actual has a weight of 0")
+        reason = "every row that has an actual has a weight of 0"
+        return StoredScores(unscored((metric.name for metric in wanted), reason), RunSums())
     if not partition.size:
         raise no_weight()
     wanted = wanted if only else [*wanted, *registry.particular(pairs)]
-    return of_slice(Scorer(pairs, partition).score(wanted, any_size=True))  # A stored run must always open.
+    scorer = Scorer(pairs, partition)
+    scores = of_slice(scorer.score(wanted, any_size=True))  # A stored run must always open.
+    if partition.cells > _MOST_STORED_CELLS:
+        return StoredScores(scores, RunSums())
+    sums = RunSums(scorer.sums.weight.tolist(), weighted=pairs.weight is not None)
+    for metric in wanted:
+        if scores.metrics[metric.name] is not None and (summed := summed_terms(metric)):
+            sums.means[sums_key(metric)] = [scorer.sums.means[term].tolist() for term in summed]
+    if outputs:
+        present = np.flatnonzero(outputs.grouping.counts(partition.rows)).tolist()
+        sums.cells[outputs.field] = [str(outputs.label(code)) for code in present]
+    return StoredScores(scores, sums)
+
+
+@lru_cache(1024)
+def summed_terms(metric: Metric) -> tuple[Term, ...]:
+    """The terms whose means are stored for a metric, in their stored order.
+
+    There are none unless it is stored and built from means. A covariance needs its factors' means to merge.
+    """
+    if not metric.stored or metric.quantile or metric.percentiles:
+        return ()
+    covariances = [term for term in metric.terms if isinstance(term, Covariance)]
+    factors = [factor for term in covariances for factor in (term.first, term.second)]
+    return (*metric.terms, *dict.fromkeys(factors))
+
+
+def sums_key(metric: Metric) -> str:
+    """A project's own metric goes by its stamp, so that sums never outlive their formula."""
+    return definitions.stamp(metric) if metric.own else metric.name
 
 
 def usual_metrics(catalogue: Catalogue, quantiles: bool) -> list[Metric]:
@@ -138,10 +182,6 @@ def by_slice(
         for index, heading in enumerate(chosen.headings)
     ]
     return SlicePage(slices, chosen.total, chosen.next)
-
-
-def one_value(columns: Columns, metric: Metric, average_by: AverageBy) -> float | None:
-    return pooled_value([[columns]], metric, average_by)
 
 
 def pooled_value(test_sets: TestSets, metric: Metric, average_by: AverageBy) -> float | None:

@@ -1,6 +1,6 @@
-"""Who stands on which board: each name's latest version, every run, or sets of runs."""
+"""The boards of a leaderboard before any test: which runs, or groups of runs, are on each, best first."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,21 +8,40 @@ from typing import Any
 import orjson
 
 from evalbook.domain import test_sets
+from evalbook.domain.comparison import QuickTest
 from evalbook.domain.digests import digest
 from evalbook.domain.questions import Ranking
+from evalbook.domain.run import Run
 from evalbook.errors import Conflict, quoted
 from evalbook.expressions import grammar
 from evalbook.services.caller import Caller
 from evalbook.services.compare.sets import refuse_checkpoints
 from evalbook.services.rankings.groups import RunGroup, run_groups
-from evalbook.services.rankings.ranking import QuantileLevels, is_training, levels_of, loss_of, values_of
+from evalbook.services.rankings.ranking import (
+    QuantileLevels,
+    by_name,
+    is_training,
+    levels_of,
+    loss_of,
+    values_of,
+)
 from evalbook.services.runs.search import searching
 from evalbook.store import runs
 from evalbook.store.search import standings
+from evalbook.store.search.filters import SearchFields
+from evalbook.store.search.plans import Test
 from evalbook.store.search.standings import GroupedRun, Standing
 
 # For a metric that is not stored, the pairs of so many older versions are read in search of better ones.
 _OLDER_TO_COMPUTE = 2000
+
+
+@dataclass(slots=True)
+class EntryCache:
+    """What a board has read about a run. A worker keeps it until a run of that name changes."""
+
+    run: Run | None = None
+    test: tuple[str, QuickTest] | None = None  # The content of the board's best run, and the test against it.
 
 
 @dataclass(slots=True)
@@ -38,11 +57,12 @@ class DraftEntry:
     key: Any = None
     pending: int = 0  # Of a set.
     better: tuple[Standing, float] | None = None  # The older version that beats it, and its value.
+    cache: EntryCache = field(default_factory=EntryCache)
 
 
 @dataclass
 class DraftBoard:
-    """The entrants of one board, best first, before they are tested."""
+    """The entries of one board, best first, before they are tested."""
 
     fingerprint: str
     training: bool
@@ -57,16 +77,14 @@ _Place = tuple[str, bool, QuantileLevels]  # A test set, whether it is training 
 
 
 def of_runs(caller: Caller, ranking: Ranking, every_run: bool) -> list[DraftBoard]:
+    """A board for each test set, with each name's latest version or with every run."""
     metric = caller.metrics[ranking.metric]
     stored = metric.stored and not ranking.average_by
-    with searching(caller, ranking.where, [ranking.metric]) as (fields, tests):
-        tests = [*tests, standings.HAS_ACTUALS]
-        if stored and not (every_run or metric.of_quantiles):
-            found = standings.latest_and_best(fields, tests, metric.name, metric.better)
-        else:
-            found = standings.every(fields, tests, metric.name)
-        pinned = standings.pinned(fields, metric.name)
-    places = _places(caller, [*found, *pinned.values()], ranking)
+    rows = _read_runs(caller, ranking, only_latest_and_best=stored and not (every_run or metric.of_quantiles))
+    found, caches = [run for run, _, _ in rows], {run.seq: cache for run, _, cache in rows}
+    pinned = _pinned_runs(caller, ranking)
+    levels = [*(at for _, at, _ in rows), *levels_of(caller, list(pinned.values()), ranking)]
+    places = _places([*found, *pinned.values()], levels)
     found.sort(key=lambda run: run.version)
     latest = {(places[run.seq], run.name): run for run in found}
     older = [run for run in found if latest[places[run.seq], run.name] is not run]
@@ -77,35 +95,57 @@ def of_runs(caller: Caller, ranking: Ranking, every_run: bool) -> list[DraftBoar
 
     def drafted(run: Standing, is_latest: bool = True) -> DraftEntry:
         value = values[run.seq]
-        return DraftEntry(
-            run.name,
-            run,
-            [run],
-            value,
-            loss_of(value, places[run.seq][2], caller.metrics[ranking.metric]),
-            is_latest,
-        )
+        loss, cache = loss_of(value, places[run.seq][2], metric), caches.get(run.seq) or EntryCache()
+        return DraftEntry(run.name, run, [run], value, loss, is_latest, cache=cache)
 
-    drafts = {place: DraftBoard(*place, n=run.n) for (place, _), run in latest.items()}
+    drafts = {
+        place: DraftBoard(*place, n) for place, n in {at: run.n for (at, _), run in latest.items()}.items()
+    }
     entered = {spot: drafted(run) for spot, run in latest.items()}
     for (place, _), each in entered.items():
         drafts[place].entries.append(each)
     to_beat = {spot: each.loss for spot, each in entered.items()}
     for run in older:
-        spot, each = (places[run.seq], run.name), drafted(run, is_latest=False)
+        spot, value = (places[run.seq], run.name), values[run.seq]
         if every_run:
-            drafts[places[run.seq]].entries.append(each)
-        elif each.value is not None and each.loss < to_beat[spot]:
-            to_beat[spot], entered[spot].better = each.loss, (run, each.value)
+            drafts[places[run.seq]].entries.append(drafted(run, is_latest=False))
+        elif value is not None and (loss := loss_of(value, spot[0][2], metric)) < to_beat[spot]:
+            to_beat[spot], entered[spot].better = loss, (run, value)
     for alias, run in pinned.items():
         if places[run.seq] in drafts:
             drafts[places[run.seq]].pinned[alias] = drafted(run)
     return _in_order(list(drafts.values()))
 
 
-def _places(caller: Caller, found: Sequence[Standing], ranking: Ranking) -> dict[int, _Place]:
-    """A run that has no split, or no quantiles, goes where the others on its test set are."""
-    names, levels = test_sets.identify(found), levels_of(caller, found, ranking)
+def _read_runs(
+    caller: Caller, ranking: Ranking, *, only_latest_and_best: bool
+) -> list[tuple[Standing, QuantileLevels, EntryCache]]:
+    metric = caller.metrics[ranking.metric]
+
+    def read(fields: SearchFields, tests: list[Test]) -> list[Standing]:
+        tests = [*tests, standings.HAS_ACTUALS]
+        if only_latest_and_best:
+            return standings.latest_and_best(fields, tests, metric.name, metric.better)
+        return sorted(standings.every(fields, tests, metric.name))
+
+    def prepare(found: list[Standing]) -> dict[str, list[tuple[Standing, QuantileLevels, EntryCache]]]:
+        rows = defaultdict(list)
+        for run, levels in zip(found, levels_of(caller, found, ranking), strict=True):
+            rows[run.name].append((run, levels, EntryCache()))
+        return rows
+
+    question = ["board", metric.name, ranking.average_by, only_latest_and_best]
+    return by_name(caller, question, ranking.where, [metric.name], read, prepare)
+
+
+def _pinned_runs(caller: Caller, ranking: Ranking) -> dict[str, Standing]:
+    with searching(caller, None, [ranking.metric]) as (fields, _):
+        return standings.pinned(fields, ranking.metric)
+
+
+def _places(found: Sequence[Standing], levels: Sequence[QuantileLevels]) -> dict[int, _Place]:
+    """Each run's board. One that has no split, or no quantiles, goes where the others on its test set are."""
+    names = test_sets.identify(found)
     training = {split: is_training(split) for split in {run.split for run in found}}
     kinds = {(name, training[run.split]) for run, name in zip(found, names, strict=True) if run.split}
     counts = Counter((name, at) for name, at in zip(names, levels, strict=True) if at)
@@ -118,14 +158,15 @@ def _places(caller: Caller, found: Sequence[Standing], ranking: Ranking) -> dict
 
 
 def of_groups(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[DraftBoard]:
+    """A board for each set of test sets, with the groups that `group_by` makes."""
     drafts: dict[Any, DraftBoard] = {}
     sets = [each for each in run_groups(caller, ranking, group_by) if each.n]
     if all(grammar.field_name(name).startswith("params.") for name in group_by):
         _refuse_mixed_models(caller, sets)
     for each in sets:
-        _check(caller, each)
+        _refuse_checkpoints(caller, each)
         if each.scope not in drafts:
-            names = sorted(each.repeats)
+            names = sorted(each.test_sets)
             name = names[0] if len(names) == 1 else digest(names)
             drafts[each.scope] = DraftBoard(name, is_training(each.split), each.levels, each.n, len(names))
         title = each.key if isinstance(each.key, str) else orjson.dumps(each.key).decode()
@@ -140,9 +181,8 @@ def of_groups(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list
 
 
 def _add_pinned(caller: Caller, drafts: Sequence[DraftBoard], ranking: Ranking) -> None:
-    """Only to boards of one test set: one run's value says nothing beside those pooled over several."""
-    with searching(caller, None, [ranking.metric]) as (fields, _):
-        pinned = standings.pinned(fields, ranking.metric)
+    """Adds pinned runs to boards of one test set: a run cannot stand beside values pooled over several."""
+    pinned = _pinned_runs(caller, ranking)
     if not pinned:
         return
     found: list[Standing | GroupedRun] = [*pinned.values(), *(each.entries[0].run for each in drafts)]
@@ -155,10 +195,10 @@ def _add_pinned(caller: Caller, drafts: Sequence[DraftBoard], ranking: Ranking) 
                 draft.pinned[alias] = DraftEntry(run.name, run, [run], values[index], loss)
 
 
-def _check(caller: Caller, each: RunGroup) -> None:
+def _refuse_checkpoints(caller: Caller, each: RunGroup) -> None:
     if len({member.step for member in each.members}) > 1:
         with caller.database.read() as connection:
-            found = runs.by_seqs(connection, [member.seq for member in each.members])
+            found = runs.by_seqs(connection, sorted(member.seq for member in each.members))
         refuse_checkpoints(found)
 
 
@@ -168,13 +208,15 @@ def _refuse_mixed_models(caller: Caller, sets: Sequence[RunGroup]) -> None:
     A name that has only one setting is a trial's. Names on different test sets are folds, and names whose
     params differ only in their values are seeds.
     """
-    settings = Counter(name for name, _ in {(m.name, m.key) for each in sets for m in each.members})
-    for members in ([each.members[i] for i in places] for each in sets for places in each.repeats.values()):
-        names = {member.name for member in members}
+    settings = Counter(
+        name for name, _ in {(part.name, part.first.key) for each in sets for part in each.parts}
+    )
+    for parts in (parts for each in sets for parts in each.test_sets.values()):
+        names = {part.name for part in parts}
         if len(names) == 1 or all(settings[name] == 1 for name in names):
             continue
         with caller.database.read() as connection:
-            found = runs.by_seqs(connection, [member.seq for member in members])
+            found = runs.by_seqs(connection, sorted(run.seq for part in parts for run in part.runs))
         for run in found:
             first = found[0]
             ours, theirs = first.labels.params, run.labels.params

@@ -1,165 +1,292 @@
-"""The sets of runs that `group_by` makes, and their pooled values."""
+"""The groups of runs that `group_by` makes, and their pooled values."""
 
-from collections import defaultdict
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial, reduce
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evalbook.domain import test_sets
 from evalbook.domain.questions import Ranking
+from evalbook.domain.run import RunSums
+from evalbook.errors import NotFound
 from evalbook.expressions import grammar
+from evalbook.lazy import lazy
+from evalbook.metrics import terms
 from evalbook.metrics.registry import Metric
+from evalbook.metrics.sums import Sums
+from evalbook.out_of_core.chunked import Floats
+from evalbook.services.cache import Subject, cached_each
 from evalbook.services.caller import Caller
-from evalbook.services.compare.sets import pooled_values
-from evalbook.services.inspect.scores import finite
-from evalbook.services.rankings.ranking import QuantileLevels, levels_of, quick_tests, values_of
-from evalbook.services.runs.search import searching
+from evalbook.services.compare.sets import pooled_value
+from evalbook.services.inspect.scores import finite, stored_scores, summed_terms, sums_key
+from evalbook.services.rankings.ranking import (
+    QuantileLevels,
+    by_name,
+    check_average_by,
+    levels_of,
+    quick_tests,
+    values_of,
+)
+from evalbook.services.stored_columns import StoredColumns
+from evalbook.store import scores
 from evalbook.store.search import standings
-from evalbook.store.search.filters import COLUMNS
-from evalbook.store.search.standings import GroupedRun, below
+from evalbook.store.search.filters import COLUMNS, SearchFields
+from evalbook.store.search.plans import Test
+from evalbook.store.search.standings import GroupedRun
 from evalbook.times import timestamp
 
-# Their other terms depend on the actuals alone, so over repeats they are the mean of the values.
-_LINEAR_ON_ONE_TEST_SET = ("r2", "wape")
 # With errors above this share of the actuals, float32's rounding is under a ten-thousandth of them.
 _SMALL_WAPE = 1e-3
 
 
+class _Actuals(NamedTuple):
+    """One copy of a test set's actuals. Copies may differ in order or precision, or in having ids."""
+
+    fingerprint: str
+    in_order: str | None
+    has_ids: bool
+
+
+@dataclass(slots=True, eq=False)
+class GroupPart:
+    """One name's runs in a group that have the same actuals. A worker keeps it until the name changes."""
+
+    name: str
+    first: GroupedRun
+    runs: list[GroupedRun]  # Oldest first.
+    values: Floats  # NaN where a run has none.
+    group: tuple[Any, str | None]  # The key and the split.
+    actuals: _Actuals
+    levels: QuantileLevels
+    pending: int
+    dropped: int
+    # Read on first use: the mean of the runs' sums, and what must be equal for sums to be added.
+    sums: tuple[Sums, Any] | None = None
+
+
 @dataclass
 class RunGroup:
-    """The runs that share a key and a split."""
+    """The runs that share a key and a split. Those on one test set are repeats."""
 
     key: Any
     split: str | None
-    members: list[GroupedRun] = field(default_factory=list)
-    values: list[float | None] = field(default_factory=list)
-    # For each test set, the places of its runs in the two lists above.
-    repeats: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
-    all_levels: set[QuantileLevels] = field(default_factory=set)
+    test_sets: dict[str, list[GroupPart]] = field(default_factory=lambda: defaultdict(list))
     pooled: float | None = None
     pending: int = 0  # Also of runs that have no actuals at all, which are members only if no other is.
 
+    @lazy
+    def parts(self) -> list[GroupPart]:
+        return list(chain.from_iterable(self.test_sets.values()))
+
+    @lazy
+    def members(self) -> list[GroupedRun]:
+        return list(chain.from_iterable([part.runs for part in self.parts]))
+
+    @lazy
+    def values(self) -> Floats:
+        """Each member's value, or NaN."""
+        return np.concatenate([part.values for part in self.parts])
+
+    @lazy
+    def defined(self) -> Floats:
+        return self.values[~np.isnan(self.values)]
+
+    @lazy
+    def all_levels(self) -> frozenset[QuantileLevels]:
+        return frozenset({part.levels for part in self.parts})
+
+    @lazy
+    def oldest(self) -> int:
+        return min(part.first.seq for part in self.parts)
+
+    @lazy
+    def scope(self) -> tuple[str | None, frozenset[str], frozenset[QuantileLevels]]:
+        """The split, test sets and quantile levels. Groups are comparable if these are the same."""
+        return self.split, frozenset(self.test_sets), self.all_levels
+
     @property
     def n(self) -> int:
-        return sum(self.members[places[0]].n for places in self.repeats.values())
+        return sum(parts[0].first.n for parts in self.test_sets.values())
 
     @property
     def dropped(self) -> int:
-        return sum(max(self.members[place].dropped for place in places) for places in self.repeats.values())
+        return sum(max(part.dropped for part in parts) for parts in self.test_sets.values())
 
     @property
     def levels(self) -> QuantileLevels:
         return max(self.all_levels)
 
-    @property
-    def scope(self) -> tuple[str | None, frozenset[str], frozenset[QuantileLevels]]:
-        """Sets are comparable if this is the same."""
-        return self.split, frozenset(self.repeats), frozenset(self.all_levels)
-
     def best(self, metric: Metric) -> GroupedRun:
-        losses = metric.loss(np.array(self.values, dtype=float), self.levels)
-        return self.members[int(np.where(np.isnan(losses), np.inf, losses).argmin())]
+        """The member with the best value, and of equals the oldest."""
+        losses = np.fmin(metric.loss(self.values, self.levels), np.inf)  # NaN becomes the worst.
+        places: list[int] = (losses == losses.min()).nonzero()[0].tolist()
+        return min((self.members[place] for place in places), key=lambda run: run.seq)
 
 
 def run_groups(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[RunGroup]:
-    with searching(caller, ranking.where, [ranking.metric, *map(grammar.field_name, group_by)]) as (
-        fields,
-        tests,
-    ):
-        names = [fields.to_group_by(grammar.field_name(name)) for name in group_by]
-        members = standings.grouped(fields, tests, ranking.metric, names)
-    members.sort(key=lambda member: not member.n)
-    values, levels = values_of(caller, members, ranking), levels_of(caller, members, ranking)
-    test_sets = checked_test_sets(caller, members)
-    found: dict[Any, RunGroup] = {}
-    for member, value, at, test_set in zip(members, values, levels, test_sets, strict=True):
-        each = found.get((member.key, member.split))
-        if each is None:
-            each = found[member.key, member.split] = RunGroup(_key(names, member), member.split)
-        each.pending += member.pending
-        if each.members and not member.n:
-            continue
-        each.repeats[test_set].append(len(each.members))
-        each.members.append(member)
-        each.values.append(value)
-        each.all_levels.add(at)
-    _pool(caller, list(found.values()), ranking)
-    return list(found.values())
+    names = [grammar.field_name(name) for name in group_by]
+
+    def read(fields: SearchFields, tests: list[Test]) -> list[GroupedRun]:
+        return standings.grouped(fields, tests, ranking.metric, [*map(fields.to_group_by, names)])
+
+    question = ["groups", ranking.metric, ranking.average_by, names]
+    prepare = partial(_parts, caller, ranking)
+    parts = by_name(caller, question, ranking.where, [ranking.metric, *names], read, prepare)
+    parts.sort(key=lambda part: not part.first.n)
+    if ranking.average_by and parts and all(np.isnan(part.values).all() for part in parts):
+        check_average_by(caller, parts[0].first.seq, ranking)
+    test_set_of = _test_sets(caller, parts)
+    groups: dict[Any, RunGroup] = {}
+    for part in parts:
+        group = groups.get(part.group)
+        if group is None:
+            group = groups[part.group] = RunGroup(_key(names, part.first), part.first.split)
+        group.pending += part.pending
+        if part.first.n or not group.test_sets:
+            group.test_sets[test_set_of[part.actuals]].append(part)
+    _pool(caller, list(groups.values()), ranking)
+    return list(groups.values())
 
 
-def _key(names: Sequence[str], member: GroupedRun) -> Any:
-    key = standings.key_values(member.key)
+def _parts(caller: Caller, ranking: Ranking, found: list[GroupedRun]) -> dict[str, list[GroupPart]]:
+    found.sort(key=lambda run: run.seq)
+    values = np.array(values_of(caller, found, ranking, check=False), dtype=float)
+    alike = defaultdict(list)
+    for index, (run, levels) in enumerate(zip(found, levels_of(caller, found, ranking), strict=True)):
+        actuals = run.fingerprint, run.in_order, run.has_ids
+        alike[run.name, (run.key, run.split), actuals, levels, run.n].append(index)
+    parts = defaultdict(list)
+    for (name, group, actuals, levels, n), indexes in alike.items():
+        pending = sum(found[index].pending for index in indexes)
+        kept = indexes if n else indexes[:1]  # One run stands for all that have no actuals yet.
+        runs = [found[index] for index in kept]
+        dropped = max(run.dropped for run in runs)
+        parts[name].append(
+            GroupPart(name, runs[0], runs, values[kept], group, _Actuals(*actuals), levels, pending, dropped)
+        )
+    return parts
+
+
+def _key(names: Sequence[str], run: GroupedRun) -> Any:
+    key = standings.key_values(run.key)
     parts = [timestamp(v) if COLUMNS.get(name) == "time" else v for name, v in zip(names, key, strict=True)]
     return parts if len(parts) > 1 else parts[0]
 
 
-def _pool(caller: Caller, sets: Sequence[RunGroup], ranking: Ranking) -> None:
-    """Reads pairs only where the runs' own values do not give the answer."""
-    metric, from_pairs = caller.metrics[ranking.metric], []
-    for each in sets:
-        if len(each.members) == 1:
-            each.pooled = each.values[0]
-        elif len(each.all_levels) > 1:
-            each.pooled = None
-        elif not ranking.average_by and _values_suffice(each, metric):
-            each.pooled = _from_values(each, metric)
-        else:
-            from_pairs.append(each)
-    if from_pairs:
-        pooled = pooled_values(caller, [each.members for each in from_pairs], ranking)
-        for each, value in zip(from_pairs, pooled, strict=True):
-            each.pooled = value
+def _test_sets(caller: Caller, parts: Sequence[GroupPart]) -> dict[_Actuals, str]:
+    """The test set of each copy of the actuals. A copy that a comparison would refuse gets its own.
 
-
-def _values_suffice(each: RunGroup, metric: Metric) -> bool:
-    one_test_set = len(each.repeats) == 1
-    if metric.own or metric.quantile == 1:
-        return False
-    if metric.quantile is not None or metric.name in _LINEAR_ON_ONE_TEST_SET:
-        return one_test_set
-    if not metric.stored or len(metric.terms) > 1:
-        return False
-    # With several outputs, RMSE is a mean of roots, which no square turns back into a mean of terms.
-    linear = one_test_set and metric.combine is not np.sqrt
-    return linear or all(member.is_plain for member in each.members)
+    Actuals that differ only beyond float32's precision share a fingerprint. That matters only where errors
+    are tiny, so few runs have their pairs read.
+    """
+    counts: Counter[_Actuals] = Counter()
+    for part in parts:
+        counts[part.actuals] += len(part.runs)
+    names = dict(zip(counts, test_sets.identify(list(counts), list(counts.values())), strict=True))
+    with caller.database.read() as connection:
+        sensitive = standings.below(connection, caller.project, "wape", _SMALL_WAPE)
+    if not sensitive:
+        return names
+    oldest = {names[part.actuals]: part.first for part in sorted(parts, key=lambda part: -part.first.seq)}
+    doubtful = {
+        (names[part.actuals], run.in_order): run
+        for part in parts
+        if part.first.in_order != oldest[names[part.actuals]].in_order
+        for run in part.runs
+        if run.seq in sensitive
+    }
+    results = quick_tests(caller, [([oldest[name]], [run]) for (name, _), run in doubtful.items()], Ranking())
+    apart = {copy for copy, result in zip(doubtful, results, strict=True) if not result.same_test_set}
+    return {
+        each: (each.in_order or name) if (name, each.in_order) in apart else name
+        for each, name in names.items()
+    }
 
 
 @np.errstate(all="ignore")
-def _from_values(each: RunGroup, metric: Metric) -> float | None:
-    """Each test set counts once, by its rows. An undefined value becomes NaN, and so does the result."""
-    power = 2 if metric.combine is np.sqrt else 1
-    values = np.array(each.values, dtype=float) ** power
-    means = [values[places].mean() for places in each.repeats.values()]
-    rows = [each.members[places[0]].n for places in each.repeats.values()]
-    return finite(np.average(means, weights=rows) ** (1 / power))
+def _pool(caller: Caller, groups: Sequence[RunGroup], ranking: Ranking) -> None:
+    """Sets each group's pooled value: from its runs' values or sums if they suffice, or else from pairs."""
+    metric, from_sums, from_pairs = caller.metrics[ranking.metric], [], []
+    is_mean_over_repeats = metric.combine is None and metric.quantile != 1 and not ranking.average_by
+    for group in groups:
+        if len(group.all_levels) > 1:
+            continue
+        if len(group.values) == 1 or (is_mean_over_repeats and len(group.test_sets) == 1):
+            group.pooled = finite(group.values.sum() / len(group.values))
+        elif ranking.average_by or not _sums_suffice(group, metric):
+            from_pairs.append(group)
+        elif len(group.defined) == len(group.values):
+            from_sums.append(group)
+        elif metric.own or (len(group.test_sets) > 1 and len(metric.terms) > 1):
+            from_pairs.append(group)  # A ratio can be undefined on one test set, but not on all together.
+    _read_sums(caller, [part for group in from_sums for part in group.parts if not part.sums], metric)
+    for group in from_sums:
+        if sums := _merged_sums(group):
+            group.pooled = _value(sums, metric)
+        else:
+            from_pairs.append(group)
+    for group in from_pairs:
+        group.pooled = pooled_value(caller, group.members, ranking)
 
 
-def checked_test_sets(caller: Caller, members: Sequence[GroupedRun]) -> list[str]:
-    """Each run's test set, apart from the others if a comparison would refuse its copy of the actuals.
+def _sums_suffice(group: RunGroup, metric: Metric) -> bool:
+    """A covariance of predictions is taken for each repeat over all test sets, so its mean will not do."""
+    if 1 < len(group.test_sets) < len(group.values):
+        covariances = {term for term in metric.terms if isinstance(term, terms.Covariance)}
+        if covariances - terms.OF_TEST_SET:
+            return False
+    return bool(summed_terms(metric))
 
-    This is for summaries, which run no test that would find it out. Few runs have their pairs read.
-    """
-    names = test_sets.identify(members)
+
+def _read_sums(caller: Caller, parts: Sequence[GroupPart], metric: Metric) -> None:
+    """Gives each part its sums. Those that an older release did not store are computed and cached."""
+    if not parts:
+        return
+    key, runs = sums_key(metric), [run for part in parts for run in part.runs]
     with caller.database.read() as connection:
-        sensitive = below(connection, caller.project, "wape", _SMALL_WAPE)
-    if not sensitive:
-        return names
-    copies = {
-        (name, run.in_order): run for name, run in zip(names, members, strict=True) if run.seq in sensitive
-    }
-    at_risk = {name for name, _ in copies}
-    oldest: dict[str, GroupedRun] = {}
-    for name, run in zip(names, members, strict=True):
-        if name in at_risk and run.seq <= oldest.get(name, run).seq:
-            oldest[name] = run
-    doubtful = [(name, copy) for name, copy in copies if copy != oldest[name].in_order]
-    if not doubtful:
-        return names
-    results = quick_tests(caller, [(oldest[name], copies[name, copy]) for name, copy in doubtful], Ranking())
-    apart = {copy for copy, result in zip(doubtful, results, strict=True) if not result.same_test_set}
-    return [
-        (run.in_order or name) if (name, run.in_order) in apart else name
-        for name, run in zip(names, members, strict=True)
-    ]
+        found = scores.sums(connection, [run.seq for run in runs])
+
+    def compute(about: Subject) -> RunSums:
+        try:
+            columns = StoredColumns.by_seq(caller.database, about[0].seq, about[0].content)
+            return stored_scores(columns, caller.metrics, only=[metric]).sums
+        except NotFound:  # It was deleted meanwhile.
+            return RunSums()
+
+    if lacking := [run for run in runs if run.seq not in found or key not in found[run.seq].means]:
+        computed = cached_each(caller, [[run] for run in lacking], ["sums", metric.name], RunSums, compute)
+        found |= {run.seq: sums for run, sums in zip(lacking, computed, strict=True)}
+    for part in parts:
+        first, *others = of_runs = [found[run.seq] for run in part.runs]
+        if all(key in each.means for each in of_runs) and all(each.cells == first.cells for each in others):
+            means = np.array([each.means[key] for each in of_runs], dtype=float).mean(axis=0)
+            by_term = dict(zip(summed_terms(metric), means, strict=True))
+            part.sums = Sums(np.array(first.weight, dtype=float), by_term), (first.cells, first.weighted)
+
+
+def _merged_sums(group: RunGroup) -> Sums | None:
+    """The mean of the repeats on each test set, added up. None if their outputs or weighting differ."""
+    first = group.parts[0].sums
+    by_test_set = []
+    for parts in group.test_sets.values():
+        repeats = [part.sums[0] for part in parts if first and part.sums and part.sums[1] == first[1]]
+        if len(repeats) < len(parts):
+            return None
+        counts = [len(part.runs) for part in parts]
+        total = sum(counts)
+        shares = [count / total for count in counts]
+        by_test_set.append(Sums.of_repeats(repeats, shares) if len(parts) > 1 else repeats[0])
+    merged = reduce(operator.add, by_test_set)
+    return merged if len(by_test_set) == 1 or np.isfinite(merged.weight).all() else None
+
+
+def _value(sums: Sums, metric: Metric) -> float | None:
+    """The mean over the outputs. Rounding can carry it just past the metric's bounds."""
+    cells, (low, high) = sums.value(metric), metric.bounds
+    value = finite(cells.sum() / len(cells))
+    return value if value is None or low is None or high is None else min(max(value, low), high)

@@ -1,4 +1,4 @@
-"""Rankings, one for each test set."""
+"""Leaderboards: a ranking for each test set, with ties, slices, and skill against a baseline."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -30,7 +30,6 @@ from evalbook.services.compare.sets import (
     RunsByTestSet,
     by_test_set,
     match_test_sets,
-    quick_set_tests,
 )
 from evalbook.services.inspect.scores import finite, finite_interval
 from evalbook.services.rankings.draft_boards import DraftBoard, DraftEntry, of_groups, of_runs
@@ -108,18 +107,19 @@ def _with_runs(board: Board, draft: DraftBoard) -> list[tuple[BoardEntry, Member
 def _test(
     caller: Caller, draft: DraftBoard, ranking: Ranking
 ) -> tuple[dict[int, QuickTest], list[DraftEntry]]:
-    """Tests each entrant against the best. Gives the tests, and takes out the strangers.
+    """Each entry's test against the best, by `seq`, and the entries that turn out to be on other test sets.
 
-    Actuals that differ only beyond float32's precision share a fingerprint. The test finds them out, and
-    they get a board of their own.
+    Actuals that differ only beyond float32's precision share a fingerprint. The test tells them apart, and
+    those entries are taken off this board.
     """
     best, *others = entries = draft.entries
     rivals = [each for each in others[: ranking.limit - 1] if each.value is not None]
-    if all(len(each.side) == 1 for each in (best, *rivals)):
-        results = quick_tests(caller, [(best.run, each.run) for each in rivals], ranking)
-    else:
-        results = quick_set_tests(caller, [(best.side, each.side) for each in rivals], ranking)
-    tested = {each.run.seq: result for each, result in zip(rivals, results, strict=True)}
+    kept = {each.run.seq: each.cache.test for each in rivals}
+    tested = {seq: test[1] for seq, test in kept.items() if test and test[0] == best.run.content}
+    untested = [each for each in rivals if each.run.seq not in tested]
+    results = quick_tests(caller, [(best.side, each.side) for each in untested], ranking)
+    for each, result in zip(untested, results, strict=True):
+        tested[each.run.seq], each.cache.test = result, (best.run.content, result)
     apart = {seq for seq, result in tested.items() if not result.same_test_set}
     draft.entries = [each for each in entries if each.run.seq not in apart]
     return tested, [each for each in entries if each.run.seq in apart]
@@ -128,14 +128,14 @@ def _test(
 def _on_other_test_sets(
     caller: Caller, compared: Iterable[tuple[Standing | GroupedRun, Standing | GroupedRun]], ranking: Ranking
 ) -> set[int]:
-    """The second runs that a comparison would not pair with the first. Only other copies can be such."""
-    doubtful = [(first, second) for first, second in compared if first.in_order != second.in_order]
+    """The `seq` of each second run that a comparison would refuse to pair with the first."""
+    doubtful = [([first], [second]) for first, second in compared if first.in_order != second.in_order]
     results = quick_tests(caller, doubtful, ranking) if doubtful else []
-    return {both[1].seq for both, result in zip(doubtful, results, strict=True) if not result.same_test_set}
+    return {b[0].seq for (_, b), result in zip(doubtful, results, strict=True) if not result.same_test_set}
 
 
 def corrected(p_value: float, entries: int) -> float:
-    """The best was picked after the fact, so any two entries could have been the pair that is tested."""
+    """The p-value corrected for all pairs of entries, since the best was picked after the fact."""
     return min(1.0, p_value * math.comb(entries, 2))
 
 
@@ -148,7 +148,9 @@ def _board(
         caller, [(each.run, each.better[0]) for each in shown.values() if each.better], ranking
     )
     with caller.database.read() as connection:
-        found = runs.by_seqs(connection, list(shown))
+        for run in runs.by_seqs(connection, [seq for seq, each in shown.items() if not each.cache.run]):
+            shown[run.seq].cache.run = run
+    found = [each.cache.run for each in shown.values() if each.cache.run]
     entries = []
     for run in without_outdated(caller, found):
         drafted, test = shown[run.seq], tests.get(run.seq)
@@ -205,7 +207,7 @@ def _pinned(caller: Caller, draft: DraftBoard, ranking: Ranking) -> list[PinnedE
 
 
 def _overall(boards: Sequence[list[DraftEntry]]) -> list[OverallStanding]:
-    """A name's win rate is the share of rivals that it beats on a board, a tie counting half."""
+    """Each name's mean rank and win rate, which is the share of rivals that it beats. A tie counts half."""
     ranks: dict[str, list[float]] = defaultdict(list)
     win_rates: dict[str, list[float]] = defaultdict(list)
     for entries in boards:
@@ -226,7 +228,7 @@ def _overall(boards: Sequence[list[DraftEntry]]) -> list[OverallStanding]:
 def add_slices(
     caller: Caller, entries: Sequence[tuple[BoardEntry, Members]], ranking: Ranking, slicing: Slicing
 ) -> None:
-    """An entry that lacks the column gets none. If all do, it is taken to be misspelled."""
+    """Gives each entry its slices, unless it lacks the column. If all lack it, that is an error."""
     limits.SLICED_ENTRIES.enforce(len(entries), "entries to slice", "Lower `limit`, or narrow `where`.")
     problems: list[Problem] = []
     total = 0
@@ -244,7 +246,7 @@ def add_slices(
 
 
 def _slices(caller: Caller, side: Members, ranking: Ranking, slicing: Slicing) -> SlicePage[ScoredSlice]:
-    """With the usual metrics, and the board's if it is not one of them."""
+    """One entry's slices, with the usual metrics, and the board's if it is not one of them."""
     matched = RunsByTestSet(by_test_set(side))
     usual = MetricsQuestion(average_by=ranking.average_by)
     page = matched.slices(caller, usual, slicing)
@@ -256,8 +258,8 @@ def _slices(caller: Caller, side: Members, ranking: Ranking, slicing: Slicing) -
     return page
 
 
-def of_b(paired: PairedSets) -> Skill:
-    """Against a, in a metric for which lower is better."""
+def skill_of_b(paired: PairedSets) -> Skill:
+    """The skill of b against a, in a metric for which lower is better."""
     partition, selection = paired.partition(), paired.selection
     difference = paired.difference(partition)
     baseline, value = finite(difference.a.values[0]), finite(difference.b.values[0])
@@ -284,7 +286,7 @@ def of_b(paired: PairedSets) -> Skill:
 
 
 class Baseline:
-    """An entry's name or key, or else any reference to a run, whether or not it passes `where`."""
+    """What skill is measured against: an entry's name or key, or any run, even one that fails `where`."""
 
     def __init__(
         self, caller: Caller, name: str, drafts: Sequence[DraftBoard], ranking: Ranking, confidence: float
@@ -333,7 +335,7 @@ class Baseline:
         try:
             matched = match_test_sets(baseline, side)
             found = matched.cached(
-                caller, ["skill", question], Skill, lambda: of_b(matched.paired(caller, question))
+                caller, ["skill", question], Skill, lambda: skill_of_b(matched.paired(caller, question))
             )
         except (Conflict, Invalid, NotFound, TooLarge) as problem:
             return Skill(reason=problem.detail)

@@ -1,15 +1,18 @@
-"""What leaderboards, summaries and histories share: one metric of many runs, and quick tests between them."""
+"""What leaderboards, summaries and histories share: values, quick tests, and what a worker remembers."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from evalbook.domain.comparison import QuickTest
 from evalbook.domain.digests import digest
 from evalbook.domain.questions import CompareQuestion, Ranking, averaged_columns
-from evalbook.errors import Conflict, Invalid, NotFound
+from evalbook.errors import Conflict, Invalid, NotFound, TooLarge
 from evalbook.metrics.pairs import Pairs
 from evalbook.metrics.registry import Metric
 from evalbook.pair_queries.columns import Columns
@@ -18,15 +21,23 @@ from evalbook.services import recent
 from evalbook.services.cache import Answer, Subject, cached_each
 from evalbook.services.caller import Caller
 from evalbook.services.compare.paired_test import PairedRuns
+from evalbook.services.compare.sets import Member, Members, match_test_sets
 from evalbook.services.inspect import scores
+from evalbook.services.runs.search import searching
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.store import changes, runs
 from evalbook.store.search import standings
+from evalbook.store.search.filters import SearchFields
+from evalbook.store.search.plans import Test
 from evalbook.store.search.standings import GroupedRun, Standing
 
 QuantileLevels = tuple[float, ...]
 
+Row = TypeVar("Row", Standing, GroupedRun)
+Item = TypeVar("Item")
+
 _VALUE: Any = float | None
+_BYTES_PER_RUN = 1200
 _BYTES_PER_CHARACTER = 5  # Objects take about so much more room than their JSON.
 
 
@@ -35,27 +46,35 @@ def is_training(split: str | None) -> bool:
 
 
 def values_of(
-    caller: Caller, standings: Sequence[Standing | GroupedRun], ranking: Ranking
+    caller: Caller, standings: Sequence[Standing | GroupedRun], ranking: Ranking, *, check: bool = True
 ) -> list[float | None]:
-    """The stored value of each run if there is one, and otherwise a computed and cached one."""
+    """The stored value of each run if there is one, and otherwise a computed and cached one.
+
+    With `check`, a column to average by is taken to be misspelled if no run has a value.
+    """
     metric, average_by, database = caller.metrics[ranking.metric], ranking.average_by, caller.database
     if metric.stored and not average_by:
         return [standing.value for standing in standings]
 
     def compute(about: Subject) -> float | None:
         try:
-            return scores.one_value(
-                StoredColumns.by_seq(database, about[0].seq, about[0].content), metric, average_by
+            return scores.pooled_value(
+                [[StoredColumns.by_seq(database, about[0].seq, about[0].content)]], metric, average_by
             )
         except (NotFound, Invalid):  # Deleted meanwhile, or without that column.
             return None
 
     subjects = [[standing] for standing in standings]
     found = cached_each(caller, subjects, ["value", metric.name, average_by], _VALUE, compute)
-    if average_by and standings and all(value is None for value in found):
-        for name in averaged_columns(average_by):
-            StoredColumns.by_seq(database, standings[0].seq).find(name)  # Says so if it is misspelled.
+    if check and standings and all(value is None for value in found):
+        check_average_by(caller, standings[0].seq, ranking)
     return found
+
+
+def check_average_by(caller: Caller, seq: int, ranking: Ranking) -> None:
+    """Refuses a column to average by that this run lacks."""
+    for name in averaged_columns(ranking.average_by) if ranking.average_by else ():
+        StoredColumns.by_seq(caller.database, seq).find(name)
 
 
 def levels_of(
@@ -75,44 +94,101 @@ def loss_of(value: float | None, levels: QuantileLevels, metric: Metric) -> floa
     return math.inf if value is None else float(metric.loss(value, levels))
 
 
-def quick_tests(caller: Caller, compared: Sequence[Subject], ranking: Ranking) -> list[QuickTest]:
-    """For each two runs, whether they are on one test set, and the p-value of their difference."""
-    database = caller.database
+def quick_tests(
+    caller: Caller, compared: Sequence[tuple[Members, Members]], ranking: Ranking
+) -> list[QuickTest]:
+    """For each two sets of runs, whether they share their test sets, and the p-value of their difference."""
     question = CompareQuestion([ranking.metric], average_by=ranking.average_by, metric=ranking.metric)
-    last_read: dict[int, tuple[Columns, Pairs]] = {}  # On a board, every duo begins with the same run.
 
-    def compute(both: Subject) -> QuickTest:
-        first, second = both
+    @lru_cache(1)  # On a board, every test has the same run as its side a.
+    def read(seq: int, content: str | None) -> tuple[Columns, Pairs]:
+        columns = StoredColumns.by_seq(caller.database, seq, content)
+        return columns, columns.pairs()
+
+    def compute(sides: _Sides) -> QuickTest:
         try:
-            if first.seq not in last_read:
-                last_read.clear()
-                columns: Columns = StoredColumns.by_seq(database, first.seq, first.content)
-                last_read[first.seq] = columns, columns.pairs()
-            columns, pairs = last_read[first.seq]
-            paired = PairedRuns(
-                columns,
-                StoredColumns.by_seq(database, second.seq, second.content),
-                question,
-                caller.metrics,
-                pairs,
-            )
+            if len(sides) > 2:
+                return match_test_sets(sides.a, sides.b).paired(caller, question).quick_test()
+            a, pairs = read(sides[0].seq, sides[0].content)
+            b = StoredColumns.by_seq(caller.database, sides[1].seq, sides[1].content)
+            return PairedRuns(a, b, question, caller.metrics, pairs).quick_test()
         except Conflict:
             return QuickTest(same_test_set=False, p_value=None)
-        except (Invalid, NotFound):
+        except (Invalid, NotFound, TooLarge):
             return QuickTest(same_test_set=True, p_value=None)
-        return paired.quick_test()
 
-    return cached_each(caller, compared, ["quick test", question], QuickTest, compute)
+    subjects, sizes = [_Sides(a, b) for a, b in compared], [len(a) for a, _ in compared]
+    return cached_each(caller, subjects, ["quick test", question], QuickTest, compute, sizes)
+
+
+class _Sides(list[Member]):
+    """The runs of two sides in one list, as the cache takes them."""
+
+    def __init__(self, a: Members, b: Members) -> None:
+        super().__init__([*a, *b])
+        self.a, self.b = a, b
 
 
 def while_unchanged(caller: Caller, question: Any, compute: Callable[[], Answer]) -> Answer:
-    """Requests share the answer, so none may alter it. It holds labels, so it stays out of `results`."""
+    """The answer, which a worker remembers until a run of the project changes.
+
+    Requests share it, so none may alter it. It holds labels, so it stays out of `results`.
+    """
     # This is read first, so an answer is never older than the state that it is kept under.
     with caller.database.read() as connection:
-        state = [changes.marks(connection, caller.project), standings.aliases(connection, caller.project)]
+        mark = changes.project_mark(connection, caller.project)
+        aliases = standings.aliases(connection, caller.project)
+    return recent.remembered(caller.database, _key(caller, [mark, aliases, question]), compute, _size)
+
+
+def by_name(
+    caller: Caller,
+    question: Any,
+    where: str | None,
+    reads: Sequence[str],
+    read: Callable[[SearchFields, list[Test]], list[Row]],
+    prepare: Callable[[list[Row]], dict[str, list[Item]]],
+) -> list[Item]:
+    """The items of all names, in order of name. A worker redoes only the names whose runs have changed.
+
+    `read` gives the runs that pass some tests, and `prepare` turns them into each name's items.
+    """
+    database, key = caller.database, _key(caller, ["by name", where, question])
+    old: _Remembered[Item] = recent.recall(database, key) or _Remembered({}, {}, {})
+    marks = None
+    if where:
+        # Planning `where` lists the runs that pass it, and the marks that are kept may be no newer than that.
+        with database.read() as connection:
+            marks = changes.name_marks(connection, caller.project)
+    with searching(caller, where, reads) as (fields, tests):
+        latest = changes.name_marks(fields.connection, caller.project)
+        changed = {name for name, _ in latest.items() ^ old.marks.items()}
+        if not old.marks or len(changed) > standings.MOST_LISTED_NAMES:
+            old, rows = _Remembered({}, {}, {}), read(fields, tests)
+        else:
+            rows = read(fields, [*tests, standings.has_name(changed)])
+    items = {name: each for name, each in old.items.items() if name not in changed} | prepare(rows)
+    counts = {name: count for name, count in old.run_counts.items() if name not in changed}
+    counts |= Counter(row.name for row in rows)
+    if marks is not None:
+        latest = {name: mark if marks.get(name) == mark else -1 for name, mark in latest.items()}
+    size = _BYTES_PER_RUN * (sum(counts.values()) + len(latest))
+    recent.keep(database, key, _Remembered(latest, items, counts), size)
+    return [item for name in sorted(items) for item in items[name]]
+
+
+@dataclass
+class _Remembered(Generic[Item]):
+    """By name: its mark (-1 if it changed while it was read), its items, and the runs behind them."""
+
+    marks: dict[str, int]
+    items: dict[str, list[Item]]
+    run_counts: dict[str, int]
+
+
+def _key(caller: Caller, question: Any) -> str:
     own = [(each.name, each.formula, each.better) for each in caller.metrics.own]
-    name = digest([caller.project, caller.split, caller.dataset, state, own, question])
-    return recent.remembered(caller.database, name, compute, _size)
+    return digest([caller.project, caller.split, caller.dataset, own, question])
 
 
 def _size(answer: object) -> int:

@@ -1,4 +1,4 @@
-"""One metric over seeds or folds."""
+"""Summaries: one metric over groups of runs, such as seeds or folds."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import numpy as np
 from evalbook.domain.questions import Ranking
 from evalbook.domain.run import Run
 from evalbook.domain.standings import Group, Summary
+from evalbook.out_of_core.chunked import Floats
 from evalbook.services.caller import Caller
 from evalbook.services.inspect.scores import finite
 from evalbook.services.rankings.groups import RunGroup, run_groups
@@ -26,16 +27,16 @@ def summary(caller: Caller, ranking: Ranking, group_by: Sequence[str] = ("name",
 
 def _summary(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> Summary:
     sets = run_groups(caller, ranking, group_by)
-    usual = _usual_scopes(sets)
+    metric, usual = caller.metrics[ranking.metric], _usual_scopes(sets)
 
     def place(each: RunGroup) -> tuple[Any, ...]:
         # The mean orders the groups that have no pooled value.
-        value = _mean(each.values) if each.pooled is None else each.pooled
+        value = _mean(each.defined) if each.pooled is None else each.pooled
         section = each.scope not in usual, is_training(each.split), each.split or ""
-        return *section, each.pooled is None, loss_of(value, each.levels, caller.metrics[ranking.metric])
+        return *section, each.pooled is None, loss_of(value, each.levels, metric), each.oldest
 
     shown = sorted(sets, key=place)[: ranking.limit]
-    best = [each.best(caller.metrics[ranking.metric]).seq for each in shown]
+    best = [each.best(metric).seq for each in shown]
     with caller.database.read() as connection:
         found = runs.by_seqs(connection, best)
     best_runs = {run.seq: run for run in without_outdated(caller, found)}
@@ -49,27 +50,21 @@ def _usual_scopes(sets: Sequence[RunGroup]) -> set[Any]:
     """For each split, what most of its groups cover. Of equals, the one with more rows, then the older."""
     counts = Counter(each.scope for each in sets)
 
-    def claim(each: RunGroup) -> tuple[bool, int, int, int]:
-        has_values = any(value is not None for value in each.values)
-        return (
-            has_values and len(each.all_levels) == 1,
-            counts[each.scope],
-            each.n,
-            -min(run.seq for run in each.members),
-        )
+    def preference(each: RunGroup) -> tuple[bool, int, int, int]:
+        has_values = len(each.defined) > 0 and len(each.all_levels) == 1
+        return has_values, counts[each.scope], each.n, -each.oldest
 
-    return set({each.split: each.scope for each in sorted(sets, key=claim)}.values())
+    return set({each.split: each.scope for each in sorted(sets, key=preference)}.values())
 
 
 @np.errstate(all="ignore")
-def _mean(values: Sequence[float | None]) -> float | None:
-    defined = [value for value in values if value is not None]
-    return finite(np.mean(defined)) if defined else None
+def _mean(values: Floats) -> float | None:
+    return finite(values.sum() / len(values)) if len(values) else None
 
 
 @np.errstate(all="ignore")
 def _group(each: RunGroup, comparable: bool, best: Run | None) -> Group:
-    defined = [value for value in each.values if value is not None]
+    defined = each.defined
     group = Group(
         key=each.key,
         split=each.split,
@@ -77,12 +72,13 @@ def _group(each: RunGroup, comparable: bool, best: Run | None) -> Group:
         n=each.n,
         pending=each.pending,
         dropped=each.dropped,
-        test_sets=len(each.repeats),
+        test_sets=len(each.test_sets),
         comparable=comparable,
         count=len(defined),
         undefined=len(each.values) - len(defined),
     )
-    if defined:
-        group.mean, group.min, group.max, group.best = _mean(defined), min(defined), max(defined), best
+    if len(defined):
+        group.mean, group.best = _mean(defined), best
+        group.min, group.max = float(defined.min()), float(defined.max())
         group.std = finite(np.std(defined, ddof=1)) if len(defined) > 1 else None
     return group

@@ -8,13 +8,13 @@ from sqlalchemy.orm import Session
 
 from evalbook.domain.digests import digest
 from evalbook.domain.layout import Layout
-from evalbook.domain.run import Run, Scores
+from evalbook.domain.run import Run
 from evalbook.metrics.registry import Catalogue
 from evalbook.out_of_core import chunked
 from evalbook.pair_queries.columns import Columns, resolved
 from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.services import definitions
-from evalbook.services.inspect.scores import no_weight, stored_scores
+from evalbook.services.inspect.scores import StoredScores, no_weight, stored_scores
 from evalbook.services.runs.row_identity import fingerprint
 from evalbook.store import results
 from evalbook.store.database import Database
@@ -29,7 +29,7 @@ class KnownTestSet(NamedTuple):
 
 def assess(
     database: Database, whole: Columns, pending: int, catalogue: Catalogue
-) -> tuple[KnownTestSet, Scores]:
+) -> tuple[KnownTestSet, StoredScores]:
     """Checks all the rows, and scores those that have actuals."""
     columns = resolved(whole, pending)
     scores = alongside(columns.n, lambda: stored_scores(columns, catalogue))
@@ -59,7 +59,7 @@ def remember(session: Session, run: Run, test_set: KnownTestSet) -> None:
 
 
 def mark_finished(
-    run: Run, whole: Columns, pending: int, test_set: KnownTestSet, scores: Scores, catalogue: Catalogue
+    run: Run, whole: Columns, pending: int, test_set: KnownTestSet, scores: StoredScores, catalogue: Catalogue
 ) -> Layout:
     """Gives the layout to store."""
     columns, layout = resolved(whole, pending), replace(whole.layout, pending=pending)
@@ -70,6 +70,6 @@ def mark_finished(
     roles = columns.roles
     run.in_order = digest(columns.content([roles.actual, roles.weight, roles.output]))
     run.content = digest([columns.names, layout, columns.roles])
-    run.scores = scores
+    run.scores, run.sums = scores
     run.scored_with = definitions.signature(catalogue)
     return layout

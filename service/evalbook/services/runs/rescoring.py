@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from evalbook import concurrency
 from evalbook.concurrency import admitted
-from evalbook.domain.run import Run, Scores
+from evalbook.domain.run import Run, RunSums, Scores
 from evalbook.errors import Damaged, NotFound, Unavailable, quoted
 from evalbook.metrics import registry
 from evalbook.metrics.registry import Catalogue, Metric
 from evalbook.services import definitions, references
 from evalbook.services.caller import Caller
-from evalbook.services.inspect.scores import stored_scores, unscored
+from evalbook.services.inspect.scores import StoredScores, stored_scores, sums_key, unscored
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.store import jobs, names, runs, scores
 from evalbook.store.database import Database
@@ -66,7 +66,7 @@ def rescore(database: Database, run: Run) -> None:
     with database.write(durable=False) as session:
         latest = references.still_there(runs.locked(session, run.seq))
         if (latest.revision, latest.content) == (run.revision, run.content):
-            runs.save(session, replace(latest, scores=fresh, scored_with=definitions.signature(catalogue)))
+            runs.save(session, _with_scores(latest, fresh, catalogue))
 
 
 def catch_up(database: Database, project: str) -> bool:
@@ -127,8 +127,8 @@ def _scored_if_whole(database: Database, run: Run) -> Run:
     catalogue, scored = definitions.latest(database, run.project), run
     with suppress(Unavailable):
         fresh = _score(database, run, catalogue)
-        if scores.DAMAGED not in fresh.undefined.values():
-            scored = replace(run, scores=fresh, scored_with=definitions.signature(catalogue))
+        if scores.DAMAGED not in fresh.scores.undefined.values():
+            scored = _with_scores(run, fresh, catalogue)
             with database.write(durable=False) as session:
                 scores.replace(session, [(run, scored)])
     return scored
@@ -137,22 +137,29 @@ def _scored_if_whole(database: Database, run: Run) -> Run:
 def _brought_up(database: Database, run: Run, catalogue: Catalogue) -> Run:
     """Computes only the metrics that have changed."""
     if (run.scored_with or "").split(" ")[0] != registry.signature():
-        fresh = _score(database, run, catalogue)
-    else:
-        lacking = _lacking(run, catalogue)
-        added = _score(database, run, catalogue, only=lacking) if lacking else Scores({}, {})
-        fresh = _merged(run.scores, added, catalogue)
-    return replace(run, scores=fresh, scored_with=definitions.signature(catalogue))
+        return _with_scores(run, _score(database, run, catalogue), catalogue)
+    lacking = _lacking(run, catalogue)
+    added, sums = _score(database, run, catalogue, only=lacking) if lacking else (Scores({}, {}), RunSums())
+    with database.read() as connection:
+        stored = scores.sums(connection, [run.seq]).get(run.seq, RunSums())
+    keys = {*map(sums_key, catalogue.values())}
+    means = {key: each for key, each in (stored.means | sums.means).items() if key in keys}
+    sums = replace(sums if sums.means else stored, means=means)
+    return _with_scores(run, StoredScores(_merged(run.scores, added, catalogue), sums), catalogue)
 
 
-def _score(database: Database, run: Run, catalogue: Catalogue, only: Sequence[Metric] = ()) -> Scores:
+def _with_scores(run: Run, fresh: StoredScores, catalogue: Catalogue) -> Run:
+    return replace(run, scores=fresh.scores, sums=fresh.sums, scored_with=definitions.signature(catalogue))
+
+
+def _score(database: Database, run: Run, catalogue: Catalogue, only: Sequence[Metric] = ()) -> StoredScores:
     try:
         with admitted(run.n):
             return stored_scores(StoredColumns(database, run), catalogue, only)
     except Damaged:
         # One damaged run must not stop every search of its project.
         wanted = only or catalogue.available(quantiles=False, stored_only=True)
-        return unscored((metric.name for metric in wanted), scores.DAMAGED)
+        return StoredScores(unscored((metric.name for metric in wanted), scores.DAMAGED), RunSums())
 
 
 def _lacking(run: Run, catalogue: Catalogue) -> list[Metric]:

@@ -1,6 +1,8 @@
-"""Light rows about many finished runs, for leaderboards, summaries and history."""
+"""A few columns of many finished runs, for leaderboards, summaries and history."""
 
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, and_, case, func, null, select, union
@@ -15,7 +17,7 @@ HAS_STEP = Run.step.is_not(None)
 HAS_ACTUALS = Run.n > 0
 
 _TURN_OF_LONE_RUNS = 20
-_LISTED_NAMES = 1000  # A statement takes only so many parameters.
+MOST_LISTED_NAMES = 1000  # A statement takes only so many parameters.
 
 
 class Standing(NamedTuple):
@@ -39,7 +41,7 @@ class Standing(NamedTuple):
 
 
 class GroupedRun(NamedTuple):
-    """The same for a run in a group, with the values of the fields that runs are grouped by."""
+    """A finished run, with its value of one metric and of the fields that runs are grouped by."""
 
     seq: int
     name: str
@@ -53,7 +55,6 @@ class GroupedRun(NamedTuple):
     step: int | None
     pending: int
     dropped: int
-    is_plain: bool
     value: float | None
     key: tuple[Any, ...]  # For `key_values`.
 
@@ -84,9 +85,13 @@ def _read(fields: SearchFields, query: Select[*tuple[Any, ...]]) -> list[Standin
     return list(map(Standing._make, fields.connection.execute(query).all()))
 
 
+def has_name(names: Collection[str]) -> Test:
+    return Run.name.in_(names)
+
+
 def named(names: Sequence[str]) -> list[Test]:
     """No names means every name."""
-    return [Run.name.in_(names)] if names else []
+    return [has_name(names)] if names else []
 
 
 def seqs(fields: SearchFields, tests: Sequence[Test]) -> list[int]:
@@ -98,7 +103,7 @@ def every(fields: SearchFields, tests: Sequence[Test], metric: str) -> list[Stan
 
 
 def latest_and_best(fields: SearchFields, tests: Sequence[Test], metric: str, better: str) -> list[Standing]:
-    """Each name's latest and best versions on each test set, and any run that has one of the best values."""
+    """Each name's latest and best versions on each test set, oldest first."""
     value = _value(metric)
     best = (
         func.max(value) if better == "higher" else func.min(value if better == "lower" else func.abs(value))
@@ -117,11 +122,21 @@ def latest_and_best(fields: SearchFields, tests: Sequence[Test], metric: str, be
         valued.where(entry.number.in_(select(-tops.c.best))),  # For the value that is nearest to zero.
     )
     found = select(*_columns(metric)).where(Run.seq.in_(chosen), Run.status == "finished", *tests)
-    return _read(fields, found)
+    versions = defaultdict(list)
+    for run in sorted(_read(fields, found), key=lambda run: run.version):
+        versions[run.name, run.fingerprint, run.in_order, run.split].append(run)
+
+    def loss(run: Standing) -> float:
+        if run.value is None:
+            return math.inf
+        return -run.value if better == "higher" else run.value if better == "lower" else abs(run.value)
+
+    # The query also finds runs that only happen to have another name's best value.
+    return sorted({run for each in versions.values() for run in (each[-1], min(each, key=loss))})
 
 
 def pinned(fields: SearchFields, metric: str) -> dict[str, Standing]:
-    """By alias."""
+    """The runs that aliases point to, by alias."""
     query = select(*_columns(metric), Alias.name).join_from(Alias, Run).where(Alias.project == fields.project)
     rows = fields.connection.execute(query.order_by(Alias.name))
     return {row[-1]: Standing._make(row[:-1]) for row in rows}
@@ -136,7 +151,7 @@ def of_names(
     fields: SearchFields, tests: Sequence[Test], metric: str, names: Sequence[str]
 ) -> list[Standing]:
     """All the runs of these names, in order of name, evaluation time and version."""
-    tests = [*tests, *named(names if len(names) <= _LISTED_NAMES else ())]
+    tests = [*tests, *named(names if len(names) <= MOST_LISTED_NAMES else ())]
     found = _read(fields, _standings(fields, tests, metric).order_by(Run.name, Run.evaluated_at, Run.version))
     wanted = set(names)
     return [run for run in found if run.name in wanted]

@@ -1,0 +1,61 @@
+"""Each run's sums, and change marks for each name instead of each project."""
+
+import msgspec
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0006"
+down_revision = "0005"
+
+TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+MEANS = ("mae", "mse", "mean_error", "mape", "mase", "pinball", "coverage", "interval_width")
+ROOTS_OF_MEANS = ("rmse", "rmsle", "rmsse")
+
+
+def upgrade() -> None:
+    op.execute("DELETE FROM jobs WHERE kind = 'score_weeks'")
+    _mark_each_name()
+    op.add_column("run_details", sa.Column("sums", TEXT))
+    _fill_in_sums()
+    op.drop_column("runs", "is_plain")
+
+
+def _mark_each_name() -> None:
+    op.drop_table("change_marks")
+    op.create_table(
+        "change_marks",
+        sa.Column("project", TEXT, primary_key=True),
+        sa.Column("name", TEXT, primary_key=True),
+        sa.Column("slot", INTEGER, primary_key=True),
+        sa.Column("mark", INTEGER, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    is_sqlite = op.get_bind().dialect.name == "sqlite"
+    mark = f"abs(random() % {2**40})" if is_sqlite else f"floor(random() * {2**40})"
+    op.execute(f"INSERT INTO change_marks SELECT project, name, 0, {mark} FROM names")
+
+
+def _fill_in_sums() -> None:
+    """Only those that follow from the values of a run without weights or outputs. No pair is read."""
+    connection, last = op.get_bind(), 0
+    page = sa.text(
+        "SELECT seq, n, scores FROM runs JOIN run_details ON run_seq = seq"
+        " WHERE is_plain AND n > 0 AND status = 'finished' AND seq > :last ORDER BY seq LIMIT 5000"
+    )
+    while rows := connection.execute(page, {"last": last}).all():
+        filled = [{"seq": seq, "sums": _sums(n, scores)} for seq, n, scores in rows]
+        connection.execute(sa.text("UPDATE run_details SET sums = :sums WHERE run_seq = :seq"), filled)
+        last = rows[-1].seq
+
+
+def _sums(n: int, scores: str) -> str:
+    values = {name: each for name, each in msgspec.json.decode(scores)["metrics"].items() if each is not None}
+    means = {name: [[values[name]]] for name in MEANS if name in values}
+    means |= {name: [[values[name] * values[name]]] for name in ROOTS_OF_MEANS if name in values}
+    if "smape" in values:
+        means["smape"] = [[values["smape"] / 2]]
+    if values.get("wape") and "mae" in values:
+        means["wape"] = [[values["mae"]], [values["mae"] / values["wape"]]]
+    return msgspec.json.encode({"weight": [n], "means": means}).decode()
