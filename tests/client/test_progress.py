@@ -64,8 +64,8 @@ def has_bar(seen, label, count, unit):
 def test_long_work_is_shown_and_then_wiped():
     seen, output = on_a_terminal(COPY_TO_A_LOG + SLOW.format(seconds=1.8))
     assert has_bar(seen, "Outer", "1/2", "runs")
-    assert "Inner\\x1b [00:0" in seen
-    assert re.search(r"\r +\r+(\x1b\[A)?$", seen)
+    assert "\n\rInner\\x1b [00:0" in seen
+    assert re.search(r"\r +\r+$", seen)
     assert output == "done\n"
 
 

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from evalbook.wording import printable
@@ -13,6 +14,9 @@ Item = TypeVar("Item")
 
 _QUIET_SECONDS = 1.0
 _REDRAW_SECONDS = 0.2
+
+# Work within other work is drawn on the line below it.
+_depth = ContextVar("progress_depth", default=0)
 
 
 class Work:
@@ -38,6 +42,8 @@ def shown(label: str, total: int | None = None, unit: str = "") -> Iterator[Work
         return
     from tqdm import tqdm  # Late, so that a job without a terminal never loads it.
 
+    depth = _depth.get()
+
     def draw() -> None:
         if ended.wait(_QUIET_SECONDS):
             return
@@ -45,7 +51,7 @@ def shown(label: str, total: int | None = None, unit: str = "") -> Iterator[Work
         size = os.get_terminal_size(2)  # A container's terminal may say 0, and tqdm would draw nothing.
         layout |= {"ncols": (size.columns or 80) - 1, "nrows": size.lines or 24}
         # The original stream, so that a wrapper which copies sys.stderr to a log gets nothing.
-        layout |= {"file": sys.__stderr__, "leave": False}
+        layout |= {"file": sys.__stderr__, "leave": False, "position": depth}
         with tqdm(desc=printable(label), total=total, initial=round(work.done), **layout) as bar:
             while not ended.wait(_REDRAW_SECONDS):
                 bar.n = round(work.done)
@@ -54,9 +60,11 @@ def shown(label: str, total: int | None = None, unit: str = "") -> Iterator[Work
     drawing = threading.Thread(target=draw, daemon=True)
     with suppress(RuntimeError):  # Python starts no threads in an exit hook.
         drawing.start()
+    _depth.set(depth + 1)
     try:
         yield work
     finally:
+        _depth.set(depth)
         ended.set()
         if drawing.is_alive():
             drawing.join(_REDRAW_SECONDS)  # A terminal that has been paused must not hold up a job.
