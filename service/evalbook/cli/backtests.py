@@ -11,9 +11,9 @@ from evalbook.client import Client
 from evalbook.client.results import Runs
 from evalbook.formats.sheet import ReadOptions
 from evalbook.ingest.table import type_whole_column
-from evalbook.protocol.roles import USUAL_NAMES, Roles
+from evalbook.protocol.roles import SCALES, USUAL_NAMES, Roles
 
-_SETTLED = ("id", "group", "output", "scale", "squared_scale", "quantile", "repeats", "totals")
+_SETTLED = ("id", "group", "output", *SCALES, "quantile", "repeats", "totals")
 _PASSED_ON = ("actual", "time", "weight", "ignore", "missing")
 
 

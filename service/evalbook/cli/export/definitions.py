@@ -13,12 +13,10 @@ from evalbook.cli.common import say
 from evalbook.cli.export.files import write_json
 from evalbook.client import Client
 from evalbook.errors import Invalid, quoted
+from evalbook.protocol import parameters
 
 _METRIC = ("formula", "better", "unit")
-_WATCH = (
-    *("name", "metric", "split", "dataset", "where", "average_by"),
-    *("every", "zone", "by", "min_worsening", "max", "min"),
-)
+_WATCH = parameters.names(parameters.without(parameters.WATCH, "webhook"))
 
 
 def write(client: Client, folder: Path) -> None:

@@ -10,7 +10,7 @@ from evalbook.client.inputs.columns import Column, as_column, as_numbers
 from evalbook.client.inputs.frames import Frame
 from evalbook.client.inputs.values import plain
 from evalbook.protocol import limits
-from evalbook.protocol.roles import NOT_NEGATIVE, OPTIONAL, PAIR
+from evalbook.protocol.roles import LABELS, NOT_NEGATIVE, OPTIONAL, PAIR, SCALES
 from evalbook.protocol.values import CHUNK_ROWS, is_level, meant_level, out_of_range
 
 
@@ -68,8 +68,8 @@ def _checked(
     names = None if "output" in roles else output
     check_axes({first: given[first]} | given, names)
     scored = [*map(roles.get, PAIR), *roles.get("quantiles", {}).values(), roles.get("weight")]
-    numeric = [*scored, roles.get("scale"), roles.get("squared_scale")]
-    labelling = [*roles.get("id", ()), *(roles.get(role) for role in ("group", "time", "output"))]
+    numeric = [*scored, *map(roles.get, SCALES)]
+    labelling = [*roles.get("id", ()), *map(roles.get, LABELS)]
     columns = {
         name: as_numbers(name, values) if name in numeric else as_column(name, values, name in labelling)
         for name, values in given.items()
