@@ -4,7 +4,10 @@ A run's `scored_with` is the signature of the built-in metrics, and then a stamp
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import field, make_dataclass
+from typing import Any, TypedDict
 
+import msgspec
 from sqlalchemy import CompoundSelect, Text, bindparam, or_, select, type_coerce, union_all, update
 from sqlalchemy.orm import Session
 
@@ -20,7 +23,9 @@ DAMAGED = "the stored pairs are damaged"  # Why a run has no metrics. It is part
 _Row = models.Run
 _BATCH = 200
 _SUMS_A_QUERY = 5000
-_SUMS = select(RunDetail.run_seq, RunDetail.sums).where(RunDetail.run_seq.in_(bindparam("seqs")))
+_SUMS = select(RunDetail.run_seq, type_coerce(RunDetail.sums, Text)).where(
+    RunDetail.run_seq.in_(bindparam("seqs"))
+)
 _IN_PROJECT = select(_Row.seq).where(_Row.project == bindparam("project"))
 
 
@@ -72,12 +77,18 @@ def note_mended(session: Session, hashes: Collection[str]) -> None:
     changes.of_names(session, [(project, name) for project, name in mended])
 
 
-def sums(reader: Reader, seqs: Sequence[int]) -> dict[int, RunSums]:
-    """The stored sums by `seq`. A run from an older release may have none, or lack some metrics."""
+def sums(reader: Reader, seqs: Sequence[int], key: str | None = None) -> dict[int, RunSums]:
+    """The stored sums by `seq`, or only one metric's. A run from an older release may lack some or all."""
+    kind: Any = RunSums
+    if key:
+        # The decoder then skips the other metrics, which would take most of the time.
+        means = TypedDict("means", {key: list[list[float | None]]}, total=False)  # type: ignore[misc]
+        kind = make_dataclass("OneMetric", [("means", means, field(default_factory=dict))], bases=(RunSums,))
+    decode = msgspec.json.Decoder(kind).decode
     found: dict[int, RunSums] = {}
     for start in range(0, len(seqs), _SUMS_A_QUERY):
-        rows = reader.execute(_SUMS, {"seqs": seqs[start : start + _SUMS_A_QUERY]})
-        found |= {seq: of_run for seq, of_run in rows if of_run}
+        rows = reader.execute(_SUMS, {"seqs": seqs[start : start + _SUMS_A_QUERY]}).all()
+        found |= {seq: decode(text) for seq, text in rows if text}
     return found
 
 

@@ -42,6 +42,7 @@ from evalbook.times import timestamp
 
 # With errors above this share of the actuals, float32's rounding is under a ten-thousandth of them.
 _SMALL_WAPE = 1e-3
+_PARTS_AT_ONCE = 50  # Their runs' sums are dropped before the next are read, which spares memory.
 
 
 class _Actuals(NamedTuple):
@@ -224,7 +225,9 @@ def _pool(caller: Caller, groups: Sequence[RunGroup], ranking: Ranking) -> None:
             from_sums.append(group)
         elif metric.own or (len(group.test_sets) > 1 and len(metric.terms) > 1):
             from_pairs.append(group)  # A ratio can be undefined on one test set, but not on all together.
-    _read_sums(caller, [part for group in from_sums for part in group.parts if not part.sums], metric)
+    unread = [part for group in from_sums for part in group.parts if not part.sums]
+    for start in range(0, len(unread), _PARTS_AT_ONCE):
+        _read_sums(caller, unread[start : start + _PARTS_AT_ONCE], metric)
     for group in from_sums:
         if sums := _merged_sums(group):
             group.pooled = _value(sums, metric)
@@ -245,11 +248,9 @@ def _sums_suffice(group: RunGroup, metric: Metric) -> bool:
 
 def _read_sums(caller: Caller, parts: Sequence[GroupPart], metric: Metric) -> None:
     """Gives each part its sums. Those that an older release did not store are computed and cached."""
-    if not parts:
-        return
     key, runs = sums_key(metric), [run for part in parts for run in part.runs]
     with caller.database.read() as connection:
-        found = scores.sums(connection, [run.seq for run in runs])
+        found = scores.sums(connection, sorted(run.seq for run in runs), key)
 
     def compute(about: Subject) -> RunSums:
         try:

@@ -160,6 +160,7 @@ def by_name(
         # Planning `where` lists the runs that pass it, and the marks that are kept may be no newer than that.
         with database.read() as connection:
             marks = changes.name_marks(connection, caller.project)
+    tests: list[Test]
     with searching(caller, where, reads) as (fields, tests):
         latest = changes.name_marks(fields.connection, caller.project)
         changed = {name for name, _ in latest.items() ^ old.marks.items()}
