@@ -30,7 +30,7 @@ def runs_of(side: Side) -> list[Run]:
 
 
 @dataclass
-class Basis:
+class DataScope:
     """The dataset and split that a verdict rests on. Where its runs' labels differ, all are named."""
 
     dataset: str | None
@@ -38,7 +38,7 @@ class Basis:
     pending: int  # Rows that still wait for their actuals, on the side that has more.
 
     @classmethod
-    def of(cls, sides: Sequence[Side]) -> "Basis":
+    def of(cls, sides: Sequence[Side]) -> "DataScope":
         labels = [run.labels for side in sides for run in runs_of(side)]
         pending = max(side.pending for side in sides)
         return cls(
@@ -99,7 +99,7 @@ class PairedTest(Judgement):
 
 
 @dataclass
-class Comparison(Basis, PairedTest):
+class Comparison(DataScope, PairedTest):
     """A paired test, with the labels of its runs and a sentence that sums it up."""
 
     a: Side

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from evalbook.domain.comparison import Basis, Side
+from evalbook.domain.comparison import DataScope, Side
 from evalbook.domain.evaluation import Interval
 from evalbook.domain.marks import Flattened, Omitted
 from evalbook.domain.questions import AverageBy
@@ -41,7 +41,7 @@ class Rule:
 
 
 @dataclass
-class Ruling:
+class CheckResult:
     """What came of a rule on some rows."""
 
     n: int
@@ -55,21 +55,21 @@ class Ruling:
 
 
 @dataclass
-class SliceRuling(Ruling):
+class SliceResult(CheckResult):
     slice: Any
     where: str
 
 
 @dataclass
-class RuleResult(Ruling):
+class RuleResult(CheckResult):
     rule: Flattened[Rule]
-    slices: Omitted[list[SliceRuling] | None] = None
+    slices: Omitted[list[SliceResult] | None] = None
     undecided: Omitted[list[Any] | None] = None  # The slices that neither passed nor vetoed.
     method: Omitted[str | None] = None  # Of the test against the baseline.
 
 
 @dataclass
-class GateResult(Basis):
+class GateResult(DataScope):
     outcome: Outcome
     candidate: Side
     baseline: Side | None
@@ -81,5 +81,5 @@ class GateResult(Basis):
     markdown: str = ""
 
 
-def worst(rulings: Iterable[Ruling]) -> Outcome:
-    return min((ruling.outcome for ruling in rulings), key=WORST_FIRST.index)
+def worst(checks: Iterable[CheckResult]) -> Outcome:
+    return min((check.outcome for check in checks), key=WORST_FIRST.index)

@@ -1,7 +1,7 @@
 """A gate's result as Markdown for a pull request."""
 
 from evalbook.domain.comparison import RunSet, Side
-from evalbook.domain.gate import GateResult, Rule, Ruling
+from evalbook.domain.gate import CheckResult, GateResult, Rule
 from evalbook.metrics.registry import Catalogue, Metric
 from evalbook.protocol.markdown import escaped
 from evalbook.reports import sentences
@@ -57,12 +57,12 @@ def _describe(rule: Rule, metric: Metric) -> str:
     return f"{metric.label} {', '.join(parts)}"
 
 
-def _row(title: str, ruling: Ruling) -> str:
-    baseline, candidate = apart(ruling.baseline, ruling.candidate)
-    change = "" if ruling.delta is None else f"{number(ruling.delta)} ({interval(ruling.interval)})"
-    baseline = "" if ruling.baseline is None else baseline
-    reason = ruling.reason
-    if ruling.rows_needed:
-        reason += f"; about {ruling.rows_needed:,} rows would settle it"
-    cells = [_MARKS[ruling.outcome], escaped(title), baseline, candidate, change, escaped(reason)]
+def _row(title: str, check: CheckResult) -> str:
+    baseline, candidate = apart(check.baseline, check.candidate)
+    change = "" if check.delta is None else f"{number(check.delta)} ({interval(check.interval)})"
+    baseline = "" if check.baseline is None else baseline
+    reason = check.reason
+    if check.rows_needed:
+        reason += f"; about {check.rows_needed:,} rows would settle it"
+    cells = [_MARKS[check.outcome], escaped(title), baseline, candidate, change, escaped(reason)]
     return f"| {' | '.join(cells)} |"

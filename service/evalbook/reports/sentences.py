@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from evalbook.domain.comparison import Basis, MetricDifference, PairedTest, RunSet, Side
+from evalbook.domain.comparison import DataScope, MetricDifference, PairedTest, RunSet, Side
 from evalbook.domain.run import Scores
 from evalbook.errors import listed, quoted
 from evalbook.metrics.registry import BUILT_IN, Metric
@@ -26,15 +26,15 @@ def name_of(side: Side) -> str:
     return f"{side.where} ({counted(len(side.runs), 'run')})" if isinstance(side, RunSet) else side.reference
 
 
-def rests_on(basis: Basis, where: str | None = None) -> str:
+def rests_on(scope: DataScope, where: str | None = None) -> str:
     """The sentences that name the data behind a verdict, or empty text if there is nothing to name."""
-    labels = {"dataset": basis.dataset, "split": basis.split}
+    labels = {"dataset": scope.dataset, "split": scope.split}
     parts = [f"{label} {quoted(value)}" for label, value in labels.items() if value]
     if where:
         parts.append(f"the rows where {where}")
     said = [f"This is on {', '.join(parts)}."] if parts else []
-    if basis.pending:
-        said.append(f"The actuals of {counted(basis.pending, 'more row')} are pending.")
+    if scope.pending:
+        said.append(f"The actuals of {counted(scope.pending, 'more row')} are pending.")
     return " ".join(said)
 
 

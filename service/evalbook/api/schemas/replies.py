@@ -29,6 +29,7 @@ _PUBLISHED_NAMES = {
     "PinnedRun": "Alias",
     "RuleResult": "Ruling",
     "ScoredSlice": "Slice",
+    "SliceResult": "SliceRuling",
     "StoredBatch": "Batch",
 }
 

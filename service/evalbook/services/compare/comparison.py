@@ -7,9 +7,9 @@ from typing import Any
 
 from evalbook.concurrency import admitted_as_heavy
 from evalbook.domain.comparison import (
-    Basis,
     ComparedSlice,
     Comparison,
+    DataScope,
     PairedTest,
     RunSet,
     Segments,
@@ -47,16 +47,16 @@ def compare(
     slicing: Slicing | None = None,
 ) -> Comparison:
     a, b = find_sides(caller, wanted_a, wanted_b)
-    tested, basis = paired_test(caller, runs_of(a), runs_of(b), question, slicing), Basis.of([a, b])
+    tested, scope = paired_test(caller, runs_of(a), runs_of(b), question, slicing), DataScope.of([a, b])
     where = question.where if question.where and question.where.strip() else None
     summary = [
         sentences.summary(*sentences.names_of(a, b), tested, caller.metrics[tested.metric]),
         sentences.differing_columns(tested),
-        sentences.rests_on(basis, where),
+        sentences.rests_on(scope, where),
     ]
     return Comparison(
         **vars(tested),
-        **vars(basis),
+        **vars(scope),
         a=up_to_date(caller, a),
         b=up_to_date(caller, b),
         where=where,

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from evalbook.domain.comparison import Basis, Judgement, MetricDifference, Side, runs_of
+from evalbook.domain.comparison import DataScope, Judgement, MetricDifference, Side, runs_of
 from evalbook.domain.evaluation import Interval, SliceHeading
 from evalbook.domain.gate import (
     WORST_FIRST,
+    CheckResult,
     GateResult,
     Outcome,
     Rule,
     RuleResult,
-    Ruling,
-    SliceRuling,
+    SliceResult,
     worst,
 )
 from evalbook.domain.questions import CompareQuestion, Page, Rows, Slicing, Uncertainty, Wanted
@@ -56,10 +56,10 @@ def gate(
         _check(rule, caller.metrics[rule.metric], has_baseline=old is not None)
     question = CompareQuestion(uncertainty=uncertainty, rows=rows)
     judge = _Judge(caller, new, old, question)
-    basis = Basis.of([new, old] if old else [new])
-    results = [_allowing_for(basis.pending, judge.apply(rule), allow_pending) for rule in rules]
+    scope = DataScope.of([new, old] if old else [new])
+    results = [_allowing_for(scope.pending, judge.apply(rule), allow_pending) for rule in rules]
     result = GateResult(
-        **vars(basis),
+        **vars(scope),
         outcome=worst(results),
         candidate=comparison.up_to_date(caller, new),
         baseline=comparison.up_to_date(caller, old) if old else None,
@@ -164,7 +164,7 @@ class _Judge:
 
     def _on_values(self, rule: Rule) -> RuleResult:
         scored = sets.evaluate(self._caller, self._candidate, *self._asked(rule))
-        slices: list[tuple[SliceHeading, Ruling]] = []
+        slices: list[tuple[SliceHeading, CheckResult]] = []
         if scored.page:
             _check_slice_count(scored.page.slice_count)
             slices = [(each, judge_value(rule, each, each.n)) for each in scored.page.slices]
@@ -176,7 +176,7 @@ class _Judge:
         self.cautions.append(sentences.differing_columns(tested))
         metric = self._caller.metrics[rule.metric]
         levels, alpha = self._candidate[0].roles.levels, self._question.uncertainty.alpha
-        slices: list[tuple[SliceHeading, Ruling]] = []
+        slices: list[tuple[SliceHeading, CheckResult]] = []
         if tested.page:
             _check_slice_count(tested.page.slice_count)
             slices = [(s, judge_difference(rule, metric, s, s.n, levels, alpha)) for s in tested.page.slices]
@@ -188,42 +188,42 @@ def _check_slice_count(count: int) -> None:
     limits.SLICES_PAGE.enforce(count, "slices in a rule", "Slice more coarsely.")
 
 
-def judge_value(rule: Rule, scores: Scores, n: int) -> Ruling:
+def judge_value(rule: Rule, scores: Scores, n: int) -> CheckResult:
     """Judges a rule that needs no baseline."""
     value = scores.metrics[rule.metric]
-    ruling = Ruling(n, value, None, None, None, "pass", "within its limits", None)
+    check = CheckResult(n, value, None, None, None, "pass", "within its limits", None)
     if fault := _broken_limit(rule, value, scores.undefined.get(rule.metric)):
-        ruling.outcome, ruling.reason = "fail", fault
-    return ruling
+        check.outcome, check.reason = "fail", fault
+    return check
 
 
 def judge_difference(
     rule: Rule, metric: Metric, judgement: Judgement, n: int, levels: Sequence[float], alpha: float
-) -> Ruling:
+) -> CheckResult:
     """Judges a rule on a comparison in which the baseline is a, and the candidate is b."""
     found = judgement.metrics[rule.metric]
     reason = "there are too few independent rows for an interval"
-    ruling = Ruling(n, found.b, found.a, found.delta, found.interval, "inconclusive", reason, None)
+    check = CheckResult(n, found.b, found.a, found.delta, found.interval, "inconclusive", reason, None)
     if fault := _broken_limit(rule, found.b, judgement.undefined.get(rule.metric)):
-        ruling.outcome, ruling.reason = "fail", fault
+        check.outcome, check.reason = "fail", fault
     elif judgement.verdict == "tie":
-        ruling.outcome, ruling.reason = "pass", "the predictions are the same"
+        check.outcome, check.reason = "pass", "the predictions are the same"
     elif metric.quantile == 1 and not found.interval:
-        ruling.reason = "the change of a maximum has no interval, so limit it with `max`"
+        check.reason = "the change of a maximum has no interval, so limit it with `max`"
     else:
-        _judge_worsening(ruling, rule, metric, found, levels, alpha)
-    return ruling
+        _judge_worsening(check, rule, metric, found, levels, alpha)
+    return check
 
 
-def combine(rule: Rule, whole: Ruling, slices: Sequence[tuple[SliceHeading, Ruling]]) -> RuleResult:
+def combine(rule: Rule, whole: CheckResult, slices: Sequence[tuple[SliceHeading, CheckResult]]) -> RuleResult:
     """What comes of a rule, from what came of it on all rows together and on each slice."""
     result = RuleResult(**vars(whole), rule=rule)
     if not (rule.by or rule.veto_by):
         return result
     judged = [
-        SliceRuling(**vars(ruling), slice=heading.value, where=heading.where)
-        for heading, ruling in slices
-        if ruling.n >= (rule.min_rows or 0)
+        SliceResult(**vars(check), slice=heading.value, where=heading.where)
+        for heading, check in slices
+        if check.n >= (rule.min_rows or 0)
     ]
     if rule.veto_by:
         # A slice on which the metric has no value, as R² on one row, shows no fault of the candidate.
@@ -241,11 +241,11 @@ def combine(rule: Rule, whole: Ruling, slices: Sequence[tuple[SliceHeading, Ruli
     return result
 
 
-def _lacks_both(ruling: Ruling) -> bool:
-    return ruling.candidate is None and ruling.baseline is None
+def _lacks_both(check: CheckResult) -> bool:
+    return check.candidate is None and check.baseline is None
 
 
-def _veto(result: RuleResult, slices: Sequence[SliceRuling]) -> tuple[Outcome, str]:
+def _veto(result: RuleResult, slices: Sequence[SliceResult]) -> tuple[Outcome, str]:
     result.undecided = [each.slice for each in slices if each.outcome == "inconclusive"]
     failed = sum(each.outcome == "fail" for each in slices)
     reason = f"{failed or 'none'} of {counted(len(slices), 'slice')} {'fail' if failed > 1 else 'fails'}"
@@ -254,7 +254,7 @@ def _veto(result: RuleResult, slices: Sequence[SliceRuling]) -> tuple[Outcome, s
     return ("fail" if failed else result.outcome), reason
 
 
-def _all_must_pass(result: RuleResult, slices: Sequence[SliceRuling]) -> tuple[Outcome, str]:
+def _all_must_pass(result: RuleResult, slices: Sequence[SliceResult]) -> tuple[Outcome, str]:
     if not slices:
         return "fail", "no slice has enough rows to be judged"
     undecided = [each for each in (result, *slices) if each.outcome == "inconclusive"]
@@ -278,7 +278,12 @@ def _broken_limit(rule: Rule, value: float | None, undefined: str | None) -> str
 
 
 def _judge_worsening(
-    ruling: Ruling, rule: Rule, metric: Metric, found: MetricDifference, levels: Sequence[float], alpha: float
+    check: CheckResult,
+    rule: Rule,
+    metric: Metric,
+    found: MetricDifference,
+    levels: Sequence[float],
+    alpha: float,
 ) -> None:
     if found.a is None or found.b is None or not (found.interval and found.uncorrected):
         return
@@ -301,15 +306,15 @@ def _judge_worsening(
     least, most = worsening(found.interval)
     most_alone = worsening(found.uncorrected)[1]
     if most_alone <= tolerance:
-        ruling.outcome, ruling.interval = "pass", found.uncorrected
+        check.outcome, check.interval = "pass", found.uncorrected
         least, most = worsening(found.uncorrected)
     elif least > tolerance:
-        ruling.outcome = "fail"
+        check.outcome = "fail"
     else:
         seen = metric.loss(found.b, levels) - before
         reach = most_alone - seen if seen < tolerance else seen - least
-        ruling.rows_needed = inference.rows_needed(ruling.n, reach, abs(tolerance - seen), found.luck, alpha)
+        check.rows_needed = inference.rows_needed(check.n, reach, abs(tolerance - seen), found.luck, alpha)
     if most < 0 <= tolerance:
-        ruling.reason = f"it is better by {interval([-most, -least])}"
+        check.reason = f"it is better by {interval([-most, -least])}"
     else:
-        ruling.reason = f"the worsening is {interval([least, most])}, and {number(tolerance)} is tolerated"
+        check.reason = f"the worsening is {interval([least, most])}, and {number(tolerance)} is tolerated"
