@@ -149,3 +149,12 @@ def test_a_finish_that_keeps_failing_is_given_up(lite, tmp_path):
     with pytest.raises(Unreachable, match="500"):
         run.finish()
     assert sum(request.path.endswith("/finish") for request in network.requests) == 2
+
+
+def test_a_finish_leaves_no_job_and_ignores_a_lease_in_the_runs_row(lite):
+    """Runs that 0.2.0 left open may have one there."""
+    path = opened(lite) + "/finish"
+    lease = """json('{"holder": "a", "until": 9000000000000000}')"""
+    lite.sql(f"UPDATE run_details SET labels = json_set(labels, '$.intake.turn', {lease})")
+    assert lite.call("POST", path, headers=KEY)["status"] == "finished"
+    assert not lite.sql("SELECT * FROM jobs WHERE kind = 'finish'")
