@@ -10,9 +10,9 @@ from sqlalchemy.orm import Session
 from evalbook.domain.watches import Delivery
 from evalbook.store import jobs
 from evalbook.store.database import Reader
+from evalbook.store.models import Alert
 from evalbook.store.search import paging
 from evalbook.store.search.paging import Key
-from evalbook.store.watch_models import Alert
 
 DELIVER_ALERTS = "deliver alerts"
 

@@ -10,10 +10,9 @@ from sqlalchemy.orm import Session
 from evalbook.domain.layout import Chunk
 from evalbook.protocol import progress
 from evalbook.store import jobs, models, scores, unused_objects
-from evalbook.store.actuals_models import PostChunk
 from evalbook.store.chunk_stores import ChunkStore, DatabaseChunks, Row
 from evalbook.store.database import Database, Reader, insert_if_new, upsert
-from evalbook.store.models import RunChunk
+from evalbook.store.models import PostChunk, RunChunk
 
 FREE_CHUNKS = "free_chunks"  # The kind of job.
 

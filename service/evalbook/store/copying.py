@@ -10,10 +10,18 @@ from evalbook.domain import layout
 from evalbook.errors import Conflict, Damaged
 from evalbook.protocol import progress
 from evalbook.store import chunks, object_store
-from evalbook.store.actuals_models import IdSet
 from evalbook.store.chunk_stores import Row
 from evalbook.store.database import Database
-from evalbook.store.models import Base, CachedResult, Chunk, Job, ObjectStore, ResultOwner, UnusedObject
+from evalbook.store.models import (
+    Base,
+    CachedResult,
+    Chunk,
+    IdSet,
+    Job,
+    ObjectStore,
+    ResultOwner,
+    UnusedObject,
+)
 from evalbook.store.unused_objects import TIDY_BUCKET
 
 # The cache, and what each store has to know about its own bucket.

@@ -8,9 +8,8 @@ from sqlalchemy import delete, exists, insert, select, update
 from sqlalchemy.orm import Session
 
 from evalbook.domain.layout import Chunk
-from evalbook.store.actuals_models import IdOverlap, IdSet, PostRow, RunIdSet
 from evalbook.store.database import Reader
-from evalbook.store.models import Run
+from evalbook.store.models import IdOverlap, IdSet, PostRow, Run, RunIdSet
 from evalbook.store.posts import Dataset, matching
 from evalbook.times import now
 

@@ -3,18 +3,51 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, LargeBinary, false
+import msgspec
+from sqlalchemy import (
+    BigInteger,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    Text,
+    TypeDecorator,
+    false,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from evalbook.domain.actuals import Post
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import BatchLayout, BatchState, RunSums, Scores
+from evalbook.domain.watches import AlertType, Delivery, Reason, WatchRule, WatchStatus
 from evalbook.protocol.roles import Roles
-from evalbook.store.types import TEXT, Json
 
+# Text sorts by its bytes, as in SQLite, whatever the server's locale.
+TEXT = Text().with_variant(Text(collation="C"), "postgresql")
 TextKey = Annotated[str, mapped_column(primary_key=True)]
 RunKey = Annotated[int, mapped_column(ForeignKey("runs.seq", ondelete="CASCADE"), primary_key=True)]
 
 _KEY_ORDER = {"sqlite_with_rowid": False}
+
+
+class Json(TypeDecorator[Any]):
+    """A typed value, kept as JSON text."""
+
+    impl = TEXT
+    cache_ok = True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind = kind
+        self._decode = msgspec.json.Decoder(kind).decode
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else msgspec.json.encode(value).decode()
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else self._decode(value)
 
 
 class Base(DeclarativeBase):
@@ -292,3 +325,134 @@ class SignIn(Base):
     hash: Mapped[TextKey]
     token_hash: Mapped[str] = mapped_column(ForeignKey("tokens.hash"))
     expires_at: Mapped[int]
+
+
+class Watch(Base):
+    __tablename__ = "watches"
+
+    project: Mapped[TextKey]
+    name: Mapped[TextKey]
+    rule: Mapped[WatchRule] = mapped_column(Json(WatchRule))
+    webhook: Mapped[str | None]
+    secret: Mapped[str]  # Not hashed, since alerts are signed with it.
+    verdict: Mapped[WatchStatus] = mapped_column(Json(WatchStatus))
+    error: Mapped[str | None]
+    seen: Mapped[str | None]  # A digest of all that the last check rested on.
+    changed_at: Mapped[int]
+    checked_at: Mapped[int]  # Rises with every write, which shows a slow check that it was overtaken.
+
+
+class Alert(Base):
+    """A change of state. Those whose delivery is pending are the outbox. It outlives its watch."""
+
+    __tablename__ = "alerts"
+    __table_args__ = (
+        Index("alerts_by_time", "project", "at", "id"),
+        Index("alerts_by_delivery", "delivery", "project", "watch", "at"),
+    )
+
+    id: Mapped[TextKey]
+    project: Mapped[str]
+    watch: Mapped[str]
+    type: Mapped[AlertType] = mapped_column(TEXT)
+    at: Mapped[int]
+    text: Mapped[str]
+    reasons: Mapped[list[Reason]] = mapped_column(Json(list[Reason]))
+    delivery: Mapped[Delivery] = mapped_column(TEXT)
+    attempts: Mapped[int] = mapped_column(default=0)
+    error: Mapped[str | None]
+
+
+class Revision(Base):
+    """A run as it was. Number 0 is what it held before any post, where that differs from number 1."""
+
+    __tablename__ = "revisions"
+
+    run_seq: Mapped[RunKey]
+    revision: Mapped[int] = mapped_column(primary_key=True)
+    n: Mapped[int]
+    pending: Mapped[int]
+    fingerprint: Mapped[str]
+    in_order: Mapped[str]
+    content: Mapped[str]
+    scored_with: Mapped[str]
+    scores: Mapped[Scores]
+    layout: Mapped[Layout]
+
+
+class IdSet(Base):
+    """The sorted row keys that some runs or posts of one dataset have."""
+
+    __tablename__ = "id_sets"
+    __table_args__ = (Index("id_sets_by_dataset", "project", "dataset"),)
+
+    name: Mapped[TextKey]
+    project: Mapped[str]
+    dataset: Mapped[str]
+    created_at: Mapped[int]
+    low: Mapped[int]
+    high: Mapped[int]
+    sample: Mapped[bytes]
+    hash: Mapped[str]
+    data: Mapped[bytes]
+
+
+class IdOverlap(Base):
+    """Two sets that share a key. It is there in both directions."""
+
+    __tablename__ = "id_overlaps"
+    __table_args__ = (Index("id_overlaps_by_other", "other"),)
+
+    name: Mapped[str] = mapped_column(ForeignKey("id_sets.name", ondelete="CASCADE"), primary_key=True)
+    other: Mapped[str] = mapped_column(ForeignKey("id_sets.name", ondelete="CASCADE"), primary_key=True)
+
+
+class RunIdSet(Base):
+    """A run's keys under one way of matching. Null if it lacks the columns."""
+
+    __tablename__ = "run_id_sets"
+    __table_args__ = (Index("run_id_sets_by_set", "id_set"),)
+
+    run_seq: Mapped[RunKey]
+    matching: Mapped[TextKey]
+    id_set: Mapped[str | None] = mapped_column(ForeignKey("id_sets.name"))
+
+
+class PostRow(Base):
+    __tablename__ = "posts"
+    __table_args__ = (
+        Index("posts_in_order", "project", "dataset", "number", unique=True),
+        Index("posts_by_correction", "project", "dataset", "changed"),
+        Index("posts_by_set", "id_set"),
+    )
+
+    id: Mapped[TextKey]
+    project: Mapped[str]
+    dataset: Mapped[str]
+    number: Mapped[int]  # Its place among the dataset's posts.
+    created_at: Mapped[int]
+    changed: Mapped[int]
+    matching: Mapped[str]
+    id_set: Mapped[str] = mapped_column(ForeignKey("id_sets.name"))
+    details: Mapped[Post] = mapped_column(Json(Post))
+    layout: Mapped[Layout]
+
+
+class RunPost(Base):
+    """A post that has reached a run."""
+
+    __tablename__ = "run_posts"
+    __table_args__ = (Index("run_posts_by_post", "post_id"),)
+
+    run_seq: Mapped[RunKey]
+    post_id: Mapped[str] = mapped_column(ForeignKey("posts.id", ondelete="CASCADE"), primary_key=True)
+
+
+class PostChunk(Base):
+    """Keeps a chunk for as long as a post has it."""
+
+    __tablename__ = "post_chunks"
+    __table_args__ = (Index("post_chunks_by_hash", "hash"),)
+
+    post_id: Mapped[str] = mapped_column(ForeignKey("posts.id", ondelete="CASCADE"), primary_key=True)
+    hash: Mapped[str] = mapped_column(ForeignKey("chunks.hash"), primary_key=True)

@@ -13,9 +13,8 @@ from evalbook.domain.actuals import Post
 from evalbook.domain.digests import digest
 from evalbook.domain.layout import Chunk, Layout
 from evalbook.store import chunks
-from evalbook.store.actuals_models import PostChunk, PostRow, RunPost
 from evalbook.store.database import Database, Reader, insert_if_new
-from evalbook.store.models import Run
+from evalbook.store.models import PostChunk, PostRow, Run, RunPost
 
 _WHOLE = select(PostRow.details, PostRow.layout).order_by(PostRow.number)
 _LINK = insert_if_new(RunPost)

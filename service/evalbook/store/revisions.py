@@ -7,8 +7,8 @@ from sqlalchemy.orm import Session
 
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run
-from evalbook.store.actuals_models import Revision
 from evalbook.store.database import Reader
+from evalbook.store.models import Revision
 
 AS_LOGGED = 0
 

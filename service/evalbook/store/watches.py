@@ -9,8 +9,7 @@ from sqlalchemy.orm import Session
 from evalbook.domain.watches import WatchRule, WatchStatus
 from evalbook.store import jobs
 from evalbook.store.database import Reader, insert_if_new
-from evalbook.store.models import Run, RunDetail
-from evalbook.store.watch_models import Watch
+from evalbook.store.models import Run, RunDetail, Watch
 from evalbook.times import now
 
 CHECK_WATCHES = "check watches"

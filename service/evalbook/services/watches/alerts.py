@@ -15,7 +15,7 @@ from evalbook.errors import Problem
 from evalbook.reports.alerts import text
 from evalbook.services.caller import Caller
 from evalbook.services.watches import posting
-from evalbook.store import alerts, jobs, watch_models, watches
+from evalbook.store import alerts, jobs, models, watches
 from evalbook.store.database import Database
 from evalbook.store.models import Job
 from evalbook.times import now, timestamp
@@ -25,9 +25,9 @@ _GIVE_UP_SECONDS = 3 * 86_400
 logger = logging.getLogger("evalbook")
 
 
-def announce(session: Session, watch: watch_models.Watch) -> None:
+def announce(session: Session, watch: models.Watch) -> None:
     """Call it in the transaction in which the watch begins or ceases to fire."""
-    alert = watch_models.Alert(
+    alert = models.Alert(
         id=f"msg_{secrets.token_hex(16)}",
         project=watch.project,
         watch=watch.name,
@@ -86,7 +86,7 @@ def deliver_next(database: Database, job: Job, hosts: WebhookHosts) -> bool | ti
     return timedelta(seconds=max(failure.wait_seconds, 0 if give_up else jobs.backoff_seconds(job)))
 
 
-def _body(alert: watch_models.Alert) -> bytes:
+def _body(alert: models.Alert) -> bytes:
     data = {"project": alert.project, "watch": alert.watch, "reasons": alert.reasons}
     return orjson.dumps(
         {"type": alert.type, "timestamp": timestamp(alert.at), "text": alert.text, "data": data}

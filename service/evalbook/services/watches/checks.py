@@ -14,7 +14,7 @@ from evalbook.services.runs import rescoring
 from evalbook.services.watches import alerts, verdicts
 from evalbook.store import watches
 from evalbook.store.database import Database
-from evalbook.store.watch_models import Watch
+from evalbook.store.models import Watch
 from evalbook.times import now
 
 _STRETCH_SECONDS = 2

@@ -11,7 +11,7 @@ from evalbook.errors import NotFound, nearest, quoted
 from evalbook.protocol import limits
 from evalbook.services.caller import Caller
 from evalbook.services.watches import checks, verdicts
-from evalbook.store import alerts, watch_models, watches
+from evalbook.store import alerts, models, watches
 from evalbook.store.database import Database
 
 
@@ -79,7 +79,7 @@ def _missing(caller: Caller, name: str) -> NotFound:
     return NotFound("watch_not_found", f"Project {quoted(caller.project)} has no watch {quoted(name)}. {fix}")
 
 
-def _shown(row: watch_models.Watch) -> Watch:
+def _shown(row: models.Watch) -> Watch:
     return Watch(
         watch=row.name,
         project=row.project,
