@@ -46,7 +46,14 @@ class Grouping:
     def sums(self, values: Array | None = None) -> NDArray[np.float64]:
         columns = [self.codes] if values is None else [self.codes, values]
         found = np.zeros(self.count)
-        if self.count <= NARROW:
+        if values is None and self.count < 1 << 8:
+            # Bytes are sorted by radix, which is quicker than bincount and lets other threads run.
+            steps = np.arange(self.count + 1, dtype=np.uint8)
+            for own in chunked.each(
+                lambda codes: np.sort(codes.astype(np.uint8), kind="stable").searchsorted(steps), self.codes
+            ):
+                found += np.diff(own)
+        elif self.count <= NARROW:
             for own in chunked.each(lambda codes, own=None: np.bincount(codes, own, self.count), *columns):
                 found += own
         else:
