@@ -7,15 +7,15 @@ from typing import Any, Literal, get_args
 from evalbook.domain.comparison import DataScope, Side
 from evalbook.domain.evaluation import Interval
 from evalbook.domain.marks import Flattened, Omitted
-from evalbook.domain.questions import AverageBy
+from evalbook.domain.questions import Aggregation, AverageBy
 
 Outcome = Literal["fail", "inconclusive", "pass"]
 
 WORST_FIRST: tuple[Outcome, ...] = get_args(Outcome)
 
 
-@dataclass(frozen=True)
-class Rule:
+@dataclass(frozen=True, kw_only=True)
+class Rule(Aggregation):
     """Limits on one metric of the candidate, and on how much worse than the baseline it may be."""
 
     metric: str
@@ -28,7 +28,7 @@ class Rule:
     bins: Omitted[int | None] = None
     zone: Omitted[str | None] = None
     where: Omitted[str | None] = None
-    average_by: Omitted[AverageBy] = None
+    average_by: Omitted[AverageBy] = None  # A reply shows only the settings that are made.
     min_rows: Omitted[int | None] = None
 
     @property

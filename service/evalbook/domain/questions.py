@@ -1,8 +1,8 @@
 """What can be asked about runs. A question is also part of its answer's key in the cache."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields
+from typing import Any, Literal
 
 Rows = Literal["all", "shared"]
 AverageBy = str | tuple[str, ...] | None  # One column, or several for the mean over each combination.
@@ -12,6 +12,22 @@ def averaged_columns(average_by: AverageBy) -> tuple[str, ...]:
     if not average_by:
         return ()
     return (average_by,) if isinstance(average_by, str) else average_by
+
+
+@dataclass(frozen=True, kw_only=True)
+class Aggregation:
+    """How rows are combined into a metric's value. Each question or rule that can say so derives from it."""
+
+    average_by: AverageBy = None
+
+    @property
+    def aggregation(self) -> dict[str, Any]:
+        """The settings that are made, to hand on whole. It is empty if the rows are scored as they are."""
+        return {each.name: value for each in fields(Aggregation) if (value := getattr(self, each.name))}
+
+    @property
+    def aggregated_columns(self) -> list[str]:
+        return [name for columns in self.aggregation.values() for name in averaged_columns(columns)]
 
 
 @dataclass(frozen=True)
@@ -59,12 +75,11 @@ class Uncertainty:
 
 
 @dataclass(frozen=True)
-class MetricsQuestion:
+class MetricsQuestion(Aggregation):
     """Which metrics, on which rows. Without `metrics`, the usual ones."""
 
     metrics: Sequence[str] = ()
     where: str | None = None
-    average_by: AverageBy = None
     uncertainty: Uncertainty = Uncertainty()
 
 
@@ -85,10 +100,13 @@ class SegmentSearch:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class Ranking(Aggregation):
     """One metric of all the finished runs that pass `where`."""
 
     metric: str = "rmse"
     where: str | None = None
-    average_by: AverageBy = None
     limit: int = 1000
+
+    def comparison(self, confidence: float = 0.95) -> CompareQuestion:
+        """The question that sets two of these runs against each other, on all their rows."""
+        return CompareQuestion([self.metric], None, Uncertainty(confidence), self.metric, **self.aggregation)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from evalbook.domain.history import Every
 from evalbook.domain.marks import Flattened, Hidden, InReply, Omitted, Shown, Timestamp
-from evalbook.domain.questions import AverageBy
+from evalbook.domain.questions import Aggregation
 
 State = Literal["learning", "ok", "firing"]
 AlertType = Literal["watch.firing", "watch.resolved"]
@@ -13,7 +13,7 @@ Delivery = Literal["none", "pending", "delivered", "failed", "cancelled"]
 
 
 @dataclass(frozen=True)
-class WatchRule:
+class WatchRule(Aggregation):
     """A history, and what in it makes a watch fire. The names are part of the storage format."""
 
     names: Hidden[tuple[str, ...]] = ()  # Empty for every name.
@@ -21,7 +21,6 @@ class WatchRule:
     split: str | None = None
     dataset: str | None = None
     where: str | None = None
-    average_by: AverageBy = None
     every: Annotated[Every | None, InReply(openapi={"type": "string"})] = None
     zone: str = "UTC"
     by: str | None = None

@@ -105,8 +105,8 @@ class Charts:
             every="day",
             zone=self._timeline.zone,
             metric=self._ranking.metric,
-            average_by=self._ranking.average_by,
             where=" and ".join(filter(None, rows)),
+            **self._ranking.aggregation,
         )
 
     def _within(self, column: str, point: Period) -> str:
@@ -120,7 +120,7 @@ class Charts:
         aged = [
             (age, p) for s in self.plotted for age, p in enumerate(s.points[::-1]) if isinstance(p, Point)
         ]
-        question = MetricsQuestion([self._ranking.metric], average_by=self._ranking.average_by)
+        question = MetricsQuestion([self._ranking.metric], **self._ranking.aggregation)
         found, pairs = {}, 0
         for _, point in sorted(aged, key=lambda each: each[0])[:_INTERVAL_RUNS]:
             pairs += point.n

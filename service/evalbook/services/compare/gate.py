@@ -156,7 +156,7 @@ class _Judge:
             metric=rule.metric,
             metrics=[rule.metric],
             where=rule.where,
-            average_by=rule.average_by,
+            **rule.aggregation,
         )
         by = rule.by or rule.veto_by
         slicing = Slicing(by, Page(limits.SLICES_PAGE.most), rule.bins, rule.zone or "UTC") if by else None

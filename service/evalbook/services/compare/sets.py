@@ -151,9 +151,9 @@ def pooled_value(caller: Caller, runs: Members, ranking: Ranking) -> float | Non
     try:
         found: float | None = matched.cached(
             caller,
-            ["pooled", metric.name, ranking.average_by],
+            ["pooled", metric.name, ranking.aggregation],
             _VALUE,
-            lambda: scores.pooled_value(matched.alone(caller), metric, ranking.average_by),
+            lambda: scores.pooled_value(matched.alone(caller), metric, ranking),
         )
     except (Conflict, Invalid, NotFound, TooLarge):
         return None

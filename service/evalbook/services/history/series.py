@@ -99,12 +99,12 @@ def _judge_runs(caller: Caller, series: Series, line: Sequence[Standing], rankin
         def compute() -> list[Shift]:
             sizes = [sum(run.n for run in side) for side in (earlier, later)]
             late = chunked.joined([*map(chunked.constant, sizes, (False, True))])
-            scored = ScoredSet(lineup.alone(caller), MetricsQuestion(average_by=ranking.average_by))
+            scored = ScoredSet(lineup.alone(caller), MetricsQuestion(**ranking.aggregation))
             return shifts.find(scored, metric, chunked.constant(len(late), True), late)
 
         if shifts.can_explain(metric):
             with suppress(Conflict, Invalid, NotFound):  # The runs before and after cannot be pooled.
-                asked = ["shifts", metric.name, ranking.average_by, len(earlier)]
+                asked = ["shifts", metric.name, ranking.aggregation, len(earlier)]
                 return lineup.cached(caller, asked, list[Shift], compute)
         return []
 
@@ -124,7 +124,7 @@ def _by_period(
     of_runs, of_rows = _split(ranking.where, caller.metrics)
     with searching(caller, of_runs, ()) as (fields, tests):
         found = runs.by_seqs(fields.connection, standings.seqs(fields, [*tests, *standings.named(names)]))
-    question = MetricsQuestion([ranking.metric], of_rows, ranking.average_by, Uncertainty(confidence))
+    question = MetricsQuestion([ranking.metric], of_rows, Uncertainty(confidence), **ranking.aggregation)
     series = Calendar(caller, timeline, question).series(_lines([(r.name, r.labels.split, r) for r in found]))
     skipped, _ = cursors.decode(cursor, "periods")
     days = sorted({p.period for each in series for p in each.points if isinstance(p, Period)}, reverse=True)

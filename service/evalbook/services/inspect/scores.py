@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evalbook.domain.evaluation import Evaluation, Interval, LevelScores, ScoredSlice, SlicePage
-from evalbook.domain.questions import AverageBy, MetricsQuestion, Slicing
+from evalbook.domain.questions import Aggregation, MetricsQuestion, Slicing
 from evalbook.domain.run import RunSums, Scores
 from evalbook.errors import Invalid
 from evalbook.metrics import registry, terms
@@ -184,6 +184,6 @@ def by_slice(
     return SlicePage(slices, chosen.total, chosen.next)
 
 
-def pooled_value(test_sets: TestSets, metric: Metric, average_by: AverageBy) -> float | None:
-    scorer = ScoredSet(test_sets, MetricsQuestion(average_by=average_by)).scorer()
+def pooled_value(test_sets: TestSets, metric: Metric, asked: Aggregation) -> float | None:
+    scorer = ScoredSet(test_sets, MetricsQuestion(**asked.aggregation)).scorer()
     return finite(scorer.score([metric])[metric.name].values[0])

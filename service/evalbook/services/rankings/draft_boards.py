@@ -79,7 +79,7 @@ _Place = tuple[str, bool, QuantileLevels]  # A test set, whether it is training 
 def of_runs(caller: Caller, ranking: Ranking, every_run: bool) -> list[DraftBoard]:
     """A board for each test set, with each name's latest version or with every run."""
     metric = caller.metrics[ranking.metric]
-    stored = metric.stored and not ranking.average_by
+    stored = metric.stored and not ranking.aggregation
     rows = _read_runs(caller, ranking, only_latest_and_best=stored and not (every_run or metric.of_quantiles))
     found, caches = [run for run, _, _ in rows], {run.seq: cache for run, _, cache in rows}
     pinned = _pinned_runs(caller, ranking)
@@ -134,7 +134,7 @@ def _read_runs(
             rows[run.name].append((run, levels, EntryCache()))
         return rows
 
-    question = ["board", metric.name, ranking.average_by, only_latest_and_best]
+    question = ["board", metric.name, ranking.aggregation, only_latest_and_best]
     return by_name(caller, question, ranking.where, [metric.name], read, prepare)
 
 

@@ -135,11 +135,11 @@ def run_groups(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> lis
     def read(fields: SearchFields, tests: list[Test]) -> list[GroupedRun]:
         return standings.grouped(fields, tests, ranking.metric, [*map(fields.to_group_by, names)])
 
-    question = ["groups", ranking.metric, ranking.average_by, names]
+    question = ["groups", ranking.metric, ranking.aggregation, names]
     prepare = partial(_parts, caller, ranking)
     parts = by_name(caller, question, ranking.where, [ranking.metric, *names], read, prepare)
     parts.sort(key=lambda part: not part.first.n)
-    if ranking.average_by and parts and all(np.isnan(part.values).all() for part in parts):
+    if ranking.aggregation and parts and all(np.isnan(part.values).all() for part in parts):
         check_average_by(caller, parts[0].first.seq, ranking)
     test_set_of = _test_sets(caller, parts)
     groups: dict[Any, RunGroup] = {}
@@ -213,13 +213,13 @@ def _test_sets(caller: Caller, parts: Sequence[GroupPart]) -> dict[_Actuals, str
 def _pool(caller: Caller, groups: Sequence[RunGroup], ranking: Ranking) -> None:
     """Sets each group's pooled value: from its runs' values or sums if they suffice, or else from pairs."""
     metric, from_sums, from_pairs = caller.metrics[ranking.metric], [], []
-    is_mean_over_repeats = metric.combine is None and metric.quantile != 1 and not ranking.average_by
+    is_mean_over_repeats = metric.combine is None and metric.quantile != 1 and not ranking.aggregation
     for group in groups:
         if len(group.all_levels) > 1:
             continue
         if len(group.values) == 1 or (is_mean_over_repeats and len(group.test_sets) == 1):
             group.pooled = finite(group.values.sum() / len(group.values))
-        elif ranking.average_by or not _sums_suffice(group, metric):
+        elif ranking.aggregation or not _sums_suffice(group, metric):
             from_pairs.append(group)
         elif len(group.defined) == len(group.values):
             from_sums.append(group)

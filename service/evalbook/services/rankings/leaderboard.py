@@ -10,7 +10,7 @@ from statistics import fmean
 from evalbook.domain import test_sets
 from evalbook.domain.comparison import QuickTest
 from evalbook.domain.evaluation import ScoredSlice, SlicePage
-from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Ranking, Slicing, Uncertainty
+from evalbook.domain.questions import MetricsQuestion, Ranking, Slicing
 from evalbook.domain.standings import (
     BetterVersion,
     Board,
@@ -248,7 +248,7 @@ def add_slices(
 def _slices(caller: Caller, side: Members, ranking: Ranking, slicing: Slicing) -> SlicePage[ScoredSlice]:
     """One entry's slices, with the usual metrics, and the board's if it is not one of them."""
     matched = RunsByTestSet(by_test_set(side))
-    usual = MetricsQuestion(average_by=ranking.average_by)
+    usual = MetricsQuestion(**ranking.aggregation)
     page = matched.slices(caller, usual, slicing)
     if page.slices and ranking.metric not in page.slices[0].metrics:
         more = matched.slices(caller, replace(usual, metrics=[ranking.metric]), slicing)
@@ -292,9 +292,7 @@ class Baseline:
         self, caller: Caller, name: str, drafts: Sequence[DraftBoard], ranking: Ranking, confidence: float
     ) -> None:
         self._caller, self._name, self._metric = caller, name, caller.metrics[ranking.metric]
-        self._question = CompareQuestion(
-            [ranking.metric], None, ranking.average_by, Uncertainty(confidence), ranking.metric
-        )
+        self._question = ranking.comparison(confidence)
         entered = {each.name for draft in drafts for each in draft.entries}
         self._runs: Members = []
         try:

@@ -11,7 +11,7 @@ import msgspec
 
 from evalbook.domain.comparison import QuickTest
 from evalbook.domain.digests import digest
-from evalbook.domain.questions import CompareQuestion, Ranking, averaged_columns
+from evalbook.domain.questions import Ranking
 from evalbook.errors import Conflict, Invalid, NotFound, TooLarge
 from evalbook.metrics.pairs import Pairs
 from evalbook.metrics.registry import Metric
@@ -52,20 +52,20 @@ def values_of(
 
     With `check`, a column to average by is taken to be misspelled if no run has a value.
     """
-    metric, average_by, database = caller.metrics[ranking.metric], ranking.average_by, caller.database
-    if metric.stored and not average_by:
+    metric, database = caller.metrics[ranking.metric], caller.database
+    if metric.stored and not ranking.aggregation:
         return [standing.value for standing in standings]
 
     def compute(about: Subject) -> float | None:
         try:
             return scores.pooled_value(
-                [[StoredColumns.by_seq(database, about[0].seq, about[0].content)]], metric, average_by
+                [[StoredColumns.by_seq(database, about[0].seq, about[0].content)]], metric, ranking
             )
         except (NotFound, Invalid):  # Deleted meanwhile, or without that column.
             return None
 
     subjects = [[standing] for standing in standings]
-    found = cached_each(caller, subjects, ["value", metric.name, average_by], _VALUE, compute)
+    found = cached_each(caller, subjects, ["value", metric.name, ranking.aggregation], _VALUE, compute)
     if check and standings and all(value is None for value in found):
         check_average_by(caller, standings[0].seq, ranking)
     return found
@@ -73,7 +73,7 @@ def values_of(
 
 def check_average_by(caller: Caller, seq: int, ranking: Ranking) -> None:
     """Refuses a column to average by that this run lacks."""
-    for name in averaged_columns(ranking.average_by) if ranking.average_by else ():
+    for name in ranking.aggregated_columns:
         StoredColumns.by_seq(caller.database, seq).find(name)
 
 
@@ -98,7 +98,7 @@ def quick_tests(
     caller: Caller, compared: Sequence[tuple[Members, Members]], ranking: Ranking
 ) -> list[QuickTest]:
     """For each two sets of runs, whether they share their test sets, and the p-value of their difference."""
-    question = CompareQuestion([ranking.metric], average_by=ranking.average_by, metric=ranking.metric)
+    question = ranking.comparison()
 
     @lru_cache(1)  # On a board, every test has the same run as its side a.
     def read(seq: int, content: str | None) -> tuple[Columns, Pairs]:

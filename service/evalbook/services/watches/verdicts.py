@@ -57,7 +57,7 @@ def judge(caller: Caller, rule: WatchRule, strict: bool) -> WatchStatus:
 def _series(caller: Caller, rule: WatchRule) -> tuple[list[Series], Problem | None]:
     """With the first error. One name at a time, so that no name's newest points are beyond the first page."""
     caller = replace(caller, split=rule.split, dataset=rule.dataset)
-    ranking = Ranking(rule.metric, rule.where, rule.average_by)
+    ranking = Ranking(rule.metric, rule.where, **rule.aggregation)
     timeline = Timeline(every=rule.every, zone=rule.zone, by=rule.by)
     with caller.database.read() as connection:
         names = rule.names or watches.run_names(connection, caller.project)
