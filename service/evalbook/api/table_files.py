@@ -14,7 +14,7 @@ from evalbook.concurrency import admitted_as_heavy
 from evalbook.errors import Invalid
 from evalbook.formats.writing import as_csv, by_rows
 from evalbook.protocol import markdown
-from evalbook.protocol.tables import Row, Table
+from evalbook.protocol.tables import Row, Table, grouped_by
 
 MEDIA_TYPES = {"csv": "text/csv", "markdown": "text/markdown"}
 
@@ -37,24 +37,41 @@ def download(table: Table, format: str, query: Row, answer: Callable[[Row], Row]
     page = answer(query)
     parts, caption = [cells(page)], table.caption(page)
     if not page.get("next") or "limit" in request.args:
-        return _file(table.name, format, caption, parts)
+        return _file(table, format, grouped_by(query), caption, parts)
     if table.csv_needs_by:  # Each page of slices goes over all rows again, so few large ones are quicker.
         query["limit"] *= 5
     with admitted_as_heavy():
         while page.get("next"):
             page = answer(query | {"cursor": page["next"]})
             parts.append(cells(page))
-        return _file(table.name, format, caption, parts)
+        return _file(table, format, grouped_by(query), caption, parts)
 
 
-def _file(name: str, format: str, caption: list[str], parts: list[pl.DataFrame]) -> Response:
+def _file(
+    table: Table, format: str, keys: list[str], caption: list[str], parts: list[pl.DataFrame]
+) -> Response:
     joined = pl.concat(parts, how="diagonal")
     columns = sorted(joined.columns, key=lambda each: (each.startswith("tags."), each.startswith("params.")))
+    if table.key_first:
+        columns.sort(key=lambda each: f"by.{each}" in joined or each.removeprefix("by.") not in keys)
     cells = pl.DataFrame([joined[each] for each in columns])
     if format == "markdown":
+        cells = _for_reading(cells, [name for name in table.hashes if name not in keys])
         return downloads.send(_as_markdown(caption, cells), MEDIA_TYPES[format])
-    disposition = {"Content-Disposition": f"attachment; filename={name}.csv"}
+    disposition = {"Content-Disposition": f"attachment; filename={table.name}.csv"}
     return downloads.send(as_csv(by_rows(cells)), MEDIA_TYPES[format], disposition)
+
+
+def _for_reading(cells: pl.DataFrame, hashes: list[str]) -> pl.DataFrame:
+    """Leaves out hashes and empty columns. Several test sets are told apart by a number instead."""
+    kept = []
+    for column in cells:
+        if column.name not in hashes:
+            if cells.is_empty() or (column != "").any():
+                kept.append(column)
+        elif column.name == "test_set" and column.n_unique() > 1:
+            kept.append((column.rle_id() + 1).cast(pl.String))
+    return pl.DataFrame(kept)
 
 
 def _as_markdown(caption: list[str], cells: pl.DataFrame) -> Iterator[bytes]:

@@ -61,7 +61,8 @@ def table_options(command: Command) -> Command:
     def run(format: str | None, markdown: bool, **arguments: Any) -> Any:
         table_format = "markdown" if markdown else format
         if format not in (None, table_format) or (table_format and arguments["as_json"]):
-            fail("--json, --format csv and --markdown are different outputs. Give one of them.")
+            flags = {"--json": arguments["as_json"], f"--format {format}": format, "--markdown": markdown}
+            fail(f"{' and '.join(filter(flags.get, flags))} are different outputs. Give one of them.")
         return command(table_format=table_format, **arguments)
 
     return run

@@ -82,7 +82,8 @@ def _subjects(
 def _check_format(table_format: str, query: dict[str, Any], **others: Any) -> None:
     """`others` are the options whose output has no place in the table."""
     for option in filter(others.get, others):
-        fail(f"--format {table_format} has no room for --{option}. Give one of them, or use --json.")
+        output = "--format csv" if table_format == "csv" else "A Markdown table"
+        fail(f"{output} has no room for --{option}. Give one of them, or use --json.")
     if table_format == "csv" and not query["by"]:
         fail("--format csv prints a row for each slice. Add --by.")
 

@@ -14,6 +14,7 @@ Query = Mapping[str, Any]
 _ALL = 2**30
 _RUN = ("id", "project", "name", "version", "status", "dataset", "split", "step", "n", "pending", "dropped")
 _RUN_MORE = ("revision", "fingerprint", "unit", "note", "evaluated_at", "created_at")
+_HASHES = ("id", "fingerprint", "test_set")
 _POST_COUNTS = ("added", "changed", "unchanged", "unmatched", "runs")
 _DEFINITION = ("name", "formula", "better", "unit")
 
@@ -30,6 +31,8 @@ class Table:
     page_sizes: Mapping[str, int] = field(default_factory=lambda: {"limit": _ALL})  # For a whole file.
     csv_needs_by: bool = False
     caption: Callable[[Row], list[str]] = lambda reply: []  # The sentences above it in Markdown.
+    hashes: Sequence[str] = ()  # The columns that Markdown leaves out.
+    key_first: bool = False  # Whether a file begins with the `group_by` fields.
 
 
 def only(source: Row, *names: str) -> Row:
@@ -70,6 +73,13 @@ def comparison_remarks(reply: Row) -> list[str]:
     return remarks
 
 
+def _undefined_remarks(reply: Row) -> list[str]:
+    """Gives each reason for a comparison's empty cells once."""
+    scope = " in some slices" if "slices" in reply else ""
+    reasons = (item for part in reply.get("slices", [reply]) for item in part["undefined"].items())
+    return [f"{metric} is undefined{scope}: {reason}" for metric, reason in dict.fromkeys(reasons)]
+
+
 def _listed(key: str, *names: str) -> Callable[[Row, Query], Iterable[Row]]:
     """A row for each item of the list under `key`, with all its fields or the named ones."""
     return lambda reply, _: (only(item, *names) if names else item for item in reply[key])
@@ -103,7 +113,7 @@ def _with_key(fields: str | Sequence[str], key: Any, row: Row) -> Row:
     return {f"by.{name}" if name in row else name: part for name, part in parts} | row
 
 
-def _group_by(query: Query) -> list[str]:
+def grouped_by(query: Query) -> list[str]:
     """The fields that were grouped by, which a client may give as one text with commas."""
     given = query.get("group_by") or []
     texts = [given] if isinstance(given, str) else given
@@ -144,7 +154,7 @@ def _comparison(reply: Row, query: Query) -> Iterator[Row]:
 
 def _entries(reply: Row, query: Query) -> Iterator[Row]:
     for board in reply["boards"]:
-        yield from (entry_row(reply, board, entry, _group_by(query)) for entry in board["entries"])
+        yield from (entry_row(reply, board, entry, grouped_by(query)) for entry in board["entries"])
 
 
 def entry_row(reply: Row, board: Row, entry: Row, group_by: str | Sequence[str] | None) -> Row:
@@ -164,7 +174,7 @@ def entry_row(reply: Row, board: Row, entry: Row, group_by: str | Sequence[str] 
 def _groups(reply: Row, query: Query) -> Iterator[Row]:
     for group in reply["groups"]:
         row = {"metric": reply["metric"], **group, "best": group["best"] and reference(group["best"])}
-        yield _with_key(_group_by(query) or "key", row.pop("key"), row)
+        yield _with_key(grouped_by(query) or "key", row.pop("key"), row)
 
 
 def _points(reply: Row, _: Query) -> Iterator[Row]:
@@ -198,7 +208,7 @@ def _watches(reply: Row, _: Query) -> Iterator[Row]:
 _SLICE_PAGES = {"limit": limits.SLICES_PAGE.most}
 
 FIRST_LIST = Table("table", _first_list)  # For a reply that declares no table of its own.
-RUNS = Table("runs", _runs, (*_RUN, *_RUN_MORE), page_sizes={"limit": limits.RUNS_PAGE.most})
+RUNS = Table("runs", _runs, (*_RUN, *_RUN_MORE), page_sizes={"limit": limits.RUNS_PAGE.most}, hashes=_HASHES)
 METRICS = Table("slices", _metrics, ("where",), page_sizes=_SLICE_PAGES, csv_needs_by=True)
 STEPS = Table("steps", _listed("steps", "title", "working", "value", "reading"))
 COMPARISON = Table(
@@ -207,7 +217,7 @@ COMPARISON = Table(
     ("where",),
     page_sizes=_SLICE_PAGES,
     csv_needs_by=True,
-    caption=lambda reply: [reply["summary"], *comparison_remarks(reply)],
+    caption=lambda reply: [reply["summary"], *comparison_remarks(reply), *_undefined_remarks(reply)],
 )
 SEGMENTS = Table("segments", _listed("segments"))
 RULES = Table("rules", _rules, optional=("rows_needed",))
@@ -217,9 +227,14 @@ LEADERBOARD = Table(
     ("test_set", "rank"),
     optional=("dataset", "split", "pending", "better_version"),
     page_sizes={"limit": _ALL, "boards": _ALL},
+    hashes=_HASHES,
 )
-SUMMARY = Table("summary", _groups, ("metric",), optional=("split", "undefined", "dropped", "pending"))
-HISTORY = Table("history", _points, ("name", "split", "metric"), optional=("split", "pending", "note"))
+SUMMARY = Table(
+    "summary", _groups, ("metric",), optional=("split", "undefined", "dropped", "pending"), key_first=True
+)
+HISTORY = Table(
+    "history", _points, ("name", "split", "metric"), optional=("split", "pending", "note"), hashes=_HASHES
+)
 POST = Table("post", lambda reply, _: [only(reply, *_POST_COUNTS)] if "added" in reply else [])
 POSTS = Table(
     "posts",
