@@ -5,7 +5,7 @@ from typing import Literal, TypedDict
 
 
 class Among(TypedDict, total=False):
-    """The options that narrow the runs which a name or a search can mean."""
+    """Which runs a name or a search chooses among: those of one split or dataset."""
 
     split: str | None  # Empty text means the runs that have none.
     dataset: str | None
@@ -49,7 +49,7 @@ class Slicing(Dependence, Aggregation, total=False):
 
 
 class Revised(Slicing, total=False):
-    """The options for one run's metrics."""
+    """The options for one run's metrics: slicing, and which revision of its pairs to score."""
 
     revision: int
 
@@ -64,7 +64,7 @@ class Ranking(Among, Aggregation, total=False):
 
 
 class Boards(Ranking, total=False):
-    """The options of a leaderboard."""
+    """The options of a leaderboard, which has one board (a ranking) for each test set."""
 
     baseline: str
     by: str | Sequence[str]

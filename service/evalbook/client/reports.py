@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from evalbook.client.transport import EvalbookError, Request, Transport
 
-Some = TypeVar("Some", bound="HasPage")
+PageOwner = TypeVar("PageOwner", bound="HasPage")
 
 _NOTEBOOK_SECONDS = 10
 
@@ -19,14 +19,14 @@ class HasPage:
     _server: str | None = None
     _transport: Transport | None = None
     _timeout: float = 120
-    _asked: Mapping[str, Any] = {}
+    _asked: Mapping[str, Any] = {}  # The query parameters of the call that gave this result.
 
     def _page(self) -> tuple[str, Mapping[str, Any]] | None:
         """Returns the page's path and query, or None if the result is not on a server."""
         raise NotImplementedError
 
-    def served_by(self: Some, transport: Transport, timeout: float = 120, **asked: Any) -> Some:
-        self._server, self._transport, self._timeout, self._asked = transport.url, transport, timeout, asked
+    def served_by(self: PageOwner, transport: Transport, timeout: float = 120, **query: Any) -> PageOwner:
+        self._server, self._transport, self._timeout, self._asked = transport.url, transport, timeout, query
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -45,14 +45,14 @@ class HasPage:
         path.write_bytes(self._report(self._timeout))
         return path
 
-    def _report(self, patience: float) -> bytes:
+    def _report(self, timeout: float) -> bytes:
         page = self._page()
         if not page:
             raise ValueError("The run is not on the server yet. Call sync(), and read it with `Client.run`.")
         if not self._transport:
             raise ValueError("A copy of a result has no connection. Ask a Client for it again.")
         request = Request("GET", page[0], {**page[1], "format": "html"})
-        with self._transport.stream(request, patience) as (_, blocks):
+        with self._transport.stream(request, timeout) as (_, blocks):
             return b"".join(blocks)
 
     def _framed(self) -> str:

@@ -9,6 +9,7 @@ from evalbook.domain.run import Scores
 Interval = tuple[float, float]
 Slice = TypeVar("Slice")
 
+# `ssr` is the sum of squared errors, and `sst` that of the actuals' squared distances from their mean.
 _SUMS = ("total_weight", "sum_error", "sum_abs_error", "ssr", "sum_actual", "mean_actual", "sst")
 
 
@@ -51,14 +52,14 @@ class Evaluation(Scores):
     confidence: float
     method: str
     quantiles: Omitted[list[LevelScores] | None] = None
-    crossings: Omitted[int | None] = None
+    crossings: Omitted[int | None] = None  # Rows whose quantiles are out of order.
     page: Flattened[SlicePage[ScoredSlice] | None] = None
     pending: int = 0  # Rows that are not in `n`, because their actuals have yet to come.
 
 
 @dataclass
 class Working(Scores):
-    """The sums behind the metrics, and the first few rows that went into them."""
+    """The calculation shown: the sums behind the metrics, and the first few rows that went into them."""
 
     n: int
     weighted: bool
@@ -74,7 +75,7 @@ class Step:
     formula: str
     working: str
     value: float | None
-    reading: str
+    reading: str  # What the value means, in a plain sentence.
 
 
 @dataclass
@@ -82,7 +83,7 @@ class Explanation(Working):
     """The working, put into steps and plain words."""
 
     unit: str | None
-    readings: dict[str, str]
+    readings: dict[str, str]  # What each metric's value means, in a plain sentence.
     steps: list[Step]
     pending: int = 0
 

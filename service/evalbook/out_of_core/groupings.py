@@ -14,7 +14,7 @@ from evalbook.protocol import limits
 
 Codes = NDArray[np.integer[Any]]
 
-NARROW = 1 << 15  # Up to so many totals, each chunk can have its own.
+NARROW = 1 << 15  # The most groups for which each chunk is totalled separately, then added up.
 
 
 @dataclass(frozen=True)
@@ -49,16 +49,20 @@ class Grouping:
         if values is None and self.count < 1 << 8:
             # Bytes are sorted by radix, which is quicker than bincount and lets other threads run.
             steps = np.arange(self.count + 1, dtype=np.uint8)
-            for own in chunked.each(
+            for subtotals in chunked.each(
                 lambda codes: np.sort(codes.astype(np.uint8), kind="stable").searchsorted(steps), self.codes
             ):
-                found += np.diff(own)
+                found += np.diff(subtotals)
         elif self.count <= NARROW:
-            for own in chunked.each(lambda codes, own=None: np.bincount(codes, own, self.count), *columns):
-                found += own
+            for subtotals in chunked.each(
+                lambda codes, values=None: np.bincount(codes, values, self.count), *columns
+            ):
+                found += subtotals
         else:
-            for codes, own in chunked.each(lambda codes, own=1.0: (codes.astype(np.intp), own), *columns):
-                np.add.at(found, codes, own)
+            for codes, addends in chunked.each(
+                lambda codes, values=1.0: (codes.astype(np.intp), values), *columns
+            ):
+                np.add.at(found, codes, addends)
         return found
 
     def lies_within(self, outer: "Grouping") -> bool:
@@ -90,7 +94,7 @@ class Grouping:
             present = distinct(chunked.each(lambda codes: pl.Series(codes).unique(), used.codes)).to_numpy()
             kind, last = code_type(len(present)), max(len(present) - 1, 0)
             codes = chunked.mapped(
-                lambda own: np.searchsorted(present, own).clip(0, last).astype(kind), self.codes
+                lambda chunk: np.searchsorted(present, chunk).clip(0, last).astype(kind), self.codes
             )
             return Grouping(materialised(codes), len(present)), present.astype(np.int64)
         counts = self.counts(rows)

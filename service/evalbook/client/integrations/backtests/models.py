@@ -9,6 +9,7 @@ from evalbook.errors import listed
 from evalbook.protocol.values import meant_level
 
 _NUMBER = r"(?P<number>[0-9]*\.?[0-9]+(?:e-[0-9]+)?)"
+# -lo-80 and -hi-80 are the ends of an 80% interval, and ql0.9 is the quantile at level 0.9.
 _SUFFIX = re.compile(rf"(?P<model>.+)(?P<kind>-lo-|-hi-|[-_]ql){_NUMBER}")
 
 
@@ -67,18 +68,20 @@ def split_name(column: str, interval_width: float) -> tuple[str, float | None]:
         return column, None
     if not 0 < level < 1:
         raise ValueError(f"{column!r} would be the {level:g} quantile. Rename it, or put it in `ignore`.")
-    return name, meant_level(round(level, 12))
+    return name, meant_level(round(level, 12))  # Without float noise: 0.49999999999999994 is 0.5.
 
 
 def _check_guess(found: Mapping[str, Model], kinds: Mapping[str, str]) -> None:
     """A price and a forecast are both numbers, so only the other columns can tell them apart."""
-    bare = [name for name, model in found.items() if not model.quantiles and name != "yhat"]
-    whole = [name for name in bare if kinds[name] != "f"]
-    doubtful = bare if len(bare) < len(found) else whole if len(whole) < len(bare) else []
+    point_only = [name for name, model in found.items() if not model.quantiles and name != "yhat"]
+    not_float = [name for name in point_only if kinds[name] != "f"]
+    doubtful = (
+        point_only if len(point_only) < len(found) else not_float if len(not_float) < len(point_only) else []
+    )
     fix = "Name the models in `models`, or the other columns in `features` or `ignore`."
     if doubtful:
         raise ValueError(f"It is not clear whether these columns are models: {listed(doubtful)}. {fix}")
-    if len(bare) > 1:
+    if len(point_only) > 1:
         logging.getLogger("evalbook").warning(
-            "Taken as models: %s. Is one of them not a model? %s", ", ".join(bare), fix
+            "Taken as models: %s. Is one of them not a model? %s", ", ".join(point_only), fix
         )
