@@ -20,6 +20,20 @@ def upgrade() -> None:
     op.add_column("run_details", sa.Column("sums", TEXT))
     _fill_in_sums()
     op.drop_column("runs", "is_plain")
+    _add_pruning()
+
+
+def _add_pruning() -> None:
+    op.add_column("names", sa.Column("pruned_before", sa.Date()))
+    op.create_table(
+        "pruned_runs",
+        sa.Column("project", TEXT, primary_key=True),
+        sa.Column("name", TEXT, primary_key=True),
+        sa.Column("version", INTEGER, primary_key=True),
+        sa.Column("dataset", TEXT),
+        sa.Column("split", TEXT),
+        sa.Column("totals", TEXT, nullable=False),
+    )
 
 
 def _mark_each_name() -> None:

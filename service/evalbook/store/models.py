@@ -1,6 +1,7 @@
 """The schema. Times are microseconds since 1970 in UTC."""
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Annotated, Any, ClassVar
 
 import msgspec
@@ -72,6 +73,20 @@ class Name(Base):
     project: Mapped[TextKey]
     name: Mapped[TextKey]
     last_version: Mapped[int]
+    pruned_before: Mapped[date | None]
+
+
+class PrunedRun(Base):
+    """What is left of a run that was pruned: its labels, and the daily totals of the rows that counted."""
+
+    __tablename__ = "pruned_runs"
+
+    project: Mapped[TextKey]
+    name: Mapped[TextKey]
+    version: Mapped[int] = mapped_column(primary_key=True)
+    dataset: Mapped[str | None]
+    split: Mapped[str | None]
+    totals: Mapped[Any] = mapped_column(Json(Any))
 
 
 class Run(Base):
