@@ -20,6 +20,7 @@ def upgrade() -> None:
     op.add_column("run_details", sa.Column("sums", TEXT))
     _fill_in_sums()
     op.drop_column("runs", "is_plain")
+    _make_index_of_rows()
     _add_pruning()
 
 
@@ -73,3 +74,29 @@ def _sums(n: int, scores: str) -> str:
     if values.get("wape") and "mae" in values:
         means["wape"] = [[values["mae"]], [values["mae"] / values["wape"]]]
     return msgspec.json.encode({"weight": [n], "means": means}).decode()
+
+
+def _make_index_of_rows() -> None:
+    """It starts empty, and is filled when it is first needed."""
+
+    def table(name: str, **columns: sa.types.TypeEngine) -> None:
+        key = sa.Column("id", INTEGER, primary_key=True, autoincrement=False)
+        op.create_table(name, key, *(sa.Column(each, kind, nullable=False) for each, kind in columns.items()))
+
+    def of_set(name: str) -> sa.Column:
+        return sa.Column(name, INTEGER, sa.ForeignKey("row_sets.id", ondelete="CASCADE"), primary_key=True)
+
+    blob = sa.LargeBinary()
+    table("row_sets", scope=TEXT, size=INTEGER, level=INTEGER)
+    table(
+        "row_levels", scope=TEXT, size=INTEGER, unused=INTEGER, pages=INTEGER, checksum=INTEGER, ranges=blob
+    )
+    table("row_pages", checksum=INTEGER, row_keys=blob, row_sets=blob)
+    names = (sa.Column(name, TEXT, primary_key=True) for name in ("scope", "owner"))
+    op.create_table("row_owners", *names, of_set("row_set"), sqlite_with_rowid=False)
+    op.create_table("row_overlaps", of_set("row_set"), of_set("other"), sqlite_with_rowid=False)
+    op.create_index("row_sets_by_size", "row_sets", ["scope", "size"])
+    op.create_index("row_sets_by_level", "row_sets", ["level"])
+    op.create_index("row_levels_by_scope", "row_levels", ["scope"])
+    op.create_index("row_owners_by_set", "row_owners", ["row_set"])
+    op.create_index("row_overlaps_by_other", "row_overlaps", ["other"])

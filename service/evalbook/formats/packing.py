@@ -20,7 +20,7 @@ def encode(column: pl.Series) -> tuple[str, bytes | memoryview]:
     if column.dtype == pl.Float64:
         return _encode_floats(column.to_numpy())
     if column.dtype == pl.Int64 and not column.null_count():
-        return "integers", _encode_integers(column.to_numpy())
+        return "integers", encode_integers(column.to_numpy())
     buffer = io.BytesIO()
     column.rechunk().to_frame("value").write_parquet(buffer, compression="lz4", statistics=False)
     return "parquet", buffer.getbuffer()
@@ -49,7 +49,7 @@ def _fit_float32(values: NDArray[np.float64]) -> bool:
     return bool(((values.astype(np.float32) == values) | np.isnan(values)).all())
 
 
-def _encode_integers(values: NDArray[np.int64]) -> bytes:
+def encode_integers(values: NDArray[np.int64]) -> bytes:
     """Differences may wrap around, and decoding wraps them back."""
     steps = np.diff(values[:16])
     if len(steps) and (steps == steps[0]).all() and (np.diff(values) == steps[0]).all():

@@ -17,7 +17,7 @@ from evalbook.services import recent
 from evalbook.services.runs import rescoring
 from evalbook.services.watches import checks
 from evalbook.services.watches.alerts import deliver_next
-from evalbook.store import alerts, chunks, jobs, object_store, unused_objects, watches
+from evalbook.store import alerts, chunks, jobs, object_store, row_index, unused_objects, watches
 from evalbook.store.database import Database
 from evalbook.store.models import Job
 
@@ -43,6 +43,7 @@ def _handlers(hosts: WebhookHosts) -> dict[str, Callable[[Database, Job], bool |
     return {
         jobs.FINISH: lambda *_: True,  # Its worker has died, and the sender will ask again.
         chunks.FREE_CHUNKS: _free_chunks,
+        row_index.MERGE_INDEX: lambda database, job: row_index.merge(database, job.subject),
         unused_objects.TIDY_BUCKET: lambda database, _: object_store.tidy(database),
         rescoring.RESCORE: lambda database, job: rescoring.catch_up(database, job.subject),
         watches.CHECK_WATCHES: lambda database, job: checks.check_project(database, job.subject),

@@ -20,6 +20,8 @@ from evalbook.store.models import (
     Job,
     ObjectStore,
     ResultOwner,
+    RowLevel,
+    RowPage,
     UnusedObject,
 )
 from evalbook.store.unused_objects import TIDY_BUCKET
@@ -68,7 +70,9 @@ def _count(table: Table) -> Select[Any]:
 
 def _pages(table: Table, reader: Session) -> Iterator[list[dict[str, Any]]]:
     key = list(table.primary_key)
-    page_size = 16 if table in (Chunk.__table__, IdSet.__table__) else 5000
+    page_size = (
+        16 if table in (Chunk.__table__, IdSet.__table__, RowLevel.__table__, RowPage.__table__) else 5000
+    )
     first_page = query = _rows(table).order_by(*key).limit(page_size).execution_options(blobs=True)
     while rows := [dict(row) for row in reader.execute(query).mappings()]:
         yield rows

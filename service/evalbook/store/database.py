@@ -8,12 +8,13 @@ from functools import cache
 from importlib import import_module
 from typing import Any, Protocol
 
-from sqlalchemy import URL, Connection, Engine, Executable, make_url
+from sqlalchemy import URL, BigInteger, Connection, Engine, Executable, func, literal, make_url, select
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
 
 from evalbook import concurrency
+from evalbook.domain.digests import digest
 from evalbook.errors import Damaged, Invalid, Problem, Unavailable
 from evalbook.store.models import Base
 
@@ -181,6 +182,14 @@ class Database:
 def before_commit(session: Session, name: str, step: Callable[[], None]) -> None:
     """For a change to a row that other writers need too. Done last, and once, it locks the row briefly."""
     session.info.setdefault(_LAST_STEPS, {})[name] = step
+
+
+def lock(session: Session, name: Any, *, shared: bool = False, wait: bool = True) -> bool:
+    """Locks any plain value until the transaction ends. False if it is taken, and not waited for."""
+    if session.get_bind().dialect.name != "postgresql":
+        return True  # SQLite has one writer anyway.
+    take = getattr(func, f"pg_{'' if wait else 'try_'}advisory_xact_lock{'_shared' if shared else ''}")
+    return bool(session.scalar(select(take(literal(int(digest(name)[:15], 16), BigInteger))))) or wait
 
 
 def _backend(url: str, create: bool) -> Backend:

@@ -29,6 +29,8 @@ from evalbook.protocol.roles import Roles
 TEXT = Text().with_variant(Text(collation="C"), "postgresql")
 TextKey = Annotated[str, mapped_column(primary_key=True)]
 RunKey = Annotated[int, mapped_column(ForeignKey("runs.seq", ondelete="CASCADE"), primary_key=True)]
+GivenKey = Annotated[int, mapped_column(primary_key=True, autoincrement=False)]
+RowSetKey = Annotated[int, mapped_column(ForeignKey("row_sets.id", ondelete="CASCADE"), primary_key=True)]
 
 _KEY_ORDER = {"sqlite_with_rowid": False}
 
@@ -431,6 +433,61 @@ class RunIdSet(Base):
     run_seq: Mapped[RunKey]
     matching: Mapped[TextKey]
     id_set: Mapped[str | None] = mapped_column(ForeignKey("id_sets.name"))
+
+
+class RowSet(Base):
+    """A distinct set of row keys in the index of rows. Its id is a hash of its scope and keys."""
+
+    __tablename__ = "row_sets"
+    __table_args__ = (Index("row_sets_by_size", "scope", "size"), Index("row_sets_by_level", "level"))
+
+    id: Mapped[GivenKey]
+    scope: Mapped[str]
+    size: Mapped[int]
+    level: Mapped[int]
+
+
+class RowOwner(Base):
+    __tablename__ = "row_owners"
+    __table_args__ = (Index("row_owners_by_set", "row_set"), _KEY_ORDER)
+
+    scope: Mapped[TextKey]
+    owner: Mapped[TextKey]
+    row_set: Mapped[RowSetKey]
+
+
+class RowOverlap(Base):
+    """Two sets that share a key. It is there in both directions."""
+
+    __tablename__ = "row_overlaps"
+    __table_args__ = (Index("row_overlaps_by_other", "other"), _KEY_ORDER)
+
+    row_set: Mapped[RowSetKey]
+    other: Mapped[RowSetKey]
+
+
+class RowLevel(Base):
+    """The sorted keys of some sets. The ids of its pages count up from its own."""
+
+    __tablename__ = "row_levels"
+    __table_args__ = (Index("row_levels_by_scope", "scope"),)
+
+    id: Mapped[GivenKey]
+    scope: Mapped[str]
+    size: Mapped[int]
+    unused: Mapped[int]  # The keys of sets that have gone.
+    pages: Mapped[int]
+    checksum: Mapped[int]
+    ranges: Mapped[bytes]  # The first key of each page, and then the last of each.
+
+
+class RowPage(Base):
+    __tablename__ = "row_pages"
+
+    id: Mapped[GivenKey]
+    checksum: Mapped[int]
+    row_keys: Mapped[bytes]
+    row_sets: Mapped[bytes]  # The set of each key.
 
 
 class PostRow(Base):

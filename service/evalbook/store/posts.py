@@ -5,15 +5,15 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import BigInteger, delete, func, insert, literal, select, tuple_
+from sqlalchemy import delete, func, insert, select, tuple_
 from sqlalchemy.orm import Session
 
 from evalbook.concurrency import KeyedSemaphore
 from evalbook.domain.actuals import Post
-from evalbook.domain.digests import digest
 from evalbook.domain.layout import Chunk, Layout
 from evalbook.store import chunks
 from evalbook.store.database import Database, Reader, insert_if_new
+from evalbook.store.database import lock as lock_name
 from evalbook.store.models import PostChunk, PostRow, Run, RunPost
 
 _WHOLE = select(PostRow.details, PostRow.layout).order_by(PostRow.number)
@@ -46,7 +46,9 @@ def transaction(database: Database, *datasets: Dataset | None, shared: bool = Fa
     """A transaction that has locked these datasets. Only the first in line waits with a connection."""
     wanted = sorted(set(filter(None, datasets)))  # In one order, so that two moves never wait for each other.
     with database.write() as session:
-        busy = next((dataset for dataset in wanted if not _try_lock(session, dataset, shared)), None)
+        busy = next(
+            (dataset for dataset in wanted if not lock(session, dataset, shared=shared, wait=False)), None
+        )
         if busy is None:
             yield session
             return
@@ -59,22 +61,9 @@ def transaction(database: Database, *datasets: Dataset | None, shared: bool = Fa
             yield session
 
 
-def lock(session: Session, dataset: Dataset, *, shared: bool = False) -> None:
-    """Held until the transaction ends. Take it before any run's lock. SQLite has one writer anyway."""
-    if session.get_bind().dialect.name == "postgresql":
-        take = func.pg_advisory_xact_lock_shared if shared else func.pg_advisory_xact_lock
-        session.execute(select(take(_lock_key(dataset))))
-
-
-def _try_lock(session: Session, dataset: Dataset, shared: bool) -> bool:
-    if session.get_bind().dialect.name != "postgresql":
-        return True
-    take = func.pg_try_advisory_xact_lock_shared if shared else func.pg_try_advisory_xact_lock
-    return bool(session.scalar(select(take(_lock_key(dataset)))))
-
-
-def _lock_key(dataset: Dataset) -> Any:
-    return literal(int(digest(list(dataset))[:15], 16), BigInteger)
+def lock(session: Session, dataset: Dataset, *, shared: bool = False, wait: bool = True) -> bool:
+    """Held until the transaction ends. Take it before any run's lock."""
+    return lock_name(session, list(dataset), shared=shared, wait=wait)
 
 
 def add(session: Session, stored: StoredPost, pieces: Mapping[str, Chunk], id_set: str) -> None:
