@@ -75,6 +75,7 @@ class Selection:
         self._runs = sum(len(side.repeats) for side in sides)
         self.rows = matching(source, question.where)
         self.n = source.n if self.rows is None else len(self.rows)
+        self.folds = source.test_sets  # The rows of each have a model of their own, with its own luck.
         self.remarks: list[str] = []  # What the reader of a test should know besides its method.
         roles = source.roles
         self._groupings: dict[tuple[ColumnSource, str], Grouping] = {}
@@ -201,7 +202,7 @@ class Selection:
     def estimator(self, partition: Partition, fewest_terms: int = 1, *, folds: bool = True) -> Estimator:
         """`folds` says that each pooled test set has a model of its own, with its own luck."""
         ways = [replace(way, fewest_terms=fewest_terms) for way in self._dependences]
-        return variance.estimator(partition, ways, self.source.test_sets if folds else None)
+        return variance.estimator(partition, ways, self.folds if folds else None)
 
 
 def _distinct(ways: Sequence[Dependence]) -> list[Dependence]:

@@ -26,7 +26,7 @@ from evalbook.metrics.registry import BUILT_IN, Catalogue, Metric
 from evalbook.metrics.scorer import Scorer
 from evalbook.out_of_core import chunked
 from evalbook.out_of_core.chunked import Array, Floats, Subset, picked
-from evalbook.out_of_core.groupings import Codes
+from evalbook.out_of_core.groupings import Codes, Grouping
 from evalbook.pair_queries import pooling, selection
 from evalbook.pair_queries.alignment import AlignedRuns
 from evalbook.pair_queries.columns import Columns
@@ -49,8 +49,12 @@ class PairedSets:
         question: CompareQuestion,
         catalogue: Catalogue = BUILT_IN,
         of_a: Pairs | None = None,
+        folds: Sequence[int] | None = None,
     ) -> None:
-        """`of_a` spares reading the pairs of a single run a again, when it meets many rivals."""
+        """`of_a` spares reading the pairs of a single run a again, when it meets many rivals.
+
+        `folds` numbers the fold of each test set, and is empty if they are periods. None makes each a fold.
+        """
         self.question, self._test_sets = question, test_sets
         self.metric = catalogue[question.metric]
         self._scales_agree = True
@@ -61,6 +65,8 @@ class PairedSets:
         self.a, self.b = (SidePairs.of(side) for side in zip(*read, strict=True))
         self.weight = self.a.repeats[0].weight
         self.selection = Selection(pooling.pooled(self.aligned), question, [self.a, self.b])
+        if folds is not None and (pooled := self.selection.folds):
+            self.selection.folds = Grouping(pooled.lookup(np.array(folds)), max(folds) + 1) if folds else None
         same_levels = self.a.levels == self.b.levels != ()
         usual = catalogue.available(quantiles=same_levels, stored_only=True)
         wanted = chosen_metrics(question.metrics, usual, catalogue, quantiles=same_levels)
@@ -114,11 +120,12 @@ class PairedSets:
         return ". ".join([f"Paired {method}", *self._what_else_counts(), *self.selection.remarks])
 
     def _what_else_counts(self) -> list[str]:
-        counts = [sum(len(runs) for runs in side) for side in zip(*self._test_sets, strict=True)]
+        by_side = zip(*self._test_sets, strict=True)
+        counts = [len({run.title for runs in side for run in runs}) for side in by_side]
         sides = {"a": (self.a, counts[0]), "b": (self.b, counts[1])}
         scatter = [f"{name}'s {count} runs" for name, (side, count) in sides.items() if side.fewest > 1]
-        if len(self._test_sets) > 1:
-            scatter.append(f"the {counted(len(self._test_sets), 'test set')}")
+        if folds := self.selection.folds:
+            scatter.append(f"the {counted(folds.count, 'test set')}")
         if not scatter:
             return []
         return [
