@@ -100,9 +100,9 @@ def test_the_released_commands_work_against_this_server(released, client, tmp_pa
     assert json.loads(released("-m", "evalbook", "export", "out", "--json"))["fetched"] == 1
 
 
-def readdress_spool(target, url):
+def readdress_spool(target, url, fixtures=FIXTURES):
     """A spool names its server in its folder's name, and on the first line of each request."""
-    (source,) = (FIXTURES / "spool").iterdir()
+    (source,) = (fixtures / "spool").iterdir()
     folder = shutil.copytree(source, target / hashlib.sha256(url.encode()).hexdigest()[:16])
     for path in folder.rglob("*.request"):
         first_line, body = path.read_bytes().split(b"\n", 1)

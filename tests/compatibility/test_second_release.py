@@ -1,0 +1,75 @@
+"""What release 0.2.0 left in users' hands opens whole: its databases, its exports and its spools."""
+
+import json
+import lzma
+
+import pytest
+
+from evalbook import Client
+from tests.compatibility.test_release import IDENTITY, ROOT, assert_whole, readdress_spool
+from tests.support.server import Server, evalbook
+
+FIXTURES = ROOT / "tests/fixtures/0.2.0"
+# The project, as the release's server gave it.
+STORED = json.loads((FIXTURES / "stored.json").read_text())
+STATE_OF_A_WATCH = ("state", "reasons", "reason_count", "changed_at", "checked_at")
+
+
+def assert_kept(found, recorded, but=()):
+    for each, before in zip(found, recorded, strict=True):
+        assert {key: each[key] for key in before if key not in but} == {
+            key: before[key] for key in before if key not in but
+        }
+
+
+def assert_whole_project(client):
+    for run, recorded in zip(client.runs(sort="created_at"), STORED["runs"], strict=True):
+        assert_whole(client, run, recorded)
+    assert_kept(client.posts().posts, STORED["posts"])
+    assert_kept(client.own_metrics().metrics, STORED["metrics"])
+    assert_kept(client.watches().watches, STORED["watches"], but=STATE_OF_A_WATCH)
+    assert client.run("@shadow").name == "eta-next"
+
+
+def assert_takes_actuals(client):
+    """Posts reach the runs that wait, runs find the posts that wait, and old posts can be undone."""
+    post = client.actuals("deliveries", id=["order-4-0"], actual=[40])
+    assert (post["added"], client.run("eta@4").metrics["mae"]) == (1, 3)
+    assert client.log("new", predicted=[91], id=["order-9-0"], dataset="deliveries").metrics["mae"] == 1
+    for latest in client.posts("deliveries").posts[:3]:
+        client.undo_actuals(latest["id"])
+    assert [client.run(each).metrics["mae"] for each in ("eta@1", "eta-next", "new")] == [1, 0.5, None]
+
+
+@pytest.mark.parametrize("copied", [False, True], ids=["in place", "copied to postgresql"])
+def test_a_released_database_opens_whole(copied, request, tmp_path):
+    database = tmp_path / "evalbook.db"
+    database.write_bytes(lzma.decompress((FIXTURES / "evalbook.db.xz").read_bytes()))
+    if copied:
+        source, database = database, request.getfixturevalue("cluster").new_database()
+        done = evalbook("copy", database, "--database", source)
+        assert done.returncode == 0, done.stderr
+    with Server(database, workers=1) as server:
+        client = Client(server.url, project="kept", strict=True)
+        assert_whole_project(client)
+        assert_takes_actuals(client)
+
+
+def test_a_released_export_is_imported_whole(database_url):
+    with Server(database_url, workers=1) as server:
+        done = evalbook("import", FIXTURES / "export", "--url", server.url)
+        assert done.returncode == 0, done.stderr
+        client = Client(server.url, project="kept", strict=True)
+        assert_whole_project(client)
+        assert_takes_actuals(client)
+
+
+def test_a_released_spool_is_delivered_whole(tmp_path):
+    with Server(tmp_path / "evalbook.db", workers=1) as server:
+        folder = readdress_spool(tmp_path / "spool", server.url, FIXTURES)
+        client = Client(server.url, project="kept", strict=True)
+        client.define_metric("late", STORED["metrics"][0]["formula"])
+        assert not client.sync().refused
+        for run, recorded in zip(client.runs(sort="version"), STORED["runs"][:4], strict=True):
+            assert_whole(client, run, recorded, but=(*IDENTITY, "revision"))
+        assert list(folder.rglob("*.request")) == []
