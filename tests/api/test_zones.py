@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from evalbook.cli import local
-from evalbook.cli.export import folder
+from evalbook.cli.export import folder, restoring
 from evalbook.client.inputs import frames
 from evalbook.client.integrations.backtests.windows import check_comparable, read_times
 from evalbook.client.transport import Refused
@@ -151,5 +151,5 @@ def test_what_an_earlier_release_matched_is_imported_as_it_was(tmp_path, monkeyp
     if in_batches:
         monkeypatch.setattr(frames, "batch_rows", lambda _: 10)
     with local.logged([], {}, []) as (client, _):
-        folder.read(client, tmp_path)
+        restoring.read(client, tmp_path)
         assert (client.run("eta").n, client.run("eta").metrics["mae"]) == (15, 9)

@@ -15,7 +15,7 @@ from polars.testing import assert_frame_equal
 
 from evalbook import Client
 from evalbook.cli import pair_files
-from evalbook.cli.export import files, folder
+from evalbook.cli.export import files, folder, restoring
 from evalbook.cli.export.columns import align, as_stored
 from evalbook.errors import Invalid
 from tests.project.test_docs import blocks
@@ -99,7 +99,7 @@ def test_an_import_has_the_columns_as_they_were_logged(exported, client, tmp_pat
         return pl.read_parquet(source.download(name, tmp_path / "run.parquet"))
 
     target = Client(project=f"{client.project}-copy", strict=True)
-    folder.read(target, exported)
+    restoring.read(target, exported)
     for name in RUNS:
         assert_frame_equal(pairs(target, name), pairs(client, name), check_exact=True)
 

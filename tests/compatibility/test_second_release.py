@@ -22,9 +22,9 @@ def assert_kept(found, recorded, but=()):
         }
 
 
-def assert_whole_project(client):
+def assert_whole_project(client, other_revisions=()):
     for run, recorded in zip(client.runs(sort="created_at"), STORED["runs"], strict=True):
-        assert_whole(client, run, recorded)
+        assert_whole(client, run, recorded, but=["revision"] if run.name in other_revisions else [])
     assert_kept(client.posts().posts, STORED["posts"])
     assert_kept(client.own_metrics().metrics, STORED["metrics"])
     assert_kept(client.watches().watches, STORED["watches"], but=STATE_OF_A_WATCH)
@@ -60,7 +60,8 @@ def test_a_released_export_is_imported_whole(database_url):
         done = evalbook("import", FIXTURES / "export", "--url", server.url)
         assert done.returncode == 0, done.stderr
         client = Client(server.url, project="kept", strict=True)
-        assert_whole_project(client)
+        # The export does not say which posts reached these two, so they come with their actuals as their own.
+        assert_whole_project(client, other_revisions=("resplit", "newer"))
         assert_takes_actuals(client)
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from evalbook.cli import local
-from evalbook.cli.export import folder
+from evalbook.cli.export import folder, restoring
 from evalbook.client.inputs import frames
 from evalbook.ingest import roles
 from tests.support.server import evalbook
@@ -43,5 +43,5 @@ def test_one_that_an_earlier_release_took_is_imported(tmp_path, monkeypatch, bat
         folder.write(client, tmp_path)
     monkeypatch.setattr(frames, "batch_rows", lambda _: batch_rows)
     with local.logged([], {}, []) as (client, _):
-        folder.read(client, tmp_path)
+        restoring.read(client, tmp_path)
         assert client.run("eta").n == 6

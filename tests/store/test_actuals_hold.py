@@ -11,7 +11,8 @@ import polars as pl
 import urllib3
 
 from evalbook import Client
-from evalbook.cli.export.folder import read, write
+from evalbook.cli.export.folder import write
+from evalbook.cli.export.restoring import read
 from evalbook.server.app import create_app
 from evalbook.services.admin import checkup
 from evalbook.store import copying

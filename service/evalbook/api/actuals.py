@@ -13,10 +13,12 @@ from evalbook.api.schemas.inputs import InProject
 from evalbook.api.uploads import Upload
 from evalbook.concurrency import admitted_as_heavy
 from evalbook.domain.actuals import Post, PostPage
+from evalbook.domain.links import LinksPage
 from evalbook.errors import Invalid
 from evalbook.formats.sheet import ReadOptions
 from evalbook.services.actuals import manage, posting
 from evalbook.services.caller import Caller
+from evalbook.services.runs import links
 
 actual_routes = Routes("actuals", "Post actuals by id, before or after their predictions.")
 
@@ -60,6 +62,12 @@ def download_post(caller: Caller, post: str, format: str = "csv") -> Response:
     """Download a post's ids and actuals, with the values that they superseded"""
     with admitted_as_heavy():
         return downloads.send(manage.download(caller, post, format), downloads.FORMATS[format])
+
+
+@actual_routes("GET", "/links", LinksPage, schemas.LinksQuery)
+def list_links(caller: Caller, cursor: str | None = None) -> LinksPage:
+    """List the posts that have reached each run, as an export keeps them"""
+    return links.list_links(caller, cursor)
 
 
 @actual_routes("DELETE", "/actuals/<post>", None, InProject)

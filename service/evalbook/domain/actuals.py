@@ -35,6 +35,7 @@ class Post:
     correct: bool = False
     by: str | None = None  # The name of a token, if one was used.
     created_at: Timestamp
+    imported: Omitted[bool | None] = None  # Set if it came from an export.
     notes: Omitted[list[str] | None] = None  # For the sender. They are not stored.
 
     @property

@@ -34,7 +34,7 @@ class ActualsColumns(inputs.ColumnRoles):
 class RestoredPost(Schema):
     """What an import keeps of an exported post."""
 
-    id = fields.String(required=True, validate=validate.Regexp(r"^[0-9a-f]{32}$(?!\n)"))
+    id = inputs.stored_id(required=True)
     created_at = Moment(required=True)
     previous = f.text(about="The column of superseded values.", required=True)
     counts = fields.Dict(
@@ -42,6 +42,13 @@ class RestoredPost(Schema):
         Whole(validate=validate.Range(0, 2**53)),
         required=True,
     )
+    runs = fields.List(
+        inputs.stored_id(), allow_none=True, metadata=f.described("The runs that it reaches. Default: all.")
+    )
+
+
+class LinksQuery(inputs.InProject):
+    cursor = f.text(about="The `next` of the page before.")
 
 
 class ActualsBody(_Intent, inputs.PairsBody):

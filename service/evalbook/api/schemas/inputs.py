@@ -78,13 +78,22 @@ class PairsBody(_Reading):
     line = fields.Nested(Line)
 
 
+def stored_id(**options: Any) -> fields.String:
+    return fields.String(validate=validate.Regexp(r"^[0-9a-f]{32}$(?!\n)"), **options)
+
+
 class Restore(Schema):
     """What an import keeps of an exported run."""
 
-    id = fields.String(required=True, validate=validate.Regexp(r"^[0-9a-f]{32}$(?!\n)"))
+    id = stored_id(required=True)
     version = Whole(required=True, validate=validate.Range(1, 2**53))
     created_at = Moment(required=True)
     line = fields.Nested(Line, allow_none=True)
+    posts = fields.List(
+        stored_id(),
+        allow_none=True,
+        metadata=f.described("The posts that it takes. Default: all."),
+    )
 
 
 class RunBody(RunEdit, PairsBody):

@@ -26,7 +26,7 @@ def export(client: Client, folder: Path, as_json: bool) -> None:
 @with_client
 def import_(client: Client, folder: Path, as_json: bool) -> None:
     """Log an exported project, under its own name or --project. Again, it adds only what is new."""
-    from evalbook.cli.export.folder import read
+    from evalbook.cli.export.restoring import read
 
     emit(Result(read(client, folder)), as_json)
 

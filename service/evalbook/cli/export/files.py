@@ -1,11 +1,12 @@
 """Reads and writes the single files of an export, and those that hold posted actuals.
 
 posts.json lists the posts, oldest first, and posts/ID.parquet holds each one's rows. logged/ID.parquet holds
-the actuals that a run had before any post. An import replays runs and posts in their order.
+the actuals that a run had before any post. links.json says which posts reached each run.
 """
 
 import re
 from collections.abc import Mapping, Sized
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -73,20 +74,47 @@ def read_posts(folder: Path) -> list[dict[str, Any]]:
     return posts
 
 
+def post_files(folder: Path) -> list[str]:
+    """The ids of all posts that the folder has held, also those that were undone since."""
+    return [path.stem for path in (folder / "posts").glob("*.parquet")]
+
+
+def links_of(client: Client) -> dict[str, Any]:
+    links, cursor = {}, None
+    while True:
+        page = client.get("/links", cursor=cursor)
+        links |= {entry.pop("run"): entry for entry in page["links"]}
+        if not (cursor := page["next"]):
+            return links
+
+
+def read_links(folder: Path) -> tuple[dict[str, Any] | None, datetime | None]:
+    """Each run's links, and when they were exported. Releases up to 0.2.0 wrote neither."""
+    path = folder / "links.json"
+    if not path.exists():
+        return None, None
+    try:
+        written = orjson.loads(path.read_bytes())
+        links = {id: entry | {"posts": list(entry["posts"])} for id, entry in written["runs"].items()}
+        return links, datetime.fromisoformat(written["at"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        raise incomplete(path) from None
+
+
 def incomplete(path: Path) -> Invalid:
     return Invalid("invalid_export", f"{path} is missing or incomplete. Nothing was imported; export again.")
 
 
-def send_post(client: Client, folder: Path, post: Mapping[str, Any]) -> None:
-    """The server passes over a post that it has already."""
+def send_post(client: Client, folder: Path, post: Mapping[str, Any], runs: list[str] | None) -> Any:
+    """It reaches these runs, or with None those that it fits. The server passes over one that it has."""
     columns = {"output": "", **post["columns"]}
     restore = {"id": post["id"], "created_at": post["created_at"], "previous": columns.pop("previous")}
-    restore["counts"] = {name: post[name] for name in _COUNTS}
+    restore |= {"counts": {name: post[name] for name in _COUNTS}, "runs": runs}
     said = {name: post[name] for name in ("dataset", "split", "on", "correct") if post[name] is not None}
     header = frames.header({**said, "project": client.project, "columns": columns, "restore": restore})
     body = [header, _post_path(folder, post["id"]).read_bytes()]
     request = Request("POST", "/actuals", {}, body, {"Content-Type": frame.CONTENT_TYPE})
-    client.transport.call(request, client.timeout)
+    return client.transport.call(request, client.timeout)
 
 
 def write_json(path: Path, entries: Sized) -> None:

@@ -22,7 +22,7 @@ from evalbook.pair_queries import zones
 from evalbook.pair_queries.columns import Columns, FrameColumns
 from evalbook.protocol.roles import Roles
 from evalbook.services import references
-from evalbook.services.actuals import arrivals, index, matching, reading
+from evalbook.services.actuals import arrivals, index, matching, reading, restoring
 from evalbook.services.actuals.judging import judge
 from evalbook.services.actuals.matching import Posted
 from evalbook.services.actuals.revising import Reviser, replay
@@ -87,8 +87,11 @@ def post_actuals(caller: Caller, intent: Intent, sheet: Sheet, options: ReadOpti
         if restore and not intent.dry_run:
             # It was judged when it was first posted, so runs take it as they would if they came later.
             stored = _store(session, posted, columns, id_set)
-            for run in holders:
-                arrivals.take(session, run, [stored], is_new=False, imported=True)
+            if restore.get("runs") is not None:
+                restoring.reach_runs(session, stored, restore["runs"])
+            else:
+                for run in holders:
+                    arrivals.take(session, run, [stored], is_new=False, imported=True)
             return post
         matches = [match for run in holders if (match := posted.match(run, reading.of_run(session, run)))]
         rivals = [each for each in posts.on_id_sets(session, near) if _on_the_same_rows(each.post, post)]
@@ -175,6 +178,7 @@ def _already_there(
         if earlier := posts.by_id(session, post.id or ""):
             return earlier.post
         post.created_at, post.counts = times.microseconds(restore["created_at"]), Counts(**restore["counts"])
+        post.imported = True
     first = request_keys.claim(session, post.project, key, ours, post.id or "") if key else None
     if first is None:
         return None

@@ -9,7 +9,7 @@ from evalbook.domain.run import Run
 from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.ingest.table import no_pairs, prepare
 from evalbook.pair_queries.columns import FrameColumns
-from evalbook.services.actuals import arrivals
+from evalbook.services.actuals import arrivals, restoring
 from evalbook.services.caller import Caller
 from evalbook.services.runs import finishing, registration, rescoring
 from evalbook.services.runs.labels import new_run
@@ -57,5 +57,8 @@ def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str,
         if earlier is None:
             chunks.add(session, run.seq, columns.chunks, staged)
             finishing.remember(session, run, test_set)
-            run.notes = arrivals.take_actuals(session, run, is_new=True, imported=bool(origin.restore))
+            if origin.restore and origin.restore.get("posts") is not None:
+                restoring.take_posts(session, run, origin.restore["posts"])
+            else:
+                run.notes = arrivals.take_actuals(session, run, is_new=True, imported=bool(origin.restore))
     return rescoring.current(caller, earlier or run)

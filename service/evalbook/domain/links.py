@@ -1,0 +1,15 @@
+"""How a run stands to posts and other runs. An export keeps this, so that an import need not guess it."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class RunLinks:
+    run: str
+    posts: list[str] = field(default_factory=list)  # Those that have reached it, the oldest first.
+
+
+@dataclass(frozen=True)
+class LinksPage:
+    links: list[RunLinks]
+    next: str | None
