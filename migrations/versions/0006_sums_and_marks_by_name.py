@@ -22,6 +22,47 @@ def upgrade() -> None:
     op.drop_column("runs", "is_plain")
     _make_index_of_rows()
     _add_pruning()
+    _add_replacement()
+
+
+def _add_replacement() -> None:
+    """A run gets its key set when that is first needed."""
+
+    def required(**columns: sa.types.TypeEngine) -> list[sa.Column]:
+        return [sa.Column(name, kind, nullable=False) for name, kind in columns.items()]
+
+    def part_of_key(name: str, kind: sa.types.TypeEngine, target: str) -> sa.Column:
+        return sa.Column(name, kind, sa.ForeignKey(target, ondelete="CASCADE"), primary_key=True)
+
+    op.add_column("runs", sa.Column("waited", sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.add_column("runs", sa.Column("replaces", sa.Boolean(), nullable=False, server_default=sa.true()))
+    op.add_column("runs", sa.Column("key_set", TEXT))
+    op.execute(
+        "UPDATE runs SET waited = true WHERE status = 'finished'"
+        " AND (pending > 0 OR seq IN (SELECT run_seq FROM revisions WHERE pending > 0))"
+    )
+    op.create_index("runs_by_key_set", "runs", ["key_set", "version"])
+    op.create_table(
+        "key_sets",
+        sa.Column("seq", INTEGER, primary_key=True),
+        sa.Column("digest", TEXT, nullable=False, unique=True),
+        *required(same_as=TEXT, project=TEXT, name=TEXT),
+        sa.Column("line", TEXT),
+        *required(first=INTEGER, last=INTEGER),
+        sa.Column("is_indexed", sa.Boolean(), nullable=False, server_default=sa.false()),
+        sa.Column("sample", sa.LargeBinary()),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("key_sets_by_name", "key_sets", ["project", "name", "seq"])
+    op.create_index("key_sets_by_rows", "key_sets", ["same_as", "seq"])
+    op.create_index("key_sets_by_time", "key_sets", ["line", "last", "first"])
+    op.create_index("key_sets_to_index", "key_sets", ["line", "is_indexed", "last"])
+    sides = (part_of_key(name, TEXT, "key_sets.digest") for name in ("key_set", "other"))
+    op.create_table("shared_rows", *sides, *required(mask=sa.LargeBinary()))
+    op.create_index("shared_rows_by_other", "shared_rows", ["other"])
+    op.create_table(
+        "lost_rows", part_of_key("run_seq", INTEGER, "runs.seq"), *required(mask=sa.LargeBinary())
+    )
 
 
 def _add_pruning() -> None:

@@ -57,7 +57,10 @@ def copy(source: Database, target: Database, chunks_url: str | None = None) -> N
                         writer.execute(insert(table), moved)
                     work.advance(len(rows))
         if target.engine.name == "postgresql":
-            writer.execute(text("SELECT setval(pg_get_serial_sequence('runs', 'seq'), max(seq)) FROM runs"))
+            for name in ("runs", "key_sets"):
+                writer.execute(
+                    text(f"SELECT setval(pg_get_serial_sequence('{name}', 'seq'), max(seq)) FROM {name}")
+                )
 
 
 def _rows(table: Table) -> Select[Any]:

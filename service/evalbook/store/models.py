@@ -16,6 +16,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     false,
+    true,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
@@ -101,6 +102,7 @@ class Run(Base):
         Index("runs_by_creation", "project", "created_at", "seq"),
         Index("runs_by_history", "project", "name", "evaluated_at", "version"),
         Index("runs_by_scoring", "project", "scored_with"),
+        Index("runs_by_key_set", "key_set", "version"),
         {"sqlite_autoincrement": True},
     )
 
@@ -123,6 +125,9 @@ class Run(Base):
     step: Mapped[int | None]
     evaluated_at: Mapped[int]
     created_at: Mapped[int]
+    waited: Mapped[bool] = mapped_column(server_default=false())
+    replaces: Mapped[bool] = mapped_column(server_default=true())
+    key_set: Mapped[str | None]
     scored_with: Mapped[str | None]  # The signature of its metrics; null while the run is open.
 
     detail: Mapped["RunDetail"] = relationship(lazy="joined", innerjoin=True, passive_deletes=True)
@@ -141,6 +146,7 @@ class Details:
     options: dict[str, Any] | None = None
     intake: BatchState | None = None
     split: str | None = None  # As it was given.
+    replace: bool | None = None
 
 
 class RunDetail(Base):
@@ -171,6 +177,50 @@ class RunValue(Base):
     number: Mapped[float]  # Infinite unless the value is a number, so numbers sort before text.
     prefix: Mapped[str]  # The start of `text`: PostgreSQL cannot index long values.
     text: Mapped[str | None]
+
+
+class KeySet(Base):
+    """The keys and actuals that some runs of a name have, in one order."""
+
+    __tablename__ = "key_sets"
+    __table_args__ = (
+        Index("key_sets_by_name", "project", "name", "seq"),
+        Index("key_sets_by_rows", "same_as", "seq"),
+        Index("key_sets_by_time", "line", "last", "first"),
+        Index("key_sets_to_index", "line", "is_indexed", "last"),
+        {"sqlite_autoincrement": True},
+    )
+
+    seq: Mapped[int] = mapped_column(primary_key=True)
+    digest: Mapped[str] = mapped_column(unique=True)
+    same_as: Mapped[str]  # The first set that had these rows, in any order.
+    project: Mapped[str]
+    name: Mapped[str]
+    line: Mapped[str | None]  # Names the project, name, dataset and split. Only such a first set has it.
+    first: Mapped[int]  # The span of its rows' times.
+    last: Mapped[int]
+    is_indexed: Mapped[bool] = mapped_column(server_default=false())
+    sample: Mapped[bytes | None]
+
+
+class SharedRows(Base):
+    """The rows of one set that another has too."""
+
+    __tablename__ = "shared_rows"
+    __table_args__ = (Index("shared_rows_by_other", "other"),)
+
+    key_set: Mapped[str] = mapped_column(ForeignKey("key_sets.digest", ondelete="CASCADE"), primary_key=True)
+    other: Mapped[str] = mapped_column(ForeignKey("key_sets.digest", ondelete="CASCADE"), primary_key=True)
+    mask: Mapped[bytes]
+
+
+class LostRows(Base):
+    """The rows of a run that stay replaced, although the run that replaced them has been pruned."""
+
+    __tablename__ = "lost_rows"
+
+    run_seq: Mapped[RunKey]
+    mask: Mapped[bytes]
 
 
 class ChangeMark(Base):

@@ -34,6 +34,11 @@ def reserve_version(session: Session, project: str, name: str, version: int) -> 
     session.execute(_RESERVE_VERSION(session), {"project": project, "name": name, "last_version": version})
 
 
+def lock(session: Session, project: str, name: str) -> None:
+    """Until the transaction ends. Giving a version takes the same lock."""
+    session.execute(select(Name.name).where(Name.project == project, Name.name == name).with_for_update())
+
+
 def in_use(reader: Reader, project: str, most: int) -> list[str]:
     has_runs = select(Run.seq).where(Run.project == Name.project, Run.name == Name.name).exists()
     query = select(Name.name).where(Name.project == project, has_runs).order_by(Name.name).limit(most)
