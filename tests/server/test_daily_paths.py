@@ -23,7 +23,7 @@ REQUESTS = {
     "compare again": {"path": "/api/v1/compare", "query_string": {"a": "a", "b": "b"}},
 }
 # About 3% above what each takes. Raise one only for work that every such request needs.
-MOST_CALLS = {"read": 860, "log": 4860, "search": 5100, "compare again": 1920}
+MOST_CALLS = {"read": 860, "log": 5060, "search": 5100, "compare again": 1920}
 
 
 @pytest.fixture

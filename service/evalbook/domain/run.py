@@ -1,6 +1,7 @@
 """A run: one model's pairs on one test set, and what is known about them."""
 
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Annotated, Any, Literal, Protocol
 
 from evalbook.domain.layout import Layout, StoredColumn
@@ -42,6 +43,29 @@ class Scores:
 
 
 @dataclass(slots=True)
+class DailySums:
+    """A run's rows by day. The day None has those without a time, which go by the run's `evaluated_at`.
+
+    Each day is cut into a few consecutive blocks, whose scatter gives a period its interval. A cell is one
+    output's rows in one block. `weight` has a little-endian float64 for each cell, and `means` one for each
+    cell and term. A metric whose columns the run lacks has no bytes.
+    """
+
+    column: str | None = None  # That the times are from.
+    has_clock: bool = False  # Whether they have a time of day, so that another zone has other days.
+    days: list[date | None] = field(default_factory=list)
+    n: list[int] = field(default_factory=list)
+    pending: list[int] = field(default_factory=list)
+    blocks: list[int] = field(default_factory=list)  # Of each cell: 24 * its place in `days`, plus an hour.
+    outputs: list[str] = field(default_factory=list)  # Of each cell, if the run has outputs.
+    weight: bytes = b""
+    weighted: bool = False
+    means: dict[str, bytes] = field(default_factory=dict)
+    may_have_groups: bool = False  # Errors may then be alike within groups, which blocks do not show.
+    id_sample: list[int] = field(default_factory=list)  # The least hashes, which show if ids recur.
+
+
+@dataclass(slots=True)
 class RunSums:
     """A run's `Sums` as they are stored, so that runs can be pooled without reading their pairs.
 
@@ -53,6 +77,7 @@ class RunSums:
     means: dict[str, list[list[float | None]]] = field(default_factory=dict)
     cells: dict[str, list[str]] = field(default_factory=dict)
     weighted: bool = False
+    daily: DailySums | None = None
 
 
 @dataclass(frozen=True)

@@ -169,7 +169,7 @@ class Partition:
             if self._cells and self.cells > 1:
                 codes = self._cells.codes[rows].astype(code_type(self.cells), copy=False)
                 codes = codes if picks is None else codes.take(picks)
-                order, present, edges = _by_cell(codes, self.cells)
+                order, present, edges = by_cell(codes, self.cells)
                 if order is not None:
                     picks = order if picks is None else picks.take(order)
             if picks is not None:
@@ -246,13 +246,13 @@ class Partition:
         return means
 
 
-def _by_cell(codes: Codes, cells: int) -> tuple[Codes | None, Codes, Codes]:
+def by_cell(codes: Codes, cells: int) -> tuple[Codes | None, Codes, Codes]:
     """What sorts the codes unless they are sorted, the codes that occur, and where each starts and ends."""
     order = np.argsort(codes, kind="stable") if (codes[1:] < codes[:-1]).any() else None
     if cells * 64 < len(codes):
-        edges = np.searchsorted(codes, np.arange(cells + 1, dtype=codes.dtype), sorter=order)
-        present = np.flatnonzero(np.diff(edges))
-        return order, present, np.append(edges[present], len(codes))
+        edges = codes.searchsorted(np.arange(cells + 1, dtype=codes.dtype), sorter=order)
+        (present,) = (edges[1:] > edges[:-1]).nonzero()
+        return order, present, np.concatenate((edges[present], edges[-1:]))
     codes = codes if order is None else codes.take(order)
     edges = np.flatnonzero(np.concatenate(([True], codes[1:] != codes[:-1], [True]))).astype(np.int32)
     return order, codes[edges[:-1]].astype(np.int32), edges

@@ -15,13 +15,12 @@ from evalbook.metrics.pairs import MissingFeature, Pairs
 from evalbook.metrics.partition import Partition, Span
 from evalbook.metrics.quantiles import TermValues
 from evalbook.metrics.registry import Metric
-from evalbook.metrics.sums import Sums
+from evalbook.metrics.sums import SMALLEST_NORMAL, Sums
 from evalbook.metrics.terms import Block, Covariance, Term
 from evalbook.out_of_core.chunked import Array, Floats
 from evalbook.protocol import limits
 
 _OVERFLOW = "the values are too large or too small for 64-bit floats"
-_SMALLEST_NORMAL = 2.3e-308
 _FEWEST_IN_TAIL = 4.99  # A quantile's slope needs five rows beyond it, give or take rounding.
 _MOST_CANCELLATION = 1000  # A variance may be this much smaller than the square that was taken from it.
 
@@ -76,14 +75,17 @@ class Scorer:
         )
 
     @np.errstate(all="ignore")
-    def score(self, metrics: Sequence[Metric], *, any_size: bool = False) -> dict[str, Score]:
+    def score(
+        self, metrics: Sequence[Metric], *others: "Aggregate", any_size: bool = False
+    ) -> dict[str, Score]:
+        """The same scan gathers the `others`."""
         lacking = {metric: self.lacks(metric) for metric in metrics}
         computable = [metric for metric in metrics if not lacking[metric]]
         if not any_size:
             self.check_size(computable)
         scan = Scan([self])
         scan.plan_metrics(computable, with_slope=False)
-        scan.run()
+        scan.run(*others)
         return {metric.name: self._score(metric, lacking[metric]) for metric in metrics}
 
     def lacks(self, metric: Metric) -> str | None:
@@ -403,7 +405,7 @@ def _has(scorer: Scorer, term: Term, level: float, with_slope: bool) -> bool:
 def _distrust_underflow(scorer: Scorer) -> None:
     """Squares of tiny errors round to 0, which would read as a perfect fit."""
     squares = scorer.sums.means[t.squared_error]
-    tiny = squares < _SMALLEST_NORMAL
+    tiny = squares < SMALLEST_NORMAL
     if tiny.any():
         squares[tiny & (scorer.means([t.abs_error])[0] > 0)] = np.nan
 

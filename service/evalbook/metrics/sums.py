@@ -5,9 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from evalbook.metrics.partition import Partition, Span, by_cell
 from evalbook.metrics.registry import Metric
-from evalbook.metrics.terms import Covariance, Term
+from evalbook.metrics.terms import Block, Covariance, Term, abs_error, squared_error
 from evalbook.out_of_core.chunked import Floats
+from evalbook.out_of_core.groupings import Codes, Grouping
+
+SMALLEST_NORMAL = 2.3e-308
+_MOST_UNMERGED = 16
 
 
 @dataclass
@@ -37,6 +42,26 @@ class Sums:
             means[term] = np.where(other.weight == 0, self.means[term], mean)
         return Sums(weight, means)
 
+    @np.errstate(all="ignore")
+    def grouped(self, codes: Codes) -> tuple[Codes, "Sums"]:
+        """The codes that occur, in order, and the sums of all the cells that have each."""
+        present, firsts, owner = np.unique(codes, return_index=True, return_inverse=True)
+        merged = Sums(np.bincount(owner, self.weight).astype(np.float64))
+        shares = self.weight / merged.weight[owner]
+        for term in sorted(self.means, key=lambda term: isinstance(term, Covariance)):
+            # As distances from the first cell, so that a term which all cells share keeps its exact value.
+            values = self.about(term, merged, owner)
+            first = values[firsts]
+            merged.means[term] = first + np.bincount(owner, shares * (values - first[owner]))
+        return present, merged
+
+    def about(self, term: Term, merged: "Sums", owner: Codes) -> Floats:
+        """A term's mean in each cell, with a covariance taken about the means of the cell's `owner`."""
+        if not isinstance(term, Covariance):
+            return self.means[term]
+        first, second = (self.means[each] - merged.means[each][owner] for each in (term.first, term.second))
+        return np.asarray(self.means[term] + first * second)
+
     @classmethod
     def of_repeats(cls, runs: Sequence["Sums"], shares: Sequence[float]) -> "Sums":
         """The mean of several runs' sums over the same rows. `shares` add up to 1."""
@@ -55,3 +80,57 @@ class Sums:
         for mean in means if metric.own else means[1:]:
             values = values + 0 * mean  # An overflowed divisor must give NaN, not 0.
         return values
+
+
+class GroupSums:
+    """Gathers the sums of each group of rows, in a scan that has other cells.
+
+    The factors of any covariance must be among the terms.
+    """
+
+    def __init__(self, partition: Partition, groups: Grouping, terms: Sequence[Term]) -> None:
+        self._partition, self._groups, self._terms = partition, groups, terms
+        self._covariances = [term for term in terms if isinstance(term, Covariance)]
+        self._factors = {each for term in self._covariances for each in (term.first, term.second)}
+        self._plain = [term for term in terms if term not in self._covariances]
+        self._parts: list[tuple[Codes, Sums]] = []
+
+    @np.errstate(all="ignore")
+    def of(self, blocks: Sequence[Block]) -> tuple[Codes, Sums]:
+        block, weights = blocks[0], self._partition.weights(blocks[0].span)
+        order, present, edges = by_cell(block.take(self._groups.codes), self._groups.count)  # type: ignore[arg-type]
+        starts, lengths, add = edges[:-1], edges[1:] - edges[:-1], np.add.reduceat
+        if weights is not None and order is not None:
+            weights = weights[order]
+        total = lengths * 1.0 if weights is None else add(weights, starts)
+        means, centred = {}, {}
+        for term in self._plain:
+            values = block(term) if order is None else block(term)[order]
+            if term in self._factors:
+                first = values[starts]
+                values = values - first.repeat(lengths)  # This makes a constant's variance exactly 0.
+            means[term] = add(values if weights is None else values * weights, starts) / total
+            if term in self._factors:
+                values -= means[term].repeat(lengths)
+                centred[term], means[term] = values, means[term] + first
+        for term in self._covariances:
+            values = centred[term.first] * centred[term.second]
+            means[term] = add(values if weights is None else values * weights, starts) / total
+        if squared_error in means and (tiny := means[squared_error] < SMALLEST_NORMAL).any():
+            # Squares of tiny errors round to 0, which would read as a perfect fit.
+            sizes = add(block(abs_error) if order is None else block(abs_error)[order], starts)
+            means[squared_error][tiny & (sizes > 0)] = np.nan
+        return present, Sums(total, means)
+
+    def add(self, span: Span, part: tuple[Codes, Sums]) -> None:
+        self._parts.append(part)
+        if len(self._parts) > _MOST_UNMERGED:
+            self._parts = [self.merged()]
+
+    def merged(self) -> tuple[Codes, Sums]:
+        """The groups that have rows, and their sums. Weights are in the partition's `weight_unit`."""
+        if len(self._parts) == 1:
+            return self._parts[0]
+        codes, parts = zip(*self._parts, strict=True)
+        means = {term: np.concatenate([part.means[term] for part in parts]) for term in self._terms}
+        return Sums(np.concatenate([part.weight for part in parts]), means).grouped(np.concatenate(codes))

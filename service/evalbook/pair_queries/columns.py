@@ -99,6 +99,11 @@ class Columns(ABC):
     def floats(self, name: str) -> Floats:
         return self.numbers(name)[:]
 
+    @property
+    def whole(self) -> "Columns":
+        """With the pending rows too."""
+        return self
+
     def count_pending(self) -> int:
         return sum(chunked.each(lambda own: int(np.isnan(own).sum()), self.numbers(self.roles.actual)))
 
@@ -259,6 +264,10 @@ class ResolvedColumns(Columns):
         super().__init__(whole.title, whole.roles, whole.names, whole.n - pending)
         self.pending = pending
         self._whole = whole
+
+    @property
+    def whole(self) -> Columns:
+        return self._whole
 
     @lazy
     def _layout(self) -> Layout:

@@ -20,7 +20,7 @@ from evalbook.out_of_core.chunked import Array, Field, Floats, Subset, materiali
 from evalbook.out_of_core.groupings import Codes, Grouping, code_type
 from evalbook.pair_queries import slicing
 from evalbook.pair_queries.binning import EqualBins
-from evalbook.pair_queries.columns import ColumnSource
+from evalbook.pair_queries.columns import Columns, ColumnSource
 from evalbook.protocol import limits
 from evalbook.statistics import independence
 from evalbook.statistics.independence import ErrorTests
@@ -361,6 +361,26 @@ class Search:
             chunked.numbered(source.n) if places is None else places,
         )
         return Grouping(materialised(codes), count)
+
+
+def may_have_groups(columns: Columns, time: str | None) -> bool:
+    """Whether a role declares groups, or a search might find some here or beside other runs' rows."""
+    roles = columns.roles
+    if roles.group or roles.output:
+        return True
+    ids = [name for name in roles.id if name != time]
+    barred = {"actual", time, *roles.scored, *roles.scales, *(ids if len(ids) == 1 else ())}
+    for name, kind in columns.kinds.items():
+        if name in barred or (kind == "float" and _kind(columns, name) == "float"):
+            continue
+        column, words = columns.field(name), _words(name)
+        if columns.n > independence.SAMPLE:
+            column = chunked.take(column, chunked.evenly_spread(columns.n, independence.SAMPLE))
+        count = column[:].n_unique()
+        # A few rows say little of how many values other runs have.
+        if count >= min(_FEWEST_UNITS, columns.n / 2) or (count > 1 and _UNITS.fullmatch(words)):
+            return True
+    return False
 
 
 def _strongest(candidates: Sequence[_Candidate | None]) -> _Candidate | None:

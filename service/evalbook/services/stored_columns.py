@@ -54,6 +54,10 @@ class StoredColumns(Columns):
     def layout(self) -> Layout:
         return self._layout
 
+    @property
+    def whole(self) -> Columns:
+        return self._resolved.whole if self._resolved else self
+
     def series(self, name: str, part: int | None = None) -> pl.Series:
         rows = slice(None) if part is None else slice(part * CHUNK_ROWS, (part + 1) * CHUNK_ROWS)
         return self.stored(name)[rows]

@@ -11,7 +11,7 @@ import msgspec
 from sqlalchemy import CompoundSelect, Text, bindparam, or_, select, type_coerce, union_all, update
 from sqlalchemy.orm import Session
 
-from evalbook.domain.run import Run, RunSums
+from evalbook.domain.run import DailySums, Run, RunSums
 from evalbook.store import changes, models
 from evalbook.store.database import Reader
 from evalbook.store.models import RunChunk, RunDetail
@@ -83,9 +83,28 @@ def sums(reader: Reader, seqs: Sequence[int], key: str | None = None) -> dict[in
     if key:
         # The decoder then skips the other metrics, which would take most of the time.
         means = TypedDict("means", {key: list[list[float | None]]}, total=False)  # type: ignore[misc]
-        kind = make_dataclass("OneMetric", [("means", means, field(default_factory=dict))], bases=(RunSums,))
+        fields: Any = [
+            ("means", means, field(default_factory=dict)),
+            ("daily", msgspec.Raw, field(default=None)),
+        ]
+        kind = make_dataclass("OneMetric", fields, bases=(RunSums,))
+    found: dict[int, RunSums] = _decoded(reader, seqs, kind)
+    for each in found.values() if key else ():
+        each.daily = None  # Its bytes would keep the whole text alive.
+    return found
+
+
+def daily_sums(reader: Reader, seqs: Sequence[int], keys: Collection[str]) -> dict[int, DailySums]:
+    """The stored days by `seq`, with the means of these metrics. A run from an older release has none."""
+    means = TypedDict("means", dict.fromkeys(keys, bytes), total=False)  # type: ignore[misc]
+    daily = make_dataclass("Daily", [("means", means, field(default_factory=dict))], bases=(DailySums,))
+    kind = make_dataclass("OnlyDaily", [("daily", daily | None, field(default=None))])
+    return {seq: each.daily for seq, each in _decoded(reader, seqs, kind).items() if each.daily}
+
+
+def _decoded(reader: Reader, seqs: Sequence[int], kind: Any) -> dict[int, Any]:
     decode = msgspec.json.Decoder(kind).decode
-    found: dict[int, RunSums] = {}
+    found: dict[int, Any] = {}
     for start in range(0, len(seqs), _SUMS_A_QUERY):
         rows = reader.execute(_SUMS, {"seqs": seqs[start : start + _SUMS_A_QUERY]}).all()
         found |= {seq: decode(text) for seq, text in rows if text}

@@ -19,6 +19,7 @@ from evalbook.metrics.terms import Covariance, Term
 from evalbook.out_of_core.chunked import Floats
 from evalbook.pair_queries import pooling, selection, slicing
 from evalbook.pair_queries.columns import Columns
+from evalbook.pair_queries.days import DailyScan
 from evalbook.pair_queries.selection import Selection, chosen_metrics, particular
 from evalbook.services import definitions
 from evalbook.statistics import inference
@@ -27,6 +28,7 @@ NO_ACTUALS = "no actuals have arrived yet"
 TestSets = Sequence[Sequence[Columns]]  # The runs on each test set.
 
 _MOST_STORED_CELLS = 1000  # A run with more outputs has no stored sums, and is pooled from its pairs.
+_MOST_DAILY_CELLS = 20_000  # A run with more days and outputs has them summed when a history needs them.
 
 
 class StoredScores(NamedTuple):
@@ -64,28 +66,38 @@ def stored_scores(columns: Columns, catalogue: Catalogue, only: Sequence[Metric]
     roles = columns.roles
     wanted = list(only) or catalogue.available(quantiles=bool(roles.quantiles), stored_only=True)
     if not columns.n:
-        return StoredScores(unscored((metric.name for metric in wanted), NO_ACTUALS), RunSums())
+        return _not_scored(columns, wanted, NO_ACTUALS)
     outputs = slicing.by_value(columns.stored(roles.output)) if roles.output else None
     pairs = columns.pairs()
     partition = Partition(columns.n, pairs.weight, averaged=outputs.grouping if outputs else None)
     if not partition.size and columns.pending:
-        reason = "every row that has an actual has a weight of 0"
-        return StoredScores(unscored((metric.name for metric in wanted), reason), RunSums())
+        return _not_scored(columns, wanted, "every row that has an actual has a weight of 0")
     if not partition.size:
         raise no_weight()
     wanted = wanted if only else [*wanted, *registry.particular(pairs)]
     scorer = Scorer(pairs, partition)
-    scores = of_slice(scorer.score(wanted, any_size=True))  # A stored run must always open.
+    summed = {sums_key(metric): (metric, own) for metric in wanted if (own := summed_terms(metric))}
+    days = DailyScan(columns.whole, columns.pending)
+    by_day = days.plan(scorer, summed, outputs, _MOST_DAILY_CELLS)
+    scores = of_slice(scorer.score(wanted, *by_day, any_size=True))  # A stored run must always open.
+    daily = days.finish() if days.count <= _MOST_DAILY_CELLS else None
     if partition.cells > _MOST_STORED_CELLS:
-        return StoredScores(scores, RunSums())
-    sums = RunSums(scorer.sums.weight.tolist(), weighted=pairs.weight is not None)
-    for metric in wanted:
-        if scores.metrics[metric.name] is not None and (summed := summed_terms(metric)):
-            sums.means[sums_key(metric)] = [scorer.sums.means[term].tolist() for term in summed]
+        return StoredScores(scores, RunSums(daily=daily))
+    sums = RunSums(scorer.sums.weight.tolist(), weighted=pairs.weight is not None, daily=daily)
+    for key, (metric, own) in summed.items():
+        if scores.metrics[metric.name] is not None:
+            sums.means[key] = [scorer.sums.means[term].tolist() for term in own]
     if outputs:
         present = np.flatnonzero(outputs.grouping.counts(partition.rows)).tolist()
         sums.cells[outputs.field] = [str(outputs.label(code)) for code in present]
     return StoredScores(scores, sums)
+
+
+def _not_scored(columns: Columns, wanted: Sequence[Metric], reason: str) -> StoredScores:
+    daily = DailyScan(columns.whole, columns.pending).finish() if columns.whole.n else None
+    if daily:
+        daily.means = {sums_key(metric): b"" for metric in wanted if summed_terms(metric)}
+    return StoredScores(unscored((metric.name for metric in wanted), reason), RunSums(daily=daily))
 
 
 @lru_cache(1024)

@@ -144,7 +144,11 @@ def _brought_up(database: Database, run: Run, catalogue: Catalogue) -> Run:
         stored = scores.sums(connection, [run.seq]).get(run.seq, RunSums())
     keys = {*map(sums_key, catalogue.values())}
     means = {key: each for key, each in (stored.means | sums.means).items() if key in keys}
-    sums = replace(sums if sums.means else stored, means=means)
+    daily = stored.daily or sums.daily
+    if daily:
+        by_day = daily.means | (sums.daily.means if sums.daily else {})
+        daily = replace(daily, means={key: each for key, each in by_day.items() if key in keys})
+    sums = replace(sums if sums.means else stored, means=means, daily=daily)
     return _with_scores(run, StoredScores(_merged(run.scores, added, catalogue), sums), catalogue)
 
 
