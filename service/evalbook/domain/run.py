@@ -12,6 +12,7 @@ from evalbook.protocol.roles import Roles
 Status = Literal["open", "finished"]
 
 _AS_COLUMNS = InReply(name="columns", convert=Roles.named, openapi={"type": "object", "readOnly": True})
+_AS_COUNT = InReply(name="runs", convert=len, openapi={"type": "integer", "readOnly": True})
 
 
 @dataclass(slots=True)
@@ -151,10 +152,13 @@ class Run:
     # How its file was read. These two are for the sender, and are not stored.
     notes: Omitted[list[str] | None] = None
     file: Omitted[FileOrigin | None] = None
+    # Only `name@all` has these two: its runs, and how many of their rows later ones replace.
+    members: Annotated[Omitted["list[Run] | None"], _AS_COUNT] = None
+    replaced_rows: Omitted[int | None] = None
 
     @property
     def reference(self) -> str:
-        return f"{self.name}@{self.version}"
+        return f"{self.name}@{'all' if self.members else self.version}"
 
     @property
     def has_ids(self) -> bool:

@@ -41,12 +41,12 @@ def only(source: Row, *names: str) -> Row:
 
 
 def reference(run: Row) -> str:
-    return f"{run['name']}@{run['version']}"
+    return f"{run['name']}@{'all' if 'runs' in run else run['version']}"
 
 
 def side_name(side: Row) -> str:
     """Names one side of a comparison or a gate, which is a run or a set of runs."""
-    if "runs" not in side:
+    if "test_sets" not in side:
         return reference(side)
     runs, test_sets = wording.counted(side["runs"], "run"), wording.counted(side["test_sets"], "test set")
     return f"{side['where']} ({runs}, {test_sets})"
