@@ -27,6 +27,7 @@ class Labels:
     tags: dict[str, str] = field(default_factory=dict)
     params: dict[str, Any] = field(default_factory=dict)
     given_split: Hidden[str | None] = None  # Empty text switches off the one that the dataset implies.
+    replace: Omitted[bool | None] = None  # False keeps the rows of earlier versions beside its own.
 
     @property
     def split(self) -> Shown[str | None]:
@@ -147,6 +148,8 @@ class Run:
     batch_state: Flattened[BatchState | None] = None
     in_order: Hidden[str | None] = None  # Names its actuals, weights and outputs in their stored order.
     content: Hidden[str | None] = None  # Names all the columns with their roles. The cache is keyed on it.
+    waited: Hidden[bool] = False  # Whether it had pending rows when it was finished.
+    key_set: Hidden[str | None] = None  # Names its rows' keys, for replacement.
     scored_with: Hidden[str | None] = None  # The signature of the metrics' definitions.
     sums: Hidden[RunSums | None] = None  # Set when it is scored, to be stored. Reads leave it out.
     # How its file was read. These two are for the sender, and are not stored.
