@@ -90,7 +90,7 @@ def list_fields(caller: Caller) -> dict[str, list[str]]:
 def get_run(caller: Caller, run: str, revision: int | None = None, **query: Any) -> Run | Response:
     """Read a run
 
-    `run` is an id, a name, `name@3`, `name@previous` or `@alias`.
+    `run` is an id, a name, `name@3`, `name@previous`, `@alias` or `name@all`.
     """
     if query.get("format") == "html":
         return downloads.report("run", caller, run=run)

@@ -96,7 +96,9 @@ class Run(HasPage, Result):
         pairs = wording.pairs(self["n"], self.get("pending")) + dropped
         revision = f", revision {self['revision']}" if self.get("revision", 1) > 1 else ""
         about = pairs + dataset_and_split(self) + revision + state
-        return f"{self.name}@{self.version} in {self['project']}: {about}"
+        if "runs" in self:
+            about += f", from {wording.counted(self['runs'], 'run')}"
+        return f"{tables.reference(self)} in {self['project']}: {about}"
 
     def _page(self) -> tuple[str, Mapping[str, Any]] | None:
         return (f"/runs/{self.id}", self._asked) if self.id else None

@@ -19,7 +19,7 @@ class RunSet:
     where: str
     runs: Annotated[list[Run], InReply(convert=len, openapi={"type": "integer", "readOnly": True})]
     test_sets: int
-    pending: Hidden[int]  # Also of runs that have no actuals at all yet, and so are not among `runs`.
+    waiting: Hidden[list[Run]]  # Those with pending rows, also if they have no others and are not in `runs`.
 
 
 Side = Run | RunSet  # The a or the b of a comparison.
@@ -35,12 +35,11 @@ class DataScope:
 
     dataset: str | None
     split: str | None
-    pending: int  # Rows that still wait for their actuals, on the side that has more.
+    pending: int  # Rows within `where` that still wait for their actuals, on the side that has more.
 
     @classmethod
-    def of(cls, sides: Sequence[Side]) -> "DataScope":
-        labels = [run.labels for side in sides for run in runs_of(side)]
-        pending = max(side.pending for side in sides)
+    def of(cls, sides: Sequence[Side], pending: int) -> "DataScope":
+        labels = [each.labels for side in sides for run in runs_of(side) for each in run.members or [run]]
         return cls(
             _named([each.dataset for each in labels]), _named([each.split for each in labels]), pending
         )

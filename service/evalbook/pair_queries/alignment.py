@@ -1,6 +1,7 @@
 """Pairs up the rows of two runs, and checks that they are one test set."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from typing import Any, Literal
@@ -9,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from evalbook.domain.questions import Rows
-from evalbook.errors import Conflict, quoted
+from evalbook.errors import Conflict, Invalid, quoted
 from evalbook.formats.column_names import find_column
 from evalbook.lazy import lazy
 from evalbook.metrics.pairs import Pairs
@@ -74,7 +75,7 @@ class AlignedRuns:
 
     @property
     def kinds(self) -> dict[str, str]:
-        return {field: holder.kinds[field] for field, holder in self.holders.items()}
+        return {field: holder.kinds[field] for field, holder in self.holders.items() if field in holder.kinds}
 
     @property
     def views(self) -> Sequence["AlignedRuns"]:
@@ -163,6 +164,10 @@ class AlignedRuns:
             )
 
     def find(self, field: str) -> str:
+        for run in () if field in self.holders else (self.a, self.b):
+            with suppress(Invalid):  # A model's table has second names for its time and its labels.
+                if (found := run.find(field)) in self.holders:
+                    return found
         return find_column(field, list(self.holders))
 
     def field(self, field: str) -> Field:

@@ -25,7 +25,7 @@ from evalbook.out_of_core import chunked
 from evalbook.out_of_core.chunked import Array, Field, Floats, Subset, materialised, narrowed
 from evalbook.out_of_core.groupings import Grouping, code_type
 from evalbook.out_of_core.joins import has_repeats
-from evalbook.pair_queries import dependence, filters, slicing
+from evalbook.pair_queries import dependence, filters, slicing, stacking
 from evalbook.pair_queries.columns import ColumnSource
 from evalbook.pair_queries.pooling import SidePairs
 from evalbook.statistics import variance
@@ -261,12 +261,13 @@ def choose(
 
 
 def _levels(source: ColumnSource, field: str, asked: Slicing) -> slicing.Levels:
-    """Ids, groups and outputs are labels even if they are numbers, so they are binned only on request."""
+    """Ids, groups, outputs and runs' labels name things even as numbers, so only `bins` bins them."""
     column, roles, bins = source.field(field), source.roles, asked.bins
     if asked.zone != "UTC":
         column = slicing.as_dates_if_midnight(column)
     name = source.find(field)
     is_label = (name in roles.id and name != roles.time) or name in (roles.group, roles.output)
+    is_label |= stacking.is_label(name) and name not in source.kinds
     is_binned = bool(bins) if is_label else bins != 0
     levels = slicing.by_bin(column, bins, asked.zone) if is_binned else slicing.by_value(column)
     return replace(levels, zone=asked.zone)

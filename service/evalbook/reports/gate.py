@@ -35,7 +35,7 @@ def markdown(gate: GateResult, catalogue: Catalogue) -> str:
 def _name(side: Side) -> str:
     if isinstance(side, RunSet):
         return f"**{escaped(side.where)}** ({counted(len(side.runs), 'run')})"
-    return f"**{escaped(side.name)}** v{side.version}"
+    return f"**{escaped(side.name)}**{'@all' if side.members else f' v{side.version}'}"
 
 
 def _describe(rule: Rule, metric: Metric) -> str:

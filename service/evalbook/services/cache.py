@@ -15,7 +15,7 @@ from evalbook import __version__
 from evalbook.concurrency import KeyedSemaphore, admitted
 from evalbook.domain.digests import digest
 from evalbook.domain.questions import MetricsQuestion
-from evalbook.domain.run import RunHandle
+from evalbook.domain.run import Run, RunHandle
 from evalbook.errors import Unavailable
 from evalbook.metrics import registry
 from evalbook.metrics.registry import Metric
@@ -100,9 +100,14 @@ def _fill(
         subjects = list(missing.values())
         answers = on_all_cores(compute, subjects) if side_by_side else map(compute, subjects)
         for (key, about), answer in zip(missing.items(), answers, strict=True):
-            entries.append(Entry(key, {run.seq for run in about}, msgspec.json.encode(answer)))
+            entries.append(Entry(key, _owners(about), msgspec.json.encode(answer)))
     if entries:
         # A full disk must not fail a read.
         with suppress(Unavailable), database.write(durable=False) as session:
             results.put(session, entries)
     return known | {entry.key: entry.value for entry in entries}
+
+
+def _owners(about: Subject) -> set[int]:
+    """An answer about a table of runs goes when any of them does."""
+    return {each.seq for run in about for each in (isinstance(run, Run) and run.members) or [run]}

@@ -17,6 +17,7 @@ from evalbook.store import aliases, names, revisions, runs
 from evalbook.store.database import Reader
 
 _ID = re.compile(r"[0-9a-f]{32}")
+_ID_OF_ALL = re.compile(r"([0-9a-f]{32})@all(-dataset)?")
 _VERSION = re.compile(r"[0-9]{1,18}")
 _DELETIONS_OUTLASTED = 10
 
@@ -35,10 +36,30 @@ class _Attempt:
 _attempt: ContextVar[_Attempt | None] = ContextVar("attempt", default=None)
 
 
+class MeansAll(Conflict):
+    """For `name@all`, which only a use case that can read a table of runs goes on with."""
+
+    def __init__(self, run: Run, split: str | None, dataset: str | None) -> None:
+        super().__init__(
+            "not_one_run",
+            f"{quoted(run.name + '@all')} stands for all runs of its name, so it cannot be edited, pinned or"
+            f" deleted. Name one run, such as {quoted(run.reference)}.",
+        )
+        self.run, self.split, self.dataset = run, split, dataset
+
+
+def id_of_all(run: Run, on_its_dataset: bool) -> str:
+    """For the runs of this one's name and split. Like a run's id, it needs no project and fits in a path."""
+    return f"{run.id}@all{'-dataset' if on_its_dataset else ''}"
+
+
 def resolve(caller: Caller, reference: str, revision: int | None = None) -> Run:
     attempt = _attempt.get() or _Attempt()
     with caller.database.read() as reader:
         run = None if "\0" in reference else _match(reader, caller, reference)
+        if run is None and "\0" not in reference and (meant := _match_all(reader, caller, reference)):
+            _work_on(caller, meant.run.project)
+            raise meant
         if run is None:
             raise gone() if reference in attempt.found else _not_found(reader, caller, reference)
         attempt.found.add(run.id)
@@ -48,9 +69,13 @@ def resolve(caller: Caller, reference: str, revision: int | None = None) -> Run:
             "revision_not_found",
             f"{quoted(run.reference)} has no revision {revision}. Its latest is {run.revision}.",
         )
-    caller.run_projects.append(found.project)
-    concurrency.work_for(caller.run_projects[0])
+    _work_on(caller, found.project)
     return found
+
+
+def _work_on(caller: Caller, project: str) -> None:
+    caller.run_projects.append(project)
+    concurrency.work_for(caller.run_projects[0])
 
 
 def finished(caller: Caller, reference: str, revision: int | None = None) -> Run:
@@ -129,6 +154,17 @@ def _match(reader: Reader, caller: Caller, reference: str) -> Run | None:
         if run and run.status == "finished":
             return run
     return aliases.run(reader, caller.project, reference[1:]) if reference.startswith("@") else None
+
+
+def _match_all(reader: Reader, caller: Caller, reference: str) -> MeansAll | None:
+    id = _ID_OF_ALL.fullmatch(reference)
+    if id and (run := runs.by_id(reader, id[1])) and caller.sees(run.project) and run.status == "finished":
+        return MeansAll(run, run.labels.split or "", (run.labels.dataset or "") if id[2] else None)
+    name, _, suffix = reference.rpartition("@")
+    narrowing = runs.on(caller.split, caller.dataset)
+    if suffix == "all" and (run := runs.latest(reader, caller.project, name, narrowing)):
+        return MeansAll(run, caller.split, caller.dataset)
+    return None
 
 
 def _not_found(reader: Reader, caller: Caller, reference: str) -> NotFound:

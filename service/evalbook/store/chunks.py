@@ -16,6 +16,7 @@ from evalbook.store.models import PostChunk, RunChunk
 
 FREE_CHUNKS = "free_chunks"  # The kind of job.
 
+_SMALL_AT_ONCE = 1000
 _HASHES_A_JOB = 64  # So that freeing a large run never keeps other writers waiting.
 
 _HASH = models.Chunk.hash
@@ -66,6 +67,16 @@ def fetch(database: Database, hash: str, upcoming: Sequence[str] = ()) -> Conten
     """None if the chunk is missing or damaged. No connection is held during a download."""
     database.release_connection()
     return _fetch(store_of(database), database.read, hash, upcoming)
+
+
+def fetch_each(database: Database, hashes: list[str]) -> Iterator[tuple[str, Content]]:
+    """Many small chunks in few statements, without those that are missing or damaged."""
+    database.release_connection()
+    store = store_of(database)
+    for rows in _rows(database.read, hashes, _SMALL_AT_ONCE):
+        for at, row in enumerate(rows):
+            if (data := store.get(row, rows[at + 1 : at + 1 + store.reads_ahead])) is not None:
+                yield row.hash, (row.encoding, data)
 
 
 def read(reader: Reader, hash: str, upcoming: Sequence[str] = ()) -> Content | None:

@@ -97,6 +97,12 @@ def latest(reader: Reader, project: str, name: str, tests: Sequence[Test] = (), 
     return find(reader, _LATEST.where(*tests) if tests else _LATEST, project=project, name=name, back=back)
 
 
+def of_name(reader: Reader, project: str, name: str, tests: Sequence[Test]) -> list[Run]:
+    """The finished versions that pass the tests, oldest first."""
+    rows = reader.execute(_FINISHED.where(*tests), {"project": project, "name": name}).all()
+    return [from_row(row) for row in reversed(rows)]
+
+
 def on(split: str | None, dataset: str | None) -> list[Test]:
     """Tests that narrow runs to a split and a dataset. Empty text means the runs that have none."""
     tests: list[Test] = []
@@ -129,6 +135,18 @@ def layout(reader: Reader, seq: int, content: str | None = None) -> Layout | Non
         return reader.scalar(_LAYOUT, {"seq": seq})
     current = reader.scalar(_LAYOUT_OF_CONTENT, {"seq": seq, "content": content})
     return current or revisions.layout(reader, seq, content)
+
+
+def layouts(reader: Reader, runs: Sequence[Run]) -> dict[int, Layout]:
+    """By seq, that of the revision which each run was read at. Deleted runs are left out."""
+    query = select(_Row.seq, _Row.content, RunDetail.layout).join_from(_Row, RunDetail)
+    contents, found = {run.seq: run.content for run in runs}, {}
+    for start in range(0, len(runs), _SEQS_A_QUERY):
+        seqs = [run.seq for run in runs[start : start + _SEQS_A_QUERY]]
+        for seq, content, now in reader.execute(query.where(_Row.seq.in_(seqs))).all():
+            if own := now if content == contents[seq] else layout(reader, seq, contents[seq]):
+                found[seq] = own
+    return found
 
 
 def all_seqs(reader: Reader) -> list[int]:

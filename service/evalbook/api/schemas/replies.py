@@ -184,6 +184,10 @@ def _list(item: Any, **options: Any) -> _Field:
 
 def _union(kinds: list[type], **options: Any) -> _Field:
     schemas = {kind: schema_of(kind)() for kind in kinds}
-    field = _make(fields.Raw, lambda value: schemas[type(value)].dump(value), **options)
+
+    def dump(value: Any) -> Any:
+        return next(schema for kind, schema in schemas.items() if isinstance(value, kind)).dump(value)
+
+    field = _make(fields.Raw, dump, **options)
     field.alternatives = list(schemas.values())
     return field

@@ -1,7 +1,7 @@
 """Two runs, or sets of runs, against each other: the verdict, and where and on which rows they differ."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,17 +24,17 @@ from evalbook.domain.test_sets import identify
 from evalbook.errors import Conflict, NotFound, listed, quoted
 from evalbook.pair_queries import listing, plot_data
 from evalbook.pair_queries.alignment import AlignedRuns
+from evalbook.pair_queries.columns import Columns
 from evalbook.protocol import limits
 from evalbook.protocol.labels import flattened
 from evalbook.reports import sentences
-from evalbook.services import references
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
 from evalbook.services.compare import segments, sets
 from evalbook.services.compare.paired_test import PairedSets
 from evalbook.services.inspect import pairs
+from evalbook.services.models import table
 from evalbook.services.runs import rescoring, search
-from evalbook.services.stored_columns import StoredColumns
 from evalbook.store import runs
 from evalbook.store.search import paging
 
@@ -47,7 +47,9 @@ def compare(
     slicing: Slicing | None = None,
 ) -> Comparison:
     a, b = find_sides(caller, wanted_a, wanted_b)
-    tested, scope = paired_test(caller, runs_of(a), runs_of(b), question, slicing), DataScope.of([a, b])
+    sides, of_rows = narrowed(caller, [a, b], question)
+    tested = paired_test(caller, runs_of(sides[0]), runs_of(sides[1]), of_rows, slicing)
+    scope = DataScope.of(sides, pending_within(caller, sides, of_rows.where))
     where = question.where if question.where and question.where.strip() else None
     summary = [
         sentences.summary(*sentences.names_of(a, b), tested, caller.metrics[tested.metric]),
@@ -60,9 +62,23 @@ def compare(
         a=up_to_date(caller, a),
         b=up_to_date(caller, b),
         where=where,
-        params=_differing_params(a, b),
+        params=_differing_params(*sides),
         summary=" ".join(filter(None, summary)),
     )
+
+
+def narrowed(
+    caller: Caller, sides: Sequence[Side], question: CompareQuestion
+) -> tuple[list[Side], CompareQuestion]:
+    """The sides once `where` has chosen the runs of any `name@all`, and the question about their rows."""
+    chosen, where = table.narrowed(caller, sides, question.where)
+    return chosen, question if where == question.where else replace(question, where=where)
+
+
+def pending_within(caller: Caller, sides: Sequence[Side], where: str | None) -> int:
+    """On the side that has more."""
+    waiting = (side.waiting if isinstance(side, RunSet) else [side] for side in sides)
+    return max(sum(table.pending_within(caller, run, where) for run in own) for own in waiting)
 
 
 def paired_test(
@@ -81,6 +97,7 @@ def deciding_slices(
     caller: Caller, a: Side, b: Side, question: CompareQuestion, slicing: Slicing
 ) -> SlicePage[ComparedSlice]:
     """The slices of `compare`, with no other metric than the one that gives their verdicts."""
+    (a, b), question = narrowed(caller, [a, b], question)
     matched, alone = (
         sets.match_test_sets(runs_of(a), runs_of(b), question.rows),
         replace(question, metrics=[question.metric]),
@@ -102,7 +119,7 @@ def _slices(
 def find_segments(
     caller: Caller, wanted_a: Wanted, wanted_b: Wanted, question: CompareQuestion, search: SegmentSearch
 ) -> Segments:
-    a, b = find_sides(caller, wanted_a, wanted_b)
+    (a, b), question = narrowed(caller, find_sides(caller, wanted_a, wanted_b), question)
     matched = sets.match_test_sets(runs_of(a), runs_of(b), question.rows)
     return matched.cached(
         caller,
@@ -120,7 +137,7 @@ def compare_pairs(
     where: str | None = None,
     rows: Rows = "all",
 ) -> PairPage:
-    a, b = _both(caller, reference_a, reference_b)
+    a, b, where = _both(caller, reference_a, reference_b, where)
 
     def compute() -> PairPage:
         return listing.side_by_side(AlignedRuns(*_columns(caller, a, b), rows), where, page)
@@ -132,7 +149,8 @@ def large_page(
     caller: Caller, reference_a: str, reference_b: str, page: Page, where: str | None, rows: Rows
 ) -> Iterator[PairPage] | None:
     """The page of `compare_pairs` a few rows at a time, or None if it is sure to be small."""
-    both = _columns(caller, *_both(caller, reference_a, reference_b))
+    a, b, where = _both(caller, reference_a, reference_b, where)
+    both = _columns(caller, a, b)
 
     def parts() -> Iterator[PairPage]:
         with admitted_as_heavy():
@@ -149,7 +167,7 @@ def compare_trend(
     where: str | None = None,
     rows: Rows = "all",
 ) -> Trend:
-    a, b = _both(caller, reference_a, reference_b)
+    a, b, where = _both(caller, reference_a, reference_b, where)
 
     def compute() -> Trend:
         aligned = AlignedRuns(*_columns(caller, a, b), rows)
@@ -159,14 +177,17 @@ def compare_trend(
     return cached(caller, [a, b], ["trend", x, where, rows], Trend, compute)
 
 
-def _both(caller: Caller, reference_a: str, reference_b: str) -> tuple[Run, Run]:
-    a, b = references.to_judge(caller, reference_a), references.to_judge(caller, reference_b)
+def _both(
+    caller: Caller, reference_a: str, reference_b: str, where: str | None
+) -> tuple[Run, Run, str | None]:
+    found = [table.find(caller, each, to_judge=True) for each in (reference_a, reference_b)]
+    (a, b), where = table.narrowed(caller, found, where)
     sets.require_actuals([a, b])
-    return a, b
+    return a, b, where
 
 
-def _columns(caller: Caller, a: Run, b: Run) -> tuple[StoredColumns, StoredColumns]:
-    return StoredColumns(caller.database, a), StoredColumns(caller.database, b)
+def _columns(caller: Caller, a: Run, b: Run) -> tuple[Columns, Columns]:
+    return table.columns_of(caller.database, a), table.columns_of(caller.database, b)
 
 
 def _params(side: Side) -> dict[str, Any]:
@@ -190,7 +211,11 @@ def _same(first: Any, second: Any) -> bool:
 
 
 def find_side(caller: Caller, wanted: Wanted) -> Side:
-    return _search(caller, wanted) if isinstance(wanted, RunSearch) else references.to_judge(caller, wanted)
+    return (
+        _search(caller, wanted)
+        if isinstance(wanted, RunSearch)
+        else table.find(caller, wanted, to_judge=True)
+    )
 
 
 def find_sides(caller: Caller, wanted_a: Wanted, wanted_b: Wanted) -> tuple[Side, Side]:
@@ -207,7 +232,7 @@ def find_sides(caller: Caller, wanted_a: Wanted, wanted_b: Wanted) -> tuple[Side
 
 def up_to_date(caller: Caller, side: Side) -> Side:
     """The side with its stored metrics up to date, to be shown."""
-    return side if isinstance(side, RunSet) else rescoring.current(caller, side)
+    return side if isinstance(side, RunSet) else table.with_scores(caller, side, from_sums_alone=True)
 
 
 def _search(caller: Caller, wanted: RunSearch) -> RunSet:
@@ -233,4 +258,4 @@ def _search(caller: Caller, wanted: RunSearch) -> RunSet:
         )
     scored = [run for run in found if run.n] or found[:1]
     sets.refuse_checkpoints(scored)
-    return RunSet(wanted.where, scored, len(set(identify(scored))), sum(run.pending for run in found))
+    return RunSet(wanted.where, scored, len(set(identify(scored))), [run for run in found if run.pending])

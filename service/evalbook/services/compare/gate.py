@@ -25,6 +25,7 @@ from evalbook.reports.gate import markdown
 from evalbook.services.caller import Caller
 from evalbook.services.compare import comparison, sets
 from evalbook.services.compare.comparison import paired_test
+from evalbook.services.models import table
 from evalbook.statistics import inference
 from evalbook.store import runs
 from evalbook.wording import apart, counted, interval, number
@@ -46,7 +47,7 @@ def gate(
         if baseline
         else (comparison.find_side(caller, candidate), None)
     )
-    if isinstance(new, Run) and isinstance(old, Run) and old.seq == new.seq:
+    if isinstance(new, Run) and isinstance(old, Run) and old.id == new.id:
         raise Invalid(
             "same_run",
             f"The candidate and the baseline are both {quoted(new.reference)}, so the gate would prove"
@@ -56,8 +57,8 @@ def gate(
         _check(rule, caller.metrics[rule.metric], has_baseline=old is not None)
     question = CompareQuestion(uncertainty=uncertainty, rows=rows)
     judge = _Judge(caller, new, old, question)
-    scope = DataScope.of([new, old] if old else [new])
-    results = [_allowing_for(scope.pending, judge.apply(rule), allow_pending) for rule in rules]
+    results = [judge.apply(rule, allow_pending) for rule in rules]
+    scope = DataScope.of([new, old] if old else [new], judge.pending)
     result = GateResult(
         **vars(scope),
         outcome=worst(results),
@@ -127,26 +128,33 @@ class _Judge:
         self, caller: Caller, candidate: Side, baseline: Side | None, question: CompareQuestion
     ) -> None:
         self._caller, self._question = caller, question
-        self._candidate, self._baseline = runs_of(candidate), baseline
-        self.size = sum(on_one[0].n for (on_one,) in sets.by_test_set(self._candidate))
+        self._sides = [candidate, baseline] if baseline else [candidate]
+        self.size = sum(on_one[0].n for (on_one,) in sets.by_test_set(runs_of(candidate)))
         self.unshared = self.skipped = 0
+        self.pending = 0  # The most that any rule waits for.
         self.cautions: list[str] = []
 
-    def apply(self, rule: Rule) -> RuleResult:
-        baseline = runs_of(self._baseline) if self._baseline and rule.compares else []
-        if not all(run.n for run in (*self._candidate, *baseline)):
-            return RuleResult(
-                0, None, None, None, None, "inconclusive", "all actuals are pending", None, rule
-            )
+    def apply(self, rule: Rule, allow_pending: bool) -> RuleResult:
+        sides, where = table.narrowed(self._caller, self._sides[: 1 + rule.compares], rule.where)
+        pending = comparison.pending_within(self._caller, sides, where)
+        self.pending = max(self.pending, pending)
+        result = self._judged(replace(rule, where=where), *map(runs_of, sides))
+        if pending and not result.n:
+            result = _all_pending(rule)
+        return _allowing_for(pending, replace(result, rule=rule), allow_pending)
+
+    def _judged(self, rule: Rule, candidate: Sequence[Run], baseline: Sequence[Run] = ()) -> RuleResult:
+        if not all(run.n for run in (*candidate, *baseline)):
+            return _all_pending(rule)
         if not baseline:
-            return self._on_values(rule)
-        result = self._on_differences(rule, baseline)
+            return self._on_values(rule, candidate)
+        result = self._on_differences(rule, candidate, baseline)
         if rule.has_limits and self.unshared:
             # A limit is about the candidate alone, so it holds on all its rows and not only the shared ones.
-            alone = self._on_values(rule)
+            alone = self._on_values(rule, candidate)
             if alone.outcome != "pass":
                 return replace(alone, reason=f"on the whole run {alone.reason}")
-            unlimited = self._on_differences(replace(rule, max=None, min=None), baseline)
+            unlimited = self._on_differences(replace(rule, max=None, min=None), candidate, baseline)
             return replace(unlimited, rule=rule)
         return result
 
@@ -162,26 +170,30 @@ class _Judge:
         slicing = Slicing(by, Page(limits.SLICES_PAGE.most), rule.bins, rule.zone or "UTC") if by else None
         return question, slicing
 
-    def _on_values(self, rule: Rule) -> RuleResult:
-        scored = sets.evaluate(self._caller, self._candidate, *self._asked(rule))
+    def _on_values(self, rule: Rule, candidate: Sequence[Run]) -> RuleResult:
+        scored = sets.evaluate(self._caller, candidate, *self._asked(rule))
         slices: list[tuple[SliceHeading, CheckResult]] = []
         if scored.page:
             _check_slice_count(scored.page.slice_count)
             slices = [(each, judge_value(rule, each, each.n)) for each in scored.page.slices]
         return combine(rule, judge_value(rule, scored, scored.n), slices)
 
-    def _on_differences(self, rule: Rule, baseline: Sequence[Run]) -> RuleResult:
-        tested = paired_test(self._caller, baseline, self._candidate, *self._asked(rule))
+    def _on_differences(self, rule: Rule, candidate: Sequence[Run], baseline: Sequence[Run]) -> RuleResult:
+        tested = paired_test(self._caller, baseline, candidate, *self._asked(rule))
         self.unshared, self.skipped = tested.only_b, tested.only_a
         self.cautions.append(sentences.differing_columns(tested))
         metric = self._caller.metrics[rule.metric]
-        levels, alpha = self._candidate[0].roles.levels, self._question.uncertainty.alpha
+        levels, alpha = candidate[0].roles.levels, self._question.uncertainty.alpha
         slices: list[tuple[SliceHeading, CheckResult]] = []
         if tested.page:
             _check_slice_count(tested.page.slice_count)
             slices = [(s, judge_difference(rule, metric, s, s.n, levels, alpha)) for s in tested.page.slices]
         whole = judge_difference(rule, metric, tested, tested.n, levels, alpha)
         return replace(combine(rule, whole, slices), method=tested.method)
+
+
+def _all_pending(rule: Rule) -> RuleResult:
+    return RuleResult(0, None, None, None, None, "inconclusive", "all actuals are pending", None, rule)
 
 
 def _check_slice_count(count: int) -> None:

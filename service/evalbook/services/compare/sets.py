@@ -17,6 +17,7 @@ from evalbook.services.cache import Answer, cached
 from evalbook.services.caller import Caller
 from evalbook.services.compare.paired_test import PairedSets
 from evalbook.services.inspect import scores
+from evalbook.services.models.table import columns_of
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.wording import counted
 
@@ -49,7 +50,7 @@ class RunsByTestSet:
     def columns(self, caller: Caller) -> list[list[list[Columns]]]:
         def read(run: Member) -> Columns:
             if isinstance(run, Run):
-                return StoredColumns(caller.database, run)
+                return columns_of(caller.database, run)
             return StoredColumns.by_seq(caller.database, run.seq, run.content)
 
         return [[[*map(read, side)] for side in sides] for sides in self.test_sets]

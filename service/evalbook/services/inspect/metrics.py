@@ -1,5 +1,7 @@
 """A run's metrics with their intervals, and the working behind them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from evalbook.domain.evaluation import Evaluation, Explanation, SlicePage, Working
@@ -18,14 +20,13 @@ from evalbook.pair_queries.columns import Columns
 from evalbook.pair_queries.selection import chosen_metrics, matching
 from evalbook.reports import sentences
 from evalbook.reports.steps import steps_of
-from evalbook.services import references
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
 from evalbook.services.compare.sets import RunsByTestSet, by_test_set
 from evalbook.services.inspect import scores
 from evalbook.services.inspect.scores import NO_ACTUALS, finite, of_slice, stored_scores, unscored
-from evalbook.services.stored_columns import StoredColumns
+from evalbook.services.models import table
 
 _SHOWN_ROWS = 10
 _SUMS = {
@@ -39,7 +40,7 @@ _SUMS = {
 
 def try_formula(caller: Caller, reference: str, formula: str) -> Evaluation:
     """A formula's value on one run. Nothing is stored, not even in the cache."""
-    run = references.finished(caller, reference)
+    run = table.find(caller, reference)
     metric = formulas.define("formula", formula)
     if not run.n:
         raise Invalid("no_actuals", "This run has no actuals yet. Try the formula on one that has.")
@@ -56,17 +57,18 @@ def run_metrics(
     slicing: Slicing | None = None,
     revision: int | None = None,
 ) -> Evaluation:
-    run = references.finished(caller, reference, revision)
+    run, where = table.select(caller, reference, question.where, revision)
+    question = replace(question, where=where)
     if run.n:
         found = sets.evaluate(caller, [run], question, slicing)
     else:
-        found = _waiting(StoredColumns(caller.database, run), question, slicing, caller.metrics)
-    found.pending = run.pending
+        found = _waiting(table.columns_of(caller.database, run), question, slicing, caller.metrics)
+    found.pending = table.pending_within(caller, run, where)
     return found
 
 
 def _waiting(
-    columns: StoredColumns, question: MetricsQuestion, slicing: Slicing | None, catalogue: Catalogue
+    columns: Columns, question: MetricsQuestion, slicing: Slicing | None, catalogue: Catalogue
 ) -> Evaluation:
     """The answer for a run that has no actuals yet. A misspelled column is refused as it will be later."""
     matching(columns, question.where)
@@ -91,10 +93,14 @@ def _waiting(
 def explain(
     caller: Caller, reference: str, where: str | None = None, revision: int | None = None
 ) -> Explanation:
-    run, database = references.finished(caller, reference, revision), caller.database
+    run, where = table.select(caller, reference, where, revision)
     asked = ["explain", MetricsQuestion(where=where)]
     working = cached(
-        caller, [run], asked, Working, lambda: work_out(StoredColumns(database, run), where, caller.metrics)
+        caller,
+        [run],
+        asked,
+        Working,
+        lambda: work_out(table.columns_of(caller.database, run), where, caller.metrics),
     )
     readings = sentences.readings(working, run.labels.unit)
     return Explanation(
@@ -102,7 +108,7 @@ def explain(
         unit=run.labels.unit,
         readings=readings,
         steps=steps_of(working, readings),
-        pending=run.pending,
+        pending=table.pending_within(caller, run, where),
     )
 
 
@@ -162,8 +168,8 @@ def _sums(scorer: Scorer) -> dict[str, float | None]:
 def _rows(pairs: Pairs, shown: Codes) -> list[dict[str, float | None]]:
     actual, predicted = chunked.take(pairs.actual, shown), chunked.take(pairs.predicted, shown)
     errors = predicted - actual
-    table = {"actual": actual, "predicted": predicted, "error": errors}
-    table |= {"residual": 0 - errors, "abs_error": np.abs(errors), "squared_error": errors**2}
+    columns = {"actual": actual, "predicted": predicted, "error": errors}
+    columns |= {"residual": 0 - errors, "abs_error": np.abs(errors), "squared_error": errors**2}
     if pairs.weight is not None:
-        table["weight"] = chunked.take(pairs.weight, shown)
-    return [{name: finite(column[row]) for name, column in table.items()} for row in range(len(shown))]
+        columns["weight"] = chunked.take(pairs.weight, shown)
+    return [{name: finite(column[row]) for name, column in columns.items()} for row in range(len(shown))]

@@ -7,18 +7,19 @@ from evalbook.domain.evaluation import ColumnDescription, PairPage
 from evalbook.domain.questions import Page
 from evalbook.formats import writing
 from evalbook.pair_queries import listing
+from evalbook.pair_queries.columns import Columns
 from evalbook.protocol import limits
-from evalbook.services import references
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
-from evalbook.services.stored_columns import StoredColumns
+from evalbook.services.models import table
+from evalbook.services.models.table import columns_of
 
 _OBJECT_BYTES = 100  # What a cell takes as a Python object in a dict.
 _WHOLE_PAGE_BYTES = 32 * limits.MIB
 
 
 def describe_columns(caller: Caller, reference: str) -> list[ColumnDescription]:
-    return listing.describe(StoredColumns(caller.database, references.finished(caller, reference)))
+    return listing.describe(columns_of(caller.database, table.find(caller, reference)))
 
 
 def list_pairs(
@@ -31,12 +32,12 @@ def list_pairs(
     numbered: bool = False,
 ) -> PairPage:
     """Pending rows are listed too, with no actual, unless the order is one of actuals or errors."""
-    run = references.finished(caller, reference, revision)
+    run, where = table.select(caller, reference, where, revision)
 
     def compute() -> PairPage:
-        columns = StoredColumns.with_pending(caller.database, run)
+        columns = columns_of(caller.database, run, with_pending=True)
         if run.pending and listing.sorts_by_outcome(columns, page):
-            columns = StoredColumns(caller.database, run)
+            columns = columns_of(caller.database, run)
         return listing.of_run(columns, where, page, numbered)
 
     if where or page.sort:
@@ -48,21 +49,21 @@ def large_page(
     caller: Caller, reference: str, where: str | None, page: Page, revision: int | None = None
 ) -> Iterator[PairPage] | None:
     """The page of `list_pairs` a few rows at a time, or None if it is sure to be small."""
-    run = references.finished(caller, reference, revision)
-    columns = StoredColumns.with_pending(caller.database, run)
+    run, where = table.select(caller, reference, where, revision)
+    columns = columns_of(caller.database, run, with_pending=True)
     if is_small(page, columns):
         return None
     if run.pending and listing.sorts_by_outcome(columns, page):
-        columns = StoredColumns(caller.database, run)
+        columns = columns_of(caller.database, run)
     return _page_in_parts(columns, where, page)
 
 
-def is_small(page: Page, *runs: StoredColumns) -> bool:
+def is_small(page: Page, *runs: Columns) -> bool:
     sizes = (min(page.limit, columns.n) * _most_row_bytes(columns, _OBJECT_BYTES) for columns in runs)
     return sum(sizes) <= _WHOLE_PAGE_BYTES
 
 
-def _page_in_parts(columns: StoredColumns, where: str | None, page: Page) -> Iterator[PairPage]:
+def _page_in_parts(columns: Columns, where: str | None, page: Page) -> Iterator[PairPage]:
     with admitted(columns.n, _most_row_bytes(columns, _OBJECT_BYTES)):
         yield from listing.of_run_in_parts(columns, where, page)
 
@@ -71,8 +72,8 @@ def download(
     caller: Caller, reference: str, format: str, where: str | None = None, revision: int | None = None
 ) -> tuple[str, Iterator[bytes]]:
     """The run's name and the file's bytes, which hold a place among the heavy requests until they end."""
-    run = references.finished(caller, reference, revision)
-    columns = StoredColumns.with_pending(caller.database, run)
+    run, where = table.select(caller, reference, where, revision)
+    columns = columns_of(caller.database, run, with_pending=True)
 
     def blocks() -> Iterator[bytes]:
         with admitted(columns.n, _most_row_bytes(columns, 8)):
@@ -86,7 +87,7 @@ def download(
     return run.reference, blocks()
 
 
-def _most_row_bytes(columns: StoredColumns, cell_bytes: int) -> int:
+def _most_row_bytes(columns: Columns, cell_bytes: int) -> int:
     """The length of text is not known before it is read."""
     texts = sum(columns.kind(name) == "text" for name in columns.names)
     return len(columns.names) * cell_bytes + texts * limits.CELL_CHARS.most

@@ -1,22 +1,22 @@
 """The data for a run's plots."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from evalbook.domain.plots import Histogram, Plot, Scatter, SeriesList, Trend
 from evalbook.domain.run import Run
 from evalbook.pair_queries import plot_data, survey
 from evalbook.pair_queries.columns import Columns
-from evalbook.services import references
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
-from evalbook.services.stored_columns import StoredColumns
+from evalbook.services.models import table
+from evalbook.services.models.table import columns_of
 
 SomePlot = TypeVar("SomePlot", bound=Plot)
 
 
 def poor_defaults(caller: Caller, run: Run) -> list[str]:
-    columns = StoredColumns(caller.database, run)
+    columns = columns_of(caller.database, run)
     return cached(caller, [run], ["poor defaults"], list[str], lambda: survey.poor_defaults(columns))
 
 
@@ -25,33 +25,37 @@ def series(caller: Caller, run: Run, where: str | None) -> SeriesList | None:
     field = run.roles.group or run.roles.output
     if not (field and run.roles.time):
         return None
-    columns = StoredColumns(caller.database, run)
+    (run,), where = table.narrowed(caller, [run], where)
+    columns = columns_of(caller.database, run)
     return cached(caller, [run], ["series", where], SeriesList, lambda: survey.series(columns, field, where))
 
 
 def scatter(
     caller: Caller, reference: str, x: str = "actual", y: str = "predicted", where: str | None = None
 ) -> Scatter:
-    return _plot(
-        caller, reference, Scatter, [x, y, where], lambda columns: plot_data.scatter(columns, x, y, where)
-    )
+    return _plot(caller, reference, where, Scatter, [x, y], plot_data.scatter)
 
 
 def histogram(caller: Caller, reference: str, x: str = "error", where: str | None = None) -> Histogram:
-    return _plot(
-        caller, reference, Histogram, [x, where], lambda columns: plot_data.histogram(columns, x, where)
-    )
+    return _plot(caller, reference, where, Histogram, [x], plot_data.histogram)
 
 
 def trend(caller: Caller, reference: str, x: str | None = None, where: str | None = None) -> Trend:
-    def draw(columns: Columns) -> Trend:
+    def draw(columns: Columns, x: str | None, where: str | None) -> Trend:
         return plot_data.trend(columns, x, where, {"predicted": columns.pairs()})
 
-    return _plot(caller, reference, Trend, [x, where], draw)
+    return _plot(caller, reference, where, Trend, [x], draw)
 
 
 def _plot(
-    caller: Caller, reference: str, kind: type[SomePlot], asked: Any, draw: Callable[[Columns], SomePlot]
+    caller: Caller,
+    reference: str,
+    where: str | None,
+    kind: type[SomePlot],
+    axes: list[str | None],
+    draw: Callable[..., SomePlot],
 ) -> SomePlot:
-    run, database = references.finished(caller, reference), caller.database
-    return cached(caller, [run], [kind.__name__, asked], kind, lambda: draw(StoredColumns(database, run)))
+    """`draw` takes the columns, the axes and `where`."""
+    run, where = table.select(caller, reference, where)
+    asked = [kind.__name__, axes, where]
+    return cached(caller, [run], asked, kind, lambda: draw(columns_of(caller.database, run), *axes, where))

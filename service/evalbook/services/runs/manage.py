@@ -10,13 +10,17 @@ from evalbook.errors import Conflict, listed, quoted
 from evalbook.services import references
 from evalbook.services.actuals import arrivals
 from evalbook.services.caller import Caller
+from evalbook.services.models import table
 from evalbook.services.runs import labels, rescoring
 from evalbook.store import aliases, id_sets, names, posts, runs
 from evalbook.store.posts import Dataset
 
 
 def get_run(caller: Caller, reference: str, revision: int | None = None) -> Run:
-    return rescoring.current(caller, references.resolve(caller, reference, revision))
+    try:
+        return rescoring.current(caller, references.resolve(caller, reference, revision))
+    except references.MeansAll:
+        return table.with_scores(caller, table.find(caller, reference, revision))
 
 
 def edit_run(caller: Caller, reference: str, changes: Mapping[str, Any]) -> Run:
