@@ -42,7 +42,7 @@ def undo_latest(client):
     client.undo_actuals(client.posts().posts[0]["id"])
 
 
-@pytest.mark.parametrize("batched", [False])
+@pytest.mark.parametrize("batched", [False, True])
 @pytest.mark.parametrize("post_first", [False, True])
 def test_a_run_keeps_its_actuals_though_its_split_was_edited(
     client, copy, tmp_path, monkeypatch, post_first, batched

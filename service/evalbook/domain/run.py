@@ -104,6 +104,7 @@ class BatchState:
     tentative: Hidden[bool] = False  # Whether it has batches that count only if the finish keeps them.
     failed: Hidden[FailedFinish | None] = None
     imported: Hidden[bool] = False  # It was checked when it was first logged, by the rules of that release.
+    links: Hidden[dict[str, Any]] = field(default_factory=dict)  # What its export says of posts and runs.
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,12 @@ def stored_id(**options: Any) -> fields.String:
     return fields.String(validate=validate.Regexp(r"^[0-9a-f]{32}$(?!\n)"), **options)
 
 
+class RestoredLinks(Schema):
+    """What `GET /links` said of a run in the source. Whatever is left out is worked out again."""
+
+    posts = fields.List(stored_id())
+
+
 class Restore(Schema):
     """What an import keeps of an exported run."""
 
@@ -89,11 +95,7 @@ class Restore(Schema):
     version = Whole(required=True, validate=validate.Range(1, 2**53))
     created_at = Moment(required=True)
     line = fields.Nested(Line, allow_none=True)
-    posts = fields.List(
-        stored_id(),
-        allow_none=True,
-        metadata=f.described("The posts that it takes. Default: all."),
-    )
+    links = fields.Nested(RestoredLinks)
 
 
 class RunBody(RunEdit, PairsBody):

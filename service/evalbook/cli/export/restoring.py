@@ -146,7 +146,8 @@ class _Import:
         # A split that the dataset implies stays implied, so that it follows an edit of the dataset.
         if row["split"] != splits.implied_by(row["dataset"]):
             labels["split"] = row["split"] or ""
-        restore = {name: row[name] for name in ("id", "version", "created_at", "line")} | {"posts": posts}
+        restore = {name: row[name] for name in ("id", "version", "created_at", "line")}
+        restore["links"] = {} if posts is None else {"posts": posts}
         if row["columns"].get("id") and pairs.null_count().collect()[row["columns"]["actual"]].item():
             labels["actuals"] = "dataset"
         labels |= {"project": self._client.project, "restore": restore}

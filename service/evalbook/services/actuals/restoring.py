@@ -1,20 +1,28 @@
 """For an import: a run takes the posts that had reached it in the source, whatever its labels say today."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from sqlalchemy.orm import Session
 
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, quoted
-from evalbook.services.actuals import reading
+from evalbook.services.actuals import arrivals, reading
 from evalbook.services.actuals.matching import Posted
 from evalbook.services.actuals.revising import Reviser, replay
 from evalbook.store import posts, runs
 from evalbook.store.posts import StoredPost
 
 
-def take_posts(session: Session, run: Run, ids: Sequence[str]) -> None:
-    """For a new run whose dataset is held."""
+def take_actuals(session: Session, run: Run, links: Mapping[str, Any], *, imported: bool) -> list[str]:
+    """For a new run whose dataset is held. Without links, it takes the posts that fit it."""
+    if "posts" not in links:
+        return arrivals.take_actuals(session, run, is_new=True, imported=imported)
+    _take_posts(session, run, links["posts"])
+    return []
+
+
+def _take_posts(session: Session, run: Run, ids: Sequence[str]) -> None:
     found = [stored for id in ids if (stored := posts.by_id(session, id)) and _fits(run, stored)]
     if len(found) < len(ids):
         raise Conflict(

@@ -19,7 +19,7 @@ from evalbook.formats import kinds
 from evalbook.ingest.table import no_pairs
 from evalbook.protocol import limits
 from evalbook.services import references
-from evalbook.services.actuals import arrivals
+from evalbook.services.actuals import arrivals, restoring
 from evalbook.services.caller import Caller
 from evalbook.services.runs import finishing, joining, rescoring, row_identity
 from evalbook.services.runs.joining import Overtaken
@@ -125,6 +125,7 @@ def _assemble(caller: Caller, run: Run, numbers: set[int], asked: Finish) -> lis
         run = runs.by_seq(connection, run.seq) or run
     _check_not_overtaken(run, set(layouts), numbers, asked)
     imported = bool(run.batch_state and run.batch_state.imported)
+    links = run.batch_state.links if run.batch_state else {}
     filled = [layouts[number] for number in sorted(numbers) if layouts[number].rows]
     sources = [StoredColumns(database, run, layout) for layout in _with_text_as_written(filled)]
     dropped = run.dropped - sum(layout.dropped for n, layout in layouts.items() if n not in numbers)
@@ -151,7 +152,7 @@ def _assemble(caller: Caller, run: Run, numbers: set[int], asked: Finish) -> lis
         batches.forget_layouts(session, run.seq)
         chunks.release(session, run.seq, keep=layout.hashes())
         finishing.remember(session, run, test_set)
-        notes = arrivals.take_actuals(session, latest, is_new=True, imported=imported)
+        notes = restoring.take_actuals(session, latest, links, imported=imported)
     database.jobs_waiting.set()
     return (notes if keep is None else [row_identity.note(keep), *notes]) or None
 

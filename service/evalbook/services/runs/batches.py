@@ -38,7 +38,7 @@ def open_run(caller: Caller, labels: Mapping[str, Any], options: ReadOptions, or
     run.roles = Roles(**{role: columns for role, columns in options.columns.items() if columns})
     run.read_options = asdict(options)
     run.line = dict(options.line) if options.line else None
-    run.batch_state = BatchState(imported=bool(origin.restore))
+    run.batch_state = BatchState(imported=bool(origin.restore), links=origin.links)
     # Processes that open one run under one key start at different times.
     timeless = {name: value for name, value in labels.items() if name != "evaluated_at"}
 

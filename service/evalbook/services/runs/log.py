@@ -57,8 +57,5 @@ def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str,
         if earlier is None:
             chunks.add(session, run.seq, columns.chunks, staged)
             finishing.remember(session, run, test_set)
-            if origin.restore and origin.restore.get("posts") is not None:
-                restoring.take_posts(session, run, origin.restore["posts"])
-            else:
-                run.notes = arrivals.take_actuals(session, run, is_new=True, imported=bool(origin.restore))
+            run.notes = restoring.take_actuals(session, run, origin.links, imported=bool(origin.restore))
     return rescoring.current(caller, earlier or run)

@@ -28,6 +28,10 @@ class Origin:
     key: str | None = None
     restore: Mapping[str, Any] | None = None
 
+    @property
+    def links(self) -> dict[str, Any]:
+        return dict((self.restore or {}).get("links") or {})
+
 
 def described(run: Run) -> dict[str, Any]:
     """A new run's part in the digest of its request. Digests are stored, so this form must not change."""
