@@ -263,7 +263,7 @@ def test_a_shadow_compares_on_what_has_come_and_a_gate_waits_for_the_rest(lite):
     assert [entry["tied_with_best"] for entry in board["entries"]] == [True, False]
 
 
-def test_the_demo_has_a_year_in_which_one_model_degrades(client):
+def test_the_demo_has_a_model_that_degrades_and_a_shadow_that_does_not(client):
     frozen, retrained = client.get("/history", project="demo", name=["eta", "eta-retrained"], every="week")[
         "series"
     ]
@@ -271,7 +271,7 @@ def test_the_demo_has_a_year_in_which_one_model_degrades(client):
         "2026-08-31",
         "weather = 'rain'",
     )
-    assert (retrained["degraded"], len(retrained["points"])) == (None, 52)
+    assert (retrained["degraded"], len(retrained["points"])) == (None, 4)
 
 
 def test_runs_without_the_column_are_counted_and_the_newest_may_not_be_one(lite):

@@ -2,34 +2,52 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from evalbook.domain.run import Run
 from evalbook.errors import Conflict
 from evalbook.formats.sheet import ReadOptions, Sheet
+from evalbook.services.actuals import posting
 from evalbook.services.caller import Caller
-from evalbook.services.runs import aliases, log, search
+from evalbook.services.runs import aliases, log
 from evalbook.services.runs.registration import Origin
+from evalbook.store import request_keys
 from evalbook.store.database import Database
 
 PROJECT = "demo"
+
+_IN_PRODUCTION = "deliveries in production"
+_FIRST_DAY, _DAYS, _ORDERS_A_DAY = date(2026, 7, 6), 115, 60
+_BROKEN_ON = date(2026, 7, 15)
+_NEW_VERSION_FROM = date(2026, 8, 3)
+_WET_FROM = date(2026, 8, 31)
+_SHADOW_FROM = date(2026, 10, 5)
 
 _Run = tuple[dict[str, Any], pl.DataFrame, ReadOptions]
 
 
 def add_demo(database: Database) -> None:
-    """Each run has an idempotency key, so a second start adds nothing, not even what was deleted."""
+    """Each run and post has an idempotency key, so a second start adds nothing, not even what was deleted."""
     caller = Caller(database, PROJECT)
-    first_time = not search.list_runs(caller, limit=1).runs
-    made = (*_deliveries(), *_demand(), *_outputs(), *_worked(), *_year_in_production())
-    for index, (labels, frame, options) in enumerate(made):
+    examples = [*_deliveries(), *_demand(), *_outputs(), *_worked()]
+    with database.read() as connection:
+        if request_keys.first_use(connection, PROJECT, f"demo {len(examples) - 1}"):
+            return
+    _add_production(caller)  # First, so that its daily runs do not bury the others in the list of runs.
+    for index, example in enumerate(examples):
         with suppress(Conflict):
-            run = log.log_run(caller, labels, Sheet(frame), options, Origin(key=f"demo {index}"))
-            if first_time and run.reference == "boosted-trees@4":
+            run = _log(caller, f"demo {index}", example)
+            if run.reference == "boosted-trees@4":
                 aliases.set_alias(caller, "champion", run.id)
+
+
+def _log(caller: Caller, key: str, run: _Run) -> Run:
+    labels, frame, options = run
+    return log.log_run(caller, labels, Sheet(frame), options, Origin(key=key))
 
 
 def _worked() -> Iterator[_Run]:
@@ -95,22 +113,55 @@ def _deliveries() -> Iterator[_Run]:
     yield run("boosted-trees", 11, 1, 0.04, snow=0.74, depth=8, trees=400, weather=False)
 
 
-def _year_in_production() -> Iterator[_Run]:
-    """From September on, rain slows the couriers more. One model learns that, and one is never retrained."""
-    orders, expected = _orders(7, 364 * 40)
-    rng, day = np.random.default_rng(4), np.arange(len(orders)) // 40
-    slowdown = np.where((orders["weather"] == "rain").to_numpy() & (day >= 245), 1.35, 1)
-    orders = orders.with_columns(
-        day=np.datetime64("2025-12-29") + day.astype("timedelta64[D]"),
-        # The last five days still wait for their actuals.
-        actual=pl.Series(
-            np.where(day < 359, np.round(orders["actual"] * slowdown, 1), np.nan), nan_to_null=True
-        ),
+def _add_production(caller: Caller) -> None:
+    """A job logs each day's predictions. Each Monday, another posts the actuals of the week before."""
+    orders = _production_orders()
+    for (day,), today in orders.partition_by("day", as_dict=True).items():
+        for number, run in enumerate(_runs_of_day(day, today)):
+            with suppress(Conflict):
+                _log(caller, f"demo {day} {number}", run)
+        if day.weekday() == 0 and day > _FIRST_DAY:
+            week = orders.filter(pl.col("day").is_between(day - timedelta(7), day, closed="left"))
+            sheet, origin = Sheet(week.select("id", "actual")), Origin(key=f"demo {day} actuals")
+            with suppress(Conflict):
+                posting.post_actuals(caller, posting.Intent(_IN_PRODUCTION), sheet, ReadOptions(), origin)
+
+
+def _production_orders() -> pl.DataFrame:
+    """From September on, rain slows the couriers more. `eta` never learns that, and its shadow has."""
+    orders, expected = _orders(7, _DAYS * _ORDERS_A_DAY)
+    rng = np.random.default_rng(4)
+    day = np.datetime64(_FIRST_DAY) + np.arange(len(orders)) // _ORDERS_A_DAY
+    slowdown = np.where((orders["weather"] == "rain").to_numpy() & (day >= np.datetime64(_WET_FROM)), 1.35, 1)
+    return orders.with_columns(
+        day=day,
+        actual=np.round(orders["actual"] * slowdown, 1),
+        predicted=np.round(expected * np.exp(rng.normal(0, 0.05, len(day))), 2),
+        shadow=np.round(expected * slowdown * np.exp(rng.normal(0, 0.05, len(day))), 2),
+        timed_out=rng.random(len(day)) < 0.03,
     )
-    for name, learnt in (("eta", 1), ("eta-retrained", np.where(day >= 259, slowdown, 1))):
-        predicted = np.round(expected * learnt * np.exp(rng.normal(0, 0.05, len(day))), 2)
-        labels = {"name": name, "dataset": "deliveries in production", "unit": "min"}
-        yield labels, orders.with_columns(predicted=predicted), ReadOptions(actuals="dataset")
+
+
+def _runs_of_day(day: date, orders: pl.DataFrame) -> Iterator[_Run]:
+    def run(name: str, version: str, rows: pl.DataFrame) -> _Run:
+        labels = {
+            "name": name,
+            "dataset": _IN_PRODUCTION,
+            "unit": "min",
+            "params": {"model_version": version},
+        }
+        evaluated_at = datetime.combine(day, time(23), UTC)
+        rows = rows.drop("actual", "shadow", "timed_out")
+        return labels | {"evaluated_at": evaluated_at}, rows, ReadOptions(actuals="dataset")
+
+    version = "1.0" if day < _NEW_VERSION_FROM else "1.1"
+    if day == _BROKEN_ON:  # The job writes zeros, and is run again.
+        yield run("eta", version, orders.with_columns(predicted=0.0))
+    yield run("eta", version, orders)
+    if day >= _SHADOW_FROM:
+        yield run(
+            "eta-retrained", "2.0", orders.filter(~pl.col("timed_out")).with_columns(predicted="shadow")
+        )
 
 
 def _demand() -> Iterator[_Run]:
