@@ -21,6 +21,7 @@ def upgrade() -> None:
     _fill_in_sums()
     op.drop_column("runs", "is_plain")
     _make_index_of_rows()
+    _drop_id_sets()
     _add_pruning()
     _add_replacement()
 
@@ -141,3 +142,17 @@ def _make_index_of_rows() -> None:
     op.create_index("row_levels_by_scope", "row_levels", ["scope"])
     op.create_index("row_owners_by_set", "row_owners", ["row_set"])
     op.create_index("row_overlaps_by_other", "row_overlaps", ["other"])
+
+
+def _drop_id_sets() -> None:
+    """Runs and posts are marked as not yet in the index of rows, which takes their place."""
+    op.drop_index("posts_by_set", "posts")
+    with op.batch_alter_table("posts") as posts:  # SQLite drops no column that has a foreign key.
+        posts.drop_column("id_set")
+    for table in ("run_id_sets", "id_overlaps", "id_sets"):
+        op.drop_table(table)
+    for table in ("runs", "posts"):
+        op.add_column(table, sa.Column("indexed", sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.create_index("runs_by_dataset", "runs", ["project", "dataset", "has_ids", "indexed", "seq"])
+    op.create_index("posts_by_matching", "posts", ["project", "dataset", "matching"])
+    op.create_index("posts_to_index", "posts", ["project", "dataset", "indexed"])

@@ -11,7 +11,7 @@ from evalbook.services.actuals import index
 from evalbook.services.admin import access, checkup
 from evalbook.services.caller import Caller
 from evalbook.services.stored_columns import StoredColumns
-from evalbook.store import id_sets, runs
+from evalbook.store import runs
 from tests.support.api import Api, parquet
 
 
@@ -312,11 +312,11 @@ def test_a_fix_under_forty_runs_stores_each_changed_chunk_once_and_all_is_freed_
     table = pl.DataFrame({"id": range(CHUNK_ROWS + 100), "actual": rng.random(CHUNK_ROWS + 100)})
     for number in range(40):
         lite.frame("m", table.with_columns(predicted=pl.lit(number / 2)), dataset="deliveries")
-    size = "SELECT sum(length(data)) FROM (SELECT data FROM chunks UNION ALL SELECT data FROM id_sets)"
+    size = "SELECT sum(length(data)) FROM (SELECT data FROM chunks UNION ALL SELECT row_keys FROM row_pages)"
     [(before,)] = lite.sql(size)
     fix = post(lite, list(range(30)), [2] * 30, correct=True)
     assert counts(fix) == [0, 30, 0, 0, 40]
-    assert 0 < lite.sql(size)[0][0] - before - 8 * CHUNK_ROWS < 1000
+    assert 0 < lite.sql(size)[0][0] - before - 8 * CHUNK_ROWS < 1500
     undo(lite, fix)
     for version in range(1, 41):
         lite.call("DELETE", f"/runs/m@{version}")
@@ -324,22 +324,11 @@ def test_a_fix_under_forty_runs_stores_each_changed_chunk_once_and_all_is_freed_
     assert lite.sql(size) == [(None,)]
 
 
-def test_a_post_reads_no_ids_of_other_days(lite, monkeypatch):
-    days = np.random.default_rng(2).integers(0, 2**62, (20, 200))
-    for ids in days:
-        waiting(lite, ids=ids, predicted=np.ones(200))
-    waiting(lite, "overlap", ids=[int(days[3][0]), 7], predicted=[1, 1])
-    read, real = [], id_sets.read
-    monkeypatch.setattr(id_sets, "read", lambda *given: read.append(given) or real(*given))
-    assert counts(post(lite, days[3][:150], np.ones(150))) == [150, 0, 0, 0, 2]
-    assert len(read) == 2
-
-
 def test_check_finds_damage_to_revisions_posts_and_the_index(lite):
     waiting(lite)
     post(lite, [1], [28])
     post(lite, [9], [1], dataset="unmatched")
-    lite.sql("UPDATE id_sets SET data = x'00'")
+    lite.sql("UPDATE row_pages SET row_keys = x'00'")
     assert "index of the ids" in checkup.check(lite.database).problems[0]
     assert checkup.check(lite.database, repair=True).repaired
     assert checkup.check(lite.database).problems == []
@@ -355,8 +344,9 @@ def test_a_post_reaches_its_runs_when_there_is_no_time_to_index_the_others(lite,
     for day in range(4):
         lite.table(f"day{day}", {"id": [day], "actual": [1], "predicted": [1]}, dataset="deliveries")
     assert counts(post(lite, [2], [5], correct=True)) == [0, 1, 0, 0, 1]
-    assert lite.sql("SELECT count(*) FROM run_id_sets") == [(1,)]
-    assert post(lite, [0], [5], expect=409)["code"] == "actual_conflict"
+    assert post(lite, [3], [5], expect=409)["code"] == "actual_conflict"
+    lite.wait_for_jobs()
+    assert lite.sql("SELECT count(*) FROM runs WHERE indexed") == [(4,)]
 
 
 def test_scoring_an_old_revision_again_leaves_the_latest_alone(lite):

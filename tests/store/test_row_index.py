@@ -72,16 +72,16 @@ def test_the_index_agrees_with_plain_sets_through_additions_removals_and_merges(
 
 
 def test_a_lookup_reads_only_the_pages_of_its_keys_and_a_known_set_reads_none(database, monkeypatch):
-    days = np.random.default_rng(1).integers(-(2**63), 2**63, (64, 200))
+    days = np.random.default_rng(1).integers(-(2**63), 2**63, (30, 200))
     for day, keys in enumerate(days):
         add(database, str(day), keys)
     settle(database)
-    assert (count(database, RowLevel), count(database, RowPage)) == (1, 50)
+    assert (count(database, RowLevel), count(database, RowPage)) == (1, 24)
     read, real = [], row_levels.packing.integers
     monkeypatch.setattr(row_levels.packing, "integers", lambda data: read.append(data) or real(data))
     add(database, "again", days[5][::-1])
     assert set(find(database, days[5])) == {"5", "again"}
-    assert (read, count(database, RowPage)) == ([], 50)
+    assert (read, count(database, RowPage)) == ([], 24)
     assert find(database, [days[9][0]]) == {"9": [0]}
     assert len(read) == 4  # The keys and the sets of one page, for each of the two ways to ask.
 
@@ -160,3 +160,11 @@ def test_damage_is_found(database, damage):
     with database.write() as session:
         row_index.clear(session, "s")
     assert row_index.damaged(database) == []
+
+
+def test_a_long_transaction_merges_by_itself(database):
+    with database.write() as session:
+        for day in range(70):
+            row_index.add(session, "s", str(day), np.array([day]))
+    assert count(database, RowLevel) < 32
+    assert find(database, [69, 0]) == {"69": [0], "0": [1]}

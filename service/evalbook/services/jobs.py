@@ -14,6 +14,7 @@ from evalbook import concurrency
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Problem
 from evalbook.services import recent
+from evalbook.services.actuals import index
 from evalbook.services.runs import rescoring
 from evalbook.services.watches import checks
 from evalbook.services.watches.alerts import deliver_next
@@ -43,6 +44,7 @@ def _handlers(hosts: WebhookHosts) -> dict[str, Callable[[Database, Job], bool |
     return {
         jobs.FINISH: lambda *_: True,  # Its worker has died, and the sender will ask again.
         chunks.FREE_CHUNKS: _free_chunks,
+        index.INDEX_RUNS: lambda database, job: index.catch_up(database, job.subject),
         row_index.MERGE_INDEX: lambda database, job: row_index.merge(database, job.subject),
         unused_objects.TIDY_BUCKET: lambda database, _: object_store.tidy(database),
         rescoring.RESCORE: lambda database, job: rescoring.catch_up(database, job.subject),

@@ -16,7 +16,6 @@ from evalbook.store.models import (
     Base,
     CachedResult,
     Chunk,
-    IdSet,
     Job,
     ObjectStore,
     ResultOwner,
@@ -73,9 +72,7 @@ def _count(table: Table) -> Select[Any]:
 
 def _pages(table: Table, reader: Session) -> Iterator[list[dict[str, Any]]]:
     key = list(table.primary_key)
-    page_size = (
-        16 if table in (Chunk.__table__, IdSet.__table__, RowLevel.__table__, RowPage.__table__) else 5000
-    )
+    page_size = 16 if table in (Chunk.__table__, RowLevel.__table__, RowPage.__table__) else 5000
     first_page = query = _rows(table).order_by(*key).limit(page_size).execution_options(blobs=True)
     while rows := [dict(row) for row in reader.execute(query).mappings()]:
         yield rows

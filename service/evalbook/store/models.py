@@ -101,6 +101,7 @@ class Run(Base):
         Index("runs_by_name", "project", "name", "version", unique=True),
         Index("runs_by_creation", "project", "created_at", "seq"),
         Index("runs_by_history", "project", "name", "evaluated_at", "version"),
+        Index("runs_by_dataset", "project", "dataset", "has_ids", "indexed", "seq"),
         Index("runs_by_scoring", "project", "scored_with"),
         Index("runs_by_key_set", "key_set", "version"),
         {"sqlite_autoincrement": True},
@@ -120,6 +121,7 @@ class Run(Base):
     content: Mapped[str | None]
     in_order: Mapped[str | None]
     has_ids: Mapped[bool] = mapped_column(server_default=false())
+    indexed: Mapped[bool] = mapped_column(server_default=false())  # Whether posts find it in the index.
     dataset: Mapped[str | None]
     split: Mapped[str | None]
     step: Mapped[int | None]
@@ -447,44 +449,6 @@ class Revision(Base):
     layout: Mapped[Layout]
 
 
-class IdSet(Base):
-    """The sorted row keys that some runs or posts of one dataset have."""
-
-    __tablename__ = "id_sets"
-    __table_args__ = (Index("id_sets_by_dataset", "project", "dataset"),)
-
-    name: Mapped[TextKey]
-    project: Mapped[str]
-    dataset: Mapped[str]
-    created_at: Mapped[int]
-    low: Mapped[int]
-    high: Mapped[int]
-    sample: Mapped[bytes]
-    hash: Mapped[str]
-    data: Mapped[bytes]
-
-
-class IdOverlap(Base):
-    """Two sets that share a key. It is there in both directions."""
-
-    __tablename__ = "id_overlaps"
-    __table_args__ = (Index("id_overlaps_by_other", "other"),)
-
-    name: Mapped[str] = mapped_column(ForeignKey("id_sets.name", ondelete="CASCADE"), primary_key=True)
-    other: Mapped[str] = mapped_column(ForeignKey("id_sets.name", ondelete="CASCADE"), primary_key=True)
-
-
-class RunIdSet(Base):
-    """A run's keys under one way of matching. Null if it lacks the columns."""
-
-    __tablename__ = "run_id_sets"
-    __table_args__ = (Index("run_id_sets_by_set", "id_set"),)
-
-    run_seq: Mapped[RunKey]
-    matching: Mapped[TextKey]
-    id_set: Mapped[str | None] = mapped_column(ForeignKey("id_sets.name"))
-
-
 class RowSet(Base):
     """A distinct set of row keys in the index of rows. Its id is a hash of its scope and keys."""
 
@@ -545,7 +509,8 @@ class PostRow(Base):
     __table_args__ = (
         Index("posts_in_order", "project", "dataset", "number", unique=True),
         Index("posts_by_correction", "project", "dataset", "changed"),
-        Index("posts_by_set", "id_set"),
+        Index("posts_by_matching", "project", "dataset", "matching"),
+        Index("posts_to_index", "project", "dataset", "indexed"),
     )
 
     id: Mapped[TextKey]
@@ -555,7 +520,7 @@ class PostRow(Base):
     created_at: Mapped[int]
     changed: Mapped[int]
     matching: Mapped[str]
-    id_set: Mapped[str] = mapped_column(ForeignKey("id_sets.name"))
+    indexed: Mapped[bool] = mapped_column(server_default=false())
     details: Mapped[Post] = mapped_column(Json(Post))
     layout: Mapped[Layout]
 

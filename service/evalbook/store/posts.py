@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import delete, func, insert, select, tuple_
+from sqlalchemy import delete, func, insert, select, tuple_, update
 from sqlalchemy.orm import Session
 
 from evalbook.concurrency import KeyedSemaphore
@@ -66,12 +66,12 @@ def lock(session: Session, dataset: Dataset, *, shared: bool = False, wait: bool
     return lock_name(session, list(dataset), shared=shared, wait=wait)
 
 
-def add(session: Session, stored: StoredPost, pieces: Mapping[str, Chunk], id_set: str) -> None:
-    """For a dataset that this transaction has locked."""
+def add(session: Session, stored: StoredPost, pieces: Mapping[str, Chunk]) -> None:
+    """For a post that is in the index, and whose dataset this transaction has locked."""
     post = stored.post
     last = select(func.max(PostRow.number)).where(Dataset(post.project, post.dataset).has(PostRow))
     row = {name: getattr(post, name) for name in ("id", "project", "dataset", "created_at")}
-    row |= {"number": (session.scalar(last) or 0) + 1, "changed": post.counts.changed, "id_set": id_set}
+    row |= {"number": (session.scalar(last) or 0) + 1, "changed": post.counts.changed, "indexed": True}
     row |= {"matching": matching(post.on), "details": post, "layout": stored.layout}
     session.connection().execute(insert(PostRow), row)
     chunks.write(session, pieces, chunks.sound(session, pieces))
@@ -92,16 +92,28 @@ def latest(reader: Reader, dataset: Dataset) -> Post | None:
     return reader.scalar(query.limit(1))
 
 
-def corrections(reader: Reader, dataset: Dataset) -> list[StoredPost]:
-    return _in_order(reader, dataset.has(PostRow), PostRow.changed > 0)
+def has_corrections(reader: Reader, dataset: Dataset) -> bool:
+    query = select(PostRow.changed).where(dataset.has(PostRow), PostRow.changed > 0)
+    return reader.scalar(query.limit(1)) is not None
 
 
-def on_id_sets(reader: Reader, names: Collection[str]) -> list[StoredPost]:
-    return _in_order(reader, PostRow.id_set.in_(names))
+def by_ids(reader: Reader, ids: Collection[str]) -> list[StoredPost]:
+    return _in_order(reader, PostRow.id.in_(ids)) if ids else []
 
 
 def of_run(reader: Reader, seq: int) -> list[StoredPost]:
     return _in_order(reader, PostRow.id.in_(select(RunPost.post_id).where(RunPost.run_seq == seq)))
+
+
+def ids_of_run(
+    reader: Reader, seq: int, among: Collection[str] | None, on: Sequence[str] | None
+) -> list[str]:
+    """The run's posts in order: if given, only those `among` some, or else matched otherwise than `on`."""
+    query = select(PostRow.id).join(RunPost).where(RunPost.run_seq == seq).order_by(PostRow.number)
+    if among is not None:
+        chosen = RunPost.post_id.in_(among)
+        query = query.where(chosen if on is None else chosen | (PostRow.matching != matching(on)))
+    return list(reader.scalars(query))
 
 
 def every(reader: Reader) -> list[StoredPost]:
@@ -113,11 +125,12 @@ def _in_order(reader: Reader, *tests: Any) -> list[StoredPost]:
 
 
 def matchings(reader: Reader, dataset: Dataset) -> list[list[str]]:
-    """Each `on` that the dataset's posts have."""
-    return [
-        orjson.loads(on)
-        for on in reader.scalars(select(PostRow.matching).where(dataset.has(PostRow)).distinct())
-    ]
+    """Each `on` that the dataset's posts have, and none. One seek finds each, where DISTINCT reads all."""
+    found = [matching([])]  # It sorts after all the others.
+    before = select(PostRow.matching).where(dataset.has(PostRow)).order_by(PostRow.matching.desc()).limit(1)
+    while on := reader.scalar(before.where(PostRow.matching < found[-1])):
+        found.append(on)
+    return [orjson.loads(on) for on in found]
 
 
 def page(
@@ -145,12 +158,41 @@ def reached(reader: Reader, post: Post) -> list[int]:
     return sorted(reader.scalars(select(RunPost.run_seq).where(RunPost.post_id == post.id)))
 
 
-def latest_run(reader: Reader, dataset: Dataset) -> int | None:
-    """The latest of the dataset's runs that have ids."""
-    return reader.scalar(
-        select(func.max(Run.seq)).where(dataset.has(Run), Run.has_ids, Run.status == "finished")
+def _runs(column: Any, dataset: Dataset, indexed: bool) -> Any:
+    """Selects from the dataset's finished runs that have ids."""
+    return select(column).where(
+        dataset.has(Run), Run.has_ids, Run.indexed == indexed, Run.status == "finished"
     )
 
 
-def most_rows(reader: Reader, dataset: Dataset) -> int:
-    return reader.scalar(select(func.max(Run.n + Run.pending)).where(dataset.has(Run))) or 0
+def latest_run(reader: Reader, dataset: Dataset) -> int | None:
+    """The latest of the dataset's runs that have ids."""
+    last = (_runs(Run.seq, dataset, indexed).order_by(Run.seq.desc()).limit(1) for indexed in (False, True))
+    seqs = reader.execute(select(*(each.scalar_subquery() for each in last))).one()
+    return max(filter(None, seqs), default=None)
+
+
+def runs_marked(reader: Reader, dataset: Dataset, *, indexed: bool) -> list[int]:
+    return sorted(reader.scalars(_runs(Run.seq, dataset, indexed)))
+
+
+def posts_marked(reader: Reader, dataset: Dataset, *, indexed: bool) -> list[str]:
+    return list(reader.scalars(select(PostRow.id).where(dataset.has(PostRow), PostRow.indexed == indexed)))
+
+
+def mark(session: Session, key: Any, value: int | str, *, indexed: bool) -> None:
+    """Notes whether the run or the post with this key is in the index."""
+    session.connection().execute(update(key.class_).where(key == value).values(indexed=indexed))
+
+
+def unmark(session: Session, dataset: Dataset, model: type[Run] | type[PostRow]) -> None:
+    session.connection().execute(update(model).where(dataset.has(model), model.indexed).values(indexed=False))
+
+
+def indexed_datasets(reader: Reader) -> list[Dataset]:
+    of_runs, of_posts = (select(each.project, each.dataset).where(each.indexed) for each in (Run, PostRow))
+    return [Dataset(*row) for row in reader.execute(of_runs.union(of_posts))]
+
+
+def most_rows_to_index(reader: Reader, dataset: Dataset) -> int:
+    return reader.scalar(_runs(func.max(Run.n + Run.pending), dataset, False)) or 0

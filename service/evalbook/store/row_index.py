@@ -14,15 +14,17 @@ from typing import NamedTuple
 import numpy as np
 from blake3 import blake3
 from numpy.typing import NDArray
-from sqlalchemy import bindparam, delete, exists, func, insert, select, union, update
+from sqlalchemy import Connection, bindparam, delete, exists, func, insert, select, union, update
 from sqlalchemy.orm import Session
 
 from evalbook.store import jobs, row_levels
 from evalbook.store.database import Database, Reader, insert_if_new, lock, logger
 from evalbook.store.models import RowLevel, RowOverlap, RowOwner, RowSet
-from evalbook.store.row_levels import DamagedIndex, Keys
+from evalbook.store.row_levels import DamagedIndex, Keys, Level, Page
 
 MERGE_INDEX = "merge_index"
+
+_BACKLOG = 32  # With so many levels to merge, a writer does it itself: no job sees its transaction.
 
 _IS_KNOWN = select(RowSet.id).where(RowSet.id == bindparam("set"))
 _OVERLAPPED = select(RowOverlap.other).where(RowOverlap.row_set == bindparam("set"))
@@ -57,8 +59,11 @@ def add(session: Session, scope: str, owner: str, keys: Keys) -> int:
         )
         if pairs := [pair for other in others for pair in ((number, other), (other, number))]:
             connection.execute(insert(RowOverlap), [{"row_set": a, "other": b} for a, b in pairs])
-        if row_levels.to_merge([*levels, level]):
-            jobs.request(session, MERGE_INDEX, scope)
+        if sources := row_levels.to_merge([*levels, level]):
+            if len(sources) < _BACKLOG:
+                jobs.request(session, MERGE_INDEX, scope)
+            else:
+                _replace(connection, sources, *_merged(connection, scope, sources))
     share(session, scope, owner, number)
     return number
 
@@ -85,7 +90,7 @@ def find(session: Session, scope: str, keys: Keys) -> list[Held]:
             rows = {each: _positions(order, starts, np.concatenate(found)) for each, found in hits.items()}
     if is_known:
         rows[number] = np.arange(len(keys))
-    return [Held(owners, rows[each]) for each, owners in _living(connection, rows).items()]
+    return [Held(names, rows[each]) for each, names in _living(connection, rows).items()]
 
 
 def holders(session: Session, scope: str, keys: Keys) -> set[str]:
@@ -96,7 +101,7 @@ def holders(session: Session, scope: str, keys: Keys) -> set[str]:
     if connection.scalar(_IS_KNOWN, {"set": number}) is not None:
         return around(connection, number)
     found = {each for each, _ in row_levels.search(connection, row_levels.of_scope(connection, scope), keys)}
-    return {owner for owners in _living(connection, found).values() for owner in owners}
+    return {owner for names in _living(connection, found).values() for owner in names}
 
 
 def around(reader: Reader, number: int) -> set[str]:
@@ -122,6 +127,10 @@ def clear(session: Session, scope: str) -> None:
     row_levels.drop(session.connection(), row_levels.of_scope(session, scope))
 
 
+def owners(reader: Reader, scope: str) -> set[str]:
+    return set(reader.scalars(select(RowOwner.owner).where(RowOwner.scope == scope)))
+
+
 def largest(reader: Reader, scope: str) -> int:
     """The number of keys in the scope's largest set."""
     return reader.scalar(select(func.max(RowSet.size)).where(RowSet.scope == scope)) or 0
@@ -133,26 +142,35 @@ def merge(database: Database, scope: str) -> bool:
         sources = row_levels.to_merge(row_levels.of_scope(connection, scope))
         if not sources:
             return True
-        in_sources = RowSet.level.in_([level.id for level in sources])
-        living = connection.execute(select(RowSet.level, RowSet.id).where(in_sources)).all()
         try:
-            keys, numbers = row_levels.merged(connection, sources, [(level, each) for level, each in living])
+            level, pages = _merged(connection, scope, sources)
         except DamagedIndex:
             if not row_levels.are_there(connection, sources):
                 return False
             logger.error("The index of rows is damaged. Run `evalbook check --repair`.")
             return True
-    level, pages = row_levels.paged(scope, keys, numbers, sets=len(living))
     with database.write(durable=False) as session:
         lock(session, scope)
-        connection = session.connection()
-        if row_levels.are_there(connection, sources):
-            # Sets may have gone in the meantime.
-            size = int(connection.scalar(select(func.sum(RowSet.size)).where(in_sources)) or 0)
-            if connection.execute(update(RowSet).where(in_sources).values(level=level.id)).rowcount:
-                row_levels.store(connection, level._replace(unused=level.size - size), pages)
-            row_levels.drop(connection, sources)
+        if row_levels.are_there(session, sources):
+            _replace(session.connection(), sources, level, pages)
     return False
+
+
+def _merged(reader: Reader, scope: str, sources: list[Level]) -> tuple[Level, list[Page]]:
+    in_sources = RowSet.level.in_([source.id for source in sources])
+    living = [
+        (level, each) for level, each in reader.execute(select(RowSet.level, RowSet.id).where(in_sources))
+    ]
+    return row_levels.paged(scope, *row_levels.merged(reader, sources, living), sets=len(living))
+
+
+def _replace(connection: Connection, sources: list[Level], level: Level, pages: list[Page]) -> None:
+    in_sources = RowSet.level.in_([source.id for source in sources])
+    # Sets may have gone since the sources were read.
+    size = int(connection.scalar(select(func.sum(RowSet.size)).where(in_sources)) or 0)
+    if connection.execute(update(RowSet).where(in_sources).values(level=level.id)).rowcount:
+        row_levels.store(connection, level._replace(unused=level.size - size), pages)
+    row_levels.drop(connection, sources)
 
 
 def damaged(database: Database) -> list[str]:
@@ -174,8 +192,8 @@ def damaged(database: Database) -> list[str]:
 def _is_sound(reader: Reader, scope: str) -> bool:
     expected: dict[int, list[int]] = defaultdict(list)
     sets = select(RowSet.level, RowSet.id).where(RowSet.scope == scope, RowSet.size > 0)
-    for level, number in reader.execute(sets).all():
-        expected[level].append(number)
+    for id, number in reader.execute(sets).all():
+        expected[id].append(number)
     try:
         for level in row_levels.of_scope(reader, scope):
             keys, numbers = row_levels.read(reader, level)
@@ -201,11 +219,11 @@ def _number(scope: str, keys: Keys) -> int:
 
 def _living(reader: Reader, numbers: Collection[int]) -> dict[int, list[str]]:
     """The owners of each of these sets that still has some."""
-    owners: dict[int, list[str]] = defaultdict(list)
+    found: dict[int, list[str]] = defaultdict(list)
     for batch in row_levels.batches(list(numbers)):
         for number, owner in reader.execute(_OWNERS, {"sets": batch}):
-            owners[number].append(owner)
-    return owners
+            found[number].append(owner)
+    return found
 
 
 def _positions(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 
 from sqlalchemy.orm import Session
 
@@ -11,8 +12,8 @@ from evalbook.pair_queries import zones
 from evalbook.pair_queries.columns import Columns
 from evalbook.services.actuals import index, matching, reading
 from evalbook.services.actuals.matching import Posted
-from evalbook.services.actuals.revising import Reviser, Step, replay
-from evalbook.store import id_sets, posts, revisions, runs
+from evalbook.services.actuals.revising import Replayed, Reviser, Step, replay
+from evalbook.store import posts, revisions, runs
 from evalbook.store.database import Database
 from evalbook.store.posts import Dataset, StoredPost
 from evalbook.wording import counted
@@ -50,7 +51,10 @@ def take_actuals(session: Session, run: Run, *, is_new: bool, imported: bool = F
     dataset = dataset_of(run)
     if dataset is None:
         return []
-    found = _posts_on_its_ids(session, dataset, run) if run.pending else posts.corrections(session, dataset)
+    if not run.pending and not posts.has_corrections(session, dataset):
+        return []
+    found = posts.by_ids(session, index.enter_run(session, dataset, run))
+    found = [each for each in found if run.pending or each.post.counts.changed]
     if run.pending and not found and not imported:
         _check_zones_of_latest(session, dataset, run)
     return take(session, run, found, is_new=is_new, imported=imported) if found else []
@@ -61,8 +65,10 @@ def take(
 ) -> list[str]:
     columns = reading.of_run(session, run)
     # Most runs come with the corrected values, and need not be held against every other run.
-    if not run.pending and not replay(columns, _steps(session, run, columns, found)).changes:
-        return []
+    if not run.pending:
+        trial = replay(columns, _steps(session, run, columns, found))
+        if not trial.was_superseded:
+            return _conflicts(trial)
     notes: list[str] = []
     steps = _steps(session, run, columns, found)
     result = replay(columns, _unambiguous(session, steps if imported else _with_like_zones(steps), notes))
@@ -73,7 +79,17 @@ def take(
             f"Replaced {counted(result.corrected, 'superseded actual')} with the dataset's corrected values."
             " To keep a run's own values, log it on another dataset."
         )
-    return notes
+    return notes + _conflicts(result)
+
+
+def _conflicts(result: Replayed) -> list[str]:
+    if not result.conflicting:
+        return []
+    return [
+        f"Kept {counted(result.conflicting, 'actual')} of the run's own, where the dataset's corrections have"
+        " other values. Runs with different actuals cannot be compared. If the dataset is right, log the run"
+        " again with its values."
+    ]
 
 
 def leave(session: Session, run: Run, dataset: Dataset) -> None:
@@ -81,17 +97,7 @@ def leave(session: Session, run: Run, dataset: Dataset) -> None:
     if run.revision > 1 or posts.of_run(session, run.seq):
         revisions.keep(session, run, reading.of_run(session, run).layout, revisions.AS_LOGGED)
     posts.unlink(session, run.seq)
-    id_sets.forget_run(session, run.seq)
-    id_sets.prune(session, dataset)
-
-
-def _posts_on_its_ids(session: Session, dataset: Dataset, run: Run) -> list[StoredPost]:
-    names: set[str] = set()
-    entered: dict[str, str] = {}
-    for on in posts.matchings(session, dataset) or [[]]:
-        if name := index.enter_run(session, dataset, run, on, entered):
-            names |= index.around(session, name)
-    return posts.on_id_sets(session, names)
+    index.forget_run(session, dataset, run.seq)
 
 
 def _steps(session: Session, run: Run, columns: Columns, found: Sequence[StoredPost]) -> Iterator[Step]:
@@ -122,9 +128,19 @@ def _check_zones_of_latest(session: Session, dataset: Dataset, run: Run) -> None
 
 def _unambiguous(session: Session, candidates: Iterator[Step], notes: list[str]) -> Iterator[Step]:
     """Passes over a post whose ids meant other rows to the runs that it has reached."""
+
+    @cache
+    def of_seq(seq: int, on: tuple[str, ...]) -> tuple[str, tuple[Run, Columns]] | None:
+        if other := runs.by_seq(session, seq):
+            columns = reading.of_run(session, other)
+            return matching.meaning_of_ids(other, columns, on), (other, columns)
+        return None
+
     for posted, match in candidates:
-        others = runs.by_seqs(session, posts.reached(session, posted.post))
-        theirs = [posted.match(other, reading.of_run(session, other)) for other in others]
+        reached = (of_seq(seq, tuple(posted.post.on)) for seq in posts.reached(session, posted.post))
+        # One run stands for all whose ids mean the same.
+        others = dict(reversed(list(filter(None, reached))))
+        theirs = [posted.match(*other) for other in reversed(others.values())]
         if problem := matching.ambiguity(posted, [*filter(None, theirs), match]):
             if not notes:
                 notes.append(f"The run did not take the actuals of post {posted.post.id}. {problem.detail}")

@@ -1,84 +1,96 @@
-"""Finds the runs and posts of a dataset that hold some ids, without reading the others.
+"""Finds the runs and posts of a dataset that hold some ids, through the index of rows.
 
-Each distinct set of ids is kept once, with a list of the sets that it overlaps. So once some sets are found
-to hold all the ids that are asked for, only those that they overlap can hold any too.
+A run is entered under each way of matching that the dataset's posts have. Runs and posts are marked once they
+are entered, and whoever needs the others enters them: those of an older release, or of an index that was
+damaged, and runs that came with their own actuals, so that logging those costs nothing.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
-import numpy as np
-import polars as pl
+import orjson
 from sqlalchemy.orm import Session
 
 from evalbook.domain.digests import digest
-from evalbook.domain.layout import Chunk
 from evalbook.domain.run import Run
-from evalbook.formats import packing
+from evalbook.pair_queries.columns import Columns
 from evalbook.services.actuals import reading
-from evalbook.services.actuals.reading import Ids, Lookup
-from evalbook.store import id_sets, posts, runs
-from evalbook.store.id_sets import IdSetSummary
+from evalbook.services.actuals.matching import Posted
+from evalbook.store import jobs, posts, row_index, runs
+from evalbook.store.database import Database, Reader, lock
+from evalbook.store.models import PostRow
+from evalbook.store.models import Run as RunRow
 from evalbook.store.posts import Dataset
+from evalbook.store.row_levels import DamagedIndex
 
-CATCH_UP_SECONDS = 1
+INDEX_RUNS = "index_runs"
+CATCH_UP_SECONDS = 0.5
 
-_SAMPLE = 32
-
-
-def enter(session: Session, dataset: Dataset, ids: Ids) -> str:
-    """The name of the set of these ids, which is added if it is new."""
-    ids = _distinct(ids)
-    packed = _packed(ids)
-    name = digest([*dataset, packed.hash()])
-    if not id_sets.is_known(session, name):
-        sample = ids[np.linspace(0, len(ids) - 1, _SAMPLE).astype(np.int64)].astype("<i8").tobytes()
-        summary = IdSetSummary(name, int(ids[0]), int(ids[-1]), sample)
-        id_sets.add(session, dataset, summary, packed, _overlapping(session, dataset, ids))
-    return name
+_RUN, _POST = "run ", "post "
 
 
-def around(session: Session, name: str) -> set[str]:
-    """The set, and all that share an id with it."""
-    return {name, *id_sets.overlapping(session, name)}
+class Holders(NamedTuple):
+    runs: list[int]
+    posts: list[str]
 
 
-def enter_run(
-    session: Session, dataset: Dataset, run: Run, on: Sequence[str], entered: dict[str, str]
-) -> str | None:
-    """`entered` spares reading the same columns again for another run."""
-    columns = reading.of_run(session, run)
-    name = None
-    if key := reading.key_columns(columns, on):
-        content = digest(columns.content(key))
-        if content not in entered:
-            entered[content] = enter(session, dataset, reading.ids_of(columns, key))
-        name = entered[content]
-    id_sets.assign(session, run.seq, on, name)
-    return name
+def enter_post(session: Session, dataset: Dataset, posted: Posted, *, dry_run: bool) -> Holders:
+    """The runs and the earlier posts that have any of a new post's ids."""
+    scope, post = _scope(dataset), posted.post
+
+    def owners() -> set[str]:
+        _enter_posts(session, dataset)
+        matchings = posts.matchings(session, dataset)
+        if post.on not in matchings:
+            matchings.append(post.on)
+            posts.unmark(session, dataset, RunRow)
+        if not _enter_runs(session, dataset, matchings, posted):
+            jobs.request(session, INDEX_RUNS, scope)
+        if dry_run:
+            return row_index.holders(session, scope, posted.ids)
+        own = f"{_POST}{post.id}"
+        return row_index.around(session, row_index.add(session, scope, own, posted.ids)) - {own}
+
+    return _mending(session, dataset, owners)
 
 
-def catch_up(session: Session, dataset: Dataset, on: Sequence[str], wanted: Lookup) -> None:
-    """Runs that came with their own actuals are entered only now, so that logging them costs nothing.
+def enter_run(session: Session, dataset: Dataset, run: Run) -> list[str]:
+    """The posts that have any of the run's ids."""
 
-    Entering one may read every other set. So after a while, only those that hold a wanted id are entered,
-    and the rest are left to later posts.
-    """
-    entered: dict[str, str] = {}
-    apart: set[str] = set()
-    deadline = time.monotonic() + CATCH_UP_SECONDS
-    for seq in id_sets.runs_to_index(session, dataset, on):
-        run = locked_in(session, dataset, seq)
-        if run is None:
-            continue
-        columns = reading.of_run(session, run)
-        key = reading.key_columns(columns, on)
-        if key and time.monotonic() >= deadline:
-            content = digest(columns.content(key))
-            if content in apart or not len(wanted.find(reading.ids_of(columns, key))[0]):
-                apart.add(content)
-                continue
-        enter_run(session, dataset, run, on, entered)
+    def owners() -> set[str]:
+        _enter_posts(session, dataset)
+        columns, matchings = reading.of_run(session, run), posts.matchings(session, dataset)
+        numbers = _enter_run(session, dataset, run, columns, matchings, {})
+        return {owner for number in numbers for owner in row_index.around(session, number)}
+
+    return _mending(session, dataset, owners).posts
+
+
+def posts_with(session: Session, dataset: Dataset, posted: Posted) -> list[str]:
+    """The posts that have any of this one's ids."""
+
+    def owners() -> set[str]:
+        _enter_posts(session, dataset)
+        return row_index.holders(session, _scope(dataset), posted.ids)
+
+    return _mending(session, dataset, owners).posts
+
+
+def forget_run(session: Session, dataset: Dataset, seq: int) -> None:
+    row_index.remove(session, _scope(dataset), f"{_RUN}{seq}")
+    posts.mark(session, RunRow.seq, seq, indexed=False)
+
+
+def forget_post(session: Session, dataset: Dataset, id: str) -> None:
+    """If the post stays, it is entered again when it is needed, with the ids that it then has."""
+    row_index.remove(session, _scope(dataset), f"{_POST}{id}")
+    posts.mark(session, PostRow.id, id, indexed=False)
+
+
+def most_rows(reader: Reader, dataset: Dataset) -> int:
+    """The size of the largest run or post that a change to the dataset may read."""
+    return max(row_index.largest(reader, _scope(dataset)), posts.most_rows_to_index(reader, dataset))
 
 
 def locked_in(session: Session, dataset: Dataset, seq: int) -> Run | None:
@@ -87,52 +99,104 @@ def locked_in(session: Session, dataset: Dataset, seq: int) -> Run | None:
     return run if run and (run.project, run.labels.dataset) == dataset else None
 
 
-def _overlapping(session: Session, dataset: Dataset, ids: Ids) -> set[str]:
-    outlines = id_sets.within(session, dataset, int(ids[0]), int(ids[-1]))
-    lookup = Lookup(ids)
-    # The samples only say where to look first.
-    outlines.sort(key=lambda summary: -len(lookup.find(np.frombuffer(summary.sample, "<i8"))[0]))
-    waiting = [summary.name for summary in reversed(outlines)]
-    found: set[str] = set()
-    covered = np.zeros(len(ids), dtype=bool)
-    narrowed = False
-    while waiting:
-        name = waiting.pop()
-        _, held = lookup.find(_read(session, name))
-        if not len(held):
-            continue
-        found.add(name)
-        covered[held] = True
-        if not narrowed and covered.all():
-            near = {other for each in found for other in id_sets.overlapping(session, each)}
-            waiting, narrowed = [other for other in waiting if other in near], True
-    return found
+def catch_up(database: Database, scope: str) -> bool:
+    """Enters some of the runs that a post had no time for, and says whether that was all."""
+    dataset = _dataset(scope)
+    with posts.transaction(database, dataset) as session:
+        try:
+            return _enter_runs(session, dataset, posts.matchings(session, dataset), None)
+        except DamagedIndex:
+            rebuild(session, dataset)
+            return False
 
 
-def _distinct(ids: Ids) -> Ids:
-    ordered = np.sort(ids)
-    return ordered.compress(np.append(True, ordered[1:] != ordered[:-1]))
+def damaged(database: Database) -> list[Dataset]:
+    found = {_dataset(scope) for scope in row_index.damaged(database)}
+    with database.read() as connection:
+        doubtful = [each for each in posts.indexed_datasets(connection) if _lacks_owners(connection, each)]
+    for dataset in doubtful:
+        # Again, and with its writers kept out, since it may have changed while it was read.
+        with posts.transaction(database, dataset) as session:
+            found |= {dataset} if _lacks_owners(session, dataset) else set()
+    return sorted(found)
 
 
-def _packed(ids: Ids) -> Chunk:
-    return Chunk(*packing.encode(pl.Series(ids)))
+def rebuild(session: Session, dataset: Dataset) -> None:
+    """Empties the index. A job fills it again, unless a request needs it first."""
+    row_index.clear(session, _scope(dataset))
+    jobs.request(session, INDEX_RUNS, _scope(dataset))
+    posts.unmark(session, dataset, RunRow)
+    posts.unmark(session, dataset, PostRow)
 
 
-def _read(session: Session, name: str) -> Ids:
-    data = id_sets.read(session, name)
-    return mend(session, name) if data is None else packing.integers(data)
+def _scope(dataset: Dataset) -> str:
+    return orjson.dumps(list(dataset)).decode()
 
 
-def mend(session: Session, name: str) -> Ids:
-    """Makes a damaged set again, from a post or a run that has it."""
-    ids = None
-    if sources := posts.on_id_sets(session, [name]):
-        ids = reading.ids_of(reading.of_post(session, sources[0]), sources[0].post.key)
-    elif (holder := id_sets.a_run_on(session, name)) and (run := runs.by_seq(session, holder[0])):
-        columns = reading.of_run(session, run)
-        ids = reading.ids_of(columns, reading.key_columns(columns, holder[1]) or [])
-    if ids is None:
-        return np.empty(0, dtype=np.int64)  # Nothing has it, and it is about to be pruned.
-    ids = _distinct(ids)
-    id_sets.mend(session, name, _packed(ids))
-    return ids
+def _dataset(scope: str) -> Dataset:
+    return Dataset(*orjson.loads(scope))
+
+
+def _lacks_owners(reader: Reader, dataset: Dataset) -> bool:
+    marked = {f"{_RUN}{seq}" for seq in posts.runs_marked(reader, dataset, indexed=True)}
+    marked |= {f"{_POST}{id}" for id in posts.posts_marked(reader, dataset, indexed=True)}
+    return not marked <= row_index.owners(reader, _scope(dataset))
+
+
+def _mending(session: Session, dataset: Dataset, find: Callable[[], Iterable[str]]) -> Holders:
+    lock(session, _scope(dataset))  # Runs that bring their own actuals share the dataset's lock.
+    try:
+        owners = find()
+    except DamagedIndex:
+        rebuild(session, dataset)
+        owners = find()
+    seqs = sorted(int(owner.removeprefix(_RUN)) for owner in owners if owner.startswith(_RUN))
+    return Holders(seqs, [owner.removeprefix(_POST) for owner in owners if owner.startswith(_POST)])
+
+
+def _enter_posts(session: Session, dataset: Dataset) -> None:
+    for id in posts.posts_marked(session, dataset, indexed=False):
+        if stored := posts.by_id(session, id):
+            ids = reading.ids_of(reading.of_post(session, stored), stored.post.key)
+            row_index.add(session, _scope(dataset), f"{_POST}{id}", ids)
+            posts.mark(session, PostRow.id, id, indexed=True)
+
+
+def _enter_runs(
+    session: Session, dataset: Dataset, matchings: Sequence[list[str]], wanted: Posted | None
+) -> bool:
+    """After a while, only those that hold a wanted id are entered. Says whether none were left."""
+    entered: dict[str, int] = {}
+    deadline, is_late, is_all = time.monotonic() + CATCH_UP_SECONDS, False, True
+    for seq in posts.runs_marked(session, dataset, indexed=False):
+        if is_late and not wanted:
+            return False
+        if run := locked_in(session, dataset, seq):
+            columns = reading.of_run(session, run)
+            if is_late and wanted and not wanted.match(run, columns):
+                is_all = False
+            else:
+                _enter_run(session, dataset, run, columns, matchings, entered)
+        is_late = time.monotonic() >= deadline
+    return is_all
+
+
+def _enter_run(
+    session: Session,
+    dataset: Dataset,
+    run: Run,
+    columns: Columns,
+    matchings: Sequence[list[str]],
+    entered: dict[str, int],
+) -> set[int]:
+    """Gives its sets. `entered` spares reading the same columns again for another run."""
+    scope, owner, numbers = _scope(dataset), f"{_RUN}{run.seq}", set()
+    for key in filter(None, (reading.key_columns(columns, on) for on in matchings)):
+        content = digest(columns.content(key))
+        if content in entered:
+            row_index.share(session, scope, owner, entered[content])
+        else:
+            entered[content] = row_index.add(session, scope, owner, reading.ids_of(columns, key))
+        numbers.add(entered[content])
+    posts.mark(session, RunRow.seq, run.seq, indexed=True)
+    return numbers

@@ -114,6 +114,13 @@ def ambiguity(posted: Posted, matches: Sequence[Match]) -> Conflict | None:
     return None
 
 
+def meaning_of_ids(run: Run, columns: Columns, on: Sequence[str]) -> str:
+    """A digest of all that `ambiguity` looks at."""
+    telling = _telling_columns(columns)
+    names = [*(reading.key_columns(columns, on) or ()), *(name for _, name, _ in telling)]
+    return digest([run.labels.split, telling, columns.content(names)])
+
+
 def ambiguous(posted: Posted, row: int, first: Run, second: Run, what: str, fix: str) -> Conflict:
     holders = " and ".join(dict.fromkeys(quoted(run.reference) for run in (first, second)))
     return Conflict(

@@ -28,7 +28,7 @@ from evalbook.services.actuals.matching import Posted
 from evalbook.services.actuals.revising import Reviser, replay
 from evalbook.services.caller import Caller
 from evalbook.services.runs.registration import Origin
-from evalbook.store import id_sets, posts, request_keys, runs
+from evalbook.store import posts, request_keys, runs
 from evalbook.store.posts import Dataset, StoredPost
 
 
@@ -48,7 +48,7 @@ def post_actuals(caller: Caller, intent: Intent, sheet: Sheet, options: ReadOpti
     with caller.database.read() as connection:
         latest = posts.latest_run(connection, dataset)
         like = runs.by_seq(connection, latest) if latest else None
-        rows = posts.most_rows(connection, dataset)
+        rows = index.most_rows(connection, dataset)
     restore = origin.restore
     extra = [find_column(restore["previous"], sheet.frame.columns)] if restore else []
     table = prepare_actuals(sheet, options, intent.on, like.roles if like else None, extra)
@@ -79,14 +79,12 @@ def post_actuals(caller: Caller, intent: Intent, sheet: Sheet, options: ReadOpti
         last = posts.latest(session, dataset)
         # After the latest, whatever this replica's clock says.
         post.created_at = max(post.created_at or times.now(), last.created_at + 1 if last else 0)
-        index.catch_up(session, dataset, post.on, posted.lookup)
-        id_set = index.enter(session, dataset, posted.ids)
-        near = index.around(session, id_set)
-        locked = [index.locked_in(session, dataset, seq) for seq in id_sets.runs_on(session, near, post.on)]
+        near = index.enter_post(session, dataset, posted, dry_run=intent.dry_run)
+        locked = [index.locked_in(session, dataset, seq) for seq in near.runs]
         holders = [run for run in locked if run and matching.is_for(post, run.labels.split)]
         if restore and not intent.dry_run:
             # It was judged when it was first posted, so runs take it as they would if they came later.
-            stored = _store(session, posted, columns, id_set)
+            stored = _store(session, posted, columns)
             if restore.get("runs") is not None:
                 restoring.reach_runs(session, stored, restore["runs"])
             else:
@@ -94,7 +92,7 @@ def post_actuals(caller: Caller, intent: Intent, sheet: Sheet, options: ReadOpti
                     arrivals.take(session, run, [stored], is_new=False, imported=True)
             return post
         matches = [match for run in holders if (match := posted.match(run, reading.of_run(session, run)))]
-        rivals = [each for each in posts.on_id_sets(session, near) if _on_the_same_rows(each.post, post)]
+        rivals = [each for each in posts.by_ids(session, near.posts) if _on_the_same_rows(each.post, post)]
         _check_zones(session, posted, [match.columns for match in matches], rivals, like)
         before = (Posted(each.post, reading.of_post(session, each)) for each in rivals)
         post.counts = judge(posted, matches, before, as_float32=table.is_float32)
@@ -106,9 +104,8 @@ def post_actuals(caller: Caller, intent: Intent, sheet: Sheet, options: ReadOpti
                 reviser.revise(match.run, match.columns, result.actuals)
         if intent.dry_run:
             post.id = None
-            id_sets.prune(session, dataset)
         else:
-            _store(session, posted, columns, id_set)
+            _store(session, posted, columns)
             posts.link(session, [match.run.seq for match in matches], post)
     caller.database.jobs_waiting.set()
     return replace(post, notes=[*table.notes, *_other_ids(post, like)] or None)
@@ -134,14 +131,14 @@ def _check_zones(
         zones.refuse_mixed(earlier, rival.post.key, posted.columns, post.key, matching.OTHER_WAYS)
 
 
-def _store(session: Session, posted: Posted, columns: FrameColumns, id_set: str) -> StoredPost:
+def _store(session: Session, posted: Posted, columns: FrameColumns) -> StoredPost:
     layout, pieces = columns.layout, columns.chunks
     if posted.post.counts.changed or posted.post.previous in columns.names:
         own, more = cut(pl.Series(posted.post.previous, posted.previous, nan_to_null=True).to_frame())
         rest = {name: layout.columns[name] for name in (*posted.post.key, posted.post.actual)}
         layout, pieces = replace(layout, columns=rest | own.columns), pieces | more
     stored = StoredPost(posted.post, layout)
-    posts.add(session, stored, {hash: pieces[hash] for hash in layout.hashes()}, id_set)
+    posts.add(session, stored, {hash: pieces[hash] for hash in layout.hashes()})
     return stored
 
 

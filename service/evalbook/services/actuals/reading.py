@@ -40,6 +40,7 @@ class HeldColumns(Columns):
     def __init__(self, reader: Reader, title: str, roles: Roles, layout: Layout) -> None:
         super().__init__(title, roles, list(layout.columns), layout.rows)
         self._reader, self._layout = reader, layout
+        self.ids: dict[tuple[str, ...], Ids] = {}  # Those that were asked for, since each post asks again.
         self._turn = threading.Lock()  # Scoring reads from several threads, and they share one connection.
 
     @property
@@ -82,11 +83,14 @@ def key_columns(columns: Columns, on: Sequence[str]) -> list[str] | None:
 
 
 def ids_of(columns: Columns, names: Sequence[str]) -> Ids:
-    found = [
-        keys.row_keys([_without_gaps(columns.series(name, part)) for name in names])
-        for part in columns.parts()
-    ]
-    return np.concatenate(found).view(np.int64)
+    known = columns.ids if isinstance(columns, HeldColumns) else {}
+    if tuple(names) not in known:
+        found = [
+            keys.row_keys([_without_gaps(columns.series(name, part)) for name in names])
+            for part in columns.parts()
+        ]
+        known[tuple(names)] = np.concatenate(found).view(np.int64)
+    return known[tuple(names)]
 
 
 def _without_gaps(column: pl.Series) -> pl.Series:

@@ -28,6 +28,8 @@ class Replayed(NamedTuple):
     actuals: Floats
     filled: int
     corrected: int
+    was_superseded: bool  # Whether any value was, even if a later correction brought it back.
+    conflicting: int  # Own values that stay, though a correction has another.
 
     @property
     def changes(self) -> bool:
@@ -39,13 +41,24 @@ def replay(columns: Columns, steps: Iterable[Step]) -> Replayed:
     before = columns.floats(columns.roles.actual)
     pending = np.isnan(before)
     actuals = before.copy()
+    conflicting = np.zeros(len(before), dtype=bool)
+    was_superseded = False
     for posted, match in steps:
         narrow = is_float32(columns)
-        superseded = same(actuals[match.rows], posted.previous[match.posted], as_float32=narrow)
+        held, values, previous = (
+            actuals[match.rows],
+            posted.values[match.posted],
+            posted.previous[match.posted],
+        )
+        superseded = same(held, previous, as_float32=narrow)
+        was_superseded |= bool(superseded.any())
         taken = pending[match.rows] | superseded
-        actuals[match.rows[taken]] = posted.values[match.posted[taken]]
-    filled = pending & ~np.isnan(actuals)
-    return Replayed(actuals, int(filled.sum()), int((~pending & (actuals != before)).sum()))
+        actuals[match.rows[taken]] = values[taken]
+        if (fixes := ~np.isnan(previous)).any():
+            agrees = taken | same(held, values, as_float32=narrow or is_float32(posted.columns))
+            conflicting[match.rows[fixes]] = ~agrees[fixes]
+    filled, corrected = pending & ~np.isnan(actuals), ~pending & (actuals != before)
+    return Replayed(actuals, int(filled.sum()), int(corrected.sum()), was_superseded, int(conflicting.sum()))
 
 
 class Reviser:

@@ -1,7 +1,6 @@
 """Verifies a whole store: every chunk against its hash, and every stored number against the pairs."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, text
@@ -17,7 +16,7 @@ from evalbook.services.inspect.scores import stored_scores
 from evalbook.services.runs import rescoring
 from evalbook.services.runs.row_identity import fingerprint
 from evalbook.services.stored_columns import StoredColumns
-from evalbook.store import chunks, id_sets, object_store, posts, results, revisions, runs
+from evalbook.store import chunks, object_store, posts, results, revisions, runs
 from evalbook.store.chunk_stores import Withheld
 from evalbook.store.database import Database
 from evalbook.store.search import values
@@ -110,17 +109,12 @@ def _post_problems(connection: Connection, broken: set[str]) -> list[str]:
 
 
 def _index_problems(database: Database, repair: bool) -> list[str]:
-    with database.read() as connection:
-        damaged = id_sets.damaged(connection)
-    for dataset, name in damaged if repair else ():
-        # If its source is damaged too, that has been reported.
-        with suppress(Damaged), database.write() as session:
-            posts.lock(session, dataset)
-            index.mend(session, name)
-            id_sets.prune(session, dataset)
+    damaged = index.damaged(database)
+    for dataset in damaged if repair else ():
+        with posts.transaction(database, dataset) as session:
+            index.rebuild(session, dataset)
     return [
-        f"the index of the ids of {quoted(dataset.name)} in {quoted(dataset.project)} is damaged"
-        for dataset in dict.fromkeys(dataset for dataset, _ in damaged)
+        f"the index of the ids of {quoted(name)} in {quoted(project)} is damaged" for project, name in damaged
     ]
 
 
