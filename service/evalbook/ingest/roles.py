@@ -16,6 +16,7 @@ _NIXTLA_EXTRA = re.compile(r"^(unique_id|ds|cutoff|y|index)$|-(lo|hi)-[\d.]+$|-m
 _SURELY_A_LEVEL = re.compile(r"quantile|percentile|^tau$|^outputtypeid$")
 _ONLY_A_LEVEL = re.compile(r"(?:quantile|percentile)s?(?:level)?|tau|outputtypeid")
 _PERHAPS_A_LEVEL = re.compile(r"level|prob|^q$|^p$")
+_LATER = " If the actuals come later, log the run with ids, a `dataset` and `actuals=dataset`."
 
 
 def resolve(names: Sequence[str], asked: Mapping[str, Any]) -> Roles:
@@ -34,7 +35,7 @@ def resolve(names: Sequence[str], asked: Mapping[str, Any]) -> Roles:
         if role not in found:
             free = [name for name in names if name not in taken]
             stand_in = found["quantiles"].get("0.5") if role == "predicted" else None
-            found[role] = only_fit(role, free, names, stand_in)
+            found[role] = only_fit(role, free, names, stand_in, _LATER if role == "actual" else "")
             taken.add(found[role])
     if found["actual"] == found["predicted"]:
         raise Invalid(
@@ -66,7 +67,9 @@ def _unasked(names: Sequence[str]) -> dict[str, Any]:
     return found
 
 
-def only_fit(role: str, free: Sequence[str], names: Sequence[str], stand_in: str | None) -> str:
+def only_fit(
+    role: str, free: Sequence[str], names: Sequence[str], stand_in: str | None, advice: str = ""
+) -> str:
     fits = fitting(role, free)
     if not fits and stand_in:
         return stand_in
@@ -82,7 +85,7 @@ def only_fit(role: str, free: Sequence[str], names: Sequence[str], stand_in: str
     raise Invalid(
         "missing_column",
         f"No column looks like `{role}`. The columns are {listed(names)}. Name it with the option"
-        f" `{role}`; a file also needs a header row.",
+        f" `{role}`; a file also needs a header row.{advice}",
     )
 
 
