@@ -29,6 +29,9 @@ from evalbook.wording import counted, printable
 @click.option("--unit", help="'' removes it.")
 @click.option("--note", help="'' removes it.")
 @click.option("--evaluated-at", help="An ISO 8601 time.")
+@click.option(
+    "--replace/--no-replace", default=None, help="Replace the same rows of earlier versions, or keep both."
+)
 @click.option("--tag", multiple=True, metavar="KEY=TEXT")
 @click.option("--param", multiple=True, metavar="KEY=VALUE", help="The value is JSON, or else text.")
 @click.option("--remove-tag", multiple=True, metavar="KEY")

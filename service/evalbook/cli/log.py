@@ -62,6 +62,9 @@ def take_file_options(arguments: dict[str, Any]) -> dict[str, Any]:
 @click.option("--unit", help="The unit of the actuals.")
 @click.option("--note")
 @click.option("--evaluated-at", help="An ISO 8601 time.  [default: now]")
+@click.option(
+    "--replace/--no-replace", default=None, help="Replace the same rows of earlier versions, or keep both."
+)
 @click.option("--tag", multiple=True, metavar="KEY=TEXT")
 @click.option("--param", multiple=True, metavar="KEY=VALUE", help="The value is JSON, or else text.")
 @json_option

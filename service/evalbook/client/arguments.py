@@ -11,7 +11,7 @@ from evalbook.protocol import labels as rules
 from evalbook.protocol import limits
 
 _TIME_ADVICE = "Give a datetime, a date, or ISO 8601 text such as '2026-01-31T12:00:00Z'."
-_WANTED = {int: "a whole number", dict: "a dict or a config object", str: "text"}
+_WANTED = {bool: "True or False", int: "a whole number", dict: "a dict or a config object", str: "text"}
 
 
 class Labels(TypedDict, total=False):
@@ -24,6 +24,7 @@ class Labels(TypedDict, total=False):
     unit: str | None
     note: str | None
     evaluated_at: datetime | date | str | None
+    replace: bool | None  # False keeps the same rows of earlier versions, as repeats.
     tags: Mapping[str, Any] | None
     params: Mapping[str, Any] | None
     missing: Literal["refuse", "drop"] | None
@@ -145,8 +146,8 @@ def awaiting_actuals(labels: dict[str, Any]) -> dict[str, Any]:
 def check_labels(labels: Mapping[str, Any]) -> None:
     """The client checks too, since a server that is down cannot say what is wrong."""
     for key, value in labels.items():
-        wanted = {"step": int, "tags": dict, "params": dict}.get(key, str)
-        if not isinstance(value, wanted) or isinstance(value, bool):
+        wanted = {"step": int, "replace": bool, "tags": dict, "params": dict}.get(key, str)
+        if not isinstance(value, wanted) or isinstance(value, bool) != (wanted is bool):
             raise TypeError(f"`{key}` must be {_WANTED[wanted]}, not {reprlib.repr(value)}.")
         try:
             _check_value(key, value)
@@ -168,7 +169,7 @@ def _check_value(key: str, value: Any) -> None:
         # The server does not count a key whose value is null.
         rules.check_size(key, {name: each for name, each in value.items() if each is not None})
     elif isinstance(value, int):
-        rules.check_whole(value)
+        rules.check_whole(int(value))
     elif key == "actuals":
         if value != "dataset":
             raise ValueError("Must be 'dataset'. The values themselves go in `actual`.")

@@ -1,5 +1,6 @@
 """The distinct sets of rows that a name's runs have, and which rows of one set another holds too."""
 
+import secrets
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ _PROBE = select(
 )
 _ADD = insert(KeySet)
 _A_QUERY = 5000
+_STAND_IN = "~"
 
 NOT_INDEXED = KeySet.is_indexed == false()
 
@@ -126,8 +128,8 @@ def same_as(reader: Reader, digest: str) -> str | None:
 
 def orders(reader: Reader, rows: str, most: int | None = None) -> list[str]:
     """The sets that have these rows, each in its own order, newest first."""
-    query = select(KeySet.digest).where(KeySet.same_as == rows).order_by(KeySet.seq.desc())
-    return list(reader.scalars(query.limit(most)))
+    query = select(KeySet.digest).where(KeySet.same_as == rows, ~KeySet.digest.startswith(_STAND_IN))
+    return list(reader.scalars(query.order_by(KeySet.seq.desc()).limit(most)))
 
 
 def neighbours(reader: Reader, key_set: str) -> list[str]:
@@ -138,7 +140,11 @@ def overlaps(reader: Reader, project: str, name: str, only: Collection[str] | No
     query = select(SharedRows.key_set, SharedRows.other, SharedRows.mask)
     query = query.join(KeySet, KeySet.digest == SharedRows.key_set)
     query = query.where(KeySet.project == project, KeySet.name == name)
-    return list(reader.execute(query if only is None else query.where(SharedRows.key_set.in_(only))))
+    return list(
+        reader.execute(
+            query if only is None or len(only) > _A_QUERY else query.where(SharedRows.key_set.in_(only))
+        )
+    )
 
 
 def remove_if_unused(session: Session, digest: str) -> None:
@@ -146,15 +152,33 @@ def remove_if_unused(session: Session, digest: str) -> None:
     rows = same_as(session, digest)
     if rows is None or holder(session, digest):
         return
-    if digest != rows:
+    others = set(orders(session, rows, 2)) - {digest}
+    if others and digest != rows:
         session.execute(delete(KeySet).where(KeySet.digest == digest))
-    # The first order stands for all the others, so it stays as long as any of them does.
-    if any(holder(session, each) for each in orders(session, rows)):
         return
-    gone = delete(KeySet).where(KeySet.same_as == rows).returning(KeySet.line, KeySet.is_indexed)
-    for line, is_indexed in session.execute(gone).all():
-        if line and is_indexed:
-            row_index.remove(session, line, rows)
+    first = session.execute(select(KeySet.__table__).where(KeySet.digest == rows)).one()._asdict()
+    if others:
+        # The first order stood for the others. A set that no run can have takes its place.
+        heir = _STAND_IN + secrets.token_hex(16)
+        del first["seq"]
+        add(session, first | {"digest": heir, "same_as": heir, "is_indexed": False})
+        session.execute(
+            update(KeySet).where(KeySet.same_as == rows, KeySet.digest != rows).values(same_as=heir)
+        )
+        session.execute(update(SharedRows).where(SharedRows.other == rows).values(other=heir))
+    session.execute(delete(KeySet).where(KeySet.same_as == rows))
+    if first["is_indexed"]:
+        row_index.remove(session, first["line"], rows)
+
+
+def forget_lost(session: Session, seq: int) -> None:
+    session.execute(delete(LostRows).where(LostRows.run_seq == seq))
+
+
+def mend(session: Session, key_set: str, other: str, mask: bytes) -> None:
+    session.execute(
+        update(SharedRows).where(SharedRows.key_set == key_set, SharedRows.other == other).values(mask=mask)
+    )
 
 
 def lose(session: Session, seq: int, mask: bytes) -> None:

@@ -19,7 +19,7 @@ _Row = models.Run
 # The columns of `runs` that are fields of a Run, and those that are fields of its Labels.
 _FIELDS = (
     *("seq", "id", "project", "name", "version", "status", "n", "dropped", "pending", "revision"),
-    *("fingerprint", "in_order", "content", "created_at", "scored_with"),
+    *("fingerprint", "in_order", "content", "created_at", "scored_with", "waited", "key_set"),
 )
 _LABELS = ("evaluated_at", "dataset", "step")
 _SEQS_A_QUERY = 5000
@@ -57,6 +57,7 @@ def from_row(row: Sequence[Any]) -> Run:
             details.tags,
             details.params,
             details.split,
+            details.replace,
         ),
         roles=details.columns,
         line=details.line,
@@ -192,7 +193,7 @@ def remove(session: Session, seq: int) -> None:
 def _columns(run: Run) -> dict[str, Any]:
     columns = {name: getattr(run, name) for name in _FIELDS if name != "seq"}
     columns |= {name: getattr(run.labels, name) for name in (*_LABELS, "split")}
-    return columns | {"has_ids": run.has_ids}
+    return columns | {"has_ids": run.has_ids, "replaces": run.labels.replace is not False}
 
 
 def _details(run: Run) -> Details:
@@ -207,4 +208,5 @@ def _details(run: Run) -> Details:
         run.read_options,
         run.batch_state,
         labels.given_split,
+        labels.replace,
     )

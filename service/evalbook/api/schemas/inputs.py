@@ -36,6 +36,9 @@ class RunEdit(InProject):
     unit = f.text(about="The unit of the actuals, for readings and axes.", allow_none=True)
     note = f.text(limits.NOTE_CHARS, allow_none=True)
     evaluated_at = Moment()
+    replace = fields.Boolean(
+        allow_none=True, metadata=f.described("False keeps the same rows of earlier versions, as repeats.")
+    )
     tags = Labels(text_only=True, about="Text by key. In an edit, keys merge and null removes one.")
     params = Labels(text_only=False, about="JSON values by key. In an edit, keys merge and null removes one.")
 

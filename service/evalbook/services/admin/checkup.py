@@ -13,6 +13,7 @@ from evalbook.protocol import progress
 from evalbook.services import definitions
 from evalbook.services.actuals import index
 from evalbook.services.inspect.scores import stored_scores
+from evalbook.services.models import overlaps
 from evalbook.services.runs import rescoring
 from evalbook.services.runs.row_identity import fingerprint
 from evalbook.services.stored_columns import StoredColumns
@@ -63,6 +64,8 @@ def check(database: Database, *, repair: bool = False) -> Checkup:
                 faults = _wrong_numbers(database, run, columns)
                 if faults and repair:
                     rescoring.rescore(database, run)
+                if not overlaps.audit(database, run, repair=repair):
+                    faults.append("the record of its replaced rows does not match the pairs")
                 mendable += [f"{_name(run)}: {fault}" for fault in faults]
             except NotFound:
                 continue

@@ -81,18 +81,18 @@ class Rows:
         return self._columns.numbers(self.run.roles.actual)
 
 
-def enter(session: Session, rows: Rows) -> bool:
-    """For a new run whose name is locked. False if it meets other rows, and must still be settled."""
+def enter(session: Session, rows: Rows) -> tuple[bool, bool]:
+    """For a new run whose name is locked. Says whether it is settled, and whether it meets no other run."""
     if not rows.run.has_ids:
-        return True
+        return True, False
     is_known, meets = key_sets.probe(session.connection(), rows.key_set)
-    if not is_known and not meets:
+    if is_alone := not is_known and not meets:
         key_sets.add(session, rows.key_set)
-    return is_known or not meets
+    return is_known or is_alone, is_alone
 
 
-def settle(database: Database, seq: int) -> str | None:
-    """Gives the run's key set. Rows are compared outside any transaction, so no writer waits for that."""
+def settle(database: Database, seq: int) -> Rows | None:
+    """None if the run is gone. Rows are compared outside any transaction, so no writer waits for that."""
     while True:
         with database.read() as connection:
             run = runs.by_seq(connection, seq)
@@ -102,13 +102,15 @@ def settle(database: Database, seq: int) -> str | None:
             rows = _rows_of(database, run)
             with database.read() as connection:
                 newest = key_sets.newest(connection, run.project, run.name)
-                is_known = not run.has_ids or key_sets.same_as(connection, rows.name) is not None
-            if is_known and run.key_set == rows.name:
-                return rows.name
+                is_settled = run.key_set and (not run.has_ids or key_sets.same_as(connection, run.key_set))
+                is_known = is_settled or not run.has_ids or key_sets.same_as(connection, rows.name)
+            if is_settled:
+                return rows
             plan = None if is_known else _plan(database, rows)
             with database.write(durable=False) as session:
                 if _store(session, rows, plan, newest):
-                    return rows.name
+                    rows.run.key_set = rows.name
+                    return rows
 
 
 def release(database: Database, run: Run) -> None:
@@ -123,6 +125,23 @@ def place(run: Run) -> tuple[Any, ...]:
     """The labels that its keys rest on."""
     labels = run.labels
     return run.project, run.name, labels.dataset, labels.split, labels.evaluated_at // DAY
+
+
+def audit(database: Database, run: Run, *, repair: bool) -> bool:
+    """Whether the stored overlaps of the run's key set match the pairs. Each set is checked for one run."""
+    with database.read() as connection:
+        if not run.key_set or key_sets.holder(connection, run.key_set) != run.seq:
+            return True
+        stored = key_sets.overlaps(connection, run.project, run.name, [run.key_set])
+    rows, is_sound = _rows_of(database, run), True
+    for overlap in stored:
+        shared = _shared_with(database, rows, overlap.other, _Plan())
+        if shared is not None and not row_masks.holds(overlap.mask, shared):
+            is_sound = False
+            if repair:
+                with database.write() as session:
+                    key_sets.mend(session, run.key_set, overlap.other, row_masks.packed(shared))
+    return is_sound
 
 
 @dataclass
@@ -160,12 +179,15 @@ def _as_another_order(database: Database, rows: Rows, same_as: str, twin: str) -
     with database.read() as connection:
         neighbours = key_sets.neighbours(connection, twin)
     for other in neighbours:
-        for _, theirs in _holders(database, other, plan):
-            plan.add(
-                rows.name, other, chunked.mapped(lambda own: own >= 0, joins.match(rows.keys, theirs.keys))
-            )
-            break
+        if (shared := _shared_with(database, rows, other, plan)) is not None:
+            plan.add(rows.name, other, shared)
     return plan
+
+
+def _shared_with(database: Database, rows: Rows, other: str, plan: _Plan) -> Array | None:
+    """None if no run has the other set."""
+    _, theirs = next(_holders(database, other, plan), (None, None))
+    return chunked.mapped(lambda own: own >= 0, joins.match(rows.keys, theirs.keys)) if theirs else None
 
 
 def _candidates(database: Database, rows: Rows) -> list[str]:
@@ -268,10 +290,10 @@ def _store(session: Session, rows: Rows, plan: _Plan | None, newest: int | None)
         named = {each[side] for each in plan.overlaps for side in ("key_set", "other")} | {plan.same_as}
         if not all(key_sets.same_as(session, each) for each in named - {rows.name, None}):
             return False
-        if any(key_sets.holder(session, each) for each in plan.unused):
-            return False
-        for each in plan.unused:
+        for each in plan.unused:  # Or a run could take one up again, without the overlaps of this one.
             key_sets.remove_if_unused(session, each)
+        if plan.unused:
+            return False
         another_order = {"same_as": plan.same_as, "line": None} if plan.same_as else {}
         key_sets.add(session, rows.key_set | another_order, plan.overlaps)
     key_sets.assign(session, run.seq, rows.name)

@@ -5,6 +5,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from blake3 import blake3
 from sqlalchemy.orm import Session
 
 from evalbook.domain.run import Run
+from evalbook.errors import Problem
 from evalbook.out_of_core import chunked
 from evalbook.out_of_core.chunked import Array
 from evalbook.services.caller import Caller
@@ -58,7 +60,11 @@ def current_rows(caller: Caller, chosen: Sequence[Run]) -> list[CurrentRows]:
     while True:
         with database.read() as connection:
             entries = key_sets.entries(connection, project, name, versions)
-            shared = key_sets.overlaps(connection, project, name)
+            sets = {entry.key_set for entry in entries if entry.key_set and entry.has_ids}
+            shared = key_sets.overlaps(connection, project, name, sets) if len(sets) > 1 else []
+            # A deletion between the two statements may have given a set of rows another name.
+            if shared and key_sets.entries(connection, project, name, versions) != entries:
+                continue
         entries = [entry for entry in entries if entry.seq in lengths]
         unsettled = [entry.seq for entry in entries if not entry.is_settled]
         if not unsettled:
@@ -90,7 +96,17 @@ def _current(
     return found
 
 
-def notes(database: Database, run: Run) -> list[str]:
+def record(database: Database, seq: int) -> list[str]:
+    """Settles a run that was just stored or moved, and gives the notes for its sender."""
+    # The run is stored, so its request must succeed. The next question that needs it settles it.
+    with suppress(Problem):
+        rows = overlaps.settle(database, seq)
+        if rows and (rows.has_times or rows.run.waited):
+            return _notes(database, rows.run)
+    return []
+
+
+def _notes(database: Database, run: Run) -> list[str]:
     """Says how many rows of which runs a settled run has replaced."""
     if not run.key_set or run.labels.replace is False:
         return []

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from evalbook.errors import Damaged
 from evalbook.out_of_core import chunked
 from evalbook.out_of_core.chunked import Array
 
@@ -16,10 +17,27 @@ def packed(flags: Array) -> bytes:
     return zlib.compress(b"".join(bits.tobytes() for bits in chunked.each(np.packbits, flags)), 1)
 
 
+def holds(mask: bytes, flags: Array) -> bool:
+    """Whether the mask is sound, and has just these rows."""
+    try:
+        return np.array_equal(_bits(mask), _bits(packed(flags)))
+    except Damaged:
+        return False
+
+
+def _bits(mask: bytes) -> Bits:
+    try:
+        return np.frombuffer(zlib.decompress(mask), np.uint8)
+    except zlib.error:
+        raise Damaged(
+            "damaged_index", "The record of replaced rows is damaged. Run `evalbook check --repair`."
+        ) from None
+
+
 def union(masks: Sequence[bytes]) -> Bits:
-    bits = np.frombuffer(zlib.decompress(masks[0]), np.uint8)
+    bits = _bits(masks[0])
     for mask in masks[1:]:
-        bits = bits | np.frombuffer(zlib.decompress(mask), np.uint8)
+        bits = bits | _bits(mask)
     return bits
 
 

@@ -21,6 +21,7 @@ from evalbook.protocol import limits
 from evalbook.services import references
 from evalbook.services.actuals import arrivals, restoring
 from evalbook.services.caller import Caller
+from evalbook.services.models import replacement
 from evalbook.services.runs import finishing, joining, rescoring, row_identity
 from evalbook.services.runs.joining import Overtaken
 from evalbook.services.stored_columns import StoredColumns
@@ -154,6 +155,7 @@ def _assemble(caller: Caller, run: Run, numbers: set[int], asked: Finish) -> lis
         finishing.remember(session, run, test_set)
         notes = restoring.take_actuals(session, latest, links, imported=imported)
     database.jobs_waiting.set()
+    notes += replacement.record(database, run.seq)
     return (notes if keep is None else [row_identity.note(keep), *notes]) or None
 
 

@@ -66,6 +66,7 @@ def mark_finished(
     run.status = "finished"
     run.batch_state = None
     run.n, run.pending = columns.n, pending
+    run.waited |= pending > 0
     run.fingerprint = test_set.fingerprint
     roles = columns.roles
     run.in_order = digest(columns.content([roles.actual, roles.weight, roles.output]))

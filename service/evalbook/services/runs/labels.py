@@ -32,6 +32,8 @@ def apply(labels: Labels, changes: Mapping[str, Any]) -> None:
     for name in ("dataset", "step", "unit", "note"):
         if name in changes:
             setattr(labels, name, changes[name])
+    if "replace" in changes:
+        labels.replace = False if changes["replace"] is False else None
     if "split" in changes:
         labels.given_split = changes["split"]
     if changes.get("evaluated_at"):

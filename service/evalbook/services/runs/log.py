@@ -11,6 +11,7 @@ from evalbook.ingest.table import no_pairs, prepare
 from evalbook.pair_queries.columns import FrameColumns
 from evalbook.services.actuals import arrivals, restoring
 from evalbook.services.caller import Caller
+from evalbook.services.models import overlaps, replacement
 from evalbook.services.runs import finishing, registration, rescoring
 from evalbook.services.runs.labels import new_run
 from evalbook.services.runs.registration import Origin
@@ -52,10 +53,15 @@ def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str,
     test_set, scores = finishing.assess(database, columns, pending, catalogue)
     staged = staging()
     layout = finishing.mark_finished(run, columns, pending, test_set, scores, catalogue)
+    rows, is_alone, is_settled = overlaps.Rows(run, columns), False, False
+    run.key_set = rows.name
     with arrivals.transaction(database, run) as session:
         earlier = registration.register(session, caller, run, origin, request_digest, layout)
         if earlier is None:
             chunks.add(session, run.seq, columns.chunks, staged)
             finishing.remember(session, run, test_set)
+            is_settled, is_alone = overlaps.enter(session, rows)
             run.notes = restoring.take_actuals(session, run, origin.links, imported=bool(origin.restore))
+    if not earlier and not is_alone and (not is_settled or rows.has_times or run.waited):
+        run.notes = [*(run.notes or ()), *replacement.record(database, run.seq)]
     return rescoring.current(caller, earlier or run)

@@ -1,6 +1,7 @@
 """Reading, editing and deleting one run."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 from sqlalchemy.orm import Session
@@ -10,9 +11,9 @@ from evalbook.errors import Conflict, listed, quoted
 from evalbook.services import references
 from evalbook.services.actuals import arrivals
 from evalbook.services.caller import Caller
-from evalbook.services.models import table
+from evalbook.services.models import overlaps, replacement, table
 from evalbook.services.runs import labels, rescoring
-from evalbook.store import aliases, id_sets, names, posts, runs
+from evalbook.store import aliases, id_sets, key_sets, names, posts, runs
 from evalbook.store.posts import Dataset
 
 
@@ -35,13 +36,17 @@ def edit_run(caller: Caller, reference: str, changes: Mapping[str, Any]) -> Run:
         if run is None or not caller.sees(run.project):
             raise references.gone()
         before = arrivals.dataset_of(run)
+        unedited = deepcopy(run)
         if project not in (None, run.project):
             _refuse_if_pinned(session, run, "moved")
         place = (project or run.project, changes.get("name", run.name))
         if place != (run.project, run.name):
             run.project, run.name = place
             run.version = names.next_version(session, *place)
+            key_sets.forget_lost(session, run.seq)
         labels.apply(run.labels, changes)
+        if has_new_keys := run.status == "finished" and overlaps.place(run) != overlaps.place(unedited):
+            run.key_set = None
         if run.pending:
             arrivals.require_dataset(run)
         runs.save(session, run)
@@ -51,6 +56,9 @@ def edit_run(caller: Caller, reference: str, changes: Mapping[str, Any]) -> Run:
             if before and before != after:
                 arrivals.leave(session, run, before)
             run.notes = arrivals.take_actuals(session, run, is_new=False) or None
+    if has_new_keys:
+        run.notes = [*(run.notes or ()), *replacement.record(caller.database, run.seq)] or None
+        overlaps.release(caller.database, unedited)
     return rescoring.current(caller, run)
 
 
@@ -63,6 +71,7 @@ def delete_run(caller: Caller, reference: str) -> None:
         runs.remove(session, run.seq)
         if dataset:
             id_sets.prune(session, dataset)
+    overlaps.release(caller.database, run)
     caller.database.jobs_waiting.set()
 
 
