@@ -5,6 +5,11 @@ import io
 import numpy as np
 import polars as pl
 import pytest
+from click.testing import CliRunner
+from sqlalchemy import event
+
+from evalbook.cli import main
+from evalbook.services import recent
 
 
 def day(number, n=40, error=1.0, first=0):
@@ -163,9 +168,21 @@ def test_columns_are_matched_by_role_and_widened(lite):
     assert metrics(lite, by="region")["slices"][-1]["where"] == "region is null"
     assert metrics(lite, where="columns.version = 7")["n"] == 40
     log(lite, day(2).with_columns(sample_weight=2))
-    for path in ("/runs/eta@all", "/runs/eta@all/metrics"):
-        assert lite.get(path, expect=409)["code"] == "weights_differ"
+    assert "'eta@3' has weights" in lite.get("/runs/eta@all")["undefined"]["mae"]
+    assert metrics(lite, expect=409)["code"] == "weights_differ"
+    assert lite.http.get("/runs/eta@all?where=version>2").status_code == 200
     assert metrics(lite, where="version > 2")["n"] == 40
+
+
+def test_repeats_add_rows_and_no_certainty(lite):
+    frame = day(0, n=400).drop("at")
+    log(lite, frame)
+    once = metrics(lite)
+    for _ in range(3):
+        log(lite, frame, replace=False)
+    repeated = metrics(lite)
+    assert repeated["n"] == 1600
+    assert repeated["intervals"]["mae"] == pytest.approx(once["intervals"]["mae"], rel=0.01)
 
 
 def test_it_is_a_side_of_comparisons_gates_and_pages(lite):
@@ -186,3 +203,47 @@ def test_it_is_a_side_of_comparisons_gates_and_pages(lite):
             reply = lite.http.get(page + ending)
             assert (reply.status_code, "@all" in reply.text) == (200, True)
             assert not any(part in reply.text for part in ('data-open="', 'class="error"'))
+
+
+def test_small_runs_are_read_together_and_those_outside_the_time_not_at_all(lite):
+    for number in range(30):
+        log(lite, day(number))
+    log(lite, day(40, n=20_000))
+    lite.get("/runs/eta@all/columns")
+    recent._recent.clear()
+    reads = []
+
+    @event.listens_for(lite.database.engine, "before_cursor_execute")
+    def count(connection, cursor, statement, values, *_):
+        if "FROM chunks" in statement:
+            reads.append(len(values))
+
+    assert metrics(lite, by="region", where="time >= '2026-01-11' and time < '2026-01-31'")["n"] == 800
+    assert len(reads) <= 8
+    assert sum(reads) <= 5 * 20
+    assert metrics(lite, by="region")["slice_count"] == 2
+    expected = pl.concat([*map(day, range(30)), day(40, n=20_000)])
+    assert metrics(lite)["metrics"]["mae"] == mae(expected)
+
+
+def test_quantiles_need_the_same_levels_in_every_run(lite):
+    for number, level in enumerate(["0.9", "0.9", "0.8"]):
+        log(
+            lite,
+            day(number).with_columns(high=pl.col("predicted") + 1),
+            columns={"quantiles": {level: "high"}},
+        )
+    assert metrics(lite, where="version < 3")["quantiles"][0]["level"] == 0.9
+    found = metrics(lite, metrics="pinball")
+    assert (found["metrics"]["pinball"], "quantile" in found["undefined"]["pinball"]) == (None, True)
+
+
+def test_the_client_and_the_command_line(client):
+    for number in range(2):
+        rows = day(number)
+        client.log("a/b", actual=rows["actual"], predicted=rows["predicted"], id=rows["id"], dataset="trips")
+    run = client.run("a/b@all")
+    assert run.title().startswith("a/b@all in ")
+    assert client.metrics("a/b@all", by=["version"])["n"] == client.metrics(run)["n"] == 80
+    shown = CliRunner().invoke(main, ["show", "a/b@all", "--by", "version"])
+    assert (shown.exit_code, "80 pairs, dataset trips, from 2 runs" in shown.output) == (0, True)

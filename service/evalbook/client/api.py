@@ -394,7 +394,10 @@ class Client(Poster):
                         backlog.check_actuals_arrived(dataset, self.project)
                 continue
             run = self.get("/resolve", run=given, split=split, dataset=only)
-            if run["dataset"] in datasets:
+            if "runs" in run and run["dataset"] is None:  # It is `name@all`, and may have several.
+                name = run["name"].replace("'", "''")
+                self._check_actuals({f"{side}_runs": f"name = '{name}'"}, query)
+            elif run["dataset"] in datasets:
                 backlog.check_actuals_arrived(run["dataset"], run["project"])
 
     def _path(self, run: Reference, among: Among | None = None) -> str:

@@ -110,4 +110,5 @@ def _fill(
 
 def _owners(about: Subject) -> set[int]:
     """An answer about a table of runs goes when any of them does."""
-    return {each.seq for run in about for each in (isinstance(run, Run) and run.members) or [run]}
+    members = (each for run in about if isinstance(run, Run) for each in run.members or ())
+    return {run.seq for run in about} | {run.seq for run in members}

@@ -33,6 +33,7 @@ _MARK = upsert(
 )
 _SUM = cast(func.sum(ChangeMark.mark), BigInteger)
 _OF_PROJECT = select(_SUM).where(ChangeMark.project == bindparam("of"))
+_OF_NAME = _OF_PROJECT.where(ChangeMark.name == bindparam("named"))
 _BY_NAME = select(ChangeMark.name, _SUM).where(ChangeMark.project == bindparam("of")).group_by("name")
 
 
@@ -60,6 +61,10 @@ def _mark(session: Session, project: str, name: str) -> None:
 def project_mark(reader: Reader, project: str) -> int | None:
     """A number that stays the same only for as long as the project's runs do."""
     return reader.scalar(_OF_PROJECT, {"of": project})
+
+
+def name_mark(reader: Reader, project: str, name: str) -> int | None:
+    return reader.scalar(_OF_NAME, {"of": project, "named": name})
 
 
 def name_marks(reader: Reader, project: str) -> dict[str, int]:

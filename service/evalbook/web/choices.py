@@ -8,8 +8,10 @@ from flask import request
 from evalbook.domain.evaluation import ColumnDescription
 from evalbook.domain.plots import SeriesList
 from evalbook.domain.run import Run
+from evalbook.pair_queries import listing
 from evalbook.services.caller import Caller
-from evalbook.services.inspect import pairs, plots
+from evalbook.services.inspect import plots
+from evalbook.services.models import table
 from evalbook.web.helpers import attempt
 
 _FEW_PAIRS = 30
@@ -28,6 +30,10 @@ class Choices:
 
 
 def choices_for(caller: Caller, *runs: Run) -> Choices:
+    # The runs of a name may go together only once `where` has left some out.
+    narrowed, _ = attempt(lambda: table.narrowed(caller, runs, request.args.get("where"))[0])
+    if narrowed and all(run.n for run in narrowed):
+        runs = tuple(narrowed)
     columns = _columns(caller, runs)
     describing = {"group", "time", "output", *(["id"] if len(runs[0].roles.id) > 1 else [])}
     features = [
@@ -64,7 +70,7 @@ def _columns(caller: Caller, runs: Sequence[Run]) -> list[ColumnDescription]:
     """Those of any of the runs. One run's feature can be another's prediction, which is no feature."""
     found: dict[str, ColumnDescription] = {}
     for run in runs:
-        for column in pairs.describe_columns(caller, run.id):
+        for column in listing.describe(table.columns_of(caller.database, run)):
             known = found.setdefault(column.field, column)
             known.roles = [*dict.fromkeys([*known.roles, *column.roles])]
     return list(found.values())

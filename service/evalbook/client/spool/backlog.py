@@ -74,7 +74,9 @@ class Backlog:
 
     def check_is_latest(self, reference: str, project: str | None) -> None:
         """Raises if the server would answer about an older model than the last one logged here."""
-        for name in dict.fromkeys([reference, reference.removesuffix("@previous")]):
+        for name in dict.fromkeys(
+            [reference, reference.removesuffix("@previous"), reference.removesuffix("@all")]
+        ):
             older = f"so {reference!r} would mean an older one"
             if self._deliverer.is_waiting(name, project):
                 raise Refused(

@@ -1,7 +1,6 @@
 """`name@all`: every row that a name has predicted, each with its latest prediction."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
@@ -25,7 +24,7 @@ from evalbook.pair_queries.columns import Columns
 from evalbook.pair_queries.row_keys import DAY
 from evalbook.pair_queries.selection import matching
 from evalbook.protocol import splits
-from evalbook.services import daily_sums, definitions, references
+from evalbook.services import daily_sums, definitions, recent, references
 from evalbook.services.cache import Subject, cached, cached_each
 from evalbook.services.caller import Caller
 from evalbook.services.inspect.scores import (
@@ -42,13 +41,14 @@ from evalbook.services.models.table_columns import Extent, Part, TableColumns, i
 from evalbook.services.runs import rescoring
 from evalbook.services.runs.search import searching
 from evalbook.services.stored_columns import StoredColumns
-from evalbook.store import runs
+from evalbook.store import changes, runs
 from evalbook.store.database import Database
 from evalbook.store.search import standings
 
 Side = TypeVar("Side")
 
 _EPOCH = date(1970, 1, 1)
+_RUN_BYTES = 10_000  # About what a run and its layout take in memory.
 _ALWAYS = (-(2**62), 2**62)
 
 
@@ -95,6 +95,19 @@ def select(
 
 def of_name(caller: Caller, name: str) -> ModelTable:
     """The table of a name's finished runs on the caller's split and dataset."""
+    database, key = caller.database, digest(["table", caller.project, name, caller.split, caller.dataset])
+    with database.read() as reader:
+        mark = changes.name_mark(reader, caller.project, name)
+    known_at, known = recent.recall(database, key) or (None, None)
+    if known is None or known_at != mark:
+        known = _read(caller, name)
+        recent.keep(database, key, (mark, known), _RUN_BYTES * len(known.members or ()))
+    # The masks that a question works out stay with its own copies of the parts.
+    table: ModelTable = replace(known, parts=[replace(part) for part in known.parts])
+    return table
+
+
+def _read(caller: Caller, name: str) -> ModelTable:
     with caller.database.read() as reader:
         found = runs.of_name(reader, caller.project, name, runs.on(caller.split, caller.dataset))
     if not found:
@@ -207,7 +220,7 @@ def _count(caller: Caller, parts: Sequence[Part]) -> None:
     by_seq = {part.run.seq: part for part in parts}
 
     def count(about: Subject) -> tuple[int, int]:
-        part = by_seq[about[0].seq]
+        part = replace(by_seq[about[0].seq])
         rows, scored = (part.layout.rows if each is None else len(each) for each in (part.rows, part.scored))
         return scored, rows - scored
 
@@ -223,7 +236,7 @@ def narrowed(caller: Caller, sides: Sequence[Side], where: str | None) -> tuple[
 
     Conditions on runs choose a table's runs. Those on time cut its rows, so that other runs are never read.
     """
-    tables = [side for side in sides if isinstance(side, ModelTable)]
+    tables: list[ModelTable] = [side for side in sides if isinstance(side, ModelTable)]
     if not (tables and where and where.strip()):
         return list(sides), where
     stored = {name for each in tables for part in each.parts for name in part.layout.columns}
@@ -310,7 +323,7 @@ def pending_within(caller: Caller, run: Run, where: str | None) -> int:
                 return False
 
         tree = conditions.loosened(grammar.parse(where), is_known)
-        rows = matching(columns, tree and literals.write_filter(tree))
+        rows = matching(columns, literals.write_filter(tree) if tree else None)
         waits = chunked.mapped(np.isnan, columns.numbers(columns.roles.actual))
         return len(chunked.narrowed(rows, waits))
 
@@ -329,12 +342,15 @@ def with_scores(caller: Caller, run: Run, *, from_sums_alone: bool = False) -> R
     if not run.n:
         return replace(run, scores=unscored((metric.name for metric in wanted), NO_ACTUALS))
 
+    try:
+        stacking.roles([part.run for part in run.parts])
+    except Conflict as conflict:  # A question can still be about runs that go together.
+        return replace(run, scores=unscored((metric.name for metric in wanted), conflict.detail))
+
     def compute() -> Scores:
-        if from_sums_alone:
-            with suppress(Conflict):  # The question may have been about runs that can be scored together.
-                return Scores({**_from_sums(caller, run.parts, wanted)}, {})
-            return Scores({}, {})
         found = _from_sums(caller, run.parts, wanted)
+        if from_sums_alone:
+            return Scores({**found}, {})
         scored = ScoredSet([[run.columns()]], MetricsQuestion())
         others = [metric for metric in (*wanted, *scored.particular) if metric.name not in found]
         scores = of_slice(scored.scorer().score(others, any_size=True))
@@ -348,7 +364,6 @@ def with_scores(caller: Caller, run: Run, *, from_sums_alone: bool = False) -> R
 @np.errstate(all="ignore")
 def _from_sums(caller: Caller, parts: Sequence[Part], wanted: Sequence[Metric]) -> dict[str, float]:
     """Those of the metrics that the runs' stored sums give a value for."""
-    stacking.roles([part.run for part in parts])  # Refuses runs that cannot be scored together.
     parts = [part for part in parts if part.n]
     only = {
         part.run.seq: daily_sums.SomeRows(part.digest, partial(getattr, part, "rows"))

@@ -81,6 +81,18 @@ class Part:
         actual = self.whole.numbers(self.run.roles.actual)
         return narrowed(self.rows, chunked.mapped(lambda own: ~np.isnan(own), actual))
 
+    def decoded(self, name: str) -> Field:
+        """A table's chunks straddle those of its runs, so each pass would decode the latter twice."""
+        whole, column = self.whole, self.layout.columns[name]
+        if whole.n <= FEW_ROWS or column.kind in kinds.NUMBERS:
+            return whole.stored(name)
+
+        def read(at: int, rows: slice) -> pl.Series:
+            key = f"{column.chunks[at]} decoded"
+            return recent.remembered(self.database, key, lambda: whole.series(name, at), _size)[rows]
+
+        return chunked.in_pieces(whole.part_lengths, read)
+
     def times(self) -> Field:
         """Of all the run's rows."""
         day = pl.Series([self.run.labels.evaluated_at // DAY]).cast(pl.Date)
@@ -135,7 +147,7 @@ class TableColumns(Columns):
             if len(ids) != 1 or len(parts) == 1:
                 return None
             heads = [part.whole.keys(part.run.roles.id)[:FEW_ROWS] for part in parts[-2:]]
-            return ids[0] if np.isin(*heads).any() else None
+            return ids[0] if np.isin(heads[0], heads[1]).any() else None
         if ids:
             return ids[0]
         name = _ROW if _ROW not in self._kinds else OF_ROW + _ROW
@@ -172,7 +184,8 @@ class TableColumns(Columns):
     @lazy
     def kinds(self) -> dict[str, str]:
         """Without the labels, which would pass for units or periods whose errors are alike."""
-        left_out = {self.roles.predicted, *self.roles.quantiles.values(), *self._stack.labels}
+        quantiles = (name for part in self._parts for name in part.run.roles.quantiles.values())
+        left_out = {self.roles.predicted, *quantiles, *self._stack.labels}
         return {
             field: self._kinds[name] for field, name in self.stored_fields.items() if name not in left_out
         }
@@ -232,7 +245,7 @@ class TableColumns(Columns):
             narrow = part.whole.stored(own)
             column = chunked.mapped(lambda each: kinds.as_typed(each.cast(pl.Float32)), narrow)
         else:
-            column = part.whole.stored(own)
+            column = part.decoded(own)
         return chunked.mapped(lambda each: each.cast(kinds.DTYPES[kind]).alias(name), column)
 
     @lazy
