@@ -47,10 +47,12 @@ def count(database, model):
         return connection.scalar(select(func.count()).select_from(model))
 
 
-def test_the_index_agrees_with_plain_sets_through_additions_removals_and_merges(database):
+def test_the_index_agrees_with_plain_sets_through_additions_removals_and_merges(database, monkeypatch):
+    monkeypatch.setattr(row_index, "_MANY_KEYS", 100)
     rng = np.random.default_rng(0)
     pool = np.append(rng.integers(-(2**63), 2**63, 1500), [0, -(2**63), 2**63 - 1])
     sets = [rng.choice(pool, size) for size in [0, *rng.integers(1, 400, 30)]]
+    sets += [keys[:150] for keys in sets[1:]]
     add(database, "elsewhere", pool, scope="other")
     owners = {}
     for step in range(120):
@@ -147,6 +149,7 @@ def test_concurrent_writers_and_merges_miss_no_overlap(database):
     "damage",
     [
         "UPDATE row_pages SET row_keys = row_sets",
+        "UPDATE row_pages SET row_sets = row_keys",
         "DELETE FROM row_pages",
         "UPDATE row_levels SET checksum = 1",
         "DELETE FROM row_levels",
@@ -168,3 +171,20 @@ def test_a_long_transaction_merges_by_itself(database):
             row_index.add(session, "s", str(day), np.array([day]))
     assert count(database, RowLevel) < 32
     assert find(database, [69, 0]) == {"69": [0], "0": [1]}
+
+
+def test_most_of_a_large_set_is_looked_up_only_where_it_and_its_neighbours_are(database, monkeypatch):
+    days = np.random.default_rng(2).integers(-(2**63), 2**63, (6, 2000))
+    for day, keys in enumerate(days):
+        add(database, str(day), keys)
+    add(database, "neighbour", [days[3][7], 1])
+    searched, real = [], row_levels.search
+
+    def search(reader, levels, keys):
+        searched.extend(level.size for level in levels if len(keys) > 4)
+        return real(reader, levels, keys)
+
+    monkeypatch.setattr(row_levels, "search", search)
+    assert find(database, days[3][:1800]) == {"3": list(range(1800)), "neighbour": [7]}
+    assert searched == [2000, 2] * 2
+    assert find(database, [*days[3][:1800], days[5][0]])["5"] == [1800]

@@ -191,7 +191,7 @@ def unmark(session: Session, dataset: Dataset, model: type[Run] | type[PostRow])
 
 def indexed_datasets(reader: Reader) -> list[Dataset]:
     of_runs, of_posts = (select(each.project, each.dataset).where(each.indexed) for each in (Run, PostRow))
-    return [Dataset(*row) for row in reader.execute(of_runs.union(of_posts))]
+    return [Dataset(project, name) for project, name in reader.execute(of_runs.union(of_posts)) if name]
 
 
 def most_rows_to_index(reader: Reader, dataset: Dataset) -> int:

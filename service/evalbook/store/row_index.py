@@ -9,7 +9,7 @@ whoever meets `DamagedIndex` clears the scope and adds its owners anew.
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from blake3 import blake3
@@ -25,6 +25,8 @@ from evalbook.store.row_levels import DamagedIndex, Keys, Level, Page
 MERGE_INDEX = "merge_index"
 
 _BACKLOG = 32  # With so many levels to merge, a writer does it itself: no job sees its transaction.
+_MANY_KEYS = 1024  # So many random keys fall in nearly every page.
+_MOST_SETS = 400
 
 _IS_KNOWN = select(RowSet.id).where(RowSet.id == bindparam("set"))
 _OVERLAPPED = select(RowOverlap.other).where(RowOverlap.row_set == bindparam("set"))
@@ -52,7 +54,7 @@ def add(session: Session, scope: str, owner: str, keys: Keys) -> int:
     number = _number(scope, keys)
     if connection.scalar(_IS_KNOWN, {"set": number}) is None:
         levels = row_levels.of_scope(connection, scope)
-        others = _living(connection, {each for each, _ in row_levels.search(connection, levels, keys)})
+        others = _search(connection, levels, keys)
         level = row_levels.write(connection, scope, keys, np.full(len(keys), number), sets=1)
         connection.execute(
             insert(RowSet), {"id": number, "scope": scope, "size": len(keys), "level": level.id}
@@ -80,14 +82,11 @@ def find(session: Session, scope: str, keys: Keys) -> list[Held]:
     number = _number(scope, distinct)
     rows: dict[int, NDArray[np.intp]] = {}
     is_known = connection.scalar(_IS_KNOWN, {"set": number}) is not None
-    if not is_known or connection.scalar(_OVERLAPPED.limit(1), {"set": number}) is not None:
-        hits: dict[int, list[NDArray[np.intp]]] = defaultdict(list)
-        for each, places in row_levels.search(connection, row_levels.of_scope(connection, scope), distinct):
-            hits[each].append(places)
-        if hits:
-            order = np.argsort(keys, kind="stable")
-            starts = np.append(np.searchsorted(keys[order], distinct), len(keys))
-            rows = {each: _positions(order, starts, np.concatenate(found)) for each, found in hits.items()}
+    is_alone = is_known and connection.scalar(_OVERLAPPED.limit(1), {"set": number}) is None
+    if not is_alone and (hits := _search(connection, row_levels.of_scope(connection, scope), distinct)):
+        order = np.argsort(keys, kind="stable")
+        starts = np.append(np.searchsorted(keys[order], distinct), len(keys))
+        rows = {each: _positions(order, starts, found) for each, found in hits.items()}
     if is_known:
         rows[number] = np.arange(len(keys))
     return [Held(names, rows[each]) for each, names in _living(connection, rows).items()]
@@ -100,7 +99,7 @@ def holders(session: Session, scope: str, keys: Keys) -> set[str]:
     number = _number(scope, keys)
     if connection.scalar(_IS_KNOWN, {"set": number}) is not None:
         return around(connection, number)
-    found = {each for each, _ in row_levels.search(connection, row_levels.of_scope(connection, scope), keys)}
+    found = _search(connection, row_levels.of_scope(connection, scope), keys)
     return {owner for names in _living(connection, found).values() for owner in names}
 
 
@@ -203,6 +202,35 @@ def _is_sound(reader: Reader, scope: str) -> bool:
     except DamagedIndex:
         return False
     return not expected
+
+
+def _search(reader: Reader, levels: list[Level], keys: Keys) -> dict[int, NDArray[np.intp]]:
+    """For each set that holds some of these sorted keys, their places.
+
+    Many keys mostly come from a few sets, as a day's actuals do, and a sample points to their levels. If the
+    sets there hold all the keys, only the sets that they overlap can hold any too.
+    """
+
+    def places_in(some: list[Level], wanted: Keys) -> dict[int, NDArray[np.intp]]:
+        hits = defaultdict(list)
+        for number, places in row_levels.search(reader, some, wanted):
+            hits[number].append(places)
+        return {number: np.concatenate(hits[number]) for number in _living(reader, hits)}
+
+    def levels_of(sets: Any) -> list[Level]:
+        ids = set(reader.scalars(select(RowSet.level).where(RowSet.id.in_(sets))))
+        return [level for level in levels if level.id in ids]
+
+    if len(keys) < _MANY_KEYS or len(levels) < 2:
+        return places_in(levels, keys)
+    likely = list(places_in(levels, keys[:: len(keys) // 3]))[:_MOST_SETS]
+    first = levels_of(likely) if likely else []
+    found, covered = places_in(first, keys), np.zeros(len(keys), dtype=bool)
+    for places in found.values():
+        covered[places] = True
+    if covered.all() and len(found) <= _MOST_SETS:
+        levels = levels_of(select(RowOverlap.other).where(RowOverlap.row_set.in_(found)))
+    return found | places_in([level for level in levels if level not in first], keys)
 
 
 def _distinct(keys: Keys) -> Keys:

@@ -1,13 +1,13 @@
 """The sorted levels of the index of rows. A level is written once, as pages whose ranges it lists."""
 
 import secrets
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from blake3 import blake3
 from numpy.typing import NDArray
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, Executable, bindparam, delete, func, insert, select, update
 
 from evalbook.errors import Damaged
 from evalbook.formats import packing
@@ -22,7 +22,8 @@ MERGE_AT = 8  # The fewest levels that are worth a merge.
 _RATIO = 4  # A level stays as it is while it is this many times as large as all smaller ones together.
 _LARGEST_MERGE = 1 << 21  # In keys. It bounds a merge's memory, and how long it keeps writers waiting.
 _SMALLEST_PAGE, _LARGEST_PAGE = 256, 16_384
-_BATCH = 500
+_BATCH = 400
+_CHECKSUM_BITS = 31  # A page has one for its keys, and above it one for their sets, which are seldom read.
 
 
 class DamagedIndex(Damaged):
@@ -45,10 +46,11 @@ _OF_SCOPE = (
     .where(RowLevel.scope == bindparam("scope"))
     .execution_options(blobs=True)
 )
-_PAGES = (
-    select(RowPage.id, RowPage.checksum, RowPage.row_keys, RowPage.row_sets)
+_KEYS, _SETS = (
+    select(RowPage.id, RowPage.checksum, column)
     .where(RowPage.id.in_(bindparam("ids", expanding=True)))
     .execution_options(blobs=True)
+    for column in (RowPage.row_keys, RowPage.row_sets)
 )
 
 
@@ -65,29 +67,31 @@ def search(reader: Reader, levels: Sequence[Level], keys: Keys) -> Iterator[tupl
     """Sets that hold some of these sorted keys, with their places. Reads only the pages that they fall in."""
     wanted: dict[int, tuple[int, int]] = {}
     for level in levels:
-        _verify(level.checksum, level.ranges)
+        _verified(level.ranges, level.checksum)
         lows, highs = np.frombuffer(level.ranges, "<i8").reshape(2, -1)
         starts, ends = keys.searchsorted(lows), keys.searchsorted(highs, "right")
         met = np.flatnonzero(starts < ends)
         bounds = zip(starts[met].tolist(), ends[met].tolist(), strict=True)
         wanted.update(zip((met + level.id).tolist(), bounds, strict=True))
-    for id, packed, sets in _pages(reader, list(wanted)):
-        start, end = wanted[id]
-        held, asked = packing.integers(packed), keys[start:end]
-        first, last = held.searchsorted(asked), held.searchsorted(asked, "right")
-        if first.tobytes() != last.tobytes():
-            places = np.repeat(np.arange(start, end), last - first)
-            yield from by_set(packing.integers(sets)[spans(first, last)], places)
+    for batch in batches(list(wanted)):
+        hits = {}
+        for id, held in _pages(reader, _KEYS, batch):
+            start, end = wanted[id]
+            first = held.searchsorted(asked := keys[start:end])
+            if (is_held := held[first] == asked).any():
+                first, last = first[is_held], held.searchsorted(asked[is_held], "right")
+                hits[id] = spans(first, last), np.repeat(np.flatnonzero(is_held) + start, last - first)
+        for id, sets in _pages(reader, _SETS, list(hits)):
+            yield from by_set(sets[hits[id][0]], hits[id][1])
 
 
 def read(reader: Reader, level: Level) -> tuple[Keys, Keys]:
     """A level's keys in order, and the set of each."""
-    _verify(level.checksum, level.ranges)
-    pages = sorted(_pages(reader, range(level.id, level.id + level.pages)))
-    if not pages:
-        return np.empty(0, np.int64), np.empty(0, np.int64)
-    keys = np.concatenate([packing.integers(packed) for _, packed, _ in pages])
-    return keys, np.concatenate([packing.integers(sets) for _, _, sets in pages])
+    _verified(level.ranges, level.checksum)
+    ids = range(level.id, level.id + level.pages)
+    columns = (dict(_pages(reader, query, ids)) for query in (_KEYS, _SETS))
+    keys, sets = (np.concatenate([np.empty(0, np.int64), *(pages[id] for id in ids)]) for pages in columns)
+    return keys, sets
 
 
 def merged(reader: Reader, levels: Sequence[Level], living: Sequence[tuple[int, int]]) -> tuple[Keys, Keys]:
@@ -128,11 +132,10 @@ def paged(scope: str, keys: Keys, numbers: Keys, *, sets: int) -> tuple[Level, l
     pages = []
     for id, start in enumerate(starts.tolist(), first):
         packed, owned = (packing.encode_integers(each[start : start + step]) for each in (keys, numbers))
-        pages.append(
-            {"id": id, "checksum": zlib.crc32(packed + owned), "row_keys": packed, "row_sets": owned}
-        )
+        checksum = _checksum(packed) + (_checksum(owned) << _CHECKSUM_BITS)
+        pages.append({"id": id, "checksum": checksum, "row_keys": packed, "row_sets": owned})
     ranges = keys[np.append(starts, np.minimum(starts + step, len(keys)) - 1)].astype("<i8").tobytes()
-    return Level(first, scope, len(keys), 0, len(pages), ranges, zlib.crc32(ranges)), pages
+    return Level(first, scope, len(keys), 0, len(pages), ranges, _checksum(ranges)), pages
 
 
 def store(connection: Connection, level: Level, pages: list[Page]) -> None:
@@ -184,16 +187,21 @@ def batches(ids: Sequence[int]) -> Iterator[list[int]]:
     return (list(ids[start : start + _BATCH]) for start in range(0, len(ids), _BATCH))
 
 
-def _pages(reader: Reader, ids: Sequence[int]) -> Iterator[tuple[int, bytes, bytes]]:
+def _pages(reader: Reader, query: Executable, ids: Sequence[int]) -> Iterator[tuple[int, Keys]]:
+    shift = _CHECKSUM_BITS if query is _SETS else 0
     for batch in batches(ids):
-        rows = reader.execute(_PAGES, {"ids": batch}).all()
+        rows = reader.execute(query, {"ids": batch}).all()
         if len(rows) < len(batch):
             raise DamagedIndex
-        for id, checksum, packed, sets in rows:
-            _verify(checksum, packed, sets)
-            yield id, packed, sets
+        for id, checksum, data in rows:
+            yield id, packing.integers(_verified(data, (checksum >> shift) % 2**_CHECKSUM_BITS))
 
 
-def _verify(checksum: int, *parts: Any) -> None:
-    if not all(isinstance(part, bytes) for part in parts) or zlib.crc32(b"".join(parts)) != checksum:
+def _checksum(data: bytes) -> int:
+    return int.from_bytes(blake3(data).digest(4)) >> (32 - _CHECKSUM_BITS)
+
+
+def _verified(data: Any, checksum: int) -> bytes:
+    if not isinstance(data, bytes) or _checksum(data) != checksum:
         raise DamagedIndex
+    return data
