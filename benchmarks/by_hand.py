@@ -166,8 +166,9 @@ def year(pause):
             at = np.datetime64(datetime(2026, 1, 5) + timedelta(days=day)) + seconds.astype("timedelta64[s]")
             pairs = {"id": np.arange(DAY_PAIRS) + day * DAY_PAIRS, "actual": actual}
             pairs["predicted"] = actual + rng.normal(0, 3, DAY_PAIRS)
-            client.log("eta", **pairs, features={"at": at})
-            save(pl.DataFrame(pairs | {"at": at}), folder, day)
+            features = {"at": at, "region": rng.choice(["north", "east", "south", "west"], DAY_PAIRS)}
+            client.log("eta", **pairs, features=features)
+            save(pl.DataFrame(pairs | features), folder, day)
 
         def ours():
             (series,) = http.get("/api/v1/history", name="eta", every="week", metric="rmse")["series"]
@@ -178,11 +179,23 @@ def year(pause):
                 GROUP BY date_trunc('week', "at")"""
             return by_peers(folder, DuckDB=summed(sql)) | {"evalbook": timed(ours)}
 
+        def month(number):
+            within = f"""`at` >= '2026-{number:02}-01' and `at` < '2026-{number + 1:02}-01'"""
+            sql = f"""SELECT avg(abs(predicted - actual)) FROM '{{files}}/*.parquet'
+                WHERE {within.replace("`", '"')} GROUP BY region"""
+
+            def sliced():
+                found = http.get("/api/v1/runs/eta@all/metrics", metrics="mae", by="region", where=within)
+                return sum(each["metrics"]["mae"] for each in found["slices"])
+
+            return by_peers(folder, DuckDB=summed(sql)) | {"evalbook": timed(sliced)}
+
         for day in range(DAYS - 7):
             log(day)
         time.sleep(pause)
         yield f"weekly RMSE of a year, the first time, {pause} s after logging it", medians([trial()])
         yield "the same, after each new day", medians([log(day) or trial() for day in range(DAYS - 7, DAYS)])
+        yield "one month's MAE by region, through eta@all", medians([*map(month, range(2, 2 + REPEATS))])
 
 
 JOBS = {"large": large_runs, "year": partial(year, 15), "backfill": partial(year, 0)}
