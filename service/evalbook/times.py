@@ -1,7 +1,7 @@
 """Times. They are stored as microseconds since 1970 in UTC, which both databases treat alike."""
 
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
@@ -19,6 +19,11 @@ def in_utc(text: str) -> datetime:
 
 def microseconds(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def day(stored: int) -> date:
+    """The day in UTC of a stored time."""
+    return (_NAIVE_EPOCH + timedelta(microseconds=stored)).date()
 
 
 def timestamp(stored: int) -> str:

@@ -132,12 +132,12 @@ def is_json() -> bool:
     return request.mimetype in (JSON, "application/merge-patch+json")
 
 
-def json_body(schema: Schema) -> dict[str, Any]:
-    with whole_body(limits.CONTROL_BYTES) as data:
+def json_body(schema: Schema, limit: limits.Limit = limits.CONTROL_BYTES) -> dict[str, Any]:
+    with whole_body(limit) as data:
         if data and not is_json():
             raise wrong_type([JSON])
         data = decoded(data)
-        limits.CONTROL_BYTES.enforce(len(data), "bytes in the body", "Send less.")
+        limit.enforce(len(data), "bytes in the body", "Send less.")
         return load(schema, records.load_json(data) if data else {}, "field")
 
 

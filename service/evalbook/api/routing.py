@@ -15,6 +15,7 @@ from evalbook import concurrency
 from evalbook.api import downloads, parsing, table_files, uploads
 from evalbook.api.schemas.inputs import AmongRuns
 from evalbook.api.schemas.replies import ProblemSchema, schema_of
+from evalbook.protocol import limits
 from evalbook.protocol.tables import Table
 from evalbook.services.caller import Caller
 
@@ -55,6 +56,7 @@ class _Operation:
     returns: type | None  # A dataclass, or a schema.
     query: type[Schema] = AmongRuns
     body: type[Schema] | None = None
+    body_limit: limits.Limit = field(default_factory=lambda: limits.CONTROL_BYTES)
     status: int = 200
     upload: bool = False  # Whether the body may also be a file.
     downloads: Sequence[str] = ()  # The media types that the view may answer with, beside JSON.
@@ -84,7 +86,7 @@ class _Operation:
             )
             caller = g.caller.narrowed(values)
             if body:
-                values["body"] = parsing.json_body(body)
+                values["body"] = parsing.json_body(body, self.body_limit)
             caller = entered(caller)
             if self.table and returns and values.get("format") in ("json", *table_files.MEDIA_TYPES):
                 format = values.pop("format")

@@ -11,7 +11,18 @@ from flask import Flask, Response, current_app, g, render_template, request, sen
 from prometheus_client import generate_latest
 
 from evalbook import __version__, settings, web
-from evalbook.api import actuals, batches, comparisons, metrics, pairs, runs, standings, tokens, watches
+from evalbook.api import (
+    actuals,
+    batches,
+    comparisons,
+    metrics,
+    pairs,
+    pruning,
+    runs,
+    standings,
+    tokens,
+    watches,
+)
 from evalbook.api.routing import PREFIX, View, needs, reply
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Forbidden
@@ -27,6 +38,7 @@ _ROUTES = (
     runs.run_routes,
     batches.batch_routes,
     actuals.actual_routes,
+    pruning.prune_routes,
     pairs.pair_routes,
     metrics.metric_routes,
     comparisons.comparison_routes,

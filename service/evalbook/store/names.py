@@ -1,5 +1,7 @@
 """The names of runs, which hand out versions, and the projects that they are in."""
 
+from datetime import date
+
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
@@ -12,7 +14,7 @@ _NEXT_VERSION = upsert(
     Name,
     lambda insert: insert.on_conflict_do_update(
         index_elements=_KEY, set_={"last_version": insert.table.c.last_version + 1}
-    ).returning(insert.table.c.last_version),
+    ).returning(insert.table.c.last_version, insert.table.c.pruned_before),
 )
 _RESERVE_VERSION = upsert(
     Name,
@@ -25,8 +27,14 @@ _RESERVE_VERSION = upsert(
 
 
 def next_version(session: Session, project: str, name: str) -> int:
+    return next_version_and_day(session, project, name)[0]
+
+
+def next_version_and_day(session: Session, project: str, name: str) -> tuple[int, date | None]:
+    """With the day before which the name was pruned, which spares a log one statement."""
     first = {"project": project, "name": name, "last_version": 1}
-    return int(session.connection().scalar(_NEXT_VERSION(session), first))
+    version, day = session.connection().execute(_NEXT_VERSION(session), first).one()
+    return version, day
 
 
 def reserve_version(session: Session, project: str, name: str, version: int) -> None:
@@ -37,6 +45,11 @@ def reserve_version(session: Session, project: str, name: str, version: int) -> 
 def lock(session: Session, project: str, name: str) -> None:
     """Until the transaction ends. Giving a version takes the same lock."""
     session.execute(select(Name.name).where(Name.project == project, Name.name == name).with_for_update())
+
+
+def exists(reader: Reader, project: str, name: str) -> bool:
+    """Whether it has ever had a run."""
+    return reader.scalar(select(Name.name).where(Name.project == project, Name.name == name)) is not None
 
 
 def in_use(reader: Reader, project: str, most: int) -> list[str]:

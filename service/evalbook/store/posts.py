@@ -74,6 +74,19 @@ def add(session: Session, stored: StoredPost, pieces: Mapping[str, Chunk]) -> No
     row |= {"number": (session.scalar(last) or 0) + 1, "changed": post.counts.changed, "indexed": True}
     row |= {"matching": matching(post.on), "details": post, "layout": stored.layout}
     session.connection().execute(insert(PostRow), row)
+    _add_chunks(session, post, pieces)
+
+
+def rewrite(session: Session, stored: StoredPost, layout: Layout, pieces: Mapping[str, Chunk]) -> None:
+    """Gives a post other rows."""
+    id = stored.post.id
+    session.connection().execute(update(PostRow).where(PostRow.id == id).values(layout=layout))
+    session.connection().execute(delete(PostChunk).where(PostChunk.post_id == id))
+    _add_chunks(session, stored.post, pieces)
+    chunks.free_later(session, sorted(stored.layout.hashes()))
+
+
+def _add_chunks(session: Session, post: Post, pieces: Mapping[str, Chunk]) -> None:
     chunks.write(session, pieces, chunks.sound(session, pieces))
     session.connection().execute(insert(PostChunk), [{"post_id": post.id, "hash": hash} for hash in pieces])
 

@@ -17,7 +17,7 @@ from evalbook.services.models import overlaps
 from evalbook.services.runs import rescoring
 from evalbook.services.runs.row_identity import fingerprint
 from evalbook.services.stored_columns import StoredColumns
-from evalbook.store import chunks, object_store, posts, results, revisions, runs
+from evalbook.store import chunks, object_store, posts, pruned, results, revisions, runs
 from evalbook.store.chunk_stores import Withheld
 from evalbook.store.database import Database
 from evalbook.store.search import values
@@ -42,7 +42,7 @@ def check(database: Database, *, repair: bool = False) -> Checkup:
         hashes, seqs = chunks.all_hashes(connection), runs.all_seqs(connection)
     broken = _damaged_chunks(database, hashes)
     with database.read() as connection:
-        lost = _post_problems(connection, broken)
+        lost = _post_problems(connection, broken) + pruned.problems(connection)
         cached, damaged = results.audit(connection)
         report = Checkup(len(seqs), len(hashes), cached, _storage_problems(connection, broken) + lost)
     if marked:

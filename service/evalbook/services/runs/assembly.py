@@ -22,10 +22,10 @@ from evalbook.services import references
 from evalbook.services.actuals import arrivals, restoring
 from evalbook.services.caller import Caller
 from evalbook.services.models import replacement
-from evalbook.services.runs import finishing, joining, rescoring, row_identity
+from evalbook.services.runs import finishing, joining, old_rows, rescoring, row_identity
 from evalbook.services.runs.joining import Overtaken
 from evalbook.services.stored_columns import StoredColumns
-from evalbook.store import batches, chunks, jobs, runs
+from evalbook.store import batches, chunks, jobs, pruned, runs
 from evalbook.store.database import Database
 from evalbook.store.models import Job
 
@@ -149,6 +149,7 @@ def _assemble(caller: Caller, run: Run, numbers: set[int], asked: Finish) -> lis
         latest.dropped = dropped
         arrivals.hold(session, latest)  # It may have been moved meanwhile.
         layout = finishing.mark_finished(latest, columns, pending, test_set, scores, catalogue)
+        old_rows.refuse_new(latest, columns, pruned.day(session, latest.project, latest.name, lock=True))
         runs.save(session, latest, layout=layout)
         batches.forget_layouts(session, run.seq)
         chunks.release(session, run.seq, keep=layout.hashes())

@@ -56,7 +56,7 @@ def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str,
     rows, is_alone, is_settled = overlaps.Rows(run, columns), False, False
     run.key_set = rows.name
     with arrivals.transaction(database, run) as session:
-        earlier = registration.register(session, caller, run, origin, request_digest, layout)
+        earlier = registration.register(session, caller, run, origin, request_digest, layout, columns)
         if earlier is None:
             chunks.add(session, run.seq, columns.chunks, staged)
             finishing.remember(session, run, test_set)

@@ -8,12 +8,12 @@ from sqlalchemy.orm import Session
 
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, listed, quoted
-from evalbook.services import references
+from evalbook.services import daily_sums, references
 from evalbook.services.actuals import arrivals
 from evalbook.services.caller import Caller
 from evalbook.services.models import overlaps, replacement, table
-from evalbook.services.runs import labels, rescoring
-from evalbook.store import aliases, id_sets, key_sets, names, posts, runs
+from evalbook.services.runs import labels, old_rows, rescoring
+from evalbook.store import aliases, id_sets, key_sets, names, posts, pruned, runs
 from evalbook.store.posts import Dataset
 
 
@@ -31,6 +31,8 @@ def edit_run(caller: Caller, reference: str, changes: Mapping[str, Any]) -> Run:
     moves = bool({"project", "dataset", "split"} & changes.keys())
     target = changes.get("dataset", found.labels.dataset)
     datasets = [arrivals.dataset_of(found), Dataset(project or found.project, target) if target else None]
+    may_get_new_keys = found.status == "finished" and (moves or {"name", "evaluated_at"} & changes.keys())
+    days = daily_sums.of_runs(caller, [found], [])[found.seq] if may_get_new_keys else None
     with posts.transaction(caller.database, *(datasets if moves else ())) as session:
         run = runs.locked(session, found.seq)
         if run is None or not caller.sees(run.project):
@@ -47,6 +49,8 @@ def edit_run(caller: Caller, reference: str, changes: Mapping[str, Any]) -> Run:
         labels.apply(run.labels, changes)
         if has_new_keys := run.status == "finished" and overlaps.place(run) != overlaps.place(unedited):
             run.key_set = None
+            if days:
+                old_rows.refuse(run, days, pruned.day(session, run.project, run.name, lock=True))
         if run.pending:
             arrivals.require_dataset(run)
         runs.save(session, run)

@@ -10,10 +10,12 @@ from evalbook import times
 from evalbook.domain.layout import Layout
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, quoted
+from evalbook.pair_queries.columns import Columns
 from evalbook.protocol.masking import masked
 from evalbook.services import references
 from evalbook.services.caller import Caller
-from evalbook.store import names, request_keys, runs
+from evalbook.services.runs import old_rows
+from evalbook.store import names, pruned, request_keys, runs
 from evalbook.store.database import Reader
 from evalbook.store.request_keys import FirstUse
 
@@ -63,6 +65,7 @@ def register(
     origin: Origin,
     request_digest: Callable[[], str],
     layout: Layout | None,
+    columns: Columns | None = None,
 ) -> Run | None:
     """Stores the run and returns None, or returns the run that is there in its place."""
     if origin.restore and (earlier := _restore(session, caller, run, origin.restore)):
@@ -73,8 +76,12 @@ def register(
             return _first_result(session, caller, origin.key, ours, first)
     if origin.restore and origin.restore.get("line"):
         run.line = origin.restore["line"]
-    if not run.version:
-        run.version = names.next_version(session, run.project, run.name)
+    if run.version:
+        pruned_before = pruned.day(session, run.project, run.name, lock=True)
+    else:
+        run.version, pruned_before = names.next_version_and_day(session, run.project, run.name)
+    if columns is not None:
+        old_rows.refuse_new(run, columns, pruned_before)
     # After the digest, which is of the request as it was sent, so that any retry is recognised.
     run.labels.params = masked(run.labels.params)
     runs.add(session, run, layout)
@@ -109,6 +116,7 @@ def _restore(session: Session, caller: Caller, run: Run, original: Mapping[str, 
         return earlier
     run.created_at = times.microseconds(original["created_at"])
     names.reserve_version(session, run.project, run.name, original["version"])
-    if runs.by_version(session, run.project, run.name, original["version"]) is None:
+    place = run.project, run.name, original["version"]
+    if runs.by_version(session, *place) is None and not pruned.has_version(session, *place):
         run.version = original["version"]
     return None

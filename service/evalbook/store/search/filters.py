@@ -92,8 +92,6 @@ class SearchFields:
         field = self.resolve(tree.field)
         kind = self._kinds.get(field, "text" if field.startswith("tags.") else None)
         wanted = [_literal(tree, kind, value) for value in tree.values]
-        if field == "split" and tree.test == "in":
-            wanted = sorted({word for each in wanted for word in splits.spellings(each)})
         if field == "status" and tree.test == "in" and (wrong := set(wanted) - {*get_args(Status)}):
             raise Invalid(
                 "invalid_where",
@@ -109,9 +107,7 @@ class SearchFields:
             if len(found) <= _FEW_NAMES:
                 return self.plan.on_column(Run.name.in_(found) if found else false())
         if field in COLUMNS:
-            column = getattr(Run, field)
-            test = column.is_(None) if tree.test == "null" else _compare(column, tree.test, wanted)
-            return self.plan.on_column(not_(test) if tree.negated else test)
+            return self.plan.on_column(_on_column(field, tree, wanted))
         if tree.test == "null":
             return self.plan.has(field) if tree.negated else ~self.plan.has(field)
         if field in self._greatest and kind is None and tree.test not in ("like", "ilike"):
@@ -158,6 +154,21 @@ class SearchFields:
 
     def _has(self, field: str, number: float) -> bool:
         return values.has_number(self.connection, self.project, field, number)
+
+
+def on_text_columns(tree: Expression) -> Test:
+    """For a filter that `SearchFields` has accepted, and that names only text columns. It has no plan."""
+    if isinstance(tree, Junction):
+        return (and_ if tree.kind == "and" else or_)(*map(on_text_columns, tree.parts))
+    return _on_column(tree.field, tree, list(tree.values)) if isinstance(tree, Condition) else false()
+
+
+def _on_column(field: str, condition: Condition, wanted: list[Any]) -> Test:
+    if field == "split" and condition.test == "in":
+        wanted = sorted({word for each in wanted for word in splits.spellings(each)})
+    column = getattr(Run, field)
+    test: Test = column.is_(None) if condition.test == "null" else _compare(column, condition.test, wanted)
+    return not_(test) if condition.negated else test
 
 
 def _as_number(text: str) -> float | None:
