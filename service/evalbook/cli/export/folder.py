@@ -8,7 +8,7 @@ import orjson
 import polars as pl
 
 from evalbook.cli.common import say
-from evalbook.cli.export import columns, definitions, files
+from evalbook.cli.export import columns, definitions, files, totals
 from evalbook.client import Client
 from evalbook.client.results import Run
 from evalbook.client.whole_files import replacing
@@ -36,15 +36,16 @@ def write(client: Client, folder: Path) -> dict[str, Any]:
     posts = client.posts().posts[::-1]  # After the runs, so that it has every post that they show.
     links = files.links_of(client)
     runs = [run for run in everything if run.status == "finished"]
-    if not runs and not posts:
+    pruned = totals.fetch(client, runs)
+    if not (runs or posts or pruned):
         raise NotFound("empty", "The project has no finished runs. Check --project.")
-    project = [*runs, *posts][0]["project"]
+    project = [*runs, *posts, *pruned][0]["project"]
     if len(runs) < len(everything):
         say(f"{len(everything) - len(runs)} open runs are left out. Finish them first to export them.")
     index = folder / "runs.parquet"
     earlier = read_index(folder) if index.exists() else None
     exported = {row["id"]: row for row in earlier.to_dicts()} if earlier is not None else {}
-    for row in [*exported.values()][:1] or files.read_posts(folder)[:1]:
+    for row in [*exported.values()][:1] or files.read_posts(folder)[:1] or totals.read(folder)[:1]:
         if row["project"] != project:
             raise Conflict(
                 "not_empty", f"{folder} holds project {quoted(row['project'])}. Choose another folder."
@@ -55,6 +56,7 @@ def write(client: Client, folder: Path) -> dict[str, Any]:
         for run in work.each(new):
             _fetch_run(client, folder, run, run["dataset"] in posted_to)
     files.write_posts(client, folder, posts)
+    files.write_json(folder / "pruned.json", pruned)
     files.write_json(folder / "links.json", {"at": datetime.now(UTC), "runs": links})
     if earlier is not None:
         _set_aside(
@@ -151,7 +153,7 @@ def read_index(folder: Path) -> pl.DataFrame:
     try:
         index = pl.read_parquet((folder / "runs.parquet").read_bytes())
         index.select(*_PLAIN, *_TIMES, *JSON, "aliases")
-        if not (folder / "posts.json").exists():
+        if not any((folder / name).exists() for name in ("posts.json", "pruned.json")):
             index.row(0)
     except (OSError, IndexError, pl.exceptions.PolarsError) as error:
         raise Invalid(

@@ -11,7 +11,7 @@ import polars as pl
 
 from evalbook.cli import pair_files
 from evalbook.cli.common import say
-from evalbook.cli.export import columns, definitions, files
+from evalbook.cli.export import columns, definitions, files, totals
 from evalbook.cli.export.folder import JSON, count_of, pairs_path, read_index
 from evalbook.client import Client
 from evalbook.client.results import Run
@@ -26,15 +26,18 @@ Row = dict[str, Any]
 def read(client: Client, folder: Path) -> dict[str, Any]:
     exported = read_index(folder).to_dicts()
     posts = files.read_posts(folder)
-    if not exported and not posts:
+    pruned = totals.read(folder)
+    if not (exported or posts or pruned):
         raise Invalid("invalid_export", f"{folder} holds no runs or actuals. Export the project again.")
-    client.project = client.project or [*exported, *posts][0]["project"]
+    client.project = client.project or [*exported, *posts, *pruned][0]["project"]
+    pruned = totals.needed(client, pruned)
     work = _Import(client, folder, exported, posts)
     definitions.read_metrics(client, folder)  # Before the runs, so that each is scored once.
     work.undo_posts()
     work.add_in_order()
     differing = work.settle_actuals()
     work.pin()
+    work.restore_totals(pruned)
     definitions.read_watches(client, folder)
     if differing:
         raise Conflict(
@@ -132,6 +135,9 @@ class _Import:
             if _differs(run, row):
                 differing.append(f"{run.name}@{run['version']}")
         return differing
+
+    def restore_totals(self, pruned: list[Row]) -> None:
+        totals.send(self._client, pruned, self._runs)
 
     def pin(self) -> None:
         pinned = set(self._client.aliases())
