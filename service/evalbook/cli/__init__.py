@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from evalbook import __version__
-from evalbook.cli import editing, export, log, monitoring, questions, release, sync
+from evalbook.cli import editing, export, log, monitoring, pruning, questions, release, sync
 from evalbook.cli.common import BAD_INPUT, UNREACHABLE, fail
 from evalbook.client import Refused, Unreachable
 from evalbook.errors import Problem
@@ -87,6 +87,7 @@ for _command in (
     *monitoring.COMMANDS,
     *release.COMMANDS,
     *editing.COMMANDS,
+    *pruning.COMMANDS,
     *export.COMMANDS,
     *sync.COMMANDS,
 ):

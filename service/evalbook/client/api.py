@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 
 from evalbook.client import results
-from evalbook.client.monitor_results import Alerts, History, Post, Posts, Watch, Watches
+from evalbook.client.monitor_results import Alerts, History, Post, Posts, Pruned, Watch, Watches
 from evalbook.client.options import (
     Among,
     Boards,
@@ -31,6 +31,7 @@ from evalbook.client.whole_files import replacing
 from evalbook.protocol import limits
 
 if TYPE_CHECKING:
+    from datetime import date
     from typing import Unpack  # Python 3.10 lacks it.
 
 Reference = str | Run
@@ -86,6 +87,11 @@ class Client(Poster):
 
     def delete(self, run: Reference, **among: Unpack[Among]) -> None:
         self._call(Request("DELETE", self._path(run, among), among))
+
+    def prune(self, name: str, before: date | str, *, pending: bool = False, dry_run: bool = False) -> Pruned:
+        """Deletes the name's runs whose rows all lie before a day in UTC, and keeps their daily totals."""
+        body = {"name": name, "before": str(before), "pending": pending, "dry_run": dry_run}
+        return Pruned(self._call(Request.json("POST", "/prune", body))).asked_with(body)
 
     def pairs(
         self,

@@ -40,6 +40,29 @@ class Posts(Result):
     posts: list[Row]
 
 
+class Pruned(Result):
+    """What pruning deleted, or in a dry run would delete."""
+
+    runs: int
+    posts: int
+    kept: int
+
+    def rows(self) -> list[Row]:
+        return [dict(self)]
+
+    def title(self) -> str:
+        did = "Would delete" if self._asked["dry_run"] else "Deleted"
+        runs = wording.counted(self.runs, "run")
+        return f"{did} {runs} of {self._asked['name']} from before {self._asked['before']}."
+
+    def remarks(self) -> list[str]:
+        return (
+            ["Pinned runs are kept, and so are those with pending rows unless you say otherwise."]
+            if self.kept
+            else []
+        )
+
+
 class History(Result):
     """A metric over time, as one series for each name, split and slice."""
 
@@ -81,6 +104,8 @@ class History(Result):
         remarks = [remark for each in self.series for remark in self._verdict(each)]
         if times := sorted({each["time"] for each in self.series if each.get("time")}):
             remarks.append(f"Rows are put into periods by `{'` or `'.join(times)}`.")
+        if day := self.get("pruned_before"):
+            remarks.append(f"This history lacks the runs from before {day} that were pruned.")
         if replaced := sum({(s["name"], s.get("split")): s.get("replaced", 0) for s in self.series}.values()):
             remarks.append(f"Left out for being logged again: {wording.counted(replaced, 'run')}.")
         if unfit := sum({(s["name"], s.get("split")): s.get("left_out", 0) for s in self.series}.values()):
