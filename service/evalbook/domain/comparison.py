@@ -38,11 +38,13 @@ class DataScope:
     pending: int  # Rows within `where` that still wait for their actuals, on the side that has more.
 
     @classmethod
-    def of(cls, sides: Sequence[Side], pending: int) -> "DataScope":
+    def of(
+        cls, sides: Sequence[Side], pending: int, datasets: Sequence[str | None] | None = None
+    ) -> "DataScope":
+        """`datasets` are those of the rows that were used, if the runs may have others too."""
         labels = [each.labels for side in sides for run in runs_of(side) for each in run.members or [run]]
-        return cls(
-            _named([each.dataset for each in labels]), _named([each.split for each in labels]), pending
-        )
+        datasets = [each.dataset for each in labels] if datasets is None else datasets
+        return cls(_named(datasets), _named([each.split for each in labels]), pending)
 
 
 def _named(values: Sequence[str | None]) -> str | None:

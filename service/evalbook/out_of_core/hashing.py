@@ -86,10 +86,10 @@ def fingerprint(keys: Array | None, actual: Array, weight: Array | None) -> str:
         actuals, weights = actual[chunk], None if weight is None else weight[chunk]
         sums = np.zeros(2, dtype=np.uint64)
         for rows in (slice(low, low + _STEP) for low in range(0, len(own), _STEP)):
-            hashes = mix(mix(own[rows] + _GOLDEN) + _single_precision(actuals[rows]))
+            hashes = mix(mix(own[rows] + _GOLDEN) + single_precision(actuals[rows]))
             if weights is not None:
                 # Relative to 1, so that weights of 1 are the same as none.
-                hashes += (_single_precision(weights[rows]) ^ _ONE) * _GOLDEN
+                hashes += (single_precision(weights[rows]) ^ _ONE) * _GOLDEN
             sums += np.array([hashes.sum(), mix(hashes).sum()])
         return sums
 
@@ -102,7 +102,7 @@ def total(keys: Array) -> int:
     return sum(int(own) for own in chunked.each(np.sum, keys)) % 2**64
 
 
-def _single_precision(values: Floats) -> Keys:
+def single_precision(values: Floats) -> Keys:
     """The bits of each value, rounded as a cast to float32 rounds but without its narrow range."""
     bits = (values + 0.0).view(np.uint64)  # Adding 0 makes a copy, and turns -0.0 into 0.0.
     # A float32 has 29 fewer bits. Adding the last kept bit rounds a tie to the even neighbour.
@@ -111,7 +111,7 @@ def _single_precision(values: Floats) -> Keys:
     return bits
 
 
-_ONE = _single_precision(np.ones(1))[0]
+_ONE = single_precision(np.ones(1))[0]
 
 
 def first_disagreement(first: Array, second: Array) -> int | None:
@@ -135,7 +135,7 @@ def first_disagreement(first: Array, second: Array) -> int | None:
             continue
         if suspect is None:
             suspect = int(rows[far][0])
-        broken = far & (_single_precision(of_first) != _single_precision(of_second))
+        broken = far & (single_precision(of_first) != single_precision(of_second))
         if broken.any():
             return int(rows[broken][0])
         first_is_rounded = first_is_rounded and is_single_precision(of_first[far])

@@ -22,7 +22,7 @@ def repeated_keys(keys: Array) -> Iterator[Keys]:
         return
     # Each chunk by itself comes first, so that one very common key is found before it fills a bucket.
     yield from filter(len, chunked.each(_repeats, keys))
-    for bucket in spill.spilled(chunked.each(lambda own: _with_bucket(own, count), keys), count):
+    for bucket in spill.spilled(chunked.each(lambda own: with_bucket(own, count), keys), count):
         yield from filter(len, [_repeats(bucket.collect()["key"].to_numpy())])
 
 
@@ -38,9 +38,7 @@ def match(first: Array, second: Array) -> Array:
 
     def frames(keys: Array, is_first: bool) -> Iterator[pl.DataFrame]:
         return chunked.each(
-            lambda own, rows: _with_bucket(own, count).with_columns(
-                row=rows.astype(np.int32), first=is_first
-            ),
+            lambda own, rows: with_bucket(own, count).with_columns(row=rows.astype(np.int32), first=is_first),
             keys,
             chunked.numbered(len(keys)),
         )
@@ -78,5 +76,5 @@ def _repeats(keys: Keys) -> Keys:
     return repeated
 
 
-def _with_bucket(keys: Keys, count: int) -> pl.DataFrame:
+def with_bucket(keys: Keys, count: int) -> pl.DataFrame:
     return pl.DataFrame({"key": keys, "bucket": (mix(keys.copy()) % np.uint64(count)).astype(np.int32)})

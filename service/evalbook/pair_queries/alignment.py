@@ -54,13 +54,16 @@ class AlignedRuns:
 
     test_sets = None
 
-    def __init__(self, a: Columns, b: Columns, rows: Rows = "all") -> None:
+    def __init__(self, a: Columns, b: Columns, rows: Rows = "all", keys: Sequence[Array] = ()) -> None:
+        """`keys` has those of a's rows and of b's, where their ids alone do not tell rows apart."""
         self.a, self.b = a, b
         self.n = a.n
         self.paired_by: Literal["id", "position"] = "id" if a.roles.id and b.roles.id else "position"
         self.reordering: Reordering | None = None  # None if the orders are the same.
         self.rows: Subset | None = None  # Those that both runs have. None means all.
-        if self.paired_by == "id":
+        if keys:
+            self._pair_by_keys(keys[0], keys[1], shared=rows == "shared")
+        elif self.paired_by == "id":
             self._pair_by_id(shared=rows == "shared")
         else:
             self._pair_by_position()
@@ -70,7 +73,7 @@ class AlignedRuns:
         self.order: Array | None = None
         self._read: dict[str | None, Array] = {}
         self._fields_of_b: dict[str, Field] = {}
-        if self.paired_by == "position":
+        if self.paired_by == "position" and not keys:
             self._check_order_of_columns()
 
     @property
@@ -115,9 +118,11 @@ class AlignedRuns:
 
     def _pair_by_id(self, shared: bool) -> None:
         a, b = self.a, self.b
-        if a.content(a.roles.key) == b.content(b.roles.key):
-            return
-        keys_a, keys_b = a.keys(a.roles.key), b.keys(self._key_of_b)
+        if a.content(a.roles.key) != b.content(b.roles.key):
+            self._pair_by_keys(a.keys(a.roles.key), b.keys(self._key_of_b), shared=shared)
+
+    def _pair_by_keys(self, keys_a: Array, keys_b: Array, *, shared: bool) -> None:
+        a, b = self.a, self.b
         if chunked.are_equal(keys_a, keys_b):
             return
         self.reordering = Reordering(joins.match(keys_a, keys_b), b.n)

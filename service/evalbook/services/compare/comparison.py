@@ -23,14 +23,12 @@ from evalbook.domain.run import Run
 from evalbook.domain.test_sets import identify
 from evalbook.errors import Conflict, NotFound, listed, quoted
 from evalbook.pair_queries import listing, plot_data
-from evalbook.pair_queries.alignment import AlignedRuns
-from evalbook.pair_queries.columns import Columns
 from evalbook.protocol import limits
 from evalbook.protocol.labels import flattened
 from evalbook.reports import sentences
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
-from evalbook.services.compare import segments, sets
+from evalbook.services.compare import segments, sets, sharing
 from evalbook.services.compare.paired_test import PairedSets
 from evalbook.services.inspect import pairs
 from evalbook.services.models import table
@@ -48,8 +46,9 @@ def compare(
 ) -> Comparison:
     a, b = find_sides(caller, wanted_a, wanted_b)
     sides, of_rows = narrowed(caller, [a, b], question)
-    tested = paired_test(caller, runs_of(sides[0]), runs_of(sides[1]), of_rows, slicing)
-    scope = DataScope.of(sides, pending_within(caller, sides, of_rows.where))
+    matched = sharing.match(caller, runs_of(sides[0]), runs_of(sides[1]), question.rows)
+    tested = paired_test(caller, matched, of_rows, slicing)
+    scope = DataScope.of(sides, pending_within(caller, sides, of_rows.where), matched.datasets)
     where = question.where if question.where and question.where.strip() else None
     summary = [
         sentences.summary(*sentences.names_of(a, b), tested, caller.metrics[tested.metric]),
@@ -82,10 +81,9 @@ def pending_within(caller: Caller, sides: Sequence[Side], where: str | None) -> 
 
 
 def paired_test(
-    caller: Caller, a: sets.Members, b: sets.Members, question: CompareQuestion, slicing: Slicing | None
+    caller: Caller, matched: sets.RunsByTestSet, question: CompareQuestion, slicing: Slicing | None
 ) -> PairedTest:
     """The test of b against a. The slices are cached apart from the whole, which their pages share."""
-    matched = sets.match_test_sets(a, b, question.rows)
     paired = functools.cache(lambda: matched.paired(caller, question))
     page = _slices(caller, matched, question, slicing, paired) if slicing else None
     tested = matched.cached(caller, ["compare", question], PairedTest, lambda: paired().test())
@@ -99,7 +97,7 @@ def deciding_slices(
     """The slices of `compare`, with no other metric than the one that gives their verdicts."""
     (a, b), question = narrowed(caller, [a, b], question)
     matched, alone = (
-        sets.match_test_sets(runs_of(a), runs_of(b), question.rows),
+        sharing.match(caller, runs_of(a), runs_of(b), question.rows),
         replace(question, metrics=[question.metric]),
     )
     return _slices(caller, matched, alone, slicing, lambda: matched.paired(caller, alone))
@@ -120,7 +118,7 @@ def find_segments(
     caller: Caller, wanted_a: Wanted, wanted_b: Wanted, question: CompareQuestion, search: SegmentSearch
 ) -> Segments:
     (a, b), question = narrowed(caller, find_sides(caller, wanted_a, wanted_b), question)
-    matched = sets.match_test_sets(runs_of(a), runs_of(b), question.rows)
+    matched = sharing.match(caller, runs_of(a), runs_of(b), question.rows)
     return matched.cached(
         caller,
         ["segments", question, search],
@@ -140,7 +138,7 @@ def compare_pairs(
     a, b, where = _both(caller, reference_a, reference_b, where)
 
     def compute() -> PairPage:
-        return listing.side_by_side(AlignedRuns(*_columns(caller, a, b), rows), where, page)
+        return listing.side_by_side(sharing.aligned(caller, a, b, rows), where, page)
 
     return cached(caller, [a, b], ["page", where, rows, page], PairPage, compute)
 
@@ -150,11 +148,11 @@ def large_page(
 ) -> Iterator[PairPage] | None:
     """The page of `compare_pairs` a few rows at a time, or None if it is sure to be small."""
     a, b, where = _both(caller, reference_a, reference_b, where)
-    both = _columns(caller, a, b)
+    both = [table.columns_of(caller.database, run) for run in (a, b)]
 
     def parts() -> Iterator[PairPage]:
         with admitted_as_heavy():
-            yield from listing.side_by_side_in_parts(AlignedRuns(*both, rows), where, page)
+            yield from listing.side_by_side_in_parts(sharing.aligned(caller, a, b, rows), where, page)
 
     return None if pairs.is_small(page, *both) else parts()
 
@@ -170,7 +168,7 @@ def compare_trend(
     a, b, where = _both(caller, reference_a, reference_b, where)
 
     def compute() -> Trend:
-        aligned = AlignedRuns(*_columns(caller, a, b), rows)
+        aligned = sharing.aligned(caller, a, b, rows)
         of_a, of_b = aligned.pairs()
         return plot_data.trend(aligned, x, where, {"a": of_a, "b": of_b})
 
@@ -184,10 +182,6 @@ def _both(
     (a, b), where = table.narrowed(caller, found, where)
     sets.require_actuals([a, b])
     return a, b, where
-
-
-def _columns(caller: Caller, a: Run, b: Run) -> tuple[Columns, Columns]:
-    return table.columns_of(caller.database, a), table.columns_of(caller.database, b)
 
 
 def _params(side: Side) -> dict[str, Any]:

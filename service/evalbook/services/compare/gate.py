@@ -23,7 +23,7 @@ from evalbook.protocol import limits
 from evalbook.reports import sentences
 from evalbook.reports.gate import markdown
 from evalbook.services.caller import Caller
-from evalbook.services.compare import comparison, sets
+from evalbook.services.compare import comparison, sets, sharing
 from evalbook.services.compare.comparison import paired_test
 from evalbook.services.models import table
 from evalbook.statistics import inference
@@ -58,7 +58,7 @@ def gate(
     question = CompareQuestion(uncertainty=uncertainty, rows=rows)
     judge = _Judge(caller, new, old, question)
     results = [judge.apply(rule, allow_pending) for rule in rules]
-    scope = DataScope.of([new, old] if old else [new], judge.pending)
+    scope = DataScope.of([new, old] if old else [new], judge.pending, judge.datasets or None)
     result = GateResult(
         **vars(scope),
         outcome=worst(results),
@@ -132,6 +132,7 @@ class _Judge:
         self.size = sum(on_one[0].n for (on_one,) in sets.by_test_set(runs_of(candidate)))
         self.unshared = self.skipped = 0
         self.pending = 0  # The most that any rule waits for.
+        self.datasets: list[str | None] = []  # Those of the rows that were judged.
         self.cautions: list[str] = []
 
     def apply(self, rule: Rule, allow_pending: bool) -> RuleResult:
@@ -170,7 +171,12 @@ class _Judge:
         slicing = Slicing(by, Page(limits.SLICES_PAGE.most), rule.bins, rule.zone or "UTC") if by else None
         return question, slicing
 
+    def _note_datasets(self, judged: Sequence[Run], used: Sequence[str] | None = None) -> None:
+        named = [each.labels.dataset for run in judged for each in run.members or [run]]
+        self.datasets += named if used is None else used
+
     def _on_values(self, rule: Rule, candidate: Sequence[Run]) -> RuleResult:
+        self._note_datasets(candidate)
         scored = sets.evaluate(self._caller, candidate, *self._asked(rule))
         slices: list[tuple[SliceHeading, CheckResult]] = []
         if scored.page:
@@ -179,7 +185,10 @@ class _Judge:
         return combine(rule, judge_value(rule, scored, scored.n), slices)
 
     def _on_differences(self, rule: Rule, candidate: Sequence[Run], baseline: Sequence[Run]) -> RuleResult:
-        tested = paired_test(self._caller, baseline, candidate, *self._asked(rule))
+        matched = sharing.match(self._caller, baseline, candidate, self._question.rows)
+        tested = paired_test(self._caller, matched, *self._asked(rule))
+        self.size = matched.n + matched.left_out[1]
+        self._note_datasets([*baseline, *candidate], matched.datasets)
         self.unshared, self.skipped = tested.only_b, tested.only_a
         self.cautions.append(sentences.differing_columns(tested))
         metric = self._caller.metrics[rule.metric]

@@ -1,24 +1,29 @@
 """Sets of runs. Runs on the same test set are repeats, and different test sets are pooled."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
 import msgspec
 
 from evalbook.domain.evaluation import Evaluation, ScoredSlice, SlicePage
-from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Ranking, Rows, Slicing
+from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Ranking, Slicing
 from evalbook.domain.run import Run, RunHandle
 from evalbook.domain.test_sets import OnTestSet, identify
 from evalbook.errors import Conflict, Invalid, NotFound, TooLarge, quoted
+from evalbook.pair_queries import shared_rows
 from evalbook.pair_queries.columns import Columns
 from evalbook.pair_queries.pooling import RunsOnTestSet
+from evalbook.pair_queries.shared_rows import RunRows
+from evalbook.services import references
 from evalbook.services.cache import Answer, cached
 from evalbook.services.caller import Caller
 from evalbook.services.compare.paired_test import PairedSets
 from evalbook.services.inspect import scores
-from evalbook.services.models.table import columns_of
+from evalbook.services.models.table import ModelTable, columns_of
 from evalbook.services.stored_columns import StoredColumns
+from evalbook.store import runs as stored_runs
 from evalbook.wording import counted
 
 _VALUE: Any = float | None
@@ -33,10 +38,24 @@ Members = Sequence[Member]
 
 @dataclass(frozen=True)
 class RunsByTestSet:
-    """For each test set, the runs that each side has on it. `left_out` counts each side's other rows."""
+    """For each test set, the runs that each side has on it."""
 
     test_sets: Sequence[Sequence[Members]]
-    left_out: tuple[int, ...] = (0, 0)
+
+    @property
+    def n(self) -> int:
+        """The rows of the last side, of which a test may still leave some out."""
+        return sum(sides[-1][0].n for sides in self.test_sets)
+
+    @property
+    def left_out(self) -> Sequence[int]:
+        """How many more rows each side has."""
+        return (0, 0)
+
+    @property
+    def datasets(self) -> list[str] | None:
+        """Those that the rows are from, if the runs may have others too."""
+        return None
 
     @property
     def runs(self) -> list[Member]:
@@ -58,7 +77,9 @@ class RunsByTestSet:
     def cached(
         self, caller: Caller, question: Any, kind: type[Answer], compute: Callable[[], Answer]
     ) -> Answer:
-        return cached(caller, self.runs, [self.shape, question], kind, compute)
+        may_be_folds = len(self.test_sets) > 1 and len(self.test_sets[0]) > 1
+        labels = [labels_of(run) for run in self.runs if isinstance(run, Run)] if may_be_folds else []
+        return cached(caller, self.runs, [self.shape, question, *labels], kind, compute)
 
     def alone(self, caller: Caller) -> scores.TestSets:
         """The columns of each test set's runs, where there is only one side."""
@@ -74,7 +95,15 @@ class RunsByTestSet:
         )
 
     def paired(self, caller: Caller, question: CompareQuestion) -> PairedSets:
-        return PairedSets([RunsOnTestSet(*sides) for sides in self.columns(caller)], question, caller.metrics)
+        test_sets = [RunsOnTestSet(*sides) for sides in self.columns(caller)]
+        folds = self.folds(caller) if len(test_sets) > 1 else None
+        return PairedSets(test_sets, question, caller.metrics, folds=folds)
+
+    def folds(self, caller: Caller) -> list[int]:
+        """The fold of each test set. There are none if they are periods."""
+        held_by = [[rows_of(caller, in_full(caller, side[0])) for side in sides] for sides in self.test_sets]
+        sides = [[each for own in side for each in own] for side in zip(*held_by, strict=True)]
+        return shared_rows.folds_of(sides, held_by)
 
 
 def by_test_set(*sides: Members) -> list[list[list[Member]]]:
@@ -94,27 +123,56 @@ def require_actuals(runs: Members) -> None:
         )
 
 
-def match_test_sets(a: Members, b: Members, rows: Rows = "all") -> RunsByTestSet:
+def match_test_sets(a: Members, b: Members) -> RunsByTestSet:
     """The test sets on which two sides can be compared. Refuses sides whose test sets differ."""
     require_actuals([*a, *b])
     test_sets = by_test_set(a, b)
     own_a, own_b = ([each[side] for each in test_sets if each[side]] for side in (0, 1))
     if len(own_a) == len(own_b) == 1:
         # Pairing their rows tells whether they are one test set, and if not, which row differs.
-        return RunsByTestSet([[own_a[0], own_b[0]]])
-    shared = [each for each in test_sets if all(each)]
-    if not shared or (rows != "shared" and len(shared) < len(test_sets)):
+        test_sets = [[own_a[0], own_b[0]]]
+    if not all(map(all, test_sets)):
         raise Conflict(
             "test_sets_differ",
             f"One side has runs on {counted(len(own_a), 'test set')} and the other on {len(own_b):,}, and"
-            + (
-                f" they share {len(shared):,}. Compare on those with rows=shared."
-                if shared
-                else " they share none. Score both on the same test sets."
-            ),
+            f" they have {sum(map(all, test_sets)):,} in common. Compare the rows that both have with"
+            " rows=shared.",
         )
-    left_out = [sum(each[side][0].n for each in test_sets if not each[1 - side]) for side in (0, 1)]
-    return RunsByTestSet(shared, tuple(left_out))
+    return RunsByTestSet(test_sets)
+
+
+def in_full(caller: Caller, run: Member) -> Run:
+    """With the content that it was found with, since a post may have revised it."""
+    if isinstance(run, Run):
+        return run
+    with caller.database.read() as connection:
+        found = references.still_there(stored_runs.by_seq(connection, run.seq))
+    return replace(found, content=run.content, n=run.n)
+
+
+def labels_of(run: Run) -> list[Any]:
+    """The labels that decide which rows match, and whether test sets are folds."""
+    labels = run.labels
+    return [labels.dataset, labels.evaluated_at, run.waited, sorted([*labels.params, *labels.tags])]
+
+
+def is_table(run: Member) -> bool:
+    return isinstance(run, ModelTable)
+
+
+def rows_of(caller: Caller, run: Run) -> list[RunRows]:
+    """A run's rows that have actuals, or those of each run of a model's table."""
+    columns = columns_of(caller.database, run)
+    if not isinstance(run, ModelTable):
+        return [RunRows(run, columns, columns)]
+    ends = pairwise(accumulate((part.n for part in run.parts), initial=0))
+    return [
+        RunRows(
+            part.run, shared_rows.only(part.whole, part.scored), shared_rows.stretch(columns, *span), True
+        )
+        for part, span in zip(run.parts, ends, strict=True)
+        if part.n
+    ]
 
 
 def refuse_checkpoints(runs: Sequence[Run]) -> None:
@@ -148,7 +206,11 @@ def evaluate(caller: Caller, runs: Members, question: MetricsQuestion, slicing: 
 
 def pooled_value(caller: Caller, runs: Members, ranking: Ranking) -> float | None:
     """A set's metric on all its test sets together. None if it is undefined, or the set is too large."""
-    metric, matched = caller.metrics[ranking.metric], RunsByTestSet(by_test_set(runs))
+    return value_of(caller, RunsByTestSet(by_test_set(runs)), ranking)
+
+
+def value_of(caller: Caller, matched: RunsByTestSet, ranking: Ranking) -> float | None:
+    metric = caller.metrics[ranking.metric]
     try:
         found: float | None = matched.cached(
             caller,
