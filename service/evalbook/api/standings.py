@@ -6,7 +6,7 @@ from evalbook.api import questions
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import queries
 from evalbook.domain.history import History, Timeline
-from evalbook.domain.questions import Ranking
+from evalbook.domain.questions import Entries, Ranking
 from evalbook.domain.standings import Leaderboard, Summary
 from evalbook.protocol import tables
 from evalbook.services.caller import Caller
@@ -19,18 +19,19 @@ standing_routes = Routes("standings", "Which model leads, and since when?")
 
 @standing_routes("GET", "/leaderboard", Leaderboard, queries.LeaderboardQuery, table=tables.LEADERBOARD)
 def read_leaderboard(
-    caller: Caller, confidence: float, boards: int, entries: str, **query: Any
+    caller: Caller, confidence: float, boards: int, entries: Entries, **query: Any
 ) -> Leaderboard:
-    """Rank each name's latest version, every run, or sets of runs, on one board for each test set"""
+    """Rank runs, sets of runs or whole models, on one board for each test set or on shared rows"""
     return leaderboard(
         caller,
         questions.pick(Ranking, query),
         confidence,
         boards,
-        every_run=entries == "all",
+        entries,
         group_by=query.get("group_by", ()),
         baseline=query.get("baseline"),
         slicing=questions.all_slices(query),
+        rows=query.get("rows", "all"),
     )
 
 

@@ -191,7 +191,7 @@ class Client(Poster):
     def leaderboard(
         self,
         *,
-        entries: Literal["latest", "all"] | None = None,
+        entries: Literal["latest", "all", "models"] | None = None,
         group_by: str | Sequence[str] | None = None,
         confidence: float | None = None,
         **query: Unpack[Boards],

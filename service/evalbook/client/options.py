@@ -66,6 +66,7 @@ class Ranking(Among, Aggregation, total=False):
 class Boards(Ranking, total=False):
     """The options of a leaderboard, which has one board (a ranking) for each test set."""
 
+    rows: Literal["all", "shared"]
     baseline: str
     by: str | Sequence[str]
     bins: int

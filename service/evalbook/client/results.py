@@ -324,8 +324,8 @@ class Leaderboard(_Standings):
     def _printed(self, board: Row, entry: Row, grouped: Any) -> Row:
         metric, better = self["metric"], entry.get("better_version")
         row = tables.entry_row(self, board, entry, "key" if grouped else None)
-        who = ("key", "runs") if grouped else ("name", "version")
-        names = ("dataset", "split", "n", "pending", "rank", *who)
+        who = ("key", "runs") if grouped else ("name", "runs" if "runs" in row else "version")
+        names = ("dataset", "split", "n", *(["lost"] if "lost" in row else []), "pending", "rank", *who)
         printed = {"test_set": row["test_set"][:8]} | {name: row.get(name) for name in names}
         printed |= {metric: row["value"], "tied_with_best": row.get("tied_with_best")}
         printed["better_version"] = better and f"@{better['version']}: {wording.number(better['value'], 5)}"

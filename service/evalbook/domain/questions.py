@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 Rows = Literal["all", "shared"]
+Entries = Literal["latest", "all", "models"]
 AverageBy = str | tuple[str, ...] | None  # One column, or several for the mean over each combination.
 
 

@@ -39,6 +39,7 @@ class BoardEntry:
     key: Any = None
     runs: int = 1
     pending: int = 0
+    lost: Omitted[int | None] = None  # On a board of shared rows, its rows that another entry lacks.
     skill: Flattened[Skill | None] = None
     slices: Omitted[list[ScoredSlice] | None] = None
     method: str | None = None  # Of the test against the best.

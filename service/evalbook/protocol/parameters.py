@@ -92,7 +92,7 @@ AMONG = (
 )
 WHERE = _text("where", "A filter, such as `rmse < 5 and params.depth in (3, 9)`.", limits.WHERE_CHARS)
 METRIC = _text("metric", "The metric that decides.", default="rmse")
-ROWS = _choice("rows", "all shared", "`shared` compares on the ids that both runs have.")
+ROWS = _choice("rows", "all shared", "`shared` compares on the rows that both sides have.")
 REVISION = Parameter("revision", "whole", "Read the run as it was. 0 is before any post of actuals.", least=0)
 ZONE = Parameter("zone", "zone", "The calendar's time zone, such as `Europe/Berlin`. Default: UTC.")
 CONFIDENCE = Parameter("confidence", "number", least=0.5, most=0.999999, default=0.95)
@@ -214,7 +214,13 @@ GATE_RULE = (
 )
 
 LEADERBOARD = (
-    _choice("entries", "latest all", "Each name's latest version, or every run.", default="latest"),
+    _choice(
+        "entries",
+        "latest all models",
+        "Each name's latest version, every run, or each name's `@all`.",
+        default="latest",
+    ),
+    replace(ROWS, help="`shared` ranks each dataset and split on the rows that all entries have."),
     _fields(
         "group_by", "Rank the sets of runs that share these, such as `params.depth`.", limits.SORT_FIELDS
     ),

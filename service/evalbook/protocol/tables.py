@@ -158,15 +158,19 @@ def _entries(reply: Row, query: Query) -> Iterator[Row]:
 
 
 def entry_row(reply: Row, board: Row, entry: Row, group_by: str | Sequence[str] | None) -> Row:
-    """Returns the row of one entry of a leaderboard, which is a run or with `group_by` a set of runs."""
+    """Returns the row of a leaderboard's entry, which is a run, a model, or with `group_by` a set of runs."""
     metric = reply["metric"]
     row = {"test_set": board["fingerprint"], **only(board, "dataset", "split", "n")}
     row |= {"metric": metric, **only(entry, "rank", "value", "tied_with_best", "p_value", "pending")}
+    if "lost" in entry:
+        row["lost"] = entry["lost"]
     if "baseline" in reply:
         row |= only(entry, "skill", "skill_reason") | _ends("skill_", entry.get("skill_interval"))
     row |= {f"{metric} where {each['where']}": each["metrics"][metric] for each in entry.get("slices", ())}
     if group_by:
         return _with_key(group_by, entry["key"], row | {"runs": entry["runs"]})
+    if "runs" in entry["run"]:  # A model's table has no one version.
+        return only(entry["run"], "name", "runs") | row
     row["better_version"] = (entry.get("better_version") or {}).get("version")
     return _with_run(only(entry["run"], "name", "version") | row, entry["run"])
 

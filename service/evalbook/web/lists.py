@@ -144,6 +144,10 @@ def board_comparison(board: Board, entry: BoardEntry, asked: dict[str, Any]) -> 
     """The page that sets an entry against its board's best, asked as the board was."""
     best, fields = board.entries[0], [name.strip() for each in asked["group_by"] for name in each.split(",")]
     kept = {name: asked[name] for name in ("metric", *AGGREGATION, *parameters.names(parameters.SLICING))}
+    if entry.lost is not None:
+        if any(each.lost for each in board.entries) and board.entry_count > 2:
+            return None  # Two alone may share more rows, and so have other values than here.
+        kept["rows"] = "shared"
     if not fields:
         return link("run_pages.compare", a=best.run.id, b=entry.run.id, **kept)
     a, b = (group_filter(fields, each.key, asked["where"], on_split(board.split)) for each in (best, entry))

@@ -77,7 +77,8 @@ def board() -> str:
         return leaderboard(
             caller,
             ranking,
-            every_run=query["entries"] == "all" and not query.get("group_by"),
+            entries="latest" if query.get("group_by") else query["entries"],
+            rows=query.get("rows", "all"),
             group_by=query.get("group_by", ()),
             baseline=query.get("baseline"),
             slicing=questions.all_slices(query),

@@ -16,6 +16,7 @@ from evalbook.errors import Conflict, quoted
 from evalbook.expressions import grammar
 from evalbook.services.caller import Caller
 from evalbook.services.compare.sets import refuse_checkpoints
+from evalbook.services.compare.sharing import SharedRows
 from evalbook.services.rankings.groups import RunGroup, run_groups
 from evalbook.services.rankings.ranking import (
     QuantileLevels,
@@ -46,11 +47,11 @@ class EntryCache:
 
 @dataclass(slots=True)
 class DraftEntry:
-    """A run, or a set of runs with its best one as `run`."""
+    """A run, a set of runs with its best one as `run`, or a model's table with its newest."""
 
     name: str
     run: Standing | GroupedRun
-    side: Sequence[Standing | GroupedRun]
+    side: Sequence[Standing | GroupedRun | Run]
     value: float | None
     loss: float
     is_latest: bool = True
@@ -58,6 +59,7 @@ class DraftEntry:
     pending: int = 0  # Of a set.
     better: tuple[Standing, float] | None = None  # The older version that beats it, and its value.
     cache: EntryCache = field(default_factory=EntryCache)
+    place: int = 0  # Among the sides of its board's `shared`.
 
 
 @dataclass
@@ -71,6 +73,7 @@ class DraftBoard:
     test_sets: int = 1
     entries: list[DraftEntry] = field(default_factory=list)
     pinned: dict[str, DraftEntry] = field(default_factory=dict)
+    shared: SharedRows | None = None  # If it is on the rows that all its entries have.
 
 
 _Place = tuple[str, bool, QuantileLevels]  # A test set, whether it is training data, and the quantile levels.
@@ -114,7 +117,7 @@ def of_runs(caller: Caller, ranking: Ranking, every_run: bool) -> list[DraftBoar
     for alias, run in pinned.items():
         if places[run.seq] in drafts:
             drafts[places[run.seq]].pinned[alias] = drafted(run)
-    return _in_order(list(drafts.values()))
+    return in_order(list(drafts.values()))
 
 
 def _read_runs(
@@ -177,7 +180,7 @@ def of_groups(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list
         drafted.pending = each.pending
         drafts[each.scope].entries.append(drafted)
     _add_pinned(caller, [each for each in drafts.values() if each.test_sets == 1], ranking)
-    return _in_order(list(drafts.values()))
+    return in_order(list(drafts.values()))
 
 
 def _add_pinned(caller: Caller, drafts: Sequence[DraftBoard], ranking: Ranking) -> None:
@@ -228,10 +231,14 @@ def _refuse_mixed_models(caller: Caller, sets: Sequence[RunGroup]) -> None:
                 )
 
 
-def _in_order(drafts: list[DraftBoard]) -> list[DraftBoard]:
+def best_first(entry: DraftEntry) -> tuple[float, str, int]:
+    return entry.loss, entry.name, -entry.run.seq
+
+
+def in_order(drafts: list[DraftBoard]) -> list[DraftBoard]:
     """Training data last. Before it the fullest board first, and of equals the one with the newest run."""
     for draft in drafts:
-        draft.entries.sort(key=lambda each: (each.loss, each.name, -each.run.seq))
+        draft.entries.sort(key=best_first)
     return sorted(
         drafts, key=lambda c: (c.training, -len(c.entries), -max(each.run.seq for each in c.entries))
     )

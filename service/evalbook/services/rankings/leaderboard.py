@@ -10,7 +10,8 @@ from statistics import fmean
 from evalbook.domain import test_sets
 from evalbook.domain.comparison import QuickTest
 from evalbook.domain.evaluation import ScoredSlice, SlicePage
-from evalbook.domain.questions import MetricsQuestion, Ranking, Slicing
+from evalbook.domain.questions import Entries, MetricsQuestion, Ranking, Rows, Slicing
+from evalbook.domain.run import Run
 from evalbook.domain.standings import (
     BetterVersion,
     Board,
@@ -22,18 +23,21 @@ from evalbook.domain.standings import (
 )
 from evalbook.errors import Conflict, Invalid, NotFound, Problem, TooLarge, nearest, quoted, unknown
 from evalbook.protocol import limits
-from evalbook.services import references
 from evalbook.services.caller import Caller
 from evalbook.services.compare.paired_test import PairedSets
 from evalbook.services.compare.sets import (
     Members,
     RunsByTestSet,
     by_test_set,
+    is_table,
     match_test_sets,
 )
+from evalbook.services.compare.sharing import SharedRows
 from evalbook.services.inspect.scores import finite, finite_interval
+from evalbook.services.models import table
+from evalbook.services.rankings import shared_boards
 from evalbook.services.rankings.draft_boards import DraftBoard, DraftEntry, of_groups, of_runs
-from evalbook.services.rankings.ranking import quick_tests, while_unchanged
+from evalbook.services.rankings.ranking import quick_tests, tested_quickly, while_unchanged
 from evalbook.services.runs.rescoring import without_outdated
 from evalbook.services.runs.search import searching
 from evalbook.statistics import inference
@@ -47,17 +51,20 @@ def leaderboard(
     ranking: Ranking,
     confidence: float = 0.95,
     boards: int = 50,
-    every_run: bool = False,
+    entries: Entries = "latest",
     group_by: Sequence[str] = (),
     baseline: str | None = None,
     slicing: Slicing | None = None,
+    rows: Rows = "all",
 ) -> Leaderboard:
     caller.metrics[ranking.metric]  # Refuses an unknown one before any run is read.
-    if every_run and group_by:
+    if entries != "latest" and group_by:
+        ranks = "single runs" if entries == "all" else "whole models"
         raise Invalid(
-            "invalid_parameter", "`entries=all` ranks single runs and `group_by` ranks sets. Leave one out."
+            "invalid_parameter",
+            f"`entries={entries}` ranks {ranks} and `group_by` ranks sets. Leave one out.",
         )
-    asked = ranking, confidence, boards, every_run, group_by, baseline, slicing
+    asked = ranking, confidence, boards, entries, group_by, baseline, slicing, rows
     if baseline:  # It may be a run of another project.
         return _leaderboard(caller, *asked)
     return while_unchanged(caller, ["leaderboard", *asked], lambda: _leaderboard(caller, *asked))
@@ -68,30 +75,49 @@ def _leaderboard(
     ranking: Ranking,
     confidence: float,
     boards: int,
-    every_run: bool,
+    kind: Entries,
     group_by: Sequence[str],
     baseline: str | None,
     slicing: Slicing | None,
+    rows: Rows,
 ) -> Leaderboard:
-    waiting = of_groups(caller, ranking, group_by) if group_by else of_runs(caller, ranking, every_run)
+    if rows == "shared":
+        waiting = shared_boards.on_shared_rows(caller, ranking, kind, group_by)
+    elif kind == "models":
+        waiting = shared_boards.of_models(caller, ranking)
+    else:
+        waiting = (
+            of_groups(caller, ranking, group_by) if group_by else of_runs(caller, ranking, kind == "all")
+        )
     against = Baseline(caller, baseline, waiting, ranking, confidence) if baseline else None
     shown: list[Board] = []
     ranked = []
     while waiting and len(shown) < boards:
         draft = waiting.pop(0)
         tests, apart = _test(caller, draft, ranking)
+        if apart and draft.shared:  # Without them, the others may share more rows.
+            both = (draft, replace(draft, entries=apart))
+            waiting[:0] = [shared_boards.ranked(caller, each, ranking) for each in both]
+            continue
         shown.append(_board(caller, draft, tests, 1 - confidence, ranking))
         ranked.append(draft)
         if apart:
             waiting.insert(0, replace(draft, entries=apart))
     entries = [_with_runs(board, draft) for board, draft in zip(shown, ranked, strict=True)]
     if slicing:
-        add_slices(caller, [each for on_board in entries for each in on_board], ranking, slicing)
+        sliced = [
+            (entry, draft.shared.of(each.place) if draft.shared else RunsByTestSet(by_test_set(each.side)))
+            for draft, on_board in zip(ranked, entries, strict=True)
+            for entry, each in on_board
+            if draft.n
+        ]
+        add_slices(caller, sliced, ranking, slicing)
     if against:
         for draft, on_board in zip(ranked, entries, strict=True):
             its_runs = against.on(draft)
-            for entry, side in on_board:
-                entry.skill = against.skill(its_runs, side)
+            shared = against.beside(draft, its_runs)
+            for entry, each in on_board:
+                entry.skill = against.skill(its_runs, each, draft, shared)
     ranked += waiting
     held_out = [draft.entries for draft in ranked if not draft.training]
     overall = _overall(held_out)[: ranking.limit] if len(held_out) > 1 else None
@@ -99,9 +125,9 @@ def _leaderboard(
     return Leaderboard(ranking.metric, confidence, shown, len(ranked), overall, baseline or None, by)
 
 
-def _with_runs(board: Board, draft: DraftBoard) -> list[tuple[BoardEntry, Members]]:
-    sides = {each.run.seq: each.side for each in draft.entries}
-    return [(entry, sides[entry.run.seq]) for entry in board.entries]
+def _with_runs(board: Board, draft: DraftBoard) -> list[tuple[BoardEntry, DraftEntry]]:
+    drafted = {(each.cache.run or each.run).seq: each for each in draft.entries}
+    return [(entry, drafted[entry.run.seq]) for entry in board.entries]
 
 
 def _test(
@@ -114,15 +140,29 @@ def _test(
     """
     best, *others = entries = draft.entries
     rivals = [each for each in others[: ranking.limit - 1] if each.value is not None]
-    kept = {each.run.seq: each.cache.test for each in rivals}
-    tested = {seq: test[1] for seq, test in kept.items() if test and test[0] == best.run.content}
-    untested = [each for each in rivals if each.run.seq not in tested]
-    results = quick_tests(caller, [(best.side, each.side) for each in untested], ranking)
-    for each, result in zip(untested, results, strict=True):
-        tested[each.run.seq], each.cache.test = result, (best.run.content, result)
+    if shared := draft.shared:
+        tested = {
+            each.run.seq: _quick_test(caller, shared.of(best.place, each.place), ranking) for each in rivals
+        }
+    else:
+        kept = {each.run.seq: each.cache.test for each in rivals}
+        tested = {seq: test[1] for seq, test in kept.items() if test and test[0] == best.run.content}
+        untested = [each for each in rivals if each.run.seq not in tested]
+        results = quick_tests(caller, [(best.side, each.side) for each in untested], ranking)
+        for each, result in zip(untested, results, strict=True):
+            tested[each.run.seq], each.cache.test = result, (best.run.content, result)
     apart = {seq for seq, result in tested.items() if not result.same_test_set}
     draft.entries = [each for each in entries if each.run.seq not in apart]
     return tested, [each for each in entries if each.run.seq in apart]
+
+
+def _quick_test(caller: Caller, matched: RunsByTestSet, ranking: Ranking) -> QuickTest:
+    question = ranking.comparison()
+
+    def compute() -> QuickTest:
+        return tested_quickly(lambda: matched.paired(caller, question))
+
+    return matched.cached(caller, ["quick test", question], QuickTest, compute)
 
 
 def _on_other_test_sets(
@@ -151,11 +191,19 @@ def _board(
         for run in runs.by_seqs(connection, [seq for seq, each in shown.items() if not each.cache.run]):
             shown[run.seq].cache.run = run
     found = [each.cache.run for each in shown.values() if each.cache.run]
+    by_run = {each.cache.run.seq: each for each in shown.values() if each.cache.run}
+    are_models = any(run.members for run in found)
     entries = []
-    for run in without_outdated(caller, found):
-        drafted, test = shown[run.seq], tests.get(run.seq)
-        entry = BoardEntry(None, run, drafted.value, False, None, key=drafted.key, runs=len(drafted.side))
-        entry.pending = drafted.pending or drafted.run.pending
+    for run in (
+        [table.with_scores(caller, r) for r in found] if are_models else without_outdated(caller, found)
+    ):
+        drafted = by_run[run.seq]
+        test = tests.get(drafted.run.seq)
+        entry = BoardEntry(
+            None, run, drafted.value, False, None, key=drafted.key, runs=len(run.members or drafted.side)
+        )
+        entry.pending = drafted.pending if are_models else drafted.pending or drafted.run.pending
+        entry.lost = draft.shared.overlap.lost[drafted.place] if draft.shared else None
         entries.append(entry)
         if drafted.better and drafted.better[0].seq not in apart:
             older, value = drafted.better
@@ -181,7 +229,8 @@ def _board(
 
 def _dataset(draft: DraftBoard) -> str | None:
     """Test sets that are pooled have a name only if they all have the same one."""
-    names = [run.dataset for each in draft.entries for run in each.side]
+    members = (run for each in draft.entries for run in each.side)
+    names = [run.labels.dataset if isinstance(run, Run) else run.dataset for run in members]
     return None if draft.test_sets > 1 and len(set(names)) > 1 else _commonest(names)
 
 
@@ -226,15 +275,15 @@ def _overall(boards: Sequence[list[DraftEntry]]) -> list[OverallStanding]:
 
 
 def add_slices(
-    caller: Caller, entries: Sequence[tuple[BoardEntry, Members]], ranking: Ranking, slicing: Slicing
+    caller: Caller, entries: Sequence[tuple[BoardEntry, RunsByTestSet]], ranking: Ranking, slicing: Slicing
 ) -> None:
     """Gives each entry its slices, unless it lacks the column. If all lack it, that is an error."""
     limits.SLICED_ENTRIES.enforce(len(entries), "entries to slice", "Lower `limit`, or narrow `where`.")
     problems: list[Problem] = []
     total = 0
-    for entry, side in entries:
+    for entry, matched in entries:
         try:
-            page = _slices(caller, side, ranking, slicing)
+            page = _slices(caller, matched, ranking, slicing)
         except (Conflict, Invalid, NotFound) as problem:
             problems.append(problem)
             continue
@@ -245,9 +294,10 @@ def add_slices(
         raise problems[0]
 
 
-def _slices(caller: Caller, side: Members, ranking: Ranking, slicing: Slicing) -> SlicePage[ScoredSlice]:
+def _slices(
+    caller: Caller, matched: RunsByTestSet, ranking: Ranking, slicing: Slicing
+) -> SlicePage[ScoredSlice]:
     """One entry's slices, with the usual metrics, and the board's if it is not one of them."""
-    matched = RunsByTestSet(by_test_set(side))
     usual = MetricsQuestion(**ranking.aggregation)
     page = matched.slices(caller, usual, slicing)
     if page.slices and ranking.metric not in page.slices[0].metrics:
@@ -295,10 +345,11 @@ class Baseline:
         self._question = ranking.comparison(confidence)
         entered = {each.name for draft in drafts for each in draft.entries}
         self._runs: Members = []
+        self._versions: list[Standing] = []  # If it is a name.
         try:
             self._runs = self._referred_to()
         except (NotFound, Conflict) as problem:
-            if name in entered:
+            if name.removesuffix("@all") in entered or name in entered:
                 return
             if nearest(name, entered) and "@" not in name:
                 raise unknown("baseline", name, entered) from None
@@ -306,32 +357,62 @@ class Baseline:
 
     def _referred_to(self) -> Members:
         """A name means all its versions, oldest first, since each test set has its own latest."""
-        run = references.finished(self._caller, self._name)
+        run = table.find(self._caller, self._name)
         if run.name != self._name:
             return [run] if run.n else []
         literal = self._name.replace("'", "''")
         with searching(self._caller, f"name = '{literal}'") as (fields, tests):
             found = standings.every(fields, [*tests, standings.HAS_ACTUALS], self._metric.name)
-        return sorted(found, key=lambda each: each.version)
+        self._versions = sorted(found, key=lambda each: each.version)
+        return self._versions
 
     def on(self, draft: DraftBoard) -> Members:
         """Its runs on a board. There are none unless it has all the board's test sets."""
         for each in draft.entries:
-            if each.name == self._name and each.is_latest:
+            is_its_table = is_table(each.side[0]) and self._name == f"{each.name}@all"
+            if is_its_table or (each.name == self._name and each.is_latest):
                 return each.side
+        if draft.shared:
+            return self._on_shared_rows(draft)
+        if any(map(is_table, self._runs)):
+            return []
         count = len(self._runs)
         names = test_sets.identify([*self._runs, *draft.entries[0].side])
         latest, needed = dict(zip(names[:count], self._runs, strict=True)), dict.fromkeys(names[count:])
         return [latest[name] for name in needed] if needed.keys() <= latest.keys() else []
 
-    def skill(self, baseline: Members, side: Members) -> Skill:
+    def _on_shared_rows(self, draft: DraftBoard) -> Members:
+        """A name means its latest version, or its table, on the board's dataset and split."""
+        first = draft.entries[0].run
+        own = [run for run in self._versions if (run.dataset, run.split) == (first.dataset, first.split)]
+        if own and is_table(draft.entries[0].side[0]):
+            among = replace(self._caller, dataset=first.dataset or "", split=first.split or "")
+            return [table.of_name(among, self._name)]
+        return own[-1:] if self._versions else self._runs
+
+    def beside(self, draft: DraftBoard, baseline: Members) -> tuple[SharedRows, int] | None:
+        """A board's shared rows, and the baseline's place among their sides. It must have them all."""
+        if not (draft.shared and draft.n and baseline):
+            return None
+        if entry := next((each for each in draft.entries if each.side is baseline), None):
+            return draft.shared, entry.place
+        shared = SharedRows(self._caller, [*draft.shared.sides, baseline])
+        return (shared, len(draft.shared.sides)) if shared.overlap.n == draft.n else None
+
+    def skill(
+        self, baseline: Members, entry: DraftEntry, draft: DraftBoard, shared: tuple[SharedRows, int] | None
+    ) -> Skill:
+        side = entry.side
         if self._metric.better != "lower":
             return Skill(reason=f"skill needs a metric for which lower is better, unlike {self._metric.name}")
         if not baseline:
             return Skill(reason=f"{quoted(self._name)} has no run on this test set")
+        if draft.shared and not shared:
+            lack = f"{quoted(self._name)} lacks some of the board's rows"
+            return Skill(reason=lack if draft.n else "the entries have no row in common")
         caller, question = self._caller, self._question
         try:
-            matched = match_test_sets(baseline, side)
+            matched = shared[0].of(shared[1], entry.place) if shared else match_test_sets(baseline, side)
             found = matched.cached(
                 caller, ["skill", question], Skill, lambda: skill_of_b(matched.paired(caller, question))
             )

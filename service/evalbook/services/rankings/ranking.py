@@ -20,7 +20,7 @@ from evalbook.protocol import splits
 from evalbook.services import recent
 from evalbook.services.cache import Answer, Subject, cached_each
 from evalbook.services.caller import Caller
-from evalbook.services.compare.paired_test import PairedRuns
+from evalbook.services.compare.paired_test import PairedRuns, PairedSets
 from evalbook.services.compare.sets import Member, Members, match_test_sets
 from evalbook.services.inspect import scores
 from evalbook.services.runs.search import searching
@@ -105,20 +105,27 @@ def quick_tests(
         columns = StoredColumns.by_seq(caller.database, seq, content)
         return columns, columns.pairs()
 
+    def paired(sides: _Sides) -> PairedSets:
+        if len(sides) > 2:
+            return match_test_sets(sides.a, sides.b).paired(caller, question)
+        a, pairs = read(sides[0].seq, sides[0].content)
+        b = StoredColumns.by_seq(caller.database, sides[1].seq, sides[1].content)
+        return PairedRuns(a, b, question, caller.metrics, pairs)
+
     def compute(sides: _Sides) -> QuickTest:
-        try:
-            if len(sides) > 2:
-                return match_test_sets(sides.a, sides.b).paired(caller, question).quick_test()
-            a, pairs = read(sides[0].seq, sides[0].content)
-            b = StoredColumns.by_seq(caller.database, sides[1].seq, sides[1].content)
-            return PairedRuns(a, b, question, caller.metrics, pairs).quick_test()
-        except Conflict:
-            return QuickTest(same_test_set=False, p_value=None)
-        except (Invalid, NotFound, TooLarge):
-            return QuickTest(same_test_set=True, p_value=None)
+        return tested_quickly(lambda: paired(sides))
 
     subjects, sizes = [_Sides(a, b) for a, b in compared], [len(a) for a, _ in compared]
     return cached_each(caller, subjects, ["quick test", question], QuickTest, compute, sizes)
+
+
+def tested_quickly(paired: Callable[[], PairedSets]) -> QuickTest:
+    try:
+        return paired().quick_test()
+    except Conflict:
+        return QuickTest(same_test_set=False, p_value=None)
+    except (Invalid, NotFound, TooLarge):
+        return QuickTest(same_test_set=True, p_value=None)
 
 
 class _Sides(list[Member]):
