@@ -7,6 +7,10 @@ from dataclasses import dataclass, field
 class RunLinks:
     run: str
     posts: list[str] = field(default_factory=list)  # Those that have reached it, the oldest first.
+    replace: bool = True
+    waited: bool = False  # Whether it was logged with pending rows.
+    # The first run of each set of rows that it was found to share some with. None if that is undecided.
+    shares: list[str] | None = None
 
 
 @dataclass(frozen=True)

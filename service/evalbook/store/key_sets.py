@@ -74,6 +74,12 @@ def holder(reader: Reader, key_set: str) -> int | None:
     return reader.scalar(select(Run.seq).where(Run.key_set == key_set).order_by(Run.version).limit(1))
 
 
+def first_run(reader: Reader, rows: str) -> str | None:
+    """The id of the oldest run that has these rows, in any order."""
+    query = select(Run.id).join(KeySet, KeySet.digest == Run.key_set).where(KeySet.same_as == rows)
+    return reader.scalar(query.order_by(Run.created_at, Run.seq).limit(1))
+
+
 def assign(session: Session, seq: int, key_set: str | None) -> None:
     session.execute(update(Run).where(Run.seq == seq).values(key_set=key_set))
 
@@ -136,15 +142,13 @@ def neighbours(reader: Reader, key_set: str) -> list[str]:
     return list(reader.scalars(select(SharedRows.other).where(SharedRows.key_set == key_set)))
 
 
-def overlaps(reader: Reader, project: str, name: str, only: Collection[str] | None = None) -> list[Any]:
+def overlaps(reader: Reader, project: str, name: str, sets: Collection[str]) -> list[Any]:
+    """At least those of these sets."""
     query = select(SharedRows.key_set, SharedRows.other, SharedRows.mask)
+    if len(sets) <= _A_QUERY:
+        return list(reader.execute(query.where(SharedRows.key_set.in_(sets))))
     query = query.join(KeySet, KeySet.digest == SharedRows.key_set)
-    query = query.where(KeySet.project == project, KeySet.name == name)
-    return list(
-        reader.execute(
-            query if only is None or len(only) > _A_QUERY else query.where(SharedRows.key_set.in_(only))
-        )
-    )
+    return list(reader.execute(query.where(KeySet.project == project, KeySet.name == name)))
 
 
 def remove_if_unused(session: Session, digest: str) -> None:

@@ -89,6 +89,8 @@ class RestoredLinks(Schema):
     """What `GET /links` said of a run in the source. Whatever is left out is worked out again."""
 
     posts = fields.List(stored_id())
+    waited = fields.Boolean()
+    shares = fields.List(stored_id())
 
 
 class Restore(Schema):

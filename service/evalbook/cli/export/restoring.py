@@ -154,6 +154,13 @@ class _Import:
             labels["split"] = row["split"] or ""
         restore = {name: row[name] for name in ("id", "version", "created_at", "line")}
         restore["links"] = {} if posts is None else {"posts": posts}
+        links = (self._links or {}).get(row["id"], {})
+        if links.get("replace") is False:
+            labels["replace"] = False
+        if links.get("waited"):
+            restore["links"]["waited"] = True
+        if links.get("shares") is not None:
+            restore["links"]["shares"] = [self._runs[id]["id"] for id in links["shares"] if id in self._runs]
         if row["columns"].get("id") and pairs.null_count().collect()[row["columns"]["actual"]].item():
             labels["actuals"] = "dataset"
         labels |= {"project": self._client.project, "restore": restore}

@@ -5,7 +5,7 @@ A run whose set is not stored yet is unsettled. Whoever needs it settles it, so 
 the runs of older releases, need no path of their own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -91,8 +91,11 @@ def enter(session: Session, rows: Rows) -> tuple[bool, bool]:
     return is_known or is_alone, is_alone
 
 
-def settle(database: Database, seq: int) -> Rows | None:
-    """None if the run is gone. Rows are compared outside any transaction, so no writer waits for that."""
+def settle(database: Database, seq: int, shares: Sequence[str] | None = None) -> Rows | None:
+    """None if the run is gone. Rows are compared outside any transaction, so no writer waits for that.
+
+    An import gives `shares`: the ids of the older runs that the source had found to share rows with it.
+    """
     while True:
         with database.read() as connection:
             run = runs.by_seq(connection, seq)
@@ -106,7 +109,7 @@ def settle(database: Database, seq: int) -> Rows | None:
                 is_known = is_settled or not run.has_ids or key_sets.same_as(connection, rows.name)
             if is_settled:
                 return rows
-            plan = None if is_known else _plan(database, rows)
+            plan = None if is_known else _plan(database, rows, shares)
             with database.write(durable=False) as session:
                 if _store(session, rows, plan, newest):
                     rows.run.key_set = rows.name
@@ -156,15 +159,22 @@ class _Plan:
         self.overlaps.append({"key_set": key_set, "other": other, "mask": row_masks.packed(shared)})
 
 
-def _plan(database: Database, rows: Rows) -> _Plan:
+def _plan(database: Database, rows: Rows, shares: Sequence[str] | None) -> _Plan:
     plan = _Plan()
-    for other in _candidates(database, rows):
+    with database.read() as connection:
+        named = (runs.by_id(connection, id) for id in shares or ())
+        sets = [run.key_set for run in named if run and run.key_set and place(run)[:4] == place(rows.run)[:4]]
+        agreed = {found for each in sets if (found := key_sets.same_as(connection, each))}
+    for other in dict.fromkeys([*agreed, *_candidates(database, rows)]):
         for index, (key_set, theirs) in enumerate(_holders(database, other, plan)):
             at = joins.match(rows.keys, theirs.keys)
             ours = chunked.mapped(lambda own: own >= 0, at)
             count = sum(chunked.each(np.count_nonzero, ours))
             if index == 0:
-                if not count or _only_numbered_alike(rows, theirs, at):
+                was_decided = shares is not None and theirs.run.created_at < rows.run.created_at
+                if not count or (
+                    other not in agreed and (was_decided or _only_numbered_alike(rows, theirs, at))
+                ):
                     break
                 if count == len(rows.keys) == len(theirs.keys):
                     return _as_another_order(database, rows, other, key_set)

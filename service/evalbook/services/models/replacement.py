@@ -96,11 +96,11 @@ def _current(
     return found
 
 
-def record(database: Database, seq: int) -> list[str]:
+def record(database: Database, seq: int, shares: Sequence[str] | None = None) -> list[str]:
     """Settles a run that was just stored or moved, and gives the notes for its sender."""
     # The run is stored, so its request must succeed. The next question that needs it settles it.
     with suppress(Problem):
-        rows = overlaps.settle(database, seq)
+        rows = overlaps.settle(database, seq, shares)
         if rows and (rows.has_times or rows.run.waited):
             return _notes(database, rows.run)
     return []

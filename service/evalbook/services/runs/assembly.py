@@ -146,7 +146,7 @@ def _assemble(caller: Caller, run: Run, numbers: set[int], asked: Finish) -> lis
         arrived = batches.numbers(session, run.seq)
         _check_not_overtaken(latest, arrived, numbers, asked)
         batches.remove(session, run.seq, arrived - numbers)
-        latest.dropped = dropped
+        latest.dropped, latest.waited = dropped, links.get("waited", False)
         arrivals.hold(session, latest)  # It may have been moved meanwhile.
         layout = finishing.mark_finished(latest, columns, pending, test_set, scores, catalogue)
         old_rows.refuse_new(latest, columns, pruned.day(session, latest.project, latest.name, lock=True))
@@ -156,7 +156,7 @@ def _assemble(caller: Caller, run: Run, numbers: set[int], asked: Finish) -> lis
         finishing.remember(session, run, test_set)
         notes = restoring.take_actuals(session, latest, links, imported=imported)
     database.jobs_waiting.set()
-    notes += replacement.record(database, run.seq)
+    notes += replacement.record(database, run.seq, links.get("shares"))
     return (notes if keep is None else [row_identity.note(keep), *notes]) or None
 
 

@@ -30,6 +30,7 @@ def log_run(
     if options.actuals:
         arrivals.require_dataset(run)
     run.roles = table.roles
+    run.waited = bool(origin.restore and origin.links.get("waited"))
     run.dropped += table.dropped
     run.line = dict(options.line) if options.line else None
     _, columns = kept_rows(run.name, table, options, table.notes)
@@ -63,5 +64,5 @@ def _store(caller: Caller, run: Run, columns: FrameColumns, labels: Mapping[str,
             is_settled, is_alone = overlaps.enter(session, rows)
             run.notes = restoring.take_actuals(session, run, origin.links, imported=bool(origin.restore))
     if not earlier and not is_alone and (not is_settled or rows.has_times or run.waited):
-        run.notes = [*(run.notes or ()), *replacement.record(database, run.seq)]
+        run.notes = [*(run.notes or ()), *replacement.record(database, run.seq, origin.links.get("shares"))]
     return rescoring.current(caller, earlier or run)
