@@ -81,16 +81,17 @@ def test_where_and_by_take_the_rows_features(lite):
         lite.get("/history", every="week", expect=422, **wrong)
 
 
-def test_a_run_logged_again_replaces_and_another_seed_repeats(lite):
+def test_a_run_logged_again_replaces_and_one_that_says_so_repeats(lite):
     frames = [days(0, 7, noise, seed) for seed, noise in enumerate((9, 1, 2))]
     for frame, seed in zip(frames, (0, 0, 1), strict=True):
         lite.table(
             "eta",
             frame.with_columns(pl.col("at").dt.to_string()).to_dict(as_series=False),
             params={"seed": seed},
+            replace=not seed,
         )
     found = series(lite, every="week")
-    assert (found["replaced"], found["points"][0]["n"]) == (1, 168)
+    assert (found["replaced"], found["points"][0]["n"]) == (1, 336)
     assert found["points"][0]["value"] == approx(pl.concat(frames[1:]).select(ORACLES["rmse"]).item())
 
 
@@ -297,7 +298,7 @@ def test_midnights_without_a_zone_are_dates_and_missing_times_are_named(lite):
 def test_a_weeks_interval_does_not_depend_on_where_its_runs_end(lite):
     rows = days(0, 21)
     lite.frame("whole", rows)
-    for low, high in [(0, 1), (1, 169), (169, 400), (400, 504)]:
+    for low, high in [(0, 9), (9, 169), (169, 400), (400, 504)]:
         lite.frame("cut", rows[low:high])
     whole, cut = (series(lite, name=name, every="week")["points"] for name in ("whole", "cut"))
     assert np.array([each["interval"] for each in cut]) == approx(

@@ -66,7 +66,7 @@ def test_the_points_of_all_runs_and_names_count_together_also_once_cached(lite, 
     monkeypatch.setattr(limits.HISTORY_POINTS, "most", 29)
     assert "(HISTORY_POINTS)" in lite.get("/history", **asked, expect=413)["detail"]
     lite.get("/history", **asked, name="a")
-    monkeypatch.setattr(limits.SLICES, "most", 29)
+    monkeypatch.setattr(limits.SLICES, "most", 19)
     assert "(SLICES)" in lite.get("/history", **asked, name="a", expect=413)["detail"]
 
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from evalbook.domain.evaluation import Interval
-from evalbook.domain.marks import Timestamp
+from evalbook.domain.marks import InReply, Timestamp
 
 Every = Literal["day", "week", "month", "quarter"]
 
@@ -78,6 +78,16 @@ class Degraded:
 
 
 @dataclass
+class Change:
+    """A param that has had another value since some period."""
+
+    period: date
+    field: str
+    before: Annotated[Any, InReply(name="from")]
+    after: Annotated[Any, InReply(name="to")]
+
+
+@dataclass
 class Series:
     """The points of one name, split and slice. It is `learning` while it has too few to be tested."""
 
@@ -89,7 +99,9 @@ class Series:
     slice: Any = None
     where: str | None = None  # Selects the rows of the slice.
     time: str | None = None  # The column that rows were put into periods by, or `evaluated_at`.
-    replaced: int = 0
+    replaced: int = 0  # Runs of which later ones have replaced every row.
+    replaced_rows: int = 0
+    changes: list[Change] = field(default_factory=list)
     left_out: int = 0  # Runs that have no column to fit the question.
 
 

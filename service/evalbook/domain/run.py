@@ -59,6 +59,7 @@ class DailySums:
     n: list[int] = field(default_factory=list)
     pending: list[int] = field(default_factory=list)
     blocks: list[int] = field(default_factory=list)  # Of each cell: 24 * its place in `days`, plus an hour.
+    by_clock: bool = False  # Whether those are hours of the day. Otherwise they only give the rows' order.
     outputs: list[str] = field(default_factory=list)  # Of each cell, if the run has outputs.
     weight: bytes = b""
     weighted: bool = False

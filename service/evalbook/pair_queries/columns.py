@@ -71,7 +71,8 @@ class ColumnSource(Protocol):
 class Columns(ABC):
     """A ColumnSource for one run. A subclass says where its values are."""
 
-    rows = order = test_sets = None
+    rows: Subset | None = None
+    order = test_sets = None
     pending = 0  # How many of the run's rows are left out, because they have no actual yet.
 
     def __init__(self, title: str, roles: Roles, names: list[str], n: int) -> None:

@@ -38,7 +38,7 @@ class DailyScan:
         if found := row_times.find(whole):
             self._read_times(*found, zone)
         self.count = len(self._sums.days)
-        self._known = None
+        self._rows, self._known = rows, None
         if pending:
             self._known = Subset(chunked.mapped(lambda own: own == own, whole.numbers(whole.roles.actual)))
         self.scored = self._known if rows is None else rows
@@ -89,6 +89,7 @@ class DailyScan:
         self._per_day = HOURS if size >= _ROWS_FOR_HOURS else 6 if size >= _ROWS_FOR_SIX else 1
         if self._sums.may_have_groups or self.count * self._per_day > most_cells:
             self._per_day = 1
+        self._sums.by_clock = self._clock is not None or (self._per_day == 1 and bool(self._sums.column))
         cells = self.count * self._per_day * self._width
         codes = self._blocks(code_type(cells))
         if scorer.partition.length < self._whole.n:
@@ -128,8 +129,8 @@ class DailyScan:
         """An id that recurs, such as a store's, names a group. A long run is judged by its two ends."""
         whole = self._whole
         if names := [name for name in whole.roles.id if name != self._sums.column]:
-            keys, half = whole.keys(names), CHUNK_LENGTH // 2
-            ends = [keys[:]] if whole.n <= CHUNK_LENGTH else [keys[:half], keys[whole.n - half :]]
+            keys, half = picked(whole.keys(names), self._rows), CHUNK_LENGTH // 2
+            ends = [keys[:]] if len(keys) <= CHUNK_LENGTH else [keys[:half], keys[len(keys) - half :]]
             hashes = hashing.mix(np.concatenate(ends) + np.uint64(1))
             if len(hashes) > _SAMPLED_IDS:
                 hashes.partition(_SAMPLED_IDS)

@@ -60,7 +60,7 @@ def stack(runs: Sequence[Run], layouts: Sequence[Layout]) -> Stack:
         sources,
         {name: kinds.widest(each.columns[own].kind for each, own in held[name]) for name in sources},
         [name for name in sources if all(own in each.float32 for each, own in held[name])],
-        _labels(runs),
+        labels(runs),
     )
 
 
@@ -123,15 +123,15 @@ def _declared(runs: Sequence[Run], role: str, sources: dict[str, Sources]) -> st
     return next((name for name in names if name in sources and all(sources[name])), None)
 
 
-def _labels(runs: Sequence[Run]) -> dict[str, pl.Series]:
+def labels(runs: Sequence[Run]) -> dict[str, pl.Series]:
     of_runs = [
         dict([*flattened("params.", exact(run.labels.params)), *flattened("tags.", run.labels.tags)])
         for run in runs
     ]
-    names = sorted({name for labels in of_runs for name in labels})
+    names = sorted({name for own in of_runs for name in own})
     return {
         "version": pl.Series("version", [run.version for run in runs], pl.Int64),
-        **{name: _label(name, [labels.get(name) for labels in of_runs]) for name in names},
+        **{name: _label(name, [own.get(name) for own in of_runs]) for name in names},
     }
 
 

@@ -1,6 +1,7 @@
 """Reads a stored run's columns from their chunks."""
 
 from dataclasses import replace
+from typing import Self
 
 import polars as pl
 
@@ -46,7 +47,7 @@ class StoredColumns(Columns):
         return cls(database, replace(run, content=content) if content else run)
 
     @classmethod
-    def with_pending(cls, database: Database, run: Run) -> "StoredColumns":
+    def with_pending(cls, database: Database, run: Run) -> Self:
         """All the run's rows, also those whose actual is still missing."""
         return cls(database, run, replace(_layout_of(database, run), pending=0))
 

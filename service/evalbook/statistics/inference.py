@@ -6,11 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from evalbook.metrics.partition import Partition
 from evalbook.metrics.registry import Metric
 from evalbook.metrics.scorer import Score, Scorer
+from evalbook.metrics.sums import Sums
 from evalbook.out_of_core.chunked import Floats
-from evalbook.statistics.influence import Influence, RepeatScatter, StandardErrors, influence
-from evalbook.statistics.variance import Estimator, Variance, critical
+from evalbook.out_of_core.groupings import Codes, Grouping
+from evalbook.statistics import variance as variances
+from evalbook.statistics.influence import Influence, RepeatScatter, StandardErrors, gradient, influence
+from evalbook.statistics.variance import Dependence, Estimator, Variance, critical
 
 _ROUNDING = 1e-9  # A standard error below this share of the difference is rounding noise.
 
@@ -86,6 +90,43 @@ def intervals(
         )
         for metric, each in zip(usable, found, strict=True)
     }
+
+
+@np.errstate(all="ignore")
+def intervals_of_blocks(
+    blocks: Sums, owner: Codes, metric: Metric, alpha: float, fewest_terms: int
+) -> tuple[Floats, Floats]:
+    """The ends of each slice's interval, from consecutive blocks of its rows: the method of batch means.
+
+    The blocks are in order of their slice, the `owner`, and then of time. Their scatter allows for errors
+    that are alike within a block, and their slow swings for the rest. Both ends are NaN where a slice
+    has too few blocks.
+    """
+    _, merged = blocks.grouped(owner)
+    slopes = gradient(metric, [merged.means[term] for term in metric.terms])
+    gaps = (blocks.about(term, merged, owner) - merged.means[term][owner] for term in metric.terms)
+    shares = blocks.weight / merged.weight[owner]
+    influences = shares * sum(slope[owner] * gap for slope, gap in zip(slopes, gaps, strict=True))
+    partition = Partition(
+        len(owner), np.maximum(shares, _ROUNDING), slices=Grouping(owner, len(merged.weight))
+    )
+
+    def variance(way: Dependence) -> Variance:
+        own = variances.estimator(partition, [way])
+        return own.finish(
+            partition.totals(
+                (own.width,), lambda totals, span: own.adder(span)(totals, span.take(influences))
+            )
+        )
+
+    places = np.arange(len(owner)) - np.searchsorted(owner, owner)
+    plain = variance(Dependence())
+    slow = variance(Dependence(time=Grouping(places, int(places.max()) + 1), fewest_terms=fewest_terms))
+    found = variances.widest([plain, slow])
+    reach = critical(found.freedom, alpha) * found.value**0.5
+    return _within_bounds(
+        metric, merged.value(metric), np.where(plain.freedom > fewest_terms - 0.5, reach, np.nan)
+    )
 
 
 @np.errstate(all="ignore")

@@ -125,7 +125,7 @@ def influence(
     elif midway_to and metric.combine:
         slopes = _secant(metric, scorer.means(terms), midway_to.means(terms))
     else:
-        slopes = _gradient(metric, scorer.means(terms))
+        slopes = gradient(metric, scorer.means(terms))
     for term, level in metric.percentiles:
         slopes = [
             slope + 0 * scorer.quantile_slope(term, level) for slope in slopes
@@ -154,7 +154,7 @@ def _scatter(repeats: Repeats, metric: Metric, slopes: dict[RunTerm, Floats]) ->
     return scatter
 
 
-def _gradient(metric: Metric, means: Sequence[Floats]) -> list[Floats]:
+def gradient(metric: Metric, means: Sequence[Floats]) -> list[Floats]:
     """By a complex step, which is exact to rounding and needs no second formula."""
     if metric.combine is None:
         return [np.ones(len(means[0]))]
@@ -168,7 +168,7 @@ def _gradient(metric: Metric, means: Sequence[Floats]) -> list[Floats]:
 
 def _secant(metric: Metric, first: Sequence[Floats], second: Sequence[Floats]) -> list[Floats]:
     """For one term, the slope that turns its change into the metric's, so both get the same test."""
-    slopes = _gradient(metric, [x / 2 + y / 2 for x, y in zip(first, second, strict=True)])
+    slopes = gradient(metric, [x / 2 + y / 2 for x, y in zip(first, second, strict=True)])
     if len(slopes) > 1 or metric.combine is None:
         return slopes
     rise, run = metric.combine(*second) - metric.combine(*first), second[0] - first[0]

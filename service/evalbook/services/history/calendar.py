@@ -1,31 +1,31 @@
-"""Puts rows into calendar periods, and scores each period."""
+"""Puts rows into calendar periods, and scores each period from its rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
-from typing import Any, NamedTuple
+from datetime import date, timedelta
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from evalbook.domain.evaluation import Interval
-from evalbook.domain.history import Timeline
+from evalbook.domain.history import Every, Timeline
 from evalbook.domain.questions import MetricsQuestion
+from evalbook.domain.run import DailySums
 from evalbook.errors import quoted
 from evalbook.metrics.registry import Metric
-from evalbook.out_of_core import chunked, groupings, hashing
-from evalbook.out_of_core.chunked import Field, materialised, narrowed, picked
+from evalbook.out_of_core import chunked, groupings
+from evalbook.out_of_core.chunked import Field, Subset, materialised, narrowed, picked
 from evalbook.out_of_core.groupings import Grouping, code_type
 from evalbook.pair_queries import clocks, row_times, slicing
 from evalbook.pair_queries.columns import Columns, ColumnSource
-from evalbook.pair_queries.selection import matching
 from evalbook.protocol import limits
-from evalbook.services.inspect.scores import ScoredSet, TestSets, finite, finite_interval
+from evalbook.services.inspect.scores import ScoredSet, finite, finite_interval
 from evalbook.statistics import inference
 from evalbook.wording import counted
 
 _LENGTHS = {"day": "1d", "week": "1w", "month": "1mo", "quarter": "1q"}
-_FEWEST_TERMS = 4  # The seven dates of a week would get one, and with it an interval too wide to use.
+FEWEST_TERMS = 4  # The seven dates of a week would get one, and with it an interval too wide to use.
 
 
 @dataclass
@@ -45,20 +45,11 @@ class Cell:
 
 
 @dataclass
-class Outline:
-    """Where a run's rows fall. `times` stands for their ids and times together, in any order."""
+class Counts:
+    """How many of a run's rows fall into each period and slice, by the times in a `column`."""
 
     column: str | None
-    times: int
     cells: list[Cell]
-    unusable: str | None = None  # What is wrong with the times of rows that go by their run's.
-
-
-class Placing(NamedTuple):
-    """The period of a run's rows that have no time. With `holds_all`, that of all its rows."""
-
-    period: date | None
-    holds_all: bool = False
 
 
 def first_days(times: pl.Series, timeline: Timeline) -> pl.Series:
@@ -66,41 +57,49 @@ def first_days(times: pl.Series, timeline: Timeline) -> pl.Series:
     return clocks.local(times, timeline.zone).dt.date().dt.truncate(_LENGTHS[timeline.every or "day"])
 
 
-def outline(columns: Columns, timeline: Timeline, where: str | None, *, has_pending: bool) -> Outline:
-    """`columns` holds the pending rows too."""
-    name, times = _times(columns)
-    rows = matching(columns, where)
-    periods = _periods(times, columns.n, timeline, None)
-    slices = _sliced(columns, periods, timeline)
+def period_of(day: date, every: Every | None) -> date:
+    if every == "week":
+        return day - timedelta(day.weekday())
+    if every == "quarter":
+        return date(day.year, day.month - (day.month - 1) % 3, 1)
+    return day.replace(day=1) if every == "month" else day
+
+
+def count_days(daily: DailySums, every: Every | None) -> Counts:
+    cells: dict[date | None, Cell] = {}
+    for day, n, pending in zip(daily.days, daily.n, daily.pending, strict=True):
+        if n or pending:
+            period = day and period_of(day, every)
+            cell = cells.setdefault(period, Cell(period, None, None, 0))
+            cell.n += n
+            cell.pending += pending
+    return Counts(daily.column, list(cells.values()))
+
+
+def count_slices(whole: Columns, rows: Subset | None, timeline: Timeline, *, has_pending: bool) -> Counts:
+    name, times = _times(whole)
+    slices = _sliced(whole, _periods(times, whole.n, timeline, None), timeline)
     grouping = slices.grouping.take(rows)
     counts = grouping.counts()
     check_points(int(np.count_nonzero(counts)))
     pending = np.zeros(len(counts))
     if has_pending:
-        pending = grouping.sums(picked(chunked.mapped(np.isnan, columns.numbers(columns.roles.actual)), rows))
+        pending = grouping.sums(picked(chunked.mapped(np.isnan, whole.numbers(whole.roles.actual)), rows))
     cells = [
         _cell(slices, index, int(counts[index] - pending[index]), int(pending[index]))
         for index in np.flatnonzero(counts).tolist()
     ]
-    unusable = (
-        _why_gaps_matter(name, cells) if name else row_times.why_unusable(columns, timeline.every or "day")
-    )
-    keys = [columns.keys(columns.roles.key)] if columns.roles.id else []
-    if times is not None:
-        moments = chunked.mapped(lambda own: own.dt.epoch("us").fill_null(0).to_numpy(), times)
-        keys.append(chunked.mapped(hashing.moment_keys, moments))
-    if not keys:
-        return Outline(name, 0, cells, unusable)
-    hashes = chunked.mapped(lambda *own: hashing.mix(hashing.combine_keys(own).copy()), *keys)
-    return Outline(name, hashing.total(hashes), cells, unusable)
+    return Counts(name, cells)
 
 
-def _why_gaps_matter(name: str, cells: Sequence[Cell]) -> str | None:
+def why_gaps_matter(counts: Counts) -> str | None:
     """A run that goes on for several periods has no time of its own to give to the rows that lack one."""
-    lacking = sum(cell.n + cell.pending for cell in cells if cell.period is None)
-    if not lacking or len({cell.period for cell in cells if cell.period}) <= 2:
+    lacking = sum(cell.n + cell.pending for cell in counts.cells if cell.period is None)
+    if not lacking or len({cell.period for cell in counts.cells if cell.period}) <= 2:
         return None
-    return f"column {quoted(name)} is empty in {counted(lacking, 'row')}, which `where` can leave out"
+    return (
+        f"column {quoted(counts.column)} is empty in {counted(lacking, 'row')}, which `where` can leave out"
+    )
 
 
 def check_points(count: int) -> None:
@@ -109,17 +108,16 @@ def check_points(count: int) -> None:
 
 
 def score(
-    test_sets: TestSets,
-    placings: Sequence[Placing],
+    runs: Sequence[Columns],
+    periods: slicing.Levels,
     wanted: Sequence[date],
     timeline: Timeline,
     question: MetricsQuestion,
     metric: Metric,
 ) -> list[Cell]:
-    """The wanted periods of these runs. There is a placing for each test set."""
-    scored = ScoredSet(test_sets, question)
+    """The wanted periods, from the rows of these runs, one run after another."""
+    scored = ScoredSet([[run] for run in runs], question)
     selection = scored.selection
-    periods = periods_of(test_sets, placings, timeline)
     slices, rows = _sliced(selection.source, periods, timeline), selection.rows
     is_wanted = periods.values.is_in(wanted).to_numpy()
     if not is_wanted.all():
@@ -130,10 +128,7 @@ def score(
     scores, ends = inference.intervals(
         scored.scorer(partition),
         [metric],
-        # Rows that have times show their own swings, and where one run ends and the next begins is chance.
-        selection.estimator(
-            partition, _FEWEST_TERMS, folds=not all(row_times.find(runs[0]) for runs in test_sets)
-        ),
+        selection.estimator(partition, FEWEST_TERMS, folds=False),
         question.uncertainty.alpha,
         cells_are_sampled=selection.cells_are_sampled,
     )
@@ -147,11 +142,16 @@ def score(
     return cells
 
 
-def periods_of(test_sets: TestSets, placings: Sequence[Placing], timeline: Timeline) -> slicing.Levels:
-    """The period of every pooled row."""
+def periods_of(
+    runs: Sequence[Columns], defaults: Sequence[tuple[date, bool]], timeline: Timeline
+) -> slicing.Levels:
+    """The period of every pooled row.
+
+    `defaults` has for each run the period of its rows that have no time, and whether to read any times.
+    """
     each = [
-        _periods(None if own.holds_all else _times(runs[0])[1], runs[0].n, timeline, own.period)
-        for runs, own in zip(test_sets, placings, strict=True)
+        _periods(_times(run)[1] if reads_times else None, run.n, timeline, period)
+        for run, (period, reads_times) in zip(runs, defaults, strict=True)
     ]
     values = pl.concat([levels.values for levels in each]).unique().sort()
     places = [

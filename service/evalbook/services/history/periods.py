@@ -1,70 +1,100 @@
-"""A history by calendar period. Each period is cached by itself, so a new day costs only its own period."""
+"""A history by calendar period: the rows of `name@all`, from the runs' daily sums wherever they suffice.
+
+What must be read from rows is cached for each run or period, so a new day costs only its own period.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, timedelta
 from statistics import median
 from typing import Any
 
-import msgspec
+import numpy as np
 import polars as pl
 
 from evalbook import times
 from evalbook.domain.history import Period, Series, Shift, Timeline
 from evalbook.domain.questions import MetricsQuestion
-from evalbook.domain.run import Run
+from evalbook.domain.run import DailySums, Run
 from evalbook.errors import Conflict, Invalid, NotFound, quoted
-from evalbook.out_of_core.chunked import FEW_ROWS
+from evalbook.expressions import grammar
+from evalbook.expressions.tree import fields_of
+from evalbook.out_of_core import chunked
+from evalbook.out_of_core.chunked import FEW_ROWS, Subset, picked
+from evalbook.pair_queries import row_times, slicing
+from evalbook.pair_queries.columns import Columns
+from evalbook.pair_queries.selection import matching
 from evalbook.protocol import limits
-from evalbook.services.cache import About, Answer, Subject, cached_each
+from evalbook.services import daily_sums
+from evalbook.services.cache import Answer, cached_each
 from evalbook.services.caller import Caller
-from evalbook.services.compare import sets
-from evalbook.services.history import calendar, degradation, shifts
-from evalbook.services.history.calendar import Cell, Outline, Placing
-from evalbook.services.inspect.scores import ScoredSet
-from evalbook.services.stored_columns import StoredColumns
+from evalbook.services.history import calendar, changes, degradation, labelled, shifts, totals
+from evalbook.services.history.calendar import Cell, Counts
+from evalbook.services.history.labelled import LabelledColumns
+from evalbook.services.history.totals import Totals
+from evalbook.services.inspect.scores import ScoredSet, summed_terms
+from evalbook.services.models import replacement
+from evalbook.services.models.replacement import CurrentRows
 
-_OUTLINE: Any = Outline | None
 _UPLOAD_MICROSECONDS = 3600 * 10**6  # An `evaluated_at` this near to the upload was left to its default.
+_DAY = timedelta(1)
 
 
-@dataclass
-class _Rows:
-    """Some rows, and the runs that are repeats on them. Rows without a time go in `own_period`."""
+@dataclass(eq=False)
+class _Part:
+    """The rows that a run gives to a history. Those without a time go by its `day` and `period`."""
 
-    runs: list[Run]
-    own_period: date
-    outline: Outline
-    periods: set[date] = field(init=False)  # Those in which some have actuals.
-
-    def __post_init__(self) -> None:
-        self.periods = {cell.period or self.own_period for cell in self.outline.cells if cell.n}
+    run: Run
+    rows: CurrentRows
+    day: date
+    period: date
+    added: dict[str, pl.Series]  # Its labels and time, as far as the question names them.
+    counts: Counts | None = None  # None if it lacks a column that the question names.
+    daily: DailySums | None = None
+    periods: set[date] = field(default_factory=set)  # Those in which some rows have actuals.
 
     @property
-    def placing(self) -> Placing:
-        return (
-            Placing(min(self.periods), holds_all=True) if len(self.periods) == 1 else Placing(self.own_period)
-        )
+    def cells(self) -> list[Cell]:
+        return self.counts.cells if self.counts else []
+
+    @property
+    def identity(self) -> list[Any]:
+        """What a cache key needs beside the run's content."""
+        return [self.rows.digest, {name: each.to_list() for name, each in self.added.items()}]
+
+    @property
+    def default(self) -> tuple[date, bool]:
+        """The period of rows whose time is not known, and whether times need to be read at all."""
+        return (min(self.periods), False) if len(self.periods) == 1 else (self.period, True)
 
 
 class _Size:
     """Refuses a history as soon as it is too large. Any page needs all the points, to judge its series."""
 
-    def __init__(self, own_periods: dict[int, date]) -> None:
-        self._uncounted = own_periods  # By seq, for rows that have no time.
+    def __init__(self) -> None:
+        self._counted: set[_Part] = set()
         self._points: set[tuple[Any, ...]] = set()
         self._cells = 0
 
-    def add(self, run: Run, outline: Outline) -> Outline:
-        if own := self._uncounted.pop(run.seq, None):
-            self._cells += len(outline.cells)
+    def add(self, part: _Part, counts: Counts) -> Counts:
+        if part not in self._counted:
+            self._counted.add(part)
+            self._cells += len(counts.cells)
             limits.SLICES.enforce(self._cells, "slices of runs", "Keep to fewer runs with `name` or `where`.")
-            line = run.name, run.labels.split
-            self._points |= {(line, cell.period or own, cell.where) for cell in outline.cells}
+            line = part.run.name, part.run.labels.split
+            self._points |= {(line, cell.period or part.period, cell.where) for cell in counts.cells}
             calendar.check_points(len(self._points))
-        return outline
+        return counts
+
+
+class _Runs(list[Run]):
+    """The runs of some parts, which are what a cached answer is about."""
+
+    def __init__(self, parts: Sequence[_Part]) -> None:
+        super().__init__(part.run for part in parts)
+        self.parts = parts
 
 
 class Calendar:
@@ -73,150 +103,248 @@ class Calendar:
     def __init__(self, caller: Caller, timeline: Timeline, question: MetricsQuestion) -> None:
         self._caller, self._timeline, self._question = caller, timeline, question
         self._metric = caller.metrics[question.metrics[0]]
+        self._has_sums = bool(summed_terms(self._metric)) and not (timeline.by or question.aggregation)
+        self._size = _Size()
 
     def series(self, lines: Sequence[Sequence[Run]]) -> list[Series]:
         """A line is the runs of one name and split, oldest first."""
-        outlines = self._outlines([run for line in lines for run in line])
-        return [each for line in lines for each in self._of_line(line, outlines)]
+        parts = [self._parts(line) for line in lines]
+        current = [part for line in parts for part in line if part.rows.replaced < part.rows.length]
+        self._count(current)
+        if current and not any(part.counts for part in current):
+            self._count_rows(current[-1])  # Says what is wrong with the question.
+        self._require_times([part for part in current if part.counts])
+        return [each for line in parts for each in self._of_line(line)]
+
+    def _parts(self, line: Sequence[Run]) -> list[_Part]:
+        days = self._days_at([run.labels.evaluated_at for run in line])
+        where, by = self._question.where, self._timeline.by
+        added = labelled.added(line, [*(fields_of(grammar.parse(where)) if where else ()), by or ""])
+        return [
+            _Part(
+                line[index],
+                rows,
+                days[index],
+                calendar.period_of(days[index], self._timeline.every),
+                {name: values[index : index + 1] for name, values in added.items()},
+            )
+            for index, rows in enumerate(replacement.current_rows(self._caller, line))
+        ]
+
+    def _days_at(self, moments: Sequence[int]) -> list[date]:
+        column = pl.Series(moments, dtype=pl.Int64).cast(pl.Datetime("us", "UTC"))
+        return calendar.first_days(column, replace(self._timeline, every="day")).to_list()
 
     def _cached(
         self,
-        subjects: Sequence[About],
+        groups: Sequence[Sequence[_Part]],
         asked: Any,
-        kind: type[Answer],
-        compute: Callable[[About], Answer],
+        kind: Any,
+        compute: Callable[[Sequence[_Part]], Answer],
         details: Sequence[Any] | None = None,
     ) -> list[Answer]:
+        """An answer about each group of parts."""
+        if not groups:
+            return []
         # Small runs are mostly work for Python, which a second thread only slows down.
-        sizes = [run.n for about in subjects for run in about]
+        sizes = [part.run.n for group in groups for part in group]
         are_large = sum(sizes) > FEW_ROWS * len(sizes)
-        return cached_each(self._caller, subjects, asked, kind, compute, details, side_by_side=are_large)
+        details = [
+            [detail, [part.identity for part in group]]
+            for group, detail in zip(groups, details or [None] * len(groups), strict=True)
+        ]
+        subjects = [*map(_Runs, groups)]
+        return cached_each(
+            self._caller,
+            subjects,
+            asked,
+            kind,
+            lambda runs: compute(runs.parts),
+            details,
+            side_by_side=are_large,
+        )
 
-    def _outlines(self, runs: Sequence[Run]) -> dict[int, Outline]:
-        """Without the runs that lack a column which the question names."""
-        database, by_seq = self._caller.database, {run.seq: run for run in runs}
-        own = self._periods_at([run.labels.evaluated_at for run in runs], self._timeline.every)
-        size = _Size(dict(zip(by_seq, own, strict=True)))
+    def _columns(self, part: _Part, *, with_pending: bool = False) -> Columns:
+        """They offer only the rows that have not been replaced."""
+        database, run, mask = self._caller.database, part.run, part.rows.mask
+        columns = (
+            LabelledColumns.with_pending(database, run) if with_pending else LabelledColumns(database, run)
+        )
+        columns.added = part.added
+        if mask is not None and columns.pending:
+            mask = picked(mask, Subset(chunked.mapped(np.isfinite, columns.whole.numbers(run.roles.actual))))
+        columns.rows = None if mask is None else Subset(mask)
+        return columns
 
-        def outline(run: Run) -> Outline:
-            columns = StoredColumns.with_pending(database, run)
-            return calendar.outline(
-                columns, self._timeline, self._question.where, has_pending=run.pending > 0
-            )
+    def _count(self, parts: Sequence[_Part]) -> None:
+        """Gives each part its counts, and without `by` its daily sums."""
+        timeline, where = self._timeline, self._question.where
+        metrics = [self._metric] if self._has_sums else []
+        if not (where or timeline.by):
+            whole = [part for part in parts if not part.rows.replaced]
+            stored = daily_sums.stored(self._caller, [part.run for part in whole], metrics)
+            for part in whole:
+                if (daily := stored.get(part.run.seq)) and self._suits_zone(daily):
+                    part.daily = daily
 
-        def if_it_fits(about: Subject) -> Outline | None:
-            run = by_seq[about[0].seq]
+        def if_it_fits(group: Sequence[_Part]) -> Any:
             with suppress(Invalid, NotFound):
-                return size.add(run, outline(run))
+                return self._count_rows(group[0])
             return None
 
-        asked = ["outline", self._timeline, self._question.where]
-        found = self._cached([[run] for run in runs], asked, _OUTLINE, if_it_fits)
-        if runs and not any(found):
-            outline(runs[-1])  # Says what is wrong with the question.
-        return {run.seq: size.add(run, each) for run, each in zip(runs, found, strict=True) if each}
+        unread = [part for part in parts if not part.daily]
+        asked = ["counts", timeline if timeline.by else timeline.zone, where, [each.name for each in metrics]]
+        kind = Counts | None if timeline.by else DailySums | None
+        for part, found in zip(
+            unread, self._cached([[p] for p in unread], asked, kind, if_it_fits), strict=True
+        ):
+            part.counts, part.daily = (found, None) if timeline.by else (None, found)
+        for part in parts:
+            if counts := calendar.count_days(part.daily, timeline.every) if part.daily else part.counts:
+                part.counts = self._size.add(part, counts)
+                part.periods = {cell.period or part.period for cell in counts.cells if cell.n}
 
-    def _of_line(self, line: Sequence[Run], outlines: dict[int, Outline]) -> Iterator[Series]:
-        runs = [run for run in line if run.seq in outlines]
-        if runs and runs[-1] is not line[-1]:
+    def _count_rows(self, part: _Part) -> Counts | DailySums:
+        whole, pending = self._columns(part, with_pending=True), part.run.pending
+        rows = matching(whole, self._question.where)
+        if self._timeline.by:
+            return self._size.add(
+                part, calendar.count_slices(whole, rows, self._timeline, has_pending=pending > 0)
+            )
+        metrics = [self._metric] if self._has_sums else []
+        return daily_sums.computed(whole, pending, metrics, rows, self._timeline.zone)
+
+    def _suits_zone(self, daily: DailySums) -> bool:
+        """Another zone moves a time by less than a day, which within a period changes nothing."""
+        if self._timeline.zone == "UTC" or not daily.has_clock:
+            return True
+        every = self._timeline.every
+        return all(
+            date.min < day < date.max
+            and calendar.period_of(day - _DAY, every) == calendar.period_of(day + _DAY, every)
+            for day in filter(None, daily.days)
+        )
+
+    def _require_times(self, parts: Sequence[_Part]) -> None:
+        """Rows that have times of their own must not all land in the period of their upload."""
+        every = self._timeline.every or "day"
+        parts = [p for p in parts if abs(p.run.created_at - p.run.labels.evaluated_at) < _UPLOAD_MICROSECONDS]
+        faults = {p: calendar.why_gaps_matter(p.counts) for p in parts if p.counts and p.counts.column}
+        timeless = [part for part in parts if part not in faults]
+
+        def fault(group: Sequence[_Part]) -> str | None:
+            return row_times.why_unusable(self._columns(group[0], with_pending=True), every)
+
+        found = self._cached([[part] for part in timeless], ["unusable times", every], str | None, fault)
+        for part, why in (*faults.items(), *zip(timeless, found, strict=True)):
+            if why:
+                raise Invalid(
+                    "invalid_time",
+                    f"The rows of {quoted(part.run.reference)} cannot be put into periods, because {why}. Log"
+                    " it again with a column of dates named in the option `time`, and delete this one. Or set"
+                    " its `evaluated_at` to the date that such rows belong to, or leave out `every`.",
+                )
+
+    def _of_line(self, line: Sequence[_Part]) -> Iterator[Series]:
+        current = [part for part in line if part.rows.replaced < part.rows.length]
+        parts = [part for part in current if part.counts]
+        if parts and parts[-1] is not current[-1]:
             # A series that ended here without a word would look healthy for good.
             raise Invalid(
                 "unknown_column",
-                f"The newest run, {quoted(line[-1].reference)}, has no column that fits `where` or `by`,"
-                " though earlier ones do. Change them, or keep to the earlier runs with `version <="
-                f" {runs[-1].version}`.",
+                f"The newest run, {quoted(current[-1].run.reference)}, has no column that fits `where` or"
+                " `by`, though earlier ones do. Change them, or keep to the earlier runs with `version <="
+                f" {parts[-1].run.version}`.",
             )
-        for run in runs:
-            _require_times(run, outlines[run.seq])
-        found, replaced = self._distinct_rows(runs, outlines)
-        by_time = {
-            rows.outline.column if cell.period else None for rows in found for cell in rows.outline.cells
-        }
-        columns = sorted(name or "evaluated_at" for name in by_time)
-        scored = {(cell.period, cell.where): cell for cell in self._scored(self._parts(found))}
-        counted: dict[str | None, dict[date, Period]] = defaultdict(dict)
-        labels = {}
-        for rows in found:
-            for cell in rows.outline.cells:
-                day = cell.period or rows.own_period
-                period = counted[cell.where].setdefault(day, Period(day))
-                period.n += cell.n
-                period.pending += cell.pending
+        points: dict[str | None, dict[date, Period]] = defaultdict(dict)
+        labels, columns, starts = {}, set(), []
+        for part in parts:
+            for cell in part.cells:
+                day = cell.period or part.period
+                point = points[cell.where].setdefault(day, Period(day))
+                point.n += cell.n
+                point.pending += cell.pending
                 labels[cell.where] = cell.slice
-        limits.HISTORY_SLICES.enforce(len(counted), "values of `by`", "Choose a coarser column.")
-        for where in sorted(counted, key=lambda where: _in_order(labels[where])):
-            points = [counted[where][day] for day in sorted(counted[where])]
-            for point in points:
-                if cell_of_point := scored.get((point.period, where)):
-                    point.value, point.interval = cell_of_point.value, cell_of_point.interval
-            self._mark_undecided(points)
-            series = Series(line[0].name, line[0].labels.split, points, slice=labels[where], where=where)
-            series.time, series.replaced, series.left_out = (
-                ", ".join(columns),
-                replaced,
-                len(line) - len(runs),
+                columns.add(part.counts.column if part.counts and cell.period else None)
+            if part.cells:
+                starts.append((min(cell.period or part.period for cell in part.cells), part.run))
+        limits.HISTORY_SLICES.enforce(len(points), "values of `by`", "Choose a coarser column.")
+        self._score(parts, points)
+        changed = changes.of_params(starts)
+        for where in sorted(points, key=lambda where: _in_order(labels[where])):
+            own = [points[where][day] for day in sorted(points[where])]
+            self._mark_undecided(own)
+            series = Series(
+                line[0].run.name,
+                line[0].run.labels.split,
+                own,
+                slice=labels[where],
+                where=where,
+                time=", ".join(sorted(name or "evaluated_at" for name in columns)),
+                replaced=len(line) - len(current),
+                replaced_rows=sum(part.rows.replaced for part in line),
+                changes=changed,
+                left_out=len(current) - len(parts),
             )
-            self._judge(series, points, found)
+            self._judge(series, own, parts)
             yield series
 
-    def _judge(self, series: Series, points: list[Period], found: Sequence[_Rows]) -> None:
-        def explain(before: Sequence[Period], after: Sequence[Period]) -> list[Shift]:
-            return self._shifts(found, [p.period for p in before], [p.period for p in after], series.where)
-
-        deciding = [(point, point.value) for point in points if point.decides]
-        degradation.judge(series, deciding, self._metric, found[-1].runs[0].roles.levels, explain)
-
-    def _distinct_rows(self, runs: Sequence[Run], outlines: dict[int, Outline]) -> tuple[list[_Rows], int]:
-        """Also counts the runs that were logged again, and so replaced."""
-        moments = [run.labels.evaluated_at for run in runs]
-        days, own = self._periods_at(moments, "day"), self._periods_at(moments, self._timeline.every)
-        latest: dict[Any, tuple[Run, date]] = {}
-        for run, day, period in sorted(zip(runs, days, own, strict=True), key=lambda each: each[0].version):
-            outline, labels = outlines[run.seq], run.labels
-            params = msgspec.json.encode(labels.params, order="sorted")
-            when = None if outline.column else day
-            latest[labels.dataset, run.fingerprint, outline.times, when, params] = run, period
-        found: dict[Any, _Rows] = {}
-        for run, period in latest.values():
-            outline = outlines[run.seq]
-            key = run.fingerprint, outline.times, None if outline.column else period
-            found.setdefault(key, _Rows([], period, outline)).runs.append(run)
-        return sorted(found.values(), key=lambda rows: rows.runs[0].seq), len(runs) - len(latest)
-
-    def _periods_at(self, moments: Sequence[int], every: Any) -> list[date]:
-        column = pl.Series(moments, dtype=pl.Int64).cast(pl.Datetime("us", "UTC"))
-        return calendar.first_days(column, replace(self._timeline, every=every)).to_list()
-
-    def _parts(self, found: Sequence[_Rows]) -> list["_Part"]:
-        """Periods that rest on the same runs are scored together, so that a long run is read once."""
-        holders: dict[date, list[int]] = defaultdict(list)
-        for index, rows in enumerate(found):
-            for period in rows.periods:
-                holders[period].append(index)
+    def _score(self, parts: Sequence[_Part], points: Mapping[str | None, Mapping[date, Period]]) -> None:
+        """Gives the points their values and intervals."""
+        holders: dict[date, list[_Part]] = defaultdict(list)
+        for part in parts:
+            for period in part.periods:
+                holders[period].append(part)
         limits.PERIODS.enforce(len(holders), "periods in a history", "Choose a longer `every`.")
-        together: dict[tuple[int, ...], list[date]] = defaultdict(list)
+        if self._has_sums:
+            summed = [Totals.of(part.run, part.daily, part.day) for part in parts if part.daily]
+            alpha = self._question.uncertainty.alpha
+            for day, found in totals.score(summed, self._timeline.every, self._metric, alpha).items():
+                point = points[None][day]
+                point.value, point.interval = found
+                if point.interval or point.value is None:
+                    holders.pop(day, None)
+        for cell in self._from_rows(holders):
+            if cell.period and (scored := points.get(cell.where, {}).get(cell.period)):
+                scored.value, scored.interval = cell.value, cell.interval
+
+    def _from_rows(self, holders: Mapping[date, Sequence[_Part]]) -> list[Cell]:
+        """Periods that rest on the same runs are scored together, so that a long run is read once."""
+        together: dict[tuple[_Part, ...], list[date]] = defaultdict(list)
         for period in sorted(holders):
             together[tuple(holders[period])].append(period)
-        return [_Part([found[index] for index in indexes], periods) for indexes, periods in together.items()]
 
-    def _scored(self, parts: Sequence["_Part"]) -> list[Cell]:
-        def compute(part: _Part) -> list[Cell]:
-            test_sets = part.lineup.alone(self._caller)
-            return calendar.score(
-                test_sets, part.placings, part.periods, self._timeline, self._question, self._metric
-            )
+        def compute(parts: Sequence[_Part]) -> list[Cell]:
+            wanted = together[tuple(parts)]
+            return calendar.score(*self._pooled(parts), wanted, self._timeline, self._question, self._metric)
 
+        details = [[[part.default for part in parts], periods] for parts, periods in together.items()]
         asked = ["periods", self._timeline, self._question]
-        details = [[part.lineup.shape, part.placings, part.periods] for part in parts]
-        scored = self._cached(parts, asked, list[Cell], compute, details)
-        return [cell for cells in scored for cell in cells]
+        return [
+            cell for own in self._cached([*together], asked, list[Cell], compute, details) for cell in own
+        ]
+
+    def _pooled(self, parts: Sequence[_Part]) -> tuple[list[Columns], slicing.Levels]:
+        """Each part's columns, and the period of every row."""
+        runs = [*map(self._columns, parts)]
+        return runs, calendar.periods_of(runs, [part.default for part in parts], self._timeline)
+
+    def _judge(self, series: Series, points: list[Period], parts: Sequence[_Part]) -> None:
+        def explain(before: Sequence[Period], after: Sequence[Period]) -> list[Shift]:
+            return self._shifts(parts, [p.period for p in before], [p.period for p in after], series.where)
+
+        deciding = [(point, point.value) for point in points if point.decides]
+        newest = max((part.run for part in parts), key=lambda run: run.version)
+        degradation.judge(series, deciding, self._metric, newest.roles.levels, explain)
 
     def _mark_undecided(self, points: Sequence[Period]) -> None:
         """The first and the last period may be cut short, which shows in their number of rows."""
         sizes = [point.n + point.pending for point in points]
         for point in points:
             point.decides = degradation.mostly_known(point.n, point.pending)
-        is_over = points[-1].period < self._periods_at([times.now()], self._timeline.every)[0]
+        is_over = points[-1].period < calendar.period_of(
+            self._days_at([times.now()])[0], self._timeline.every
+        )
         if len(points) == 1:
             points[0].decides &= is_over
             return
@@ -224,51 +352,30 @@ class Calendar:
         points[-1].decides &= sizes[-1] > median(sizes[-5:-1]) * (0.5 if is_over else 0.9)
 
     def _shifts(
-        self, found: Sequence[_Rows], before: list[date], after: list[date], where: str | None
+        self, parts: Sequence[_Part], before: list[date], after: list[date], where: str | None
     ) -> list[Shift]:
         if not shifts.can_explain(self._metric):
             return []
-        chosen: set[int] = set()
+        chosen: set[_Part] = set()
         for periods in (before, after):
-            holders = [index for index, rows in enumerate(found) if not rows.periods.isdisjoint(periods)]
-            chosen.update(degradation.thinned(holders, [found[index].runs[0].n for index in holders]))
-        part = _Part([found[index] for index in sorted(chosen)], [*before, *after])
+            holders = [part for part in parts if not part.periods.isdisjoint(periods)]
+            chosen.update(degradation.thinned(holders, [part.run.n for part in holders]))
+        parts = [part for part in parts if part in chosen]
         filters = [f"({each})" for each in (self._question.where, where) if each]
         question = replace(self._question, where=" and ".join(filters) or None)
 
-        def compute() -> list[Shift]:
-            test_sets = part.lineup.alone(self._caller)
-            periods = calendar.periods_of(test_sets, part.placings, self._timeline)
+        def compute(parts: Sequence[_Part]) -> list[Shift]:
+            runs, periods = self._pooled(parts)
             inside, late = (
                 periods.grouping.lookup(periods.values.is_in(each).to_numpy())
-                for each in (part.periods, after)
+                for each in ([*before, *after], after)
             )
-            return shifts.find(ScoredSet(test_sets, question), self._metric, inside, late)
+            return shifts.find(ScoredSet([[run] for run in runs], question), self._metric, inside, late)
 
-        asked = ["shifts", self._timeline, question, part.placings, before, after]
+        asked = ["shifts", self._timeline, question, [part.default for part in parts], before, after]
         with suppress(Conflict):  # The runs before and after cannot be pooled.
-            return part.lineup.cached(self._caller, asked, list[Shift], compute)
+            return self._cached([parts], asked, list[Shift], compute)[0]
         return []
-
-
-class _Part(list[sets.Member]):
-    """The runs that some periods rest on."""
-
-    def __init__(self, found: Sequence[_Rows], periods: list[date]) -> None:
-        self.lineup = sets.RunsByTestSet([[rows.runs] for rows in found])
-        self.placings, self.periods = [rows.placing for rows in found], periods
-        super().__init__(self.lineup.runs)
-
-
-def _require_times(run: Run, outline: Outline) -> None:
-    """Rows that have times of their own must not all land in the period of their upload."""
-    if outline.unusable and abs(run.created_at - run.labels.evaluated_at) < _UPLOAD_MICROSECONDS:
-        raise Invalid(
-            "invalid_time",
-            f"The rows of {quoted(run.reference)} cannot be put into periods, because {outline.unusable}."
-            " Log it again with a column of dates named in the option `time`, and delete this one. Or set"
-            " its `evaluated_at` to the date that such rows belong to, or leave out `every`.",
-        )
 
 
 def _in_order(label: Any) -> tuple[int, Any]:

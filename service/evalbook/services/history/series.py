@@ -9,9 +9,6 @@ from evalbook.domain import cursors
 from evalbook.domain.history import History, Period, Series, Shift, Timeline
 from evalbook.domain.questions import MetricsQuestion, Ranking, Uncertainty
 from evalbook.errors import Conflict, Invalid, NotFound
-from evalbook.expressions import grammar, literals
-from evalbook.expressions.tree import Junction, fields_of
-from evalbook.metrics.registry import Catalogue
 from evalbook.out_of_core import chunked
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
@@ -19,11 +16,11 @@ from evalbook.services.history import degradation, shifts
 from evalbook.services.history.periods import Calendar
 from evalbook.services.history.points import points_of
 from evalbook.services.inspect.scores import ScoredSet
+from evalbook.services.models import conditions
 from evalbook.services.rankings.ranking import is_training, levels_of, values_of, while_unchanged
 from evalbook.services.runs.search import searching
 from evalbook.store import runs
 from evalbook.store.search import standings
-from evalbook.store.search.filters import COLUMNS
 from evalbook.store.search.standings import Standing
 
 Item = TypeVar("Item")
@@ -121,7 +118,7 @@ def _by_period(
     cursor: str | None,
     timeline: Timeline,
 ) -> History:
-    of_runs, of_rows = _split(ranking.where, caller.metrics)
+    of_runs, of_rows = map(conditions.written, conditions.split(ranking.where, caller.metrics))
     with searching(caller, of_runs, ()) as (fields, tests):
         found = runs.by_seqs(fields.connection, standings.seqs(fields, [*tests, *standings.named(names)]))
     question = MetricsQuestion([ranking.metric], of_rows, Uncertainty(confidence), **ranking.aggregation)
@@ -134,30 +131,9 @@ def _by_period(
         each.points = [
             point for point in each.points if isinstance(point, Period) and point.period in on_page
         ]
+        each.changes = [change for change in each.changes if change.period in on_page]
     following = cursors.encode("periods", end) if end < len(days) else None
     return History(ranking.metric, [each for each in series if each.points], following)
-
-
-def _split(where: str | None, catalogue: Catalogue) -> tuple[str | None, str | None]:
-    """The part of a filter that is about runs, and the part that is about their rows."""
-    if not (where and where.strip()):
-        return None, None
-    tree = grammar.parse(where)
-    parts: dict[bool, list[str]] = {True: [], False: []}
-    for part in tree.parts if isinstance(tree, Junction) and tree.kind == "and" else [tree]:
-        about_runs = {_is_run_field(name, catalogue) for name in fields_of(part)} or {False}
-        if len(about_runs) > 1:
-            raise Invalid(
-                "invalid_where",
-                "`where` joins a field of runs and a column of rows with `or`. Join them with `and`.",
-            )
-        parts[about_runs.pop()].append(literals.write_filter(part))
-    return " and ".join(parts[True]) or None, " and ".join(parts[False]) or None
-
-
-def _is_run_field(name: str, catalogue: Catalogue) -> bool:
-    is_label = name in (*COLUMNS, "unit", "note") or name.startswith(("params.", "tags.", "metrics."))
-    return is_label or name in catalogue
 
 
 def _lines(runs_in_order: Sequence[tuple[str, str | None, Item]]) -> list[list[Item]]:
