@@ -9,11 +9,11 @@ from sqlalchemy.orm import Session
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, listed, quoted
 from evalbook.services import daily_sums, references
-from evalbook.services.actuals import arrivals
+from evalbook.services.actuals import arrivals, index
 from evalbook.services.caller import Caller
 from evalbook.services.models import overlaps, replacement, table
 from evalbook.services.runs import labels, old_rows, rescoring
-from evalbook.store import aliases, id_sets, key_sets, names, posts, pruned, runs
+from evalbook.store import aliases, key_sets, names, posts, pruned, runs
 from evalbook.store.posts import Dataset
 
 
@@ -74,7 +74,7 @@ def delete_run(caller: Caller, reference: str) -> None:
         _refuse_if_pinned(session, run, "deleted")
         runs.remove(session, run.seq)
         if dataset:
-            id_sets.prune(session, dataset)
+            index.forget_run(session, dataset, run.seq)
     overlaps.release(caller.database, run)
     caller.database.jobs_waiting.set()
 
