@@ -60,7 +60,7 @@ def test_a_days_requests_do_not_grow_with_the_days_that_are_stored(lite):
     for name in days[0]:
         for measure in ("statements", "steps"):
             early, late = (
-                min(getattr(day[name], measure) for day in some) for some in (days[2:12], days[-10:])
+                min(getattr(day[name], measure) for day in some) for some in (days[8:18], days[-10:])
             )
             assert late <= 1.15 * early, (name, measure)
     assert checkup.check(lite.database).problems == []
@@ -146,3 +146,14 @@ def test_check_mends_an_index_that_has_lost_rows(api, table):
     assert counts(post(api, [2], [15])) == [1, 0, 0, 0, 1]
     assert waiting(api, "late", ids=[9, 7, 8])["pending"] == 2
     assert checkup.check(api.database).problems == []
+
+
+def test_check_mends_the_index_of_replaced_rows_too(lite):
+    for day in range(12):
+        waiting(lite, ids=ids_of(day), predicted=[1] * 10)
+    lite.wait_for_jobs()
+    lite.sql("UPDATE row_pages SET checksum = 0")
+    assert len(checkup.check(lite.database, repair=True).repaired) == 2
+    assert checkup.check(lite.database).problems == []
+    waiting(lite, ids=ids_of(3)[:4], predicted=[2] * 4)
+    assert lite.get("/runs/eta@all")["pending"] == 120

@@ -1,5 +1,7 @@
 """The index of rows, against plain sets."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -188,3 +190,29 @@ def test_most_of_a_large_set_is_looked_up_only_where_it_and_its_neighbours_are(d
     assert find(database, days[3][:1800]) == {"3": list(range(1800)), "neighbour": [7]}
     assert searched == [2000, 2] * 2
     assert find(database, [*days[3][:1800], days[5][0]])["5"] == [1800]
+
+
+WRITER = """
+import itertools, sys
+import numpy as np
+from evalbook.store import row_index
+from evalbook.store.schema import open_database
+
+database = open_database(sys.argv[1])
+for day in itertools.count():
+    with database.write() as session:
+        row_index.add(session, "s", str(day), np.arange(3000) * 10**6 + day)
+    print(day, flush=True)
+    row_index.merge(database, "s")
+"""
+
+
+def test_a_writer_that_is_killed_as_it_merges_loses_nothing(database, database_url):
+    with subprocess.Popen([sys.executable, "-c", WRITER, database_url], stdout=subprocess.PIPE) as writer:
+        try:
+            stored = [int(writer.stdout.readline()) for _ in range(row_levels.MERGE_AT)]
+        finally:
+            writer.kill()
+    assert row_index.damaged(database) == []
+    settle(database)
+    assert find(database, stored) == {str(day): [day] for day in stored}

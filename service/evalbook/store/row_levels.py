@@ -77,7 +77,8 @@ def search(reader: Reader, levels: Sequence[Level], keys: Keys) -> Iterator[tupl
         hits = {}
         for id, held in _pages(reader, _KEYS, batch):
             start, end = wanted[id]
-            first = held.searchsorted(asked := keys[start:end])
+            asked = keys[start:end]
+            first: NDArray[np.intp] = held.searchsorted(asked)
             if (is_held := held[first] == asked).any():
                 first, last = first[is_held], held.searchsorted(asked[is_held], "right")
                 hits[id] = spans(first, last), np.repeat(np.flatnonzero(is_held) + start, last - first)

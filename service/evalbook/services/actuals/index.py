@@ -110,8 +110,9 @@ def catch_up(database: Database, scope: str) -> bool:
             return False
 
 
-def damaged(database: Database) -> list[Dataset]:
-    found = {_dataset(scope) for scope in row_index.damaged(database)}
+def damaged(database: Database, scopes: Iterable[str]) -> list[Dataset]:
+    """The datasets that these damaged scopes are for, and those whose runs or posts the index has lost."""
+    found = {_dataset(scope) for scope in scopes if is_of_dataset(scope)}
     with database.read() as connection:
         doubtful = [each for each in posts.indexed_datasets(connection) if _lacks_owners(connection, each)]
     for dataset in doubtful:
@@ -127,6 +128,10 @@ def rebuild(session: Session, dataset: Dataset) -> None:
     jobs.request(session, INDEX_RUNS, _scope(dataset))
     posts.unmark(session, dataset, RunRow)
     posts.unmark(session, dataset, PostRow)
+
+
+def is_of_dataset(scope: str) -> bool:
+    return scope.startswith("[")
 
 
 def _scope(dataset: Dataset) -> str:

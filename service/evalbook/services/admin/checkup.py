@@ -17,7 +17,7 @@ from evalbook.services.models import overlaps
 from evalbook.services.runs import rescoring
 from evalbook.services.runs.row_identity import fingerprint
 from evalbook.services.stored_columns import StoredColumns
-from evalbook.store import chunks, object_store, posts, pruned, results, revisions, runs
+from evalbook.store import chunks, object_store, posts, pruned, results, revisions, row_index, runs
 from evalbook.store.chunk_stores import Withheld
 from evalbook.store.database import Database
 from evalbook.store.search import values
@@ -112,13 +112,21 @@ def _post_problems(connection: Connection, broken: set[str]) -> list[str]:
 
 
 def _index_problems(database: Database, repair: bool) -> list[str]:
-    damaged = index.damaged(database)
-    for dataset in damaged if repair else ():
-        with posts.transaction(database, dataset) as session:
-            index.rebuild(session, dataset)
-    return [
-        f"the index of the ids of {quoted(name)} in {quoted(project)} is damaged" for project, name in damaged
-    ]
+    scopes = row_index.damaged(database)
+    problems = []
+    for dataset in index.damaged(database, scopes):
+        problems.append(
+            f"the index of the ids of {quoted(dataset.name)} in {quoted(dataset.project)} is damaged"
+        )
+        if repair:
+            with posts.transaction(database, dataset) as session:
+                index.rebuild(session, dataset)
+    if of_names := [scope for scope in scopes if not index.is_of_dataset(scope)]:
+        problems.append("the index that finds the rows which a run replaces is damaged")
+    for scope in of_names if repair else ():
+        with database.write() as session:
+            row_index.clear(session, scope)  # The next run that needs it fills it again.
+    return problems
 
 
 def _has_its_rows(database: Database, run: Run) -> bool:
