@@ -247,3 +247,18 @@ def test_the_client_and_the_command_line(client):
     assert client.metrics("a/b@all", by=["version"])["n"] == client.metrics(run)["n"] == 80
     shown = CliRunner().invoke(main, ["show", "a/b@all", "--by", "version"])
     assert (shown.exit_code, "80 pairs, dataset trips, from 2 runs" in shown.output) == (0, True)
+
+
+def test_ids_that_recur_each_day_pair_by_their_time(lite):
+    days = [day(number).with_columns(id=pl.int_range(40)) for number in range(3)]
+    for rows in days:
+        log(lite, rows, params={"model": "old"})
+    log(lite, days[0].with_columns(pl.col("predicted") + 1), replace=False)
+    for rows in days[::-1]:
+        log(lite, rows.with_columns(predicted="actual"), "shadow")
+    found = lite.compare("eta@all", "shadow@all", by="params.model", where="time >= '2026-01-02'")
+    assert (found["metrics"]["mae"]["a"], found["metrics"]["mae"]["b"]) == (mae(pl.concat(days[1:])), 0)
+    assert lite.compare("eta@all", "shadow@all", where=found["slices"][0]["where"])["n"] == 120
+    assert lite.compare("eta@all", "shadow@all")["n"] == 120
+    pairs = lite.get("/compare/pairs", a="eta@all", b="shadow@all", where="time >= '2026-01-02'")["pairs"]
+    assert [each["error_b"] for each in pairs] == [0] * 80

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from evalbook.out_of_core import chunked
 from evalbook.out_of_core.chunked import FEW_ROWS, Array, Field, Subset, Values, narrowed, picked
 from evalbook.pair_queries import row_times, stacking
 from evalbook.pair_queries.columns import Columns
-from evalbook.pair_queries.row_keys import DAY, RowKeys
+from evalbook.pair_queries.row_keys import DAY
 from evalbook.pair_queries.stacking import OF_ROW, TIME
 from evalbook.protocol.values import CHUNK_ROWS
 from evalbook.services import recent
@@ -111,7 +111,7 @@ class TableColumns(Columns):
         self._sizes = [part.n + part.pending * with_pending for part in parts]
         self._kinds = dict(stack.kinds)
         self._added: dict[str, Callable[[int], Field]] = {}  # Each gives a part's column, for all its run.
-        self._joined_columns: dict[tuple[str | None, str], chunked.PerRow[Any]] = {}
+        self._joined_columns: dict[tuple[str, str], chunked.PerRow[Any]] = {}
         self.time = self._add_time()
         roles = stack.roles
         if not roles.time and any(part.run.roles.time and part.extent.column for part in parts):
@@ -121,15 +121,6 @@ class TableColumns(Columns):
         self._kinds |= {name: kinds.kind_of(values) for name, values in stack.labels.items()}
         self.names = list(self._kinds)
         self.pending = 0 if with_pending else sum(part.pending for part in parts)
-
-    def by_run(self) -> list[tuple[Part, Columns]]:
-        """Each part that has rows here, with those rows under the table's columns."""
-        starts = [0, *accumulate(self._sizes)]
-        return [
-            (part, _Stretch(self, start, size))
-            for part, start, size in zip(self._parts, starts, self._sizes, strict=False)
-            if size
-        ]
 
     def _add_time(self) -> str:
         """The name of the column that has each row's time, which is added unless the runs share one."""
@@ -225,15 +216,6 @@ class TableColumns(Columns):
             return super().numbers(name)
         return self._joined(name, "numbers", lambda at: self._parts[at].whole.numbers(sources[at] or name))
 
-    def row_keys(self, *, with_dataset: bool = False) -> Array:
-        """Each row's key, as its own run has it."""
-
-        def of_run(index: int) -> Array:
-            part = self._parts[index]
-            return RowKeys(part.whole, part.run).keys(with_dataset=with_dataset)
-
-        return self._joined(None, f"keys {with_dataset}", of_run)
-
     def _of_run(self, name: str, index: int) -> Field:
         """One run's values of a column, in all its rows."""
         part, kind = self._parts[index], self._kinds[name]
@@ -261,9 +243,9 @@ class TableColumns(Columns):
         return [range(*ends) for ends in pairwise([*starts, len(self._parts)])]
 
     def _joined(
-        self, name: str | None, form: str, of_run: Callable[[int], chunked.PerRow[Values]]
+        self, name: str, form: str, of_run: Callable[[int], chunked.PerRow[Values]]
     ) -> chunked.PerRow[Values]:
-        """The table's rows of what `of_run` gives for each run. It reads column `name`, or else the key."""
+        """The table's rows of what `of_run` gives for each run. It reads the column `name`."""
         if (name, form) in self._joined_columns:
             return self._joined_columns[name, form]
         large: dict[int, chunked.PerRow[Values]] = {}
@@ -294,59 +276,18 @@ class TableColumns(Columns):
     def _name(self) -> str:
         return digest([self._with_pending, [identity(part) for part in self._parts]])
 
-    def _fetch(self, name: str | None, block: range) -> None:
-        wanted = []
+    def _fetch(self, name: str, block: range) -> None:
+        """Reads a column's chunks for some small runs at once, which then find them among the recent."""
+        database, hashes = self._parts[0].database, set()
         for index in block:
             part = self._parts[index]
-            roles, time = part.run.roles, part.extent.column
-            own = (
-                [*roles.key, time] if name is None else [self._stack.sources.get(name, {index: time})[index]]
-            )
-            wanted.append((part.layout, [*own, roles.actual if part.run.pending else None]))
-        fetch_together(self._parts[0].database, wanted)
-
-
-class _Stretch(Columns):
-    """Consecutive rows of a table."""
-
-    def __init__(self, table: TableColumns, start: int, n: int) -> None:
-        super().__init__(table.title, table.roles, table.names, n)
-        self._table, self._start = table, start
-        self.kinds, self.stored_fields = table.kinds, table.stored_fields
-
-    @lazy
-    def _layout(self) -> Layout:
-        whole = self._table.layout
-        columns = {
-            name: StoredColumn(column.kind, [f"{column.chunks[0]}.{self._start}.{at}" for at in self.parts()])
-            for name, column in whole.columns.items()
-        }
-        return Layout(self.n, columns, whole.float32)
-
-    @property
-    def layout(self) -> Layout:
-        return self._layout
-
-    def _own(self, column: chunked.PerRow[Values]) -> chunked.PerRow[Values]:
-        return chunked.computed(
-            self.n, lambda rows: column[self._start + rows.start : self._start + rows.stop]
-        )
-
-    def find(self, field: str) -> str:
-        return self._table.find(field)
-
-    def field(self, field: str) -> Field:
-        return self._own(self._table.field(field))
-
-    def stored(self, name: str) -> Field:
-        return self._own(self._table.stored(name))
-
-    def numbers(self, name: str) -> Array:
-        return self._own(self._table.numbers(name))
-
-    def series(self, name: str, part: int | None = None) -> pl.Series:
-        rows = slice(None) if part is None else slice(part * CHUNK_ROWS, (part + 1) * CHUNK_ROWS)
-        return self.stored(name)[rows]
+            own = part.extent.column if name in self._added else self._stack.sources[name][index]
+            for each in (own, part.run.roles.actual if part.run.pending else None):
+                if each and each in part.layout.columns:
+                    hashes.update(part.layout.columns[each].chunks)
+        missing = [hash for hash in hashes if recent.recall(database, hash) is None]
+        for hash, chunk in chunks.fetch_each(database, missing):
+            recent.keep(database, hash, chunk, len(chunk[1]))
 
 
 def identity(part: Part) -> list[object]:
@@ -377,20 +318,6 @@ def time_column(parts: Sequence[Part]) -> tuple[str, bool]:
 
 def _holds_moments(layout: Layout, name: str) -> bool:
     return name in layout.columns and layout.columns[name].kind in kinds.MOMENTS
-
-
-def fetch_together(database: Database, wanted: Sequence[tuple[Layout, Sequence[str | None]]]) -> None:
-    """Reads these columns of some small runs at once, so that each run finds its chunks among the recent."""
-    hashes = {
-        hash
-        for layout, names in wanted
-        for name in names
-        if name and name in layout.columns
-        for hash in layout.columns[name].chunks
-    }
-    missing = [hash for hash in hashes if recent.recall(database, hash) is None]
-    for hash, chunk in chunks.fetch_each(database, missing):
-        recent.keep(database, hash, chunk, len(chunk[1]))
 
 
 def _repeated(value: pl.Series, length: int) -> Field:
