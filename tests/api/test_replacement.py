@@ -279,6 +279,8 @@ def test_a_rerun_of_a_job_that_wrote_zeros_replaces_them(lite, again):
     mae = pytest.approx((200 - len(left) + sum(left)) / 200)
     table = lite.get("/runs/m@all")
     assert (table["n"], table["replaced_rows"], table["metrics"]["mae"]) == (200, 100 - len(left), mae)
+    (series,) = lite.get("/history", name="m", metric="mae", every="month")["series"]
+    assert [(point["n"], point["value"]) for point in series["points"]] == [(200, mae)]
 
 
 def test_a_week_that_is_backfilled_counts_once(lite):
@@ -287,3 +289,5 @@ def test_a_week_that_is_backfilled_counts_once(lite):
     note = log(lite, range(70), np.arange(70) // 10)["notes"][0]
     assert "10 rows of m@5, 20 rows of 2 more runs." in note
     assert lite.get("/runs/m@all")["n"] == 70
+    (series,) = lite.get("/history", name="m", metric="mae", every="month")["series"]
+    assert [point["n"] for point in series["points"]] == [70]

@@ -20,15 +20,17 @@ def test_the_client_and_the_command_line_keep_repeats(client, tmp_path):
     assert "replaces 2 rows of m@1, 2 rows of m@2" in again.stdout + again.stderr
     assert evalbook("edit", "m@3", "--no-replace").returncode == 0
     assert replaced(client) == 0
-    assert client.log("m", [1], [2], replace=False)["replace"] is False
+    assert client.log("m", actual=[1], predicted=[2], replace=False)["replace"] is False
 
 
 def test_an_import_keeps_what_was_decided_under_other_actuals(client, tmp_path):
     def log(ids, actual, **labels):
-        client.log("m", actual, [0] * len(ids), id=ids, dataset="d", evaluated_at=DAY, **labels)
+        client.log(
+            "m", actual=actual, predicted=[0] * len(ids), id=ids, dataset="d", evaluated_at=DAY, **labels
+        )
 
     log([1, 2, 3], [1, 2, 3])
-    client.actuals("d", [7, 8, 9], id=[1, 2, 3], correct=True)
+    client.actuals("d", actual=[7, 8, 9], id=[1, 2, 3], correct=True)
     log([1, 2], [7, 8])
     log([2, 1], [8, 7], replace=False)
     # Without the post, the first run's actuals differ from those of the runs that replaced its rows.

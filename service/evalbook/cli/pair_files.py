@@ -78,6 +78,9 @@ def log_table(
         len(table.frame),
         table.roles.named(),
     )
+    for note in run.get("notes") or ():
+        if note not in table.notes:
+            say(note)
     if table.origin:
         run["file"] = asdict(table.origin)
     return run

@@ -27,7 +27,9 @@ class RowKeys:
 
     def __init__(self, columns: Columns, run: Run) -> None:
         self.columns = columns
-        self.time_column, self._times = row_times.find(columns) or (None, None)
+        found = row_times.find(columns)
+        self.time_column = found[0] if found else None
+        self._times = found[1] if found else None
         self._dataset = run.labels.dataset
         self._day = run.labels.evaluated_at // DAY * DAY
         self._otherwise = NO_TIME if run.waited else self._day

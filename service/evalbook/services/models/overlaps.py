@@ -298,7 +298,7 @@ def _store(session: Session, rows: Rows, plan: _Plan | None, newest: int | None)
         if plan is None or key_sets.newest(session, run.project, run.name) != newest:
             return False
         named = {each[side] for each in plan.overlaps for side in ("key_set", "other")} | {plan.same_as}
-        if not all(key_sets.same_as(session, each) for each in named - {rows.name, None}):
+        if not all(key_sets.same_as(session, each) for each in named - {rows.name} if each):
             return False
         for each in plan.unused:  # Or a run could take one up again, without the overlaps of this one.
             key_sets.remove_if_unused(session, each)
