@@ -1,11 +1,12 @@
 """Answers about two runs, or two sets of runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import date
 from typing import Annotated, Any, Literal
 
 from evalbook.domain.evaluation import Interval, SliceHeading, SlicePage
-from evalbook.domain.marks import Flattened, Hidden, InReply
+from evalbook.domain.marks import Flattened, Hidden, InReply, Omitted
 from evalbook.domain.run import Run
 
 Better = Literal["a", "b", "tie"]
@@ -36,6 +37,9 @@ class DataScope:
     dataset: str | None
     split: str | None
     pending: int  # Rows within `where` that still wait for their actuals, on the side that has more.
+    pruned_before: Omitted[date | None] = field(
+        default=None, kw_only=True
+    )  # The later day of any `name@all`.
 
     @classmethod
     def of(
@@ -44,7 +48,8 @@ class DataScope:
         """`datasets` are those of the rows that were used, if the runs may have others too."""
         labels = [each.labels for side in sides for run in runs_of(side) for each in run.members or [run]]
         datasets = [each.dataset for each in labels] if datasets is None else datasets
-        return cls(_named(datasets), _named([each.split for each in labels]), pending)
+        day = max(filter(None, (run.pruned_before for side in sides for run in runs_of(side))), default=None)
+        return cls(_named(datasets), _named([each.split for each in labels]), pending, pruned_before=day)
 
 
 def _named(values: Sequence[str | None]) -> str | None:

@@ -1,6 +1,7 @@
 """Answers about one run."""
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Annotated, Any, Generic, TypeVar
 
 from evalbook.domain.marks import Flattened, InReply, Omitted
@@ -55,6 +56,7 @@ class Evaluation(Scores):
     crossings: Omitted[int | None] = None  # Rows whose quantiles are out of order.
     page: Flattened[SlicePage[ScoredSlice] | None] = None
     pending: int = 0  # Rows that are not in `n`, because their actuals have yet to come.
+    pruned_before: Omitted[date | None] = None
 
 
 @dataclass

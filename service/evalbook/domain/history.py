@@ -5,7 +5,7 @@ from datetime import date
 from typing import Annotated, Any, Literal
 
 from evalbook.domain.evaluation import Interval
-from evalbook.domain.marks import InReply, Timestamp
+from evalbook.domain.marks import InReply, Omitted, Timestamp
 
 Every = Literal["day", "week", "month", "quarter"]
 
@@ -103,6 +103,7 @@ class Series:
     replaced_rows: int = 0
     changes: list[Change] = field(default_factory=list)
     left_out: int = 0  # Runs that have no column to fit the question.
+    pruned_before: Omitted[date | None] = None  # Only if it lacks the runs that were pruned.
 
 
 @dataclass
@@ -110,3 +111,4 @@ class History:
     metric: str
     series: list[Series]
     next: str | None
+    pruned_before: Omitted[date | None] = None  # The latest of its series', or of its names' if it has none.

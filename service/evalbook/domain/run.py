@@ -160,6 +160,7 @@ class Run:
     # Only `name@all` has these two: its runs, and how many of their rows later ones replace.
     members: Annotated[Omitted["list[Run] | None"], _AS_COUNT] = None
     replaced_rows: Omitted[int | None] = None
+    pruned_before: Omitted[date | None] = None  # Of `name@all`, if older runs were pruned.
 
     @property
     def reference(self) -> str:

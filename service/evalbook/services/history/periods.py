@@ -30,12 +30,12 @@ from evalbook.protocol import limits
 from evalbook.services import daily_sums
 from evalbook.services.cache import Answer, cached_each
 from evalbook.services.caller import Caller
-from evalbook.services.history import calendar, changes, degradation, labelled, shifts, totals
+from evalbook.services.history import calendar, changes, degradation, labelled, pruned_runs, shifts, totals
 from evalbook.services.history.calendar import Cell, Counts
 from evalbook.services.history.labelled import LabelledColumns
+from evalbook.services.history.pruned_runs import PrunedRun
 from evalbook.services.history.totals import Totals
 from evalbook.services.inspect.scores import ScoredSet, summed_terms
-from evalbook.services.models import replacement
 from evalbook.services.models.replacement import CurrentRows
 
 _UPLOAD_MICROSECONDS = 3600 * 10**6  # An `evaluated_at` this near to the upload was left to its default.
@@ -54,6 +54,10 @@ class _Part:
     counts: Counts | None = None  # None if it lacks a column that the question names.
     daily: DailySums | None = None
     periods: set[date] = field(default_factory=set)  # Those in which some rows have actuals.
+
+    @property
+    def has_pairs(self) -> bool:
+        return not isinstance(self.run, PrunedRun)
 
     @property
     def cells(self) -> list[Cell]:
@@ -113,7 +117,7 @@ class Calendar:
         self._count(current)
         if current and not any(part.counts for part in current):
             self._count_rows(current[-1])  # Says what is wrong with the question.
-        self._require_times([part for part in current if part.counts])
+        self._require_times([part for part in current if part.counts and part.has_pairs])
         return [each for line in parts for each in self._of_line(line)]
 
     def _parts(self, line: Sequence[Run]) -> list[_Part]:
@@ -128,7 +132,7 @@ class Calendar:
                 calendar.period_of(days[index], self._timeline.every),
                 {name: values[index : index + 1] for name, values in added.items()},
             )
-            for index, rows in enumerate(replacement.current_rows(self._caller, line))
+            for index, rows in enumerate(pruned_runs.current_rows(self._caller, line))
         ]
 
     def _days_at(self, moments: Sequence[int]) -> list[date]:
@@ -180,8 +184,11 @@ class Calendar:
         """Gives each part its counts, and without `by` its daily sums."""
         timeline, where = self._timeline, self._question.where
         metrics = [self._metric] if self._has_sums else []
+        for part in parts:
+            if isinstance(part.run, PrunedRun):
+                part.daily = part.run.totals.daily
         if not (where or timeline.by):
-            whole = [part for part in parts if not part.rows.replaced]
+            whole = [part for part in parts if part.has_pairs and not part.rows.replaced]
             stored = daily_sums.stored(self._caller, [part.run for part in whole], metrics)
             for part in whole:
                 if (daily := stored.get(part.run.seq)) and self._suits_zone(daily):
@@ -304,7 +311,8 @@ class Calendar:
                 point.value, point.interval = found
                 if point.interval or point.value is None:
                     holders.pop(day, None)
-        for cell in self._from_rows(holders):
+        readable = {day: own for day, own in holders.items() if all(part.has_pairs for part in own)}
+        for cell in self._from_rows(readable):
             if cell.period and (scored := points.get(cell.where, {}).get(cell.period)):
                 scored.value, scored.interval = cell.value, cell.interval
 
@@ -358,7 +366,9 @@ class Calendar:
             return []
         chosen: set[_Part] = set()
         for periods in (before, after):
-            holders = [part for part in parts if not part.periods.isdisjoint(periods)]
+            holders = [part for part in parts if part.has_pairs and not part.periods.isdisjoint(periods)]
+            if not holders:
+                return []
             chosen.update(degradation.thinned(holders, [part.run.n for part in holders]))
         parts = [part for part in parts if part in chosen]
         filters = [f"({each})" for each in (self._question.where, where) if each]

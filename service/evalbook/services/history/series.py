@@ -12,7 +12,7 @@ from evalbook.errors import Conflict, Invalid, NotFound
 from evalbook.out_of_core import chunked
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
-from evalbook.services.history import degradation, shifts
+from evalbook.services.history import degradation, pruned_runs, shifts
 from evalbook.services.history.periods import Calendar
 from evalbook.services.history.points import points_of
 from evalbook.services.inspect.scores import ScoredSet
@@ -48,7 +48,11 @@ def history(
             "invalid_parameter", "`by` slices the rows of calendar periods. Add `every`, as in every=week."
         )
     asked = ranking, names, confidence, cursor, timeline
-    return while_unchanged(caller, ["history", *asked], lambda: _by_run(caller, *asked))
+
+    def by_run() -> History:
+        return pruned_runs.marked(_by_run(caller, *asked), pruned_runs.days(caller, names))
+
+    return while_unchanged(caller, ["history", *asked], by_run)
 
 
 def _by_run(
@@ -121,6 +125,7 @@ def _by_period(
     of_runs, of_rows = map(conditions.written, conditions.split(ranking.where, caller.metrics))
     with searching(caller, of_runs, ()) as (fields, tests):
         found = runs.by_seqs(fields.connection, standings.seqs(fields, [*tests, *standings.named(names)]))
+    found, starts = pruned_runs.added(caller, found, ranking, names, timeline)
     question = MetricsQuestion([ranking.metric], of_rows, Uncertainty(confidence), **ranking.aggregation)
     series = Calendar(caller, timeline, question).series(_lines([(r.name, r.labels.split, r) for r in found]))
     skipped, _ = cursors.decode(cursor, "periods")
@@ -133,7 +138,8 @@ def _by_period(
         ]
         each.changes = [change for change in each.changes if change.period in on_page]
     following = cursors.encode("periods", end) if end < len(days) else None
-    return History(ranking.metric, [each for each in series if each.points], following)
+    shown = [each for each in series if each.points]
+    return pruned_runs.marked(History(ranking.metric, shown, following), starts)
 
 
 def _lines(runs_in_order: Sequence[tuple[str, str | None, Item]]) -> list[list[Item]]:

@@ -64,6 +64,7 @@ def run_metrics(
     else:
         found = _waiting(table.columns_of(caller.database, run), question, slicing, caller.metrics)
     found.pending = table.pending_within(caller, run, where)
+    found.pruned_before = run.pruned_before
     return found
 
 

@@ -41,7 +41,7 @@ from evalbook.services.models.table_columns import Extent, Part, TableColumns, i
 from evalbook.services.runs import rescoring
 from evalbook.services.runs.search import searching
 from evalbook.services.stored_columns import StoredColumns
-from evalbook.store import changes, runs
+from evalbook.store import changes, pruned, runs
 from evalbook.store.database import Database
 from evalbook.store.search import standings
 
@@ -128,6 +128,7 @@ def of_runs(caller: Caller, chosen: Sequence[Run], id: str | None = None) -> Mod
     database = caller.database
     with database.read() as reader:
         layouts = runs.layouts(reader, chosen)
+        pruned_before = pruned.day(reader, chosen[0].project, chosen[0].name)
     if len(layouts) < len(chosen):
         raise references.gone()
     days = daily_sums.of_runs(caller, chosen, [])
@@ -143,7 +144,7 @@ def of_runs(caller: Caller, chosen: Sequence[Run], id: str | None = None) -> Mod
         parts.append(part)
     parts = _with_rows(parts)
     _count(caller, [part for part in parts if part.remaining and part.pending])
-    return _table(id or references.id_of_all(chosen[-1], False), list(chosen), parts, replaced)
+    return _table(id or references.id_of_all(chosen[-1], False), list(chosen), parts, replaced, pruned_before)
 
 
 def _with_rows(parts: Sequence[Part]) -> list[Part]:
@@ -151,7 +152,9 @@ def _with_rows(parts: Sequence[Part]) -> list[Part]:
     return [part for part in parts if part.n or part.pending] or [parts[-1]]
 
 
-def _table(id: str, members: list[Run], parts: list[Part], replaced: int) -> ModelTable:
+def _table(
+    id: str, members: list[Run], parts: list[Part], replaced: int, pruned_before: date | None
+) -> ModelTable:
     newest, only = members[-1], parts[0].run if len(parts) == 1 and not parts[0].digest else None
     content = digest(["table", *map(identity, parts)])
     try:
@@ -176,6 +179,7 @@ def _table(id: str, members: list[Run], parts: list[Part], replaced: int) -> Mod
         created_at=newest.created_at,
         members=members,
         replaced_rows=replaced,
+        pruned_before=pruned_before,
         parts=parts,
     )
 
@@ -305,7 +309,7 @@ def _between(caller: Caller, table: ModelTable, low: int, high: int) -> ModelTab
 
 
 def _of_parts(table: ModelTable, parts: list[Part]) -> ModelTable:
-    return _table(table.id, table.members or [], parts, table.replaced_rows or 0)
+    return _table(table.id, table.members or [], parts, table.replaced_rows or 0, table.pruned_before)
 
 
 def pending_within(caller: Caller, run: Run, where: str | None) -> int:
