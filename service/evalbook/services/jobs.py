@@ -1,7 +1,9 @@
 """Runs the jobs table in each worker, where projects take turns. Every job can safely be run twice."""
 
+import importlib
 import logging
 import os
+import sys
 import threading
 import time
 from collections import Counter
@@ -18,7 +20,7 @@ from evalbook.services.actuals import index
 from evalbook.services.runs import rescoring
 from evalbook.services.watches import checks
 from evalbook.services.watches.alerts import deliver_next
-from evalbook.store import alerts, chunks, jobs, object_store, row_index, unused_objects, watches
+from evalbook.store import alerts, chunks, jobs, names, object_store, row_index, unused_objects, watches
 from evalbook.store.database import Database
 from evalbook.store.models import Job
 
@@ -90,6 +92,15 @@ def _surviving() -> Iterator[None]:
             logger.exception("jobs could not be run")
 
 
+def _load_scipy(database: Database) -> None:
+    """Every interval needs it. Loading it would slow the start, or take longer than the first history."""
+    if "scipy.special" not in sys.modules:
+        with database.read() as connection:
+            has_runs = bool(names.every_project(connection))
+        if has_runs:
+            importlib.import_module("scipy.special")
+
+
 class JobRunner:
     """Takes jobs in this process until the database is closed, and gives each a thread of its own."""
 
@@ -123,6 +134,7 @@ class JobRunner:
             thread.join(jobs.LEASE_SECONDS)
 
     def _run(self) -> None:
+        started = time.monotonic()
         while not self._stopping:
             self._database.jobs_waiting.wait(_LOOK_SECONDS)
             self._database.jobs_waiting.clear()
@@ -131,6 +143,8 @@ class JobRunner:
                     concurrency.return_memory()
                 while not self._stopping and self._take_next():
                     pass
+                if time.monotonic() > started + _LOOK_SECONDS:
+                    _load_scipy(self._database)
 
     def _take_next(self) -> bool:
         """Starts the oldest job of the queue whose last turn is longest ago."""
