@@ -106,9 +106,15 @@ class History(Result):
             remarks.append(f"Rows are put into periods by `{'` or `'.join(times)}`.")
         if day := self.get("pruned_before"):
             remarks.append(f"This history lacks the runs from before {day} that were pruned.")
-        if replaced := sum({(s["name"], s.get("split")): s.get("replaced", 0) for s in self.series}.values()):
-            remarks.append(f"Left out for being logged again: {wording.counted(replaced, 'run')}.")
-        if unfit := sum({(s["name"], s.get("split")): s.get("left_out", 0) for s in self.series}.values()):
+        lines = {(each["name"], each.get("split")): each for each in self.series}.values()
+        if replaced := sum(each.get("replaced_rows", 0) for each in lines):
+            remarks.append(f"Left out for being logged again: {wording.counted(replaced, 'row')}.")
+        remarks += [
+            f"{line['name']} changed {each['field']} from {each['from']} to {each['to']} ({each['period']})."
+            for line in lines
+            for each in line.get("changes", ())[-3:]
+        ]
+        if unfit := sum(each.get("left_out", 0) for each in lines):
             remarks.append(
                 f"Left out for having no column to fit the question: {wording.counted(unfit, 'run')}."
             )
