@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import lzma
 import os
 import shutil
 import subprocess
@@ -13,6 +14,8 @@ from pathlib import Path
 import pytest
 
 from evalbook import Client
+from evalbook.server.app import create_app
+from tests.support.api import Api
 from tests.support.server import Server, evalbook
 
 ROOT = Path(__file__).parents[2]
@@ -143,3 +146,19 @@ def test_a_released_export_is_imported_whole(database_url):
         for run, recorded in zip(client.runs(sort="created_at"), RUNS, strict=True):
             assert_whole(client, run, recorded)
         assert client.run("@champion").id == RUNS[0]["run"]["id"]
+        assert client.run("ridge@all", dataset="holdout").metrics["mae"] == 0.5
+        (series,) = client.get("/history", name="net", metric="mae", every="day")["series"]
+        assert [(point["period"], point["value"]) for point in series["points"]] == [("2026-02-01", 2)]
+
+
+def test_a_released_database_reads_as_one_table(tmp_path):
+    """Its two lines have no ids and the same actuals, so the second replaces the first."""
+    database = tmp_path / "evalbook.db"
+    database.write_bytes(lzma.decompress((FIXTURES.parent / "0001.db.xz").read_bytes()))
+    api = Api(create_app(str(database), tokenless=True))
+    api.sql("DELETE FROM tokens")  # Their secrets were thrown away.
+    table = api.get("/runs/line@all")
+    assert (table["n"], table["replaced_rows"], table["metrics"]["mae"]) == (3, 3, pytest.approx(2 / 3))
+    (series,) = api.get("/history", name="line", metric="mae", every="day")["series"]
+    assert [(point["n"], point["value"]) for point in series["points"]] == [(3, pytest.approx(2 / 3))]
+    api.database.close()

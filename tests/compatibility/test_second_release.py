@@ -29,6 +29,20 @@ def assert_whole_project(client, other_revisions=()):
     assert_kept(client.own_metrics().metrics, STORED["metrics"])
     assert_kept(client.watches().watches, STORED["watches"], but=STATE_OF_A_WATCH)
     assert client.run("@shadow").name == "eta-next"
+    assert_one_table(client)
+    shadow = client.compare("eta@all", "eta-next@all", rows="shared", metrics="mae")
+    assert (shadow["n"], shadow.metrics["mae"]["a"]) == (3, 2)
+
+
+def assert_one_table(client):
+    """The errors are 4, 1, 1 and 1 on 2 March. On 3 March the rerun's are 2, and one row keeps its 30."""
+    table = client.run("eta@all")
+    assert [table[key] for key in ("runs", "n", "pending", "replaced_rows")] == [4, 8, 4, 3]
+    assert table.metrics["mae"] == pytest.approx(43 / 8)
+    for metric, values in (("mae", [1.75, 9, None]), ("late", [1, 7.5, None])):
+        (series,) = client.get("/history", name="eta", metric=metric, every="day")["series"]
+        assert [point["value"] for point in series["points"]] == pytest.approx(values)
+        assert series["replaced_rows"] == 3
 
 
 def assert_takes_actuals(client):
@@ -73,4 +87,5 @@ def test_a_released_spool_is_delivered_whole(tmp_path):
         assert not client.sync().refused
         for run, recorded in zip(client.runs(sort="version"), STORED["runs"][:4], strict=True):
             assert_whole(client, run, recorded, but=(*IDENTITY, "revision"))
+        assert_one_table(client)
         assert list(folder.rglob("*.request")) == []
