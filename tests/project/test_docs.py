@@ -84,7 +84,8 @@ def test_the_production_recipe_finds_the_day_that_the_model_got_worse(client):
     printed = run(sys.executable, "-c", blocks("docs/recipes.md", "python")[4])
     assert "eta is degraded since 2026-03-09" in printed
     assert "Where region = 'north'" in printed
-    assert client.run("eta").pending == 200
+    assert "eta-next is better than eta" in printed
+    assert [client.run("eta@all")[key] for key in ("pending", "replaced_rows")] == [1400, 200]
     wait_until(lambda: client.watch("eta-drift").state == "firing")
 
 
