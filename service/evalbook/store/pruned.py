@@ -99,7 +99,11 @@ def problems(reader: Reader) -> list[str]:
     found = []
     for project, name in reader.execute(select(PrunedRun.project, PrunedRun.name).distinct()).all():
         rows = reader.execute(_STORED.where(PrunedRun.project == project, PrunedRun.name == name))
-        found += [_damage(*key) for *key, text in rows if unsealed(_decoded(text)) is None]
+        found += [
+            _damage(project, name, version)
+            for _, _, version, text in rows
+            if unsealed(_decoded(text)) is None
+        ]
     return found
 
 
