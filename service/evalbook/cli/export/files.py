@@ -80,7 +80,8 @@ def post_files(folder: Path) -> list[str]:
 
 
 def links_of(client: Client) -> dict[str, Any]:
-    links, cursor = {}, None
+    links: dict[str, Any] = {}
+    cursor = None
     while True:
         page = client.get("/links", cursor=cursor)
         links |= {entry.pop("run"): entry for entry in page["links"]}
