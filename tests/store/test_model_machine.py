@@ -184,6 +184,11 @@ class Machine:
         for run in old:
             run.in_totals = set(counted.id[counted.version == run.version])
             run.rows, run.pruned = run.rows.assign(actual=expected.rows_of(run).actual), True
+        # The posted actuals that only these runs held go with them.
+        gone = {id for run in old for id in run.rows.id}
+        gone -= {id for run in expected.stored() for id in run.rows.id}
+        trimmed = ({id: value for id, value in post.items() if id not in gone} for post in expected.posts)
+        expected.posts = [post for post in trimmed if post]
         expected.pruned_before[name] = max(before, expected.pruned_before.get(name, before))
         return name, before
 
