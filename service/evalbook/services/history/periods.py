@@ -252,17 +252,29 @@ class Calendar:
                     " its `evaluated_at` to the date that such rows belong to, or leave out `every`.",
                 )
 
+    def _require_newest(self, parts: Sequence[_Part]) -> None:
+        """The run with the latest rows must fit. A series that ended early would look healthy for good."""
+        stored = daily_sums.of_runs(self._caller, [part.run for part in parts if part.has_pairs], [])
+
+        def last_day(part: _Part) -> date:
+            daily = part.run.totals.daily if isinstance(part.run, PrunedRun) else stored[part.run.seq]
+            return max((day or part.day for day in daily.days), default=date.min)
+
+        in_order = sorted(parts, key=last_day)
+        newest, fitting = in_order[-1].run, [part.run for part in in_order if part.counts][-1]
+        if fitting is not newest:
+            raise Invalid(
+                "unknown_column",
+                f"The newest run, {quoted(newest.reference)}, has no column that fits `where` or `by`, though"
+                " earlier ones do. Change them, or keep to the earlier runs with `version"
+                f" {'<=' if fitting.version < newest.version else '>='} {fitting.version}`.",
+            )
+
     def _of_line(self, line: Sequence[_Part]) -> Iterator[Series]:
         current = [part for part in line if part.rows.replaced < part.rows.length]
         parts = [part for part in current if part.counts]
-        if parts and parts[-1] is not current[-1]:
-            # A series that ended here without a word would look healthy for good.
-            raise Invalid(
-                "unknown_column",
-                f"The newest run, {quoted(current[-1].run.reference)}, has no column that fits `where` or"
-                " `by`, though earlier ones do. Change them, or keep to the earlier runs with `version <="
-                f" {parts[-1].run.version}`.",
-            )
+        if 0 < len(parts) < len(current):
+            self._require_newest(current)
         points: dict[str | None, dict[date, Period]] = defaultdict(dict)
         labels, columns, starts = {}, set(), []
         for part in parts:
