@@ -37,7 +37,14 @@ from evalbook.services.inspect.scores import (
     unscored,
 )
 from evalbook.services.models import conditions, replacement
-from evalbook.services.models.table_columns import Extent, Part, TableColumns, identity, time_column
+from evalbook.services.models.table_columns import (
+    Extent,
+    Part,
+    TableColumns,
+    identity,
+    optional_columns,
+    time_column,
+)
 from evalbook.services.runs import rescoring
 from evalbook.services.runs.search import searching
 from evalbook.services.stored_columns import StoredColumns
@@ -57,9 +64,11 @@ class ModelTable(Run):
     """Some runs of one name as one run. It has the `seq` and `version` of the newest."""
 
     parts: list[Part] = field(default_factory=list)  # Those that have rows, or else the newest.
+    # The kinds of the features and labels of only those runs that a filter on time left out.
+    absent: dict[str, str] = field(default_factory=dict)
 
     def columns(self, *, with_pending: bool = False) -> TableColumns:
-        return TableColumns(self.reference, self.parts, with_pending=with_pending)
+        return TableColumns(self.reference, self.parts, self.absent, with_pending=with_pending)
 
 
 def columns_of(database: Database, run: Run, *, with_pending: bool = False) -> Columns:
@@ -309,7 +318,12 @@ def _between(caller: Caller, table: ModelTable, low: int, high: int) -> ModelTab
 
 
 def _of_parts(table: ModelTable, parts: list[Part]) -> ModelTable:
-    return _table(table.id, table.members or [], parts, table.replaced_rows or 0, table.pruned_before)
+    cut = _table(table.id, table.members or [], parts, table.replaced_rows or 0, table.pruned_before)
+    if len(parts) < len(table.parts):
+        kept = optional_columns(parts)
+        cut.absent = {name: kind for name, kind in optional_columns(table.parts).items() if name not in kept}
+        cut.content = digest([cut.content, cut.absent]) if cut.absent else cut.content
+    return cut
 
 
 def pending_within(caller: Caller, run: Run, where: str | None) -> int:
@@ -318,20 +332,22 @@ def pending_within(caller: Caller, run: Run, where: str | None) -> int:
         return run.pending
 
     def count() -> int:
-        columns = columns_of(caller.database, run, with_pending=True)
-
-        def is_known(name: str) -> bool:
-            try:
-                return columns.stored_fields.get(columns.find(name)) not in (None, columns.roles.actual)
-            except Invalid:  # In a comparison, only the other side may have it.
-                return False
-
-        tree = conditions.loosened(grammar.parse(where), is_known)
-        rows = matching(columns, literals.write_filter(tree) if tree else None)
-        waits = chunked.mapped(np.isnan, columns.numbers(columns.roles.actual))
-        return len(chunked.narrowed(rows, waits))
+        return count_pending(columns_of(caller.database, run, with_pending=True), where)
 
     return cached(caller, [run], ["pending", where], int, count)
+
+
+def count_pending(columns: Columns, where: str | None) -> int:
+    def is_known(name: str) -> bool:
+        try:
+            return columns.stored_fields.get(columns.find(name)) not in (None, columns.roles.actual)
+        except Invalid:  # In a comparison, only the other side may have it.
+            return False
+
+    tree = conditions.loosened(grammar.parse(where), is_known) if where and where.strip() else None
+    rows = matching(columns, literals.write_filter(tree) if tree else None)
+    waits = chunked.mapped(np.isnan, columns.numbers(columns.roles.actual))
+    return len(chunked.narrowed(rows, waits))
 
 
 def with_scores(caller: Caller, run: Run, *, from_sums_alone: bool = False) -> Run:

@@ -1,6 +1,6 @@
 """Reads the remaining rows of many runs as the columns of one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -27,6 +27,7 @@ from evalbook.store import chunks
 from evalbook.store.database import Database
 
 _ROW = "row"
+_CUTOFF = "cutoff"
 
 
 @dataclass(frozen=True)
@@ -101,11 +102,24 @@ class Part:
             return _repeated(day, self.whole.n)
         return chunked.mapped(lambda own: own.fill_null(day.cast(own.dtype)), found[1])
 
+    @property
+    def is_ahead(self) -> bool:
+        """Whether some rows are for a later day than that of `evaluated_at`, which is then their cutoff."""
+        return self.extent.last // DAY > self.run.labels.evaluated_at // DAY
+
+    def cutoffs(self) -> Field:
+        day = pl.lit(self.run.labels.evaluated_at // DAY).cast(pl.Date)
+        return chunked.mapped(
+            lambda own: pl.select(pl.when(own.cast(pl.Date) > day).then(day)).to_series(), self.times()
+        )
+
 
 class TableColumns(Columns):
     """The rows of some parts, one after another, with their times and their runs' labels as columns."""
 
-    def __init__(self, title: str, parts: Sequence[Part], *, with_pending: bool = False) -> None:
+    def __init__(
+        self, title: str, parts: Sequence[Part], absent: Mapping[str, str], *, with_pending: bool = False
+    ) -> None:
         self._parts, self._with_pending = parts, with_pending
         self._stack = stack = stacking.stack([part.run for part in parts], [part.layout for part in parts])
         self._sizes = [part.n + part.pending * with_pending for part in parts]
@@ -119,6 +133,13 @@ class TableColumns(Columns):
         super().__init__(title, roles, [], sum(self._sizes))
         self.roles = replace(roles, group=roles.group or self._recurring())
         self._kinds |= {name: kinds.kind_of(values) for name, values in stack.labels.items()}
+        self._offered = {name: kind for name, kind in absent.items() if name not in self._kinds}
+        for name in self._offered:
+            self._added[name] = lambda index: _repeated(pl.Series([None]), parts[index].whole.n)
+        if _implies_cutoffs(parts):
+            self._offered[_CUTOFF] = "date"
+            self._added[_CUTOFF] = lambda index: parts[index].cutoffs()
+        self._kinds |= self._offered
         self.names = list(self._kinds)
         self.pending = 0 if with_pending else sum(part.pending for part in parts)
 
@@ -174,21 +195,24 @@ class TableColumns(Columns):
 
     @lazy
     def kinds(self) -> dict[str, str]:
-        """Without the labels, which would pass for units or periods whose errors are alike."""
+        """Without labels and offered columns, which would pass for units or periods with like errors."""
         quantiles = (name for part in self._parts for name in part.run.roles.quantiles.values())
-        left_out = {self.roles.predicted, *quantiles, *self._stack.labels}
+        left_out = {self.roles.predicted, *quantiles, *self._stack.labels, *self._offered}
         return {
             field: self._kinds[name] for field, name in self.stored_fields.items() if name not in left_out
         }
 
+    def _is_label(self, name: str) -> bool:
+        return name in self._kinds and stacking.is_label(name)
+
     def find(self, field: str) -> str:
-        if field.startswith(OF_ROW) and field.removeprefix(OF_ROW) in self._stack.labels:
+        if field.startswith(OF_ROW) and self._is_label(field.removeprefix(OF_ROW)):
             return field.removeprefix(OF_ROW)
         return super().find(self.time if field == TIME and TIME not in self._kinds else field)
 
     def field(self, field: str) -> Field:
         field = self.find(field)
-        if field not in self._stack.labels:
+        if not self._is_label(field):
             return super().field(field)
         # A slice's `where` is written with this name, so that it tests rows and does not choose runs.
         return chunked.mapped(lambda own: own.alias(OF_ROW + field), self.stored(field))
@@ -274,7 +298,7 @@ class TableColumns(Columns):
 
     @lazy
     def _name(self) -> str:
-        return digest([self._with_pending, [identity(part) for part in self._parts]])
+        return digest([self._with_pending, self._offered, [identity(part) for part in self._parts]])
 
     def _fetch(self, name: str, block: range) -> None:
         """Reads a column's chunks for some small runs at once, which then find them among the recent."""
@@ -302,6 +326,23 @@ def identity(part: Part) -> list[object]:
         labels.params,
         labels.tags,
     ]
+
+
+def optional_columns(parts: Sequence[Part]) -> dict[str, str]:
+    """The kinds of the columns that some parts may lack: features, labels and the implied cutoff."""
+    labels = stacking.labels([part.run for part in parts])
+    found = {name: kinds.kind_of(values) for name, values in labels.items()}
+    for part in parts:
+        taken = {*part.run.roles.scored, *part.run.roles.key, TIME}
+        for name, column in part.layout.columns.items():
+            if name not in taken and not stacking.is_label(name):
+                found[name] = kinds.widest([found.get(name, column.kind), column.kind])
+    return found | ({_CUTOFF: "date"} if _implies_cutoffs(parts) else {})
+
+
+def _implies_cutoffs(parts: Sequence[Part]) -> bool:
+    names = (name.lower() for part in parts for name in part.layout.columns)
+    return any(part.is_ahead for part in parts) and _CUTOFF not in names
 
 
 def time_column(parts: Sequence[Part]) -> tuple[str, bool]:
