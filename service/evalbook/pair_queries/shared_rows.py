@@ -41,6 +41,13 @@ class RunRows:
         waited = self.run.waited and evaluated_at is not None
         return RowKeys(self.stored, replace(self.run, labels=labels, waited=waited)).keys()
 
+    @lazy
+    def known(self) -> Subset | None:
+        """The rows that have actuals, or None if all have."""
+        if not (self.run.pending and self.stored.count_pending()):
+            return None
+        return Subset(chunked.mapped(np.isfinite, self.stored.numbers(self.stored.roles.actual)))
+
     @property
     def actuals(self) -> Array:
         """As keys, which a float32 copy of them shares."""
@@ -139,7 +146,7 @@ def _ways_to_match(sides: Sequence[Side]) -> Iterator[list[SideKeys]]:
         keys = in_dataset(each_run(RunRows.keys))
         if any(map(_days_count, sides, keys)):
             keys = in_dataset(each_run(lambda each: _dated_keys(each, sides[0])))
-            if any(map(_actuals_differ, sides, keys)):
+            if all(each.known is None for each in everyone) and any(map(_actuals_differ, sides, keys)):
                 keys = [[*map(_with_actuals, side, own)] for side, own in zip(sides, keys, strict=True)]
         yield keys
         # The sides may have different times, such as those of logging, for rows that their ids name alone.
@@ -176,7 +183,11 @@ def _recurring(keys: SideKeys, values: SideKeys) -> pl.DataFrame:
 
 def _actuals_differ(side: Side, keys: SideKeys) -> bool:
     """Whether runs only number their rows alike. Zeros are too common to say anything."""
-    differs = _recurring(keys, [each.actuals for each in side]).filter(pl.col("most") > 0)["differs"]
+    known = [each.known for each in side]
+    keys = [*map(picked, keys, known)]
+    differs = _recurring(
+        keys, [picked(each.actuals, own) for each, own in zip(side, known, strict=True)]
+    ).filter(pl.col("most") > 0)["differs"]
     return bool(2 * differs.sum() > len(differs))
 
 

@@ -48,7 +48,7 @@ def compare(
     sides, of_rows = narrowed(caller, [a, b], question)
     matched = sharing.match(caller, runs_of(sides[0]), runs_of(sides[1]), question.rows)
     tested = paired_test(caller, matched, of_rows, slicing)
-    scope = DataScope.of(sides, pending_within(caller, sides, of_rows.where), matched.datasets)
+    scope = DataScope.of(sides, pending_within(caller, sides, of_rows.where, question.rows), matched.datasets)
     where = question.where if question.where and question.where.strip() else None
     summary = [
         sentences.summary(*sentences.names_of(a, b), tested, caller.metrics[tested.metric]),
@@ -74,10 +74,17 @@ def narrowed(
     return chosen, question if where == question.where else replace(question, where=where)
 
 
-def pending_within(caller: Caller, sides: Sequence[Side], where: str | None) -> int:
-    """On the side that has more."""
+def pending_within(caller: Caller, sides: Sequence[Side], where: str | None, rows: Rows) -> int:
+    """On the side that has more. With `rows=shared`, a row that the other side lacks is not waited for."""
     waiting = (side.waiting if isinstance(side, RunSet) else [side] for side in sides)
-    return max(sum(table.pending_within(caller, run, where) for run in own) for own in waiting)
+    pending = max(sum(table.pending_within(caller, run, where) for run in own) for own in waiting)
+    if not pending or rows != "shared" or len(sides) == 1:
+        return pending
+    whole = [
+        [*side.runs, *(run for run in side.waiting if not run.n)] if isinstance(side, RunSet) else [side]
+        for side in sides
+    ]
+    return sharing.pending_within(caller, whole, where)
 
 
 def paired_test(

@@ -137,7 +137,9 @@ class _Judge:
 
     def apply(self, rule: Rule, allow_pending: bool) -> RuleResult:
         sides, where = table.narrowed(self._caller, self._sides[: 1 + rule.compares], rule.where)
-        pending = comparison.pending_within(self._caller, sides, where)
+        pending = comparison.pending_within(self._caller, sides, where, self._question.rows)
+        if rule.has_limits:  # They hold on all the candidate's rows.
+            pending = max(pending, comparison.pending_within(self._caller, sides[:1], where, "all"))
         self.pending = max(self.pending, pending)
         result = self._judged(replace(rule, where=where), *map(runs_of, sides))
         if pending and not result.n:

@@ -160,18 +160,21 @@ def is_table(run: Member) -> bool:
     return isinstance(run, ModelTable)
 
 
-def rows_of(caller: Caller, run: Run) -> list[RunRows]:
+def rows_of(caller: Caller, run: Run, *, with_pending: bool = False) -> list[RunRows]:
     """A run's rows that have actuals, or those of each run of a model's table."""
-    columns = columns_of(caller.database, run)
+    columns = columns_of(caller.database, run, with_pending=with_pending)
     if not isinstance(run, ModelTable):
         return [RunRows(run, columns, columns)]
-    ends = pairwise(accumulate((part.n for part in run.parts), initial=0))
+    ends = pairwise(accumulate((part.n + part.pending * with_pending for part in run.parts), initial=0))
     return [
         RunRows(
-            part.run, shared_rows.only(part.whole, part.scored), shared_rows.stretch(columns, *span), True
+            part.run,
+            shared_rows.only(part.whole, part.rows if with_pending else part.scored),
+            shared_rows.stretch(columns, *span),
+            True,
         )
         for part, span in zip(run.parts, ends, strict=True)
-        if part.n
+        if span[0] < span[1]
     ]
 
 

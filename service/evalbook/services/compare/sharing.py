@@ -17,7 +17,7 @@ from evalbook.services.cache import Answer, cached
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
 from evalbook.services.compare.sets import Members, RunsByTestSet
-from evalbook.services.models.table import columns_of
+from evalbook.services.models.table import columns_of, count_pending
 
 
 @dataclass
@@ -100,6 +100,23 @@ def match(caller: Caller, a: Members, b: Members, rows: Rows) -> RunsByTestSet:
     shared = SharedRows(caller, [a, b])
     _check(shared.overlap, rows)
     return shared.of(0, 1)
+
+
+def pending_within(caller: Caller, sides: Sequence[Sequence[Run]], where: str | None) -> int:
+    """How many of the rows that all sides have are pending, on the side that has more."""
+
+    def count() -> int:
+        rows = [
+            [each for run in side for each in sets.rows_of(caller, run, with_pending=True)] for side in sides
+        ]
+        pieces = shared_rows.share(rows).pieces if all(rows) else []
+        return max(
+            sum(count_pending(each, where) for piece in pieces for each in piece.columns[side])
+            for side in range(len(sides))
+        )
+
+    asked = ["shared pending", SharedRows(caller, sides).name, where]
+    return cached(caller, [run for side in sides for run in side], asked, int, count)
 
 
 def aligned(caller: Caller, a: Run, b: Run, rows: Rows) -> AlignedRuns:
