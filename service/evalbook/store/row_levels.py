@@ -69,7 +69,7 @@ def search(reader: Reader, levels: Sequence[Level], keys: Keys) -> Iterator[tupl
     for level in levels:
         _verified(level.ranges, level.checksum)
         lows, highs = np.frombuffer(level.ranges, "<i8").reshape(2, -1)
-        starts, ends = keys.searchsorted(lows), keys.searchsorted(highs, "right")
+        starts, ends = np.array([keys.searchsorted(lows), keys.searchsorted(highs, "right")])
         met = np.flatnonzero(starts < ends)
         bounds = zip(starts[met].tolist(), ends[met].tolist(), strict=True)
         wanted.update(zip((met + level.id).tolist(), bounds, strict=True))
