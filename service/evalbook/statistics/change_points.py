@@ -3,7 +3,9 @@
 Whole weeks differ from each other by more than their rows let one expect.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 from functools import lru_cache
 
 import numpy as np
@@ -32,11 +34,26 @@ class Change:
     p_value: float
 
 
-def find(losses: Floats, *, is_ratio: bool) -> Change | None:
-    """`losses` are oldest first, and lower is better. With `is_ratio`, scatter grows with size."""
-    if len(losses) < FEWEST_POINTS:
+def find(
+    values: Floats,
+    rows: Floats | None = None,
+    days: Sequence[date] | None = None,
+    *,
+    is_ratio: bool = False,
+    both_ways: bool = False,
+) -> Change | None:
+    """The rise, or with `both_ways` also the fall, from which finite `values` have not recovered.
+
+    They are oldest first, and rest on `rows` each. `days` are the first days of their periods.
+    With `is_ratio`, scatter grows with size.
+    """
+    if len(values) < FEWEST_POINTS:
         return None
-    return _find(np.asarray(losses, np.float64).tobytes(), is_ratio)
+    values = np.asarray(values, np.float64)
+    found = _find(values.tobytes(), is_ratio)
+    if found or not both_ways:
+        return found
+    return _find((1 / values if is_ratio and values.min() > 0 else -values).tobytes(), is_ratio)
 
 
 @lru_cache(maxsize=2048)  # A new run changes one series of a history, which may show a thousand.
