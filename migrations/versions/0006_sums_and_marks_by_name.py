@@ -24,6 +24,9 @@ def upgrade() -> None:
     _drop_id_sets()
     _add_pruning()
     _add_replacement()
+    op.add_column("names", sa.Column("baseline_from", sa.Date()))
+    op.add_column("names", sa.Column("retired_after", INTEGER))
+    op.add_column("names", sa.Column("resumed_at", INTEGER))
 
 
 def _add_replacement() -> None:

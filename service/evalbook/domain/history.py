@@ -5,9 +5,10 @@ from datetime import date
 from typing import Annotated, Any, Literal
 
 from evalbook.domain.evaluation import Interval
-from evalbook.domain.marks import InReply, Omitted, Timestamp
+from evalbook.domain.marks import Hidden, InReply, Omitted, Shown, Timestamp
 
 Every = Literal["day", "week", "month", "quarter"]
+State = Literal["learning", "ok", "degraded", "stale", "retired"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Timeline:
 class _Counted:
     n: int = 0
     pending: int = 0
-    decides: bool = True  # Whether it counts in the test for degradation. Not if it is mostly pending.
+    decides: bool = True  # Whether it counts in the test for degradation. Not if it lacks actuals.
 
 
 @dataclass
@@ -104,6 +105,19 @@ class Series:
     changes: list[Change] = field(default_factory=list)
     left_out: int = 0  # Runs that have no column to fit the question.
     pruned_before: Omitted[date | None] = None  # Only if it lacks the runs that were pruned.
+    baseline_from: Omitted[date | None] = None  # Earlier points do not decide.
+    retired: Hidden[bool] = False
+    stale: Hidden[bool] = False
+
+    @property
+    def state(self) -> Shown[State]:
+        if self.retired:
+            return "retired"
+        if self.stale:
+            return "stale"
+        if self.degraded:
+            return "degraded"
+        return "learning" if self.learning else "ok"
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from evalbook.domain.run import DailySums, Run
+from evalbook.domain.run import DailySums, Run, RunHandle
 from evalbook.metrics.partition import Partition
 from evalbook.metrics.registry import Metric
 from evalbook.metrics.scorer import Scan, Scorer
@@ -51,7 +51,7 @@ def of_runs(
     return found
 
 
-def stored(caller: Caller, runs: Sequence[Run], metrics: Sequence[Metric]) -> dict[int, DailySums]:
+def stored(caller: Caller, runs: Sequence[RunHandle], metrics: Sequence[Metric]) -> dict[int, DailySums]:
     """Of the runs that have them for all these metrics."""
     keys = {sums_key(metric) for metric in metrics if summed_terms(metric)}
     with caller.database.read() as connection:

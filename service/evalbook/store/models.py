@@ -77,6 +77,9 @@ class Name(Base):
     name: Mapped[TextKey]
     last_version: Mapped[int]
     pruned_before: Mapped[date | None]
+    baseline_from: Mapped[date | None]
+    retired_after: Mapped[int | None]  # It is retired for as long as this is its last version.
+    resumed_at: Mapped[int | None]  # When it was imported as a live model. Its silence counts from then.
 
 
 class PrunedRun(Base):

@@ -1,11 +1,15 @@
 """The names of runs, which hand out versions, and the projects that they are in."""
 
+from collections.abc import Collection, Mapping
 from datetime import date
+from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
+from evalbook.domain.models import ModelSettings
 from evalbook.domain.run import Project
+from evalbook.store import changes
 from evalbook.store.database import Reader, upsert
 from evalbook.store.models import Name, Run
 
@@ -76,3 +80,27 @@ def projects(reader: Reader, only: str | None = None) -> list[Project]:
     )
     found = [Project(*row) for row in reader.execute(query.order_by(names.c.project))]
     return [project for project in found if project.runs]
+
+
+def settings(reader: Reader, project: str, names: Collection[str] = ()) -> dict[str, ModelSettings]:
+    """Of these names, or of all, if anything is set for them."""
+    is_retired = Name.retired_after == Name.last_version
+    query = select(Name.name, Name.baseline_from, is_retired).where(
+        Name.project == project, Name.baseline_from.is_not(None) | is_retired
+    )
+    found = reader.execute((query.where(Name.name.in_(names)) if names else query).order_by(Name.name))
+    return {name: ModelSettings(name, day, bool(retired)) for name, day, retired in found}
+
+
+def resumed_at(reader: Reader, project: str, name: str) -> int | None:
+    return reader.scalar(select(Name.resumed_at).filter_by(project=project, name=name))
+
+
+def change_settings(session: Session, project: str, name: str, given: Mapping[str, Any]) -> None:
+    """`given` may have `baseline_from`, `resumed_at` and `retired`."""
+    values = {key: value for key, value in given.items() if key != "retired"}
+    if "retired" in given:
+        values["retired_after"] = Name.last_version if given["retired"] else None
+    if values:
+        session.connection().execute(update(Name).filter_by(project=project, name=name).values(values))
+        changes.of_names(session, [(project, name)])

@@ -16,11 +16,6 @@ Item = TypeVar("Item", Standing, Period)
 _RECENT = 4  # The points that stand for the present level of a creep, and that segments are sought in.
 
 
-def mostly_known(n: int, pending: int) -> bool:
-    """The actuals that come first are rarely typical."""
-    return n > 0 and n >= pending
-
-
 def judge(
     series: Series,
     points: Sequence[tuple[Item, float | None]],

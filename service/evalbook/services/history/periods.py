@@ -16,6 +16,7 @@ import polars as pl
 
 from evalbook import times
 from evalbook.domain.history import Period, Series, Shift, Timeline
+from evalbook.domain.models import ModelSettings
 from evalbook.domain.questions import MetricsQuestion
 from evalbook.domain.run import DailySums, Run
 from evalbook.errors import Conflict, Invalid, NotFound, quoted
@@ -30,7 +31,16 @@ from evalbook.protocol import limits
 from evalbook.services import daily_sums
 from evalbook.services.cache import Answer, cached_each
 from evalbook.services.caller import Caller
-from evalbook.services.history import calendar, changes, degradation, labelled, pruned_runs, shifts, totals
+from evalbook.services.history import (
+    calendar,
+    changes,
+    deciding,
+    degradation,
+    labelled,
+    pruned_runs,
+    shifts,
+    totals,
+)
 from evalbook.services.history.calendar import Cell, Counts
 from evalbook.services.history.labelled import LabelledColumns
 from evalbook.services.history.pruned_runs import PrunedRun
@@ -104,7 +114,14 @@ class _Runs(list[Run]):
 class Calendar:
     """Pools the rows of runs into periods. `question.where` chooses among the rows."""
 
-    def __init__(self, caller: Caller, timeline: Timeline, question: MetricsQuestion) -> None:
+    def __init__(
+        self,
+        caller: Caller,
+        timeline: Timeline,
+        question: MetricsQuestion,
+        settings: Mapping[str, ModelSettings],
+    ) -> None:
+        self._settings = settings
         self._caller, self._timeline, self._question = caller, timeline, question
         self._metric = caller.metrics[question.metrics[0]]
         self._has_sums = bool(summed_terms(self._metric)) and not (timeline.by or question.aggregation)
@@ -305,6 +322,7 @@ class Calendar:
                 changes=changed,
                 left_out=len(current) - len(parts),
             )
+            deciding.apply(series, self._settings)
             self._judge(series, own, parts)
             yield series
 
@@ -353,15 +371,15 @@ class Calendar:
         def explain(before: Sequence[Period], after: Sequence[Period]) -> list[Shift]:
             return self._shifts(parts, [p.period for p in before], [p.period for p in after], series.where)
 
-        deciding = [(point, point.value) for point in points if point.decides]
+        judged = [(point, point.value) for point in points if point.decides]
         newest = max((part.run for part in parts), key=lambda run: run.version)
-        degradation.judge(series, deciding, self._metric, newest.roles.levels, explain)
+        degradation.judge(series, judged, self._metric, newest.roles.levels, explain)
 
     def _mark_undecided(self, points: Sequence[Period]) -> None:
         """The first and the last period may be cut short, which shows in their number of rows."""
         sizes = [point.n + point.pending for point in points]
-        for point in points:
-            point.decides = degradation.mostly_known(point.n, point.pending)
+        for point, is_known in zip(points, deciding.have_usual_actuals(points), strict=True):
+            point.decides = is_known
         is_over = points[-1].period < calendar.period_of(
             self._days_at([times.now()])[0], self._timeline.every
         )

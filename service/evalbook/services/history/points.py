@@ -6,14 +6,13 @@ from evalbook.domain import test_sets
 from evalbook.domain.history import Point
 from evalbook.domain.questions import Ranking
 from evalbook.services.caller import Caller
-from evalbook.services.history.degradation import mostly_known
 from evalbook.services.rankings.ranking import QuantileLevels, levels_of, loss_of, quick_tests, values_of
 from evalbook.store.search.standings import Standing
 
 
 def _as_point(run: Standing) -> Point:
     point = Point(run.id, run.version, run.evaluated_at, run.step, None, run.fingerprint, run.dataset)
-    point.n, point.pending, point.decides = run.n, run.pending, mostly_known(run.n, run.pending)
+    point.n, point.pending = run.n, run.pending
     return point
 
 

@@ -12,13 +12,14 @@ from evalbook.errors import Conflict, Invalid, NotFound
 from evalbook.out_of_core import chunked
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
-from evalbook.services.history import degradation, pruned_runs, shifts
+from evalbook.services.history import deciding, degradation, pruned_runs, shifts, staleness
 from evalbook.services.history.periods import Calendar
 from evalbook.services.history.points import points_of
 from evalbook.services.inspect.scores import ScoredSet
 from evalbook.services.models import conditions
 from evalbook.services.rankings.ranking import is_training, levels_of, values_of, while_unchanged
 from evalbook.services.runs.search import searching
+from evalbook.store import names as stored_names
 from evalbook.store import runs
 from evalbook.store.search import standings
 from evalbook.store.search.standings import Standing
@@ -76,6 +77,7 @@ def _by_run(
         page = dict(found[: ranking.limit])
         # The run that a point is tested against may be on any older page.
         whole = standings.of_names(fields, tests, ranking.metric, list(set(page.values())))
+        settings = stored_names.settings(fields.connection, caller.project, names)
     following = cursors.encode("history", skipped + len(page), [up_to]) if len(found) > len(page) else None
     if timeline.x == "step":
         whole.sort(key=lambda run: run.step or 0)
@@ -85,7 +87,9 @@ def _by_run(
     for line in lines:
         if on_page := [points[run.seq] for run in line if run.seq in points]:
             shown.append(Series(line[0].name, line[0].split, on_page))
-            _judge_runs(caller, shown[-1], line[-_JUDGED_RUNS:], ranking)
+            deciding.apply(shown[-1], settings)
+            if judged := deciding.of_runs(shown[-1], line):
+                _judge_runs(caller, shown[-1], judged[-_JUDGED_RUNS:], ranking)
     return History(ranking.metric, shown, following)
 
 
@@ -109,9 +113,8 @@ def _judge_runs(caller: Caller, series: Series, line: Sequence[Standing], rankin
                 return lineup.cached(caller, asked, list[Shift], compute)
         return []
 
-    points = zip(line, values_of(caller, line, ranking), strict=True)
-    deciding = [(run, value) for run, value in points if degradation.mostly_known(run.n, run.pending)]
-    degradation.judge(series, deciding, metric, levels[-1], explain)
+    points = [*zip(line, values_of(caller, line, ranking), strict=True)]
+    degradation.judge(series, points, metric, levels[-1], explain)
 
 
 def _by_period(
@@ -125,9 +128,11 @@ def _by_period(
     of_runs, of_rows = map(conditions.written, conditions.split(ranking.where, caller.metrics))
     with searching(caller, of_runs, ()) as (fields, tests):
         found = runs.by_seqs(fields.connection, standings.seqs(fields, [*tests, *standings.named(names)]))
+        settings = stored_names.settings(fields.connection, caller.project, names)
     found, starts = pruned_runs.added(caller, found, ranking, names, timeline)
     question = MetricsQuestion([ranking.metric], of_rows, Uncertainty(confidence), **ranking.aggregation)
-    series = Calendar(caller, timeline, question).series(_lines([(r.name, r.labels.split, r) for r in found]))
+    lines = _lines([(run.name, run.labels.split, run) for run in found])
+    series = Calendar(caller, timeline, question, settings).series(lines)
     skipped, _ = cursors.decode(cursor, "periods")
     days = sorted({p.period for each in series for p in each.points if isinstance(p, Period)}, reverse=True)
     end = skipped + ranking.limit
@@ -139,6 +144,8 @@ def _by_period(
         each.changes = [change for change in each.changes if change.period in on_page]
     following = cursors.encode("periods", end) if end < len(days) else None
     shown = [each for each in series if each.points]
+    for each in shown:
+        each.stale = not timeline.by and bool(staleness.silences(caller, each.name, each.split))
     return pruned_runs.marked(History(ranking.metric, shown, following), starts)
 
 
