@@ -1,0 +1,234 @@
+"""Has a column left its own usual scatter between periods, and in which way?
+
+Inputs follow seasons and trends, so what is tested is the step from one period to the next.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date
+from itertools import pairwise
+from math import log, sqrt
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from evalbook.domain.drift import Kind, Profile
+from evalbook.errors import listed, quoted
+from evalbook.formats.column_names import squeezed
+from evalbook.statistics import change_points
+from evalbook.wording import apart, number, percent
+
+Points = Sequence[Profile]
+
+_USUAL_PERIODS = 26
+_FEWEST_ROWS = 10
+# By how much a column must leave its usual range. Without these, many rows would make any change count.
+_LEAST_SHARE = 0.1
+_LEAST_MOVE = 0.1  # Of the distance from the 5th to the 95th percentile.
+_LEAST_FACTOR = 1.4  # By which that distance grows or shrinks.
+_COMMON_TEXTS = 5
+_CALENDAR = re.compile(r"(day|week|month|quarter|season|year)(of(month|year))?(name|number|num)?")
+
+
+class Finding(NamedTuple):
+    kind: Kind
+    since: date
+    text: str
+
+
+class _Jump(NamedTuple):
+    """The last usual period, the first one that is not, and the newest."""
+
+    before: Profile
+    first: Profile
+    now: Profile
+
+
+def moves_on(column: str, points: Points) -> bool:
+    """Whether it is a part of the date, a counter, or text that identifies rows."""
+    if column == "predicted":
+        return False
+    if _CALENDAR.fullmatch(squeezed(column)):
+        return True
+    if texts := [each for each in points if each.commonest is not None]:
+        if all(each.distinct > 0.9 * each.known for each in texts if each.known >= _FEWEST_ROWS):
+            return any(each.known >= _FEWEST_ROWS for each in texts)
+        new = _new_shares([each for each in texts if each.shares])[1:]
+        return len(new) > 2 and median(new) > 0.5
+    ends = [each.ends for each in points if each.ends]
+    if not ends:
+        return False
+    rises = [after[0] >= before[1] for before, after in pairwise(ends) if len({*before, *after}) > 1]
+    # One rise tells a counter only if it is by one, as from a year to the next.
+    is_enough = len(rises) > 2 or ends[-1][1] - ends[0][0] == 1
+    return bool(rises) and ((is_enough and sum(rises) >= 0.75 * len(rises)) or _is_month(points))
+
+
+def _is_month(points: Points) -> bool:
+    return all(
+        each.median in range(13) and (each.median - each.period.month + 1) % 12 <= 2
+        for each in points
+        if each.median is not None
+    )
+
+
+def find(column: str, points: Points) -> Finding | None:
+    """From the points that decide, oldest first. A fault that explains the others comes before them."""
+    return next(_findings(column, points), None)
+
+
+def _findings(column: str, points: Points) -> Iterator[Finding]:
+    if jump := _jump(points, lambda p: p.absent, _share_margin):
+        rows = (
+            "the runs"
+            if jump.now.absent == 1
+            else f"the runs that hold {percent(jump.now.absent)} of the rows"
+        )
+        yield Finding("absent", jump.first.period, f"The column {column} is no longer in {rows}.")
+    if jump := _jump([p for p in points if p.absent < 1], lambda p: p.missing, _share_margin):
+        shares = f"{percent(jump.before.missing)} to {percent(jump.now.missing)}"
+        yield Finding(
+            "missing", jump.first.period, f"The share of rows that lack {column} went from {shares}."
+        )
+    points = [each for each in points if each.known]
+    yield from _constant(column, points)
+    yield from _new_values(column, [each for each in points if each.shares or each.ends])
+    if points and points[-1].ends:
+        yield from _shift_of_numbers(column, [each for each in points if each.ends])
+    elif points and points[-1].shares:
+        yield from _shift_of_texts(column, [each for each in points if each.shares])
+
+
+def _constant(column: str, points: Points) -> Iterator[Finding]:
+    if not points or points[-1].varied or not (varied := [each.varied for each in points if each.varied]):
+        return
+    # A period may lack a rare value by chance.
+    telling = [each for each in points if each.varied or each.known * min(varied) >= _FEWEST_ROWS / 2]
+    if points[-1] in telling and (jump := _jump(telling, lambda p: float(not p.varied), lambda *_: 0.5)):
+        value = quoted(jump.now.commonest) if jump.now.commonest else number(jump.now.median, 6)
+        text = f"{column} is now always {value}, where it had {jump.before.distinct:,} different values."
+        yield Finding("constant", jump.first.period, text)
+
+
+def _new_shares(points: Points) -> list[float]:
+    """For each period, the share of its values that no earlier one has."""
+    seen: set[str] = set()
+    shares = []
+    for point in points:
+        shares.append(sum(share for text, share in point.shares.items() if text not in seen))
+        seen.update(point.shares)
+    return shares
+
+
+def _new_values(column: str, points: Points) -> Iterator[Finding]:
+    if not points:
+        return
+    now, news = points[-1], _new_shares(points)
+    if now.ends:
+        if jump := _jump(points, lambda p: float(bool(p.ends)), lambda *_: 0.5):
+            yield Finding("new_values", jump.first.period, f"{column} now holds numbers, where it held text.")
+        return
+    for start in (index for index in range(1, len(points)) if news[index] > _LEAST_SHARE / 2):
+        seen = {text for each in points[:start] for text in each.shares}
+        later = [sum(s for text, s in each.shares.items() if text not in seen) for each in points[start:]]
+        shares = dict(zip((each.period for each in points), [*news[:start], *later], strict=True))
+        shares[points[0].period] = 0
+        jump = _jump(points, lambda p, own=shares: own[p.period], _share_margin)  # type: ignore[misc]
+        if jump and jump.first in points[start : start + 2]:
+            texts = listed([text for text in now.shares if text not in seen][:3])
+            text = f"{percent(later[-1])} of the values of {column} are new, such as {texts}."
+            yield Finding("new_values", points[start].period, text)
+
+
+def _width(point: Profile) -> float:
+    return (point.p95 or 0) - (point.p5 or 0)
+
+
+def _shift_of_numbers(column: str, points: Points) -> Iterator[Finding]:
+    def least_move(before: Profile, after: Profile) -> float:
+        # The second term is about four standard errors of the difference.
+        return _width(before) * max(_LEAST_MOVE, 1.2 * sqrt(1 / before.known + 1 / after.known))
+
+    def least_factor(before: Profile, after: Profile) -> float:
+        return max(log(_LEAST_FACTOR), 3 * sqrt(1 / before.known + 1 / after.known))
+
+    jumps = [_jump(points, lambda p: p.trimmed_mean or 0, least_move, both_ways=True)]
+    if _width(points[-1]):
+        wide = [each for each in points if _width(each)]
+        jumps.append(_jump(wide, lambda p: log(_width(p)), least_factor, both_ways=True))
+    if jump := min(filter(None, jumps), key=lambda each: each.first.period, default=None):
+        yield Finding("shift", jump.first.period, _shift_in_words(column, jump.before, jump.now))
+
+
+def _shift_in_words(column: str, before: Profile, now: Profile) -> str:
+    """By the median where that shows the change, since it is easiest to read."""
+    least = _LEAST_MOVE * min(_width(before), _width(now))
+    for name, old, new in (("median", before.median, now.median), ("mean", before.mean, now.mean)):
+        if abs((new or 0) - (old or 0)) > max(least, abs(_width(now) - _width(before)) / 10):
+            return f"The {name} of {column} went from {' to '.join(apart(old, new))}."
+    old_range, new_range = (" and ".join(apart(each.p5, each.p95)) for each in (before, now))
+    return f"The middle 90% of {column} lay between {old_range}, and now lies between {new_range}."
+
+
+def _shift_of_texts(column: str, points: Points) -> Iterator[Finding]:
+    common = {text: None for each in (points[-1], points[0]) for text in [*each.shares][:_COMMON_TEXTS]}
+    for text in common:
+        if jump := _jump(points, lambda p, own=text: p.shares.get(own, 0), _share_margin, both_ways=True):  # type: ignore[misc]
+            shares = " to ".join(percent(each.shares.get(text, 0)) for each in (jump.before, jump.now))
+            yield Finding(
+                "shift", jump.first.period, f"The share of {quoted(text)} in {column} went from {shares}."
+            )
+
+
+def _share_margin(before: Profile, after: Profile) -> float:
+    return max(_LEAST_SHARE, 2 / sqrt(after.sampled))
+
+
+def _jump(
+    points: Points,
+    signal: Callable[[Profile], float],
+    margin: Callable[[Profile, Profile], float],
+    *,
+    both_ways: bool = False,
+) -> _Jump | None:
+    """The step out of the usual range from which the signal has not come back.
+
+    A spell that has ended is left out of what is usual, unless it soon happens again.
+    """
+    values = [*map(signal, points)]
+    if len(values) < change_points.FEWEST_POINTS or min(values) == max(values):
+        return None
+    usual: list[int] = []
+    spell: list[int] = []
+    last_spell: list[int] = []
+    for index, value in enumerate(values):
+        if spell:
+            old, new = values[usual[-1]], values[spell[0]]
+            if abs(value - new) < abs(value - old):
+                spell.append(index)
+                continue
+            if last_spell and spell[0] - last_spell[-1] <= _USUAL_PERIODS:
+                usual = sorted({*usual, *last_spell, *spell})
+            spell, last_spell = [], spell
+        usual = usual[-_USUAL_PERIODS:]
+        if len(usual) >= change_points.FEWEST_POINTS - 1:
+            earlier = [values[each] for each in usual]
+            beyond = max(value - max(earlier), min(earlier) - value if both_ways else 0)
+            if (
+                beyond > 0
+                and beyond > margin(points[usual[-1]], points[index])
+                and _is_unusual(earlier, value)
+            ):
+                spell = [index]
+                continue
+        usual.append(index)
+    return _Jump(points[usual[-1]], points[spell[0]], points[-1]) if spell else None
+
+
+def _is_unusual(earlier: Sequence[float], value: float) -> bool:
+    """Whether the step to the value is larger than the steps before it can explain."""
+    steps = np.abs(np.diff([*earlier, value]))
+    steps = np.concatenate([[steps[:-1].mean()], steps])  # The first period has no step of its own.
+    change = change_points.find(steps)
+    return change is not None and change.since >= len(steps) - 2
