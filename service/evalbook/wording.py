@@ -63,12 +63,34 @@ def degradation(metric: str, since: str, before: float, after: float, p: float |
     return f"degraded since {_moment(since)}: {metric} went from {' to '.join(apart(before, after))}{chance}"
 
 
-def shift(where: str, share: float, before: float | None, after: float | None, **_: Any) -> str:
-    """The sentence about a segment that accounts for some of a degradation."""
+def shift(metric: str, where: str, share: float, before: float | None, after: float | None, **_: Any) -> str:
+    """The sentence about a segment whose own errors grew."""
     values = " to ".join(apart(before, after))
-    # A share passes 1 if the other rows got better. Segments overlap, so their shares need not add up.
-    part = "all" if share >= 1 else percent(share)
-    return f"Where {where}, it went from {values}, which by itself accounts for {part} of the change."
+    return f"Where {where}, {metric} went from {values}, which by itself accounts for {_part(share)}."
+
+
+def mix(where: str, share: float, rows_before: float, rows_after: float, **_: Any) -> str:
+    """The sentences about a harder segment that has more of the rows than it had."""
+    shares = "% to ".join(apart(100 * rows_before, 100 * rows_after, 2))
+    return (
+        f"The share of rows where {where} went from {shares}%. They are harder than the others, so that"
+        f" accounts for {_part(share)}."
+    )
+
+
+def _part(share: float) -> str:
+    """A share passes 1 if other things got better."""
+    return f"{'all' if share >= 0.995 else percent(share)} of the change"
+
+
+def bias(before: float, after: float) -> str:
+    side, values = "high" if after > 0 else "low", " to ".join(apart(before, after))
+    return f"The predictions are now too {side}: the mean error went from {values}."
+
+
+def harder_data(before: float, after: float) -> str:
+    values = " to ".join(apart(before, after))
+    return f"The data got harder to predict: the error of a naive forecast went from {values}."
 
 
 def firing(metric: str, reason: Mapping[str, Any]) -> str:

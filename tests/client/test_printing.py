@@ -51,4 +51,4 @@ def test_a_verdict_says_what_it_rests_on():
 
 @pytest.mark.parametrize(("share", "said"), [(1.3, "all"), (0.8, "80%")])
 def test_a_segment_accounts_for_no_more_than_all_of_a_change(share, said):
-    assert wording.shift("x = 1", share, 1, 2).endswith(f"by itself accounts for {said} of the change.")
+    assert wording.shift("MAE", "x = 1", share, 1, 2).endswith(f"accounts for {said} of the change.")

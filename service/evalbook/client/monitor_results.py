@@ -140,7 +140,7 @@ class History(Result):
             change = wording.degradation(
                 self["metric"], degraded["since"], degraded["before"], degraded["after"], degraded["p_value"]
             )
-            return [f"{who} is {change}.", *(wording.shift(**each) for each in degraded["segments"])]
+            return [f"{who} is {change}.", *filter(None, [degraded.get("text")])]
         valued = [point for point in series["points"] if point["value"] is not None]
         if not valued and any(point.get("n") for point in series["points"]):
             return [f"{who} is not tested: its {self['metric']} is undefined throughout."]

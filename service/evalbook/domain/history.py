@@ -8,6 +8,7 @@ from evalbook.domain.evaluation import Interval
 from evalbook.domain.marks import Hidden, InReply, Omitted, Shown, Timestamp
 
 Every = Literal["day", "week", "month", "quarter"]
+Cause = Literal["bias", "segment", "mix", "harder_data", "other"]
 State = Literal["learning", "ok", "degraded", "stale", "retired"]
 
 
@@ -57,13 +58,27 @@ class Period(_Counted):
 
 @dataclass
 class Shift:
-    """A segment of rows that accounts for a `share` of a degradation. `n` counts its rows after it."""
+    """A segment of rows that accounts for a `share` of a degradation. `n` counts its rows after it.
+
+    `rows_before` and `rows_after` are its shares of the rows, by weight.
+    """
 
     where: str
     n: int
     before: float | None
     after: float | None
     share: float
+    rows_before: float
+    rows_after: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why a metric got worse. `text` says so in whole sentences."""
+
+    cause: Cause = "other"
+    text: str = ""
+    segments: list[Shift] = field(default_factory=list)
 
 
 @dataclass
@@ -75,6 +90,8 @@ class Degraded:
     after: float
     p_value: float
     shape: Literal["step", "creep"] = "step"
+    cause: Cause = "other"
+    text: str = ""  # The cause, in whole sentences.
     segments: list[Shift] = field(default_factory=list)
 
 

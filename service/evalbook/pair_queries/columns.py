@@ -12,6 +12,7 @@ from evalbook.domain.layout import Chunk, Layout, StoredColumn
 from evalbook.errors import Invalid, nearest, quoted
 from evalbook.expressions.tree import Column
 from evalbook.formats.column_names import find_column
+from evalbook.formats.kinds import MOMENTS
 from evalbook.ingest import keys
 from evalbook.ingest.chunking import count_parts, cut, part_of
 from evalbook.lazy import lazy
@@ -27,6 +28,11 @@ DERIVED: dict[str, Callable[[Floats, Floats], Floats]] = {
     "error": lambda actual, predicted: predicted - actual,
     "residual": lambda actual, predicted: actual - predicted,
     "abs_error": lambda actual, predicted: np.abs(error := predicted - actual, out=error),
+}
+# The parts of a column of dates, which go by names such as `at.hour`. They are in UTC, and Monday is 1.
+CLOCK: dict[str, Callable[[pl.Series], pl.Series]] = {
+    "hour": lambda times: times.cast(pl.Datetime("us")).dt.hour(),
+    "weekday": lambda times: times.dt.weekday(),
 }
 
 
@@ -138,6 +144,9 @@ class Columns(ABC):
         return [self]
 
     def find(self, field: str) -> str:
+        stem, _, part = field.rpartition(".")
+        if part in CLOCK and self.kinds.get(stem) in MOMENTS:
+            return field
         return find_column(field, [*self.stored_fields, *DERIVED])
 
     def field(self, field: str) -> Field:
@@ -146,6 +155,9 @@ class Columns(ABC):
             derive = np.errstate(over="ignore")(DERIVED[field])
             pair = (self.numbers(name) for name in (self.roles.actual, self.roles.predicted))
             return chunked.mapped(lambda *own: pl.Series(field, derive(*own), nan_to_null=True), *pair)
+        if field not in self.stored_fields:
+            stem, _, part = field.rpartition(".")
+            return chunked.mapped(lambda own: CLOCK[part](own).cast(pl.Int64).alias(field), self.field(stem))
         name = self.stored_fields[field]
         # So that a float32 0.1 equals the 0.1 of a filter, and is a slice called 0.1.
         if name in self.layout.float32:

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from evalbook import times
-from evalbook.domain.history import Period, Series, Shift, Timeline
+from evalbook.domain.history import Explanation, Period, Series, Timeline
 from evalbook.domain.models import ModelSettings
 from evalbook.domain.questions import MetricsQuestion
 from evalbook.domain.run import DailySums, Run
@@ -33,12 +33,12 @@ from evalbook.services.cache import Answer, cached_each
 from evalbook.services.caller import Caller
 from evalbook.services.history import (
     calendar,
+    causes,
     changes,
     deciding,
     degradation,
     labelled,
     pruned_runs,
-    shifts,
     totals,
 )
 from evalbook.services.history.calendar import Cell, Counts
@@ -368,8 +368,9 @@ class Calendar:
         return runs, calendar.periods_of(runs, [part.default for part in parts], self._timeline)
 
     def _judge(self, series: Series, points: list[Period], parts: Sequence[_Part]) -> None:
-        def explain(before: Sequence[Period], after: Sequence[Period]) -> list[Shift]:
-            return self._shifts(parts, [p.period for p in before], [p.period for p in after], series.where)
+        def explain(before: Sequence[Period], after: Sequence[Period]) -> Explanation:
+            before, after = causes.windows(before, after, daily=self._timeline.every == "day")
+            return self._cause(parts, [p.period for p in before], [p.period for p in after], series.where)
 
         judged = [(point, point.value) for point in points if point.decides]
         newest = max((part.run for part in parts), key=lambda run: run.version)
@@ -389,33 +390,31 @@ class Calendar:
         points[0].decides &= sizes[0] > median(sizes[1:5]) / 2
         points[-1].decides &= sizes[-1] > median(sizes[-5:-1]) * (0.5 if is_over else 0.9)
 
-    def _shifts(
+    def _cause(
         self, parts: Sequence[_Part], before: list[date], after: list[date], where: str | None
-    ) -> list[Shift]:
-        if not shifts.can_explain(self._metric):
-            return []
+    ) -> Explanation:
         chosen: set[_Part] = set()
         for periods in (before, after):
             holders = [part for part in parts if part.has_pairs and not part.periods.isdisjoint(periods)]
             if not holders:
-                return []
-            chosen.update(degradation.thinned(holders, [part.run.n for part in holders]))
+                return causes.UNREAD
+            chosen.update(causes.thinned(holders, [part.run.n for part in holders]))
         parts = [part for part in parts if part in chosen]
         filters = [f"({each})" for each in (self._question.where, where) if each]
         question = replace(self._question, where=" and ".join(filters) or None)
 
-        def compute(parts: Sequence[_Part]) -> list[Shift]:
+        def compute(parts: Sequence[_Part]) -> Explanation:
             runs, periods = self._pooled(parts)
             inside, late = (
                 periods.grouping.lookup(periods.values.is_in(each).to_numpy())
                 for each in ([*before, *after], after)
             )
-            return shifts.find(ScoredSet([[run] for run in runs], question), self._metric, inside, late)
+            return causes.find(ScoredSet([[run] for run in runs], question), runs, self._metric, inside, late)
 
-        asked = ["shifts", self._timeline, question, [part.default for part in parts], before, after]
+        asked = ["cause", self._timeline, question, [part.default for part in parts], before, after]
         with suppress(Conflict):  # The runs before and after cannot be pooled.
-            return self._cached([parts], asked, list[Shift], compute)[0]
-        return []
+            return self._cached([parts], asked, Explanation, compute)[0]
+        return causes.UNREAD
 
 
 def _in_order(label: Any) -> tuple[int, Any]:

@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import TypeVar
 
 from evalbook.domain import cursors
-from evalbook.domain.history import History, Period, Series, Shift, Timeline
+from evalbook.domain.history import Explanation, History, Period, Series, Timeline
 from evalbook.domain.questions import MetricsQuestion, Ranking, Uncertainty
 from evalbook.errors import Conflict, Invalid, NotFound
 from evalbook.out_of_core import chunked
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
-from evalbook.services.history import deciding, degradation, pruned_runs, shifts, staleness
+from evalbook.services.history import causes, deciding, degradation, pruned_runs, staleness
 from evalbook.services.history.periods import Calendar
 from evalbook.services.history.points import points_of
 from evalbook.services.inspect.scores import ScoredSet
@@ -97,21 +97,23 @@ def _judge_runs(caller: Caller, series: Series, line: Sequence[Standing], rankin
     metric, levels = caller.metrics[ranking.metric], levels_of(caller, line, ranking)
     line = [run for run, own in zip(line, levels, strict=True) if own == levels[-1]]
 
-    def explain(before: Sequence[Standing], after: Sequence[Standing]) -> list[Shift]:
-        earlier, later = (degradation.thinned(side, [run.n for run in side]) for side in (before, after))
+    def explain(before: Sequence[Standing], after: Sequence[Standing]) -> Explanation:
+        sides = causes.windows(before, after, daily=causes.are_daily([run.evaluated_at for run in before]))
+        earlier, later = (causes.thinned(side, [run.n for run in side]) for side in sides)
         lineup = sets.RunsByTestSet([[[run]] for run in (*earlier, *later)])
 
-        def compute() -> list[Shift]:
+        def compute() -> Explanation:
             sizes = [sum(run.n for run in side) for side in (earlier, later)]
             late = chunked.joined([*map(chunked.constant, sizes, (False, True))])
-            scored = ScoredSet(lineup.alone(caller), MetricsQuestion(**ranking.aggregation))
-            return shifts.find(scored, metric, chunked.constant(len(late), True), late)
+            test_sets = lineup.alone(caller)
+            scored = ScoredSet(test_sets, MetricsQuestion(**ranking.aggregation))
+            columns = [own for (own,) in test_sets]
+            return causes.find(scored, columns, metric, chunked.constant(len(late), True), late)
 
-        if shifts.can_explain(metric):
-            with suppress(Conflict, Invalid, NotFound):  # The runs before and after cannot be pooled.
-                asked = ["shifts", metric.name, ranking.aggregation, len(earlier)]
-                return lineup.cached(caller, asked, list[Shift], compute)
-        return []
+        with suppress(Conflict, Invalid, NotFound):  # The runs before and after cannot be pooled.
+            asked = ["cause", metric.name, ranking.aggregation, len(earlier)]
+            return lineup.cached(caller, asked, Explanation, compute)
+        return causes.UNREAD
 
     points = [*zip(line, values_of(caller, line, ranking), strict=True)]
     degradation.judge(series, points, metric, levels[-1], explain)

@@ -1,0 +1,131 @@
+"""Why a series is degraded."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx  # noqa: PT013
+
+MONDAY = datetime(2026, 1, 5, tzinfo=UTC)
+BROKEN = 12 * 7  # The first day of each fault.
+LATE, ERROR, RAIN = pl.col("day") >= BROKEN, pl.col("e"), pl.col("weather") == "rain"
+
+
+def stream(days=BROKEN + 14, rain=(0.2, 0.2), seed=0):
+    """Two rows an hour, with an error `e` that is the same everywhere."""
+    rng, n = np.random.default_rng(seed), days * 48
+    day = np.arange(n) // 48
+    return pl.DataFrame(
+        {
+            "at": [MONDAY + timedelta(minutes=30 * row) for row in range(n)],
+            "day": day,
+            "weather": np.where(rng.random(n) < np.where(day < BROKEN, *rain), "rain", "dry"),
+            "city": rng.choice(list("abcdefgh"), n),
+            "km": rng.integers(0, 10, n) * 1.0,
+            "actual": rng.normal(50, 9, n),
+            "e": rng.normal(0, 1, n),
+        }
+    )
+
+
+def times(condition, factor):
+    return ERROR * pl.when(condition).then(factor).otherwise(1)
+
+
+def pairs(rows, error):
+    return rows.with_columns(predicted=pl.col("actual") + error).drop("e", "day")
+
+
+def degraded(api, rows, error, options=(), **query):
+    api.frame("eta", pairs(rows, error), **dict(options))
+    return api.get("/history", **{"every": "week", "metric": "mae"} | query)["series"][0]["degraded"]
+
+
+@pytest.mark.parametrize("metric", ["mae", "rmse", "r2", "mape", "p90_ae"])
+def test_more_rain_is_a_change_of_shares(lite, metric):
+    found = degraded(lite, stream(BROKEN + 28, (0.1, 0.5)), times(RAIN, 8), metric=metric)
+    (rain,) = found["segments"]
+    assert (found["cause"], rain["where"]) == ("mix", "weather = 'rain'")
+    assert (rain["rows_before"], rain["rows_after"]) == approx((0.1, 0.5), abs=0.03)
+    assert rain["share"] == approx(1, abs=0.15)
+    assert found["text"].startswith("The share of rows where weather = 'rain' went from ")
+
+
+def test_shares_go_by_weight(lite):
+    rows = stream().with_columns(w=pl.when(LATE & RAIN).then(4.0).otherwise(1.0))
+    found = degraded(lite, rows, times(RAIN, 5), {"weight": "w"})
+    (rain,) = found["segments"]
+    assert (found["cause"], rain["where"]) == ("mix", "weather = 'rain'")
+    assert (rain["rows_before"], rain["rows_after"]) == approx((0.2, 0.5), abs=0.05)
+
+
+def test_a_new_and_harder_category_is_a_change_of_shares(lite):
+    found = degraded(lite, stream(rain=(0, 0.3)), times(RAIN, 5))
+    (rain,) = found["segments"]
+    assert (found["cause"], rain["before"], rain["rows_before"]) == ("mix", None, 0)
+
+
+@pytest.mark.parametrize("metric", ["mae", "rmse", "r2", "wape", "median_ae"])
+@pytest.mark.parametrize(("offset", "side"), [(3, "high"), (-3, "low")])
+def test_an_offset_is_a_bias_though_it_shows_most_in_easy_rows(lite, metric, offset, side):
+    found = degraded(lite, stream(), times(pl.col("km") > 6, 4) + LATE * offset, metric=metric)
+    assert (found["cause"], found["segments"]) == ("bias", [])
+    assert found["text"].startswith(f"The predictions are now too {side}: ")
+
+
+@pytest.mark.parametrize(
+    ("inside", "where"),
+    [
+        (RAIN, "weather = 'rain'"),
+        (~RAIN, "weather = 'dry'"),
+        (pl.col("city").is_in(["b", "e", "g"]), "city in ('b', 'e', 'g')"),
+        (pl.col("km") >= 7, "km >= 7"),
+        (pl.col("at").dt.hour().is_between(9, 12), "`at.hour` >= 9 and `at.hour` < 13"),
+        (pl.col("at").dt.hour().is_in([23, 0, 1]), "`at.hour` in (0, 1, 23)"),
+        (pl.col("at").dt.weekday() > 5, "`at.weekday` >= 6"),
+    ],
+)
+def test_an_offset_in_some_rows_is_a_segment_that_its_filter_selects(lite, inside, where):
+    rows = stream()
+    found = degraded(lite, rows, ERROR + (LATE & inside) * 8)
+    (segment,) = found["segments"]
+    assert (found["cause"], segment["where"]) == ("segment", where)
+    assert segment["n"] == len(rows.filter(LATE & inside))
+    assert segment["rows_after"] == approx(segment["n"] / len(rows.filter(LATE)))
+    assert segment["share"] == approx(1, abs=0.1)
+    points = lite.get("/history", every="week", where=where)["series"][0]["points"]
+    assert sum(point["n"] for point in points[-2:]) == segment["n"]
+    assert lite.get("/runs/eta@all/metrics", where=where)["n"] == len(rows.filter(inside))
+
+
+def test_errors_that_triple_everywhere_blame_no_segment(lite):
+    found = degraded(lite, stream(), times(RAIN, 5) * (1 + 2 * LATE))
+    assert (found["cause"], found["segments"]) == ("other", [])
+
+
+def test_errors_that_grow_with_those_of_a_naive_forecast_are_harder_data(lite):
+    rows = stream().with_columns(actual=50 + (pl.col("actual") - 50) * (1 + 2 * LATE))
+    found = degraded(lite, rows, times(LATE, 3))
+    assert (found["cause"], found["segments"]) == ("harder_data", [])
+
+
+@pytest.mark.parametrize("days", [3, 4, 9, 11])
+def test_a_history_by_day_blames_no_weekday_for_a_change_on_all_days(lite, days):
+    rows = stream(BROKEN + days).with_columns(weekday=pl.col("day") % 7)
+    luck = np.random.default_rng(days).lognormal(0, 0.15, BROKEN + days)[rows["day"]]
+    error = times(pl.col("weekday") < 2, 1.5) * pl.Series(luck) * (1 + 4 * LATE)
+    found = degraded(lite, rows, error, every="day")
+    assert (found["cause"], found["segments"]) == ("other", [])
+
+
+def test_each_slice_has_a_cause_of_its_own(lite):
+    lite.frame("eta", pairs(stream(), times(LATE & ~RAIN & (pl.col("city") == "c"), 12) + (LATE & RAIN) * 4))
+    dry, rain = (each["degraded"] for each in lite.get("/history", every="week", by="weather")["series"])
+    assert (dry["cause"], dry["segments"][0]["where"], rain["cause"]) == ("segment", "city = 'c'", "bias")
+
+
+def test_a_history_by_run_has_a_cause(lite):
+    for week in pairs(stream(BROKEN + 28, (0.1, 0.5)), times(RAIN, 8)).iter_slices(7 * 48):
+        lite.frame("eta", week)
+    assert lite.get("/history")["series"][0]["degraded"]["cause"] == "mix"
