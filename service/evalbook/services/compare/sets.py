@@ -126,6 +126,8 @@ def require_actuals(runs: Members) -> None:
 def match_test_sets(a: Members, b: Members) -> RunsByTestSet:
     """The test sets on which two sides can be compared. Refuses sides whose test sets differ."""
     require_actuals([*a, *b])
+    if len(a) == len(b) == 1:
+        return RunsByTestSet([[a, b]])
     test_sets = by_test_set(a, b)
     own_a, own_b = ([each[side] for each in test_sets if each[side]] for side in (0, 1))
     if len(own_a) == len(own_b) == 1:
