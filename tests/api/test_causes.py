@@ -10,6 +10,7 @@ from pytest import approx  # noqa: PT013
 MONDAY = datetime(2026, 1, 5, tzinfo=UTC)
 BROKEN = 12 * 7  # The first day of each fault.
 LATE, ERROR, RAIN = pl.col("day") >= BROKEN, pl.col("e"), pl.col("weather") == "rain"
+IN_RAIN = ERROR.sign() * (1 + 4 * RAIN) + ERROR / 10  # Five times as large there, and always.
 
 
 def stream(days=BROKEN + 14, rain=(0.2, 0.2), seed=0):
@@ -42,9 +43,9 @@ def degraded(api, rows, error, options=(), **query):
     return api.get("/history", **{"every": "week", "metric": "mae"} | query)["series"][0]["degraded"]
 
 
-@pytest.mark.parametrize("metric", ["mae", "rmse", "r2", "mape", "p90_ae"])
+@pytest.mark.parametrize("metric", ["mae", "rmse", "r2", "mape", "wape"])
 def test_more_rain_is_a_change_of_shares(lite, metric):
-    found = degraded(lite, stream(BROKEN + 28, (0.1, 0.5)), times(RAIN, 8), metric=metric)
+    found = degraded(lite, stream(BROKEN + 28, (0.1, 0.5)), IN_RAIN, metric=metric)
     (rain,) = found["segments"]
     assert (found["cause"], rain["where"]) == ("mix", "weather = 'rain'")
     assert (rain["rows_before"], rain["rows_after"]) == approx((0.1, 0.5), abs=0.03)
@@ -54,14 +55,27 @@ def test_more_rain_is_a_change_of_shares(lite, metric):
 
 def test_shares_go_by_weight(lite):
     rows = stream().with_columns(w=pl.when(LATE & RAIN).then(4.0).otherwise(1.0))
-    found = degraded(lite, rows, times(RAIN, 5), {"weight": "w"})
+    found = degraded(lite, rows, IN_RAIN, {"weight": "w"})
     (rain,) = found["segments"]
     assert (found["cause"], rain["where"]) == ("mix", "weather = 'rain'")
     assert (rain["rows_before"], rain["rows_after"]) == approx((0.2, 0.5), abs=0.05)
 
 
+def test_longer_trips_are_a_change_of_shares_also_within_a_range(lite):
+    rows = stream(BROKEN + 28)
+    km = np.random.default_rng(1).gamma(np.where(rows["day"] < BROKEN, 4, 9))
+    found = degraded(lite, rows.with_columns(km=km), ERROR.sign() * pl.col("km") ** 2)
+    assert (found["cause"], found["segments"][0]["where"][:5]) == ("mix", "km >=")
+
+
+def test_a_counter_is_no_cause(lite):
+    rows = stream(BROKEN + 28).with_columns(batch=pl.col("day") // 5)
+    found = degraded(lite, rows, ERROR.sign() * (1 + (pl.col("day") / 100) + 3 * LATE))
+    assert (found["cause"], found["segments"]) == ("other", [])
+
+
 def test_a_new_and_harder_category_is_a_change_of_shares(lite):
-    found = degraded(lite, stream(rain=(0, 0.3)), times(RAIN, 5))
+    found = degraded(lite, stream(rain=(0, 0.3)), IN_RAIN)
     (rain,) = found["segments"]
     assert (found["cause"], rain["before"], rain["rows_before"]) == ("mix", None, 0)
 
@@ -126,6 +140,6 @@ def test_each_slice_has_a_cause_of_its_own(lite):
 
 
 def test_a_history_by_run_has_a_cause(lite):
-    for week in pairs(stream(BROKEN + 28, (0.1, 0.5)), times(RAIN, 8)).iter_slices(7 * 48):
+    for week in pairs(stream(BROKEN + 28, (0.1, 0.5)), IN_RAIN).iter_slices(7 * 48):
         lite.frame("eta", week)
     assert lite.get("/history")["series"][0]["degraded"]["cause"] == "mix"

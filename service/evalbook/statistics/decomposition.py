@@ -41,6 +41,9 @@ class Rows:
         before, after = self.means(values, among)
         return after - before
 
+    def median(self, values: Floats, among: Mask) -> float:
+        return float(np.quantile(values[among], 0.5, weights=self.weights[among], method="inverted_cdf"))
+
 
 class Part(NamedTuple):
     """Some bins of a column, their share of the change, and a score that ranks them among other parts."""
@@ -80,13 +83,21 @@ class Column:
 
     def mix(self, least_z: float) -> Part | None:
         """The harder segment whose larger share of the rows accounts for most of the change."""
-        return self._best(self._mix, least_z)
+        bins = _Group(np.eye(self._members.shape[1]), self._sums)
+        if not self._has_names and (bins.share * (bins.rows[::-1] == 0)).sum(axis=1).min() > 1 / 4:
+            return None  # Old values have given way to new ones, as those of a counter do.
+        # If a whole range of values has slid, any one segment holds only some of that.
+        means = np.where(bins.rows > 0, bins.mean, bins.mean[::-1]).mean(axis=0)
+        is_most = np.nansum((bins.share[1] - bins.share[0]) * means) > MOST * self._total
+        return self._best(self._mix, least_z, LEAST_EXCESS if is_most else MOST)
 
     def within(self, least_z: float) -> Part | None:
         """The segment whose own errors account for most of the change, and stand out most."""
-        return self._best(self._within, least_z)
+        return self._best(self._within, least_z, MOST)
 
-    def _best(self, rate: Callable[[_Group, _Group], tuple[Any, Any, Any]], least_z: float) -> Part | None:
+    def _best(
+        self, rate: Callable[[_Group, _Group], tuple[Any, Any, Any]], least_z: float, least_share: float
+    ) -> Part | None:
         def rated(members: Floats) -> tuple[Any, Any, Any]:
             return rate(_Group(members, self._sums), _Group(1 - members, self._sums))
 
@@ -94,7 +105,7 @@ class Column:
         single = self._members[self._members.sum(axis=1) == 1]
         members = np.vstack([self._members, single[rated(single)[2] > _STANDS_OUT].sum(axis=0)])
         score, share, z = rated(members)
-        is_clear = (z > least_z) & (share > MOST) & (score > LEAST_EXCESS)
+        is_clear = (z > least_z) & (share > least_share) & (score > LEAST_EXCESS)
         best = int(np.argmax(np.where(is_clear, score, 0)))
         return Part(score[best], share[best], members[best] > 0) if is_clear[best] else None
 
@@ -110,6 +121,8 @@ class Column:
         return share, share, np.where(was_harder & is_harder, z, 0)
 
     def _within(self, own: _Group, rest: _Group) -> tuple[Any, Any, Any]:
+        from scipy.special import ndtri, stdtr
+
         rows = own.share.mean(axis=0)
         part, other = rows * own.growth, (1 - rows) * rest.growth
         # An even change adds the same to every row, or else multiplies every loss by the same.
@@ -120,15 +133,19 @@ class Column:
         by_row = (a**2 * own.variance + b**2 * rest.variance).sum(axis=0)
         by_day = ((a[:, None] * own.residuals - b[:, None] * rest.residuals) ** 2).sum(axis=(0, 2))
         z = excess / np.sqrt(np.maximum(by_row, by_day))
+        # Where a segment is made of whole days, as a weekday is, only those few show its scatter.
+        days = np.minimum(own.days[1], rest.days[1])
+        is_of_days = days < 0.75 * self._all.days[1, 0]
+        z = np.where(is_of_days, -ndtri(stdtr(2 * (days - 1), -z)), z)
         has_rows = np.minimum(own.rows, rest.rows).min(axis=0) >= FEWEST_ROWS
-        has_days = own.days[1] >= min(_FEWEST_DAYS, 0.75 * self._all.days[1, 0])
+        has_days = ~is_of_days | (days >= _FEWEST_DAYS)
         return excess / self._total, part / self._total, np.where(has_rows & has_days, z, 0)
 
 
 def is_bias(rows: Rows, errors: Floats, predicted: Floats, power: int, segment: Mask | None) -> bool:
     """Whether most of the errors' growth goes once all predictions are moved back, by an amount or a factor.
 
-    It is not if the rows outside the `segment` have hardly moved.
+    It is not if the rows outside the `segment` have moved less than a third as far as those in it.
     """
     before, after = rows.means(errors)
     sizes = np.abs(errors) ** power
@@ -136,10 +153,17 @@ def is_bias(rows: Rows, errors: Floats, predicted: Floats, power: int, segment: 
     if abs(after) <= abs(before) or growth <= 0:
         return False
     for shape in (np.ones(len(errors)), np.abs(predicted)):
-        moved = (after - before) * shape / rows.means(shape)[1] * rows.after
-        is_everywhere = segment is None or rows.change(errors, ~segment) / rows.change(moved, ~segment) > MOST
-        if is_everywhere and rows.change(np.abs(errors - moved) ** power) < (1 - MOST) * growth:
-            return True
+        if segment is not None:
+            inside, outside = (
+                rows.change(errors, at) / rows.means(shape, at)[0] for at in (segment, ~segment)
+            )
+            if not outside / inside > 1 / 3:
+                continue
+        # A few wild errors move the mean, and leave the median to show how far the rest have moved.
+        for amount in (after - before, rows.median(errors, rows.after) - rows.median(errors, ~rows.after)):
+            moved = amount * shape / rows.means(shape)[1] * rows.after
+            if amount * after > 0 and rows.change(np.abs(errors - moved) ** power) < (1 - MOST) * growth:
+                return True
     return False
 
 
