@@ -45,6 +45,7 @@ def choices(annotation):
         (Client.leaderboard, parameters.LEADERBOARD, set()),
         (Client.summary, parameters.SUMMARY, set()),
         (Client.history, parameters.HISTORY, set()),
+        (Client.drift, parameters.DRIFT, set()),
         (Client.gate, parameters.GATE, {"rules"}),
         (Client.watch, parameters.WATCH, {"watch"}),
     ],

@@ -5,11 +5,13 @@ from typing import Any
 from evalbook.api import questions
 from evalbook.api.routing import Routes
 from evalbook.api.schemas import queries
+from evalbook.domain.drift import Drift
 from evalbook.domain.history import History, Timeline
 from evalbook.domain.questions import Entries, Ranking
 from evalbook.domain.standings import Leaderboard, Summary
 from evalbook.protocol import tables
 from evalbook.services.caller import Caller
+from evalbook.services.history.drift import drift
 from evalbook.services.history.series import history
 from evalbook.services.rankings.leaderboard import leaderboard
 from evalbook.services.rankings.summary import summary
@@ -46,3 +48,9 @@ def read_history(caller: Caller, confidence: float, **query: Any) -> History:
     """A metric over time, run by run or period by period, and since when it has been worse"""
     ranking, timeline = questions.pick(Ranking, query), questions.pick(Timeline, query)
     return history(caller, ranking, query.get("name", ()), confidence, query.get("cursor"), timeline)
+
+
+@standing_routes("GET", "/drift", Drift, queries.DriftQuery, table=tables.DRIFT)
+def read_drift(caller: Caller, limit: int, **query: Any) -> Drift:
+    """Which of a model's inputs and predictions have left their usual scatter, also on pending rows"""
+    return drift(caller, query.get("name", ()), questions.pick(Timeline, query), query.get("where"), limit)

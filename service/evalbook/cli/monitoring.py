@@ -41,6 +41,21 @@ def history(
 
 
 @click.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@options_for(parameters.DRIFT, without=("name",))
+@table_options
+@with_client
+def drift(
+    client: Client, names: tuple[str, ...], table_format: str | None, as_json: bool, **query: Any
+) -> None:
+    """Show which features and predictions have drifted. It needs no actuals."""
+    if table_format:
+        emit_table(client, table_format, "/drift", query | {"name": list(names)})
+    else:
+        emit(client.drift(list(names), **given(query)), as_json)
+
+
+@click.command()
 @click.argument("watch", required=False)
 @options_for(parameters.WATCH)
 @click.option("--delete", is_flag=True, help="Delete the watch.")
@@ -69,4 +84,4 @@ def alerts(client: Client, watch: str | None, limit: int | None, as_json: bool) 
     emit(Alerts(alerts=found), as_json)
 
 
-COMMANDS = [history, watch, alerts]
+COMMANDS = [history, drift, watch, alerts]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 
 from evalbook.client import results
+from evalbook.client.drift_result import Drift
 from evalbook.client.monitor_results import Alerts, History, Post, Posts, Pruned, Watch, Watches
 from evalbook.client.options import (
     Among,
@@ -255,6 +256,10 @@ class Client(Poster):
         while history.get("next") and not query.get("limit"):
             history.add_older(self.get("/history", name=name, cursor=history["next"], **query))
         return history
+
+    def drift(self, name: str | Sequence[str] | None = None, **query: Unpack[Timeline]) -> Drift:
+        """The predictions and each feature over time, drifted ones first. It needs no actuals."""
+        return Drift(self.get("/drift", name=name, **query))
 
     def posts(self, dataset: str | None = None, *, limit: int | None = None) -> Posts:
         """The posts of actuals, or one dataset's, newest first."""

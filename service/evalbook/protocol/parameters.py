@@ -248,6 +248,19 @@ HISTORY = (
     _choice("x", "evaluated_at step", "What orders the runs. `step` gives a learning curve."),
     replace(CURSOR, help="The `next` of the page before, for older points."),
 )
+DRIFT = (
+    _NAMES,
+    WHERE,
+    replace(TIMELINE[0], help="The calendar period. Default: week."),
+    *TIMELINE[1:],
+    _page_size(limits.RUNS_PAGE, 1000, "points of each column"),
+    *AMONG,
+    *(
+        replace(each, help="It has no effect here, and lets a history's parameters be reused.")
+        for each in HISTORY
+        if each.name in ("metric", *names(AGGREGATION), "confidence", "x")
+    ),
+)
 WATCH = (
     replace(_NAMES, type="names", limit=limits.WATCH_NAMES, unit="names"),
     *RANKING,

@@ -16,6 +16,7 @@ _RUN = ("id", "project", "name", "version", "status", "dataset", "split", "step"
 _RUN_MORE = ("revision", "fingerprint", "unit", "note", "evaluated_at", "created_at")
 _HASHES = ("id", "fingerprint", "test_set")
 _POST_COUNTS = ("added", "changed", "unchanged", "unmatched", "runs")
+_DRIFT = ("name", "split", "where", "column", "drifted", "kind", "since", "text", "learning")
 _DEFINITION = ("name", "formula", "better", "unit")
 
 
@@ -238,6 +239,13 @@ SUMMARY = Table(
 )
 HISTORY = Table(
     "history", _points, ("name", "split", "metric"), optional=("split", "pending", "note"), hashes=_HASHES
+)
+DRIFT = Table(
+    "drift",
+    _listed("columns", *_DRIFT),
+    _DRIFT,
+    optional=("split", "where", "kind", "since"),
+    printed=("name", "split", "where", "column", "drifted", "kind", "since"),
 )
 POST = Table("post", lambda reply, _: [only(reply, *_POST_COUNTS)] if "added" in reply else [])
 POSTS = Table(

@@ -66,10 +66,10 @@ def moves_on(column: str, points: Points) -> bool:
 
 
 def _is_month(points: Points) -> bool:
-    return all(
-        each.median in range(13) and (each.median - each.period.month + 1) % 12 <= 2
-        for each in points
-        if each.median is not None
+    """Counted from 0 or from 1. It starts again each year, which a counter does not."""
+    return any(
+        all(each.period.month - first in (each.ends or ()) and each.distinct <= 3 for each in points)
+        for first in (0, 1)
     )
 
 
@@ -79,14 +79,15 @@ def find(column: str, points: Points) -> Finding | None:
 
 
 def _findings(column: str, points: Points) -> Iterator[Finding]:
-    if jump := _jump(points, lambda p: p.absent, _share_margin):
+    if jump := _jump(points, [p.absent for p in points], _share_margin):
         rows = (
             "the runs"
             if jump.now.absent == 1
             else f"the runs that hold {percent(jump.now.absent)} of the rows"
         )
         yield Finding("absent", jump.first.period, f"The column {column} is no longer in {rows}.")
-    if jump := _jump([p for p in points if p.absent < 1], lambda p: p.missing, _share_margin):
+    points = [each for each in points if each.absent < 1]
+    if jump := _jump(points, [p.missing for p in points], _share_margin):
         shares = f"{percent(jump.before.missing)} to {percent(jump.now.missing)}"
         yield Finding(
             "missing", jump.first.period, f"The share of rows that lack {column} went from {shares}."
@@ -105,7 +106,7 @@ def _constant(column: str, points: Points) -> Iterator[Finding]:
         return
     # A period may lack a rare value by chance.
     telling = [each for each in points if each.varied or each.known * min(varied) >= _FEWEST_ROWS / 2]
-    if points[-1] in telling and (jump := _jump(telling, lambda p: float(not p.varied), lambda *_: 0.5)):
+    if points[-1] in telling and (jump := _jump(telling, [not p.varied for p in telling], lambda *_: 0.5)):
         value = quoted(jump.now.commonest) if jump.now.commonest else number(jump.now.median, 6)
         text = f"{column} is now always {value}, where it had {jump.before.distinct:,} different values."
         yield Finding("constant", jump.first.period, text)
@@ -126,15 +127,13 @@ def _new_values(column: str, points: Points) -> Iterator[Finding]:
         return
     now, news = points[-1], _new_shares(points)
     if now.ends:
-        if jump := _jump(points, lambda p: float(bool(p.ends)), lambda *_: 0.5):
+        if jump := _jump(points, [bool(p.ends) for p in points], lambda *_: 0.5):
             yield Finding("new_values", jump.first.period, f"{column} now holds numbers, where it held text.")
         return
     for start in (index for index in range(1, len(points)) if news[index] > _LEAST_SHARE / 2):
         seen = {text for each in points[:start] for text in each.shares}
         later = [sum(s for text, s in each.shares.items() if text not in seen) for each in points[start:]]
-        shares = dict(zip((each.period for each in points), [*news[:start], *later], strict=True))
-        shares[points[0].period] = 0
-        jump = _jump(points, lambda p, own=shares: own[p.period], _share_margin)  # type: ignore[misc]
+        jump = _jump(points, [0, *news[1:start], *later], _share_margin)
         if jump and jump.first in points[start : start + 2]:
             texts = listed([text for text in now.shares if text not in seen][:3])
             text = f"{percent(later[-1])} of the values of {column} are new, such as {texts}."
@@ -145,6 +144,10 @@ def _width(point: Profile) -> float:
     return (point.p95 or 0) - (point.p5 or 0)
 
 
+def _size(point: Profile) -> float:
+    return max(abs(point.p5 or 0), abs(point.p95 or 0))
+
+
 def _shift_of_numbers(column: str, points: Points) -> Iterator[Finding]:
     def least_move(before: Profile, after: Profile) -> float:
         # The second term is about four standard errors of the difference.
@@ -153,10 +156,12 @@ def _shift_of_numbers(column: str, points: Points) -> Iterator[Finding]:
     def least_factor(before: Profile, after: Profile) -> float:
         return max(log(_LEAST_FACTOR), 3 * sqrt(1 / before.known + 1 / after.known))
 
-    jumps = [_jump(points, lambda p: p.trimmed_mean or 0, least_move, both_ways=True)]
-    if _width(points[-1]):
-        wide = [each for each in points if _width(each)]
-        jumps.append(_jump(wide, lambda p: log(_width(p)), least_factor, both_ways=True))
+    jumps = [_jump(points, [p.trimmed_mean or 0 for p in points], least_move, both_ways=True)]
+    # Another unit multiplies these two, whatever the season has done to the mean.
+    for scale in (_width, _size):
+        if scale(points[-1]):
+            own = [*filter(scale, points)]
+            jumps.append(_jump(own, [log(scale(p)) for p in own], least_factor, both_ways=True))
     if jump := min(filter(None, jumps), key=lambda each: each.first.period, default=None):
         yield Finding("shift", jump.first.period, _shift_in_words(column, jump.before, jump.now))
 
@@ -174,7 +179,7 @@ def _shift_in_words(column: str, before: Profile, now: Profile) -> str:
 def _shift_of_texts(column: str, points: Points) -> Iterator[Finding]:
     common = {text: None for each in (points[-1], points[0]) for text in [*each.shares][:_COMMON_TEXTS]}
     for text in common:
-        if jump := _jump(points, lambda p, own=text: p.shares.get(own, 0), _share_margin, both_ways=True):  # type: ignore[misc]
+        if jump := _jump(points, [p.shares.get(text, 0) for p in points], _share_margin, both_ways=True):
             shares = " to ".join(percent(each.shares.get(text, 0)) for each in (jump.before, jump.now))
             yield Finding(
                 "shift", jump.first.period, f"The share of {quoted(text)} in {column} went from {shares}."
@@ -187,16 +192,15 @@ def _share_margin(before: Profile, after: Profile) -> float:
 
 def _jump(
     points: Points,
-    signal: Callable[[Profile], float],
+    values: Sequence[float],
     margin: Callable[[Profile, Profile], float],
     *,
     both_ways: bool = False,
 ) -> _Jump | None:
-    """The step out of the usual range from which the signal has not come back.
+    """The step out of the usual range from which the points' values have not come back.
 
     A spell that has ended is left out of what is usual, unless it soon happens again.
     """
-    values = [*map(signal, points)]
     if len(values) < change_points.FEWEST_POINTS or min(values) == max(values):
         return None
     usual: list[int] = []
@@ -228,7 +232,7 @@ def _jump(
 
 def _is_unusual(earlier: Sequence[float], value: float) -> bool:
     """Whether the step to the value is larger than the steps before it can explain."""
-    steps = np.abs(np.diff([*earlier, value]))
+    steps = np.abs(np.diff(np.array([*earlier, value], np.float64)))
     steps = np.concatenate([[steps[:-1].mean()], steps])  # The first period has no step of its own.
     change = change_points.find(steps)
     return change is not None and change.since >= len(steps) - 2
