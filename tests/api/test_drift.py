@@ -171,7 +171,9 @@ def test_large_and_wide_runs_are_sampled(lite, monkeypatch):
 
 def test_the_client_and_the_command_tell_of_drift(client):
     for rows in (days(0, 56), days(56, 7).with_columns(km=4.0)):
-        client.log("eta", None, rows["predicted"], ids=rows["id"], features=rows["at", "km"], dataset="eta")
+        client.log(
+            "eta", predicted=rows["predicted"], ids=rows["id"], features=rows["at", "km"], dataset="eta"
+        )
     assert client.drift("eta", every="week").rows()[0]["kind"] == "constant"
     for options in ([], ["--format", "csv"], ["--format", "markdown"]):
         assert "km is now always 4" in CliRunner().invoke(main, ["drift", "eta", *options]).output
