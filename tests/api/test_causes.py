@@ -143,3 +143,39 @@ def test_a_history_by_run_has_a_cause(lite):
     for week in pairs(stream(BROKEN + 28, (0.1, 0.5)), IN_RAIN).iter_slices(7 * 48):
         lite.frame("eta", week)
     assert lite.get("/history")["series"][0]["degraded"]["cause"] == "mix"
+
+
+def test_a_mean_error_that_moves_is_a_bias_though_errors_hardly_grow(lite):
+    found = degraded(
+        lite, stream(BROKEN + 28), 1 - 2 * (pl.int_range(pl.len()) % 2) - LATE / 2, metric="mean_error"
+    )
+    assert (found["cause"], found["text"][:31]) == ("bias", "The predictions are now too low")
+
+
+def test_a_storm_on_two_thursdays_does_not_blame_thursday(lite):
+    rows = stream(BROKEN + 28)
+    found = degraded(lite, rows, times(pl.col("day").is_in([BROKEN + 3, BROKEN + 17]), 12) * (1 + 2 * LATE))
+    assert (found["cause"], found["segments"]) == ("other", [])
+
+
+@pytest.mark.parametrize(
+    ("inside", "outside", "where"),
+    [
+        (None, "a", "x is null"),
+        (None, 1.5, "x is null"),
+        (True, False, "x = true"),
+        ("it's", "b", "x = 'it''s'"),
+        ("a" * 20_000, "b", None),
+    ],
+    ids=["no text", "no number", "flag", "quote", "too long"],
+)
+def test_any_value_can_make_a_segment_if_a_filter_can_name_it(lite, inside, outside, where):
+    rows = stream().with_columns(x=pl.when(RAIN).then(pl.lit(inside)).otherwise(pl.lit(outside)))
+    found = degraded(lite, rows.with_columns(e=times(LATE & RAIN, 9)).drop("weather"), ERROR)
+    assert [each["where"] for each in found["segments"]] == ([where] if where else [])
+
+
+def test_a_comparison_takes_the_hour_of_a_time_too(lite):
+    for name in "ab":
+        lite.frame(name, pairs(stream(2), ERROR + (name == "b")))
+    assert lite.get("/compare", a="a", b="b", where="at.hour < 6")["n"] == 24

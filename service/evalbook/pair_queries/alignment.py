@@ -17,7 +17,7 @@ from evalbook.metrics.pairs import Pairs
 from evalbook.out_of_core import chunked, hashing, joins, spill
 from evalbook.out_of_core.chunked import Array, Field, Floats, Keys, Subset, materialised, picked
 from evalbook.pair_queries import zones
-from evalbook.pair_queries.columns import Columns
+from evalbook.pair_queries.columns import Columns, clock_column, clock_part
 from evalbook.wording import apart, counted, number
 
 _HARMLESS_ROUNDING = 0.01  # As a share of the larger RMSE.
@@ -171,12 +171,14 @@ class AlignedRuns:
     def find(self, field: str) -> str:
         for run in () if field in self.holders else (self.a, self.b):
             with suppress(Invalid):  # A model's table has second names for its time and its labels.
-                if (found := run.find(field)) in self.holders:
+                if (found := run.find(field)) in self.holders or clock_column(run, found) in self.holders:
                     return found
         return find_column(field, list(self.holders))
 
     def field(self, field: str) -> Field:
         field = self.find(field)
+        if field not in self.holders:
+            return clock_part(self, field)
         if self.holders[field] is self.a or not self.reordering:
             return self.holders[field].field(field)
         if field not in self._fields_of_b:

@@ -74,6 +74,17 @@ class ColumnSource(Protocol):
         """A number for each row that stands for its values in these columns."""
 
 
+def clock_column(source: ColumnSource, field: str) -> str | None:
+    """The column of dates whose hour or weekday a field names."""
+    stem, _, part = field.rpartition(".")
+    return stem if part in CLOCK and source.kinds.get(stem) in MOMENTS else None
+
+
+def clock_part(source: ColumnSource, field: str) -> Field:
+    stem, _, part = field.rpartition(".")
+    return chunked.mapped(lambda own: CLOCK[part](own).cast(pl.Int64).alias(field), source.field(stem))
+
+
 class Columns(ABC):
     """A ColumnSource for one run. A subclass says where its values are."""
 
@@ -144,8 +155,7 @@ class Columns(ABC):
         return [self]
 
     def find(self, field: str) -> str:
-        stem, _, part = field.rpartition(".")
-        if part in CLOCK and self.kinds.get(stem) in MOMENTS:
+        if clock_column(self, field):
             return field
         return find_column(field, [*self.stored_fields, *DERIVED])
 
@@ -156,8 +166,7 @@ class Columns(ABC):
             pair = (self.numbers(name) for name in (self.roles.actual, self.roles.predicted))
             return chunked.mapped(lambda *own: pl.Series(field, derive(*own), nan_to_null=True), *pair)
         if field not in self.stored_fields:
-            stem, _, part = field.rpartition(".")
-            return chunked.mapped(lambda own: CLOCK[part](own).cast(pl.Int64).alias(field), self.field(stem))
+            return clock_part(self, field)
         name = self.stored_fields[field]
         # So that a float32 0.1 equals the 0.1 of a filter, and is a slice called 0.1.
         if name in self.layout.float32:

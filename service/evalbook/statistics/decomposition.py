@@ -78,7 +78,7 @@ class Column:
         cells = np.ravel_multi_index((rows.after.astype(np.intp), codes, rows.days), shape)
         w, wl = rows.weights, rows.weights * rows.losses
         sums = [np.bincount(cells, each, np.prod(shape)) for each in (None, w, wl, w * w, w * wl, wl * wl)]
-        self._sums = np.reshape(sums, (6, *shape))
+        self._sums = np.array(sums, np.float64).reshape(6, *shape)
         self._all = _Group(np.ones((1, shape[1])), self._sums)
 
     def mix(self, least_z: float) -> Part | None:

@@ -9,6 +9,7 @@ import polars as pl
 
 from evalbook import wording
 from evalbook.domain.history import Explanation, Shift
+from evalbook.errors import Invalid, TooLarge
 from evalbook.expressions.literals import write_field, write_value
 from evalbook.formats.kinds import MOMENTS
 from evalbook.metrics import terms
@@ -28,7 +29,7 @@ from evalbook.statistics.decomposition import LEAST_EXCESS, MOST, Mask, Part, Ro
 Item = TypeVar("Item")
 
 UNREAD = Explanation(text="The rows before and after cannot be compared, so the cause is not known.")
-_UNEXPLAINED = Explanation(text="No bias, segment or change in the data accounts for most of it.")
+_UNEXPLAINED = Explanation(text="No bias, segment or change in the data was found to explain it.")
 _MOST_ROWS = 400_000
 _MOST_FEATURES = 20
 _MOST_SHIFTS = 3
@@ -146,8 +147,10 @@ class _Sides:
             return Explanation("mix", text, shifts)
         segments = _ranked(named, [each.within(least_z) for each in parts])
         errors, power = values(terms.error), 2 if term in _SQUARES else 1
-        if _goes_by_errors(rows, errors, term) and decomposition.is_bias(
-            rows, errors, values(terms.predicted), power, segments[0].inside if segments else None
+        inside = segments[0].inside if segments else None
+        if (term is terms.error and not segments) or (
+            _goes_by_errors(rows, errors, term)
+            and decomposition.is_bias(rows, errors, values(terms.predicted), power, inside)
         ):
             return Explanation("bias", wording.bias(*rows.means(errors)))
         if shifts := self._shifts(rows, segments, is_mix=False):
@@ -193,17 +196,20 @@ class _Sides:
         metric, shifts, left = self._metric, list[Shift](), np.ones(len(rows.after), dtype=bool)
         for where, share, inside in segments:
             own = inside & left
-            adds = rows.means(own * 1.0)[1] * rows.change(rows.losses, own) / rows.change(rows.losses)
+            adds = rows.means(own.astype(float))[1] * rows.change(rows.losses, own) / rows.change(rows.losses)
             if len(shifts) == _MOST_SHIFTS or (shifts and (is_mix or not adds > LEAST_EXCESS)):
                 continue
-            selected = matching(self._source, where)
+            try:
+                selected = matching(self._source, where)
+            except (Invalid, TooLarge):  # Its values are too many or too long for a filter.
+                continue
             halves = self._halves(narrowed(self._among, selected.mask) if selected else self._among)
             scorer = self._scored.scorer(halves)
             before, after = scorer.score([metric])[metric.name].values
             levels = scorer.pairs.levels
             if is_mix or metric.loss(after, levels) > metric.loss(before, levels):
                 n = int(halves.slice_sums(halves.lengths.astype(np.float64))[1])
-                shares = rows.means(inside * 1.0)
+                shares = rows.means(inside.astype(float))
                 shifts.append(Shift(where, n, finite(before), finite(after), float(share), *shares))
                 left &= ~inside
         return shifts
