@@ -46,6 +46,7 @@ def choices(annotation):
         (Client.summary, parameters.SUMMARY, set()),
         (Client.history, parameters.HISTORY, set()),
         (Client.drift, parameters.DRIFT, set()),
+        (Client.models, parameters.MODELS, set()),
         (Client.gate, parameters.GATE, {"rules"}),
         (Client.watch, parameters.WATCH, {"watch"}),
     ],

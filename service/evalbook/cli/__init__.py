@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from evalbook import __version__
-from evalbook.cli import editing, export, log, monitoring, pruning, questions, release, sync
+from evalbook.cli import editing, export, log, models, monitoring, pruning, questions, release, sync
 from evalbook.cli.common import BAD_INPUT, UNREACHABLE, fail
 from evalbook.client import Refused, Unreachable
 from evalbook.errors import Problem
@@ -85,6 +85,7 @@ for _command in (
     *log.COMMANDS,
     *questions.COMMANDS,
     *monitoring.COMMANDS,
+    *models.COMMANDS,
     *release.COMMANDS,
     *editing.COMMANDS,
     *pruning.COMMANDS,

@@ -11,7 +11,17 @@ from urllib.parse import quote
 
 from evalbook.client import results
 from evalbook.client.drift_result import Drift
-from evalbook.client.monitor_results import Alerts, History, Post, Posts, Pruned, Watch, Watches
+from evalbook.client.monitor_results import (
+    Alerts,
+    History,
+    Models,
+    ModelSettings,
+    Post,
+    Posts,
+    Pruned,
+    Watch,
+    Watches,
+)
 from evalbook.client.options import (
     Among,
     Boards,
@@ -260,6 +270,25 @@ class Client(Poster):
     def drift(self, name: str | Sequence[str] | None = None, **query: Unpack[Timeline]) -> Drift:
         """The predictions and each feature over time, drifted ones first. It needs no actuals."""
         return Drift(self.get("/drift", name=name, **query))
+
+    def models(
+        self,
+        name: str | Sequence[str] | None = None,
+        *,
+        metric: str | None = None,
+        every: Literal["day", "week", "month", "quarter"] | None = None,
+        zone: str | None = None,
+        project: str | None = None,
+        **among: Unpack[Among],
+    ) -> Models:
+        """A row for each name and split, with those that need attention first."""
+        self._warn_of_posts(among.get("dataset"), project)
+        asked = {"name": name, "metric": metric, "every": every, "zone": zone, "project": project}
+        return Models(self.get("/models", **asked, **among))
+
+    def edit_model(self, name: str, **settings: Unpack[ModelSettings]) -> Result:
+        """Gives a model a new baseline, or retires it. None and False undo that."""
+        return Result(self._call(Request.json("PATCH", "/models", {"name": name, **settings})))
 
     def posts(self, dataset: str | None = None, *, limit: int | None = None) -> Posts:
         """The posts of actuals, or one dataset's, newest first."""

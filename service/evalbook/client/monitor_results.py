@@ -1,6 +1,7 @@
 """Replies about models in production: posts of actuals, histories, watches and alerts."""
 
-from typing import Any, Literal
+from datetime import date, datetime
+from typing import Any, Literal, TypedDict
 
 from evalbook import wording
 from evalbook.client import printing
@@ -61,6 +62,21 @@ class Pruned(Result):
             if self.kept
             else []
         )
+
+
+class ModelSettings(TypedDict, total=False):
+    """What can be set for a model."""
+
+    baseline_from: date | str | None
+    retired: bool
+    exported_at: datetime  # Only for an import.
+
+
+class Models(Result):
+    """A row for each name and split, with those that need attention first."""
+
+    _table = tables.MODELS
+    models: list[Row]
 
 
 class History(Result):

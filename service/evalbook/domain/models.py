@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal
 
-from evalbook.domain.history import State
+from evalbook.domain.history import Cause, State
 from evalbook.domain.marks import Omitted, Timestamp
 
 
@@ -34,7 +34,7 @@ class ModelRow:
     value: float | None = None
     usual: float | None = None
     since: str | None = None
-    cause: str | None = None
+    cause: Cause | None = None
     drifted: list[str] = field(default_factory=list)
     last_row: Timestamp | None = None
     last_actual: Timestamp | None = None

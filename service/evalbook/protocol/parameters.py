@@ -261,6 +261,7 @@ DRIFT = (
         if each.name in ("metric", *names(AGGREGATION), "confidence", "x")
     ),
 )
+MODELS = (_NAMES, METRIC, replace(TIMELINE[0], default="week"), ZONE, *AMONG)
 WATCH = (
     replace(_NAMES, type="names", limit=limits.WATCH_NAMES, unit="names"),
     *RANKING,

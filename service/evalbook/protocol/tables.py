@@ -192,6 +192,12 @@ def _points(reply: Row, _: Query) -> Iterator[Row]:
             yield row | ends | {"degraded_since": since}
 
 
+def _models(reply: Row, _: Query) -> Iterator[Row]:
+    for model in reply["models"]:
+        row = only(model, "name", "split", "state") | {"metric": reply["metric"], **model}
+        yield row | {"drifted": ", ".join(model["drifted"]) or None}
+
+
 def _rules(reply: Row, _: Query) -> Iterator[Row]:
     """A row for each rule of a gate, and for each of its slices that did not pass."""
     names = ("outcome", "metric", "where", "baseline", "candidate", "rows_needed", "reason")
@@ -246,6 +252,13 @@ DRIFT = Table(
     _DRIFT,
     optional=("split", "where", "kind", "since"),
     printed=("name", "split", "where", "column", "drifted", "kind", "since"),
+)
+MODELS = Table(
+    "models",
+    _models,
+    ("name", "split", "state"),
+    optional=("split", "since", "cause", "drifted", "pending", "baseline_from", "error"),
+    page_sizes={},
 )
 POST = Table("post", lambda reply, _: [only(reply, *_POST_COUNTS)] if "added" in reply else [])
 POSTS = Table(

@@ -64,8 +64,8 @@ def put(session: Session, entries: Sequence[Entry]) -> None:
         position += len(value) + _ROW_BYTES
         rows.append({"key": key, "position": position, "value": _seal(key, value) + value})
     session.execute(_ADD(session), rows)
-    owned = [{"key": entry.key, "run_seq": seq} for entry in entries for seq in entry.owners]
-    session.execute(_ADD_OWNER(session), owned)
+    if owned := [{"key": entry.key, "run_seq": seq} for entry in entries for seq in entry.owners]:
+        session.execute(_ADD_OWNER(session), owned)
     if position > CAPACITY_BYTES:
         session.connection().execute(
             delete(CachedResult).where(CachedResult.position < position - CAPACITY_BYTES)

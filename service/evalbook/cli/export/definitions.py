@@ -1,9 +1,10 @@
-"""A project's own metrics and its watches in an export, as metrics.json and watches.json.
+"""A project's own metrics, watches and settings of models, as metrics.json, watches.json and models.json.
 
 A webhook and its secret never leave the server. An import adds the definitions that the project lacks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,19 @@ import orjson
 
 from evalbook.cli.common import say
 from evalbook.cli.export.files import write_json
-from evalbook.client import Client
+from evalbook.client import Client, Refused
 from evalbook.errors import Invalid, quoted
 from evalbook.protocol import parameters
 
 _METRIC = ("formula", "better", "unit")
+_MODEL = ("baseline_from", "retired")
 _WATCH = parameters.names(parameters.without(parameters.WATCH, "webhook"))
 
 
 def write(client: Client, folder: Path) -> None:
     write_json(folder / "metrics.json", _metrics(client))
     write_json(folder / "watches.json", _watches(client))
+    write_json(folder / "models.json", _models(client))
 
 
 def read_metrics(client: Client, folder: Path) -> None:
@@ -36,6 +39,22 @@ def read_metrics(client: Client, folder: Path) -> None:
             say(f"The project keeps its own definition of {quoted(name)}. The export's is in {path}.")
 
 
+def read_models(client: Client, folder: Path, added: Collection[str], exported_at: datetime | None) -> None:
+    """`added` has the names that this import gave runs."""
+    if exported_at:
+        for name in added:
+            client.edit_model(name, exported_at=exported_at)
+    exported = _read(folder / "models.json", _MODEL)
+    present = _models(client) if exported else {}
+    for name, entry in exported.items():
+        if name not in present:
+            try:
+                client.edit_model(name, baseline_from=entry["baseline_from"], retired=entry["retired"])
+            except Refused as refusal:
+                if refusal.code != "model_not_found":  # All its runs were deleted before the export.
+                    raise
+
+
 def read_watches(client: Client, folder: Path) -> None:
     exported = _read(folder / "watches.json")
     present = _watches(client) if exported else {}
@@ -48,6 +67,11 @@ def read_watches(client: Client, folder: Path) -> None:
 
 def _metrics(client: Client) -> dict[str, dict[str, Any]]:
     return {each["name"]: {key: each[key] for key in _METRIC} for each in client.own_metrics().metrics}
+
+
+def _models(client: Client) -> dict[str, dict[str, Any]]:
+    models = client.get("/models/settings")["models"]
+    return {each["name"]: {key: each[key] for key in _MODEL} for each in models}
 
 
 def _watches(client: Client) -> dict[str, dict[str, Any]]:

@@ -38,6 +38,7 @@ def read(client: Client, folder: Path) -> dict[str, Any]:
     differing = work.settle_actuals()
     work.pin()
     work.restore_totals(pruned)
+    work.restore_models()
     definitions.read_watches(client, folder)
     if differing:
         raise Conflict(
@@ -138,6 +139,10 @@ class _Import:
 
     def restore_totals(self, pruned: list[Row]) -> None:
         totals.send(self._client, pruned, self._runs)
+
+    def restore_models(self) -> None:
+        added = {row["name"] for row in self._exported if row["id"] in self.added}
+        definitions.read_models(self._client, self._folder, sorted(added), self._exported_at)
 
     def pin(self) -> None:
         pinned = set(self._client.aliases())

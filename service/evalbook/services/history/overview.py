@@ -1,0 +1,131 @@
+"""One row for each model, with those that need attention first."""
+
+import logging
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import median
+
+import polars as pl
+
+from evalbook import times
+from evalbook.domain.history import Series, Timeline
+from evalbook.domain.models import ModelRow, Models
+from evalbook.domain.questions import Ranking
+from evalbook.errors import Problem, Unavailable, catchable_panics
+from evalbook.protocol import limits
+from evalbook.services.cache import cached
+from evalbook.services.caller import Caller
+from evalbook.services.history import calendar, drift, staleness
+from evalbook.services.history.series import history
+from evalbook.services.history.staleness import Arrivals
+from evalbook.store import changes, runs
+
+_USUAL_POINTS = 52
+
+logger = logging.getLogger("evalbook")
+
+
+@dataclass
+class _Judged:
+    """A row before the clock is consulted. `worsening` only orders the rows."""
+
+    row: ModelRow
+    arrivals: Arrivals = field(default_factory=Arrivals)
+    worsening: float = 0
+
+
+def models(caller: Caller, metric: str, timeline: Timeline, names: Sequence[str] = ()) -> Models:
+    """A name's rows are cached until its runs or settings change, or a period ends."""
+    caller.metrics[metric]  # An unknown one is the question's fault, and no model's.
+    with caller.database.read() as connection:
+        marks = changes.name_marks(connection, caller.project)
+    period = calendar.first_days(pl.Series([times.now()]).cast(pl.Datetime("us", "UTC")), timeline).item()
+    asked = ["models", caller.project, caller.split, caller.dataset, metric, timeline, period]
+    found: list[_Judged] = []
+    for name in sorted(marks.keys() & names if names else marks):
+        judge = partial(_of_name, caller, name, metric, timeline)
+        try:
+            with catchable_panics():
+                found += cached(caller, [], [*asked, name, marks[name]], list[_Judged], judge)
+        except Unavailable:
+            raise
+        except Problem as problem:
+            found += _failed(caller, name, problem.detail)
+        except Exception:
+            logger.exception("the history of %r in project %r could not be read", name, caller.project)
+            found += _failed(caller, name, "It failed unexpectedly. The server's log has the cause.")
+    for each in found:
+        _look_at_clock(each)
+    return Models(metric, [each.row for each in sorted(found, key=_urgency)])
+
+
+def _of_name(caller: Caller, name: str, metric: str, timeline: Timeline) -> list[_Judged]:
+    whole = history(caller, Ranking(metric, limit=limits.PERIODS.most), [name], timeline=timeline)
+    arrivals = staleness.of_name(caller, name)
+    drifted = drift.drifted(caller, [name], timeline)
+    found = []
+    for series in whole.series:
+        series.stale = False  # That rests on the clock, so it is not cached.
+        row = _row(series)
+        if not series.retired:
+            row.drifted = [each.column for each in drifted if each.split == series.split]
+        worsening = _worsening(caller, row, metric)
+        found.append(_Judged(row, arrivals.get(series.split, Arrivals()), worsening))
+    return found
+
+
+def _row(series: Series) -> ModelRow:
+    row = ModelRow(series.name, series.split, series.state, baseline_from=series.baseline_from)
+    row.n, row.pending = sum(each.n for each in series.points), sum(each.pending for each in series.points)
+    values = [each.value for each in series.points if each.decides and each.value is not None]
+    if values:
+        row.value = values.pop()
+        row.usual = median(values[-_USUAL_POINTS:]) if values else None
+    if series.degraded and not series.retired:
+        row.usual, row.since, row.cause = series.degraded.before, series.degraded.since, series.degraded.cause
+    return row
+
+
+def _worsening(caller: Caller, row: ModelRow, metric_name: str) -> float:
+    if row.value is None or row.usual is None:
+        return 0
+    metric, newest = caller.metrics[metric_name], None
+    if metric.of_quantiles:
+        with caller.database.read() as connection:
+            newest = runs.latest(
+                connection, caller.project, row.name, runs.on(row.split or "", caller.dataset)
+            )
+    now, usual = (metric.loss(each, newest.roles.levels if newest else ()) for each in (row.value, row.usual))
+    if metric.better == "higher" and (best := metric.bounds[1]) is not None:
+        now, usual = now + best, usual + best  # What R² lacks of 1 changes by ratios, as an error does.
+    # As an angle, which keeps the order of the fractions and stays finite where the usual loss is 0.
+    return math.atan2(now - usual, abs(usual))
+
+
+def _failed(caller: Caller, name: str, error: str) -> list[_Judged]:
+    arrivals = {caller.split or None: Arrivals()}
+    with suppress(Problem):
+        known = staleness.of_name(caller, name)
+        arrivals = {split: known[split] for split in known if caller.split in (None, split or "")} or arrivals
+    return [
+        _Judged(ModelRow(name, split, error=error), arrivals[split]) for split in sorted(arrivals, key=str)
+    ]
+
+
+def _look_at_clock(judged: _Judged) -> None:
+    row, arrivals = judged.row, judged.arrivals
+    row.last_row, row.last_actual = arrivals.rows.last, arrivals.actuals.last
+    if row.state not in (None, "retired") and (silences := arrivals.silences()):
+        row.state, row.since = "stale", row.since or times.timestamp(min(each.since for each in silences))
+
+
+def _urgency(judged: _Judged) -> tuple[int, float]:
+    row = judged.row
+    if row.state == "retired":
+        return 3, 0
+    if row.cause:
+        return 0, -judged.worsening
+    return (1, -judged.worsening) if row.error or row.drifted or row.state == "stale" else (2, 0)
