@@ -172,7 +172,7 @@ def test_large_and_wide_runs_are_sampled(lite, monkeypatch):
 def test_the_client_and_the_command_tell_of_drift(client):
     for rows in (days(0, 56), days(56, 7).with_columns(km=4.0)):
         client.log(
-            "eta", predicted=rows["predicted"], ids=rows["id"], features=rows["at", "km"], dataset="eta"
+            "eta", predicted=rows["predicted"], id=rows["id"], features=rows["at", "km"], dataset="eta"
         )
     assert client.drift("eta", every="week").rows()[0]["kind"] == "constant"
     for options in ([], ["--format", "csv"], ["--format", "markdown"]):
