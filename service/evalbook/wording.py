@@ -97,11 +97,21 @@ def firing(metric: str, reason: Mapping[str, Any]) -> str:
     """The sentence about one reason why a watch fires."""
     who = reason["name"] + (f" on {reason['split']}" if reason["split"] else "")
     who += f" where {reason['where']}" if reason["where"] else ""
+    if reason["kind"] in ("no_rows", "no_actuals"):
+        return f"{who} {silence(reason['kind'], reason['since'])}."
+    if reason["kind"] == "drift":
+        return f"{who} has drifted since {reason['since']}. {reason['text']}"
     if reason["kind"] == "degraded":
-        return f"{who} is {degradation(metric, reason['since'], reason['reference'], reason['value'])}."
+        worse = degradation(metric, reason["since"], reason["reference"], reason["value"])
+        return f"{who} is {worse}. {reason.get('text') or ''}".strip()
     value, bound = apart(reason["value"], reason["reference"])
     side = "above" if reason["kind"] == "max" else "below"
     return f"{who} has {metric} {value} at {_moment(reason['since'])}, which is {side} {bound}."
+
+
+def silence(kind: str, since: str) -> str:
+    what = "new rows" if kind == "no_rows" else "actuals for its pending rows"
+    return f"has had no {what} since {_moment(since)} UTC"
 
 
 def _moment(iso: str) -> str:

@@ -29,7 +29,7 @@ def test_a_calendar_watch_learns_fires_names_the_segment_and_resolves(one):
     assert states() == ["firing", "ok", "ok", "firing"]
     (text,) = one.alerts("text", watch="any")
     assert "worse since 2026-04-27" in text
-    assert "most of all where `weather = " in text
+    assert "Where `weather = " in text
     assert [reason["where"] for reason in one.get("/watches/sliced")["reasons"]] == ["weather = 'rain'"]
     weeks(one, 20, 6)
     assert one.alerts(watch="any") == ["watch.firing", "watch.resolved"]

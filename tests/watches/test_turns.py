@@ -61,11 +61,11 @@ def test_a_costly_watch_holds_up_no_other_project(api, receiver, monkeypatch):
     api.wait_for_jobs()
     judge, begun, released = verdicts.judge, threading.Event(), threading.Event()
 
-    def slowly(caller, rule, strict):
+    def slowly(caller, rule, status):
         if caller.project == "costly":
             begun.set()
             released.wait(50)
-        return judge(caller, rule, strict)
+        return judge(caller, rule, status)
 
     monkeypatch.setattr(verdicts, "judge", slowly)
     try:
@@ -96,14 +96,14 @@ def test_a_job_that_panics_is_tried_again(lite, monkeypatch, caplog, failure):
 def test_a_panic_fails_one_watch_or_one_request_and_no_more(one, monkeypatch):
     one.put("a", max=1)
     one.put("b", max=5)
-    judge = verdicts.judge
+    read = verdicts._history
 
-    def panic(caller, rule, strict):
+    def panic(caller, rule, names):
         if rule.max == 1:
             raise PanicException("index out of bounds")
-        return judge(caller, rule, strict)
+        return read(caller, rule, names)
 
-    monkeypatch.setattr(verdicts, "judge", panic)
+    monkeypatch.setattr(verdicts, "_history", panic)
     one.score(9)
     assert ("unexpectedly" in one.get("/watches/a")["error"], one.state("b")) == (True, "firing")
     assert one.put("c", max=1, expect=500)["code"] == "internal_error"

@@ -82,6 +82,10 @@ def test_deleting_the_runs_ends_the_firing(one):
         {"x": "step"},
         {"by": "region"},
         {"maxx": 1},
+        {"format": "slack"},
+        {"stale_after": "3s"},
+        {"stale_after": "3", "every": "day"},
+        {"stale_after": "0s", "every": "day"},
         {"webhook": ""},
     ],
     ids=str,
@@ -151,16 +155,17 @@ def test_watches_are_woken_each_hour_and_checked_again_on_a_new_day(one, monkeyp
 def test_a_slow_check_does_not_undo_a_newer_one(both, monkeypatch, slow):
     both.put(max=5)
     both.log("eta", [1, 2], [1, 2])
-    judge = verdicts.judge
+    reading = "judge" if slow == "job" else "judge_all"
+    judge = getattr(verdicts, reading)
 
     def overtaken(*arguments):
-        monkeypatch.setattr(verdicts, "judge", judge)
+        monkeypatch.setattr(verdicts, reading, judge)
         stale = judge(*arguments)
         both.log("eta", [1, 2], [10, 11])
         checks.check_project(both.database, "default")
         return stale
 
-    monkeypatch.setattr(verdicts, "judge", overtaken)
+    monkeypatch.setattr(verdicts, reading, overtaken)
     if slow == "put":
         both.put(max=5)
     both.work()

@@ -27,7 +27,7 @@ def _option(parameter: Parameter) -> Callable[[Command], Command]:
     elif parameter.type == "number":
         details["type"] = float
     elif parameter.type == "flag":
-        details["is_flag"] = True
+        details |= {"is_flag": True, "default": None}  # Left out, it is not set at all.
     elif parameter.takes_several:
         details["multiple"] = True
         help += " Repeatable."

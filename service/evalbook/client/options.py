@@ -95,4 +95,7 @@ class WatchSettings(Among, Aggregation, total=False):
     min_worsening: float
     max: float
     min: float
+    stale_after: str
+    drift: bool
+    format: Literal["standard", "teams", "text"]
     webhook: str

@@ -276,6 +276,11 @@ WATCH = (
     ),
     Parameter("max", "number", "Fires while the newest point that decides is above this."),
     Parameter("min", "number", "Fires while it is below this."),
+    _text(
+        "stale_after", "The silence that fires, such as `36h`, or `never`. Default: from the name's rhythm."
+    ),
+    Parameter("drift", "flag", "Also fires for each column that has drifted."),
+    _choice("format", "standard teams text", "The body that is posted. `text` suits most chat tools."),
     _text("webhook", "Alerts are posted to this URL, if the server lists its host.", limits.WEBHOOK_CHARS),
 )
 ALERTS = (

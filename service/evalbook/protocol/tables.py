@@ -213,6 +213,7 @@ def _watches(reply: Row, _: Query) -> Iterator[Row]:
     names = ("watch", "state", "changed_at", "name", "metric", "every", "split", "dataset", "where", "by")
     for watch in reply.get("watches", [reply]):
         row = {n: watch.get(n) for n in (*names, "average_by", "min_worsening", "max", "min", "webhook")}
+        row |= {name: watch.get(name) for name in ("stale_after", "drift", "format")}
         yield row | {name: ", ".join(value) for name, value in row.items() if isinstance(value, list)}
 
 

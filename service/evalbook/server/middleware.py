@@ -151,11 +151,17 @@ class WatchCollector(Collector):
         state = GaugeMetricFamily("evalbook_watch_state", "1 for its state.", labels=[*_LABELS, "state"])
         error = GaugeMetricFamily("evalbook_watch_error", "1 if its history cannot be read.", labels=_LABELS)
         waiting = GaugeMetricFamily("evalbook_alerts_pending", "Alerts not yet delivered.", labels=_LABELS)
+        labels = [*_LABELS, "metric", "name", "split", "slice"]
+        newest = GaugeMetricFamily("evalbook_watch_value", "The newest value that counts.", labels=labels)
         pending = alerts.count_pending(self._database)
-        for watch in manage.of_every_project(self._database):
+        for watch, values in manage.of_every_project(self._database):
             key = watch.project, watch.watch
             for each in get_args(State):
                 state.add_metric([*key, each], watch.state == each)
             error.add_metric(key, watch.error is not None)
             waiting.add_metric(key, pending.get(key, 0))
-        yield from (state, error, waiting)
+            for name, one in values:
+                newest.add_metric(
+                    [*key, watch.rule.metric, name, one.split or "", one.where or ""], one.value
+                )
+        yield from (state, error, waiting, newest)

@@ -51,7 +51,7 @@ def _handlers(hosts: WebhookHosts) -> dict[str, Callable[[Database, Job], bool |
         unused_objects.TIDY_BUCKET: lambda database, _: object_store.tidy(database),
         rescoring.RESCORE: lambda database, job: rescoring.catch_up(database, job.subject),
         watches.CHECK_WATCHES: lambda database, job: checks.check_project(database, job.subject),
-        watches.WAKE_WATCHES: lambda database, _: checks.wake_all(database),
+        watches.WAKE_WATCHES: lambda database, job: checks.wake(database, job.subject),
         alerts.DELIVER_ALERTS: lambda database, job: deliver_next(database, job, hosts),
     }
 

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import select, update
+from sqlalchemy import case, select, update
 from sqlalchemy.orm import Session
 
 from evalbook.store.database import Reader, insert_if_new, upsert
@@ -23,12 +23,27 @@ _REQUEST = upsert(
         index_elements=["kind", "subject"], set_={"requests": Job.requests + 1}
     ),
 )
+_REQUEST_BY = upsert(
+    Job,
+    lambda insert: insert.on_conflict_do_update(
+        index_elements=["kind", "subject"],
+        set_={
+            "requests": Job.requests + 1,
+            "due_at": case((insert.excluded.due_at < Job.due_at, insert.excluded.due_at), else_=Job.due_at),
+        },
+    ),
+)
 _ADD = insert_if_new(Job)
 
 
 def request(session: Session, kind: str, subject: str) -> None:
     """Asks for work on one subject, such as a project. Asking again before it starts adds nothing."""
     session.execute(_REQUEST(session), {"kind": kind, "subject": subject, "due_at": now()})
+
+
+def request_by(session: Session, kind: str, subject: str, due_at: int) -> None:
+    """Asks for work at a later time. Of several requests, the earliest holds."""
+    session.execute(_REQUEST_BY(session), {"kind": kind, "subject": subject, "due_at": due_at})
 
 
 def is_requested(reader: Reader, kind: str, subject: str) -> bool:

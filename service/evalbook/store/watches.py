@@ -1,19 +1,18 @@
 """Watches in and out of their rows."""
 
-from collections.abc import Sequence
-from typing import Any
-
-from sqlalchemy import Text, bindparam, func, select, type_coerce
+from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
 from evalbook.domain.watches import WatchRule, WatchStatus
 from evalbook.store import jobs
 from evalbook.store.database import Reader, insert_if_new
-from evalbook.store.models import Run, RunDetail, Watch
+from evalbook.store.models import Run, Watch
 from evalbook.times import now
 
 CHECK_WATCHES = "check watches"
 WAKE_WATCHES = "wake watches"
+
+ONE_PROJECT = "project:"  # Begins the subject of a job that wakes only that project.
 
 _HOUR = 3600 * 10**6
 
@@ -30,6 +29,15 @@ def wake(session: Session, project: str) -> None:
 def wake_next_hour(session: Session) -> None:
     """A period can end, and so begin to decide, without any run arriving."""
     jobs.schedule(session, WAKE_WATCHES, (now() // _HOUR + 1) * _HOUR)
+
+
+def is_soon(moment: int) -> bool:
+    """Whether the hourly waking may come too late for it."""
+    return moment < now() + 2 * _HOUR
+
+
+def wake_at(session: Session, project: str, moment: int) -> None:
+    jobs.request_by(session, WAKE_WATCHES, ONE_PROJECT + project, moment)
 
 
 def projects(reader: Reader) -> list[str]:
@@ -57,19 +65,12 @@ def add_if_new(session: Session, project: str, name: str, rule: WatchRule, secre
         "name": name,
         "rule": rule,
         "secret": secret,
-        "verdict": WatchStatus("learning"),
+        "verdict": WatchStatus("learning", names={}),
     }
     session.execute(_ADD(session), row | {"changed_at": now(), "checked_at": 0})
 
 
-def watched_runs(reader: Reader, project: str, names: Sequence[str]) -> Sequence[Any]:
-    """All that a history can tell about the finished runs of these names, or of every name, oldest first."""
-    # As stored, since they are only compared.
-    labels, scores = type_coerce(RunDetail.details, Text), type_coerce(RunDetail.scores, Text)
-    query = select(*Run.__table__.columns, labels, scores).join(RunDetail)
-    query = query.where(Run.project == project, Run.status == "finished")
-    return reader.execute((query.where(Run.name.in_(names)) if names else query).order_by(Run.seq)).all()
-
-
-def run_names(reader: Reader, project: str) -> list[str]:
-    return list(reader.scalars(select(Run.name).where(Run.project == project).distinct().order_by(Run.name)))
+def finished_runs(reader: Reader, project: str, name: str) -> list[tuple[int, int]]:
+    """The `seq` and `created_at` of each."""
+    query = select(Run.seq, Run.created_at).where(Run.project == project, Run.name == name)
+    return [(seq, at) for seq, at in reader.execute(query.where(Run.status == "finished"))]

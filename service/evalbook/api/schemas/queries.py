@@ -4,6 +4,7 @@ from typing import Any
 
 from marshmallow import Schema, ValidationError, fields, pre_load, validates_schema
 
+from evalbook import times
 from evalbook.api.schemas import fields as f
 from evalbook.api.schemas.inputs import InProject
 from evalbook.protocol import limits, parameters
@@ -35,6 +36,15 @@ class _WatchChecks(InProject):
     def check_bounds(self, given: dict[str, Any], **_: Any) -> None:
         if "min" in given and "max" in given and given["min"] > given["max"]:
             raise ValidationError("Must not be above `max`, or the watch would always fire.", "min")
+
+    @validates_schema
+    def check_stale_after(self, given: dict[str, Any], **_: Any) -> None:
+        if given.get("stale_after", "never") == "never":
+            return
+        if not times.span(given["stale_after"]):
+            raise ValidationError("Must be a span such as 3s, 90m, 36h, 2d or 1w, or `never`.", "stale_after")
+        if "every" not in given:
+            raise ValidationError("Only a watch by period tells of silence. Add `every`.", "stale_after")
 
 
 RunQuery = _schema("RunQuery", parameters.RUN, _RunChecks)

@@ -2,17 +2,19 @@
 
 import logging
 import secrets
-from dataclasses import fields
+from collections.abc import Sequence
+from dataclasses import asdict, fields
 from datetime import timedelta
 
 import orjson
 from sqlalchemy.orm import Session
 
 from evalbook.domain import cursors
-from evalbook.domain.watches import Alert, AlertPage
+from evalbook.domain.watches import Alert, AlertPage, AlertType, Format, Reason
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Problem
-from evalbook.reports.alerts import text
+from evalbook.protocol import limits
+from evalbook.reports.alerts import teams_message, text
 from evalbook.services.caller import Caller
 from evalbook.services.watches import posting
 from evalbook.store import alerts, jobs, models, watches
@@ -25,16 +27,23 @@ _GIVE_UP_SECONDS = 3 * 86_400
 logger = logging.getLogger("evalbook")
 
 
-def announce(session: Session, watch: models.Watch) -> None:
-    """Call it in the transaction in which the watch begins or ceases to fire."""
+def announce(
+    session: Session,
+    watch: models.Watch,
+    type: AlertType,
+    sentences: Sequence[str],
+    reasons: Sequence[Reason] = (),
+) -> None:
+    """Call it in the transaction that records the check."""
+    watch.checked_at += 1  # A check may raise several alerts, and their times are their order.
     alert = models.Alert(
         id=f"msg_{secrets.token_hex(16)}",
         project=watch.project,
         watch=watch.name,
-        type="watch.firing" if watch.verdict.state == "firing" else "watch.resolved",
-        at=watch.changed_at,
-        text=text(watch.project, watch.name, watch.rule, watch.verdict),
-        reasons=watch.verdict.reasons,
+        type=type,
+        at=watch.checked_at,
+        text=text(watch.project, watch.name, type, sentences, watch.verdict.reason_count),
+        reasons=list(reasons[: limits.ALERT_REASONS.most]),
         delivery="pending" if watch.webhook else "none",
     )
     alerts.add(session, alert)
@@ -63,9 +72,10 @@ def deliver_next(database: Database, job: Job, hosts: WebhookHosts) -> bool | ti
         watch = watches.find(session, project, name)
     if alert is None or watch is None or watch.webhook is None:
         return True
+    body = _body(alert, watch.rule.format)
     try:
         # The operator may have taken the host off the list since the watch was set.
-        failure = posting.post(hosts.admit(watch.webhook), watch.secret, alert.id, _body(alert))
+        failure = posting.post(hosts.admit(watch.webhook), watch.secret, alert.id, body)
     except Problem as problem:
         failure = posting.Failure(problem.detail)
     if failure is None:
@@ -86,8 +96,16 @@ def deliver_next(database: Database, job: Job, hosts: WebhookHosts) -> bool | ti
     return timedelta(seconds=max(failure.wait_seconds, 0 if give_up else jobs.backoff_seconds(job)))
 
 
-def _body(alert: models.Alert) -> bytes:
-    data = {"project": alert.project, "watch": alert.watch, "reasons": alert.reasons}
+def _body(alert: models.Alert, format: Format) -> bytes:
+    if format == "text":
+        return orjson.dumps({"text": alert.text})
+    if format == "teams":
+        return orjson.dumps(teams_message(alert.text))
+    reasons = [
+        {name: value for name, value in asdict(reason).items() if name not in ("alerted", "held", "moved")}
+        for reason in alert.reasons
+    ]
+    data = {"project": alert.project, "watch": alert.watch, "reasons": reasons}
     return orjson.dumps(
         {"type": alert.type, "timestamp": timestamp(alert.at), "text": alert.text, "data": data}
     )

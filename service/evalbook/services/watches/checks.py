@@ -1,55 +1,52 @@
 """Keeps the states of watches current. A change of state and its alert are written together."""
 
-import logging
 import time
-from dataclasses import dataclass
+from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
 from evalbook import concurrency
-from evalbook.domain.watches import WatchRule, WatchStatus
-from evalbook.errors import Damaged, Problem, Unavailable, catchable_panics
+from evalbook.domain.watches import AlertType, WatchRule
+from evalbook.errors import Unavailable
+from evalbook.reports import alerts as texts
 from evalbook.services.caller import Caller
 from evalbook.services.runs import rescoring
-from evalbook.services.watches import alerts, verdicts
+from evalbook.services.watches import alerts, reasons, verdicts
+from evalbook.services.watches.verdicts import Readings
 from evalbook.store import watches
 from evalbook.store.database import Database
 from evalbook.store.models import Watch
 from evalbook.times import now
 
 _STRETCH_SECONDS = 2
-
-logger = logging.getLogger("evalbook")
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A verdict or an error. `seen` is None if it should not be relied on to last."""
-
-    verdict: WatchStatus | None
-    error: str | None
-    seen: str | None
+_PATIENCE = 3600 * 10**6  # How long checks may be put off before an alert says so.
 
 
-def examine(caller: Caller, rule: WatchRule, seen: str, *, strict: bool = True) -> Finding:
-    """It runs outside any transaction, so the runs may change under it."""
-    verdict = verdicts.judge(caller, rule, strict)
-    return Finding(verdict, verdict.error, seen if verdicts.grounds(caller, rule) == seen else None)
-
-
-def record(session: Session, watch: Watch, finding: Finding) -> None:
-    """For a watch that this transaction has locked, and that nobody has written since it was examined."""
+def record(session: Session, watch: Watch, rule: WatchRule, found: Readings | Unavailable) -> None:
+    """For a watch that this transaction has locked, and that nobody has checked since it was read."""
+    previous = watch.checked_at
     # Never backwards, whatever the clocks of replicas say: alerts are delivered in this order.
-    watch.checked_at = max(now(), watch.checked_at + 1)
-    watch.error, watch.seen = finding.error, finding.seen
-    if finding.verdict is None:
+    watch.checked_at = max(now(), previous + 1)
+    if isinstance(found, Unavailable):
+        since = watch.verdict.failing_since or watch.checked_at
+        watch.verdict, watch.error = replace(watch.verdict, failing_since=since), found.detail
+        if previous < since + _PATIENCE <= watch.checked_at:
+            alerts.announce(session, watch, "watch.error", [texts.unreadable(None, found.detail)])
         return
-    states = {watch.verdict.state, finding.verdict.state}
-    watch.verdict = finding.verdict
-    if len(states) > 1:
+    status, news = reasons.advance(watch.verdict, watch.rule, rule, found, previous)
+    if status.state != watch.verdict.state:
         watch.changed_at = watch.checked_at
-        if "firing" in states:
-            alerts.announce(session, watch)
+    watch.rule, watch.verdict, watch.error = rule, status, status.error
+    if news.ended:
+        sentences = [texts.ended(rule, reason) for reason in news.ended]
+        kind: AlertType = "watch.recovered" if status.reason_count else "watch.resolved"
+        alerts.announce(session, watch, kind, sentences, news.ended)
+    if news.begun or news.doubled:
+        sentences = [texts.begun(rule, reason) for reason in news.begun]
+        sentences += [texts.begun(rule, reason, again=True) for reason in news.doubled]
+        alerts.announce(session, watch, "watch.firing", sentences, [*news.begun, *news.doubled])
+    if news.errors:
+        alerts.announce(session, watch, "watch.error", [texts.unreadable(*each) for each in news.errors])
 
 
 def check_project(database: Database, project: str) -> bool:
@@ -62,22 +59,30 @@ def check_project(database: Database, project: str) -> bool:
     deadline = time.monotonic() + _STRETCH_SECONDS
     done, postponed = True, None
     for watch in waiting:
+        found: Readings | Unavailable | None
         try:
-            finding = _finding(Caller(database, project), watch)
+            found = verdicts.judge(Caller(database, project), watch.rule, watch.verdict)
         except Unavailable as problem:
-            finding, postponed = Finding(None, problem.detail, None), problem
-        if finding is None:
+            found = postponed = problem
+        if found is None:
             continue
-        done &= _record_unless_overtaken(database, watch, finding)
+        done &= _record_unless_overtaken(database, watch, found)
         if time.monotonic() > deadline:
             done = False
             break
     if postponed:
         raise postponed
+    if done:
+        _wake_when_stale(database, project)
     return done
 
 
-def wake_all(database: Database) -> bool:
+def wake(database: Database, subject: str) -> bool:
+    """Has one project's watches checked, or on the hour those of all."""
+    if subject.startswith(watches.ONE_PROJECT):
+        with database.write(durable=False) as session:
+            watches.wake(session, subject.removeprefix(watches.ONE_PROJECT))
+        return True
     with database.read() as connection:
         projects = watches.projects(connection)
     for project in projects:
@@ -87,30 +92,22 @@ def wake_all(database: Database) -> bool:
     return True
 
 
-def _finding(caller: Caller, watch: Watch) -> Finding | None:
-    """None if nothing has changed. An error is a finding too, so that it holds up no other watch."""
-    seen = None
-    try:
-        with catchable_panics():
-            seen = verdicts.grounds(caller, watch.rule)
-            return None if seen == watch.seen else examine(caller, watch.rule, seen, strict=False)
-    except Unavailable:
-        raise
-    except Damaged as damage:  # Mending it changes no run.
-        return Finding(None, damage.detail, None)
-    except Problem as problem:
-        return Finding(None, problem.detail, seen)
-    except Exception:
-        logger.exception("watch %r of project %r could not be checked", watch.name, watch.project)
-        return Finding(None, "The check failed unexpectedly. The server's log has the cause.", seen)
+def _wake_when_stale(database: Database, project: str) -> None:
+    """Silence changes no run, so nothing else would ask for the check that finds it."""
+    with database.session() as session:
+        statuses = [watch.verdict.names or {} for watch in watches.every(session, project)]
+    moments = [each.stale_at for names in statuses for each in names.values() if each.stale_at]
+    if moments and watches.is_soon(min(moments)):
+        with database.write(durable=False) as session:
+            watches.wake_at(session, project, min(moments))
 
 
-def _record_unless_overtaken(database: Database, examined: Watch, finding: Finding) -> bool:
+def _record_unless_overtaken(database: Database, examined: Watch, found: Readings | Unavailable) -> bool:
     with database.write() as session:
         watch = watches.find(session, examined.project, examined.name, lock=True)
         if watch is None:
             return True
         if watch.checked_at != examined.checked_at:
             return False
-        record(session, watch, finding)
+        record(session, watch, watch.rule, found)
     return True

@@ -5,7 +5,7 @@ import secrets
 from dataclasses import replace
 
 from evalbook.domain import webhooks
-from evalbook.domain.watches import Watch, WatchRule
+from evalbook.domain.watches import NewestValue, Watch, WatchRule
 from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import NotFound, nearest, quoted
 from evalbook.protocol import limits
@@ -22,19 +22,18 @@ def set_watch(caller: Caller, name: str, rule: WatchRule, webhook: str | None, h
         hosts.admit(webhook)
     with database.session() as session:
         earlier = watches.find(session, project, name)
-    finding = checks.examine(caller, rule, verdicts.grounds(caller, rule))
+    found = verdicts.judge_all(caller, rule)
     secret = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
     with database.write() as session:
         while (watch := watches.find(session, project, name, lock=True)) is None:
             limits.WATCHES.enforce(watches.count(session, project) + 1, "watches", "Delete one first.")
             watches.add_if_new(session, project, name, rule, secret)
         overtaken = watch.checked_at not in (0, earlier and earlier.checked_at)
-        if overtaken and watch.rule == rule:  # That check may have seen newer runs than this one.
-            finding = checks.Finding(None, watch.error, None)
         if webhook != watch.webhook:  # It need not wait as long as the old one asked for.
             alerts.hurry(session, project, name)
-        watch.rule, watch.webhook = rule, webhook
-        checks.record(session, watch, finding)
+        watch.webhook = webhook
+        if not (overtaken and watch.rule == rule):  # That check may have seen newer runs than this one.
+            checks.record(session, watch, rule, found)
         if webhook is None:
             alerts.cancel_pending(session, project, name)
         session.flush()
@@ -59,9 +58,15 @@ def list_watches(caller: Caller) -> list[Watch]:
         return [_shown(watch) for watch in watches.every(session, caller.project)]
 
 
-def of_every_project(database: Database) -> list[Watch]:
+def of_every_project(database: Database) -> list[tuple[Watch, list[tuple[str, NewestValue]]]]:
+    """Each with the newest values of its series, by name."""
     with database.session() as session:
-        return [_shown(watch) for watch in watches.every(session, None)]
+        rows = watches.every(session, None)
+    found = []
+    for row in rows:
+        values = [(name, value) for name, each in (row.verdict.names or {}).items() for value in each.values]
+        found.append((_shown(row), values[: limits.WATCH_VALUES.most]))
+    return found
 
 
 def delete_watch(caller: Caller, name: str) -> None:

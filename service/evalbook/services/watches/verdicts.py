@@ -1,96 +1,251 @@
-"""Judges a history by the rule of a watch."""
+"""Reads each name's history by the rule of a watch, and finds the reasons that it gives now."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from datetime import date
 from hashlib import blake2b
 
 import polars as pl
 
-from evalbook import __version__
+from evalbook import __version__, times
+from evalbook.domain.drift import Profile
 from evalbook.domain.history import Period, Point, Series, Timeline
 from evalbook.domain.questions import Ranking
-from evalbook.domain.watches import Reason, WatchRule, WatchStatus
-from evalbook.errors import Problem, Unavailable, quoted
+from evalbook.domain.watches import NameStatus, NewestValue, Reason, WatchRule, WatchStatus
+from evalbook.errors import Damaged, Problem, Unavailable, catchable_panics, quoted
+from evalbook.metrics.registry import Metric
+from evalbook.protocol import limits
 from evalbook.services.caller import Caller
-from evalbook.services.history import calendar
+from evalbook.services.history import calendar, drift, pruned_runs, staleness
 from evalbook.services.history.series import history
-from evalbook.store import runs, watches
+from evalbook.store import changes, names, runs, watches
 from evalbook.times import now, timestamp
 
-_REASONS = 20
 _SEGMENTS = 3
+_EMPTY_PERIODS = 4  # After so many without rows, a slice is no longer watched.
+
+logger = logging.getLogger("evalbook")
+
+SeriesKey = tuple[str | None, str | None]  # The split, and the filter of the slice.
 
 
-def grounds(caller: Caller, rule: WatchRule) -> str:
-    """A digest of all that a verdict rests on. It holds the day, because periods end at midnight."""
+@dataclass
+class Reading:
+    """One name as it is now, whatever was found before."""
+
+    status: NameStatus
+    seqs: list[int]
+    last_created_at: int
+    is_pruned: bool
+    failed: bool = False  # Its history could not be read.
+    retired: bool = False
+    splits: set[str | None] = field(default_factory=set)
+    recent: dict[SeriesKey, list[float]] = field(default_factory=dict)  # The last few values that count.
+    metric: Metric | None = None
+    levels: dict[str | None, Sequence[float]] = field(default_factory=dict)  # By split.
+    newest_inputs: dict[tuple[str | None, str | None], dict[str, float]] = field(default_factory=dict)
+
+    def loss(self, split: str | None, value: float) -> float:
+        return float(self.metric.loss(value, self.levels.get(split, ()))) if self.metric else value
+
+
+Readings = dict[str, Reading | None]  # For every watched name. None if it has not changed.
+
+
+def judge(caller: Caller, rule: WatchRule, status: WatchStatus) -> Readings | None:
+    """Reads the names that have changed since the status. None if nothing has."""
+    found: Readings = {}
+    for name, seen in _grounds(caller, rule).items():
+        before = (status.names or {}).get(name)
+        is_current = before and before.seen == seen and not (before.stale_at and before.stale_at <= now())
+        found[name] = None if is_current else _read(caller, rule, name, seen, strict=False)
+    is_settled = status.names is not None and found.keys() == status.names.keys() and not status.failing_since
+    return None if is_settled and not any(found.values()) else found
+
+
+def judge_all(caller: Caller, rule: WatchRule) -> Readings:
+    """Reads every name, and raises the error of one whose history cannot be read."""
+    _history(caller, rule, [""])  # No run has this name, so only the mistakes in the rule itself show.
+    return {
+        name: _read(caller, rule, name, seen, strict=True) for name, seen in _grounds(caller, rule).items()
+    }
+
+
+def _grounds(caller: Caller, rule: WatchRule) -> dict[str, str]:
+    """For each name, a digest of all that its reading rests on. Periods end at midnight, so it holds the day.
+
+    It is taken before the reading, so a run that arrives meanwhile leads to another.
+    """
     moment = pl.Series([now()]).cast(pl.Datetime("us", "UTC"))
     today = calendar.first_days(moment, Timeline("day", rule.zone)).item()
     with caller.database.read() as connection:
-        rows = watches.watched_runs(connection, caller.project, rule.names)
+        marks = changes.name_marks(connection, caller.project)
     own = [(metric.name, metric.formula, metric.better) for metric in caller.metrics.own]
-    return blake2b(repr((__version__, rule, today, rows, own)).encode(), digest_size=16).hexdigest()
+    common = repr((__version__, rule, today, own))
+    return {
+        name: blake2b(f"{common}{marks.get(name)}".encode(), digest_size=8).hexdigest()
+        for name in rule.names or sorted(marks)
+    }
 
 
-def judge(caller: Caller, rule: WatchRule, strict: bool) -> WatchStatus:
-    """It fires if any series does, and is learning while none can be judged.
-
-    Unless it is `strict`, a name whose history cannot be computed keeps no other from firing.
-    """
-    found, failure = _series(caller, rule)
-    reasons: list[Reason] = []
-    judged, blind = False, None
-    for series in found:
-        blind = blind or _why_blind(rule, series)
-        newest = _newest_deciding(series.points)
-        has_bound = rule.max is not None or rule.min is not None
-        judged |= not series.learning or (has_bound and newest is not None)
-        reasons += _degradation(caller, rule, series)
-        if newest:
-            reasons += _broken_bound(rule, series, *newest)
-    if failure and (strict or not reasons):  # That name may be the one that was firing.
-        raise failure
-    if reasons:
-        return WatchStatus("firing", reasons[:_REASONS], len(reasons), failure.detail if failure else blind)
-    return WatchStatus("ok" if judged else "learning", error=blind)
-
-
-def _series(caller: Caller, rule: WatchRule) -> tuple[list[Series], Problem | None]:
-    """With the first error. One name at a time, so that no name's newest points are beyond the first page."""
+def _history(caller: Caller, rule: WatchRule, wanted: Sequence[str]) -> list[Series]:
     caller = replace(caller, split=rule.split, dataset=rule.dataset)
     ranking = Ranking(rule.metric, rule.where, **rule.aggregation)
-    timeline = Timeline(every=rule.every, zone=rule.zone, by=rule.by)
+    return history(caller, ranking, wanted, timeline=Timeline(rule.every, rule.zone, by=rule.by)).series
+
+
+def _read(caller: Caller, rule: WatchRule, name: str, seen: str, *, strict: bool) -> Reading:
+    """Unless it is `strict`, an error is part of the reading, so that it holds up no other name."""
     with caller.database.read() as connection:
-        names = rule.names or watches.run_names(connection, caller.project)
-    found, failure = [], None
-    # A project with no runs is asked too, which finds the mistakes in a rule.
-    for wanted in [[name] for name in names] or [[]]:
-        try:
-            found += history(caller, ranking, wanted, timeline=timeline).series
-        except Unavailable:
+        logged = watches.finished_runs(connection, caller.project, name)
+        settings = names.settings(connection, caller.project, [name]).get(name)
+    seqs = [seq for seq, _ in logged]
+    baseline_from = settings.baseline_from if settings else None
+    status = NameStatus(seen=seen, runs=len(seqs), last_seq=max(seqs, default=0), baseline_from=baseline_from)
+    last_created_at = max((at for _, at in logged), default=0)
+    reading = Reading(status, seqs, last_created_at, is_pruned=bool(pruned_runs.days(caller, [name])))
+    if settings and settings.retired:
+        reading.retired = True
+        return reading
+    try:
+        with catchable_panics():
+            _add_silences(reading, caller, rule, name)
+            _add_series(reading, caller, rule, _history(caller, rule, [name]))
+            if rule.drift:
+                _add_drift(reading, caller, rule, name)
+        return reading
+    except Problem as problem:
+        if strict or isinstance(problem, Unavailable):
             raise
-        except Problem as problem:
-            failure = failure or problem
-    return found, failure
+        error = problem.detail
+        if isinstance(problem, Damaged):  # Mending it changes no run.
+            reading.status = replace(reading.status, seen=None)
+    except Exception:
+        if strict:
+            raise
+        logger.exception("%r of project %r could not be checked by a watch", name, caller.project)
+        error = "The check failed unexpectedly. The server's log has the cause."
+    reading.failed, reading.status = True, replace(reading.status, error=error, unreadable=True)
+    return reading
 
 
-def _why_blind(rule: WatchRule, series: Series) -> str | None:
-    """A slice may well be too small for a metric, but a whole series without values hides any trouble."""
-    scored = [point for point in series.points if point.n]
-    if series.where or not scored or scored[-1].value is not None:
-        return None
-    return (
-        f"The {rule.metric} of {quoted(series.name)} is undefined on its newest point, so that is not"
-        " watched. The metrics of its latest run give the reason."
+def _add_silences(reading: Reading, caller: Caller, rule: WatchRule, name: str) -> None:
+    if not rule.every or rule.stale_after == "never":
+        return
+    allowed = times.span(rule.stale_after) if rule.stale_after else None
+    reasons, moments = [], []
+    for split, arrivals in staleness.of_name(replace(caller, dataset=rule.dataset), name).items():
+        if rule.split in (None, split or ""):
+            reading.splits.add(split)
+            # In this order, a moment that passes between the two calls is not missed.
+            moments.append(arrivals.next_stale_at(allowed))
+            silences = arrivals.silences(allowed)
+            reasons += [Reason(each.kind, name, split, None, timestamp(each.since)) for each in silences]
+    reasons.sort(key=lambda reason: reason.split or "")
+    reading.status = replace(
+        reading.status, reasons=reasons, stale_at=min(filter(None, moments), default=None)
     )
 
 
-def _newest_deciding(points: Sequence[Point | Period]) -> tuple[str, float] | None:
-    """Its time and its value."""
-    for point in reversed(points):
-        if point.decides and point.value is not None:
-            when = point.period.isoformat() if isinstance(point, Period) else timestamp(point.evaluated_at)
-            return when, point.value
-    return None
+def _add_series(reading: Reading, caller: Caller, rule: WatchRule, found: Sequence[Series]) -> None:
+    reading.metric = caller.metrics[rule.metric]
+    reading.splits |= {series.split for series in found}
+    reasons, values, judged, blind, unreadable = [], [], False, None, False
+    for series in _with_rows_lately(found):
+        if reading.metric.of_quantiles and series.split not in reading.levels:
+            reading.levels[series.split] = _levels(caller, rule, series)
+        counting = _counting(series.points)
+        # By day, two in a row may be no more than a weekend.
+        recent = counting[-3:] if rule.every == "day" else counting[-2:]
+        reading.recent[series.split, series.where] = [value for _, value in recent]
+        undefined = _undefined_lately(series)
+        if undefined and not blind:
+            blind = (
+                f"The {rule.metric} of {quoted(series.name)} is undefined on its newest point, so that is not"
+                " watched. The metrics of its latest run give the reason."
+            )
+        unreadable |= undefined > 1  # One point may have only begun.
+        judged |= not series.learning or (bool(counting) and (rule.max, rule.min) != (None, None))
+        reasons += _degradation(reading, rule, series)
+        if counting:
+            reasons += _broken_bound(rule, series, *counting[-1])
+            values.append(NewestValue(series.split, series.where, counting[-1][1]))
+    reading.status = replace(
+        reading.status,
+        reasons=[*reading.status.reasons, *reasons],
+        values=values[: limits.WATCH_VALUES.most],
+        judged=judged,
+        error=blind,
+        unreadable=unreadable,
+    )
+
+
+def _add_drift(reading: Reading, caller: Caller, rule: WatchRule, name: str) -> None:
+    caller = replace(caller, split=rule.split, dataset=rule.dataset)
+    reasons = [*reading.status.reasons]
+    for column in drift.drift(caller, [name], Timeline(rule.every, rule.zone), rule.where).columns:
+        reading.splits.add(column.split)
+        points = [point for point in column.points if point.decides]
+        if points:
+            reading.newest_inputs[column.split, column.column] = _figures(points[-1])
+        if column.since:
+            usual = [point for point in points if point.period < column.since]
+            moved = _most_moved(usual[-1], points[-1]) if usual else None
+            about = name, column.split, None, column.since.isoformat()
+            reasons.append(Reason("drift", *about, column=column.column, text=column.text, moved=moved))
+    reading.status = replace(reading.status, reasons=reasons)
+
+
+def _figures(profile: Profile) -> dict[str, float]:
+    ends = {"p5": profile.p5, "p95": profile.p95}
+    shares = {f"share of {text}": share for text, share in profile.shares.items()}
+    shares |= {"absent": profile.absent, "missing": profile.missing, "varied": profile.varied}
+    return shares | {name: value for name, value in ends.items() if value is not None}
+
+
+def _most_moved(usual: Profile, newest: Profile) -> tuple[str, float, float]:
+    """It tells whether the column is back, should the usual periods be deleted."""
+    before, after = _figures(usual), _figures(newest)
+    width = max((each.p95 or 0) - (each.p5 or 0) for each in (usual, newest)) or 1
+
+    def distance(name: str) -> float:
+        return abs(after.get(name, 0) - before[name]) / (width if name in ("p5", "p95") else 1)
+
+    name = max(before, key=distance)
+    return name, before[name], after.get(name, 0)
+
+
+def _with_rows_lately(found: Sequence[Series]) -> list[Series]:
+    """Leaves out each slice that has had no rows in the last periods in which others had some."""
+    periods: dict[str | None, set[date]] = defaultdict(set)
+    for series in found:
+        periods[series.split].update(_periods(series))
+    last = {split: set(sorted(days)[-_EMPTY_PERIODS:]) for split, days in periods.items()}
+    return [each for each in found if not each.where or last[each.split].intersection(_periods(each))]
+
+
+def _periods(series: Series) -> list[date]:
+    return [point.period for point in series.points if isinstance(point, Period)]
+
+
+def _undefined_lately(series: Series) -> int:
+    """How many of its newest points have rows but no value. A slice may well be too small for a metric."""
+    values = [] if series.where else [point.value for point in series.points if point.n][::-1]
+    return next((place for place, value in enumerate(values) if value is not None), len(values))
+
+
+def _counting(points: Sequence[Point | Period]) -> list[tuple[str, float]]:
+    """The time and the value of each point that counts."""
+    return [
+        (
+            point.period.isoformat() if isinstance(point, Period) else timestamp(point.evaluated_at),
+            point.value,
+        )
+        for point in points
+        if point.decides and point.value is not None
+    ]
 
 
 def _broken_bound(rule: WatchRule, series: Series, when: str, value: float) -> list[Reason]:
@@ -101,19 +256,18 @@ def _broken_bound(rule: WatchRule, series: Series, when: str, value: float) -> l
     return []
 
 
-def _degradation(caller: Caller, rule: WatchRule, series: Series) -> list[Reason]:
+def _degradation(reading: Reading, rule: WatchRule, series: Series) -> list[Reason]:
     found = series.degraded
     if found is None:
         return []
-    metric = caller.metrics[rule.metric]
-    levels = _levels(caller, rule, series) if metric.of_quantiles else ()
-    before, after = metric.loss(found.before, levels), metric.loss(found.after, levels)
+    before, after = reading.loss(series.split, found.before), reading.loss(series.split, found.after)
     # As in a gate, the fraction is of the distance to the ideal value, where there is one.
     if rule.min_worsening and after - before < rule.min_worsening * abs(before):
         return []
     segments = [segment.where for segment in found.segments[:_SEGMENTS]]
     about = series.name, series.split, series.where
-    return [Reason("degraded", *about, found.since, found.after, found.before, segments)]
+    reason = Reason("degraded", *about, found.since, found.after, found.before, segments)
+    return [replace(reason, cause=found.cause, text=found.text or None)]
 
 
 def _levels(caller: Caller, rule: WatchRule, series: Series) -> Sequence[float]:
