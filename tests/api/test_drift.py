@@ -1,6 +1,6 @@
 """Drift in a model's inputs and predictions."""
 
-from datetime import timedelta
+from datetime import date, timedelta
 
 import numpy as np
 import polars as pl
@@ -11,6 +11,7 @@ from evalbook.cli import main
 from evalbook.pair_queries import profiles
 from evalbook.services.caller import Caller
 from evalbook.services.history import drift
+from evalbook.store import names
 from tests.api.test_history import MONDAY
 
 KM, CITY = pl.col("km"), pl.col("city")
@@ -177,3 +178,30 @@ def test_the_client_and_the_command_tell_of_drift(client):
     assert client.drift("eta", every="week").rows()[0]["kind"] == "constant"
     for options in ([], ["--format", "csv"], ["--format", "markdown"]):
         assert "km is now always 4" in CliRunner().invoke(main, ["drift", "eta", *options]).output
+
+
+def test_a_new_baseline_accepts_the_new_unit(lite):
+    log(lite, days(0, 56), days(56, 42).with_columns(KM * 1000))
+    caller = Caller(lite.database)
+    assert len(drift.drifted(caller)) == 1
+    with lite.database.write() as session:
+        names.change_settings(session, "default", "eta", {"baseline_from": date.fromisoformat(week(8))})
+    assert drifted(lite) == drift.drifted(caller) == []
+    assert [point["decides"] for point in columns(lite)["km"]["points"]] == [False] * 8 + [True] * 6
+
+
+def test_a_fault_that_was_mended_in_midweek_does_not_hide_the_next(lite):
+    is_broken = (pl.col("id") // 48).is_between(59, 71) | (pl.col("id") // 48 >= 98)
+    log(lite, days(0, 105).with_columns(km=pl.when(~is_broken).then(KM)))
+    assert drifted(lite) == [("km", "missing", week(14))]
+
+
+def test_what_happens_every_few_weeks_becomes_usual(lite):
+    is_sale = pl.col("id") // 336 % 6 == 5
+    log(lite, days(0, 126).with_columns(km=pl.when(is_sale).then(KM * 3).otherwise(KM)))
+    assert drifted(lite) == []
+
+
+def test_many_rows_do_not_make_a_slight_change_a_drift(lite):
+    log(lite, days(0, 84, 700), days(84, 28, 700).with_columns(pl.col("predicted") + 1))
+    assert drifted(lite) == []

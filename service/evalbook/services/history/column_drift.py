@@ -6,8 +6,8 @@ Inputs follow seasons and trends, so what is tested is the step from one period 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
-from itertools import pairwise
-from math import log, sqrt
+from itertools import pairwise, takewhile
+from math import inf, log, sqrt
 from statistics import median
 from typing import NamedTuple
 
@@ -22,7 +22,8 @@ from evalbook.wording import apart, number, percent
 Points = Sequence[Profile]
 
 _USUAL_PERIODS = 26
-_FEWEST_ROWS = 10
+_CONFIRMING_PERIODS = 4
+_FEW = 10
 # By how much a column must leave its usual range. Without these, many rows would make any change count.
 _LEAST_SHARE = 0.1
 _LEAST_MOVE = 0.1  # Of the distance from the 5th to the 95th percentile.
@@ -52,8 +53,8 @@ def moves_on(column: str, points: Points) -> bool:
     if _CALENDAR.fullmatch(squeezed(column)):
         return True
     if texts := [each for each in points if each.commonest is not None]:
-        if all(each.distinct > 0.9 * each.known for each in texts if each.known >= _FEWEST_ROWS):
-            return any(each.known >= _FEWEST_ROWS for each in texts)
+        if all(each.distinct > 0.9 * each.known for each in texts if each.known >= _FEW):
+            return any(each.known >= _FEW for each in texts)
         new = _new_shares([each for each in texts if each.shares])[1:]
         return len(new) > 2 and median(new) > 0.5
     ends = [each.ends for each in points if each.ends]
@@ -105,7 +106,7 @@ def _constant(column: str, points: Points) -> Iterator[Finding]:
     if not points or points[-1].varied or not (varied := [each.varied for each in points if each.varied]):
         return
     # A period may lack a rare value by chance.
-    telling = [each for each in points if each.varied or each.known * min(varied) >= _FEWEST_ROWS / 2]
+    telling = [each for each in points if each.varied or each.known * min(varied) >= _FEW / 2]
     if points[-1] in telling and (jump := _jump(telling, [not p.varied for p in telling], lambda *_: 0.5)):
         value = quoted(jump.now.commonest) if jump.now.commonest else number(jump.now.median, 6)
         text = f"{column} is now always {value}, where it had {jump.before.distinct:,} different values."
@@ -150,8 +151,11 @@ def _size(point: Profile) -> float:
 
 def _shift_of_numbers(column: str, points: Points) -> Iterator[Finding]:
     def least_move(before: Profile, after: Profile) -> float:
-        # The second term is about four standard errors of the difference.
-        return _width(before) * max(_LEAST_MOVE, 1.2 * sqrt(1 / before.known + 1 / after.known))
+        low, high = before.ends or (0, 0)
+        # The second term is about two standard errors of the difference.
+        return (_width(before) or high - low) * max(
+            _LEAST_MOVE, 0.6 * sqrt(1 / before.known + 1 / after.known)
+        )
 
     def least_factor(before: Profile, after: Profile) -> float:
         return max(log(_LEAST_FACTOR), 3 * sqrt(1 / before.known + 1 / after.known))
@@ -159,8 +163,9 @@ def _shift_of_numbers(column: str, points: Points) -> Iterator[Finding]:
     jumps = [_jump(points, [p.trimmed_mean or 0 for p in points], least_move, both_ways=True)]
     # Another unit multiplies these two, whatever the season has done to the mean.
     for scale in (_width, _size):
-        if scale(points[-1]):
-            own = [*filter(scale, points)]
+        # The percentiles of a few distinct values leap by chance.
+        own = [each for each in points if scale(each) and each.distinct > _FEW and each.varied > 0.2]
+        if own and own[-1] is points[-1]:
             jumps.append(_jump(own, [log(scale(p)) for p in own], least_factor, both_ways=True))
     if jump := min(filter(None, jumps), key=lambda each: each.first.period, default=None):
         yield Finding("shift", jump.first.period, _shift_in_words(column, jump.before, jump.now))
@@ -187,7 +192,7 @@ def _shift_of_texts(column: str, points: Points) -> Iterator[Finding]:
 
 
 def _share_margin(before: Profile, after: Profile) -> float:
-    return max(_LEAST_SHARE, 2 / sqrt(after.sampled))
+    return max(_LEAST_SHARE, 1.5 / sqrt(after.sampled))
 
 
 def _jump(
@@ -206,33 +211,42 @@ def _jump(
     usual: list[int] = []
     spell: list[int] = []
     last_spell: list[int] = []
+
+    def leaves(index: int) -> bool:
+        if len(usual) < change_points.FEWEST_POINTS - 1:
+            return False
+        earlier = [values[each] for each in usual]
+        low, high = min(earlier) if both_ways else -inf, max(earlier)
+        if low <= values[index] <= high:
+            return False
+        least = margin(points[usual[-1]], points[index])
+        later = values[index : index + _CONFIRMING_PERIODS]
+        outside = [*takewhile(lambda value: not low - least <= value <= high + least, later)]
+        return bool(outside) and _is_change(earlier, outside)
+
     for index, value in enumerate(values):
+        if spell and (abs(value - values[spell[0]]) < abs(value - values[usual[-1]]) or leaves(index)):
+            spell.append(index)
+            continue
         if spell:
-            old, new = values[usual[-1]], values[spell[0]]
-            if abs(value - new) < abs(value - old):
-                spell.append(index)
-                continue
             if last_spell and spell[0] - last_spell[-1] <= _USUAL_PERIODS:
                 usual = sorted({*usual, *last_spell, *spell})
             spell, last_spell = [], spell
-        usual = usual[-_USUAL_PERIODS:]
-        if len(usual) >= change_points.FEWEST_POINTS - 1:
-            earlier = [values[each] for each in usual]
-            beyond = max(value - max(earlier), min(earlier) - value if both_ways else 0)
-            if (
-                beyond > 0
-                and beyond > margin(points[usual[-1]], points[index])
-                and _is_unusual(earlier, value)
-            ):
-                spell = [index]
-                continue
-        usual.append(index)
+        if leaves(index):
+            spell = [index]
+        else:
+            usual = [*usual, index][-_USUAL_PERIODS:]
     return _Jump(points[usual[-1]], points[spell[0]], points[-1]) if spell else None
 
 
-def _is_unusual(earlier: Sequence[float], value: float) -> bool:
-    """Whether the step to the value is larger than the steps before it can explain."""
-    steps = np.abs(np.diff(np.array([*earlier, value], np.float64)))
-    steps = np.concatenate([[steps[:-1].mean()], steps])  # The first period has no step of its own.
-    change = change_points.find(steps)
-    return change is not None and change.since >= len(steps) - 2
+def _is_change(earlier: Sequence[float], later: Sequence[float]) -> bool:
+    """Whether the step to `later` stands out among the others, or is the largest and sets a new level."""
+    values = np.array([*earlier, *later], np.float64)
+    *before, step = np.abs(np.diff(values[: len(earlier) + 1]))
+    change = change_points.find(
+        np.array([np.mean(before), *before, step])
+    )  # The first has no step of its own.
+    if change and change.since >= len(earlier) - 1:
+        return True
+    change = change_points.find(values, both_ways=True) if step > max(before) else None
+    return change is not None and change.since == len(earlier) and not change.creep

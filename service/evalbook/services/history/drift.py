@@ -41,6 +41,7 @@ from evalbook.store.search import standings
 _PERIODS = 400  # The newest, which are all that is read.
 _SAMPLED_ROWS = 5000  # Of a period and slice.
 _MOST_SAMPLED_ROWS = 200_000  # At once.
+_RUNS = 200  # Of a period.
 _CHUNKS = 8  # Of a run, for each period.
 
 
@@ -87,7 +88,7 @@ def drifted(
     for name, key in keys.items():
         if key not in known:
             own = _runs(caller, name, where)
-            columns = _columns(caller, own, timeline, where, starts.get(name))
+            columns = _columns(caller, own, timeline, where, starts.get(name), only_full=True)
             found = [replace(each, points=[]) for each in columns if each.drifted]
             known[key] = msgspec.json.encode(found)
             # Sentences quote values, so they must go when any of the runs does.
@@ -117,12 +118,21 @@ def _runs(caller: Caller, name: str, where: str | None) -> list[Run]:
 
 
 def _columns(
-    caller: Caller, own: Sequence[Run], timeline: Timeline | None, where: str | None, start: date | None
+    caller: Caller,
+    own: Sequence[Run],
+    timeline: Timeline | None,
+    where: str | None,
+    start: date | None,
+    *,
+    only_full: bool = False,
 ) -> Iterator[ColumnDrift]:
     of_rows = conditions.written(conditions.split(where, caller.metrics)[1])
     inputs = _Inputs(caller, _by_period(timeline), MetricsQuestion(["mae"], of_rows), {})
-    for split in sorted({run.labels.split for run in own}, key=lambda split: split or ""):
-        yield from inputs.columns([run for run in own if run.labels.split == split], start)
+    lines = defaultdict(list)
+    for run in own:
+        lines[run.labels.split or ""].append(run)
+    for split in sorted(lines):
+        yield from inputs.columns(lines[split], start, only_full=only_full)
 
 
 @dataclass
@@ -138,7 +148,8 @@ class _Sample:
 class _Inputs(Calendar):
     """Puts rows into periods as a history does, but counts pending rows like any other."""
 
-    def columns(self, line: Sequence[Run], start: date | None) -> Iterator[ColumnDrift]:
+    def columns(self, line: Sequence[Run], start: date | None, *, only_full: bool) -> Iterator[ColumnDrift]:
+        """With `only_full`, periods that cannot decide are not read."""
         self._has_sums = False
         parts = self._counted(self._parts(line))
         sizes: dict[str | None, Counter[date]] = defaultdict(Counter)
@@ -154,23 +165,28 @@ class _Inputs(Calendar):
                 counts = zip(daily.days, daily.n, daily.pending, strict=True)
                 days |= {day or part.day for day, n, pending in counts if n or pending}
         limits.HISTORY_SLICES.enforce(len(sizes), "values of `by`", "Choose a coarser column.")
-        samples = defaultdict(list)
-        for sample in self._samples({day: holders[day] for day in sorted(holders)[-_PERIODS:]}):
-            samples[sample.where].append(sample)
         covered = Counter(calendar.period_of(day, self._timeline.every) for day in days)
+        full = {where: {*self._full(own, covered)} for where, own in sizes.items()}
+        newest = {day: holders[day] for day in sorted(holders)[-_PERIODS:]}
+        if self._timeline.by and parts:
+            width = len(profiles.inputs(self._columns(parts[-1], with_pending=True), None))
+            calendar.check_points(width * sum(len(newest.keys() & own) for own in sizes.values()))
+        # The two kinds are sampled apart, so that the same rows are judged with `only_full` as without.
+        any_full = {day for own in full.values() for day in own}
+        samples = defaultdict(list)
+        for is_full in (True,) if only_full else (True, False):
+            for sample in self._samples(
+                {day: own for day, own in newest.items() if (day in any_full) == is_full}
+            ):
+                samples[sample.where].append(sample)
         for where, own in samples.items():
-            own.sort(key=lambda sample: sample.period)
-            full = {day for day in self._full(sizes[where], covered) if not start or day >= start}
-            for column in dict.fromkeys(name for sample in own for name in sample.columns):
-                points = [
-                    each.columns.get(column) or Profile(each.period, absent=1, sampled=each.rows)
-                    for each in own
-                ]
-                points = [*dropwhile(lambda point: point.absent == 1, points)]
+            for column, points in _by_column(own):
                 for point in points:
-                    point.n, point.decides = sizes[where][point.period], point.period in full
-                if column != self._timeline.by and not column_drift.moves_on(column, points):
-                    found = ColumnDrift(line[0].name, line[0].labels.split, column, points=points)
+                    point.n = sizes[where][point.period]
+                    point.decides = point.period in full[where] and point.period >= (start or date.min)
+                found = ColumnDrift(line[0].name, line[0].labels.split, column, points=points)
+                whole = [point for point in points if point.period in full[where]]
+                if column != self._timeline.by and not column_drift.moves_on(column, whole or points):
                     yield _judged(replace(found, slice=labels.get(where), where=where))
 
     def _counted(self, line: Sequence[_Part]) -> list[_Part]:
@@ -205,7 +221,9 @@ class _Inputs(Calendar):
         def compute(parts: Sequence[_Part]) -> list[_Sample]:
             wanted = together[tuple(parts)]
             cells = len(wanted) * len({cell.where for part in parts for cell in part.cells})
-            rows = sum(count for period in wanted for count in holders[period].values())
+            if len(parts) > _RUNS:
+                parts = [parts[index] for index in np.unique(chunked.evenly_spread(len(parts), _RUNS))]
+            rows = sum(holders[period][part] for period in wanted for part in parts)
             share = min(_SAMPLED_ROWS * cells, _MOST_SAMPLED_ROWS) / rows
             pieces = defaultdict(list)
             for part in parts:
@@ -268,6 +286,16 @@ def _pooled(period: date, where: str | None, frames: Sequence[dict[str, pl.Serie
         for name in [*names][: 1 + profiles.MOST_FEATURES]
     }
     return _Sample(period, where, rows, columns)
+
+
+def _by_column(samples: Sequence[_Sample]) -> Iterator[tuple[str, list[Profile]]]:
+    """Each column's points, oldest first, from the first period that has it."""
+    samples = sorted(samples, key=lambda sample: sample.period)
+    for column in dict.fromkeys(name for sample in samples for name in sample.columns):
+        points = (
+            each.columns.get(column) or Profile(each.period, absent=1, sampled=each.rows) for each in samples
+        )
+        yield column, [*dropwhile(lambda point: point.absent == 1, points)]
 
 
 def _judged(column: ColumnDrift) -> ColumnDrift:
