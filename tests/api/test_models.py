@@ -79,6 +79,7 @@ def worsens(api, name, error):
 def test_no_predictions_for_seven_months_is_stale_until_later_rows_come(api):
     weekly(api, until=210)
     assert (state(api), kinds(api), kinds(api, "never")) == ("stale", ["no_rows"], [])
+    assert "eta is stale" in api.http.get("/history?name=eta&every=week").text
     api.table("eta", rows([5]))
     api.table("eta", rows([-3]))
     assert state(api) == "stale"
@@ -244,6 +245,7 @@ def test_the_command_sets_what_an_export_carries(client, tmp_path):
     for each in range(5):
         client.log("eta", actual=[1, 2], predicted=[2, each])
     assert "retired" in run("models", "eta", "--retired", "--baseline-from", "2026-01-01")
+    assert "eta is retired.\neta is judged from 2026-01-01 on." in run("history", "eta")
     copy = f"{client.project}-copy"
     run("export", str(tmp_path / "out"))
     run("import", str(tmp_path / "out"), "--project", copy)

@@ -125,6 +125,14 @@ class History(Result):
         lines = {(each["name"], each.get("split")): each for each in self.series}.values()
         if replaced := sum(each.get("replaced_rows", 0) for each in lines):
             remarks.append(f"Left out for being logged again: {wording.counted(replaced, 'row')}.")
+        for line in lines:
+            who = line["name"] + (f" on {line['split']}" if line.get("split") else "")
+            if line.get("state") == "stale":
+                remarks.append(f"{who} is stale: its rows or actuals have stopped arriving.")
+            elif line.get("state") == "retired":
+                remarks.append(f"{who} is retired.")
+            if line.get("baseline_from"):
+                remarks.append(f"{who} is judged from {line['baseline_from']} on.")
         remarks += [
             f"{line['name']} changed {each['field']} from {each['from']} to {each['to']} ({each['period']})."
             for line in lines
