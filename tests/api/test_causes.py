@@ -7,6 +7,13 @@ import polars as pl
 import pytest
 from pytest import approx  # noqa: PT013
 
+from evalbook.domain.questions import MetricsQuestion
+from evalbook.metrics.registry import BUILT_IN
+from evalbook.pair_queries.columns import FrameColumns
+from evalbook.protocol.roles import Roles
+from evalbook.services.history import causes
+from evalbook.services.inspect.scores import ScoredSet
+
 MONDAY = datetime(2026, 1, 5, tzinfo=UTC)
 BROKEN = 12 * 7  # The first day of each fault.
 LATE, ERROR, RAIN = pl.col("day") >= BROKEN, pl.col("e"), pl.col("weather") == "rain"
@@ -43,6 +50,13 @@ def degraded(api, rows, error, options=(), **query):
     return api.get("/history", **{"every": "week", "metric": "mae"} | query)["series"][0]["degraded"]
 
 
+def explained(rows, error):
+    """For a change that is too small, or too uneven, for a history to be sure of."""
+    run = FrameColumns("eta", Roles(actual="actual", predicted="predicted"), pairs(rows, error))
+    late = rows["day"].to_numpy() >= BROKEN
+    return causes.find(ScoredSet([[run]], MetricsQuestion()), [run], BUILT_IN["mae"], late | True, late)
+
+
 @pytest.mark.parametrize("metric", ["mae", "rmse", "r2", "mape", "wape"])
 def test_more_rain_is_a_change_of_shares(lite, metric):
     found = degraded(lite, stream(BROKEN + 28, (0.1, 0.5)), IN_RAIN, metric=metric)
@@ -68,10 +82,29 @@ def test_longer_trips_are_a_change_of_shares_also_within_a_range(lite):
     assert (found["cause"], found["segments"][0]["where"][:5]) == ("mix", "km >=")
 
 
-def test_a_counter_is_no_cause(lite):
-    rows = stream(BROKEN + 28).with_columns(batch=pl.col("day") // 5)
-    found = degraded(lite, rows, ERROR.sign() * (1 + (pl.col("day") / 100) + 3 * LATE))
-    assert (found["cause"], found["segments"]) == ("other", [])
+def test_a_change_of_shares_may_be_spread_over_several_stores():
+    rows = stream(BROKEN + 28)
+    rng, late = np.random.default_rng(1), rows["day"].to_numpy() >= BROKEN
+    # In each of four regions, rows move from an easy store to a hard one.
+    store = 2 * rng.integers(0, 4, len(rows)) + (rng.random(len(rows)) < np.where(late, 0.8, 0.2))
+    sizes = np.array([1, 4, 5, 8, 9, 12, 13, 16])[store]
+    assert explained(rows.with_columns(store=store), ERROR.sign() * pl.Series(sizes)).cause == "mix"
+
+
+def test_a_counter_is_no_cause():
+    rows = stream(BROKEN + 28).with_columns(week=pl.col("day") // 7)
+    sizes = pl.col("week").replace_strict({11: 4, 12: 5, 13: 5, 14: 5}, default=1)
+    assert explained(rows, ERROR.sign() * sizes).segments == []
+
+
+def test_a_few_days_are_held_against_the_same_weekdays():
+    error = ERROR.sign() * (1 + 4 * (pl.col("day") % 7 < 2)) * (1 + LATE / 5)
+    assert explained(stream(BROKEN + 3), error).segments == []
+
+
+def test_three_bad_days_in_a_row_blame_no_weekdays():
+    sizes = (pl.col("day") - BROKEN).replace_strict({1: 4, 2: 5, 3: 7}, default=1)
+    assert explained(stream(BROKEN + 7), ERROR.sign() * sizes).segments == []
 
 
 def test_a_new_and_harder_category_is_a_change_of_shares(lite):

@@ -80,24 +80,22 @@ class Column:
         sums = [np.bincount(cells, each, np.prod(shape)) for each in (None, w, wl, w * w, w * wl, wl * wl)]
         self._sums = np.array(sums, np.float64).reshape(6, *shape)
         self._all = _Group(np.ones((1, shape[1])), self._sums)
+        # A counter's old values give way to new ones. Its ranges say when, and not why.
+        weights = self._sums[1].sum(axis=2)
+        self._is_counter = not has_names and (weights * (weights[::-1] == 0)).sum(axis=1).min() > 1 / 4
 
     def mix(self, least_z: float) -> Part | None:
         """The harder segment whose larger share of the rows accounts for most of the change."""
-        bins = _Group(np.eye(self._members.shape[1]), self._sums)
-        if not self._has_names and (bins.share * (bins.rows[::-1] == 0)).sum(axis=1).min() > 1 / 4:
-            return None  # Old values have given way to new ones, as those of a counter do.
-        # If a whole range of values has slid, any one segment holds only some of that.
-        means = np.where(bins.rows > 0, bins.mean, bins.mean[::-1]).mean(axis=0)
-        is_most = np.nansum((bins.share[1] - bins.share[0]) * means) > MOST * self._total
-        return self._best(self._mix, least_z, LEAST_EXCESS if is_most else MOST)
+        return self._best(self._mix, least_z)
 
     def within(self, least_z: float) -> Part | None:
         """The segment whose own errors account for most of the change, and stand out most."""
-        return self._best(self._within, least_z, MOST)
+        return self._best(self._within, least_z)
 
-    def _best(
-        self, rate: Callable[[_Group, _Group], tuple[Any, Any, Any]], least_z: float, least_share: float
-    ) -> Part | None:
+    def _best(self, rate: Callable[[_Group, _Group], tuple[Any, Any, Any]], least_z: float) -> Part | None:
+        if self._is_counter:
+            return None
+
         def rated(members: Floats) -> tuple[Any, Any, Any]:
             return rate(_Group(members, self._sums), _Group(1 - members, self._sums))
 
@@ -105,7 +103,7 @@ class Column:
         single = self._members[self._members.sum(axis=1) == 1]
         members = np.vstack([self._members, single[rated(single)[2] > _STANDS_OUT].sum(axis=0)])
         score, share, z = rated(members)
-        is_clear = (z > least_z) & (share > least_share) & (score > LEAST_EXCESS)
+        is_clear = (z > least_z) & (share > MOST) & (score > LEAST_EXCESS)
         best = int(np.argmax(np.where(is_clear, score, 0)))
         return Part(score[best], share[best], members[best] > 0) if is_clear[best] else None
 
