@@ -18,6 +18,7 @@ def upgrade() -> None:
     op.execute("DELETE FROM jobs WHERE kind = 'score_weeks'")
     # So that the first check, which raises no alert, comes before any new run.
     op.execute("UPDATE jobs SET due_at = 0 WHERE kind = 'wake watches'")
+    op.drop_column("watches", "seen")
     _mark_each_name()
     op.add_column("run_details", sa.Column("sums", TEXT))
     _fill_in_sums()

@@ -409,13 +409,12 @@ class Watch(Base):
     secret: Mapped[str]  # Not hashed, since alerts are signed with it.
     verdict: Mapped[WatchStatus] = mapped_column(Json(WatchStatus))
     error: Mapped[str | None]
-    seen: Mapped[str | None]  # A digest of all that the last check rested on.
     changed_at: Mapped[int]
     checked_at: Mapped[int]  # Rises with every write, which shows a slow check that it was overtaken.
 
 
 class Alert(Base):
-    """A change of state. Those whose delivery is pending are the outbox. It outlives its watch."""
+    """News of a watch. Those whose delivery is pending are the outbox. It outlives its watch."""
 
     __tablename__ = "alerts"
     __table_args__ = (
