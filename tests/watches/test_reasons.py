@@ -168,6 +168,7 @@ def test_a_feed_that_stops_is_stale_by_its_own_rhythm(one, wait, kind):
         a_day(day, has_actuals=False) if kind == "no_actuals" else one.work()
         assert one.alerts() == expected
     assert [reason["kind"] for reason in one.get("/watches/w")["reasons"]] == [kind]
+    assert "eta has had no " in one.http.get("/watches").text
     a_day(9)
     assert one.alerts() == [FIRING, RESOLVED]
 
@@ -210,6 +211,7 @@ def test_a_drifted_column_is_a_reason_that_outlasts_the_runs_before_it(one):
     (reason,) = one.get("/watches/w")["reasons"]
     assert (reason["kind"], reason["column"], one.state("plain")) == ("drift", "*km*", "ok")
     assert "of `*km*` went from" in one.alerts("text")[0]
+    assert "eta has drifted since 2026-04-27. The median of *km*" in one.http.get("/watches").text
     one.call("DELETE", "/runs/eta@1")
     weeks(one, 18, 1, change=with_km(1000))
     assert one.alerts() == [FIRING]

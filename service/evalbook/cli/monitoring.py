@@ -57,7 +57,7 @@ def drift(
 
 @click.command()
 @click.argument("watch", required=False)
-@options_for(parameters.WATCH)
+@options_for(parameters.WATCH, keeping=("format",))
 @click.option("--delete", is_flag=True, help="Delete the watch.")
 @json_option
 @with_client

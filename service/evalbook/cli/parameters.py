@@ -12,9 +12,12 @@ from evalbook.protocol.parameters import Parameter, Parameters
 _NOT_OPTIONS = ("limit", "boards", "cursor", "sort", "format", "metrics")
 
 
-def options_for(parameters: Parameters, *, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+def options_for(
+    parameters: Parameters, *, without: tuple[str, ...] = (), keeping: tuple[str, ...] = ()
+) -> Callable[[Command], Command]:
     """An option for each parameter. One that is not given is None or empty, so the server's default holds."""
-    return options(*(_option(each) for each in parameters if each.name not in (*_NOT_OPTIONS, *without)))
+    left_out = {*_NOT_OPTIONS, *without}.difference(keeping)
+    return options(*(_option(each) for each in parameters if each.name not in left_out))
 
 
 def _option(parameter: Parameter) -> Callable[[Command], Command]:
