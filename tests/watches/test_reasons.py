@@ -169,6 +169,10 @@ def test_a_feed_that_stops_is_stale_by_its_own_rhythm(one, wait, kind):
         assert one.alerts() == expected
     assert [reason["kind"] for reason in one.get("/watches/w")["reasons"]] == [kind]
     assert "eta has had no " in one.http.get("/watches").text
+    for version in range(1, 5):
+        one.call("DELETE", f"/runs/eta@{version}")
+    one.work()
+    assert one.alerts() == [FIRING]
     a_day(9)
     assert one.alerts() == [FIRING, RESOLVED]
 

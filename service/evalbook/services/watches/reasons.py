@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from evalbook import times
 from evalbook.domain.watches import Ending, Kind, NameStatus, Reason, WatchRule, WatchStatus
 from evalbook.services.watches.verdicts import Reading, Readings
 
@@ -166,7 +167,7 @@ def _ending(reason: Reason, reading: Reading) -> Ending | None:
     if reason.split not in reading.splits and not reading.failed:
         return None if reading.is_pruned else "deleted"
     if reason.kind in _SILENCE:
-        return "back" if reason.split in reading.splits else None
+        return "back" if _has_arrived(reason, reading) else None
     if reason.kind == "drift":
         return "back" if not reason.held or _is_column_back(reason, reading) else None
     if reason.where and series not in reading.recent:
@@ -178,6 +179,17 @@ def _ending(reason: Reason, reading: Reading) -> Ending | None:
         lately = sum(_worsening(reason, value, reading) for value in recent) / len(recent)
         return "back" if lately < _worsening(reason, reason.value, reading) / 2 else None
     return "back"
+
+
+def _has_arrived(reason: Reason, reading: Reading) -> bool:
+    """A name whose old runs were deleted may have lost its rhythm, and be silent all the same."""
+    arrivals = reading.arrivals.get(reason.split)
+    if arrivals is None:
+        return False
+    if reason.kind == "no_actuals" and arrivals.waiting_since is None:
+        return True
+    feed = arrivals.rows if reason.kind == "no_rows" else arrivals.actuals
+    return (feed.last or 0) > times.microseconds(times.in_utc(reason.since))
 
 
 def _is_column_back(reason: Reason, reading: Reading) -> bool:

@@ -20,6 +20,7 @@ from evalbook.protocol import limits
 from evalbook.services.caller import Caller
 from evalbook.services.history import calendar, drift, pruned_runs, staleness
 from evalbook.services.history.series import history
+from evalbook.services.history.staleness import Arrivals
 from evalbook.store import changes, names, runs, watches
 from evalbook.times import now, timestamp
 
@@ -45,6 +46,7 @@ class Reading:
     recent: dict[SeriesKey, list[float]] = field(default_factory=dict)  # The last few values that count.
     metric: Metric | None = None
     levels: dict[str | None, Sequence[float]] = field(default_factory=dict)  # By split.
+    arrivals: dict[str | None, Arrivals] = field(default_factory=dict)
     newest_inputs: dict[tuple[str | None, str | None], dict[str, float]] = field(default_factory=dict)
 
     def loss(self, split: str | None, value: float) -> float:
@@ -139,6 +141,7 @@ def _add_silences(reading: Reading, caller: Caller, rule: WatchRule, name: str) 
     for split, arrivals in staleness.of_name(replace(caller, dataset=rule.dataset), name).items():
         if rule.split in (None, split or ""):
             reading.splits.add(split)
+            reading.arrivals[split] = arrivals
             # In this order, a moment that passes between the two calls is not missed.
             moments.append(arrivals.next_stale_at(allowed))
             silences = arrivals.silences(allowed)
