@@ -158,13 +158,15 @@ def _shift_of_numbers(column: str, points: Points) -> Iterator[Finding]:
         )
 
     def least_factor(before: Profile, after: Profile) -> float:
-        return max(log(_LEAST_FACTOR), 3 * sqrt(1 / before.known + 1 / after.known))
+        # The percentiles of a few distinct values leap by chance.
+        return max(
+            log(_LEAST_FACTOR if before.distinct > _FEW else 3), 3 * sqrt(1 / before.known + 1 / after.known)
+        )
 
     jumps = [_jump(points, [p.trimmed_mean or 0 for p in points], least_move, both_ways=True)]
     # Another unit multiplies these two, whatever the season has done to the mean.
     for scale in (_width, _size):
-        # The percentiles of a few distinct values leap by chance.
-        own = [each for each in points if scale(each) and each.distinct > _FEW and each.varied > 0.2]
+        own = [each for each in points if scale(each) and each.varied > 0.2]
         if own and own[-1] is points[-1]:
             jumps.append(_jump(own, [log(scale(p)) for p in own], least_factor, both_ways=True))
     if jump := min(filter(None, jumps), key=lambda each: each.first.period, default=None):
@@ -240,13 +242,11 @@ def _jump(
 
 
 def _is_change(earlier: Sequence[float], later: Sequence[float]) -> bool:
-    """Whether the step to `later` stands out among the others, or is the largest and sets a new level."""
-    values = np.array([*earlier, *later], np.float64)
-    *before, step = np.abs(np.diff(values[: len(earlier) + 1]))
-    change = change_points.find(
-        np.array([np.mean(before), *before, step])
-    )  # The first has no step of its own.
+    """Whether the step to `later` stands out among the others, or is by far the largest and sets a level."""
+    values = np.array([*earlier, *later], np.float64) * (1 if later[0] > earlier[-1] else -1)
+    steps = np.diff(values[: len(earlier) + 1], prepend=values[0])
+    change = change_points.find(steps)
     if change and change.since >= len(earlier) - 1:
         return True
-    change = change_points.find(values, both_ways=True) if step > max(before) else None
+    change = change_points.find(values - values.min()) if steps[-1] > 1.5 * np.abs(steps[:-1]).max() else None
     return change is not None and change.since == len(earlier) and not change.creep
