@@ -1,6 +1,6 @@
 """Counts false drifts on real streams, and the planted faults that are found in their first full period.
 
-    python -m benchmarks.input_drift FOLDER [--every day] [--seed 1]
+    python -m benchmarks.input_drift FOLDER [--seed 1]
 
 Each Parquet file in the folder is one model's rows, with `time`, `actual`, `predicted` and features.
 """
@@ -25,8 +25,8 @@ FAULTS = {
 }
 
 
-def full_periods(path, every):
-    rows = pl.read_parquet(path).with_columns(pl.col("time").dt.date().dt.truncate(f"1{every[0]}"))
+def full_periods(path):
+    rows = pl.read_parquet(path).with_columns(pl.col("time").dt.date().dt.truncate("1w"))
     periods = rows.sort("time").partition_by("time")[1:-1]
     usual = np.median([*map(len, periods)])
     return [period for period in periods if len(period) >= usual / 2]
@@ -36,8 +36,8 @@ def look(column, points):
     return None if column_drift.moves_on(column, points) else column_drift.find(column, points)
 
 
-def measure(path, every, rng, counts):
-    periods = full_periods(path, every)
+def measure(path, rng, counts):
+    periods = full_periods(path)
     days = [period["time"][0] for period in periods]
     counts["years"] += (days[-1] - days[0]).days / 365
     for column in periods[0].drop("time", "actual").columns:
@@ -61,12 +61,11 @@ def measure(path, every, rng, counts):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--every", choices=["day", "week"], default="week")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     rng, groups = np.random.default_rng(given.seed), {"tuned on": Counter(), "held out": Counter()}
     for index, path in enumerate(sorted(given.folder.glob("*.parquet"))):
-        measure(path, given.every, rng, groups["held out" if index % 3 == 2 else "tuned on"])
+        measure(path, rng, groups["held out" if index % 3 == 2 else "tuned on"])
     for group, counts in groups.items():
         print(f"{group}: {counts['false drifts']} false drifts in {counts['years']:.1f} model-years")
         print(f"  drifted in {counts['drifted looks']} of {counts['looks']} looks at a column")
