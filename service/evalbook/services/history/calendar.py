@@ -17,11 +17,14 @@ from evalbook.metrics.registry import Metric
 from evalbook.out_of_core import chunked, groupings
 from evalbook.out_of_core.chunked import Field, Subset, materialised, narrowed, picked
 from evalbook.out_of_core.groupings import Grouping, code_type
-from evalbook.pair_queries import clocks, row_times, slicing
+from evalbook.pair_queries import clocks, pooling, row_times, slicing
 from evalbook.pair_queries.columns import Columns, ColumnSource
+from evalbook.pair_queries.selection import matching
 from evalbook.protocol import limits
+from evalbook.services.history import profiles
 from evalbook.services.inspect.scores import ScoredSet, finite, finite_interval
 from evalbook.statistics import inference
+from evalbook.statistics.signals import Profile
 from evalbook.wording import counted
 
 _LENGTHS = {"day": "1d", "week": "1w", "month": "1mo", "quarter": "1q"}
@@ -140,6 +143,21 @@ def score(
             cell.interval = finite_interval(*(end[index] for end in ends[metric.name]))
         cells.append(cell)
     return cells
+
+
+def profiled(
+    runs: Sequence[Columns],
+    periods: slicing.Levels,
+    timeline: Timeline,
+    where: str | None,
+    cuts: profiles.Edges,
+) -> list[tuple[date | None, str | None, Profile]]:
+    """Each period and slice of these runs' rows, with its profile."""
+    source = pooling.pooled(runs)
+    slices = _sliced(source, periods, timeline)
+    found = profiles.read(source, matching(source, where), slices.grouping, cuts, periods.grouping.count)
+    cells = [(_cell(slices, index, each.n), each) for index, each in enumerate(found) if each.n]
+    return [(cell.period, cell.where, profile) for cell, profile in cells]
 
 
 def periods_of(

@@ -38,6 +38,7 @@ from evalbook.services.history import (
     deciding,
     degradation,
     labelled,
+    profiles,
     pruned_runs,
     totals,
 )
@@ -47,6 +48,7 @@ from evalbook.services.history.pruned_runs import PrunedRun
 from evalbook.services.history.totals import Totals
 from evalbook.services.inspect.scores import ScoredSet, summed_terms
 from evalbook.services.models.replacement import CurrentRows
+from evalbook.statistics.signals import Profile
 
 _UPLOAD_MICROSECONDS = 3600 * 10**6  # An `evaluated_at` this near to the upload was left to its default.
 _DAY = timedelta(1)
@@ -126,6 +128,7 @@ class Calendar:
         self._metric = caller.metrics[question.metrics[0]]
         self._has_sums = bool(summed_terms(self._metric)) and not (timeline.by or question.aggregation)
         self._size = _Size()
+        self._profiled: dict[tuple[_Part, ...], dict[tuple[date | None, str | None], Profile]] = {}
 
     def series(self, lines: Sequence[Sequence[Run]]) -> list[Series]:
         """A line is the runs of one name and split, oldest first."""
@@ -372,9 +375,49 @@ class Calendar:
             before, after = causes.windows(before, after, daily=self._timeline.every == "day")
             return self._cause(parts, [p.period for p in before], [p.period for p in after], series.where)
 
-        judged = [(point, point.value) for point in points if point.decides]
+        def read(wanted: Sequence[Period]) -> list[Profile]:
+            return self._profiles(parts, [point.period for point in wanted], series.where)
+
+        judged = [point for point in points if point.decides]
+        if not any(part.counts and part.counts.column for part in parts):
+            test_sets = defaultdict(set)
+            for part in parts:
+                test_sets[part.period].add(part.run.fingerprint)
+            judged = [*degradation.on_one_test_set(judged, [frozenset(test_sets[p.period]) for p in judged])]
         newest = max((part.run for part in parts), key=lambda run: run.version)
-        degradation.judge(series, judged, self._metric, newest.roles.levels, explain)
+        valued = [(point, point.value) for point in judged]
+        degradation.judge(series, valued, self._metric, newest.roles.levels, read, explain)
+
+    def _profiles(self, parts: Sequence[_Part], periods: list[date], where: str | None) -> list[Profile]:
+        """A period is read once for all slices, and of many large runs only some are read."""
+        parts = [part for part in parts if part.has_pairs and part.periods]
+        holders: dict[date, list[_Part]] = {period: [] for period in periods}
+        for part in parts:
+            for period in part.periods & holders.keys():
+                holders[period].append(part)
+        groups = [
+            tuple(own and causes.thinned(own, [part.run.n for part in own])) for own in holders.values()
+        ]
+        if unread := [group for group in dict.fromkeys(groups) if group and group not in self._profiled]:
+            timeline, among = self._timeline, self._question.where
+            cuts = profiles.edges(self._caller, [part.run for part in parts])
+
+            def compute(group: Sequence[_Part]) -> list[tuple[date | None, str | None, Profile]]:
+                with suppress(Conflict):  # The runs cannot be pooled.
+                    return calendar.profiled(*self._pooled(group), timeline, among, cuts)
+                return []
+
+            kind, details = (
+                list[tuple[date | None, str | None, Profile]],
+                [[p.default for p in g] for g in unread],
+            )
+            found = self._cached(unread, ["profiles", timeline, among, cuts], kind, compute, details)
+            for group, cells in zip(unread, found, strict=True):
+                self._profiled[group] = {(period, own): profile for period, own, profile in cells}
+        return [
+            self._profiled.get(group, {}).get((period, where), Profile())
+            for period, group in zip(periods, groups, strict=True)
+        ]
 
     def _mark_undecided(self, points: Sequence[Period]) -> None:
         """The first and the last period may be cut short, which shows in their number of rows."""

@@ -3,16 +3,17 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
-from evalbook.domain import cursors
+from evalbook.domain import cursors, test_sets
 from evalbook.domain.history import Explanation, History, Period, Series, Timeline
 from evalbook.domain.questions import MetricsQuestion, Ranking, Uncertainty
 from evalbook.errors import Conflict, Invalid, NotFound
 from evalbook.out_of_core import chunked
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
-from evalbook.services.history import causes, deciding, degradation, pruned_runs, staleness
+from evalbook.services.history import causes, deciding, degradation, profiles, pruned_runs, staleness
 from evalbook.services.history.periods import Calendar
 from evalbook.services.history.points import points_of
 from evalbook.services.inspect.scores import ScoredSet
@@ -96,6 +97,7 @@ def _by_run(
 def _judge_runs(caller: Caller, series: Series, line: Sequence[Standing], ranking: Ranking) -> None:
     metric, levels = caller.metrics[ranking.metric], levels_of(caller, line, ranking)
     line = [run for run, own in zip(line, levels, strict=True) if own == levels[-1]]
+    line = degradation.on_one_test_set(line, test_sets.identify(line))
 
     def explain(before: Sequence[Standing], after: Sequence[Standing]) -> Explanation:
         sides = causes.windows(before, after, daily=causes.are_daily([run.evaluated_at for run in before]))
@@ -105,9 +107,9 @@ def _judge_runs(caller: Caller, series: Series, line: Sequence[Standing], rankin
         def compute() -> Explanation:
             sizes = [sum(run.n for run in side) for side in (earlier, later)]
             late = chunked.joined([*map(chunked.constant, sizes, (False, True))])
-            test_sets = lineup.alone(caller)
-            scored = ScoredSet(test_sets, MetricsQuestion(**ranking.aggregation))
-            columns = [own for (own,) in test_sets]
+            alone = lineup.alone(caller)
+            scored = ScoredSet(alone, MetricsQuestion(**ranking.aggregation))
+            columns = [own for (own,) in alone]
             return causes.find(scored, columns, metric, chunked.constant(len(late), True), late)
 
         with suppress(Conflict, Invalid, NotFound):  # The runs before and after cannot be pooled.
@@ -116,7 +118,7 @@ def _judge_runs(caller: Caller, series: Series, line: Sequence[Standing], rankin
         return causes.UNREAD
 
     points = [*zip(line, values_of(caller, line, ranking), strict=True)]
-    degradation.judge(series, points, metric, levels[-1], explain)
+    degradation.judge(series, points, metric, levels[-1], partial(profiles.of_runs, caller, line), explain)
 
 
 def _by_period(
