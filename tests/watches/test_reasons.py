@@ -48,7 +48,7 @@ def test_a_second_model_raises_its_own_alert_and_ends_on_its_own(both):
         (True, False),
         (False, True),
     ] * 2
-    assert "is back at 1, within the maximum of 5. It still has 1 reason." in both.alerts("text")[2]
+    assert "is back at 1, within the maximum of 5. The watch still has 1 reason." in both.alerts("text")[2]
 
 
 def test_reasons_of_one_check_share_an_alert_however_many_they_are(one):
@@ -105,8 +105,10 @@ def test_deleting_the_runs_before_a_fault_does_not_end_it(one):
     one.work()
     weeks(one, 22, 8, noise=2)
     assert (one.state(), one.alerts()) == ("firing", [FIRING])
+    worse = one.get("/watches/w")["reasons"][0]["value"]
     weeks(one, 30, 2)
     assert (one.alerts(), endings(one)) == ([FIRING, RESOLVED], ["back"])
+    assert f"against {worse:.3g} while it was" in one.alerts("text")[1]
 
 
 @pytest.mark.parametrize(
@@ -163,7 +165,7 @@ def test_a_feed_that_stops_is_stale_by_its_own_rhythm(one, wait, kind):
     for day in range(6):
         wait(DAY)
         a_day(day)
-    for day, expected in [(6, []), (7, [FIRING]), (8, [FIRING])]:
+    for day, expected in [(6, []), (7, [FIRING] * (kind == "no_rows")), (8, [FIRING])]:
         wait(1.1 * DAY)
         a_day(day, has_actuals=False) if kind == "no_actuals" else one.work()
         assert one.alerts() == expected
@@ -174,6 +176,16 @@ def test_a_feed_that_stops_is_stale_by_its_own_rhythm(one, wait, kind):
     one.work()
     assert one.alerts() == [FIRING]
     a_day(9)
+    assert one.alerts() == [FIRING, RESOLVED]
+
+
+def test_a_feed_that_resumes_is_not_at_once_short_of_actuals(one, wait):
+    one.frame("eta", days(0, 1))
+    one.put(every="day", stale_after="2d")
+    wait(9 * DAY)
+    one.work()
+    one.frame("eta", days(9, 1).drop("actual"), dataset="d", actuals="dataset")
+    one.work()
     assert one.alerts() == [FIRING, RESOLVED]
 
 

@@ -52,6 +52,7 @@ class Reason:
     cause: str | None = None
     text: str | None = None  # The sentence about the cause or the drift.
     ended: Ending | None = None  # Only in the alert that tells of its end.
+    last_value: Hidden[float | None] = None  # Its value before it ended.
     alerted: Hidden[float | None] = None  # Its worsening when an alert last named it.
     held: Hidden[bool] = False  # Runs that it rested on are gone, so its history cannot say when it ends.
     moved: Hidden[tuple[str, float, float] | None] = (

@@ -41,7 +41,9 @@ _ENDINGS = {
 def text(project: str, watch: str, type: AlertType, sentences: Sequence[str], remaining: int) -> str:
     """As many of the sentences as fit. `remaining` counts the reasons that the watch now has."""
     headline = f"Watch {_code_span(watch, 60)} in project {_code_span(project, 60)} {_HEADLINES[type]}."
-    footer = [f"It still has {wording.counted(remaining, 'reason')}."] if type == "watch.recovered" else []
+    footer = (
+        [f"The watch still has {wording.counted(remaining, 'reason')}."] if type == "watch.recovered" else []
+    )
     separator = "\n" if len(sentences) > 1 else " "
     fitting = f"{headline} See its page for the details."
     for count in range(1, len(sentences) + 1):
@@ -109,8 +111,8 @@ def ended(rule: WatchRule, reason: Reason) -> str:
         return f"The column {_code_span(reason.column or '')} of {series} is back to normal."
     value, reference = wording.apart(reason.value, reason.reference)
     if reason.kind == "degraded":
-        before = f"was {reference} before {reason.since[:10]}"
-        return f"The {metric} of {series} is no longer degraded: it is now {value}, and {before}."
+        before = f"{wording.number(reason.last_value)} while it was, and {reference} before"
+        return f"The {metric} of {series} is no longer degraded: it is now {value}, against {before}."
     bound = "maximum" if reason.kind == "max" else "minimum"
     return f"The {metric} of {series} is back at {value}, within the {bound} of {reference}."
 

@@ -52,7 +52,9 @@ class Arrivals:
         return min((moment for moment in moments if moment >= times.now()), default=None)
 
     def _due(self, silence: Silence) -> int:
-        return max(silence.since, self.resumed_at) + silence.allowed
+        # No actual was due while no row was pending, as when a feed resumes after a pause.
+        waiting_since = self.waiting_since if silence.kind == "no_actuals" else None
+        return max(silence.since, self.resumed_at, waiting_since or 0) + silence.allowed
 
     def _allowances(self, stale_after: StaleAfter) -> list[Silence]:
         if stale_after == "never":

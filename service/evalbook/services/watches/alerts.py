@@ -23,6 +23,7 @@ from evalbook.store.models import Job
 from evalbook.times import now, timestamp
 
 _GIVE_UP_SECONDS = 3 * 86_400
+_HIDDEN = ("last_value", "alerted", "held", "moved")  # Of a reason.
 
 logger = logging.getLogger("evalbook")
 
@@ -102,7 +103,7 @@ def _body(alert: models.Alert, format: Format) -> bytes:
     if format == "teams":
         return orjson.dumps(teams_message(alert.text))
     reasons = [
-        {name: value for name, value in asdict(reason).items() if name not in ("alerted", "held", "moved")}
+        {name: value for name, value in asdict(reason).items() if name not in _HIDDEN}
         for reason in alert.reasons
     ]
     data = {"project": alert.project, "watch": alert.watch, "reasons": reasons}

@@ -94,7 +94,8 @@ def _followed(
             kept.append(_continued(old, new, reading, news))
         elif ending := _ending(old, reading):
             recent = reading.recent.get((old.split, old.where)) if old.value is not None else None
-            news.ended.append(replace(old, ended=ending, value=recent[-1] if recent else old.value))
+            value = recent[-1] if recent else old.value
+            news.ended.append(replace(old, ended=ending, value=value, last_value=old.value))
         else:
             kept.append(old)
     begun = [_alerted(reason, reading) for reason in found.values()]
