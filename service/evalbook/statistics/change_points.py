@@ -20,7 +20,7 @@ FEWEST_POINTS = 5
 LEVEL = 0.00003
 
 _WINDOWS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48])  # How many of the latest points are tested.
-_LEAST_RISE = 0.15  # Of the values, before another signal is heard.
+_LEAST_RISE = 0.1  # Of the values, before another signal is heard.
 _LEAST_SCATTER = 0.005  # As a share of the values. Without it, any change of an exact series would count.
 _MOST_CORRELATION = 0.5
 _NEAR = 8  # The latest points before a window, above which the values may have risen instead.

@@ -12,7 +12,7 @@ from evalbook.statistics.change_points import Signals
 
 FEWEST_ROWS = 5  # Of a period or a slice that gives a signal.
 
-_LEVELS = (0.003, 0.003, 0.003, 0.003, 0.003, 0.0005)  # Of the signals of `of_pairs`.
+_LEVELS = (*[0.003] * 7, 0.0005, 0.01)  # Of the signals of `of_pairs`.
 _SLICES_LEVEL = 0.001  # For all slices together.
 _MOST_SLICES = 100
 
@@ -43,11 +43,15 @@ def of_pairs(actual: Floats, predicted: Floats, periods: Codes, count: int) -> F
         return mean(np.abs(np.diff(values, prepend=0)) * follows)
 
     error = predicted - actual
-    bias = mean(error) / spread(error)
-    too_high = np.arctanh(0.98 * mean(np.sign(error)))  # Half the log odds, kept finite.
+    # Mean error in two units, and half the log odds of an error's sign, kept finite.
+    bias = np.array(
+        [mean(error) / spread(error), mean(error) / step(error), np.arctanh(0.98 * mean(np.sign(error)))]
+    )
     # Noise in the predictions shows from one row to the next, where a model's own errors change slowly.
     roughness = np.log([step(predicted) / spread(predicted), step(error) / step(actual)])
-    return np.column_stack([bias, -bias, too_high, -too_high, *roughness])
+    # The geometric mean of the errors nears their mean when the easy rows go wrong too.
+    evenness = mean(np.log(np.abs(error) / mean(np.abs(error))[periods] + 0.01))
+    return np.column_stack([*bias, *-bias, *roughness, evenness])
 
 
 @np.errstate(all="ignore")
