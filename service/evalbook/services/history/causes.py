@@ -53,9 +53,9 @@ def are_daily(moments: Sequence[int]) -> bool:
     return len(moments) > 1 and round(np.median(np.diff(moments)) / _DAY) == 1
 
 
-def thinned(items: Sequence[Item], sizes: Sequence[int]) -> list[Item]:
+def thinned(items: Sequence[Item], sizes: Sequence[int], most: int = _MOST_ROWS) -> list[Item]:
     """Evenly spread items that have about as many rows as are looked at."""
-    count = max(1, min(len(items), len(items) * _MOST_ROWS // max(sum(sizes), 1)))
+    count = max(1, min(len(items), len(items) * most // max(sum(sizes), 1)))
     return [items[place] for place in np.linspace(len(items) - 1, 0, count).astype(int)[::-1]]
 
 

@@ -396,7 +396,8 @@ class Calendar:
             for period in part.periods & holders.keys():
                 holders[period].append(part)
         groups = [
-            tuple(own and causes.thinned(own, [part.run.n for part in own])) for own in holders.values()
+            tuple(own and causes.thinned(own, [part.run.n for part in own], profiles.MOST_READ))
+            for own in holders.values()
         ]
         if unread := [group for group in dict.fromkeys(groups) if group and group not in self._profiled]:
             timeline, among = self._timeline, self._question.where

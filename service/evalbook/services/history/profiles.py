@@ -19,6 +19,8 @@ from evalbook.statistics.signals import Profile
 
 Edges = dict[str, list[float]]  # Where each column of numbers is cut into ranges.
 
+MOST_READ = 40_000  # Rows of a period, as far as leaving out whole runs allows.
+
 _SAMPLE = 5000  # Rows of a period.
 _LARGEST_SAMPLE = 500_000
 _MOST_COLUMNS = 12
