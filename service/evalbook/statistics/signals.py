@@ -13,7 +13,7 @@ from evalbook.statistics.change_points import Signals
 FEWEST_ROWS = 5  # Of a period or a slice that gives a signal.
 
 _LEVELS = (*[0.003] * 7, 0.0005, 0.01)  # Of the signals of `of_pairs`.
-_SLICES_LEVEL = 0.001  # For all slices together.
+_SLICES_LEVEL = 0.0003  # For all slices together.
 _MOST_SLICES = 100
 
 
