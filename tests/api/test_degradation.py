@@ -129,3 +129,10 @@ def test_a_change_lasts_until_the_values_are_back():
 def test_a_fall_is_a_change_only_if_both_ways_count():
     values = np.repeat([5, 3], [20, 2]) + np.random.default_rng(0).normal(0, 0.1, 22)
     assert (change_points.find(values), change_points.find(values, both_ways=True).since) == (None, 20)
+
+
+def test_points_of_few_rows_do_not_widen_the_usual_scatter():
+    rows = np.tile([300, 300, 2], 12)
+    values = np.exp(np.random.default_rng(0).normal(size=36) / np.sqrt(rows)) * np.repeat([1, 1.5], [33, 3])
+    assert change_points.find(values, rows, is_ratio=True).since == 33
+    assert change_points.find(values, is_ratio=True) is None
