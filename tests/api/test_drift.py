@@ -155,7 +155,7 @@ def test_where_by_and_every_choose_the_rows(lite):
     found = [each for each in lite.get("/drift", by="city")["columns"] if each["drifted"]]
     assert [(each["slice"], each["column"]) for each in found] == [("Bergen", "km")]
     assert "nothing" in lite.get("/drift", where="nothing = 1", expect=422)["detail"]
-    assert lite.get("/drift", name="other") == {"columns": []}
+    assert "other" in lite.get("/drift", name="other", expect=404)["detail"]
 
 
 def test_large_and_wide_runs_are_sampled(lite, monkeypatch):

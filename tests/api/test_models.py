@@ -227,6 +227,7 @@ def test_bad_settings_are_refused(lite):
     assert "has no model" in edit(lite, retired=True, expect=404)["detail"]
     lite.log("eta")
     assert "2026-01-31" in edit(lite, baseline_from="soon", expect=422)["detail"]
+    assert "days ahead" in edit(lite, baseline_from="2999-01-01", expect=422)["detail"]
 
 
 @pytest.mark.parametrize(("exported_days_ago", "expected"), [(95, "ok"), (50, "stale")])

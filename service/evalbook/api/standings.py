@@ -11,6 +11,7 @@ from evalbook.domain.questions import Entries, Ranking
 from evalbook.domain.standings import Leaderboard, Summary
 from evalbook.protocol import tables
 from evalbook.services.caller import Caller
+from evalbook.services.history import model_settings
 from evalbook.services.history.drift import drift
 from evalbook.services.history.series import history
 from evalbook.services.rankings.leaderboard import leaderboard
@@ -53,4 +54,5 @@ def read_history(caller: Caller, confidence: float, **query: Any) -> History:
 @standing_routes("GET", "/drift", Drift, queries.DriftQuery, table=tables.DRIFT)
 def read_drift(caller: Caller, limit: int, **query: Any) -> Drift:
     """Which of a model's inputs and predictions have left their usual scatter, also on pending rows"""
+    model_settings.require_known(caller, query.get("name", ()))
     return drift(caller, query.get("name", ()), questions.pick(Timeline, query), query.get("where"), limit)

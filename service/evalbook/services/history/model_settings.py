@@ -1,14 +1,28 @@
 """What users set for a model: the day of its baseline, and whether it is retired."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from evalbook import times
 from evalbook.domain.models import AllModelSettings, ModelSettings
-from evalbook.errors import NotFound, quoted
+from evalbook.errors import Invalid, NotFound, quoted
 from evalbook.services.caller import Caller
 from evalbook.services.history import staleness
 from evalbook.store import names
+
+_FURTHEST_BASELINE = timedelta(92)  # Far enough for the start of the next quarter.
+
+
+def require_known(caller: Caller, wanted: Iterable[str]) -> None:
+    with caller.database.read() as connection:
+        for name in wanted:
+            if not names.exists(connection, caller.project, name):
+                raise NotFound(
+                    "model_not_found",
+                    f"Project {quoted(caller.project)} has no model {quoted(name)}. Give a name that has"
+                    " runs.",
+                )
 
 
 def every(caller: Caller) -> AllModelSettings:
@@ -19,14 +33,16 @@ def every(caller: Caller) -> AllModelSettings:
 def change(caller: Caller, name: str, given: Mapping[str, Any]) -> ModelSettings:
     """What is not given stays as it is. An import gives `exported_at`."""
     values = {key: given[key] for key in ("baseline_from", "retired") if key in given}
+    require_known(caller, [name])
+    if (day := values.get("baseline_from")) and day > datetime.now(UTC).date() + _FURTHEST_BASELINE:
+        raise Invalid(
+            "invalid_field",
+            f"`baseline_from` is {day}, and nothing would be judged until then. Give a day that is at most"
+            f" {_FURTHEST_BASELINE.days} days ahead, or retire the model.",
+        )
     if "exported_at" in given and _was_live(caller, name, times.microseconds(given["exported_at"])):
         values["resumed_at"] = times.now()
     with caller.database.write() as session:
-        if not names.exists(session, caller.project, name):
-            raise NotFound(
-                "model_not_found",
-                f"Project {quoted(caller.project)} has no model {quoted(name)}. Give a name that has runs.",
-            )
         names.change_settings(session, caller.project, name, values)
         return names.settings(session, caller.project, [name]).get(name, ModelSettings(name))
 
