@@ -30,7 +30,7 @@ from evalbook.pair_queries.selection import matching
 from evalbook.protocol import limits
 from evalbook.services.caller import Caller
 from evalbook.services.history import calendar, column_drift
-from evalbook.services.history.periods import Calendar, _Part
+from evalbook.services.history.periods import Calendar, RunPart
 from evalbook.services.models import conditions
 from evalbook.services.runs.search import searching
 from evalbook.statistics.change_points import FEWEST_POINTS
@@ -153,7 +153,7 @@ class _Inputs(Calendar):
         self._has_sums = False
         parts = self._counted(self._parts(line))
         sizes: dict[str | None, Counter[date]] = defaultdict(Counter)
-        holders: dict[date, dict[_Part, int]] = defaultdict(Counter)
+        holders: dict[date, dict[RunPart, int]] = defaultdict(Counter)
         labels, days = {}, set()
         for part in parts:
             part.periods = {cell.period or part.period for cell in part.cells}
@@ -189,7 +189,7 @@ class _Inputs(Calendar):
                 if column != self._timeline.by and not column_drift.moves_on(column, whole or points):
                     yield _judged(replace(found, slice=labels.get(where), where=where))
 
-    def _counted(self, line: Sequence[_Part]) -> list[_Part]:
+    def _counted(self, line: Sequence[RunPart]) -> list[RunPart]:
         current = [part for part in line if part.rows.replaced < part.rows.length]
         self._count(current)
         parts = [part for part in current if part.counts]
@@ -212,13 +212,13 @@ class _Inputs(Calendar):
             if share >= (0.5 if days and period < today else 0.9):
                 yield period
 
-    def _samples(self, holders: dict[date, dict[_Part, int]]) -> list[_Sample]:
+    def _samples(self, holders: dict[date, dict[RunPart, int]]) -> list[_Sample]:
         """Periods that rest on the same runs are sampled together, so that a long run is read once."""
-        together: dict[tuple[_Part, ...], list[date]] = defaultdict(list)
+        together: dict[tuple[RunPart, ...], list[date]] = defaultdict(list)
         for period, own in holders.items():
             together[tuple(own)].append(period)
 
-        def compute(parts: Sequence[_Part]) -> list[_Sample]:
+        def compute(parts: Sequence[RunPart]) -> list[_Sample]:
             wanted = together[tuple(parts)]
             cells = len(wanted) * len({cell.where for part in parts for cell in part.cells})
             if len(parts) > _RUNS:
@@ -238,7 +238,7 @@ class _Inputs(Calendar):
         ]
 
     def _sampled(
-        self, part: _Part, wanted: Sequence[date], share: float
+        self, part: RunPart, wanted: Sequence[date], share: float
     ) -> Iterator[tuple[tuple[date, str | None], dict[str, pl.Series]]]:
         """About that share of the part's rows, for each wanted period and slice."""
         whole, by = self._columns(part, with_pending=True), self._timeline.by

@@ -55,7 +55,7 @@ _DAY = timedelta(1)
 
 
 @dataclass(eq=False)
-class _Part:
+class RunPart:
     """The rows that a run gives to a history. Those without a time go by its `day` and `period`."""
 
     run: Run
@@ -90,11 +90,11 @@ class _Size:
     """Refuses a history as soon as it is too large. Any page needs all the points, to judge its series."""
 
     def __init__(self) -> None:
-        self._counted: set[_Part] = set()
+        self._counted: set[RunPart] = set()
         self._points: set[tuple[Any, ...]] = set()
         self._cells = 0
 
-    def add(self, part: _Part, counts: Counts) -> Counts:
+    def add(self, part: RunPart, counts: Counts) -> Counts:
         if part not in self._counted:
             self._counted.add(part)
             self._cells += len(counts.cells)
@@ -108,7 +108,7 @@ class _Size:
 class _Runs(list[Run]):
     """The runs of some parts, which are what a cached answer is about."""
 
-    def __init__(self, parts: Sequence[_Part]) -> None:
+    def __init__(self, parts: Sequence[RunPart]) -> None:
         super().__init__(part.run for part in parts)
         self.parts = parts
 
@@ -128,7 +128,7 @@ class Calendar:
         self._metric = caller.metrics[question.metrics[0]]
         self._has_sums = bool(summed_terms(self._metric)) and not (timeline.by or question.aggregation)
         self._size = _Size()
-        self._profiled: dict[tuple[_Part, ...], dict[tuple[date | None, str | None], Profile]] = {}
+        self._profiled: dict[tuple[RunPart, ...], dict[tuple[date | None, str | None], Profile]] = {}
 
     def series(self, lines: Sequence[Sequence[Run]]) -> list[Series]:
         """A line is the runs of one name and split, oldest first."""
@@ -140,12 +140,12 @@ class Calendar:
         self._require_times([part for part in current if part.counts and part.has_pairs])
         return [each for line in parts for each in self._of_line(line)]
 
-    def _parts(self, line: Sequence[Run]) -> list[_Part]:
+    def _parts(self, line: Sequence[Run]) -> list[RunPart]:
         days = self._days_at([run.labels.evaluated_at for run in line])
         where, by = self._question.where, self._timeline.by
         added = labelled.added(line, [*(fields_of(grammar.parse(where)) if where else ()), by or ""])
         return [
-            _Part(
+            RunPart(
                 line[index],
                 rows,
                 days[index],
@@ -161,10 +161,10 @@ class Calendar:
 
     def _cached(
         self,
-        groups: Sequence[Sequence[_Part]],
+        groups: Sequence[Sequence[RunPart]],
         asked: Any,
         kind: Any,
-        compute: Callable[[Sequence[_Part]], Answer],
+        compute: Callable[[Sequence[RunPart]], Answer],
         details: Sequence[Any] | None = None,
     ) -> list[Answer]:
         """An answer about each group of parts."""
@@ -188,7 +188,7 @@ class Calendar:
             side_by_side=are_large,
         )
 
-    def _columns(self, part: _Part, *, with_pending: bool = False) -> Columns:
+    def _columns(self, part: RunPart, *, with_pending: bool = False) -> Columns:
         """They offer only the rows that have not been replaced."""
         database, run, mask = self._caller.database, part.run, part.rows.mask
         columns = (
@@ -200,7 +200,7 @@ class Calendar:
         columns.rows = None if mask is None else Subset(mask)
         return columns
 
-    def _count(self, parts: Sequence[_Part]) -> None:
+    def _count(self, parts: Sequence[RunPart]) -> None:
         """Gives each part its counts, and without `by` its daily sums."""
         timeline, where = self._timeline, self._question.where
         metrics = [self._metric] if self._has_sums else []
@@ -214,7 +214,7 @@ class Calendar:
                 if (daily := stored.get(part.run.seq)) and self._suits_zone(daily):
                     part.daily = daily
 
-        def if_it_fits(group: Sequence[_Part]) -> Any:
+        def if_it_fits(group: Sequence[RunPart]) -> Any:
             with suppress(Invalid, NotFound):
                 return self._count_rows(group[0])
             return None
@@ -231,7 +231,7 @@ class Calendar:
                 part.counts = self._size.add(part, counts)
                 part.periods = {cell.period or part.period for cell in counts.cells if cell.n}
 
-    def _count_rows(self, part: _Part) -> Counts | DailySums:
+    def _count_rows(self, part: RunPart) -> Counts | DailySums:
         whole, pending = self._columns(part, with_pending=True), part.run.pending
         rows = matching(whole, self._question.where)
         if self._timeline.by:
@@ -252,14 +252,14 @@ class Calendar:
             for day in filter(None, daily.days)
         )
 
-    def _require_times(self, parts: Sequence[_Part]) -> None:
+    def _require_times(self, parts: Sequence[RunPart]) -> None:
         """Rows that have times of their own must not all land in the period of their upload."""
         every = self._timeline.every or "day"
         parts = [p for p in parts if abs(p.run.created_at - p.run.labels.evaluated_at) < _UPLOAD_MICROSECONDS]
         faults = {p: calendar.why_gaps_matter(p.counts) for p in parts if p.counts and p.counts.column}
         timeless = [part for part in parts if part not in faults]
 
-        def fault(group: Sequence[_Part]) -> str | None:
+        def fault(group: Sequence[RunPart]) -> str | None:
             return row_times.why_unusable(self._columns(group[0], with_pending=True), every)
 
         found = self._cached([[part] for part in timeless], ["unusable times", every], str | None, fault)
@@ -272,11 +272,11 @@ class Calendar:
                     " its `evaluated_at` to the date that such rows belong to, or leave out `every`.",
                 )
 
-    def _require_newest(self, parts: Sequence[_Part]) -> None:
+    def _require_newest(self, parts: Sequence[RunPart]) -> None:
         """The run with the latest rows must fit. A series that ended early would look healthy for good."""
         stored = daily_sums.of_runs(self._caller, [part.run for part in parts if part.has_pairs], [])
 
-        def last_day(part: _Part) -> date:
+        def last_day(part: RunPart) -> date:
             daily = part.run.totals.daily if isinstance(part.run, PrunedRun) else stored[part.run.seq]
             return max((day or part.day for day in daily.days), default=date.min)
 
@@ -290,7 +290,7 @@ class Calendar:
                 f" {'<=' if fitting.version < newest.version else '>='} {fitting.version}`.",
             )
 
-    def _of_line(self, line: Sequence[_Part]) -> Iterator[Series]:
+    def _of_line(self, line: Sequence[RunPart]) -> Iterator[Series]:
         current = [part for part in line if part.rows.replaced < part.rows.length]
         parts = [part for part in current if part.counts]
         if 0 < len(parts) < len(current):
@@ -329,9 +329,9 @@ class Calendar:
             self._judge(series, own, parts)
             yield series
 
-    def _score(self, parts: Sequence[_Part], points: Mapping[str | None, Mapping[date, Period]]) -> None:
+    def _score(self, parts: Sequence[RunPart], points: Mapping[str | None, Mapping[date, Period]]) -> None:
         """Gives the points their values and intervals."""
-        holders: dict[date, list[_Part]] = defaultdict(list)
+        holders: dict[date, list[RunPart]] = defaultdict(list)
         for part in parts:
             for period in part.periods:
                 holders[period].append(part)
@@ -349,13 +349,13 @@ class Calendar:
             if cell.period and (scored := points.get(cell.where, {}).get(cell.period)):
                 scored.value, scored.interval = cell.value, cell.interval
 
-    def _from_rows(self, holders: Mapping[date, Sequence[_Part]]) -> list[Cell]:
+    def _from_rows(self, holders: Mapping[date, Sequence[RunPart]]) -> list[Cell]:
         """Periods that rest on the same runs are scored together, so that a long run is read once."""
-        together: dict[tuple[_Part, ...], list[date]] = defaultdict(list)
+        together: dict[tuple[RunPart, ...], list[date]] = defaultdict(list)
         for period in sorted(holders):
             together[tuple(holders[period])].append(period)
 
-        def compute(parts: Sequence[_Part]) -> list[Cell]:
+        def compute(parts: Sequence[RunPart]) -> list[Cell]:
             wanted = together[tuple(parts)]
             return calendar.score(*self._pooled(parts), wanted, self._timeline, self._question, self._metric)
 
@@ -365,12 +365,12 @@ class Calendar:
             cell for own in self._cached([*together], asked, list[Cell], compute, details) for cell in own
         ]
 
-    def _pooled(self, parts: Sequence[_Part]) -> tuple[list[Columns], slicing.Levels]:
+    def _pooled(self, parts: Sequence[RunPart]) -> tuple[list[Columns], slicing.Levels]:
         """Each part's columns, and the period of every row."""
         runs = [*map(self._columns, parts)]
         return runs, calendar.periods_of(runs, [part.default for part in parts], self._timeline)
 
-    def _judge(self, series: Series, points: list[Period], parts: Sequence[_Part]) -> None:
+    def _judge(self, series: Series, points: list[Period], parts: Sequence[RunPart]) -> None:
         def explain(before: Sequence[Period], after: Sequence[Period]) -> Explanation:
             before, after = causes.windows(before, after, daily=self._timeline.every == "day")
             return self._cause(parts, [p.period for p in before], [p.period for p in after], series.where)
@@ -388,10 +388,10 @@ class Calendar:
         valued = [(point, point.value) for point in judged]
         degradation.judge(series, valued, self._metric, newest.roles.levels, read, explain)
 
-    def _profiles(self, parts: Sequence[_Part], periods: list[date], where: str | None) -> list[Profile]:
+    def _profiles(self, parts: Sequence[RunPart], periods: list[date], where: str | None) -> list[Profile]:
         """A period is read once for all slices, and of many large runs only some are read."""
         parts = [part for part in parts if part.has_pairs and part.periods]
-        holders: dict[date, list[_Part]] = {period: [] for period in periods}
+        holders: dict[date, list[RunPart]] = {period: [] for period in periods}
         for part in parts:
             for period in part.periods & holders.keys():
                 holders[period].append(part)
@@ -403,7 +403,7 @@ class Calendar:
             timeline, among = self._timeline, self._question.where
             cuts = profiles.edges(self._caller, [part.run for part in parts])
 
-            def compute(group: Sequence[_Part]) -> list[tuple[date | None, str | None, Profile]]:
+            def compute(group: Sequence[RunPart]) -> list[tuple[date | None, str | None, Profile]]:
                 with suppress(Conflict):  # The runs cannot be pooled.
                     return calendar.profiled(*self._pooled(group), timeline, among, cuts)
                 return []
@@ -435,9 +435,9 @@ class Calendar:
         points[-1].decides &= sizes[-1] > median(sizes[-5:-1]) * (0.5 if is_over else 0.9)
 
     def _cause(
-        self, parts: Sequence[_Part], before: list[date], after: list[date], where: str | None
+        self, parts: Sequence[RunPart], before: list[date], after: list[date], where: str | None
     ) -> Explanation:
-        chosen: set[_Part] = set()
+        chosen: set[RunPart] = set()
         for periods in (before, after):
             holders = [part for part in parts if part.has_pairs and not part.periods.isdisjoint(periods)]
             if not holders:
@@ -447,7 +447,7 @@ class Calendar:
         filters = [f"({each})" for each in (self._question.where, where) if each]
         question = replace(self._question, where=" and ".join(filters) or None)
 
-        def compute(parts: Sequence[_Part]) -> Explanation:
+        def compute(parts: Sequence[RunPart]) -> Explanation:
             runs, periods = self._pooled(parts)
             inside, late = (
                 periods.grouping.lookup(periods.values.is_in(each).to_numpy())
