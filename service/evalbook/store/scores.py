@@ -5,6 +5,7 @@ A run's `scored_with` is the signature of the built-in metrics, and then a stamp
 
 from collections.abc import Collection, Sequence
 from dataclasses import field, make_dataclass
+from functools import lru_cache
 from typing import Any, TypedDict
 
 import msgspec
@@ -96,10 +97,16 @@ def sums(reader: Reader, seqs: Sequence[int], key: str | None = None) -> dict[in
 
 def daily_sums(reader: Reader, seqs: Sequence[int], keys: Collection[str]) -> dict[int, DailySums]:
     """The stored days by `seq`, with the means of these metrics. A run from an older release has none."""
+    found = _decoded(reader, seqs, _only_daily(frozenset(keys)))
+    return {seq: each.daily for seq, each in found.items() if each.daily}
+
+
+@lru_cache(64)
+def _only_daily(keys: frozenset[str]) -> Any:
+    """Making these types takes as long as decoding hundreds of runs."""
     means = TypedDict("means", dict.fromkeys(keys, bytes), total=False)  # type: ignore[misc]
     daily = make_dataclass("Daily", [("means", means, field(default_factory=dict))], bases=(DailySums,))
-    kind = make_dataclass("OnlyDaily", [("daily", daily | None, field(default=None))])
-    return {seq: each.daily for seq, each in _decoded(reader, seqs, kind).items() if each.daily}
+    return make_dataclass("OnlyDaily", [("daily", daily | None, field(default=None))])
 
 
 def _decoded(reader: Reader, seqs: Sequence[int], kind: Any) -> dict[int, Any]:
