@@ -1,6 +1,6 @@
 """Drift in a model's inputs and predictions."""
 
-from datetime import date, timedelta
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
@@ -9,9 +9,7 @@ from click.testing import CliRunner
 
 from evalbook.cli import main
 from evalbook.pair_queries import profiles
-from evalbook.services.caller import Caller
 from evalbook.services.history import drift
-from evalbook.store import names
 from tests.api.test_history import MONDAY
 
 KM, CITY = pl.col("km"), pl.col("city")
@@ -41,16 +39,18 @@ def week(number):
     return str((MONDAY + timedelta(weeks=number)).date())
 
 
-def test_other_use_cases_get_the_drifted_columns_and_read_only_what_is_new(lite, monkeypatch):
+def test_the_table_of_models_gets_the_drifted_columns_and_read_only_what_is_new(lite, monkeypatch):
     log(lite, *(days(7 * number, 7) for number in range(8)))
-    caller, read, profile = Caller(lite.database), [], profiles.profile
-    assert drift.drifted(caller) == []
+    read, profile = [], profiles.profile
+    assert in_table(lite) == []
     monkeypatch.setattr(profiles, "profile", lambda *given: read.append(given[0]) or profile(*given))
     log(lite, days(56, 7).with_columns(KM * 1000))
-    assert [(each.name, each.column, each.kind) for each in drift.drifted(caller)] == [("eta", "km", "shift")]
+    assert in_table(lite) == ["km"]
     assert {*map(str, read)} == {week(8)}
-    monkeypatch.delattr(drift, "_runs")
-    assert len(drift.drifted(caller, ["eta"])) == 1
+
+
+def in_table(api):
+    return api.get("/models", name="eta")["models"][0]["drifted"]
 
 
 def columns(api, **query):
@@ -182,11 +182,9 @@ def test_the_client_and_the_command_tell_of_drift(client):
 
 def test_a_new_baseline_accepts_the_new_unit(lite):
     log(lite, days(0, 56), days(56, 42).with_columns(KM * 1000))
-    caller = Caller(lite.database)
-    assert len(drift.drifted(caller)) == 1
-    with lite.database.write() as session:
-        names.change_settings(session, "default", "eta", {"baseline_from": date.fromisoformat(week(8))})
-    assert drifted(lite) == drift.drifted(caller) == []
+    assert in_table(lite) == ["km"]
+    lite.call("PATCH", "/models", {"name": "eta", "baseline_from": week(8)})
+    assert drifted(lite) == in_table(lite) == []
     assert [point["decides"] for point in columns(lite)["km"]["points"]] == [False] * 8 + [True] * 6
 
 

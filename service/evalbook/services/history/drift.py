@@ -1,28 +1,24 @@
 """Drift in a model's inputs and predictions, which shows before any actual has arrived.
 
-A period's profiles are cached by the content of its runs, and a name's verdict for as long as its mark.
+A period's profiles are cached by the content of its runs.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from itertools import dropwhile
 from statistics import median
 from typing import Any
 
-import msgspec
 import numpy as np
 import polars as pl
 
-from evalbook import __version__, times
-from evalbook.domain.digests import digest
+from evalbook import times
 from evalbook.domain.drift import ColumnDrift, Drift, Profile
 from evalbook.domain.history import Timeline
 from evalbook.domain.questions import MetricsQuestion
 from evalbook.domain.run import Run
-from evalbook.errors import Unavailable
 from evalbook.out_of_core import chunked
 from evalbook.out_of_core.chunked import narrowed
 from evalbook.pair_queries import profiles, slicing
@@ -34,7 +30,7 @@ from evalbook.services.history.periods import Calendar, RunPart
 from evalbook.services.models import conditions
 from evalbook.services.runs.search import searching
 from evalbook.statistics.change_points import FEWEST_POINTS
-from evalbook.store import changes, results, runs
+from evalbook.store import changes, runs
 from evalbook.store import names as stored_names
 from evalbook.store.search import standings
 
@@ -66,37 +62,11 @@ def drift(
     return Drift(sorted(columns, key=lambda column: not column.drifted))
 
 
-def drifted(
-    caller: Caller, names: Sequence[str] = (), timeline: Timeline | None = None, where: str | None = None
-) -> list[ColumnDrift]:
-    """Only the drifted columns, without their points. Names that have not changed share one lookup."""
-    database, starts = caller.database, _baselines(caller)
-    today = calendar.first_days(
-        pl.Series([times.now()]).cast(pl.Datetime("us", "UTC")), _by_period(timeline)
-    ).item()
-    asked = digest(
-        [__version__, "drifted", caller.project, caller.split, caller.dataset, timeline, where, today]
-    )
-    with database.read() as connection:
-        # Marks are read first, so a verdict is never older than the mark that it is kept under.
-        marks = changes.name_marks(connection, caller.project)
-        keys = {
-            name: digest([asked, name, marks.get(name), starts.get(name)]) for name in sorted(names or marks)
-        }
-        known = results.get(connection, [*keys.values()])
-    entries = []
-    for name, key in keys.items():
-        if key not in known:
-            own = _runs(caller, name, where)
-            columns = _columns(caller, own, timeline, where, starts.get(name), only_full=True)
-            found = [replace(each, points=[]) for each in columns if each.drifted]
-            known[key] = msgspec.json.encode(found)
-            # Sentences quote values, so they must go when any of the runs does.
-            entries.append(results.Entry(key, [run.seq for run in (own if found else own[-1:])], known[key]))
-    if entries := [entry for entry in entries if entry.owners]:
-        with suppress(Unavailable), database.write(durable=False) as session:
-            results.put(session, entries)
-    return [each for key in keys.values() for each in msgspec.json.decode(known[key], type=list[ColumnDrift])]
+def drifted(caller: Caller, line: Sequence[RunPart], timeline: Timeline, start: date | None) -> list[str]:
+    """The drifted columns of one name and split, from the runs that its history has counted."""
+    inputs = _Inputs(caller, _by_period(timeline), MetricsQuestion(["mae"]), {})
+    live = sorted((part for part in line if part.has_pairs), key=lambda part: part.run.seq)
+    return [each.column for each in inputs.columns(live, start, only_full=True) if each.drifted]
 
 
 def _baselines(caller: Caller) -> dict[str, date | None]:
@@ -118,13 +88,7 @@ def _runs(caller: Caller, name: str, where: str | None) -> list[Run]:
 
 
 def _columns(
-    caller: Caller,
-    own: Sequence[Run],
-    timeline: Timeline | None,
-    where: str | None,
-    start: date | None,
-    *,
-    only_full: bool = False,
+    caller: Caller, own: Sequence[Run], timeline: Timeline | None, where: str | None, start: date | None
 ) -> Iterator[ColumnDrift]:
     of_rows = conditions.written(conditions.split(where, caller.metrics)[1])
     inputs = _Inputs(caller, _by_period(timeline), MetricsQuestion(["mae"], of_rows), {})
@@ -132,7 +96,7 @@ def _columns(
     for run in own:
         lines[run.labels.split or ""].append(run)
     for split in sorted(lines):
-        yield from inputs.columns(lines[split], start, only_full=only_full)
+        yield from inputs.columns(inputs.parts(lines[split]), start, only_full=False)
 
 
 @dataclass
@@ -148,10 +112,12 @@ class _Sample:
 class _Inputs(Calendar):
     """Puts rows into periods as a history does, but counts pending rows like any other."""
 
-    def columns(self, line: Sequence[Run], start: date | None, *, only_full: bool) -> Iterator[ColumnDrift]:
+    def columns(
+        self, line: Sequence[RunPart], start: date | None, *, only_full: bool
+    ) -> Iterator[ColumnDrift]:
         """With `only_full`, periods that cannot decide are not read."""
         self._has_sums = False
-        parts = self._counted(self._parts(line))
+        parts = self._counted(line)
         sizes: dict[str | None, Counter[date]] = defaultdict(Counter)
         holders: dict[date, dict[RunPart, int]] = defaultdict(Counter)
         labels, days = {}, set()
@@ -184,14 +150,14 @@ class _Inputs(Calendar):
                 for point in points:
                     point.n = sizes[where][point.period]
                     point.decides = point.period in full[where] and point.period >= (start or date.min)
-                found = ColumnDrift(line[0].name, line[0].labels.split, column, points=points)
+                found = ColumnDrift(line[0].run.name, line[0].run.labels.split, column, points=points)
                 whole = [point for point in points if point.period in full[where]]
                 if column != self._timeline.by and not column_drift.moves_on(column, whole or points):
                     yield _judged(replace(found, slice=labels.get(where), where=where))
 
     def _counted(self, line: Sequence[RunPart]) -> list[RunPart]:
         current = [part for part in line if part.rows.replaced < part.rows.length]
-        self._count(current)
+        self._count([part for part in current if not part.counts])
         parts = [part for part in current if part.counts]
         if current and not parts:
             self._count_rows(current[-1])  # Says what is wrong with the question.

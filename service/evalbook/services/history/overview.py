@@ -15,11 +15,10 @@ from evalbook.domain.history import Series, Timeline
 from evalbook.domain.models import ModelRow, Models
 from evalbook.domain.questions import Ranking
 from evalbook.errors import Problem, Unavailable, catchable_panics
-from evalbook.protocol import limits
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
 from evalbook.services.history import calendar, drift, staleness
-from evalbook.services.history.series import history
+from evalbook.services.history.series import whole_by_period
 from evalbook.services.history.staleness import Arrivals
 from evalbook.store import changes, runs
 
@@ -63,15 +62,14 @@ def models(caller: Caller, metric: str, timeline: Timeline, names: Sequence[str]
 
 
 def _of_name(caller: Caller, name: str, metric: str, timeline: Timeline) -> list[_Judged]:
-    whole = history(caller, Ranking(metric, limit=limits.PERIODS.most), [name], timeline=timeline)
+    whole, lines, _ = whole_by_period(caller, Ranking(metric), [name], timeline)
+    by_split = {line[0].run.labels.split: line for line in lines}
     arrivals = staleness.of_name(caller, name)
-    drifted = drift.drifted(caller, [name], timeline)
     found = []
-    for series in whole.series:
-        series.stale = False  # That rests on the clock, so it is not cached.
+    for series in whole:
         row = _row(series)
         if not series.retired:
-            row.drifted = [each.column for each in drifted if each.split == series.split]
+            row.drifted = drift.drifted(caller, by_split[series.split], timeline, series.baseline_from)
         worsening = _worsening(caller, row, metric)
         found.append(_Judged(row, arrivals.get(series.split, Arrivals()), worsening))
     return found

@@ -128,11 +128,12 @@ class Calendar:
         self._metric = caller.metrics[question.metrics[0]]
         self._has_sums = bool(summed_terms(self._metric)) and not (timeline.by or question.aggregation)
         self._size = _Size()
+        self.lines: list[list[RunPart]] = []  # Those that `series` has read.
         self._profiled: dict[tuple[RunPart, ...], dict[tuple[date | None, str | None], Profile]] = {}
 
     def series(self, lines: Sequence[Sequence[Run]]) -> list[Series]:
         """A line is the runs of one name and split, oldest first."""
-        parts = [self._parts(line) for line in lines]
+        parts = self.lines = [self.parts(line) for line in lines]
         current = [part for line in parts for part in line if part.rows.replaced < part.rows.length]
         self._count(current)
         if current and not any(part.counts for part in current):
@@ -140,7 +141,7 @@ class Calendar:
         self._require_times([part for part in current if part.counts and part.has_pairs])
         return [each for line in parts for each in self._of_line(line)]
 
-    def _parts(self, line: Sequence[Run]) -> list[RunPart]:
+    def parts(self, line: Sequence[Run]) -> list[RunPart]:
         days = self._days_at([run.labels.evaluated_at for run in line])
         where, by = self._question.where, self._timeline.by
         added = labelled.added(line, [*(fields_of(grammar.parse(where)) if where else ()), by or ""])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import date
 from functools import partial
 from typing import TypeVar
 
@@ -14,7 +15,7 @@ from evalbook.out_of_core import chunked
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
 from evalbook.services.history import causes, deciding, degradation, profiles, pruned_runs, staleness
-from evalbook.services.history.periods import Calendar
+from evalbook.services.history.periods import Calendar, RunPart
 from evalbook.services.history.points import points_of
 from evalbook.services.inspect.scores import ScoredSet
 from evalbook.services.models import conditions
@@ -121,6 +122,21 @@ def _judge_runs(caller: Caller, series: Series, line: Sequence[Standing], rankin
     degradation.judge(series, points, metric, levels[-1], partial(profiles.of_runs, caller, line), explain)
 
 
+def whole_by_period(
+    caller: Caller, ranking: Ranking, names: Sequence[str], timeline: Timeline, confidence: float = 0.95
+) -> tuple[list[Series], list[list[RunPart]], dict[str, date]]:
+    """Every point, the runs that they rest on, and the day of each name that pruning makes start later."""
+    of_runs, of_rows = map(conditions.written, conditions.split(ranking.where, caller.metrics))
+    with searching(caller, of_runs, ()) as (fields, tests):
+        found = runs.by_seqs(fields.connection, standings.seqs(fields, [*tests, *standings.named(names)]))
+        settings = stored_names.settings(fields.connection, caller.project, names)
+    found, starts = pruned_runs.added(caller, found, ranking, names, timeline)
+    question = MetricsQuestion([ranking.metric], of_rows, Uncertainty(confidence), **ranking.aggregation)
+    periods = Calendar(caller, timeline, question, settings)
+    series = periods.series(_lines([(run.name, run.labels.split, run) for run in found]))
+    return series, periods.lines, starts
+
+
 def _by_period(
     caller: Caller,
     ranking: Ranking,
@@ -129,14 +145,7 @@ def _by_period(
     cursor: str | None,
     timeline: Timeline,
 ) -> History:
-    of_runs, of_rows = map(conditions.written, conditions.split(ranking.where, caller.metrics))
-    with searching(caller, of_runs, ()) as (fields, tests):
-        found = runs.by_seqs(fields.connection, standings.seqs(fields, [*tests, *standings.named(names)]))
-        settings = stored_names.settings(fields.connection, caller.project, names)
-    found, starts = pruned_runs.added(caller, found, ranking, names, timeline)
-    question = MetricsQuestion([ranking.metric], of_rows, Uncertainty(confidence), **ranking.aggregation)
-    lines = _lines([(run.name, run.labels.split, run) for run in found])
-    series = Calendar(caller, timeline, question, settings).series(lines)
+    series, _, starts = whole_by_period(caller, ranking, names, timeline, confidence)
     skipped, _ = cursors.decode(cursor, "periods")
     days = sorted({p.period for each in series for p in each.points if isinstance(p, Period)}, reverse=True)
     end = skipped + ranking.limit
