@@ -152,6 +152,33 @@ def test_errors_that_are_alike_within_stores_widen_the_interval(lite, store):
     assert high - low == approx(4 * levels.std() / 60**0.5, rel=0.3)
 
 
+def week_of_cities(api, spread, shares=None):
+    """Each city's errors have a level of their own. Some rows have no city."""
+    rng = np.random.default_rng(0)
+    levels, names = rng.normal(0, spread, 41), pl.Series("city", [*(f"c{each}" for each in range(40)), None])
+    for number in range(7):
+        cities = rng.choice(41, 3000, p=shares)
+        rows = day(number, 3000, errors=levels[cities] + rng.normal(0, 1, 3000))
+        api.frame("eta", rows.with_columns(names[cities], hour=pl.col("at").dt.hour()))
+
+
+@pytest.mark.parametrize(("spread", "shares"), [(0, None), (1, [0.6] + [0.01] * 40)])
+def test_categories_that_are_no_units_have_no_pair_read(lite, read, spread, shares):
+    week_of_cities(lite, spread, shares)
+    read.clear()
+    assert series(lite, every="week", metric="mean_error")["points"][0]["interval"]
+    assert not read
+
+
+@pytest.mark.parametrize("spread", [0.07, 1])
+def test_units_of_large_runs_widen_the_interval_even_if_they_differ_little(lite, spread):
+    week_of_cities(lite, spread)
+    whole = lite.get("/runs/eta@all/metrics", metrics="mean_error")
+    assert "city" in str(whole)
+    low, high = series(lite, every="week", metric="mean_error")["points"][0]["interval"]
+    assert high - low == approx(4 * (spread**2 / 41 + 1 / 21_000) ** 0.5, rel=0.25)
+
+
 def coverage(metric, truth, memory, days, n, trials):
     """Of the 95% intervals of periods whose errors follow an AR(1) with a variance of 1."""
     from scipy.signal import lfilter

@@ -65,6 +65,8 @@ class DailySums:
     weighted: bool = False
     means: dict[str, bytes] = field(default_factory=dict)
     may_have_groups: bool = False  # Errors may then be alike within groups, which blocks do not show.
+    # For each column that could name units, the `independence.bucket_sums` that show whether it does.
+    unit_sums: dict[str, bytes] = field(default_factory=dict)
     id_sample: list[int] = field(default_factory=list)  # The least hashes, which show if ids recur.
 
 

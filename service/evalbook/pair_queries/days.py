@@ -23,6 +23,7 @@ _DAY = 86_400 * 10**6
 _NO_TIME = 2**62
 _ROWS_FOR_SIX, _ROWS_FOR_HOURS = 48, 2400  # Of an average day. Fewer rows are not worth so many blocks.
 _SAMPLED_IDS = 8
+_WEEK = 8  # The days in UTC that a week elsewhere touches.
 
 Summed = Mapping[str, tuple[Metric, tuple[Term, ...]]]  # Each metric by its key, with its stored terms.
 
@@ -82,7 +83,7 @@ class DailyScan:
         self._unit, self._summed = scorer.partition.weight_unit, {}
         if self.count * self._width > most_cells:
             return []
-        self._sums.may_have_groups = dependence.may_have_groups(self._whole, self._sums.column)
+        self._look_for_groups()
         if self._whole.roles.id and not self._sums.may_have_groups:
             self._sample_ids()
         size = self._whole.n / self.count
@@ -100,6 +101,15 @@ class DailyScan:
         terms = list({term: None for own in self._summed.values() for term in own})
         self._gathered = GroupSums(scorer.partition, Grouping(codes, cells), terms)
         return [self._gathered]
+
+    def _look_for_groups(self) -> None:
+        whole, sums = self._whole, self._sums
+        if whole.roles.group or whole.roles.output:
+            sums.may_have_groups = True
+        elif names := dependence.possible_units(whole, sums.column):
+            # The sums of a long run would hide groups that differ in only one of its periods.
+            found = dependence.unit_sums(whole, names, self.scored) if self.count <= _WEEK else None
+            sums.may_have_groups, sums.unit_sums = found is None, found or {}
 
     def _cells(self, blocks: Codes, outputs: Codes) -> Codes:
         return np.asarray(blocks * self._width + outputs, blocks.dtype)

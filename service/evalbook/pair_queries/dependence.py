@@ -53,6 +53,9 @@ _SURE = 1e-6
 _SAMPLE_ROWS, _SAMPLE_CELLS = 1 << 17, 1 << 21
 _SAMPLE_BLOCKS, _SAMPLE_CHUNKS = 32, 256
 
+_FEWEST_SUMMED, _MOST_SUMMED = 2400, 1 << 15  # Rows of a run. Fewer are quickly read again.
+_MOST_SUMMED_COLUMNS = 12
+
 
 def groups(column: Field) -> Grouping:
     """By value. Too many values are merged at random, which leaves independent groups independent."""
@@ -60,13 +63,13 @@ def groups(column: Field) -> Grouping:
         return slicing.by_value(column).grouping
     except TooLarge:
         count = limits.DISTINCT_VALUES.most // 4
+    return Grouping(chunked.materialised(chunked.mapped(lambda own: _buckets(own, count), column)), count)
 
-    def merged(own: pl.Series) -> Codes:
-        filled = own.fill_null("") if own.dtype == pl.String else own.to_physical().fill_null(0)
-        hashes = filled.to_numpy() if filled.dtype == pl.UInt64 else keys.row_keys([filled])
-        return (hashing.mix(hashes.copy()) % np.uint64(count)).astype(np.int32)
 
-    return Grouping(chunked.materialised(chunked.mapped(merged, column)), count)
+def _buckets(values: pl.Series, count: int) -> Codes:
+    filled = values.fill_null("") if values.dtype == pl.String else values.to_physical().fill_null(0)
+    hashes = filled.to_numpy() if filled.dtype == pl.UInt64 else keys.row_keys([filled])
+    return (hashing.mix(hashes.copy()) % np.uint64(count)).astype(np.int32)
 
 
 def periods(column: Field) -> Grouping:
@@ -107,13 +110,15 @@ def recurring(actual: Field, test_sets: Grouping) -> Grouping | None:
 
     if len(actual) > limits.DISTINCT_VALUES.most:
         return None
-    values = groups(actual)
-    equal_within = pairs(values.cross(test_sets)[0].counts())
-    equal_across = pairs(values.counts()) - equal_within
+    frame = pl.DataFrame({"actual": actual[:], "set": test_sets.codes[:]})
+    equal, equal_within = (
+        pairs(frame.group_by(by).len()["len"].to_numpy()) for by in ("actual", ["actual", "set"])
+    )
+    equal_across = equal - equal_within
     within = pairs(test_sets.counts())
     across = pairs(np.array([len(actual)])) - within
     # One more within, since small test sets can have no equal actuals by chance.
-    return values if equal_across * within > 2 * (equal_within + 1) * across else None
+    return groups(actual) if equal_across * within > 2 * (equal_within + 1) * across else None
 
 
 @dataclass
@@ -307,11 +312,8 @@ class Search:
         """Whether it has many values, which repeat, and none of which is broad."""
         counts, rows = self._sampled(name).counts(), len(self._sample_rows)
         others_alike = (counts @ (counts - 1) / rows) * self._size / rows  # For a row, in the whole run.
-        fewest = independence.FEWEST_STEPS if self._kinds[name] == "int" else _FEWEST_UNITS
-        # Among 15 airlines, a few have most of the flights. Among 40 farms, one may well be large.
-        is_broad = counts.max() / rows > min(len(counts) / 100, 1 / 3)
-        return bool(
-            len(counts) >= fewest and not is_broad and others_alike >= 0.5 and name not in self._dates
+        return _are_many_and_narrow(counts, self._kinds[name]) and bool(
+            others_alike >= 0.5 and name not in self._dates
         )
 
     def _by_date(self, name: str, group: Grouping | None) -> _Candidate | None:
@@ -363,11 +365,9 @@ class Search:
         return Grouping(materialised(codes), count)
 
 
-def may_have_groups(columns: Columns, time: str | None) -> bool:
-    """Whether a role declares groups, or a search might find some here or beside other runs' rows."""
-    roles = columns.roles
-    if roles.group or roles.output:
-        return True
+def possible_units(columns: Columns, time: str | None) -> list[str]:
+    """The first columns in which a search might find groups, here or beside other runs' rows."""
+    roles, found = columns.roles, []
     ids = [name for name in roles.id if name != time]
     barred = {"actual", time, *roles.scored, *roles.scales, *(ids if len(ids) == 1 else ())}
     for name, kind in columns.kinds.items():
@@ -378,9 +378,47 @@ def may_have_groups(columns: Columns, time: str | None) -> bool:
             column = chunked.take(column, chunked.evenly_spread(columns.n, independence.SAMPLE))
         count = column[:].n_unique()
         # A few rows say little of how many values other runs have.
-        if count >= min(_FEWEST_UNITS, columns.n / 2) or (count > 1 and _UNITS.fullmatch(words)):
-            return True
-    return False
+        is_many = count >= min(_FEWEST_UNITS, columns.n / 2) and not _HOURS.fullmatch(words)
+        if is_many or (count > 1 and _UNITS.fullmatch(words)):
+            found.append(name)
+        if len(found) > _MOST_SUMMED_COLUMNS:
+            break
+    return found
+
+
+@np.errstate(all="ignore")
+def unit_sums(columns: Columns, names: Sequence[str], rows: Subset | None) -> dict[str, bytes] | None:
+    """What it takes to test these columns over several runs. None if only a search of the rows will do."""
+    size = columns.n if rows is None else len(rows)
+    if size < _FEWEST_SUMMED or len(names) > _MOST_SUMMED_COLUMNS or columns.roles.quantiles:
+        return None
+    if size > _MOST_SUMMED and any(_UNITS.fullmatch(_words(name)) for name in names):
+        return None  # A search tests these on all rows.
+    places = np.arange(size) if size <= _MOST_SUMMED else np.unique(chunked.evenly_spread(size, _MOST_SUMMED))
+    places = places if rows is None else chunked.take(rows.rows, places)
+    errors = chunked.take(columns.field("error"), places).to_numpy()
+    if not np.isfinite(errors).all():
+        return None
+    signals, found = [*map(independence.standardised, (errors, np.abs(errors)))], {}
+    for name in names:
+        values = chunked.take(columns.field(name), places)
+        levels = slicing.by_value(values)
+        is_named = _UNITS.fullmatch(_words(name)) or name in columns.roles.id
+        if (
+            is_named
+            or columns.kinds[name] in MOMENTS
+            or _are_many_and_narrow(levels.grouping.counts(), "text")
+        ):
+            # Missing values are the last level.
+            buckets = levels.grouping.lookup(np.append(_buckets(levels.values, independence.BUCKETS), 0))[:]
+            found[name] = independence.bucket_sums(buckets, signals)
+    return found
+
+
+def _are_many_and_narrow(counts: Codes, kind: str) -> bool:
+    fewest = independence.FEWEST_STEPS if kind == "int" else _FEWEST_UNITS
+    # Among 15 airlines, a few have most of the flights. Among 40 farms, one may well be large.
+    return bool(len(counts) >= fewest and counts.max() / counts.sum() <= min(len(counts) / 100, 1 / 3))
 
 
 def _strongest(candidates: Sequence[_Candidate | None]) -> _Candidate | None:

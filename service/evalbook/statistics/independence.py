@@ -1,6 +1,6 @@
 """Tests of whether errors are alike within groups or along an order. Each gives a p-value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -9,13 +9,14 @@ import numpy as np
 from evalbook.lazy import lazy
 from evalbook.out_of_core import chunked
 from evalbook.out_of_core.chunked import Array, Floats, Subset, picked
-from evalbook.out_of_core.groupings import Grouping
+from evalbook.out_of_core.groupings import Codes, Grouping
 from evalbook.statistics.variance import cosines
 from evalbook.threads import on_all_cores
 
 SAMPLE = 4096
 _MOST_BLOCKS = 1024
 FEWEST_STEPS = 20
+BUCKETS = 64
 
 
 class SeriesSums(NamedTuple):
@@ -121,6 +122,30 @@ def within_groups(sums: SeriesSums, group_totals: Floats) -> float:
         return 1.0
     within = max(sums.squares - between, 1e-12 * between)
     return float(fdtrc(groups - 1, rows - groups, between / (groups - 1) / within * (rows - groups)))
+
+
+def standardised(signal: Floats) -> Floats:
+    """Winsorised, with a mean of 0 and a variance of 1. All 0 if nearly all values are the same."""
+    found = np.zeros(len(signal))
+    if winsorise := winsoriser(signal[chunked.evenly_spread(len(signal), SAMPLE)]):
+        winsorise(signal, found)
+        found = (found - found.mean()) / found.std()
+    return found
+
+
+def bucket_sums(buckets: Codes, signals: Sequence[Floats]) -> bytes:
+    """The rows of each bucket, and its sum of each `standardised` signal. Those of several runs add up."""
+    return np.array([np.bincount(buckets, each, BUCKETS) for each in (None, *signals)], "<f4").tobytes()
+
+
+def within_buckets(sums: Sequence[bytes]) -> float:
+    """Whether the rows of one bucket are alike in any signal, from the `bucket_sums` of some runs."""
+    from scipy.special import chdtrc
+
+    counts, *totals = np.frombuffer(b"".join(sums), "<f4").reshape(len(sums), -1, BUCKETS).sum(0, np.float64)
+    filled = counts > 0
+    between = (np.array(totals)[:, filled] ** 2 / counts[filled]).sum(1)
+    return float(chdtrc(max(filled.sum() - 1, 1), between.max()))
 
 
 def serial_correlation(sums: SeriesSums) -> float:

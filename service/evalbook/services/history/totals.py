@@ -17,7 +17,9 @@ from evalbook.out_of_core.groupings import Codes
 from evalbook.pair_queries.days import HOURS
 from evalbook.services.history.calendar import FEWEST_TERMS, period_of
 from evalbook.services.inspect.scores import finite, finite_interval, summed_terms, sums_key
-from evalbook.statistics import inference
+from evalbook.statistics import independence, inference
+
+_CHANCE = 0.02  # A false alarm only has the period's rows read.
 
 
 @dataclass
@@ -112,4 +114,10 @@ def _blocks_suffice(runs: Sequence[Totals]) -> bool:
     """Blocks do not show the likeness of errors within a group, or in a row that is predicted again."""
     ids = [each for run in runs for each in run.daily.id_sample]
     recur = len({*ids}) < len(ids) or len({run.fingerprint for run in runs}) < len(runs)
-    return not recur and not any(run.daily.may_have_groups for run in runs)
+    if recur or any(run.daily.may_have_groups for run in runs):
+        return False
+    by_column = defaultdict(list)
+    for run in runs:
+        for name, sums in run.daily.unit_sums.items():
+            by_column[name].append(sums)
+    return all(independence.within_buckets(own) > _CHANCE / len(by_column) for own in by_column.values())
