@@ -39,7 +39,7 @@ def week(number):
     return str((MONDAY + timedelta(weeks=number)).date())
 
 
-def test_the_table_of_models_gets_the_drifted_columns_and_read_only_what_is_new(lite, monkeypatch):
+def test_the_table_of_models_gets_the_drifted_columns_and_reads_only_what_is_new(lite, monkeypatch):
     log(lite, *(days(7 * number, 7) for number in range(8)))
     read, profile = [], profiles.profile
     assert in_table(lite) == []

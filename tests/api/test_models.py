@@ -12,8 +12,9 @@ from evalbook import Client, times
 from evalbook.cli import main
 from evalbook.domain.history import Period
 from evalbook.services.caller import Caller
-from evalbook.services.history import staleness
+from evalbook.services.history import overview, staleness
 from evalbook.services.history.deciding import have_usual_actuals
+from tests.support.server import wait_until
 
 DAY = 86_400 * 10**6
 TODAY = times.day(times.now())
@@ -254,3 +255,42 @@ def test_the_command_sets_what_an_export_carries(client, tmp_path):
     assert (row["state"], row["baseline_from"]) == ("retired", "2026-01-01")
     run("models", "eta", "--no-retired", "--baseline-from", "none")
     assert client.get("/models/settings") == {"models": []}
+
+
+def test_a_table_that_was_asked_for_is_judged_again_before_the_next_question(api, monkeypatch):
+    for name in "ab":
+        api.table(name, rows(range(20)))
+    api.get("/models", metric="mae")
+    judged, judge = [], overview._of_name
+    monkeypatch.setattr(overview, "_STRETCH_SECONDS", 0)
+    monkeypatch.setattr("evalbook.services.jobs._LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(overview, "_of_name", lambda *given: judged.append(given[1]) or judge(*given))
+    for name in "ab":
+        api.table(name, rows(range(20, 24), error=3))
+    wait_until(lambda: len(judged) == 2)
+    api.wait_for_jobs()
+    assert [row["state"] for row in api.get("/models", metric="mae")["models"]] == ["degraded"] * 2
+    assert judged == ["a", "b"]
+    api.call("DELETE", "/runs/a@2")
+    assert [row["state"] for row in api.get("/models", metric="mae")["models"]] == ["degraded", "ok"]
+
+
+def test_a_name_that_keeps_changing_does_not_keep_later_ones_from_being_judged(api, monkeypatch):
+    for name in "ab":
+        api.table(name, rows(range(20)))
+    api.get("/models")
+    judged, judge = [], overview._of_name
+
+    def judge_and_log(caller, name, *others):
+        judged.append(name)
+        if len(judged) == 1:
+            api.table("a", rows(range(24, 28)))
+        return judge(caller, name, *others)
+
+    monkeypatch.setattr(overview, "_STRETCH_SECONDS", 0)
+    monkeypatch.setattr("evalbook.services.jobs._LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(overview, "_of_name", judge_and_log)
+    for name in "ab":
+        api.table(name, rows(range(20, 24)))
+    wait_until(lambda: len(judged) >= 2)
+    assert judged[:2] == ["a", "b"]

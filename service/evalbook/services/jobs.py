@@ -17,6 +17,7 @@ from evalbook.domain.webhooks import WebhookHosts
 from evalbook.errors import Problem
 from evalbook.services import recent
 from evalbook.services.actuals import index
+from evalbook.services.history import overview
 from evalbook.services.runs import rescoring
 from evalbook.services.watches import checks
 from evalbook.services.watches.alerts import deliver_next
@@ -29,7 +30,7 @@ _LOOK_SECONDS = 2.0  # How often a worker looks for jobs that it was not woken f
 _COMPUTING, _COMPUTING_FOR_A_PROJECT = 4, 1
 _SENDING, _SENDING_FOR_A_PROJECT = 64, 8
 # The subject of these is a project, or a JSON list that begins with one.
-_OF_A_PROJECT = (rescoring.RESCORE, watches.CHECK_WATCHES, alerts.DELIVER_ALERTS)
+_OF_A_PROJECT = (rescoring.RESCORE, watches.CHECK_WATCHES, alerts.DELIVER_ALERTS, overview.JUDGE_MODELS)
 _NO_HOSTS = WebhookHosts()
 
 logger = logging.getLogger("evalbook")
@@ -51,6 +52,7 @@ def _handlers(hosts: WebhookHosts) -> dict[str, Callable[[Database, Job], bool |
         unused_objects.TIDY_BUCKET: lambda database, _: object_store.tidy(database),
         rescoring.RESCORE: lambda database, job: rescoring.catch_up(database, job.subject),
         watches.CHECK_WATCHES: lambda database, job: checks.check_project(database, job.subject),
+        overview.JUDGE_MODELS: lambda database, job: overview.catch_up(database, job.subject),
         watches.WAKE_WATCHES: lambda database, job: checks.wake(database, job.subject),
         alerts.DELIVER_ALERTS: lambda database, job: deliver_next(database, job, hosts),
     }
@@ -134,7 +136,7 @@ class JobRunner:
             thread.join(jobs.LEASE_SECONDS)
 
     def _run(self) -> None:
-        started = time.monotonic()
+        started = looked = time.monotonic()
         while not self._stopping:
             self._database.jobs_waiting.wait(_LOOK_SECONDS)
             self._database.jobs_waiting.clear()
@@ -145,6 +147,9 @@ class JobRunner:
                     pass
                 if time.monotonic() > started + _LOOK_SECONDS:
                     _load_scipy(self._database)
+                if time.monotonic() > looked + _LOOK_SECONDS:
+                    looked = time.monotonic()
+                    overview.request_outdated(self._database)
 
     def _take_next(self) -> bool:
         """Starts the oldest job of the queue whose last turn is longest ago."""

@@ -2,15 +2,20 @@
 
 import logging
 import math
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 from functools import partial
 from statistics import median
 
+import msgspec
 import polars as pl
+from cachetools import TTLCache
 
-from evalbook import times
+from evalbook import concurrency, times
 from evalbook.domain.history import Series, Timeline
 from evalbook.domain.models import ModelRow, Models
 from evalbook.domain.questions import Ranking
@@ -20,9 +25,16 @@ from evalbook.services.caller import Caller
 from evalbook.services.history import calendar, drift, staleness
 from evalbook.services.history.series import whole_by_period
 from evalbook.services.history.staleness import Arrivals
-from evalbook.store import changes, runs
+from evalbook.services.runs import rescoring
+from evalbook.store import changes, jobs, runs
+from evalbook.store.database import Database
+
+JUDGE_MODELS = "judge_models"  # The kind of job. Its subject is a project, a table and the last name done.
 
 _USUAL_POINTS = 52
+_MOST_FOLLOWED, _FOLLOW_SECONDS = 32, 8 * 86_400
+_PATIENCE_SECONDS = 60  # With a project in which logging never pauses.
+_STRETCH_SECONDS = 1
 
 logger = logging.getLogger("evalbook")
 
@@ -36,29 +48,110 @@ class _Judged:
     worsening: float = 0
 
 
+@dataclass(frozen=True)
+class _Table:
+    """The question that a table of all of a project's models answers."""
+
+    project: str
+    split: str | None
+    dataset: str | None
+    metric: str
+    timeline: Timeline
+
+
+@dataclass
+class _Followed:
+    """What a table rested on when it was last brought up to date, and when it was last looked at."""
+
+    done: object
+    seen: object
+    done_at: float
+
+
+_followed: TTLCache[tuple[Database, _Table], _Followed] = TTLCache(_MOST_FOLLOWED, _FOLLOW_SECONDS)
+_lock = threading.Lock()
+
+
 def models(caller: Caller, metric: str, timeline: Timeline, names: Sequence[str] = ()) -> Models:
-    """A name's rows are cached until its runs or settings change, or a period ends."""
     caller.metrics[metric]  # An unknown one is the question's fault, and no model's.
-    with caller.database.read() as connection:
-        marks = changes.name_marks(connection, caller.project)
-    period = calendar.first_days(pl.Series([times.now()]).cast(pl.Datetime("us", "UTC")), timeline).item()
-    asked = ["models", caller.project, caller.split, caller.dataset, metric, timeline, period]
-    found: list[_Judged] = []
-    for name in sorted(marks.keys() & names if names else marks):
-        judge = partial(_of_name, caller, name, metric, timeline)
-        try:
-            with catchable_panics():
-                found += cached(caller, [], [*asked, name, marks[name]], list[_Judged], judge)
-        except Unavailable:
-            raise
-        except Problem as problem:
-            found += _failed(caller, name, problem.detail)
-        except Exception:
-            logger.exception("the history of %r in project %r could not be read", name, caller.project)
-            found += _failed(caller, name, "It failed unexpectedly. The server's log has the cause.")
+    if not names:
+        table = _Table(caller.project, caller.split, caller.dataset, metric, timeline)
+        grounds = _grounds(caller.database, table)
+        with _lock:
+            _followed[caller.database, table] = _Followed(grounds, grounds, time.monotonic())
+    by_name = _each_name(caller, metric, timeline, lambda name: not names or name in names)
+    found = [each for _, own in by_name for each in own]
     for each in found:
         _look_at_clock(each)
     return Models(metric, [each.row for each in sorted(found, key=_urgency)])
+
+
+def request_outdated(database: Database) -> None:
+    """Has the tables that this worker was lately asked for brought up to date, once logging has paused."""
+    with _lock:
+        own = [(table, each) for (owner, table), each in [*_followed.items()] if owner is database]
+    for table, followed in own:
+        grounds, now = _grounds(database, table), time.monotonic()
+        if grounds == followed.done:
+            followed.done_at = now
+        elif grounds == followed.seen or now > followed.done_at + _PATIENCE_SECONDS:
+            followed.done, followed.done_at = grounds, now
+            _request(database, table, "")
+        followed.seen = grounds
+
+
+def _request(database: Database, table: _Table, after: str) -> None:
+    with database.write(durable=False) as session:
+        jobs.request(session, JUDGE_MODELS, msgspec.json.encode([table.project, table, after]).decode())
+
+
+def catch_up(database: Database, subject: str) -> bool:
+    """Judges a table's changed names for a short stretch, and leaves the later ones to a new job."""
+    project, table, after = msgspec.json.decode(subject, type=tuple[str, _Table, str])
+    concurrency.work_for(project)
+    if not rescoring.catch_up(database, project):  # A history would wait for this very job to end.
+        return False
+    caller = Caller(database, project, split=table.split, dataset=table.dataset)
+    deadline = time.monotonic() + _STRETCH_SECONDS
+    for name, _ in _each_name(caller, table.metric, table.timeline, lambda name: name > after):
+        if time.monotonic() > deadline:
+            # Starting again from the first name would never end while the first names keep changing.
+            _request(database, table, name)
+            break
+    return True
+
+
+def _grounds(database: Database, table: _Table) -> tuple[int | None, date]:
+    with database.read() as connection:
+        return changes.project_mark(connection, table.project), _present_period(table.timeline)
+
+
+def _present_period(timeline: Timeline) -> date:
+    day: date = calendar.first_days(pl.Series([times.now()]).cast(pl.Datetime("us", "UTC")), timeline).item()
+    return day
+
+
+def _each_name(
+    caller: Caller, metric: str, timeline: Timeline, is_wanted: Callable[[str], bool]
+) -> Iterator[tuple[str, list[_Judged]]]:
+    """A name's rows are cached until its runs or settings change, or a period ends."""
+    with caller.database.read() as connection:
+        marks = changes.name_marks(connection, caller.project)
+    period = _present_period(timeline)
+    asked = ["models", caller.project, caller.split, caller.dataset, metric, timeline, period]
+    for name in sorted(filter(is_wanted, marks)):
+        judge = partial(_of_name, caller, name, metric, timeline)
+        try:
+            with catchable_panics():
+                found = cached(caller, [], [*asked, name, marks[name]], list[_Judged], judge)
+        except Unavailable:
+            raise
+        except Problem as problem:
+            found = _failed(caller, name, problem.detail)
+        except Exception:
+            logger.exception("the history of %r in project %r could not be read", name, caller.project)
+            found = _failed(caller, name, "It failed unexpectedly. The server's log has the cause.")
+        yield name, found
 
 
 def _of_name(caller: Caller, name: str, metric: str, timeline: Timeline) -> list[_Judged]:
