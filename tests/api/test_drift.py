@@ -49,6 +49,13 @@ def test_the_table_of_models_gets_the_drifted_columns_and_reads_only_what_is_new
     assert {*map(str, read)} == {week(8)}
 
 
+def test_the_table_of_models_agrees_with_drift_on_replaced_rows(lite):
+    log(lite, days(0, 56), days(56, 7).with_columns(KM * 1000))
+    assert in_table(lite) == [name for name, each in columns(lite).items() if each["drifted"]] == ["km"]
+    log(lite, days(56, 7))
+    assert in_table(lite) == drifted(lite) == []
+
+
 def in_table(api):
     return api.get("/models", name="eta")["models"][0]["drifted"]
 
