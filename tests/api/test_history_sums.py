@@ -13,6 +13,7 @@ from evalbook.protocol.roles import Roles
 from evalbook.services.history import calendar, totals
 from evalbook.services.inspect.scores import stored_scores
 from evalbook.services.stored_columns import StoredColumns
+from evalbook.statistics import independence
 from tests.api.test_history import series
 
 ERROR = pl.col("predicted") - pl.col("actual")
@@ -177,6 +178,21 @@ def test_units_of_large_runs_widen_the_interval_even_if_they_differ_little(lite,
     assert "city" in str(whole)
     low, high = series(lite, every="week", metric="mean_error")["points"][0]["interval"]
     assert high - low == approx(4 * (spread**2 / 41 + 1 / 21_000) ** 0.5, rel=0.25)
+
+
+def test_bucket_sums_show_many_small_units_and_seldom_invent_them():
+    rng = np.random.default_rng(0)
+
+    def is_found(added_variance):
+        levels = rng.normal(0, (added_variance / 20) ** 0.5, 1000)  # Each has 20 rows.
+        sums = []
+        for units in rng.integers(0, 1000, (5, 4000)):
+            errors = independence.standardised(3 + 5 * (levels[units] + rng.normal(size=4000)))
+            sums.append(independence.bucket_sums(units % independence.BUCKETS, [errors]))
+        return independence.within_buckets(sums) < 0.02
+
+    assert sum(is_found(0.5) for _ in range(50)) >= 47
+    assert sum(is_found(0) for _ in range(50)) <= 4
 
 
 def coverage(metric, truth, memory, days, n, trials):

@@ -16,7 +16,7 @@ from evalbook.threads import on_all_cores
 SAMPLE = 4096
 _MOST_BLOCKS = 1024
 FEWEST_STEPS = 20
-BUCKETS = 64
+BUCKETS = 256  # With fewer, many small units that add half to the variance often go unseen.
 
 
 class SeriesSums(NamedTuple):
