@@ -136,3 +136,33 @@ def test_points_of_few_rows_do_not_widen_the_usual_scatter():
     values = np.exp(np.random.default_rng(0).normal(size=36) / np.sqrt(rows)) * np.repeat([1, 1.5], [33, 3])
     assert change_points.find(values, rows, is_ratio=True).since == 33
     assert change_points.find(values, is_ratio=True) is None
+
+
+@pytest.mark.parametrize("metric", ["r2", "explained_variance", "mae", "rmse"])
+def test_two_mildly_bad_weeks_do_not_date_the_step_that_follows(lite, metric):
+    scales = np.repeat([1, 1.2, 3], [20, 2, 3])
+    lite.frame("eta", stream(1000, scales, days_apart=7).drop("day_number"))
+    assert degraded(lite, days=7 * 22, every="week", metric=metric)["since"] == day(7 * 20)
+    found = degraded(lite, every="week", metric=metric)
+    assert (found["since"], found["shape"]) == (day(7 * 22), "step")
+
+
+def test_a_rise_that_has_lasted_keeps_its_date_after_a_greater_one():
+    values = np.repeat([1, 1.2, 4], [20, 8, 8]) * np.random.default_rng(0).normal(1, 0.02, 36)
+    assert change_points.find(values, is_ratio=True).since == 20
+
+
+def find_with_signal(values, signal):
+    """The values swing by a third from point to point, and the signal is steady."""
+    count = len(values)
+    values = values * np.resize([1, 1.3, 0.75, 1.2, 0.8], count)
+    signal = (signal + np.random.default_rng(0).normal(0, 0.02, count))[:, None]
+    signals = change_points.Signals(signal, np.ones_like(signal), np.array([0.003]), np.ones(count))
+    return change_points.find(values, is_ratio=True, signals=lambda first: signals)
+
+
+@pytest.mark.parametrize("between", [[1] * 10, [1.5] * 6 + [0.85] * 4, [0.8] * 6 + [1.15] * 4])
+def test_a_signal_that_moved_before_the_metric_does_not_date_the_change(between):
+    values = np.r_[np.ones(30), between, [1.6] * 3]
+    found = find_with_signal(values, np.r_[np.linspace(0, 1, 40), [2] * 3])
+    assert (found.since, found.creep) == (40, False)

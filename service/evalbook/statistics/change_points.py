@@ -149,7 +149,11 @@ class _Test:
                 first = max(0, since - _NEAR)
             recovery = self._recovery(first, since, found, signal)
             if recovery is None:
-                return self._dated(first, max(start, first + 1), found, *self._strongest(alarms)[1:])
+                _, signal, p_value = self._strongest(alarms)
+                starts = ends[first:] >= max(start, first + 1)
+                if signal:
+                    starts &= self._starts(first, since)
+                return self._dated(first, starts, found, signal, p_value)
             start, now = recovery
             # A fault that is over must not widen the usual scatter, and so hide the next one.
             excess = self._values[since:start, 0] - self._mean(first, since, 0)
@@ -276,29 +280,50 @@ class _Test:
                 spells.append((since + int(stops[is_back][0]) - 1, since + int(starts[is_back][0])))
         return min(spells)[::-1] if spells else None
 
-    def _dated(self, first: int, earliest: int, found: int, signal: int, p_value: float) -> Change:
-        """Fits a step and a ramp to the signal that found the change, with all the points since."""
+    def _starts(self, first: int, since: int) -> NDArray[np.bool_]:
+        """From `first` on, where a change may have begun that another signal found in a window at `since`.
+
+        A signal may move long before the values do. So an earlier point counts only if the values have
+        been higher from there to the window, and still were in the last month before it.
+        """
+        weights = self._weights[first:, :1] * self._is_usual[first:, None]
+        _, weight, total, *_ = _running_sums(self._values[first:, :1], weights)[..., 0]
+        places, stop = np.arange(len(weights)), since - first
+        begins = np.array([places, np.maximum(places, stop - self._pace.month)])
+        rises = (total[stop] - total[begins]) / (weight[stop] - weight[begins]) - (total / weight)[places]
+        return np.asarray((places >= stop) | (rises > _LEAST_RISE).all(axis=0))
+
+    def _dated(
+        self, first: int, starts: NDArray[np.bool_], found: int, signal: int, p_value: float
+    ) -> Change:
+        """Fits a step and a ramp from each of `starts` to the signal that shows the change best."""
         weights = self._weights[first:, signal] * self._is_usual[first:]
-        values = np.where(weights > 0, self._values[first:, signal], 0)
-        centred = (values - values @ weights / weights.sum()) * (weights > 0)
-        places = slice(earliest - first, found - first + 1)
-        (since, step), (creep_since, ramp) = (
-            _best_shape(centred, weights, places, creep=c) for c in (False, True)
+        steps, ramps = (
+            np.where(starts, _squares_left(self._values[first:, signal], weights, creep=creep), np.inf)
+            for creep in (False, True)
         )
+        until_found = found - first + 1
+        step, ramp = int(steps.argmin()), int(ramps[:until_found].argmin())
         # A step is easier to date and to act on, so a creep has to fit clearly better.
-        creep = bool(ramp * max(1.25, 1 + 5 / len(values)) < step)
-        return Change(first, first + (creep_since if creep else since), creep, p_value)
+        if ramps[ramp] * max(1.25, 1 + 5 / len(weights)) < steps[step]:
+            return Change(first, first + ramp, True, p_value)
+        # A mild rise just before a great step does not date it. One that has lasted keeps its own date.
+        if step >= until_found + self._pace.month:
+            step = int(steps[:until_found].argmin())
+        return Change(first, first + step, False, p_value)
 
 
-def _best_shape(centred: Floats, weights: Floats, places: slice, *, creep: bool) -> tuple[int, float]:
-    """The place at which a rise by a step, or by a straight ramp, explains most, and the squares left."""
+def _squares_left(values: Floats, weights: Floats, *, creep: bool) -> Floats:
+    """For each place, the squares that a rise from there, by a step or a straight ramp, does not explain."""
+    values = np.where(weights > 0, values, 0)
+    centred = values - values @ weights / weights.sum()
     products, total = np.cumsum((weights * centred)[::-1]), np.cumsum(weights[::-1])
     squares = total
     if creep:
         products, total = np.cumsum(products), np.cumsum(total)
         squares = 2 * np.cumsum(total) - total
-    explained = np.nan_to_num(products / np.sqrt(squares - total**2 / weights.sum()), posinf=0)[::-1][places]
-    return places.start + int(explained.argmax()), float(weights @ centred**2 - explained.max() ** 2)
+    explained = np.nan_to_num(products / np.sqrt(squares - total**2 / weights.sum()), posinf=0, neginf=0)
+    return np.asarray(weights @ centred**2 - explained * np.abs(explained))[::-1]
 
 
 def _weights(values: Floats, rows: Floats) -> Floats:
