@@ -166,3 +166,10 @@ def test_a_signal_that_moved_before_the_metric_does_not_date_the_change(between)
     values = np.r_[np.ones(30), between, [1.6] * 3]
     found = find_with_signal(values, np.r_[np.linspace(0, 1, 40), [2] * 3])
     assert (found.since, found.creep) == (40, False)
+
+
+def test_a_repair_ends_a_fault_though_the_metric_stays_high_by_itself():
+    values, signal = np.repeat([1, 3, 2], [30, 8, 3]), np.repeat([0, 1, 0], [30, 8, 3])
+    assert find_with_signal(values[:38], signal[:38]).since == 30
+    assert find_with_signal(values, signal) is None
+    assert find_with_signal(values, np.repeat([0, 1], [30, 11])).since == 30

@@ -28,6 +28,7 @@ _FEWEST_FOR_SIGNALS = 12  # Points before a window. Among many signals, one is s
 _SETTLED = 9  # How many times the year's variance must be that of the recent points, to be set aside.
 _YOUNG = 28  # Points, or by day weeks.
 _CLEAR = 4  # Standard deviations by which a single point clearly differs.
+_REPAIRED = 0.25  # The share of a signal's rise that may be left of a fault that is over.
 _MEDIAN_DISTANCE = 0.6745  # Of a standard normal value from 0.
 _YEAR = 364  # Whole weeks, so that weekdays match.
 
@@ -272,6 +273,9 @@ class _Test:
             spell_weight = weight[stops] - weight[starts]
             new, late = total[starts] / weight[starts], (total[stops] - total[starts]) / spell_weight
             is_back = ~(late >= (old + new) / 2).any(axis=1) | (late[:, 0] <= old[0])
+            if signal > 1:
+                # The metric may stay high by itself after a repair, which the fault's own signal shows.
+                is_back |= (late < new).all(axis=1) & (late - old < _REPAIRED * (new - old))[:, 1]
             if length is not usual_length:
                 is_back &= (new - late)[:, 0] * np.sqrt(spell_weight[:, 0]) > _CLEAR * self._looks.scatter[
                     since, 0
