@@ -73,8 +73,8 @@ def drifted(api, **query):
 
 
 FAULTS = [
-    (lambda rows: rows.with_columns(KM * 1000), "km", "shift", "The median of km went from 3.82 to"),
-    (lambda rows: rows.with_columns(KM / 1.609), "km", "shift", "The median of km went from 3.82 to"),
+    (lambda rows: rows.with_columns(KM * 1000), "km", "shift", "The median of km went from 3.94 to"),
+    (lambda rows: rows.with_columns(KM / 1.609), "km", "shift", "The median of km went from 3.94 to"),
     (
         lambda rows: rows.with_columns(pl.col("predicted") + 5),
         "predicted",

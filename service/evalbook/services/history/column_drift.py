@@ -5,10 +5,11 @@ Inputs follow seasons and trends, so what is tested is the step from one period 
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import date
 from itertools import pairwise, takewhile
 from math import inf, log, sqrt
-from statistics import median
+from statistics import median, median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -16,18 +17,24 @@ import numpy as np
 from evalbook.domain.drift import Kind, Profile
 from evalbook.errors import listed, quoted
 from evalbook.formats.column_names import squeezed
+from evalbook.out_of_core.chunked import Floats
 from evalbook.statistics import change_points
 from evalbook.wording import apart, number, percent
 
 Points = Sequence[Profile]
 
 _USUAL_PERIODS = 26
+_USUAL_DAYS = 182  # A few weeks of days do not show what a column can do.
 _CONFIRMING_PERIODS = 4
 _FEW = 10
 # By how much a column must leave its usual range. Without these, many rows would make any change count.
 _LEAST_SHARE = 0.1
 _LEAST_MOVE = 0.1  # Of the distance from the 5th to the 95th percentile.
 _LEAST_FACTOR = 1.4  # By which that distance grows or shrinks.
+# One step ends a jump if it undoes this share of it, and is so many times the typical step.
+_STEP_BACK, _CLEAR_STEP = 0.75, 4
+_PERIODS_BACK = 3  # That end a shift without such a step.
+_NO_WIDTH = 1e-300  # Has a logarithm.
 _COMMON_TEXTS = 5
 _CALENDAR = re.compile(r"(day|week|month|quarter|season|year)(of(month|year))?(name|number|num)?")
 
@@ -39,9 +46,9 @@ class Finding(NamedTuple):
 
 
 class _Jump(NamedTuple):
-    """The last usual period, the first one that is not, and the newest."""
+    """The usual periods, the first one that is not, and the newest."""
 
-    before: Profile
+    usual: Points
     first: Profile
     now: Profile
 
@@ -89,7 +96,7 @@ def _findings(column: str, points: Points) -> Iterator[Finding]:
         yield Finding("absent", jump.first.period, f"The column {column} is no longer in {rows}.")
     points = [each for each in points if each.absent < 1]
     if jump := _jump(points, [p.missing for p in points], _share_margin):
-        shares = f"{percent(jump.before.missing)} to {percent(jump.now.missing)}"
+        shares = f"{percent(median(p.missing for p in jump.usual))} to {percent(jump.now.missing)}"
         yield Finding(
             "missing", jump.first.period, f"The share of rows that lack {column} went from {shares}."
         )
@@ -109,7 +116,8 @@ def _constant(column: str, points: Points) -> Iterator[Finding]:
     telling = [each for each in points if each.varied or each.known * min(varied) >= _FEW / 2]
     if points[-1] in telling and (jump := _jump(telling, [not p.varied for p in telling], lambda *_: 0.5)):
         value = quoted(jump.now.commonest) if jump.now.commonest else number(jump.now.median, 6)
-        text = f"{column} is now always {value}, where it had {jump.before.distinct:,} different values."
+        usual = median_low(each.distinct for each in jump.usual)
+        text = f"{column} is now always {value}, where it had {usual:,} different values."
         yield Finding("constant", jump.first.period, text)
 
 
@@ -149,6 +157,10 @@ def _size(point: Profile) -> float:
     return max(abs(point.p5 or 0), abs(point.p95 or 0))
 
 
+def _largest(point: Profile) -> float:
+    return max(map(abs, point.ends or [0]))
+
+
 def _shift_of_numbers(column: str, points: Points) -> Iterator[Finding]:
     def least_move(before: Profile, after: Profile) -> float:
         low, high = before.ends or (0, 0)
@@ -158,10 +170,10 @@ def _shift_of_numbers(column: str, points: Points) -> Iterator[Finding]:
         )
 
     def least_factor(before: Profile, after: Profile) -> float:
-        # The percentiles of a few distinct values leap by chance.
-        return max(
-            log(_LEAST_FACTOR if before.distinct > _FEW else 3), 3 * sqrt(1 / before.known + 1 / after.known)
-        )
+        # The percentiles of a few distinct values leap by chance, but only to values that are there.
+        may_be_chance = max(map(_size, (before, after))) <= min(map(_largest, (before, after)))
+        factor = 3 if before.distinct <= _FEW and may_be_chance else _LEAST_FACTOR
+        return max(log(factor), 3 * sqrt(1 / before.known + 1 / after.known))
 
     jumps = [_jump(points, [p.trimmed_mean or 0 for p in points], least_move, both_ways=True)]
     # Another unit multiplies these two, whatever the season has done to the mean.
@@ -170,11 +182,13 @@ def _shift_of_numbers(column: str, points: Points) -> Iterator[Finding]:
         if own and own[-1] is points[-1]:
             jumps.append(_jump(own, [log(scale(p)) for p in own], least_factor, both_ways=True))
     if jump := min(filter(None, jumps), key=lambda each: each.first.period, default=None):
-        yield Finding("shift", jump.first.period, _shift_in_words(column, jump.before, jump.now))
+        yield Finding("shift", jump.first.period, _shift_in_words(column, jump.usual, jump.now))
 
 
-def _shift_in_words(column: str, before: Profile, now: Profile) -> str:
+def _shift_in_words(column: str, usual: Points, now: Profile) -> str:
     """By the median where that shows the change, since it is easiest to read."""
+    figures = ("mean", "p5", "median", "p95")
+    before = replace(now, **{name: median(getattr(p, name) for p in usual) for name in figures})
     least = _LEAST_MOVE * min(_width(before), _width(now))
     for name, old, new in (("median", before.median, now.median), ("mean", before.mean, now.mean)):
         if abs((new or 0) - (old or 0)) > max(least, abs(_width(now) - _width(before)) / 10):
@@ -187,7 +201,8 @@ def _shift_of_texts(column: str, points: Points) -> Iterator[Finding]:
     common = {text: None for each in (points[-1], points[0]) for text in [*each.shares][:_COMMON_TEXTS]}
     for text in common:
         if jump := _jump(points, [p.shares.get(text, 0) for p in points], _share_margin, both_ways=True):
-            shares = " to ".join(percent(each.shares.get(text, 0)) for each in (jump.before, jump.now))
+            usual = median(each.shares.get(text, 0) for each in jump.usual)
+            shares = f"{percent(usual)} to {percent(jump.now.shares.get(text, 0))}"
             yield Finding(
                 "shift", jump.first.period, f"The share of {quoted(text)} in {column} went from {shares}."
             )
@@ -210,41 +225,74 @@ def _jump(
     """
     if len(values) < change_points.FEWEST_POINTS or min(values) == max(values):
         return None
+    by_day = min(after.period - before.period for before, after in pairwise(points)).days == 1
+    span = _USUAL_DAYS if by_day else _USUAL_PERIODS
+    # Only the newest periods are read, so the first few of a long series are no start to judge by.
+    fewest = _USUAL_DAYS // 2 if len(values) > 2 * _USUAL_DAYS else change_points.FEWEST_POINTS - 1
     usual: list[int] = []
     spell: list[int] = []
     last_spell: list[int] = []
 
     def leaves(index: int) -> bool:
-        if len(usual) < change_points.FEWEST_POINTS - 1:
+        if len(usual) < fewest or is_in_range(values[index]):
             return False
-        earlier = [values[each] for each in usual]
-        low, high = min(earlier) if both_ways else -inf, max(earlier)
-        if low <= values[index] <= high:
-            return False
-        least = margin(points[usual[-1]], points[index])
-        later = values[index : index + _CONFIRMING_PERIODS]
-        outside = [*takewhile(lambda value: not low - least <= value <= high + least, later)]
-        return bool(outside) and _is_change(earlier, outside)
+        earlier, least = [values[each] for each in usual], margin(points[usual[-1]], points[index])
+        low, high = min(earlier) - least if both_ways else -inf, max(earlier) + least
+        later = values[index : index + (1 if spell else _CONFIRMING_PERIODS)]
+        if spell and both_ways:
+            # The season has moved on during the spell, so the column need not come back to where it was.
+            later = [earlier[-1] + (later[0] - earlier[-1]) / sqrt(len(spell))]
+        outside = [*takewhile(lambda value: not low <= value <= high, later)]
+        gaps = np.diff([usual[0] - 1, *usual, index])
+        # What was told after two periods is not taken back after three.
+        return any(_is_change(earlier, outside[: end + 1], gaps) for end in range(len(outside)))
 
-    for index, value in enumerate(values):
-        if spell and (abs(value - values[spell[0]]) < abs(value - values[usual[-1]]) or leaves(index)):
-            spell.append(index)
-            continue
+    def is_in_range(value: float) -> bool:
+        is_below = both_ways and all(value < values[each] for each in reversed(usual))
+        return not (is_below or all(value > values[each] for each in reversed(usual)))
+
+    def is_back(index: int) -> bool:
+        if both_ways and len(spell) > 1:
+            # A level moves with the season, so the spread tells better, if that has jumped too.
+            spreads, least = [log(_width(each) or _NO_WIDTH) for each in points], log(_LEAST_FACTOR)
+            low, high = (end(spreads[each] for each in usual) for end in (min, max))
+            if not low - least <= spreads[spell[1]] <= high + least:
+                return _has_returned(spreads, usual, [*spell[1:], index], _PERIODS_BACK)
+        return _has_returned(values, usual, [*spell, index], _PERIODS_BACK if both_ways else 1)
+
+    for index in range(len(values)):
         if spell:
-            if last_spell and spell[0] - last_spell[-1] <= _USUAL_PERIODS:
+            if not is_back(index) or leaves(index):
+                spell.append(index)
+                continue
+            if last_spell and spell[0] - last_spell[-1] <= span:
                 usual = sorted({*usual, *last_spell, *spell})
             spell, last_spell = [], spell
-        if leaves(index):
+        elif leaves(index):
             spell = [index]
-        else:
-            usual = [*usual, index][-_USUAL_PERIODS:]
-    return _Jump(points[usual[-1]], points[spell[0]], points[-1]) if spell else None
+            continue
+        usual = [*usual, index][-span:]
+    return _Jump([points[each] for each in usual], points[spell[0]], points[-1]) if spell else None
 
 
-def _is_change(earlier: Sequence[float], later: Sequence[float]) -> bool:
+def _has_returned(values: Sequence[float], usual: Sequence[int], since: Sequence[int], periods: int) -> bool:
+    """By one clear step, or by so many periods that are nearer the old level than the new one."""
+    old, (*broken, now) = values[usual[-1]], [values[each] for each in since]
+    undone = (broken[-1] - now) * (1 if broken[0] > old else -1)
+    # A fault seldom begins with a period, so the second may show more of it than the first.
+    if undone > _STEP_BACK * max(abs(value - old) for value in broken[:2]):
+        steps = (abs(values[each] - values[each - 1]) for each in (*usual[1:], *since[:-1]))
+        since_then = (abs(after - before) for before, after in pairwise(broken[1:]))
+        if undone > max([_CLEAR_STEP * median(steps), *since_then]):
+            return True
+    return all(abs(value - old) <= abs(value - broken[0]) for value in (*broken, now)[-periods:])
+
+
+def _is_change(earlier: Sequence[float], later: Sequence[float], gaps: Floats) -> bool:
     """Whether the step to `later` stands out among the others, or is by far the largest and sets a level."""
     values = np.array([*earlier, *later], np.float64) * (1 if later[0] > earlier[-1] else -1)
-    steps = np.diff(values[: len(earlier) + 1], prepend=values[0])
+    # A step over periods that were left out may be larger.
+    steps = np.diff(values[: len(earlier) + 1], prepend=values[0]) / np.sqrt(gaps)
     change = change_points.find(steps)
     if change and change.since >= len(earlier) - 1:
         return True
