@@ -151,6 +151,13 @@ def test_a_part_of_a_week_does_not_decide(lite):
     assert [point["decides"] for point in columns(lite)["workday"]["points"]] == [True] * 8 + [False]
 
 
+def test_a_week_that_a_feed_has_yet_to_fill_does_not_decide_though_it_has_the_usual_number_of_days(lite):
+    every_other_day = days(0, 56).filter(pl.col("at").dt.ordinal_day() % 2 == 0)
+    log(lite, pl.concat([every_other_day, days(56, 4)]).with_columns(workday=pl.col("at").dt.weekday() < 6))
+    assert drifted(lite) == []
+    assert not columns(lite)["workday"]["points"][-1]["decides"]
+
+
 def test_where_by_and_every_choose_the_rows(lite):
     log(
         lite,

@@ -212,6 +212,13 @@ def test_the_running_period_decides_only_once_it_is_nearly_whole(lite):
     assert [point["decides"] for point in series(lite, every="week")["points"]] == [True, True, False]
 
 
+def test_a_past_week_waits_for_the_days_that_a_late_feed_has_yet_to_log(lite):
+    lite.frame("eta", days(0, 75))
+    assert not series(lite, every="week")["points"][-1]["decides"]
+    lite.frame("eta", days(76, 1))
+    assert series(lite, every="week")["points"][-1]["decides"]
+
+
 def test_a_week_of_seven_dates_has_a_usable_interval(lite):
     lite.frame("eta", days(0, 140).with_columns(pl.col("at").dt.date()), time="at")
     assert all(point["interval"][1] < 1.5 * point["value"] for point in series(lite, every="week")["points"])

@@ -1,8 +1,9 @@
 """Puts rows into calendar periods, and scores each period from its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,13 @@ def period_of(day: date, every: Every | None) -> date:
     if every == "quarter":
         return date(day.year, day.month - (day.month - 1) % 3, 1)
     return day.replace(day=1) if every == "month" else day
+
+
+def unfinished(days: Iterable[date], every: Every | None) -> date | None:
+    """The newest period, if its rows stop earlier in it than is usual. A late feed has yet to fill it."""
+    last_days = {period_of(day, every): day for day in sorted(days)}
+    reaches = [(day - period).days for period, day in last_days.items()][-5:]
+    return max(last_days) if len(reaches) > 1 and reaches[-1] < 0.9 * median(reaches[:-1]) else None
 
 
 def count_days(daily: DailySums, every: Every | None) -> Counts:

@@ -120,19 +120,17 @@ class _Inputs(Calendar):
         parts = self._counted(line)
         sizes: dict[str | None, Counter[date]] = defaultdict(Counter)
         holders: dict[date, dict[RunPart, int]] = defaultdict(Counter)
-        labels, days = {}, set()
+        labels, days = {}, {day for part in parts for day in part.days}
         for part in parts:
             part.periods = {cell.period or part.period for cell in part.cells}
             for cell in part.cells:
                 sizes[cell.where][cell.period or part.period] += cell.n + cell.pending
                 holders[cell.period or part.period][part] += cell.n + cell.pending
                 labels[cell.where] = cell.slice
-            if daily := part.daily:
-                counts = zip(daily.days, daily.n, daily.pending, strict=True)
-                days |= {day or part.day for day, n, pending in counts if n or pending}
         limits.HISTORY_SLICES.enforce(len(sizes), "values of `by`", "Choose a coarser column.")
         covered = Counter(calendar.period_of(day, self._timeline.every) for day in days)
-        full = {where: {*self._full(own, covered)} for where, own in sizes.items()}
+        unfinished = calendar.unfinished(days, self._timeline.every)
+        full = {where: {*self._full(own, covered)} - {unfinished} for where, own in sizes.items()}
         newest = {day: holders[day] for day in sorted(holders)[-_PERIODS:]}
         if self._timeline.by and parts:
             width = len(profiles.inputs(self._columns(parts[-1], with_pending=True), None))

@@ -76,6 +76,14 @@ class RunPart:
         return self.counts.cells if self.counts else []
 
     @property
+    def days(self) -> list[date]:
+        """Those on which it has rows. They are not known with `by`."""
+        if not self.daily:
+            return []
+        counts = zip(self.daily.days, self.daily.n, self.daily.pending, strict=True)
+        return [day or self.day for day, n, pending in counts if n or pending]
+
+    @property
     def identity(self) -> list[Any]:
         """What a cache key needs beside the run's content."""
         return [self.rows.digest, {name: each.to_list() for name, each in self.added.items()}]
@@ -311,9 +319,10 @@ class Calendar:
         limits.HISTORY_SLICES.enforce(len(points), "values of `by`", "Choose a coarser column.")
         self._score(parts, points)
         changed = changes.of_params(starts)
+        unfinished = calendar.unfinished({day for part in parts for day in part.days}, self._timeline.every)
         for where in sorted(points, key=lambda where: _in_order(labels[where])):
             own = [points[where][day] for day in sorted(points[where])]
-            self._mark_undecided(own)
+            self._mark_undecided(own, unfinished)
             series = Series(
                 line[0].run.name,
                 line[0].run.labels.split,
@@ -421,14 +430,13 @@ class Calendar:
             for period, group in zip(periods, groups, strict=True)
         ]
 
-    def _mark_undecided(self, points: Sequence[Period]) -> None:
+    def _mark_undecided(self, points: Sequence[Period], unfinished: date | None) -> None:
         """The first and the last period may be cut short, which shows in their number of rows."""
         sizes = [point.n + point.pending for point in points]
         for point, is_known in zip(points, deciding.have_usual_actuals(points), strict=True):
             point.decides = is_known
-        is_over = points[-1].period < calendar.period_of(
-            self._days_at([times.now()])[0], self._timeline.every
-        )
+        running = calendar.period_of(self._days_at([times.now()])[0], self._timeline.every)
+        is_over = points[-1].period < running and points[-1].period != unfinished
         if len(points) == 1:
             points[0].decides &= is_over
             return
