@@ -46,6 +46,16 @@ def interval_score(pairs):
     return mean(high - low + below + above, pairs)
 
 
+def wis(pairs):
+    """Equation 1 of Bracher et al. (2021)."""
+    total = np.abs(pairs.actual - pairs.quantiles[0.5]) / 2
+    for alpha, low, high in ((0.05, 0.025, 0.975), (0.2, 0.1, 0.9)):
+        low, high = pairs.quantiles[low], pairs.quantiles[high]
+        outside = np.maximum(low - pairs.actual, 0) + np.maximum(pairs.actual - high, 0)
+        total += alpha / 2 * (high - low + 2 / alpha * outside)
+    return mean(total / 2.5, pairs)
+
+
 def crossing_rate(pairs):
     rows = zip(*(pairs.quantiles[level] for level in LEVELS), strict=True)
     return mean([list(row) != sorted(row) for row in rows], pairs)
@@ -79,6 +89,7 @@ ORACLES = {
     "pearson_r": lambda p: stats.pearsonr(repeated(p.actual, p), repeated(p.predicted, p))[0],
     "spearman_r": lambda p: stats.spearmanr(repeated(p.actual, p), repeated(p.predicted, p))[0],
     "pinball": pinball,
+    "wis": wis,
     "wql": lambda p: 2 * pinball(p) / mean(np.abs(p.actual), p),
     "coverage": lambda p: mean((p.quantiles[0.1] <= p.actual) & (p.actual <= p.quantiles[0.8]), p),
     "interval_width": lambda p: mean(p.quantiles[0.8], p) - mean(p.quantiles[0.1], p),
@@ -96,7 +107,7 @@ def test_every_metric_agrees_with_its_oracle(name, size, weighted):
     actual = rng.gamma(4, 10, size).round(1) + 1
     predicted = actual * rng.lognormal(0, 0.3, size)
     weight = rng.integers(1, 5, size).astype(float) if weighted else None
-    levels = (0.025, 0.1, 0.9, 0.975) if name.startswith("coverage_") else LEVELS
+    levels = (0.025, 0.1, 0.5, 0.9, 0.975) if name.startswith(("coverage_", "wis")) else LEVELS
     quantiles = {level: predicted + 20 * (level - 0.5) + rng.normal(0, 4, size) for level in levels}
     pairs = Pairs(actual, predicted, weight, rng.uniform(1, 9, size), quantiles, rng.uniform(1, 9, size))
     found = Scorer(pairs, Partition(size, weight)).score([registry.BUILT_IN[name]])[name].values[0]

@@ -1,5 +1,6 @@
 """The registry. One definition of a metric serves runs, slices, comparisons and the catalogue."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -118,9 +119,13 @@ def _error_quantile(level: float) -> dict[str, Any]:
     return {"terms": (t.abs_error,), "quantile": level, "unit": "target"}
 
 
+def _ends(percent: int) -> tuple[float, float]:
+    return (100 - percent) / 200, (100 + percent) / 200
+
+
 @cache
-def _coverage(percent: int, *, stored: bool = False) -> Metric:
-    low, high = (100 - percent) / 200, (100 + percent) / 200
+def _coverage(percent: int) -> Metric:
+    low, high = _ends(percent)
     return Metric(
         f"coverage_{percent}",
         f"{percent}% coverage",
@@ -131,11 +136,16 @@ def _coverage(percent: int, *, stored: bool = False) -> Metric:
         requires=Requirement(
             f"the run lacks quantile {low} or {high}", lambda pairs: {low, high} <= pairs.quantiles.keys()
         ),
-        stored=stored,
+        stored=True,
         of_quantiles=True,
         particular=True,
         nominal=percent / 100,
     )
+
+
+def _are_central(pairs: Pairs) -> bool:
+    levels = pairs.levels
+    return len(levels) % 2 == 1 and all(map(math.isclose, levels, (1 - each for each in reversed(levels))))
 
 
 _IS_ZERO = t.flag(lambda block: block(t.actual) == 0)
@@ -147,6 +157,7 @@ _NO_LOG = Undefined(
 )
 _NOT_POSITIVE = Undefined("a prediction is 0 or less", t.flag(lambda block: block(t.predicted) <= 0))
 _INTERVAL = Requirement("an interval needs two quantiles", lambda pairs: len(pairs.quantiles) > 1)
+_CENTRAL = Requirement("the levels do not form central intervals around a median", _are_central)
 _VARIANCE = t.variance(t.actual)
 
 # fmt: off
@@ -199,10 +210,13 @@ _ALL = (
     Metric("pinball", "pinball loss",
            "mean over levels q of mean(max(q (actual - forecast), (q - 1) (actual - forecast)))",
            (t.mean_pinball,), unit="target", stored=True, of_quantiles=True),
+    # An interval's score times alpha / 2 is the sum of its ends' pinball losses (Bracher et al., 2021).
+    Metric("wis", "weighted interval score", "2 pinball", (t.twice_mean_pinball,),
+           unit="target", requires=_CENTRAL, stored=True, of_quantiles=True),
     Metric("coverage", "coverage", "share of rows with lowest ≤ actual ≤ highest quantile",
            (t.covered,), better="nearer nominal", bounds=(0, 1),
            requires=_INTERVAL, stored=True, of_quantiles=True),
-    *(_coverage(percent, stored=True) for percent in (80, 95)),
+    *map(_coverage, (80, 95)),
     Metric("interval_width", "interval width", "mean(highest - lowest quantile)", (t.width,),
            unit="target", bounds=(None, None), requires=_INTERVAL, stored=True, of_quantiles=True),
     Metric("wql", "weighted quantile loss", "2 pinball / mean(|actual|)",
@@ -234,6 +248,9 @@ class Catalogue(dict[str, Metric]):
     def including(self, own: Sequence[Metric]) -> "Catalogue":
         return Catalogue([*self.values(), *own]) if own else self
 
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or bool(_COVERAGE.fullmatch(str(name)))
+
     def __missing__(self, name: str) -> Metric:
         """The coverage of any interval can be asked for, though only the usual ones are listed."""
         if match := _COVERAGE.fullmatch(name):
@@ -255,13 +272,14 @@ BUILT_IN = Catalogue(_ALL)
 
 def particular(pairs: Pairs) -> list[Metric]:
     """RMSSE if the run has its scale, and the coverage of each central interval that it has."""
-    percents = sorted({round(100 - 200 * level) for level in pairs.levels if 0.005 <= level <= 0.495})
-    names = ["rmsse", *(f"coverage_{percent}" for percent in percents)]
-    return [
-        metric
-        for metric in (BUILT_IN[name] for name in names)
-        if metric.requires and metric.requires.met(pairs)
-    ]
+    scaled = [] if pairs.squared_scale is None else [BUILT_IN["rmsse"]]
+    return [*scaled, *coverages(pairs.levels)]
+
+
+def coverages(levels: Sequence[float]) -> list[Metric]:
+    """That of each central interval among the levels."""
+    percents = sorted({round(100 - 200 * level) for level in levels if 0.005 <= level <= 0.495})
+    return [_coverage(percent) for percent in percents if {*_ends(percent)} <= {*levels}]
 
 
 def definition(metric: Metric) -> str:

@@ -268,6 +268,10 @@ def mean_pinball(block: Block) -> Any:
     return sum(block(pinball(level)) for level in block.pairs.levels) / len(block.pairs.levels)
 
 
+def twice_mean_pinball(block: Block) -> Any:
+    return 2 * block(mean_pinball)
+
+
 def _outermost(block: Block) -> tuple[Floats, Floats]:
     levels = block.pairs.levels
     return block(forecast(levels[0])), block(forecast(levels[-1]))

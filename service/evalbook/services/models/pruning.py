@@ -16,6 +16,7 @@ from evalbook.concurrency import admitted
 from evalbook.domain.pruning import Pruned, Totals
 from evalbook.domain.run import Run
 from evalbook.errors import Invalid, NotFound, Unavailable, nearest, quoted
+from evalbook.metrics import registry
 from evalbook.out_of_core.chunked import Subset
 from evalbook.services import daily_sums
 from evalbook.services.actuals import arrivals, index, trimming
@@ -122,6 +123,7 @@ def _with_totals(caller: Caller, old: Sequence[_Old]) -> list[tuple[Run, Totals]
     for each in old:
         run, current = each.run, each.current
         metrics = caller.metrics.available(quantiles=bool(run.roles.quantiles), stored_only=True)
+        metrics += registry.coverages(run.roles.levels)
         daily = daily_sums.of_runs(caller, [run], metrics, _remaining(run, current))[run.seq]
         if daily.means:
             said = run.version, run.created_at, run.labels, run.roles, run.fingerprint

@@ -142,7 +142,7 @@ def _brought_up(database: Database, run: Run, catalogue: Catalogue) -> Run:
     added, sums = _score(database, run, catalogue, only=lacking) if lacking else (Scores({}, {}), RunSums())
     with database.read() as connection:
         stored = scores.sums(connection, [run.seq]).get(run.seq, RunSums())
-    keys = {*map(sums_key, catalogue.values())}
+    keys = {*map(sums_key, [*catalogue.values(), *registry.coverages(run.roles.levels)])}
     means = {key: each for key, each in (stored.means | sums.means).items() if key in keys}
     daily = stored.daily or sums.daily
     if daily:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from evalbook.domain.run import Project, RunPage
 from evalbook.expressions import grammar
 from evalbook.expressions.tree import fields_of
-from evalbook.metrics import registry
 from evalbook.metrics.registry import Metric
 from evalbook.services.caller import Caller
 from evalbook.services.runs import rescoring
@@ -31,9 +30,8 @@ def searching(
         named = [*reads, *(fields_of(tree) if tree else ())]
         used = [metric for metric in used if metric.name in named or f"metrics.{metric.name}" in named]
     rescoring.wait_until_current(caller, used)
-    stored = [metric.name for metric in catalogue.values() if metric.stored]
     with caller.database.read() as connection:
-        fields = SearchFields(connection, caller.project, stored, registry.BUILT_IN)
+        fields = SearchFields(connection, caller.project, catalogue)
         narrowing = runs.on(caller.split, caller.dataset)
         yield fields, [fields.test(tree), *narrowing] if tree else narrowing
     rescoring.refuse_if_overtaken(caller, used)

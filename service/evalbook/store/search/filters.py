@@ -1,7 +1,7 @@
 """Turns a parsed `where` into SQL over runs."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, get_args
 
 from sqlalchemy import Connection, Double, and_, cast, false, func, not_, or_, select
@@ -10,6 +10,7 @@ from evalbook.domain.run import Status
 from evalbook.errors import Invalid, listed, nearest, quoted, unknown
 from evalbook.expressions import literals
 from evalbook.expressions.tree import ORDERINGS, Condition, Expression, Junction, Value, nodes
+from evalbook.metrics.registry import Catalogue
 from evalbook.protocol import splits
 from evalbook.protocol.labels import exact
 from evalbook.store.models import Name, Run
@@ -27,21 +28,22 @@ _FEW_NAMES = 50
 class SearchFields:
     """The fields that can be searched in one project, and tests on them."""
 
-    def __init__(
-        self, connection: Connection, project: str, metrics: Collection[str], unstored: Collection[str]
-    ) -> None:
+    def __init__(self, connection: Connection, project: str, metrics: Catalogue) -> None:
         self.connection = connection
         self.project = project
         self.plan = Planner(connection, project)
-        self._kinds = COLUMNS | dict.fromkeys(metrics, "number") | {"unit": "text", "note": "text"}
-        self._unstored = unstored
+        stored = [metric.name for metric in metrics.values() if metric.stored]
+        self._kinds = COLUMNS | dict.fromkeys(stored, "number") | {"unit": "text", "note": "text"}
+        self._metrics = metrics
         self._greatest: dict[str, float] = {}  # Of each param or tag that was named and that some run has.
 
     def resolve(self, name: str) -> str:
         name = name.removeprefix("metrics.")
+        if name in self._metrics and self._metrics[name].stored:
+            self._kinds[name] = "number"  # Most coverages are not listed.
         if name in self._kinds:
             return name
-        if name in self._unstored:
+        if name in self._metrics:
             raise Invalid(
                 "unknown_field",
                 f"{quoted(name)} is computed on request, so runs cannot be searched or sorted by it."

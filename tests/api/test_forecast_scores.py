@@ -1,0 +1,48 @@
+"""The scores that forecasters are judged by: WIS, the coverage of each interval, and weighted series."""
+
+import numpy as np
+import pytest
+
+from evalbook.metrics import registry
+
+ACTUAL = np.arange(40.0)
+LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
+
+
+def forecast(api, name, misses, levels=LEVELS, **labels):
+    """The 50% interval reaches 1 to each side, and the 90% interval 1.8."""
+    median = ACTUAL + np.resize(misses, len(ACTUAL))
+    pairs = {"actual": ACTUAL, "predicted": median} | {f"q{q}": median + 4 * (q - 0.5) for q in levels}
+    columns = {"predicted": "predicted", "quantiles": {str(q): f"q{q}" for q in levels}}
+    return api.table(name, pairs, columns=columns, **labels)
+
+
+def test_wis_needs_central_intervals_around_a_median(lite):
+    assert forecast(lite, "central", [0])["metrics"]["wis"] == pytest.approx((0.25 * 2 + 0.05 * 3.6) / 2.5)
+    for levels in ((0.1, 0.9), (0.1, 0.5, 0.8), (0.1, 0.6, 0.9)):
+        run = forecast(lite, "other", [0], levels)
+        assert run["metrics"]["wis"] is None
+        assert "central intervals" in run["undefined"]["wis"]
+
+
+def test_wis_and_every_coverage_are_searched_ranked_and_followed(api):
+    forecast(api, "a", [0, 1.5], evaluated_at="2026-01-01")
+    forecast(api, "b", [0, 3, 3, 3], evaluated_at="2026-01-01")
+    api.log("point", ACTUAL, ACTUAL)
+    assert api.names(where="wis > 0", sort="-wis") == ["b", "a"]
+    assert api.names(where="coverage_50 < 0.4") == ["b"]
+    assert api.names(where="metrics.coverage_90 > 0", sort="coverage_90") == ["b", "a"]
+    board = api.get("/leaderboard", metric="coverage_50", where="coverage_90 > 0")["boards"][0]
+    assert [(each["run"]["name"], each["value"]) for each in board["entries"]] == [("a", 0.5), ("b", 0.25)]
+    for every in (None, "day"):
+        found = api.get("/history", metric="coverage_50", name="b", every=every, where="coverage_90 > 0")
+        assert [point["value"] for point in found["series"][0]["points"]] == [0.25]
+    assert api.compare(metric="wis")["metrics"]["wis"]["p_value"] is not None
+
+
+def test_runs_of_an_earlier_release_get_them(lite, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.delitem(registry.BUILT_IN, "wis")
+        earlier.setattr(registry, "coverages", lambda levels: [])
+        assert not {"wis", "coverage_50"} & forecast(lite, "a", [0, 1.5])["metrics"].keys()
+    assert lite.names(where="wis > 0 and coverage_50 = 0.5") == ["a"]
