@@ -46,3 +46,47 @@ def test_runs_of_an_earlier_release_get_them(lite, monkeypatch):
         earlier.setattr(registry, "coverages", lambda levels: [])
         assert not {"wis", "coverage_50"} & forecast(lite, "a", [0, 1.5])["metrics"].keys()
     assert lite.names(where="wis > 0 and coverage_50 = 0.5") == ["a"]
+
+
+def series(api, name, errors, weights, lengths=4, **columns):
+    """Each series has one error and one weight on all its rows."""
+    each = {"series": np.arange(len(errors)), "predicted": errors, "weight": weights, **columns}
+    pairs = {key: np.repeat(values, lengths) for key, values in each.items()}
+    rows = len(pairs["series"])
+    roles = {role: role for role in ("weight", "squared_scale", "output") if role != "output" or role in each}
+    return api.table(name, pairs | {"actual": np.zeros(rows), "squared_scale": np.ones(rows)}, columns=roles)
+
+
+def averaged(api, name="a", **query):
+    return api.get(f"/runs/{name}/metrics", metrics="rmsse", average_by="series", **query)
+
+
+def test_each_series_counts_by_its_mean_weight(lite):
+    series(lite, "a", [1, 9, 2, 4, 50], [9, 1, 1, 3, 0], [2, 7, 3, 3, 3], store=[*"xxyyy"])
+    assert averaged(lite, where="store = 'x'")["metrics"]["rmsse"] == pytest.approx(1.8)
+    found = averaged(lite, by="store")
+    assert found["metrics"]["rmsse"] == pytest.approx(32 / 14)
+    assert [each["metrics"]["rmsse"] for each in found["slices"]] == pytest.approx([1.8, 3.5])
+
+
+def test_outputs_count_equally_whatever_their_weights(lite):
+    series(lite, "a", [1, 9, 2, 4], [9, 1, 100, 300], output=[*"xxyy"])
+    assert averaged(lite)["metrics"]["rmsse"] == pytest.approx((1.8 + 3.5) / 2)
+    pooled = lite.get("/runs/a/metrics", metrics="mae", average_by="output")
+    assert pooled["metrics"]["mae"] == pytest.approx((1.8 + 3.5) / 2)
+
+
+def test_the_test_of_weighted_series_is_that_of_their_weighted_scores(lite):
+    rng = np.random.default_rng(0)
+    weights, lengths = rng.uniform(1, 9, 60), rng.integers(2, 9, 60)
+    for name in "ab":
+        errors = rng.uniform(1, 3, 60)
+        series(lite, name, errors, weights, lengths)
+        series(lite, f"one-row-{name}", errors, weights, 1)
+    found = lite.compare(metric="rmsse", average_by="series", group="series", time="")["metrics"]["rmsse"]
+    rows = lite.compare("one-row-a", "one-row-b", metric="mae", group="series", time="")["metrics"]["mae"]
+    for field in ("a", "b", "interval", "p_value"):
+        assert found[field] == pytest.approx(rows[field], rel=0.01)
+    board = lite.get("/leaderboard", metric="rmsse", average_by="series", where="name in ('a', 'b')")
+    values = [each["value"] for each in board["boards"][0]["entries"]]
+    assert values == pytest.approx(sorted([rows["a"], rows["b"]]))

@@ -78,7 +78,8 @@ class Partition:
 
     A slice is a set of rows that gets one number, such as a region. A cell is a set of rows that a
     formula is applied to. Usually a slice is one cell. If it is averaged over outputs or series, it has a
-    cell for each, and its number is their mean.
+    cell for each, and its number is their mean. Among the cells of a slice that `weighted_within` puts
+    together, such as the series of one output, each counts by its mean weight. Otherwise they count equally.
 
     Rows of zero weight are in no cell, so they cannot make a metric undefined. A row's position is its
     place in the walk. `runs` is the number of runs that will be scored side by side.
@@ -92,6 +93,7 @@ class Partition:
         rows: Subset | None = None,
         slices: Grouping | None = None,
         averaged: Grouping | None = None,
+        weighted_within: Grouping | None = None,
         runs: int = 1,
     ) -> None:
         self.weight_unit = 1.0
@@ -106,7 +108,7 @@ class Partition:
         self.size = length if rows is None else len(rows)
         self.owner: Codes = np.zeros(min(1, self.size), dtype=np.intp)  # The slice of each cell.
         self.lengths: Codes = np.full(len(self.owner), self.size)
-        self.slices = slices
+        self.slices, self._weighted_within = slices, weighted_within
         self._cells = None
         if self.size and averaged:
             self._cells, self.owner, _ = (slices or groupings.single(length)).cross(averaged, rows)
@@ -215,9 +217,20 @@ class Partition:
         return totals if are_whole else None
 
     @lazy
+    def _divisors(self) -> Floats:
+        """Per cell, the inverse of its share of its slice."""
+        equal, within = self.cells_per_slice[self.owner].astype(np.float64), self._weighted_within
+        if self.weight is None or within is None or self.cells < 2:
+            return equal
+        means = self.cell_weights / self.lengths
+        codes = self.owner.astype(np.int64) * within.count + self.first_rows.take(within.codes)
+        _, together, counts = np.unique(codes, return_inverse=True, return_counts=True)
+        return np.asarray(equal * (np.bincount(together, means) / counts)[together] / means)
+
+    @lazy
     def unit_shares(self) -> Floats:
         """Per cell, the share of its slice that a row of weight 1 carries."""
-        return 1 / (self.cell_weights * self.cells_per_slice[self.owner])
+        return 1 / (self.cell_weights * self._divisors)
 
     def weights(self, span: Span) -> Floats | None:
         return None if self.weight is None else span.take(self.weight) / self.weight_unit
@@ -241,7 +254,7 @@ class Partition:
     def slice_means(self, per_cell: Floats) -> Floats:
         if self.cells == self.count == 1:
             return per_cell
-        means = self.slice_sums(per_cell / self.cells_per_slice[self.owner])
+        means = self.slice_sums(per_cell / self._divisors)
         means[self.cells_per_slice == 0] = np.nan
         return means
 

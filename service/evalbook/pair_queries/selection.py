@@ -21,7 +21,7 @@ from evalbook.metrics.pairs import Pairs
 from evalbook.metrics.partition import Partition
 from evalbook.metrics.registry import Catalogue, Metric
 from evalbook.metrics.scorer import Scorer
-from evalbook.out_of_core import chunked
+from evalbook.out_of_core import chunked, groupings
 from evalbook.out_of_core.chunked import Array, Field, Floats, Subset, materialised, narrowed
 from evalbook.out_of_core.groupings import Grouping, code_type
 from evalbook.out_of_core.joins import has_repeats
@@ -186,8 +186,17 @@ class Selection:
         self, weight: Array | None, slices: Grouping | None = None, rows: Subset | None = None
     ) -> Partition:
         rows = self.rows if rows is None else rows
+        n, output, within = self.source.n, self.source.roles.output, None
+        if self._average_by and weight is not None:
+            within = self._grouping(output) if output else groupings.single(n)
         return Partition(
-            self.source.n, weight, rows=rows, slices=slices, averaged=self._averaged, runs=self._runs
+            n,
+            weight,
+            rows=rows,
+            slices=slices,
+            averaged=self._averaged,
+            weighted_within=within,
+            runs=self._runs,
         )
 
     def scorers(self, partition: Partition) -> list[Scorer]:
