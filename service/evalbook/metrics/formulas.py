@@ -1,7 +1,7 @@
 """Turns a user's formula into a Metric, which then works wherever a built-in one does."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
@@ -14,9 +14,10 @@ from evalbook.expressions.tree import Call, Column, Condition, Constant, Express
 from evalbook.metrics import registry
 from evalbook.metrics import terms as t
 from evalbook.metrics.pairs import Feature
-from evalbook.metrics.registry import Metric, Undefined
+from evalbook.metrics.registry import Catalogue, Metric, Undefined
 from evalbook.metrics.terms import Block, Term
 from evalbook.out_of_core.chunked import Floats
+from evalbook.protocol import limits
 
 _ERROR, _ACTUAL = Column("error"), Column("actual")
 # The built-in metrics compute these anyway, so a formula that has them shares that work.
@@ -36,19 +37,53 @@ _TESTS = ("<", "<=", ">", ">=", "=", "!=", "not")
 
 
 @lru_cache(maxsize=1024)
-def define(name: str, formula: str, better: Any = "lower", unit: str | None = None) -> Metric:
+def names_in(formula: str) -> tuple[str, ...]:
+    """The names outside any aggregate, where they mean metrics. Within one they mean columns."""
+
+    def within(node: Expression) -> list[str]:
+        if isinstance(node, Column | Condition):
+            return [node.field]
+        if isinstance(node, Constant) or _is_aggregate(node):
+            return []
+        return [name for part in node.parts for name in within(part)]
+
+    return tuple(dict.fromkeys(within(grammar.parse_formula(formula))))
+
+
+def define(
+    name: str,
+    formula: str,
+    better: str = "lower",
+    unit: str | None = None,
+    known: Catalogue = registry.BUILT_IN,
+) -> Metric:
+    """`known` has the metrics that the formula may name."""
+    return _define(
+        name, formula, better, unit, tuple(known[each] for each in names_in(formula) if each in known)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _define(name: str, formula: str, better: Any, unit: str | None, uses: tuple[Metric, ...]) -> Metric:
     if registry.is_built_in(name):
         raise Invalid("invalid_metric", f"{quoted(name)} is a built-in metric. Choose another name.")
     tree = grammar.parse_formula(formula)
-    parts = _Parts()
+    limits.OWN_AGGREGATES.enforce(
+        sum(len(each.terms) for each in uses),
+        "means, medians and percentiles in the metrics that a formula names",
+        "Name fewer.",
+    )
+    parts = _Parts(uses)
     compute = parts.of_whole(tree)
     if not parts.terms:
         raise _fault(
             tree, "takes no mean, median or percentile of the rows. Write one, as in mean(abs_error)"
         )
     shape: dict[str, Any] = {"terms": tuple(parts.terms), "percentiles": tuple(parts.percentiles)}
-    if not _is_aggregate(tree):
-        shape["combine"] = lambda *means: compute(means)
+    if isinstance(tree, Column):
+        shape = {key: getattr(uses[0], key) for key in ("terms", "combine", "quantile", "percentiles")}
+    elif not _is_aggregate(tree):
+        shape["combine"] = lambda *means: compute(parts.with_metrics(means))
     elif parts.percentiles:
         ((term, level),) = parts.percentiles
         shape = {"terms": (term,), "quantile": level}
@@ -59,18 +94,17 @@ def define(name: str, formula: str, better: Any = "lower", unit: str | None = No
         **shape,
         better=better,
         bounds=(None, None),
-        undefined_if=tuple(parts.undefined_if),
-        features=tuple(parts.features),
+        undefined_if=tuple(dict.fromkeys(parts.undefined_if)),
+        features=tuple(dict.fromkeys(parts.features)),
+        uses=uses,
+        of_quantiles=any(each.of_quantiles for each in uses),
+        mergeable=all(each.mergeable for each in uses),
         otherwise=" or ".join(dict.fromkeys(parts.faults)) or None,
         stored=True,
         own=True,
         own_unit=unit,
     )
     return bounded(metric, tree)
-
-
-def count_aggregates(formula: str) -> int:
-    return len(set(filter(_is_aggregate, nodes(grammar.parse_formula(formula)))))
 
 
 def _is_aggregate(node: Expression) -> bool:
@@ -86,11 +120,11 @@ def _fault(node: Expression, what: str) -> Invalid:
     return Invalid("invalid_formula", f"{place} {what}.")
 
 
-def _as_call(node: Expression) -> Expression:
-    """Junctions, and tests of the pair against numbers, are computed like any other arithmetic."""
+def _as_call(node: Expression, numbers: Container[Expression] = _KNOWN) -> Expression:
+    """Junctions, and tests of one of the `numbers` against a constant, are computed like other arithmetic."""
     if isinstance(node, Junction):
         return Call(node.kind, node.parts)
-    is_of_pair = isinstance(node, Condition) and Column(node.field) in _KNOWN
+    is_of_pair = isinstance(node, Condition) and Column(node.field) in numbers
     if not (isinstance(node, Condition) and is_of_pair and [*map(type, node.values)] in ([int], [float])):
         return node
     test = Call("=" if node.test == "in" else node.test, (Column(node.field), Constant(node.values[0])))
@@ -100,7 +134,7 @@ def _as_call(node: Expression) -> Expression:
 class _Parts:
     """Gathers the terms that a formula averages, the columns that it reads, and why it can be undefined."""
 
-    def __init__(self) -> None:
+    def __init__(self, uses: Sequence[Metric]) -> None:
         self.terms: list[Term] = []
         self.percentiles: list[tuple[Term, float]] = []
         self.features: list[Feature] = []
@@ -108,19 +142,49 @@ class _Parts:
         self.faults: list[str] = []  # Of the arithmetic on the means.
         self._places: dict[Expression, int] = {}
         self._of_row = cache(self._new_term)
+        self._metrics = {Column(each.name): self._include(each) for each in uses}
+
+    def _include(self, metric: Metric) -> Callable[[Sequence[Any]], Any]:
+        """Takes on a metric's terms, and gives its value from the means of all."""
+        start, stop = len(self.terms), len(self.terms) + len(metric.terms)
+        if metric.quantile:
+            self.terms.append(t.as_mean(metric.terms[0], metric.quantile))
+            self.percentiles.append((metric.terms[0], metric.quantile))
+        else:
+            self.terms += metric.terms
+            self.percentiles += metric.percentiles
+        self.features += metric.features
+        self.undefined_if += metric.undefined_if
+        self.faults += [f"{metric.name} is undefined"] if metric.otherwise else []
+
+        def value(means: Sequence[Any]) -> Any:
+            found = metric.combine(*means[start:stop]) if metric.combine else means[start]
+            return found + 0 * found  # An infinite value is undefined, and must stay so in max(r2, 0).
+
+        return value
+
+    def with_metrics(self, means: Sequence[Any]) -> list[Any]:
+        """The means, and then the value of each metric, so that one that is named often is computed once."""
+        return [*means, *(value(means) for value in self._metrics.values())]
 
     def of_whole(self, node: Expression) -> Callable[[Sequence[Any]], Any]:
-        """The node's value, given the mean of each term."""
-        node = _as_call(node) if isinstance(node, Junction) else node
+        """The node's value, given what `with_metrics` gives."""
+        node = _as_call(node, self._metrics)
         if isinstance(node, Constant):
             value = np.float64(node.value)
             return lambda means: value
-        if isinstance(node, Column) and node.field in registry.BUILT_IN:
-            written_out = registry.BUILT_IN[node.field].formula
-            raise _fault(node, f"uses the metric {node.field}. Write it out: it is {written_out}")
+        if isinstance(node, Column) and node in self._metrics:
+            from_end = [*self._metrics].index(node) - len(self._metrics)
+            return lambda means: means[from_end]
+        if isinstance(node, Condition) and Column(node.field) in self._metrics:
+            raise _fault(
+                node, f"must compare the metric {node.field} with one number, as in {node.field} < 1"
+            )
         if isinstance(node, Column | Condition):
             raise _fault(
-                node, f"uses {quoted(node.field)} of one row. Put it within mean, median or percentile"
+                node,
+                f"uses {quoted(node.field)} of one row, or a metric that is not defined. Put a column within"
+                " mean, median or percentile",
             )
         assert isinstance(node, Call)
         if _is_aggregate(node):
@@ -195,20 +259,23 @@ class _Parts:
 
 
 def bounded(metric: Metric, tree: Expression) -> Metric:
-    low, high = _range(tree)
+    low, high = _range(tree, {each.name: each for each in metric.uses})
     if low == high:
         return metric
     return replace(metric, bounds=(low if low > -math.inf else None, high if high < math.inf else None))
 
 
-def _range(node: Expression) -> Range:
+def _range(node: Expression, metrics: Mapping[str, Metric]) -> Range:
     if isinstance(node, Constant):
         return float(node.value), float(node.value)
+    if isinstance(node, Column) and node.field in metrics:
+        low, high = metrics[node.field].bounds
+        return -math.inf if low is None else low, math.inf if high is None else high
     if isinstance(node, Column):
         return _POSITIVE if node.field == "abs_error" else _ANY
     if isinstance(node, Condition | Junction) or node.function in _TESTS:
         return _SHARE
-    return _of_call(node, [*map(_range, node.parts)])
+    return _of_call(node, [_range(part, {} if _is_aggregate(node) else metrics) for part in node.parts])
 
 
 def _of_call(call: Call, parts: list[Range]) -> Range:

@@ -59,16 +59,18 @@ class Metric:
     version: int = 1  # Raise it when the definition changes; cached values are then recomputed.
     particular: bool = False  # Shown unasked only for the runs that have what it needs.
     nominal: float | None = None  # The coverage that it should have, if not that of the outermost levels.
+    mergeable: bool = True  # False if a term rests on all rows, as a rank does, so that sums do not add up.
     # The rest is for a project's own metrics.
     own: bool = False
     own_unit: str | None = None
     features: tuple[Feature, ...] = ()
     percentiles: tuple[tuple[Term, float], ...] = ()  # Those that some of `terms` stand for.
+    uses: tuple["Metric", ...] = ()  # The metrics that its formula names.
     otherwise: str | None = None  # Why it is undefined, if none of `undefined_if` explains it.
 
     @property
     def is_scaled(self) -> bool:
-        return self.terms[0] in (t.scaled_error, t.scaled_squared_error)
+        return t.scaled_error in self.terms or t.scaled_squared_error in self.terms
 
     def target(self, levels: Sequence[float]) -> float | None:
         """The ideal value, if it lies between the extremes."""
@@ -196,9 +198,9 @@ _ALL = (
     Metric("p90_ae", "p90 AE", "90th percentile of |error|", **_error_quantile(0.9)),
     Metric("p99_ae", "p99 AE", "99th percentile of |error|", **_error_quantile(0.99)),
     Metric("spearman_r", "Spearman r", "corr(rank(actual), rank(predicted))",
-           **_correlation(t.rank(t.actual), t.rank(t.predicted))),
+           **_correlation(t.rank(t.actual), t.rank(t.predicted)), mergeable=False),
     Metric("d2_absolute", "D² (absolute)", "1 - mae / mean(|actual - median(actual)|)",
-           **_skill(t.abs_error, t.from_median(t.actual))),
+           **_skill(t.abs_error, t.from_median(t.actual)), mergeable=False),
     Metric("poisson_deviance", "Poisson deviance", "mean(2 (actual ln(actual / predicted) + error))",
            (t.poisson_deviance,), unit="target",
            undefined_if=(_NOT_POSITIVE,
@@ -284,7 +286,13 @@ def coverages(levels: Sequence[float]) -> list[Metric]:
 
 def definition(metric: Metric) -> str:
     """Names what a project's metric computes, and which way is better."""
-    return blake2b(f"{metric.name} {metric.better} {metric.formula}".encode(), digest_size=6).hexdigest()
+    parts = [
+        metric.name,
+        metric.better,
+        metric.formula,
+        *(definition(each) for each in metric.uses if each.own),
+    ]
+    return blake2b(" ".join(parts).encode(), digest_size=6).hexdigest()
 
 
 def of_level(level: float) -> tuple[Metric, Metric]:

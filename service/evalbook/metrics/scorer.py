@@ -92,6 +92,8 @@ class Scorer:
         """Why the metric cannot be computed on this run at all, or None if it can."""
         if metric.of_quantiles and not self.pairs.quantiles:
             return "the run has no quantiles"
+        if reason := next(filter(None, map(self.lacks, metric.uses)), None):
+            return reason
         if metric.requires and not metric.requires.met(self.pairs):
             return metric.requires.reason
         if not self.partition.size:

@@ -1,5 +1,6 @@
 """Reads the metrics that a project has defined, and names the definitions that a run was scored with."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -9,6 +10,7 @@ from evalbook.metrics import formulas, registry
 from evalbook.metrics.registry import BUILT_IN, Catalogue, Metric
 from evalbook.store import definitions
 from evalbook.store.database import Database, Reader
+from evalbook.store.definitions import Definition
 
 
 def latest(database: Database, project: str) -> Catalogue:
@@ -17,22 +19,32 @@ def latest(database: Database, project: str) -> Catalogue:
 
 
 def read(reader: Reader, project: str) -> Catalogue:
-    own = []
-    for row in definitions.of_project(reader, project):
-        # If a release takes its name for a built-in metric, the project must go on working.
-        with suppress(Invalid):
-            own.append(formulas.define(*row))
-    return BUILT_IN.including(own)
+    return catalogue_of(definitions.of_project(reader, project))
 
 
-def stamp(metric: Metric) -> str:
-    """Names what a stored value rests on. `better` and the unit change no value."""
-    return _stamp(metric.name, metric.formula)
+def catalogue_of(rows: Sequence[Definition]) -> Catalogue:
+    """Each metric comes after those that it names, which is the order that an import needs."""
+    if not rows:
+        return BUILT_IN
+    found, waiting = Catalogue([*BUILT_IN.values()]), {row.name: row for row in rows}
+
+    def add(name: str) -> None:
+        if row := waiting.pop(name, None):
+            # If a release takes its name for a built-in metric, the project must go on working.
+            with suppress(Invalid):
+                for used in formulas.names_in(row.formula):
+                    add(used)
+                found[name] = formulas.define(*row, known=found)
+
+    for row in rows:
+        add(row.name)
+    return Catalogue([*found.values()])
 
 
 @lru_cache(4096)
-def _stamp(name: str, formula: str) -> str:
-    return digest([name, formula])[:12]
+def stamp(metric: Metric) -> str:
+    """Names what a stored value rests on. `better` and the unit change no value."""
+    return digest([metric.name, metric.formula, *(stamp(each) for each in metric.uses if each.own)])[:12]
 
 
 def signature(catalogue: Catalogue) -> str:

@@ -135,7 +135,12 @@ def influence(
         # Centred on their own cell alone, the influences of a cell's only group would sum to 0.
         cells = scorer.cell_values(metric)
         offset = offset + cells - scorer.partition.slice_means(cells)[scorer.partition.owner]
-    keyed = {RunTerm.of(side, term): slope for term, slope in zip(terms, slopes, strict=True)}
+    keyed: dict[RunTerm, Floats] = {}
+    for term, slope in zip(
+        terms, slopes, strict=True
+    ):  # A formula can have a term twice, as mae + wape does.
+        key = RunTerm.of(side, term)
+        keyed[key] = keyed[key] + slope if key in keyed else slope
     scatters = (_scatter(scorer, metric, keyed),) if isinstance(scorer, Repeats) else ()
     return Influence(keyed, np.asarray(offset), scatters)
 

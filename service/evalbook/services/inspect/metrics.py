@@ -41,7 +41,7 @@ _SUMS = {
 def try_formula(caller: Caller, reference: str, formula: str) -> Evaluation:
     """A formula's value on one run. Nothing is stored, not even in the cache."""
     run = table.find(caller, reference)
-    metric = formulas.define("formula", formula)
+    metric = formulas.define("formula", formula, known=caller.metrics_of(run.project))
     if not run.n:
         raise Invalid("no_actuals", "This run has no actuals yet. Try the formula on one that has.")
     matched = RunsByTestSet(by_test_set([run]))

@@ -1,15 +1,15 @@
 """Defining, reading and deleting a project's own metrics."""
 
 import re
-from collections.abc import Sequence
 
 from sqlalchemy.orm import Session
 
-from evalbook.errors import Invalid, NotFound, nearest, quoted
+from evalbook.errors import Conflict, Invalid, NotFound, listed, nearest, quoted
 from evalbook.metrics import formulas, registry
-from evalbook.metrics.registry import Metric
+from evalbook.metrics.registry import Catalogue, Metric
 from evalbook.protocol import limits
 from evalbook.services.caller import Caller
+from evalbook.services.definitions import catalogue_of
 from evalbook.services.runs.rescoring import RESCORE
 from evalbook.store import definitions, jobs, watches
 from evalbook.store.database import Reader
@@ -35,15 +35,18 @@ def define_metric(
     """Returns before any run is scored. A job brings the old runs up to date."""
     _check_name(name)
     definition = Definition(name, formula, better, unit or None)
-    metric = formulas.define(*definition)
     with caller.database.write() as session:
         present = definitions.of_project(session, caller.project)
+        before = catalogue_of(present)
+        metric = formulas.define(*definition, known=before)
         if definition in present:
             return metric
         names = {name, *(each.name for each in present)}
         limits.OWN_METRICS.enforce(len(names), "metrics in a project", "Delete one first.")
+        _refuse_cycle(metric)
+        after = catalogue_of([*(each for each in present if each.name != name), definition])
         if not restore:
-            _check_total(present, definition)
+            _check_total(before, after)
         definitions.put(session, caller.project, definition)
         _let_runs_follow(session, caller.project)
     caller.database.jobs_waiting.set()
@@ -59,6 +62,11 @@ def read_metric(caller: Caller, name: str) -> Metric:
 
 def delete_metric(caller: Caller, name: str) -> None:
     with caller.database.write() as session:
+        own = catalogue_of(definitions.of_project(session, caller.project)).own
+        if users := [each.name for each in own if any(used.own and used.name == name for used in each.uses)]:
+            raise Conflict(
+                "metric_in_use", f"{quoted(name)} is used by {listed(users)}. Change or delete those first."
+            )
         if not definitions.remove(session, caller.project, name):
             raise _missing(session, caller.project, name)
         _let_runs_follow(session, caller.project)
@@ -70,13 +78,23 @@ def _let_runs_follow(session: Session, project: str) -> None:
     watches.wake(session, project)
 
 
-def _check_total(present: Sequence[Definition], new: Definition) -> None:
+def _refuse_cycle(metric: Metric) -> None:
+    waiting = list(metric.uses)
+    while waiting:
+        waiting += (used := waiting.pop()).uses
+        if used.name == metric.name:
+            raise Invalid(
+                "invalid_formula",
+                f"The formula rests on {quoted(metric.name)} itself. Give the new metric another name.",
+            )
+
+
+def _check_total(old: Catalogue, new: Catalogue) -> None:
     """Every log pays for all of them. A project that is past the limit may make changes that add nothing."""
-    before = {each.name: formulas.count_aggregates(each.formula) for each in present}
-    after = before | {new.name: formulas.count_aggregates(new.formula)}
-    if sum(after.values()) > sum(before.values()):
+    before, after = (sum(len(metric.terms) for metric in each.own) for each in (old, new))
+    if after > before:
         limits.OWN_AGGREGATES.enforce(
-            sum(after.values()),
+            after,
             "means, medians and percentiles in a project's metrics",
             "Shorten the formula, or delete a metric first.",
         )

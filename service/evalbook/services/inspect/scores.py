@@ -106,7 +106,7 @@ def summed_terms(metric: Metric) -> tuple[Term, ...]:
 
     There are none unless it is stored and built from means. A covariance needs its factors' means to merge.
     """
-    if not metric.stored or metric.quantile or metric.percentiles:
+    if not (metric.stored and metric.mergeable) or metric.quantile or metric.percentiles:
         return ()
     covariances = [term for term in metric.terms if isinstance(term, Covariance)]
     factors = [factor for term in covariances for factor in (term.first, term.second)]

@@ -50,7 +50,7 @@ def without_outdated(caller: Caller, found: Sequence[Run]) -> list[Run]:
         if run.scored_with not in (None, signatures[run.project]):
             behind.add(run.project)
             waiting = unscored((metric.name for metric in _lacking(run, catalogue)), NOT_YET)
-            shown.append(replace(run, scores=_merged(run.scores, waiting, catalogue)))
+            shown.append(replace(run, scores=_merged(run, waiting, catalogue)))
         else:
             shown.append(run)
     for project in behind:
@@ -149,7 +149,7 @@ def _brought_up(database: Database, run: Run, catalogue: Catalogue) -> Run:
         by_day = daily.means | (sums.daily.means if sums.daily else {})
         daily = replace(daily, means={key: each for key, each in by_day.items() if key in keys})
     sums = replace(sums if sums.means else stored, means=means, daily=daily)
-    return _with_scores(run, StoredScores(_merged(run.scores, added, catalogue), sums), catalogue)
+    return _with_scores(run, StoredScores(_merged(run, added, catalogue), sums), catalogue)
 
 
 def _with_scores(run: Run, fresh: StoredScores, catalogue: Catalogue) -> Run:
@@ -166,13 +166,19 @@ def _score(database: Database, run: Run, catalogue: Catalogue, only: Sequence[Me
         return StoredScores(unscored((metric.name for metric in wanted), scores.DAMAGED), RunSums())
 
 
+def _own(run: Run, catalogue: Catalogue) -> list[Metric]:
+    return [metric for metric in catalogue.own if run.roles.quantiles or not metric.of_quantiles]
+
+
 def _lacking(run: Run, catalogue: Catalogue) -> list[Metric]:
-    return [metric for metric in catalogue.own if definitions.stamp(metric) not in (run.scored_with or "")]
+    return [
+        metric for metric in _own(run, catalogue) if definitions.stamp(metric) not in (run.scored_with or "")
+    ]
 
 
-def _merged(old: Scores, new: Scores, catalogue: Catalogue) -> Scores:
-    """The old scores with the new in their place, and without those of deleted metrics."""
-    own_names = [metric.name for metric in catalogue.own]
+def _merged(run: Run, new: Scores, catalogue: Catalogue) -> Scores:
+    """The run's scores with the new in their place, and without those of deleted metrics."""
+    old, own_names = run.scores, [metric.name for metric in _own(run, catalogue)]
     built_in = [name for name in old.metrics if registry.is_built_in(name)]
     sources = {name: new if name in new.metrics else old for name in (*built_in, *own_names)}
     return Scores(
