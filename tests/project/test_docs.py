@@ -26,6 +26,25 @@ import numpy
 model = lambda inputs: inputs + 1
 loader = [(ids, ids[:, None] * 2.0, ids * 2.0) for ids in numpy.arange(12).reshape(3, 4)]
 """
+MLFLOW_STORE = """
+import mlflow, pandas
+
+mlflow.tracking.fluent.NUM_RUNS_PER_PAGE_PANDAS = 2
+store, houses = mlflow.MlflowClient(), mlflow.create_experiment("houses")
+pairs = pandas.DataFrame({"target": [1.0, 5.0], "outputs": [2.0, 4.0], "zip": ["02108", "10001"]})
+for day, (name, params, tables) in enumerate([
+    ("ridge", dict(alpha=1e-5, depth=3, python="3.9", shop="007", scaled=True), {"test.json": pairs}),
+    ("ridge", dict(alpha=10.0, depth=-1, python="3.10", commit="12e4567"), {"tables/test.parquet": pairs}),
+    ("no-table", {}, {}),
+    ("tree", {}, {"importances.json": {"gain": [1]}, "test.json": pairs[["target", "outputs"]]}),
+]):
+    started = store.create_run(houses, 1767225600000 + day * 86400000, run_name=name)
+    with mlflow.start_run(started.info.run_id):
+        mlflow.log_params(params)
+        for path, table in tables.items():
+            mlflow.log_table(table, path)
+store.log_table(store.create_run(houses, run_name="unfinished").info.run_id, pairs, "test.json")
+"""
 
 
 def page(name):
@@ -109,6 +128,24 @@ def test_the_mlflow_recipe_links_each_way(client, tmp_path, monkeypatch):
     assert "ridge@1" in printed
     assert link.endswith(client.run("ridge").id)
     assert answers(link)
+
+
+def test_the_mlflow_import_brings_each_table_once(client, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / 'mlflow.db'}")
+    recipe = blocks("docs/tuning.md", "python")[3]
+    printed = run(sys.executable, "-c", MLFLOW_STORE + recipe + recipe, cwd=tmp_path)
+    assert len(client.runs()) == 3
+    first, second = client.run("ridge@1"), client.run("ridge@2")
+    assert first.params == {"alpha": 1e-5, "depth": 3, "python": "3.9", "shop": "007", "scaled": True}
+    assert second.params == {"alpha": 10.0, "depth": -1, "python": "3.10", "commit": "12e4567"}
+    assert first["evaluated_at"].startswith("2026-01-01T00:00:00")
+    assert [first.metrics["mae"], second.metrics["mae"], client.run("tree").metrics["mae"]] == [1, 1, 1]
+    assert [(each["dataset"], each["split"]) for each in client.runs("params.alpha < 1")] == [
+        ("houses/test", "test")
+    ]
+    assert "02108" in str(client.metrics(first, by="zip"))
+    assert re.findall(r"Skipped .*/(.*?):", printed) == ["importances.json"] * 2
 
 
 def test_shell_recipes(server, client, tmp_path):
