@@ -90,3 +90,11 @@ def test_the_test_of_weighted_series_is_that_of_their_weighted_scores(lite):
     board = lite.get("/leaderboard", metric="rmsse", average_by="series", where="name in ('a', 'b')")
     values = [each["value"] for each in board["boards"][0]["entries"]]
     assert values == pytest.approx(sorted([rows["a"], rows["b"]]))
+
+
+def test_the_history_of_a_coverage_outlives_pruning(lite):
+    for day, misses in ((1, [0, 3]), (20, [0])):
+        forecast(lite, "a", misses, evaluated_at=f"2025-01-{day:02}", dataset="live")
+    assert lite.call("POST", "/prune", {"name": "a", "before": "2025-01-10"})["runs"] == 1
+    (found,) = lite.get("/history", metric="coverage_50", name="a", every="day")["series"]
+    assert [point["value"] for point in found["points"]] == [0.5, 1]
