@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalbook import wording
-from evalbook.protocol import limits
+from evalbook.protocol import limits, parameters
 from evalbook.protocol.labels import flattened
 
 Row = dict[str, Any]
@@ -211,8 +211,9 @@ def _rules(reply: Row, _: Query) -> Iterator[Row]:
 def _watches(reply: Row, _: Query) -> Iterator[Row]:
     """A row for each watch, in a list of them or alone."""
     names = ("watch", "state", "changed_at", "name", "metric", "every", "split", "dataset", "where", "by")
+    aggregation = parameters.names(parameters.AGGREGATION)
     for watch in reply.get("watches", [reply]):
-        row = {n: watch.get(n) for n in (*names, "average_by", "min_worsening", "max", "min", "webhook")}
+        row = {n: watch.get(n) for n in (*names, *aggregation, "min_worsening", "max", "min", "webhook")}
         row |= {name: watch.get(name) for name in ("stale_after", "drift", "format")}
         yield row | {name: ", ".join(value) for name, value in row.items() if isinstance(value, list)}
 
