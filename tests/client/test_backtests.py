@@ -142,6 +142,7 @@ def test_other_columns_are_features_or_are_named(cv, train, caplog):
 
 def test_series_without_a_scale_void_mase_or_are_left_out_and_counted(client, cv, train):
     train = train[train.unique_id != "a"].assign(y=lambda table: table.y.where(table.unique_id != "b", 0.1))
+    cv = cv.assign(y=cv.y.where(cv.unique_id != "b", 0.1))
     kept, _ = client.log_backtest(cv, train=train, season=2)
     assert (kept.metrics["mase"], kept["undefined"]["mase"]) == (None, "a scale is 0 or missing")
     left, _ = client.log_backtest(cv, train=train, season=2, unscaled="drop")
@@ -154,7 +155,7 @@ def test_series_without_a_scale_void_mase_or_are_left_out_and_counted(client, cv
     [
         (lambda cv: cv.assign(B=cv.B.where(cv.index != 4)), {}, "`B` is missing or not finite at index 4"),
         (lambda cv: cv.assign(B=np.nan), {"missing": "drop"}, "Each row of 'B' lacks"),
-        (lambda cv: cv.assign(fold=1), {}, "not clear whether.*fold"),
+        (lambda cv: cv.assign(week=1), {}, "not clear whether.*week"),
         (lambda cv: cv.assign(**{"A-lo-80": 0.0}), {}, "not clear whether.*B"),
         (lambda cv: cv.assign(**{"C-lo-80": 0.0}), {"models": ["A", "C"]}, "no point forecast"),
         (lambda cv: cv.assign(**{"A-lo-80": 0.0, "A-ql0.1": 0.0}), {}, "both the 0.1 quantile"),
@@ -191,6 +192,76 @@ def test_mistakes_in_the_series(cv, train):
     ]:
         with pytest.raises(ValueError, match=message):
             frames(cv, wrong, season=season)
+
+
+def test_several_columns_name_a_series(cv, train):
+    expected = frames(cv, train, season=2)["A"].columns["scale"].values
+    store, item = {"a": "x/y", "b": "x", "c": "x"}, {"a": "z", "b": "y/z", "c": "z"}
+    cv, train = (
+        table.assign(store=table.unique_id.map(store), item=table.pop("unique_id").map(item))
+        for table in (cv, train)
+    )
+    frame = frames(cv, train, season=2, series=["store", "item"])["A"]
+    assert frame.roles["id"] == ["store", "item", "cutoff", "ds"]
+    assert len(set(frame.columns[frame.roles["group"]].values)) == 3
+    np.testing.assert_array_equal(frame.columns["scale"].values, expected)
+
+
+def test_folds_are_windows(cv, train):
+    expected = frames(cv, train, season=2)["A"].columns
+    folded = cv.assign(fold=cv.cutoff.dt.day).drop(columns="cutoff")
+    for table, said in (folded, {}), (folded.rename(columns={"fold": "k"}), {"fold": "k"}):
+        columns = frames(table, train, season=2, **said)["A"].columns
+        assert set(columns["fold"].values) == {13, 15}
+        for name in "scale", "horizon":
+            np.testing.assert_array_equal(columns[name].values, expected[name].values)
+
+
+def test_stated_horizons_may_lie_before_the_cutoff_and_leak_nothing(cv, train):
+    late = cv.assign(cutoff=cv.cutoff + pd.Timedelta(days=2), horizon=(cv.ds - cv.cutoff).dt.days - 2)
+    columns, expected = (frames(table, train, season=2)["A"].columns for table in (late, cv))
+    assert set(columns["horizon"].values) == {-1, 0, 1}
+    np.testing.assert_array_equal(columns["scale"].values, expected["scale"].values)
+
+
+@pytest.mark.parametrize("left_out", [["y"], ["y", "cutoff"]])
+def test_one_post_fills_every_live_forecast(client, cv, train, left_out):
+    for day, table in cv.groupby("cutoff"):
+        said = {"dataset": "d", "actuals": "dataset", "evaluated_at": day, "season": 2}
+        runs = client.log_backtest(table.drop(columns=left_out), train=train[train.ds <= day], **said)
+        assert [run.pending for run in runs] == [9, 9]
+    client.actuals("d", id=train[["unique_id", "ds"]], actual=train.y, on=["unique_id", "ds"])
+    scale = [errors.abs().mean() for errors in naive_errors(cv, train)]
+    found = client.metrics("B@all", metrics=["mase"], by="horizon")
+    assert found["metrics"]["mase"] == pytest.approx(((cv.y - cv.B).abs() / scale).mean())
+    assert [each["n"] for each in found["slices"]] == [6, 6, 6]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        *(
+            pd.date_range("2020-01-01", periods=90, freq=each)
+            for each in ("60min", "D", "B", "W", "MS", "QS")
+        ),
+        pd.date_range("2020-01-01", periods=90, freq=pd.offsets.MonthEnd()),
+        pd.date_range("2020-03-01", periods=90, tz="Europe/Berlin"),
+        np.arange(90),
+    ],
+)
+def test_steps_follow_the_calendar(times):
+    full = pd.DataFrame({"ds": times, "y": np.random.default_rng(0).normal(size=90)})
+    train = full.drop([1, 20, 21, 47, 60])
+    cv = full[84:87].assign(cutoff=times[79], A=0.0)
+    columns = frames(cv, train, season=7)["A"].columns
+    assert columns["horizon"].values.tolist() == [5, 6, 7]
+    assert columns["scale"].values == pytest.approx(train.y.reindex(range(80)).diff(7).abs().mean())
+
+
+def test_train_must_agree_with_the_actuals(cv, train):
+    assert list(frames(cv.astype({"y": "float32"}), train, season=2)) == ["A", "B"]
+    with pytest.raises(ValueError, match="same unit"):
+        frames(cv, train.assign(y=np.log(train.y)), season=2)
 
 
 def test_a_backtest_is_spooled_while_the_server_is_down(cv):

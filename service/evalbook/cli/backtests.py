@@ -28,7 +28,8 @@ def log(
     if "header" in reading:
         reading["header"] = header_option(reading["header"])
     options = ReadOptions(**reading)
-    roles = Roles(id=[arguments.get("series", USUAL_NAMES["group"])], time=arguments.get("time", "ds"))
+    series = list(arguments.get("series", [USUAL_NAMES["group"]]))
+    roles = Roles(id=series, time=arguments.get("time", "ds"))
     if "train" in arguments:
         arguments["train"] = _read(arguments["train"], roles, options)
     cv = _read(file, roles, options)

@@ -24,7 +24,7 @@ file_options = options(
 )
 
 BACKTEST_OPTIONS = (
-    *("train", "season", "unscaled", "series", "cutoff", "features"),
+    *("train", "season", "unscaled", "series", "cutoff", "fold", "features"),
     *("level_column", "model_column", "interval_width"),
 )
 
@@ -33,8 +33,9 @@ backtest_options = options(
     click.option("--train", type=click.Path(exists=True, dir_okay=False), help="A backtest's series."),
     click.option("--season", type=click.IntRange(1), help="The steps in a season of --train, or 1."),
     click.option("--unscaled", type=click.Choice(["keep", "drop"]), help="For series with a scale of 0."),
-    click.option("--series", help="A backtest's column of series.  [default: unique_id]"),
+    click.option("--series", multiple=True, help="A backtest's columns of series.  [default: unique_id]"),
     click.option("--cutoff", help="A backtest's column of cutoffs; '' for none.  [default: cutoff]"),
+    click.option("--fold", help="A backtest's column of folds, in place of cutoffs.  [default: fold]"),
     click.option("--feature", "features", multiple=True, help="A backtest's column that is no model."),
     click.option("--level-column", help="For a backtest with a row for each quantile level."),
     click.option("--model-column", help="For a backtest with a row for each model."),

@@ -79,8 +79,9 @@ class BacktestLayout(TypedDict, total=False):
     features: Sequence[str] | None
     ignore: Sequence[str] | None
     actual: str | None
-    series: str | None
+    series: str | Sequence[str] | None
     cutoff: str | None
+    fold: str | None  # Names the windows of a table without cutoffs.
     time: str | None
     weight: str | None
     level_column: str | None  # For a table with a row for each quantile level.

@@ -37,8 +37,9 @@ class BacktestOptions:
     features: Sequence[str] = ()
     ignore: Sequence[str] = ()
     actual: str = "y"
-    series: str | None = None
+    series: Sequence[str] = ()
     cutoff: str = "cutoff"
+    fold: str = ""
     time: str = "ds"
     weight: str | None = None
     level_column: str | None = None
@@ -47,13 +48,17 @@ class BacktestOptions:
 
     @property
     def keys(self) -> Keys:
-        return Keys(self.series or "", self.cutoff, self.time)
+        return Keys(self.series, self.cutoff, self.time, self.fold)
 
     @property
     def named(self) -> dict[str, str]:
         """The columns that have a role, by the argument that names them."""
-        arguments = ("actual", "series", "cutoff", "time", "weight", "level_column", "model_column")
+        arguments = ("actual", "cutoff", "fold", "time", "weight", "level_column", "model_column")
         return {argument: name for argument in arguments if (name := getattr(self, argument))}
+
+    @property
+    def with_roles(self) -> list[str]:
+        return [*self.series, *self.named.values()]
 
 
 @dataclass(frozen=True)
@@ -65,22 +70,26 @@ class ModelRun:
 
 def model_runs(cv: Any, train: Any, said: Mapping[str, Any], labels: Mapping[str, Any]) -> list[ModelRun]:
     given = columns_of(cv, "cv")
-    layout = _options_of(said, given)
+    if "actuals" in labels:
+        pending = np.full(len(next(iter(given.values()))), np.nan)
+        given.setdefault(said.get("actual") or BacktestOptions.actual, pending)
+    layout = _options_of(said, given, "actuals" in labels)
     _check_options(layout, train is not None)
     history = None
     features = list(layout.features)
     if train is not None:
         known = columns_of(train, "train")
-        series = layout.keys.series
-        require(known, {"actual": layout.actual, "time": layout.time, "series": series}, "`train`")
-        history = TrainingSeries(known, series, layout.time, layout.actual, layout.season or 1)
+        require(known, {"actual": layout.actual, "time": layout.time}, "`train`")
+        for name in layout.series:
+            require(known, {"series": name}, "`train`")
+        history = TrainingSeries(known, layout.series, layout.time, layout.actual, layout.season or 1)
         # What was known in training is no forecast.
         features += [name for name in known if name not in layout.models]
     table = _read(given, layout)
     kinds = {
         name: column.values.dtype.kind
         for name, column in table.items()
-        if name not in (*layout.named.values(), *features, "horizon") and column.values.dtype.kind in "fiu"
+        if name not in (*layout.with_roles, *features, "horizon") and column.values.dtype.kind in "fiu"
     }
     models = find_models(kinds, layout.models, layout.interval_width)
     forecasts = [name for model in models.values() for name in model.columns]
@@ -102,26 +111,32 @@ def model_runs(cv: Any, train: Any, said: Mapping[str, Any], labels: Mapping[str
     return runs
 
 
-def _options_of(said: Mapping[str, Any], columns: Mapping[str, Any]) -> BacktestOptions:
+def _options_of(said: Mapping[str, Any], columns: Mapping[str, Any], live: bool) -> BacktestOptions:
     said = {key: value for key, value in said.items() if value is not None}
-    for key in said.keys() & {"models", "features", "ignore"}:
+    for key in said.keys() & {"models", "features", "ignore", "series"}:
         said[key] = [said[key]] if isinstance(said[key], str) else list(said[key])
     usual = {
-        "series": [USUAL_NAMES["group"]],
+        "fold": ["fold"],
         "weight": [USUAL_NAMES["weight"]],
         "level_column": _LEVEL_NAMES,
     }
     present = [name for name in columns if name not in said.get("ignore", ())]
     found: dict[str, Any] = {key: name for key, names in usual.items() for name in names if name in present}
+    usual_series = [name for name in present if name == USUAL_NAMES["group"]]
+    said["series"] = [name for name in said.get("series", usual_series) if name != ""]
+    if "cutoff" not in present and (live or (found | said).get("fold")):
+        found["cutoff"] = ""
     layout = BacktestOptions(**found | said)
-    for argument, name in layout.named.items():
+    for argument, name in [*layout.named.items(), *(("series", name) for name in layout.series)]:
         if not isinstance(name, str):
             raise TypeError(f"`{argument}` must be the name of a column, not {type(name).__name__}.")
     if not layout.actual or not layout.time:
         raise ValueError("A backtest needs actuals and times. Name their columns with `actual` and `time`.")
-    if len(set(layout.named.values())) < len(layout.named):
-        raise ValueError(f"One column has two roles in {layout.named}. Give each role its own.")
+    if len(set(layout.with_roles)) < len(layout.with_roles):
+        raise ValueError(f"One column has two roles among {layout.with_roles}. Give each role its own.")
     require(present, layout.named, "The backtest")
+    for name in layout.series:
+        require(present, {"series": name}, "The backtest")
     for name in layout.features:
         require(present, {"features": name}, "The backtest")
     for name in layout.ignore:
@@ -150,8 +165,8 @@ def _read(given: Mapping[str, Any], layout: BacktestOptions) -> ColumnsByName:
         if name in (layout.cutoff, layout.time):
             table[name] = read_times(name, values)
         elif name not in layout.ignore:
-            table[name] = column = as_column(name, values, exact=name == layout.series)
-            if column.values.dtype.kind == "O" and name not in layout.named.values():
+            table[name] = column = as_column(name, values, exact=name in layout.series)
+            if column.values.dtype.kind == "O" and name not in layout.with_roles:
                 table[name] = _numbers_if_possible(name, column)
     if layout.cutoff:
         check_comparable(table[layout.time], table[layout.cutoff], f"`{layout.time}` and `{layout.cutoff}`")
@@ -186,16 +201,25 @@ def _runs(
     labels: Mapping[str, Any],
 ) -> Iterator[ModelRun]:
     keys = layout.keys
-    windows = Windows(table, keys)
-    table = table | {"horizon": table.get("horizon", Column(windows.horizon))}
-    if table["horizon"].values.dtype.kind not in "iu":
+    times = table[keys.time]
+    windows = Windows(table, keys, history.recent_times(times) if history else times.values[:0])
+    horizon = table.get("horizon", Column(windows.horizon)).values
+    if horizon.dtype.kind not in "fiu" or (horizon.dtype.kind == "f" and (horizon % 1).any()):
         raise ValueError("The column `horizon` does not count steps. Rename it, or put it in `ignore`.")
-    roles = {"id": keys.names, "group": keys.series, "time": keys.time, "weight": layout.weight or ""}
+    table = table | {"horizon": Column(horizon.astype(np.int64))}
+    # Totals and sets of runs know a window by these names.
+    for usual, name in (("cutoff", keys.cutoff), ("fold", keys.fold)):
+        if name:
+            table.setdefault(usual, table[name])
+    group = keys.series[0] if keys.series else ""
+    if len(keys.series) > 1:
+        group = arrays.unused_name("series", table)
+        table[group] = Column(np.array(windows.ids, dtype=object)[windows.series[windows.of_row]])
+    roles = {"id": keys.names, "group": group, "time": keys.time, "weight": layout.weight or ""}
     dropped = 0
     if history:
-        # Without cutoffs, a series is known until its first forecast.
-        cutoffs = take({"at": table[keys.cutoff or keys.time]}, windows.first_rows)["at"]
-        scales = history.scales(windows.ids, windows.series, cutoffs, inclusive=bool(keys.cutoff))
+        actuals = as_numbers(layout.actual, table[layout.actual]).values
+        scales = history.scales(windows, times, table.get(keys.cutoff), actuals)
         for role, values in zip(("scale", "squared_scale"), scales, strict=True):
             name = arrays.unused_name(role, table)
             table[name], roles[role] = Column(values[windows.of_row]), name

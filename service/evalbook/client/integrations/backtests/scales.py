@@ -1,13 +1,15 @@
 """The errors of the seasonal naive forecast up to each cutoff, which MASE and RMSSE divide by."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from evalbook.client.inputs.columns import Column, as_numbers
+from evalbook.client.integrations.backtests.steps import calendar_steps
 from evalbook.client.integrations.backtests.windows import (
     Array,
+    Windows,
     changes,
     check_comparable,
     read_times,
@@ -16,19 +18,23 @@ from evalbook.client.integrations.backtests.windows import (
 
 # About this many values are worked on at once, so that they stay in the processor's cache.
 _BLOCK = 1 << 16
+# Times that fill less than one step in this many are not taken for a calendar with gaps.
+_SPARSEST = 20
 
 
 class TrainingSeries:
     """The training series, each in one stretch and in time order."""
 
-    def __init__(self, train: Mapping[str, Any], series: str, time: str, actual: str, season: int) -> None:
+    def __init__(
+        self, train: Mapping[str, Any], series: Sequence[str], time: str, actual: str, season: int
+    ) -> None:
         self._season, self._time = season, time
         self._numbers: dict[str, int] = {"": 0} if not series else {}
         self._values = as_numbers(actual, train[actual]).values
         times = read_times(time, train[time])
         starts, numbers = np.array([0]), np.array([0])
         if series:
-            starts, numbers = series_stretches(series, train[series], self._numbers)
+            starts, numbers = series_stretches(series, train, self._numbers)
         if len(starts) > len(self._numbers) or _step_back(times.values, starts) is not None:
             numbers = np.repeat(numbers, np.diff(starts, append=len(self._values)))
             order = np.lexsort((times.values, numbers))
@@ -42,25 +48,75 @@ class TrainingSeries:
         self._times = times
         # A series that is not here gets the empty stretch at the end.
         self._bounds = np.append(starts, [len(self._values)] * 2)
+        self._steps = self._steps_with_gaps(starts, self._bounds[1:-1])
 
-    def scales(self, ids: list[str], series: Array, cutoffs: Column, inclusive: bool) -> tuple[Array, Array]:
-        """The mean absolute and squared error of each window. `series` holds places in `ids`."""
-        check_comparable(self._times, cutoffs, f"`{self._time}` in `train` and the backtest's times")
+    def _steps_with_gaps(self, starts: Array, ends: Array) -> dict[int, Array]:
+        """The calendar steps of each series that lacks some, by the series' first row."""
+        times = self._times.values
+        first_gap = times[np.minimum(starts + 1, ends - 1)] - times[starts]
+        # A look at three rows spares nearly every complete series a pass over all of them.
+        rows = np.array([(starts + ends) // 2, np.maximum(ends - 2, starts), ends - 1])
+        uneven = (times[rows] - times[starts] != (rows - starts) * first_gap).any(axis=0)
+        found, seen = {}, dict[bytes, Array | None]()
+        for start, end in zip(starts[uneven].tolist(), ends[uneven].tolist(), strict=True):
+            if (key := times[start:end].tobytes()) not in seen:
+                seen[key] = calendar_steps(self._times[start:end])
+            if (steps := seen[key]) is not None and len(steps) <= steps[-1] < _SPARSEST * len(steps):
+                found[start] = steps
+        return found
+
+    def recent_times(self, like: Column) -> Array:
+        """The last times of the last series, which must be of the same kind as the backtest's."""
+        check_comparable(self._times, like, f"`{self._time}` in `train` and the backtest's times")
+        return self._times.values[self._bounds[-3] :][-30:]
+
+    def scales(
+        self, windows: Windows, times: Column, cutoffs: Column | None, actuals: Array
+    ) -> tuple[Array, Array]:
+        """The mean absolute and squared error of each window. The other arguments have a value a row."""
+        ids, series = windows.ids, windows.series
         absent = len(self._numbers)
         numbers = np.array([self._numbers.get(each, absent) for each in ids])[series]
         if (numbers == absent).all():
             raise ValueError(
                 f"`train` has none of the backtest's series, such as {ids[0]!r}. Give both the same ids."
             )
-        starts = self._bounds[numbers]
-        ends = self._ends(starts, self._bounds[numbers + 1], cutoffs.values, inclusive)
+        starts, stops = self._bounds[numbers], self._bounds[numbers + 1]
+        # A series is known until its first forecast at most, also where that is for a time before the cutoff.
+        ends = self._ends(starts, stops, times.values[windows.first_rows], inclusive=False)
+        self._check_agreement(windows, ends, stops, times.values, actuals)
+        if cutoffs is not None:
+            ends = self._ends(starts, ends, cutoffs.values[windows.first_rows], inclusive=True)
         usable = np.flatnonzero(ends - starts > self._season)
         means = np.full((2, len(starts)), np.nan)
         if len(usable):
             usable = usable[np.argsort(starts[usable], kind="stable")]
             for block in np.split(usable, np.flatnonzero(changes(starts[usable] // _BLOCK))[1:]):
-                means[:, block] = self._means(starts[block], ends[block])
+                means[:, block] = self._means(self._values, starts[block], ends[block])
+        for window in np.flatnonzero(np.isin(starts, list(self._steps)) & (ends > starts)):
+            start, end = starts[window], ends[window]
+            steps = self._steps[start][: end - start]
+            values = np.full(steps[-1] + 1 + self._season, np.nan)
+            values[steps] = self._values[start:end]
+            means[:, window] = self._means(values, np.array([0]), np.array([len(values)]))[:, 0]
         return means[0], means[1]
+
+    def _check_agreement(
+        self, windows: Windows, firsts: Array, stops: Array, times: Array, actuals: Array
+    ) -> None:
+        """Scales in another unit than the errors would give a wrong MASE that looks like any other."""
+        rows = firsts[windows.of_row] + windows.place
+        known = self._values.take(rows, mode="clip")
+        unequal = np.flatnonzero((known != actuals) & (rows < stops[windows.of_row]))
+        for_same_time = unequal[self._times.values[rows[unequal]] == times[unequal]]
+        ours, theirs = known[for_same_time].astype(np.float64), actuals[for_same_time]
+        if (differs := abs(ours - theirs) > 1e-5 * abs(ours)).any():  # Far more than float32 rounds.
+            row = for_same_time[differs.argmax()]
+            name = windows.ids[windows.series[windows.of_row[row]]]
+            raise ValueError(
+                f"`train` has {known[row]:g} where the backtest's actual is {actuals[row]:g}, at {times[row]}"
+                f"{name and f' in the series {name}'}. Give both the same values, in the same unit."
+            )
 
     def _ends(self, low: Array, high: Array, cutoffs: Array, inclusive: bool) -> Array:
         """The row after each window's last known value: a binary search in all windows at once."""
@@ -71,9 +127,9 @@ class TrainingSeries:
             low, high = np.where(known, middle + 1, low), np.where(known, high, middle)
         return low
 
-    def _means(self, starts: Array, ends: Array) -> Array:
+    def _means(self, values: Array, starts: Array, ends: Array) -> Array:
         """The mean errors of each window. A running total would lose a small series after a large one."""
-        values = self._values[starts[0] : ends.max()].astype(np.float64, copy=False)
+        values = values[starts[0] : ends.max()].astype(np.float64, copy=False)
         errors = np.zeros(len(values) - self._season + 1)  # One more, so that each end is a valid index.
         with np.errstate(invalid="ignore"):
             np.subtract(values[self._season :], values[: -self._season], out=errors[:-1])

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from evalbook.client.inputs.arrays import named_columns
 from evalbook.client.inputs.columns import Column, as_column, as_numbers
+from evalbook.client.integrations.backtests.steps import calendar_steps
 from evalbook.errors import listed
 from evalbook.protocol import limits
 from evalbook.protocol.values import meant_level
@@ -83,11 +84,25 @@ def changes(*keys: Array) -> Array:
     return found
 
 
-def series_stretches(name: str, given: Any, numbers: dict[str, int]) -> tuple[Array, Array]:
-    """Where each stretch of one series starts, and the series' number. New series join `numbers`.
+def series_stretches(
+    names: Sequence[str], table: Mapping[str, Any], numbers: dict[str, int]
+) -> tuple[Array, Array]:
+    """Where each stretch of one series starts, and the series' number. New series join `numbers`."""
+    parts = [_stretches(name, table[name]) for name in names]
+    starts, texts = parts[0]
+    if len(parts) > 1:
+        starts = np.unique(np.concatenate([own for own, _ in parts]))
+        cells = []
+        for own, ids in parts:
+            # Escaped, so that a/b in c and a in b/c stay two series.
+            escaped = np.array([each.replace("%", "%25").replace("/", "%2F") for each in ids], dtype=object)
+            cells.append(escaped[np.searchsorted(own, starts, side="right") - 1])
+        texts = list(map("/".join, zip(*cells, strict=True)))
+    return starts, np.array([numbers.setdefault(text, len(numbers)) for text in texts])
 
-    Only a stretch's first id becomes a Python object. For all rows, that would be most of the work.
-    """
+
+def _stretches(name: str, given: Any) -> tuple[Array, list[str]]:
+    """Only a stretch's first id becomes a Python object. For all rows, that would be most of the work."""
     if hasattr(given, "rle"):  # Polars.
         stretches = given.rle()
         lengths, heads = stretches.struct[0].to_numpy().astype(np.int64), stretches.struct[1]
@@ -101,8 +116,16 @@ def series_stretches(name: str, given: Any, numbers: dict[str, int]) -> tuple[Ar
         heads = values[starts]
     ids = as_column(name, heads, exact=True).values.tolist()
     # As text, since a file may give one table's ids as numbers and the other's as text.
-    texts = (str(int(each) if isinstance(each, float) and each.is_integer() else each) for each in ids)
-    return starts, np.array([numbers.setdefault(text, len(numbers)) for text in texts])
+    return starts, [str(int(each) if isinstance(each, float) and each.is_integer() else each) for each in ids]
+
+
+def _numbered(names: Sequence[str], table: Mapping[str, Column], rows: int) -> tuple[list[str], Array]:
+    """The different ids in these columns, and each row's place among them."""
+    if not names:
+        return [""], np.zeros(rows, dtype=np.int64)
+    ids: dict[str, int] = {}
+    starts, numbers = series_stretches(names, table, ids)
+    return list(ids), np.repeat(numbers, np.diff(starts, append=rows))
 
 
 def in_order(*keys: Array) -> Array:
@@ -117,25 +140,24 @@ def in_order(*keys: Array) -> Array:
 
 @dataclass(frozen=True)
 class Keys:
-    """The columns that identify a row. A backtest may do without the first two, which are then empty."""
+    """The columns that identify a row. A backtest may do without all but the time."""
 
-    series: str
+    series: Sequence[str]
     cutoff: str
     time: str
+    fold: str = ""  # Names the windows if there is no cutoff.
 
     @property
     def names(self) -> list[str]:
-        return [name for name in (self.series, self.cutoff, self.time) if name]
+        return [name for name in (*self.series, self.cutoff or self.fold, self.time) if name]
 
     def arrays(self, table: Mapping[str, Column]) -> tuple[list[str], list[Array]]:
-        """The ids of the series, and each row's place in them, cutoff and time."""
+        """The ids of the series, and each row's place in them, cutoff or fold, and time."""
         times = table[self.time].values
-        series = same = np.zeros(len(times), dtype=np.int64)
-        ids: dict[str, int] = {}
-        if self.series:
-            starts, numbers = series_stretches(self.series, table[self.series].values, ids)
-            series = np.repeat(numbers, np.diff(starts, append=len(times)))
-        return list(ids) or [""], [series, table[self.cutoff].values if self.cutoff else same, times]
+        ids, series = _numbered(self.series, table, len(times))
+        if self.cutoff:
+            return ids, [series, table[self.cutoff].values, times]
+        return ids, [series, _numbered([self.fold] if self.fold else [], table, len(times))[1], times]
 
     def describe(self, table: Mapping[str, Column], row: int) -> str:
         return ", ".join(f"{name} {table[name].values[row]}" for name in self.names)
@@ -144,19 +166,21 @@ class Keys:
 class Windows:
     """Each row's window and horizon, and each window's series and earliest row."""
 
-    def __init__(self, table: ColumnsByName, keys: Keys) -> None:
+    def __init__(self, table: ColumnsByName, keys: Keys, recent: Array) -> None:
+        """`recent` has times of the training data, which may show the calendar better than a few rows."""
         self.ids, (series, cutoffs, times) = keys.arrays(table)
-        if keys.cutoff and (early := times <= cutoffs).any():
+        if keys.cutoff and "horizon" not in table and (early := times <= cutoffs).any():
             raise ValueError(
                 f"The row with {keys.describe(table, int(early.argmax()))} is not after its cutoff, so it"
-                " is no forecast. Remove such rows."
+                " is no forecast. Remove such rows, or state their steps in a column `horizon`."
             )
         order = in_order(series, cutoffs, times)
         opens = changes(series[order], cutoffs[order])
         if not (new := opens | changes(times[order])).all():
             raise ValueError(
                 f"The backtest has two rows with {keys.describe(table, order[new.argmin()])}. Name the"
-                " column that tells them apart with `series`, `model_column` or `level_column`."
+                " column that tells them apart with `series`, `cutoff`, `fold`, `model_column` or"
+                " `level_column`."
             )
         starts, numbers = np.flatnonzero(opens), np.cumsum(opens) - 1
         self.first_rows = order[starts]
@@ -164,6 +188,26 @@ class Windows:
         self.of_row, self.horizon = np.empty_like(numbers), np.empty_like(numbers)
         self.of_row[order] = numbers
         self.horizon[order] = np.arange(1, len(order) + 1) - starts[numbers]
+        self.place = self.horizon - 1  # Of each row in its window.
+        if "horizon" not in table:
+            origins = cutoffs if keys.cutoff else times
+            self._follow_calendar(
+                table[keys.time], origins[self.first_rows], recent, order, bool(keys.cutoff)
+            )
+
+    def _follow_calendar(
+        self, times: Column, origins: Array, recent: Array, order: Array, are_cutoffs: bool
+    ) -> None:
+        known = np.unique(np.concatenate([times.values, origins, recent]))
+        if (steps := calendar_steps(Column(known, times.utc))) is None:
+            return
+        start = steps[np.searchsorted(known, origins)] - (not are_cutoffs)
+        horizon = steps[np.searchsorted(known, times.values)] - start[self.of_row]
+        # Weekly series on different weekdays make a daily calendar, which is that of none of them.
+        adjacent = order[1:][(np.diff(horizon[order]) == 1) & (self.place[order[1:]] > 0)]
+        series = self.series[self.of_row]
+        follows = np.bincount(series[adjacent], minlength=len(self.ids)) > 0
+        self.horizon = np.where(follows[series], horizon, self.horizon)
 
 
 def take(table: Mapping[str, Column], rows: Array) -> ColumnsByName:
