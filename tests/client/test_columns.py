@@ -176,3 +176,8 @@ def test_durations_with_gaps_are_seconds_like_those_without(client):
 def test_a_column_of_one_type_is_written_as_its_cells_would_be(cells):
     sent = as_column("x", np.array([*cells, pd.NA, float("nan")], dtype=object)).values.tolist()
     assert repr(sent) == repr([*map(plain, cells), None, None])
+
+
+@pytest.mark.parametrize("cells", [[], ["a"] * 90 + [None] * 5 + ["", "b", "a"], list(map(str, range(200)))])
+def test_text_from_polars_is_read_whether_or_not_it_repeats(cells):
+    assert as_column("series", pl.Series(cells, dtype=pl.String)).values.tolist() == cells

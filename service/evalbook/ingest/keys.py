@@ -28,7 +28,12 @@ def _keys(column: pl.Series) -> Keys:
         return hashing.integer_keys(column.to_numpy())
     if column.dtype.is_temporal():
         return _moment_keys(column)
-    texts = column.cast(pl.String)
+    # The id of a series repeats on all its rows, and text is slow to hash.
+    lengths, texts = column.cast(pl.String).rle().struct.unnest()
+    return np.repeat(_text_keys(texts), lengths.to_numpy())
+
+
+def _text_keys(texts: pl.Series) -> Keys:
     keys = hashing.text_keys(texts)
     if not texts.str.contains(f"{_INTEGER}|{dates.ISO}").any():
         return keys

@@ -119,6 +119,10 @@ def _from_series(given: Any) -> NDArray[Any]:
     dtype = str(getattr(given, "dtype", "")).lower()
     if dtype.endswith("int128"):
         return np.array(list(given), dtype=object)
+    if dtype == "string" and hasattr(given, "rle") and len(given[:100].rle()) < 50:
+        # Polars would make an object of each cell, though the id of a series repeats on all its rows.
+        stretches = given.rle().struct
+        return np.repeat(stretches[1].to_numpy(), stretches[0].to_numpy())
     values = np.asarray(given.to_numpy())
     # Whole numbers with gaps come out as floats, which would round large ones.
     categories = getattr(getattr(given, "dtype", None), "categories", None)
