@@ -6,6 +6,7 @@ import polars as pl
 from cachetools import TTLCache
 
 from evalbook.out_of_core import chunked
+from evalbook.pair_queries import slicing
 from evalbook.protocol import limits
 from evalbook.services import recent
 from tests.support.little_room import shrink
@@ -54,3 +55,27 @@ def test_a_post_names_the_run_that_is_too_large_to_take_it(lite, monkeypatch):
     monkeypatch.setattr(limits.WHOLE_RUN_ROWS, "most", 1999)
     post = {"dataset": "shop", "pairs": [{"id": 1, "actual": 5}]}
     assert "rows in 'a@1'" in lite.call("POST", "/actuals", post, expect=413)["detail"]
+
+
+def test_runs_that_share_a_column_have_it_grouped_once(lite, monkeypatch):
+    grouped, by_value = [], slicing._by_value
+
+    def counting(column):
+        if isinstance(column, chunked.Remembering):  # And not a sample of it.
+            grouped.append(column[:1].name)
+        return by_value(column)
+
+    monkeypatch.setattr(slicing, "_by_value", counting)
+    errors = np.repeat([1.0, 3.0], 10_000)
+    shops = np.repeat(["north", "south"], 10_000)
+    for name, field, values in (
+        ("a", "shop", shops),
+        ("b", "shop", shops),
+        ("c", "shop", shops[::-1]),
+        ("d", "area", shops),
+    ):
+        lite.table(name, {"actual": 0 * errors, "predicted": errors, field: values})
+        page = lite.get(f"/runs/{name}/metrics", by=field, metrics="mae")
+        found = {each["value"]: each["metrics"]["mae"] for each in page["slices"]}
+        assert found == {values[0]: 1, values[-1]: 3}
+    assert grouped == ["shop", "shop", "area"]

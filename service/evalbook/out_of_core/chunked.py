@@ -58,6 +58,19 @@ class Computed(Generic[Read]):
         return self._read(slice(start, stop))
 
 
+class Remembering(Computed[pl.Series]):
+    """A column that keeps for a while what is worked out from it, for every run that has the same one.
+
+    `remembered` takes the result's name, how to work it out, and how to measure it in bytes.
+    """
+
+    def __init__(
+        self, column: Field, remembered: Callable[[str, Callable[[], Any], Callable[[Any], int]], Any]
+    ) -> None:
+        super().__init__(len(column), column.__getitem__)
+        self.remembered = remembered
+
+
 def computed(length: int, read: Callable[[slice], Read]) -> PerRow[Read]:
     """A lazy column that `read` gives the rows of. A short one is computed at once."""
     if length > FEW_ROWS:

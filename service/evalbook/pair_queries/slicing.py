@@ -107,6 +107,26 @@ def as_dates_if_midnight(column: Field) -> Field:
 
 
 def by_value(column: Field) -> Levels:
+    if not isinstance(column, chunked.Remembering):
+        return _by_value(column)
+
+    def to_keep() -> Levels:
+        found = _by_value(column)
+        # Copies, which hold neither the column's text nor the room that requests share.
+        codes = found.grouping.codes[:].copy()
+        codes.flags.writeable = False
+        return replace(
+            found, grouping=Grouping(codes, found.grouping.count), values=chunked.detached(found.values)
+        )
+
+    kept: Levels = column.remembered(
+        "levels", to_keep, lambda found: found.grouping.codes.nbytes + found.values.estimated_size()
+    )
+    # A grouping holds on to the rows that it has counted, so each question gets its own.
+    return replace(kept, grouping=Grouping(kept.grouping.codes, kept.grouping.count))
+
+
+def _by_value(column: Field) -> Levels:
     return _few_integers(column) or _few_texts(column) or _levels(column, *_distinct(column))
 
 

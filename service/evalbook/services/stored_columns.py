@@ -18,6 +18,9 @@ from evalbook.services import recent, references
 from evalbook.store import chunks, runs
 from evalbook.store.database import Database
 
+# Fewer rows are quickly grouped again, and the groups of more would take too much memory.
+_REMEMBERED_ROWS = range(chunked.FEW_ROWS + 1, 16 * CHUNK_ROWS)
+
 
 class StoredColumns(Columns):
     """The rows of a finished run that have actuals, or a batch with its `layout`.
@@ -68,6 +71,17 @@ class StoredColumns(Columns):
             return self._resolved.stored(name)
         return chunked.in_pieces(
             self.part_lengths, lambda part, rows: packing.decode(name, *self._chunk(name, part), rows)
+        )
+
+    def field(self, field: str) -> Field:
+        """The runs on a board mostly share their features, which then need be grouped only once."""
+        column, field = super().field(field), self.find(field)
+        name = self.stored_fields.get(field)
+        if not name or self._resolved or self.n not in _REMEMBERED_ROWS:
+            return column
+        content = [field, self.layout.columns[name].chunks, name in self.layout.float32]
+        return chunked.Remembering(
+            column, lambda what, *how: recent.remembered(self._database, f"{what} of {content}", *how)
         )
 
     def numbers(self, name: str) -> Array:
