@@ -51,3 +51,12 @@ def test_polars_tables_may_be_lazy_interleaved_and_in_other_time_units(client, i
         CV.cast({"store": ids}), train=train, season=1, series="store", unscaled="drop"
     )
     assert (a.metrics["rmsse"], b.metrics["rmsse"], a.dropped) == (0.25, 2.25, 2)
+
+
+def test_folds_of_series_in_two_columns_may_wait_for_their_actuals(client, tmp_path):
+    CV.drop("y", "cutoff", "B").with_columns(item=7, k=0).write_csv(tmp_path / "cv.csv")
+    options = "--backtest --series store --series item --fold k --dataset d --actuals dataset"
+    result = log(tmp_path / "cv.csv", *options.split())
+    assert result.exit_code == 0, result.output
+    run = client.run("A")
+    assert (run.pending, run["columns"]["id"]) == (4, ["store", "item", "k", "ds"])

@@ -268,3 +268,22 @@ def test_a_backtest_is_spooled_while_the_server_is_down(cv):
     runs = evalbook.log_backtest(cv, url=f"http://127.0.0.1:{free_port()}")
     assert [run.status for run in runs] == ["spooled", "spooled"]
     assert "B (spooled)" in repr(runs)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [2026_11, 2026_12, 2027_01, 2027_02],
+        pd.to_datetime([f"2026-01-0{day} {hour}:00" for day in (5, 6, 7, 8) for hour in (10, 11, 12)]),
+        pd.to_datetime(["2026-01-01", "2026-01-02", "2026-01-09", "2026-01-13", "2026-01-22"]),
+    ],
+)
+def test_each_row_is_a_step_if_times_are_not_regular(times):
+    cv = pd.DataFrame({"ds": times[1:], "cutoff": times[0], "y": 1.0, "A": 1.0})
+    assert frames(cv)["A"].columns["horizon"].values.tolist() == list(range(1, len(times)))
+
+
+def test_weekly_series_on_different_weekdays_count_weeks():
+    rows = [(day, DAYS[day], DAYS[day + 7 * week], 1.0, 1.0) for day in range(4) for week in (1, 2)]
+    cv = pd.DataFrame(rows, columns=[*KEYS, "y", "A"])
+    assert frames(cv)["A"].columns["horizon"].values.tolist() == [1, 2] * 4

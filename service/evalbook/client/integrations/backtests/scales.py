@@ -57,7 +57,8 @@ class TrainingSeries:
         # A look at three rows spares nearly every complete series a pass over all of them.
         rows = np.array([(starts + ends) // 2, np.maximum(ends - 2, starts), ends - 1])
         uneven = (times[rows] - times[starts] != (rows - starts) * first_gap).any(axis=0)
-        found, seen = {}, dict[bytes, Array | None]()
+        found = {}
+        seen: dict[bytes, Array | None] = {}
         for start, end in zip(starts[uneven].tolist(), ends[uneven].tolist(), strict=True):
             if (key := times[start:end].tobytes()) not in seen:
                 seen[key] = calendar_steps(self._times[start:end])
