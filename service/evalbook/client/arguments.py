@@ -86,7 +86,7 @@ class BacktestLayout(TypedDict, total=False):
     weight: str | None
     level_column: str | None  # For a table with a row for each quantile level.
     model_column: str | None  # For a table with a row for each model.
-    interval_width: float | None  # Of Prophet's `yhat_lower` and `yhat_upper`.
+    interval_width: float | None  # Of Prophet's or skforecast's interval.
 
 
 class BacktestArguments(Labels, BacktestLayout, total=False):

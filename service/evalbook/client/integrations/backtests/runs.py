@@ -1,5 +1,6 @@
 """Checks a whole backtest, and makes the frame of each model's run."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,7 +25,17 @@ from evalbook.client.integrations.backtests.windows import (
 )
 from evalbook.protocol.roles import USUAL_NAMES
 
-_LEVEL_NAMES = ("quantile", "quantile_level")
+_LEVEL_NAMES = ("quantile", "quantile_level", "output_type_id")
+# The names of AutoGluon and of forecast hubs. A table without `ds` is known by its column of times.
+_NAMES_BY_TIME = {
+    "timestamp": {"series": ["item_id"], "actual": ["target"]},
+    "target_end_date": {
+        "series": ["location", "target", "target_type"],
+        "actual": ["observed"],
+        "cutoff": ["forecast_date", "origin_date", "reference_date"],
+        "model_column": ["model", "model_id"],
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +55,7 @@ class BacktestOptions:
     weight: str | None = None
     level_column: str | None = None
     model_column: str = ""
-    interval_width: float = 0.8  # Prophet's default. Its table does not say.
+    interval_width: float | None = None
 
     @property
     def keys(self) -> Keys:
@@ -70,6 +81,7 @@ class ModelRun:
 
 def model_runs(cv: Any, train: Any, said: Mapping[str, Any], labels: Mapping[str, Any]) -> list[ModelRun]:
     given = columns_of(cv, "cv")
+    said = _with_known_names(said, given)
     if "actuals" in labels:
         pending = np.full(len(next(iter(given.values()))), np.nan)
         given.setdefault(said.get("actual") or BacktestOptions.actual, pending)
@@ -85,7 +97,7 @@ def model_runs(cv: Any, train: Any, said: Mapping[str, Any], labels: Mapping[str
         history = TrainingSeries(known, layout.series, layout.time, layout.actual, layout.season or 1)
         # What was known in training is no forecast.
         features += [name for name in known if name not in layout.models]
-    table = _read(given, layout)
+    table = _quantile_rows(_read(given, layout), layout.level_column)
     kinds = {
         name: column.values.dtype.kind
         for name, column in table.items()
@@ -111,8 +123,42 @@ def model_runs(cv: Any, train: Any, said: Mapping[str, Any], labels: Mapping[str
     return runs
 
 
-def _options_of(said: Mapping[str, Any], columns: Mapping[str, Any], live: bool) -> BacktestOptions:
+def _with_known_names(said: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
     said = {key: value for key, value in said.items() if value is not None}
+    time = next((name for name in _NAMES_BY_TIME if name in columns), None)
+    if not time or "time" in said or "ds" in columns:
+        return said
+    known: dict[str, Any] = {"time": time}
+    for key, names in _NAMES_BY_TIME[time].items():
+        if present := [name for name in names if name in columns and name not in said.get("ignore", ())]:
+            known[key] = present if key == "series" else present[-1]
+    return known | said
+
+
+def _quantile_rows(table: ColumnsByName, level_column: str | None) -> ColumnsByName:
+    """A hub's file mixes quantiles with rows of other types, such as means and samples."""
+    name = {"output_type_id": "output_type", "quantile": "type"}.get(level_column or "", "")
+    if not level_column or name not in table:
+        return table
+    types = table[name].values.astype(str)
+    kept = types == "quantile"
+    if not kept.any():
+        if name == "type":  # An ordinary feature.
+            return table
+        raise ValueError("No row has the `output_type` 'quantile'. Log point forecasts with level_column=''.")
+    if not kept.all():
+        others = ", ".join(np.unique(types[~kept]))
+        logging.getLogger("evalbook").warning("Only quantiles are read. Left out the rows of: %s.", others)
+    table = take({key: column for key, column in table.items() if key != name}, kept)
+    try:
+        # Beside the names of categories, levels are text.
+        return table | {level_column: Column(table[level_column].values.astype(float))}
+    except (TypeError, ValueError):
+        raise ValueError(f"`{level_column}` must hold a number in each row of quantiles.") from None
+
+
+def _options_of(said: Mapping[str, Any], columns: Mapping[str, Any], live: bool) -> BacktestOptions:
+    said = dict(said)
     for key in said.keys() & {"models", "features", "ignore", "series"}:
         said[key] = [said[key]] if isinstance(said[key], str) else list(said[key])
     usual = {
@@ -155,7 +201,7 @@ def _check_options(layout: BacktestOptions, has_train: bool) -> None:
         raise ValueError("`unscaled` must be 'keep' or 'drop'.")
     if layout.unscaled == "drop" and not has_train:
         raise ValueError("unscaled='drop' needs scales. Give `train` and `season`.")
-    if not 0 < layout.interval_width < 1:
+    if layout.interval_width is not None and not 0 < layout.interval_width < 1:
         raise ValueError("`interval_width` must be between 0 and 1, such as 0.8.")
 
 
