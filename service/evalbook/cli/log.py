@@ -39,7 +39,7 @@ backtest_options = options(
     click.option("--feature", "features", multiple=True, help="A backtest's column that is no model."),
     click.option("--level-column", help="For a backtest with a row for each quantile level."),
     click.option("--model-column", help="For a backtest with a row for each model."),
-    click.option("--interval-width", type=float, help="Of yhat_lower and yhat_upper.  [default: 0.8]"),
+    click.option("--interval-width", type=float, help="Of lower and upper bounds.  [Prophet: 0.8]"),
 )
 
 
