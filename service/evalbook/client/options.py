@@ -20,6 +20,7 @@ class Aggregation(TypedDict, total=False):
 class Dependence(Among, total=False):
     """The options that say how rows depend on each other, and how sure an interval must be."""
 
+    sum_by: str | Sequence[str]
     confidence: float
     group: str
     time: str

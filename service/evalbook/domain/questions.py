@@ -20,6 +20,7 @@ class Aggregation:
     """How rows are combined into a metric's value. Each question or rule that can say so derives from it."""
 
     average_by: AverageBy = None
+    sum_by: AverageBy = None
 
     @property
     def aggregation(self) -> dict[str, Any]:

@@ -27,11 +27,11 @@ from evalbook.metrics.scorer import Scorer
 from evalbook.out_of_core import chunked
 from evalbook.out_of_core.chunked import Array, Floats, Subset, picked
 from evalbook.out_of_core.groupings import Codes, Grouping
-from evalbook.pair_queries import pooling, selection
+from evalbook.pair_queries import pooling, selection, totals
 from evalbook.pair_queries.alignment import AlignedRuns
 from evalbook.pair_queries.columns import Columns
 from evalbook.pair_queries.pooling import RunsOnTestSet, SidePairs
-from evalbook.pair_queries.selection import Selection, chosen_metrics, particular
+from evalbook.pair_queries.selection import chosen_metrics, particular
 from evalbook.services.inspect.scores import finite, finite_interval
 from evalbook.statistics import inference
 from evalbook.statistics.inference import Difference
@@ -62,9 +62,11 @@ class PairedSets:
         read = [
             self._read(each, aligned, of_a) for each, aligned in zip(test_sets, self.aligned, strict=True)
         ]
-        self.a, self.b = (SidePairs.of(side) for side in zip(*read, strict=True))
+        sides = [SidePairs.of(side) for side in zip(*read, strict=True)]
+        self.selection, (self.a, self.b) = totals.select(
+            pooling.pooled(self.aligned), question, sides, [each.a for each in self.aligned]
+        )
         self.weight = self.a.repeats[0].weight
-        self.selection = Selection(pooling.pooled(self.aligned), question, [self.a, self.b])
         if folds is not None and (pooled := self.selection.folds):
             self.selection.folds = Grouping(pooled.lookup(np.array(folds)), max(folds) + 1) if folds else None
         same_levels = self.a.levels == self.b.levels != ()

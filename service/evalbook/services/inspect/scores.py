@@ -17,10 +17,10 @@ from evalbook.metrics.registry import BUILT_IN, Catalogue, Metric
 from evalbook.metrics.scorer import Score, Scorer
 from evalbook.metrics.terms import Covariance, Term
 from evalbook.out_of_core.chunked import Floats
-from evalbook.pair_queries import pooling, selection, slicing
+from evalbook.pair_queries import pooling, selection, slicing, totals
 from evalbook.pair_queries.columns import Columns
 from evalbook.pair_queries.days import DailyScan
-from evalbook.pair_queries.selection import Selection, chosen_metrics, particular
+from evalbook.pair_queries.selection import chosen_metrics, particular
 from evalbook.services import definitions
 from evalbook.statistics import inference
 
@@ -127,8 +127,8 @@ class ScoredSet:
 
     def __init__(self, test_sets: TestSets, question: MetricsQuestion) -> None:
         source = pooling.pooled([runs[0] for runs in test_sets])
-        self._side = pooling.SidePairs.of([pooling.read_repeats(runs, runs[0].pairs()) for runs in test_sets])
-        self.selection = Selection(source, question, [self._side])
+        side = pooling.SidePairs.of([pooling.read_repeats(runs, runs[0].pairs()) for runs in test_sets])
+        self.selection, (self._side,) = totals.select(source, question, [side], [r[0] for r in test_sets])
         self.weight = self._side.repeats[0].weight
         self.particular = particular(question, self._side.repeats[0])
         self.has_quantiles = self._side.levels != ()
