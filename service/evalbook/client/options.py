@@ -20,7 +20,6 @@ class Aggregation(TypedDict, total=False):
 class Dependence(Among, total=False):
     """The options that say how rows depend on each other, and how sure an interval must be."""
 
-    sum_by: str | Sequence[str]
     confidence: float
     group: str
     time: str
@@ -39,6 +38,7 @@ class SegmentSearch(Dependence, total=False):
 class Slicing(Dependence, Aggregation, total=False):
     """The options that choose rows and cut them into slices."""
 
+    sum_by: str | Sequence[str]
     where: str
     metrics: Sequence[str]
     by: str | Sequence[str]
