@@ -4,8 +4,8 @@ python -m benchmarks.backtest [--series 30490] [--history 365] [--repeats 3]
 
 Both sides start from the same frames in memory, and must end with the same numbers: each model's MASE and
 RMSSE averaged over the series, or its RMSE on the totals by store and day. evalbook also sends and stores the
-rows, and each of its boards tests the models against the best. "ratio" counts all of that, and "once logged"
-only the boards, which is what a further question costs.
+rows, and its boards of MASE and RMSSE test the models against the best. "ratio" counts all of that, and
+"once logged" only the questions, which is what a further one costs.
 
 Each repeat has new series and a new dataset, so no answer is cached. Times are the medians of the repeats.
 """
@@ -75,16 +75,16 @@ def scaled_errors(client, cv, train, dataset):
 
 
 def totals(client, cv, dataset):
-    """The milliseconds of pandas, of logging, and of the board."""
+    """The milliseconds of pandas, of logging, and of asking for each run's metric."""
 
     def by_hand():
         sums = cv.groupby(["store", "ds"], sort=False)[["y", *MODELS]].sum()
         return sums[MODELS].sub(sums["y"], axis=0).pow(2).mean() ** 0.5
 
-    log = milliseconds(lambda: client.log_backtest(cv, models=MODELS, dataset=dataset))
+    log, runs = timed(lambda: client.log_backtest(cv, models=MODELS, dataset=dataset))
     theirs, expected = timed(by_hand)
-    ours, board = timed(lambda: client.leaderboard(dataset=dataset, metric="rmse", sum_by=["store", "ds"]))
-    check(board, expected)
+    ours, found = timed(lambda: [client.metrics(run, metrics="rmse", sum_by=["store", "ds"]) for run in runs])
+    np.testing.assert_allclose([each["metrics"]["rmse"] for each in found], expected, rtol=1e-9)
     return theirs, log, ours
 
 
@@ -112,7 +112,7 @@ def main():
         for repeat in range(1, given.repeats + 1):
             for job, times in measure(client, given.series, given.history, repeat):
                 found[job].append(times)
-    rows = [["job", "peer", "the peer's time", "`log_backtest`", "leaderboards", "ratio", "once logged"]]
+    rows = [["job", "peer", "the peer's time", "`log_backtest`", "questions", "ratio", "once logged"]]
     for job, repeats in found.items():
         theirs, log, boards = times = [statistics.median(each) for each in zip(*repeats, strict=True)]
         ratios = [f"{theirs / ours:.2f}×" for ours in (log + boards, boards)]
