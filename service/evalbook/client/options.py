@@ -15,6 +15,7 @@ class Aggregation(TypedDict, total=False):
     """The options that say how rows are combined into a metric's value."""
 
     average_by: str | Sequence[str]
+    sum_by: str | Sequence[str]
 
 
 class Dependence(Among, total=False):
@@ -38,7 +39,6 @@ class SegmentSearch(Dependence, total=False):
 class Slicing(Dependence, Aggregation, total=False):
     """The options that choose rows and cut them into slices."""
 
-    sum_by: str | Sequence[str]
     where: str
     metrics: Sequence[str]
     by: str | Sequence[str]

@@ -109,6 +109,14 @@ AGGREGATION = (
         "columns to average by",
         caption="averaged by",
     ),
+    Parameter(
+        "sum_by",
+        "key",
+        "Score the totals of actual and predicted in each combination of these columns.",
+        limits.SLICE_COLUMNS,
+        "columns to sum by",
+        caption="totals by",
+    ),
 )
 UNCERTAINTY = (
     CONFIDENCE,
@@ -117,15 +125,7 @@ UNCERTAINTY = (
     Parameter("horizon", "whole", "Selects the Diebold-Mariano test.", limits.HORIZON, "steps of horizon", 1),
     _choice("variance", "acf bartlett", "The variance of the Diebold-Mariano test."),
 )
-SUM_BY = Parameter(
-    "sum_by",
-    "key",
-    "Score the totals of actual and predicted in each combination of these columns.",
-    limits.SLICE_COLUMNS,
-    "columns to sum by",
-    caption="totals by",
-)
-SCORING = (WHERE, *AGGREGATION, SUM_BY, *UNCERTAINTY)  # These decide a run's numbers.
+SCORING = (WHERE, *AGGREGATION, *UNCERTAINTY)  # These decide a run's numbers.
 SLICING = (
     _fields("by", "Slice by these columns.", limits.SLICE_COLUMNS),
     Parameter("bins", "whole", "For numbers and dates; 0 for none.", limits.BINS, "bins", least=0),
