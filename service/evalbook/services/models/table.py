@@ -265,7 +265,7 @@ def narrowed(caller: Caller, sides: Sequence[Side], where: str | None) -> tuple[
         if all(each.n or each.pending for each in cut):
             tables, of_rows = cut, [each for each in of_rows if each not in on_time]
         elif len(tables) == 1:  # No row passes, which one run shows as well as all.
-            tables = [_of_parts(tables[0], [p for p in tables[0].parts if p.n][-1:] or tables[0].parts)]
+            tables = [of_parts(tables[0], [p for p in tables[0].parts if p.n][-1:] or tables[0].parts)]
     remade: Any = iter(tables)
     return [next(remade) if isinstance(side, ModelTable) else side for side in sides], conditions.written(
         of_rows
@@ -314,10 +314,10 @@ def _between(caller: Caller, table: ModelTable, low: int, high: int) -> ModelTab
             name = digest([part.digest, between, part.run.labels.evaluated_at // DAY])
             parts.append(replace(part, between=between, digest=name))
     _count(caller, [part for part in parts if part.between])
-    return _of_parts(table, _with_rows(parts or [replace(table.parts[-1], n=0, pending=0)]))
+    return of_parts(table, _with_rows(parts or [replace(table.parts[-1], n=0, pending=0)]))
 
 
-def _of_parts(table: ModelTable, parts: list[Part]) -> ModelTable:
+def of_parts(table: ModelTable, parts: list[Part]) -> ModelTable:
     cut = _table(table.id, table.members or [], parts, table.replaced_rows or 0, table.pruned_before)
     if len(parts) < len(table.parts):
         kept = optional_columns(parts)
