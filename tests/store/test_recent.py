@@ -79,3 +79,23 @@ def test_runs_that_share_a_column_have_it_grouped_once(lite, monkeypatch):
         found = {each["value"]: each["metrics"]["mae"] for each in page["slices"]}
         assert found == {values[0]: 1, values[-1]: 3}
     assert grouped == ["shop", "shop", "area"]
+
+
+def test_runs_that_share_labels_have_their_combinations_found_once(lite, monkeypatch):
+    found, crossed = [], slicing._crossed
+    monkeypatch.setattr(slicing, "_crossed", lambda levels: found.append(levels) or crossed(levels))
+    shops, days = np.repeat(["north", "south"], 10_000), np.tile([1, 2], 10_000)
+    for name, error, day, totals in (("a", 1, days, 4), ("b", 2, days, 4), ("c", 1, np.sort(days), 2)):
+        lite.table(name, {"actual": 0.0 * day, "predicted": 0.0 * day + error, "shop": shops, "day": day})
+        answer = lite.get(f"/runs/{name}/metrics", sum_by=["shop", "day"], metrics="mae")
+        assert answer["metrics"]["mae"] == error * 20_000 / totals
+    assert len(found) == 2
+
+
+def test_totals_take_missing_labels_weights_and_a_filter_that_leaves_nothing(lite):
+    pairs = {"actual": [0] * 5, "predicted": [1, 2, 3, 4, 9], "weight": [1, 3, 6, 6, 1], "none": [None] * 5}
+    lite.table("a", pairs | {"shop": ["x", "x", None, None, "y"]}, columns={"weight": "weight"})
+    asked = {"sum_by": ["shop", "none"], "metrics": "mae"}
+    found = lite.get("/runs/a/metrics", where="predicted < 9", **asked)
+    assert (found["n"], found["metrics"]["mae"]) == (2, (2 * 3 + 6 * 7) / 8)
+    assert lite.get("/runs/a/metrics", where="predicted > 9", **asked)["n"] == 0

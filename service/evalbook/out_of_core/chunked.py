@@ -61,14 +61,18 @@ class Computed(Generic[Read]):
 class Remembering(Computed[pl.Series]):
     """A column that keeps for a while what is worked out from it, for every run that has the same one.
 
-    `remembered` takes the result's name, how to work it out, and how to measure it in bytes.
+    `content` is equal only for equal columns. `remembered` takes a name that stands for the result, how to
+    work it out, and how to measure it in bytes.
     """
 
     def __init__(
-        self, column: Field, remembered: Callable[[str, Callable[[], Any], Callable[[Any], int]], Any]
+        self,
+        column: Field,
+        content: str,
+        remembered: Callable[[str, Callable[[], Any], Callable[[Any], int]], Any],
     ) -> None:
         super().__init__(len(column), column.__getitem__)
-        self.remembered = remembered
+        self.content, self.remembered = content, remembered
 
 
 def computed(length: int, read: Callable[[slice], Read]) -> PerRow[Read]:

@@ -12,7 +12,7 @@ from evalbook.domain.layout import Chunk, Layout, StoredColumn
 from evalbook.errors import Invalid, nearest, quoted
 from evalbook.expressions.tree import Column
 from evalbook.formats.column_names import find_column
-from evalbook.formats.kinds import MOMENTS
+from evalbook.formats.kinds import MOMENTS, kind_of
 from evalbook.ingest import keys
 from evalbook.ingest.chunking import count_parts, cut, part_of
 from evalbook.lazy import lazy
@@ -169,9 +169,13 @@ class Columns(ABC):
             return clock_part(self, field)
         name = self.stored_fields[field]
         # So that a float32 0.1 equals the 0.1 of a filter, and is a slice called 0.1.
-        if name in self.layout.float32:
+        if name in self.float32:
             return chunked.mapped(lambda own: own.alias(field).cast(pl.Float32), self.stored(name))
         return chunked.mapped(lambda own: own.alias(field), self.stored(name))
+
+    @property
+    def float32(self) -> Sequence[str]:
+        return self.layout.float32
 
     def kind(self, name: str) -> str:
         return self.layout.columns[name].kind
@@ -264,6 +268,13 @@ class FrameColumns(Columns):
     @property
     def chunks(self) -> dict[str, Chunk]:
         return self._cut[1]
+
+    @property
+    def float32(self) -> Sequence[str]:
+        return self._float32
+
+    def kind(self, name: str) -> str:
+        return kind_of(self._columns[name])
 
     def series(self, name: str, part: int | None = None) -> pl.Series:
         return part_of(self._columns[name], part)

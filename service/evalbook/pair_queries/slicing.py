@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -36,6 +36,11 @@ class Levels:
     values: pl.Series  # Each level's value, or each bin's lowest.
     top: Any = None  # If binned, the highest value of the last bin.
     zone: str = "UTC"  # In which times are written.
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return int(self.grouping.codes[:].nbytes + self.values.estimated_size())
 
     def label(self, code: int) -> Any:
         if code == len(self.values):
@@ -77,6 +82,19 @@ class Slices:
     levels: Sequence[Levels]
     codes: Sequence[Codes]  # For each column, the level of each slice.
 
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        codes = sum(each.nbytes for each in (self.grouping.codes[:], *self.codes))
+        return codes + sum(levels.size for levels in self.levels)
+
+    def values(self) -> list[pl.Series]:
+        """For each column, the value of each slice."""
+        return [
+            pl.concat([levels.values, levels.values.clear(1)]).gather(codes)
+            for levels, codes in zip(self.levels, self.codes, strict=True)
+        ]
+
     def describe(self, index: int) -> dict[str, Any]:
         """A slice's label, and the `where` that selects its rows."""
         parts = [(levels, int(codes[index])) for levels, codes in zip(self.levels, self.codes, strict=True)]
@@ -87,13 +105,21 @@ class Slices:
         }
 
 
+Grouped = TypeVar("Grouped", Levels, Slices)
+
+
 def crossed(levels: Sequence[Levels]) -> Slices:
+    slices = _crossed(levels)
+    limits.SLICES.enforce(slices.grouping.count, "slices", "Slice by fewer or coarser columns.")
+    return slices
+
+
+def _crossed(levels: Sequence[Levels]) -> Slices:
     grouping = levels[0].grouping
     codes: list[Codes] = [np.arange(grouping.count)]
     for each in levels[1:]:
         grouping, outer, inner = grouping.cross(each.grouping)
         codes = [*(known[outer] for known in codes), inner]
-    limits.SLICES.enforce(grouping.count, "slices", "Slice by fewer or coarser columns.")
     return Slices(grouping, levels, codes)
 
 
@@ -107,27 +133,34 @@ def as_dates_if_midnight(column: Field) -> Field:
 
 
 def by_value(column: Field) -> Levels:
-    if not isinstance(column, chunked.Remembering):
-        return _by_value(column)
+    return _remembered("levels", [column], lambda: _by_value(column))
 
-    def to_keep() -> Levels:
-        found = _by_value(column)
-        # Copies, which hold neither the column's text nor the room that requests share.
+
+def by_values(columns: Sequence[Field]) -> Slices:
+    return _remembered("slices", columns, lambda: _crossed([by_value(column) for column in columns]))
+
+
+def _remembered(what: str, columns: Sequence[Field], group: Callable[[], Grouped]) -> Grouped:
+    known = [column for column in columns if isinstance(column, chunked.Remembering)]
+    if len(known) < len(columns):
+        return group()
+
+    def to_keep() -> Grouped:
+        found = group()
+        # A copy, which does not hold the room that requests share.
         codes = found.grouping.codes[:].copy()
         codes.flags.writeable = False
-        return replace(
-            found, grouping=Grouping(codes, found.grouping.count), values=chunked.detached(found.values)
-        )
+        return replace(found, grouping=Grouping(codes, found.grouping.count))
 
-    kept: Levels = column.remembered(
-        "levels", to_keep, lambda found: found.grouping.codes.nbytes + found.values.estimated_size()
-    )
+    name = f"{what} of {[column.content for column in known]}"
+    kept: Grouped = known[0].remembered(name, to_keep, lambda found: found.size)
     # A grouping holds on to the rows that it has counted, so each question gets its own.
     return replace(kept, grouping=Grouping(kept.grouping.codes, kept.grouping.count))
 
 
 def _by_value(column: Field) -> Levels:
-    return _few_integers(column) or _few_texts(column) or _levels(column, *_distinct(column))
+    found = _few_integers(column) or _few_texts(column) or _levels(column, *_distinct(column))
+    return replace(found, values=chunked.detached(found.values))
 
 
 def by_bin(column: Field, bins: int | None = None, zone: str = "UTC") -> Levels:

@@ -10,13 +10,13 @@ from evalbook.domain.questions import MetricsQuestion, averaged_columns
 from evalbook.errors import Invalid, quoted
 from evalbook.metrics.pairs import Feature, MissingFeature, Pairs
 from evalbook.out_of_core import chunked
-from evalbook.out_of_core.chunked import Array, Field
+from evalbook.out_of_core.chunked import Array, Field, picked
 from evalbook.out_of_core.groupings import Grouping
+from evalbook.pair_queries import slicing
 from evalbook.pair_queries.columns import Columns, ColumnSource, FrameColumns
 from evalbook.pair_queries.pooling import SidePairs
 from evalbook.pair_queries.selection import Selection, matching
 from evalbook.protocol.roles import Roles
-from evalbook.protocol.values import CHUNK_ROWS
 
 
 class _Totals(FrameColumns):
@@ -41,19 +41,19 @@ def select(
     values = {"actual": first.actual} | ({} if first.weight is None else {"weight": first.weight})
     for s, side in enumerate(sides):
         values |= {f"{s}.{r}": pairs.predicted for r, pairs in enumerate(side.repeats)}
-    labels: dict[str, Array | Field] = dict(zip(keys, map(source.field, names), strict=True))
+    labels: dict[str, Field] = dict(zip(keys, map(source.field, names), strict=True))
     if source.test_sets:
-        labels["set"] = source.test_sets.codes  # Test sets may share actuals.
+        # Test sets may share actuals.
+        labels["set"] = chunked.mapped(lambda codes: pl.Series(codes, dtype=pl.Int64), source.test_sets.codes)
     sums = _summed(source, question.where, labels, values)
     for index, run in enumerate(runs):
         if run.pending:
             late = _pending(run.whole, question.where, dict(zip(keys, names, strict=True)))
             late = late.with_columns(set=index) if source.test_sets else late
             late = late.cast({key: sums.schema[key] for key in labels})
-            sums = sums.join(late, on=list(labels), how="anti", nulls_equal=True)
-    sums = sums.sort(list(labels))
+            sums = sums.join(late, on=list(labels), how="anti", nulls_equal=True, maintain_order="left")
     actual = sums["actual"].to_numpy()
-    weight = None if first.weight is None else (sums["weight"] / sums["rows"]).to_numpy()
+    weight = None if first.weight is None else sums["weight"].to_numpy()
 
     def total(column: str) -> Pairs:
         predicted = sums[column].to_numpy()
@@ -98,19 +98,22 @@ def _roles(roles: Roles, names: list[str]) -> Roles:
 
 
 def _summed(
-    source: ColumnSource, where: str | None, labels: dict[str, Array | Field], values: dict[str, Array]
+    source: ColumnSource, where: str | None, labels: dict[str, Field], values: dict[str, Array]
 ) -> pl.DataFrame:
-    rows, parts = matching(source, where), []
-    for start in range(0, source.n or 1, CHUNK_ROWS):
-        span = slice(start, min(start + CHUNK_ROWS, source.n))
-        part = pl.DataFrame({name: column[span] for name, column in {**labels, **values}.items()})
-        part = part if rows is None else part.filter(pl.Series(rows.mask[span]))
-        parts.append(part.group_by(list(labels)).agg(pl.all().sum(), rows=pl.len()))
-    return pl.concat(parts).group_by(list(labels)).sum()
+    """A row for each combination of labels, in their order. A total's weight is its rows' mean."""
+    rows, slices = matching(source, where), slicing.by_values(list(labels.values()))
+    grouping = slices.grouping.take(rows)
+    sums = pl.DataFrame(
+        dict(zip(labels, slices.values(), strict=True))
+        | {name: grouping.sums(picked(column, rows)) for name, column in values.items()}
+    )
+    if "weight" in values:
+        sums = sums.with_columns(sums["weight"] / pl.Series(grouping.counts()))
+    return sums if rows is None else sums.filter(grouping.counts() > 0)
 
 
 def _pending(whole: Columns, where: str | None, names: dict[str, str]) -> pl.DataFrame:
     """The combinations in which a row has no actual yet."""
-    labels: dict[str, Array | Field] = {key: whole.field(name) for key, name in names.items()}
+    labels = {key: whole.field(name) for key, name in names.items()}
     sums = _summed(whole, where, labels, {"actual": whole.numbers(whole.roles.actual)})
     return sums.filter(pl.col("actual").is_nan()).select(list(labels))

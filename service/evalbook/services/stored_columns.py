@@ -1,6 +1,7 @@
 """Reads a stored run's columns from their chunks."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import polars as pl
@@ -80,9 +81,7 @@ class StoredColumns(Columns):
         if not name or self._resolved or self.n not in _REMEMBERED_ROWS:
             return column
         content = [field, self.layout.columns[name].chunks, name in self.layout.float32]
-        return chunked.Remembering(
-            column, lambda what, *how: recent.remembered(self._database, f"{what} of {content}", *how)
-        )
+        return chunked.Remembering(column, str(content), partial(recent.remembered, self._database))
 
     def numbers(self, name: str) -> Array:
         if self._resolved or self.kind(name) != "float":
