@@ -41,3 +41,75 @@ def test_totals_are_sliced_by_their_own_columns_only(client, sales):
     assert "totals by store and ds and cutoff" in found["method"]
     with pytest.raises(Exception, match="Add it to `sum_by`"):
         client.metrics("a", sum_by="store", by="item")
+
+
+def mae(frame, by):
+    sums = frame.groupby(by)[["actual", "predicted"]].sum()
+    return len(sums), pytest.approx((sums.predicted - sums.actual).abs().mean())
+
+
+def log(client, name, frame, ids=IDS, **labels):
+    client.log(name, actual=frame.actual, predicted=frame.predicted, id=frame[ids], **labels)
+
+
+def side_a(client, a, b, **asked):
+    found = client.compare(**a, **b, metric="mae", **asked)
+    return found["n"], found["metrics"]["mae"]["a"]
+
+
+TABLES = {"a": "a@all"}, {"b": "b@all"}
+SETS = {"a_runs": "name = 'a'"}, {"b_runs": "name = 'b'"}
+
+
+@pytest.mark.parametrize(("cut", "seeds"), [("store", 1), ("ds", 1), ("store", 2)])
+def test_totals_add_across_runs_but_not_across_repeats(client, sales, cut, seeds):
+    drawn = pd.concat(sales.assign(seed=seed, predicted=sales.predicted + seed) for seed in range(seeds))
+    for _, part in drawn[drawn.ds < 4].groupby([cut, "seed"]):
+        for name in "ab":
+            log(client, name, part, replace=False)
+    n, value = mae(drawn[drawn.ds < 4], ["item", "cutoff", "seed"])
+    found = client.metrics("a@all", sum_by="item")
+    assert (found["n"], found["metrics"]["mae"]) == (n, value)
+    for sides in (TABLES, SETS):
+        for rows in ("all", "shared"):
+            assert side_a(client, *sides, sum_by="item", rows=rows) == (n / seeds, value)
+
+
+def test_runs_that_only_number_their_rows_alike_are_added(client, sales):
+    for store, part in sales.groupby("store"):
+        for name in "ab":
+            log(client, name, part, IDS[1:], dataset=f"store{store}")
+    assert side_a(client, *SETS, sum_by="ds") == mae(sales, ["ds", "cutoff"])
+
+
+def test_overlapping_windows_are_not_added(client, sales):
+    once = sales[sales.cutoff == 0]
+    windows = pd.concat(once[once.ds.between(at, at + 4)].assign(fold=at) for at in (0, 3, 5))
+    for fold, part in windows.groupby("fold"):
+        for name in "ab":
+            log(client, name, part, IDS[:3], params={"fold": int(fold)})
+    assert side_a(client, *SETS, sum_by="store") == mae(windows, ["store", "fold"])
+
+
+def test_uneven_repeats_are_refused(client, sales):
+    for store in (0, 1, 1):
+        log(client, "a", sales[sales.store == store], replace=False)
+    assert client.metrics("a@all", sum_by="store")["n"] == 6
+    with pytest.raises(Exception, match="more often than others"):
+        client.metrics("a@all", sum_by="ds")
+
+
+def test_a_wholly_pending_run_holds_its_totals_back(client, sales):
+    is_late = (sales.store == 3) & (sales.ds >= 7)
+    for _, part in sales.groupby(is_late):
+        for name in "ab":
+            client.log(name, predicted=part.predicted, id=part[IDS], dataset="sales")
+    client.actuals("sales", actual=sales.actual[~is_late], id=sales[IDS][~is_late])
+    expected = mae(sales[sales.ds < 7], ["ds", "cutoff"])
+    found = client.metrics("a@all", sum_by="ds")
+    assert (found["n"], found["metrics"]["mae"], found["pending"]) == (*expected, 6)
+    for a, b in (TABLES, SETS):
+        for rows in ("all", "shared"):
+            assert side_a(client, a, b, sum_by="ds", rows=rows) == expected
+            assert client.compare(**a, **b, sum_by="ds", rows=rows)["pending"] == 6
+    assert client.metrics("a@all", sum_by="ds", where="store < 3")["n"] == 20

@@ -32,6 +32,7 @@ class Pairs:
     quantiles: Mapping[float, Array] = field(default_factory=dict)
     squared_scale: Array | None = None  # What RMSSE divides each squared error by.
     read: Callable[[Feature], Array] = _nothing
+    are_totals: bool = False
     _features: dict[Feature, Array] = field(default_factory=dict, repr=False)
 
     def feature(self, feature: Feature) -> Array:

@@ -90,6 +90,9 @@ class Scorer:
 
     def lacks(self, metric: Metric) -> str | None:
         """Why the metric cannot be computed on this run at all, or None if it can."""
+        if self.pairs.are_totals and (metric.of_quantiles or metric.is_scaled):
+            lacking = "quantiles" if metric.of_quantiles else "scales"
+            return f"{lacking} do not add up, so the totals of `sum_by` have none"
         if metric.of_quantiles and not self.pairs.quantiles:
             return "the run has no quantiles"
         if reason := next(filter(None, map(self.lacks, metric.uses)), None):

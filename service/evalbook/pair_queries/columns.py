@@ -90,6 +90,7 @@ class Columns(ABC):
 
     rows: Subset | None = None
     order = test_sets = None
+    is_table = False  # Whether the rows are those of several runs, which `version` tells apart.
     pending = 0  # How many of the run's rows are left out, because they have no actual yet.
 
     def __init__(self, title: str, roles: Roles, names: list[str], n: int) -> None:

@@ -1,19 +1,21 @@
 """Adds up rows into the totals that `sum_by` asks for, which are then scored as rows are."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from evalbook.domain.questions import MetricsQuestion, averaged_columns
-from evalbook.errors import Invalid, quoted
+from evalbook.errors import Conflict, Invalid, quoted
 from evalbook.metrics.pairs import Feature, MissingFeature, Pairs
 from evalbook.out_of_core import chunked
-from evalbook.out_of_core.chunked import Array, Field, picked
-from evalbook.out_of_core.groupings import Grouping
-from evalbook.pair_queries import slicing
+from evalbook.out_of_core.chunked import Array, Field, Subset, picked
+from evalbook.out_of_core.groupings import Codes, Grouping
+from evalbook.pair_queries import repeats, slicing
 from evalbook.pair_queries.columns import Columns, ColumnSource, FrameColumns
+from evalbook.pair_queries.pending import pending_rows
 from evalbook.pair_queries.pooling import SidePairs
 from evalbook.pair_queries.selection import Selection, matching
 from evalbook.protocol.roles import Roles
@@ -30,9 +32,16 @@ class _Totals(FrameColumns):
 
 
 def select(
-    source: ColumnSource, question: MetricsQuestion, sides: Sequence[SidePairs], runs: Sequence[Columns]
+    source: ColumnSource,
+    question: MetricsQuestion,
+    sides: Sequence[SidePairs],
+    runs: Sequence[Columns],
+    waiting: Sequence[Columns] | None = None,
 ) -> tuple[Selection, Sequence[SidePairs]]:
-    """The rows or totals to score, and each side's pairs for them. `runs` has one run of each test set."""
+    """The rows or totals to score, and each side's pairs for them.
+
+    A total is left out if `waiting` has a pending row of it. By default, those of the `runs` count.
+    """
     if not question.sum_by:
         return Selection(source, question, sides), sides
     names = _combination(source, question)
@@ -42,18 +51,23 @@ def select(
     for s, side in enumerate(sides):
         values |= {f"{s}.{r}": pairs.predicted for r, pairs in enumerate(side.repeats)}
     labels: dict[str, Field] = dict(zip(keys, map(source.field, names), strict=True))
-    if source.test_sets:
-        # Test sets may share actuals.
-        labels["set"] = chunked.mapped(lambda codes: pl.Series(codes, dtype=pl.Int64), source.test_sets.codes)
-    sums = _summed(source, question.where, labels, values)
-    for index, run in enumerate(runs):
-        if run.pending:
-            late = _pending(run.whole, question.where, dict(zip(keys, names, strict=True)))
-            late = late.with_columns(set=index) if source.test_sets else late
-            late = late.cast({key: sums.schema[key] for key in labels})
-            sums = sums.join(late, on=list(labels), how="anti", nulls_equal=True, maintain_order="left")
+    origins = source.test_sets
+    if not origins and runs[0].is_table:
+        origins = slicing.by_value(source.field("version")).grouping
+    if origins:
+        labels["run"] = chunked.mapped(lambda codes: pl.Series(codes, dtype=pl.Int64), origins.codes)
+    sums = _summed(matching(source, question.where), labels, values)
+    for whole in [run.whole for run in runs if run.pending] if waiting is None else waiting:
+        late = _pending(whole, question.where, names)
+        shared = [key for key in keys if key in late.columns]
+        late = late.cast({key: sums.schema[key] for key in shared}, strict=False)
+        sums = sums.join(late, on=shared or pl.lit(0), how="anti", nulls_equal=True, maintain_order="left")
+    spans_runs = origins is not None and sums.n_unique(keys) < len(sums)
+    if origins and spans_runs:
+        added = _across_runs(sums, keys, repeats.families(source, origins, names))
+        sums, spans_runs = added, len(added) < len(sums)
     actual = sums["actual"].to_numpy()
-    weight = None if first.weight is None else sums["weight"].to_numpy()
+    weight = None if first.weight is None else (sums["weight"] / sums["rows"]).to_numpy()
 
     def total(column: str) -> Pairs:
         predicted = sums[column].to_numpy()
@@ -63,7 +77,7 @@ def select(
                 return chunked.mapped(np.subtract, actual, predicted)
             raise MissingFeature(f"totals have no column {quoted(feature.field)}")
 
-        return Pairs(actual, predicted, weight, None, {}, None, read)
+        return Pairs(actual, predicted, weight, None, {}, None, read, are_totals=True)
 
     sides = [
         replace(side, repeats=[total(f"{s}.{r}") for r in range(len(side.repeats))])
@@ -71,11 +85,39 @@ def select(
     ]
     frame = sums.select(*map(pl.Expr.alias, map(pl.col, keys), names), "actual", predicted="0.0")
     totals = _Totals("the totals", _roles(source.roles, names), frame)
-    if source.test_sets:
-        totals.test_sets = Grouping(sums["set"].to_numpy(), source.test_sets.count)  # type: ignore[assignment]
+    if source.test_sets and not spans_runs:
+        totals.test_sets = Grouping(sums["run"].to_numpy(), source.test_sets.count)  # type: ignore[assignment]
     selection = Selection(totals, replace(question, where=None), sides)
     selection.remarks.append(f"The rows are totals by {' and '.join(names)}")
     return selection, sides
+
+
+def _across_runs(sums: pl.DataFrame, keys: list[str], families: Codes | None) -> pl.DataFrame:
+    """Adds the sums of runs that hold different rows. Of runs that repeat each other, each nth goes apart."""
+    family, repeat = pl.lit(0), pl.lit(0)
+    if families is not None:
+        family = pl.lit(pl.Series(families)).gather(pl.col("run"))
+        repeat = pl.col("run").rank("dense").over(*keys, "family")
+    sums = sums.with_columns(family=family).with_columns(repeat=repeat)
+    if families is not None:
+        is_even = pl.len() == pl.col("family").n_unique() * pl.col("repeat").max()
+        if not sums.group_by(keys).agg(even=is_even)["even"].all():
+            raise Conflict(
+                "uneven_repeats",
+                "Some rows of a total were predicted more often than others, so `sum_by` cannot add them."
+                " Choose runs that hold each row equally often.",
+            )
+    added = pl.exclude("run", "family").sum()
+    return sums.group_by(*keys, "repeat", maintain_order=True).agg(added, pl.col("run").min())
+
+
+def count_pending(waiting: Sequence[Columns], question: MetricsQuestion) -> int:
+    """How many totals have a pending row."""
+    if not waiting:
+        return 0
+    names = [*averaged_columns(question.sum_by), *_always_apart(waiting[0])]
+    late = [_pending(whole, question.where, names) for whole in waiting]
+    return pl.concat(late, how="diagonal_relaxed").n_unique()
 
 
 def _combination(source: ColumnSource, question: MetricsQuestion) -> list[str]:
@@ -84,9 +126,13 @@ def _combination(source: ColumnSource, question: MetricsQuestion) -> list[str]:
     for name in asked:
         if name == "actual" or name not in source.kinds:
             raise Invalid("invalid_parameter", f"`sum_by` needs a column of labels, not {quoted(name)}.")
+    return list(dict.fromkeys([*asked, *_always_apart(source)]))
+
+
+def _always_apart(source: ColumnSource) -> list[str]:
     windows = [name for name in ("cutoff", "fold") if name in source.kinds]
     windows = windows or [name for name in source.roles.id if name == "horizon"]
-    return list(dict.fromkeys(filter(None, [*asked, *windows, source.roles.output])))
+    return [*filter(None, [*windows, source.roles.output])]
 
 
 def _roles(roles: Roles, names: list[str]) -> Roles:
@@ -97,23 +143,23 @@ def _roles(roles: Roles, names: list[str]) -> Roles:
     return Roles("actual", "predicted", names, group=group, time=time, output=roles.output)
 
 
-def _summed(
-    source: ColumnSource, where: str | None, labels: dict[str, Field], values: dict[str, Array]
-) -> pl.DataFrame:
-    """A row for each combination of labels, in their order. A total's weight is its rows' mean."""
-    rows, slices = matching(source, where), slicing.by_values(list(labels.values()))
+def _summed(rows: Subset | None, labels: dict[str, Field], values: dict[str, Array]) -> pl.DataFrame:
+    """A row for each combination of labels, in their order."""
+    slices = slicing.by_values(list(labels.values()))
     grouping = slices.grouping.take(rows)
     sums = pl.DataFrame(
         dict(zip(labels, slices.values(), strict=True))
         | {name: grouping.sums(picked(column, rows)) for name, column in values.items()}
     )
     if "weight" in values:
-        sums = sums.with_columns(sums["weight"] / pl.Series(grouping.counts()))
+        sums = sums.with_columns(rows=pl.Series(grouping.counts()))
     return sums if rows is None else sums.filter(grouping.counts() > 0)
 
 
-def _pending(whole: Columns, where: str | None, names: dict[str, str]) -> pl.DataFrame:
-    """The combinations in which a row has no actual yet."""
-    labels = {key: whole.field(name) for key, name in names.items()}
-    sums = _summed(whole, where, labels, {"actual": whole.numbers(whole.roles.actual)})
-    return sums.filter(pl.col("actual").is_nan()).select(list(labels))
+def _pending(whole: Columns, where: str | None, names: Sequence[str]) -> pl.DataFrame:
+    """The combinations in which a row has no actual yet, as far as the run has their columns."""
+    labels: dict[str, Field] = {"any": chunked.mapped(pl.Series, chunked.constant(whole.n, True))}
+    for index, name in enumerate(names):
+        with suppress(Invalid):
+            labels[f"key{index}"] = whole.field(name)
+    return _summed(pending_rows(whole, where), labels, {})

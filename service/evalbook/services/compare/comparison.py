@@ -46,9 +46,9 @@ def compare(
 ) -> Comparison:
     a, b = find_sides(caller, wanted_a, wanted_b)
     sides, of_rows = narrowed(caller, [a, b], question)
-    matched = sharing.match(caller, runs_of(sides[0]), runs_of(sides[1]), question.rows)
+    matched = match(caller, sides, question.rows)
     tested = paired_test(caller, matched, of_rows, slicing)
-    scope = DataScope.of(sides, pending_within(caller, sides, of_rows.where, question.rows), matched.datasets)
+    scope = DataScope.of(sides, pending_within(caller, sides, of_rows), matched.datasets)
     where = question.where if question.where and question.where.strip() else None
     summary = [
         sentences.summary(*sentences.names_of(a, b), tested, caller.metrics[tested.metric]),
@@ -74,17 +74,30 @@ def narrowed(
     return chosen, question if where == question.where else replace(question, where=where)
 
 
-def pending_within(caller: Caller, sides: Sequence[Side], where: str | None, rows: Rows) -> int:
-    """On the side that has more. With `rows=shared`, a row that the other side lacks is not waited for."""
-    waiting = (side.waiting if isinstance(side, RunSet) else [side] for side in sides)
-    pending = max(sum(table.pending_within(caller, run, where) for run in own) for own in waiting)
-    if not pending or rows != "shared" or len(sides) == 1:
-        return pending
+def all_runs(sides: Sequence[Side]) -> list[list[Run]]:
+    """Each side's runs, with those that have no actuals at all. It is empty unless some rows are pending."""
     whole = [
-        [*side.runs, *(run for run in side.waiting if not run.n)] if isinstance(side, RunSet) else [side]
+        [*(run for run in side.runs if run.n), *(run for run in side.waiting if not run.n)]
+        if isinstance(side, RunSet)
+        else [side]
         for side in sides
     ]
-    return sharing.pending_within(caller, whole, where)
+    return whole if any(run.pending for side in whole for run in side) else []
+
+
+def match(caller: Caller, sides: Sequence[Side], rows: Rows) -> sets.RunsByTestSet:
+    matched = sharing.match(caller, runs_of(sides[0]), runs_of(sides[1]), rows)
+    return replace(matched, all_runs=all_runs(sides), rows=rows)
+
+
+def pending_within(caller: Caller, sides: Sequence[Side], question: CompareQuestion) -> int:
+    """On the side that has more. With `rows=shared`, a row that the other side lacks is not waited for."""
+    whole = all_runs(sides)
+    if whole and (question.sum_by or (question.rows == "shared" and len(sides) > 1)):
+        return sharing.pending_within(caller, whole, question)
+    return max(
+        (sum(table.pending_within(caller, run, question.where) for run in own) for own in whole), default=0
+    )
 
 
 def paired_test(
@@ -104,7 +117,7 @@ def deciding_slices(
     """The slices of `compare`, with no other metric than the one that gives their verdicts."""
     (a, b), question = narrowed(caller, [a, b], question)
     matched, alone = (
-        sharing.match(caller, runs_of(a), runs_of(b), question.rows),
+        match(caller, [a, b], question.rows),
         replace(question, metrics=[question.metric]),
     )
     return _slices(caller, matched, alone, slicing, lambda: matched.paired(caller, alone))
@@ -125,7 +138,7 @@ def find_segments(
     caller: Caller, wanted_a: Wanted, wanted_b: Wanted, question: CompareQuestion, search: SegmentSearch
 ) -> Segments:
     (a, b), question = narrowed(caller, find_sides(caller, wanted_a, wanted_b), question)
-    matched = sharing.match(caller, runs_of(a), runs_of(b), question.rows)
+    matched = match(caller, [a, b], question.rows)
     return matched.cached(
         caller,
         ["segments", question, search],

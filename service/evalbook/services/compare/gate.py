@@ -23,7 +23,7 @@ from evalbook.protocol import limits
 from evalbook.reports import sentences
 from evalbook.reports.gate import markdown
 from evalbook.services.caller import Caller
-from evalbook.services.compare import comparison, sets, sharing
+from evalbook.services.compare import comparison, sets
 from evalbook.services.compare.comparison import paired_test
 from evalbook.services.models import table
 from evalbook.statistics import inference
@@ -82,7 +82,8 @@ def _allowing_for(pending: int, result: RuleResult, allowed: bool) -> RuleResult
     """The result, made inconclusive while rows are pending: the first actuals are rarely typical."""
     if not pending or allowed or not result.n:
         return result
-    reason = f"the actuals of {counted(pending, 'row')} are pending; so far {result.outcome}: {result.reason}"
+    unit = "total" if result.rule.sum_by else "row"
+    reason = f"the actuals of {counted(pending, unit)} are pending; so far {result.outcome}: {result.reason}"
     return replace(result, outcome="inconclusive", reason=reason, rows_needed=None)
 
 
@@ -137,17 +138,18 @@ class _Judge:
 
     def apply(self, rule: Rule, allow_pending: bool) -> RuleResult:
         sides, where = table.narrowed(self._caller, self._sides[: 1 + rule.compares], rule.where)
-        pending = comparison.pending_within(self._caller, sides, where, self._question.rows)
+        question, _ = self._asked(replace(rule, where=where))
+        pending = comparison.pending_within(self._caller, sides, question)
         if rule.has_limits:  # They hold on all the candidate's rows.
-            pending = max(pending, comparison.pending_within(self._caller, sides[:1], where, "all"))
+            pending = max(pending, comparison.pending_within(self._caller, sides[:1], question))
         self.pending = max(self.pending, pending)
-        result = self._judged(replace(rule, where=where), *map(runs_of, sides))
+        result = self._judged(replace(rule, where=where), *sides)
         if pending and not result.n:
             result = _all_pending(rule)
         return _allowing_for(pending, replace(result, rule=rule), allow_pending)
 
-    def _judged(self, rule: Rule, candidate: Sequence[Run], baseline: Sequence[Run] = ()) -> RuleResult:
-        if not all(run.n for run in (*candidate, *baseline)):
+    def _judged(self, rule: Rule, candidate: Side, baseline: Side | None = None) -> RuleResult:
+        if not all(run.n for side in (candidate, baseline) if side for run in runs_of(side)):
             return _all_pending(rule)
         if not baseline:
             return self._on_values(rule, candidate)
@@ -177,24 +179,25 @@ class _Judge:
         named = [each.labels.dataset for run in judged for each in run.members or [run]]
         self.datasets += named if used is None else used
 
-    def _on_values(self, rule: Rule, candidate: Sequence[Run]) -> RuleResult:
-        self._note_datasets(candidate)
-        scored = sets.evaluate(self._caller, candidate, *self._asked(rule))
+    def _on_values(self, rule: Rule, candidate: Side) -> RuleResult:
+        self._note_datasets(runs_of(candidate))
+        waiting = comparison.all_runs([candidate])
+        scored = sets.evaluate(self._caller, runs_of(candidate), *self._asked(rule), waiting)
         slices: list[tuple[SliceHeading, CheckResult]] = []
         if scored.page:
             _check_slice_count(scored.page.slice_count)
             slices = [(each, judge_value(rule, each, each.n)) for each in scored.page.slices]
         return combine(rule, judge_value(rule, scored, scored.n), slices)
 
-    def _on_differences(self, rule: Rule, candidate: Sequence[Run], baseline: Sequence[Run]) -> RuleResult:
-        matched = sharing.match(self._caller, baseline, candidate, self._question.rows)
+    def _on_differences(self, rule: Rule, candidate: Side, baseline: Side) -> RuleResult:
+        matched = comparison.match(self._caller, [baseline, candidate], self._question.rows)
         tested = paired_test(self._caller, matched, *self._asked(rule))
         self.size = matched.n + matched.left_out[1]
-        self._note_datasets([*baseline, *candidate], matched.datasets)
+        self._note_datasets([*runs_of(baseline), *runs_of(candidate)], matched.datasets)
         self.unshared, self.skipped = tested.only_b, tested.only_a
         self.cautions.append(sentences.differing_columns(tested))
         metric = self._caller.metrics[rule.metric]
-        levels, alpha = candidate[0].roles.levels, self._question.uncertainty.alpha
+        levels, alpha = runs_of(candidate)[0].roles.levels, self._question.uncertainty.alpha
         slices: list[tuple[SliceHeading, CheckResult]] = []
         if tested.page:
             _check_slice_count(tested.page.slice_count)

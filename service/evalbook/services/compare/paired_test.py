@@ -32,7 +32,7 @@ from evalbook.pair_queries.alignment import AlignedRuns
 from evalbook.pair_queries.columns import Columns
 from evalbook.pair_queries.pooling import RunsOnTestSet, SidePairs
 from evalbook.pair_queries.selection import chosen_metrics, particular
-from evalbook.services.inspect.scores import finite, finite_interval
+from evalbook.services.inspect.scores import Waiting, finite, finite_interval
 from evalbook.statistics import inference
 from evalbook.statistics.inference import Difference
 from evalbook.wording import counted
@@ -50,6 +50,7 @@ class PairedSets:
         catalogue: Catalogue = BUILT_IN,
         of_a: Pairs | None = None,
         folds: Sequence[int] | None = None,
+        waiting: Waiting = None,
     ) -> None:
         """`of_a` spares reading the pairs of a single run a again, when it meets many rivals.
 
@@ -64,15 +65,19 @@ class PairedSets:
         ]
         sides = [SidePairs.of(side) for side in zip(*read, strict=True)]
         self.selection, (self.a, self.b) = totals.select(
-            pooling.pooled(self.aligned), question, sides, [each.a for each in self.aligned]
+            pooling.pooled(self.aligned),
+            question,
+            sides,
+            [run for a, b in test_sets for run in (*a, *b)],
+            waiting,
         )
         self.weight = self.a.repeats[0].weight
         if folds is not None and (pooled := self.selection.folds):
             self.selection.folds = Grouping(pooled.lookup(np.array(folds)), max(folds) + 1) if folds else None
-        same_levels = self.a.levels == self.b.levels != ()
+        same_levels = sides[0].levels == sides[1].levels != ()
         usual = catalogue.available(quantiles=same_levels, stored_only=True)
         wanted = chosen_metrics(question.metrics, usual, catalogue, quantiles=same_levels)
-        wanted += [m for m in particular(question, self.a.repeats[0]) if same_levels or not m.of_quantiles]
+        wanted += [m for m in particular(question, sides[0].repeats[0]) if same_levels or not m.of_quantiles]
         self.metrics = list(dict.fromkeys([*wanted, self.metric]))
         if any(metric.of_quantiles for metric in self.metrics) and not same_levels:
             raise Invalid(
@@ -91,7 +96,7 @@ class PairedSets:
             for each in (aligned, *others):
                 each.check_scales(first)
         except Conflict:
-            if self.metric.is_scaled:
+            if self.metric.is_scaled and not self.question.sum_by:
                 raise
             self._scales_agree = False
         split = len(runs.a) - 1
@@ -168,7 +173,7 @@ class PairedSets:
         a, b = self.scorers(partition)
         found = inference.differences(a, b, wanted, estimator, cells_are_sampled=selection.cells_are_sampled)
         for metric in wanted:
-            if metric.is_scaled and not self._scales_agree:
+            if metric.is_scaled and not (self._scales_agree or self.question.sum_by):
                 # The same errors over a larger scale would pass for a better model.
                 found[metric.name] = Difference.undefined(partition.count, _SCALES_DIFFER)
         return found, estimator.method

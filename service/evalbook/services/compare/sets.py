@@ -1,14 +1,14 @@
 """Sets of runs. Runs on the same test set are repeats, and different test sets are pooled."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
 import msgspec
 
 from evalbook.domain.evaluation import Evaluation, ScoredSlice, SlicePage
-from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Ranking, Slicing
+from evalbook.domain.questions import Aggregation, CompareQuestion, MetricsQuestion, Ranking, Rows, Slicing
 from evalbook.domain.run import Run, RunHandle
 from evalbook.domain.test_sets import OnTestSet, identify
 from evalbook.errors import Conflict, Invalid, NotFound, TooLarge, quoted
@@ -41,6 +41,9 @@ class RunsByTestSet:
     """For each test set, the runs that each side has on it."""
 
     test_sets: Sequence[Sequence[Members]]
+    # Each side's runs, with those that have no actuals at all, if any rows are pending.
+    all_runs: Sequence[Sequence[Run]] = field(default=(), kw_only=True)
+    rows: Rows = field(default="all", kw_only=True)
 
     @property
     def n(self) -> int:
@@ -79,7 +82,16 @@ class RunsByTestSet:
     ) -> Answer:
         may_be_folds = len(self.test_sets) > 1 and len(self.test_sets[0]) > 1
         labels = [labels_of(run) for run in self.runs if isinstance(run, Run)] if may_be_folds else []
-        return cached(caller, self.runs, [self.shape, question, *labels], kind, compute)
+        return cached(caller, self.runs, [self.shape, question, *labels, *self._awaited], kind, compute)
+
+    @property
+    def _awaited(self) -> list[str | None]:
+        return [run.content for side in self.all_runs for run in side]
+
+    def waiting(self, caller: Caller, asked: Aggregation) -> scores.Waiting:
+        if not (asked.sum_by and self.all_runs):
+            return None
+        return [each for side in with_pending(caller, self.all_runs, self.rows) for each in side]
 
     def alone(self, caller: Caller) -> scores.TestSets:
         """The columns of each test set's runs, where there is only one side."""
@@ -91,13 +103,17 @@ class RunsByTestSet:
             caller,
             ["slices", question, slicing],
             SlicePage[ScoredSlice],
-            lambda: scores.by_slice(self.alone(caller), question, slicing, caller.metrics),
+            lambda: scores.by_slice(
+                self.alone(caller), question, slicing, caller.metrics, self.waiting(caller, question)
+            ),
         )
 
     def paired(self, caller: Caller, question: CompareQuestion) -> PairedSets:
         test_sets = [RunsOnTestSet(*sides) for sides in self.columns(caller)]
         folds = self.folds(caller) if len(test_sets) > 1 else None
-        return PairedSets(test_sets, question, caller.metrics, folds=folds)
+        return PairedSets(
+            test_sets, question, caller.metrics, folds=folds, waiting=self.waiting(caller, question)
+        )
 
     def folds(self, caller: Caller) -> list[int]:
         """The fold of each test set. There are none if they are periods."""
@@ -180,6 +196,18 @@ def rows_of(caller: Caller, run: Run, *, with_pending: bool = False) -> list[Run
     ]
 
 
+def with_pending(caller: Caller, sides: Sequence[Sequence[Run]], rows: Rows) -> list[list[Columns]]:
+    """Each side's columns that have pending rows. With `rows=shared`, they have only the shared rows."""
+    if rows == "all" or len(sides) == 1:
+        return [
+            [columns_of(caller.database, run, with_pending=True) for run in side if run.pending]
+            for side in sides
+        ]
+    held = [[each for run in side for each in rows_of(caller, run, with_pending=True)] for side in sides]
+    pieces = shared_rows.share(held).pieces if all(held) else []
+    return [[each for piece in pieces for each in piece.columns[side]] for side in range(len(sides))]
+
+
 def refuse_checkpoints(runs: Sequence[Run]) -> None:
     """The steps of one trial are not repeats of it: they share its luck, and differ by design."""
     trials: dict[tuple[str, str, bytes], Run] = {}
@@ -195,15 +223,23 @@ def refuse_checkpoints(runs: Sequence[Run]) -> None:
             )
 
 
-def evaluate(caller: Caller, runs: Members, question: MetricsQuestion, slicing: Slicing | None) -> Evaluation:
+def evaluate(
+    caller: Caller,
+    runs: Members,
+    question: MetricsQuestion,
+    slicing: Slicing | None,
+    all_runs: Sequence[Sequence[Run]] = (),
+) -> Evaluation:
     """A set's metrics and intervals. The slices are cached apart from the whole, which their pages share."""
-    matched = RunsByTestSet(by_test_set(runs))
+    matched = RunsByTestSet(by_test_set(runs), all_runs=all_runs)
     page = matched.slices(caller, question, slicing) if slicing else None
     found = matched.cached(
         caller,
         ["metrics", question],
         Evaluation,
-        lambda: scores.evaluate(matched.alone(caller), question, caller.metrics),
+        lambda: scores.evaluate(
+            matched.alone(caller), question, caller.metrics, matched.waiting(caller, question)
+        ),
     )
     found.page = page
     return found
@@ -221,7 +257,9 @@ def value_of(caller: Caller, matched: RunsByTestSet, ranking: Ranking) -> float 
             caller,
             ["pooled", metric.name, ranking.aggregation],
             _VALUE,
-            lambda: scores.pooled_value(matched.alone(caller), metric, ranking),
+            lambda: scores.pooled_value(
+                matched.alone(caller), metric, ranking, matched.waiting(caller, ranking)
+            ),
         )
     except (Conflict, Invalid, NotFound, TooLarge):
         return None

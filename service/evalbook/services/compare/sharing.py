@@ -5,19 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalbook.domain.digests import digest
-from evalbook.domain.questions import Rows
+from evalbook.domain.questions import CompareQuestion, Rows
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict
 from evalbook.lazy import lazy
 from evalbook.out_of_core import chunked
-from evalbook.pair_queries import shared_rows
+from evalbook.pair_queries import shared_rows, totals
 from evalbook.pair_queries.alignment import AlignedRuns
 from evalbook.pair_queries.columns import Columns
+from evalbook.pair_queries.pending import pending_rows
 from evalbook.services.cache import Answer, cached
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
 from evalbook.services.compare.sets import Members, RunsByTestSet
-from evalbook.services.models.table import columns_of, count_pending
+from evalbook.services.models.table import columns_of
 
 
 @dataclass
@@ -58,7 +59,9 @@ class SharedRows:
 
     def of(self, *sides: int) -> RunsByTestSet:
         """One side on these rows, or two."""
-        return _OnSharedRows([[self.sides[side] for side in sides]], self, sides)
+        waits = any(run.pending for side in self.sides for run in side)
+        runs = [[self.sides[side] for side in sides]]
+        return _OnSharedRows(runs, self, sides, all_runs=self.sides if waits else (), rows="shared")
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,9 @@ class _OnSharedRows(RunsByTestSet):
     def cached(
         self, caller: Caller, question: Any, kind: type[Answer], compute: Callable[[], Answer]
     ) -> Answer:
-        return cached(caller, self.runs, [self.shared.name, self.chosen, question], kind, compute)
+        return cached(
+            caller, self.runs, [self.shared.name, self.chosen, question, *self._awaited], kind, compute
+        )
 
     def folds(self, caller: Caller) -> list[int]:
         held_by = [[piece.runs[side] for side in self.chosen] for piece in self.shared.found.pieces]
@@ -102,20 +107,16 @@ def match(caller: Caller, a: Members, b: Members, rows: Rows) -> RunsByTestSet:
     return shared.of(0, 1)
 
 
-def pending_within(caller: Caller, sides: Sequence[Sequence[Run]], where: str | None) -> int:
-    """How many of the rows that all sides have are pending, on the side that has more."""
+def pending_within(caller: Caller, sides: Sequence[Sequence[Run]], question: CompareQuestion) -> int:
+    """How many of the compared rows are pending on the side that has more, or how many totals on either."""
 
     def count() -> int:
-        rows = [
-            [each for run in side for each in sets.rows_of(caller, run, with_pending=True)] for side in sides
-        ]
-        pieces = shared_rows.share(rows).pieces if all(rows) else []
-        return max(
-            sum(count_pending(each, where) for piece in pieces for each in piece.columns[side])
-            for side in range(len(sides))
-        )
+        waiting = sets.with_pending(caller, sides, question.rows)
+        if question.sum_by:
+            return totals.count_pending([each for side in waiting for each in side], question)
+        return max(sum(len(pending_rows(each, question.where)) for each in side) for side in waiting)
 
-    asked = ["shared pending", SharedRows(caller, sides).name, where]
+    asked = ["pending", SharedRows(caller, sides).name, question.where, question.rows, question.sum_by]
     return cached(caller, [run for side in sides for run in side], asked, int, count)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from evalbook.domain.evaluation import Evaluation, Explanation, SlicePage, Working
-from evalbook.domain.questions import MetricsQuestion, Slicing
+from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Slicing
 from evalbook.errors import Invalid
 from evalbook.metrics import formulas, terms
 from evalbook.metrics.pairs import Pairs
@@ -22,7 +22,7 @@ from evalbook.reports import sentences
 from evalbook.reports.steps import steps_of
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
-from evalbook.services.compare import sets
+from evalbook.services.compare import comparison, sets
 from evalbook.services.compare.sets import RunsByTestSet, by_test_set
 from evalbook.services.inspect import scores
 from evalbook.services.inspect.scores import NO_ACTUALS, finite, of_slice, stored_scores, unscored
@@ -63,7 +63,8 @@ def run_metrics(
         found = sets.evaluate(caller, [run], question, slicing)
     else:
         found = _waiting(table.columns_of(caller.database, run), question, slicing, caller.metrics)
-    found.pending = table.pending_within(caller, run, where)
+    asked = CompareQuestion(where=where, **question.aggregation)
+    found.pending = comparison.pending_within(caller, [run], asked)
     found.pruned_before = run.pruned_before
     return found
 
@@ -73,7 +74,7 @@ def _waiting(
 ) -> Evaluation:
     """The answer for a run that has no actuals yet. A misspelled column is refused as it will be later."""
     matching(columns, question.where)
-    for field in slicing.by if slicing else ():
+    for field in [*question.aggregated_columns, *(slicing.by if slicing else ())]:
         columns.find(field)
     quantiles = bool(columns.roles.quantiles)
     wanted = chosen_metrics(

@@ -26,6 +26,7 @@ from evalbook.statistics import inference
 
 NO_ACTUALS = "no actuals have arrived yet"
 TestSets = Sequence[Sequence[Columns]]  # The runs on each test set.
+Waiting = Sequence[Columns] | None  # Rows that hold totals back. None means the runs' own pending ones.
 
 _MOST_STORED_CELLS = 1000  # A run with more outputs has no stored sums, and is pooled from its pairs.
 _MOST_DAILY_CELLS = 20_000  # A run with more days and outputs has them summed when a history needs them.
@@ -125,20 +126,24 @@ def usual_metrics(catalogue: Catalogue, quantiles: bool) -> list[Metric]:
 class ScoredSet:
     """A set's selected rows and predictions, ready to be scored on any partition."""
 
-    def __init__(self, test_sets: TestSets, question: MetricsQuestion) -> None:
+    def __init__(self, test_sets: TestSets, question: MetricsQuestion, waiting: Waiting = None) -> None:
         source = pooling.pooled([runs[0] for runs in test_sets])
         side = pooling.SidePairs.of([pooling.read_repeats(runs, runs[0].pairs()) for runs in test_sets])
-        self.selection, (self._side,) = totals.select(source, question, [side], [r[0] for r in test_sets])
+        self.selection, (self._side,) = totals.select(
+            source, question, [side], [run for runs in test_sets for run in runs], waiting
+        )
         self.weight = self._side.repeats[0].weight
-        self.particular = particular(question, self._side.repeats[0])
-        self.has_quantiles = self._side.levels != ()
+        self.particular = particular(question, side.repeats[0])
+        self.has_quantiles = side.levels != ()
 
     def scorer(self, partition: Partition | None = None) -> Scorer:
         return self.selection.scorers(partition or self.selection.partition(self.weight))[0]
 
 
-def evaluate(test_sets: TestSets, question: MetricsQuestion, catalogue: Catalogue = BUILT_IN) -> Evaluation:
-    scored = ScoredSet(test_sets, question)
+def evaluate(
+    test_sets: TestSets, question: MetricsQuestion, catalogue: Catalogue = BUILT_IN, waiting: Waiting = None
+) -> Evaluation:
+    scored = ScoredSet(test_sets, question, waiting)
     selection, scorer, quantiles = scored.selection, scored.scorer(), scored.has_quantiles
     wanted = chosen_metrics(
         question.metrics, catalogue.available(quantiles=quantiles), catalogue, quantiles=quantiles
@@ -159,7 +164,7 @@ def evaluate(test_sets: TestSets, question: MetricsQuestion, catalogue: Catalogu
         question.uncertainty.confidence,
         ". ".join([estimator.method, *selection.remarks]),
     )
-    if quantiles:
+    if quantiles and not question.sum_by:
         evaluation.quantiles = _level_scores(scorer)
         evaluation.crossings = int(
             sum(scorer.partition.walk(lambda span: scorer.block(span)(terms.crossed).sum()))
@@ -176,9 +181,13 @@ def _level_scores(scorer: Scorer) -> list[LevelScores]:
 
 
 def by_slice(
-    test_sets: TestSets, question: MetricsQuestion, slicing: Slicing, catalogue: Catalogue = BUILT_IN
+    test_sets: TestSets,
+    question: MetricsQuestion,
+    slicing: Slicing,
+    catalogue: Catalogue = BUILT_IN,
+    waiting: Waiting = None,
 ) -> SlicePage[ScoredSlice]:
-    scored = ScoredSet(test_sets, question)
+    scored = ScoredSet(test_sets, question, waiting)
     quantiles = scored.has_quantiles
     usual = usual_metrics(catalogue, quantiles)
     wanted = chosen_metrics(question.metrics, usual, catalogue, quantiles=quantiles)
@@ -196,6 +205,8 @@ def by_slice(
     return SlicePage(slices, chosen.total, chosen.next)
 
 
-def pooled_value(test_sets: TestSets, metric: Metric, asked: Aggregation) -> float | None:
-    scorer = ScoredSet(test_sets, MetricsQuestion(**asked.aggregation)).scorer()
+def pooled_value(
+    test_sets: TestSets, metric: Metric, asked: Aggregation, waiting: Waiting = None
+) -> float | None:
+    scorer = ScoredSet(test_sets, MetricsQuestion(**asked.aggregation), waiting).scorer()
     return finite(scorer.score([metric])[metric.name].values[0])

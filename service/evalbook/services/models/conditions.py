@@ -1,6 +1,6 @@
-"""Takes a `where` apart: what it asks of runs, what of rows, and what can be told of a pending row."""
+"""Takes a `where` apart: what it asks of runs, and what of rows."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 from evalbook.errors import Invalid
 from evalbook.expressions import grammar, literals
@@ -39,13 +39,3 @@ def _all_of(tree: Expression) -> list[Expression]:
 
 def written(parts: Sequence[Expression]) -> str | None:
     return " and ".join(map(literals.write_filter, parts)) or None
-
-
-def loosened(tree: Expression, is_known: Callable[[str], bool]) -> Expression | None:
-    """The filter with every test of a field that is not known taken to pass. None if all rows pass then."""
-    if not isinstance(tree, Junction):
-        return tree if all(map(is_known, fields_of(tree))) else None
-    parts = [part for each in tree.parts if (part := loosened(each, is_known))]
-    if not parts or (tree.kind == "or" and len(parts) < len(tree.parts)):
-        return None
-    return Junction(tree.kind, tuple(parts))

@@ -12,17 +12,16 @@ from evalbook.domain.digests import digest
 from evalbook.domain.layout import Layout
 from evalbook.domain.questions import MetricsQuestion
 from evalbook.domain.run import DailySums, Labels, Run, Scores
-from evalbook.errors import Conflict, Invalid, NotFound, listed, quoted
-from evalbook.expressions import grammar, literals
+from evalbook.errors import Conflict, NotFound, listed, quoted
+from evalbook.expressions import literals
 from evalbook.expressions.tree import Condition, Expression
 from evalbook.formats import kinds
 from evalbook.metrics.registry import Metric
 from evalbook.metrics.sums import Sums
-from evalbook.out_of_core import chunked
 from evalbook.pair_queries import stacking
 from evalbook.pair_queries.columns import Columns
+from evalbook.pair_queries.pending import pending_rows
 from evalbook.pair_queries.row_keys import DAY
-from evalbook.pair_queries.selection import matching
 from evalbook.protocol import splits
 from evalbook.services import daily_sums, definitions, recent, references
 from evalbook.services.cache import Subject, cached, cached_each
@@ -332,22 +331,9 @@ def pending_within(caller: Caller, run: Run, where: str | None) -> int:
         return run.pending
 
     def count() -> int:
-        return count_pending(columns_of(caller.database, run, with_pending=True), where)
+        return len(pending_rows(columns_of(caller.database, run, with_pending=True), where))
 
     return cached(caller, [run], ["pending", where], int, count)
-
-
-def count_pending(columns: Columns, where: str | None) -> int:
-    def is_known(name: str) -> bool:
-        try:
-            return columns.stored_fields.get(columns.find(name)) not in (None, columns.roles.actual)
-        except Invalid:  # In a comparison, only the other side may have it.
-            return False
-
-    tree = conditions.loosened(grammar.parse(where), is_known) if where and where.strip() else None
-    rows = matching(columns, literals.write_filter(tree) if tree else None)
-    waits = chunked.mapped(np.isnan, columns.numbers(columns.roles.actual))
-    return len(chunked.narrowed(rows, waits))
 
 
 def with_scores(caller: Caller, run: Run, *, from_sums_alone: bool = False) -> Run:

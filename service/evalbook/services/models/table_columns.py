@@ -117,10 +117,12 @@ class Part:
 class TableColumns(Columns):
     """The rows of some parts, one after another, with their times and their runs' labels as columns."""
 
+    is_table = True
+
     def __init__(
         self, title: str, parts: Sequence[Part], absent: Mapping[str, str], *, with_pending: bool = False
     ) -> None:
-        self._parts, self._with_pending = parts, with_pending
+        self._parts, self._absent, self._with_pending = parts, absent, with_pending
         self._stack = stack = stacking.stack([part.run for part in parts], [part.layout for part in parts])
         self._sizes = [part.n + part.pending * with_pending for part in parts]
         self._kinds = dict(stack.kinds)
@@ -142,6 +144,10 @@ class TableColumns(Columns):
         self._kinds |= self._offered
         self.names = list(self._kinds)
         self.pending = 0 if with_pending else sum(part.pending for part in parts)
+
+    @property
+    def whole(self) -> Columns:
+        return TableColumns(self.title, self._parts, self._absent, with_pending=True)
 
     def _add_time(self) -> str:
         """The name of the column that has each row's time, which is added unless the runs share one."""
