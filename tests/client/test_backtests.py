@@ -287,3 +287,48 @@ def test_weekly_series_on_different_weekdays_count_weeks():
     rows = [(day, DAYS[day], DAYS[day + 7 * week], 1.0, 1.0) for day in range(4) for week in (1, 2)]
     cv = pd.DataFrame(rows, columns=[*KEYS, "y", "A"])
     assert frames(cv)["A"].columns["horizon"].values.tolist() == [1, 2] * 4
+
+
+@pytest.mark.parametrize("unit", ["60min", "D", "B", "MS"])
+@pytest.mark.parametrize(
+    ("cutoffs", "ahead", "trained"),
+    [([30], [5], True), ([20, 27], [7, 14], True), ([20, 21, 22], [5], False), ([20], [1, 3], False)],
+)
+def test_train_or_cutoffs_show_the_step_between_distant_forecasts(unit, cutoffs, ahead, trained):
+    times = pd.date_range("2026-01-05", periods=50, freq=unit)
+    rows = [("a", times[at], times[at + step], 1.0, 1.0) for at in cutoffs for step in ahead]
+    train = pd.DataFrame({"unique_id": "a", "ds": times[:31], "y": 1.0})
+    said = {"train": train, "season": 1} if trained else {}
+    columns = frames(pd.DataFrame(rows, columns=[*KEYS, "y", "A"]), **said)["A"].columns
+    assert columns["horizon"].values.tolist() == ahead * len(cutoffs)
+
+
+def test_each_series_has_its_own_step():
+    times = {unit: pd.date_range("2026-01-04", periods=20, freq=unit) for unit in ("D", "W")}
+    train = pd.concat(pd.DataFrame({"unique_id": key, "ds": own, "y": 1.0}) for key, own in times.items())
+    cv = pd.DataFrame([(key, own[9], own[12], 1.0, 1.0) for key, own in times.items()])
+    cv.columns = [*KEYS, "y", "A"]
+    assert frames(cv, train, season=1)["A"].columns["horizon"].values.tolist() == [3, 3]
+
+
+def test_weekly_forecasts_made_the_day_before_count_weeks():
+    fridays = pd.date_range("2026-01-02", periods=6, freq="7D")
+    rows = [("a", day, day + pd.Timedelta(days=ahead), 1.0, 1.0) for day in fridays for ahead in (1, 8)]
+    cv = pd.DataFrame(rows, columns=[*KEYS, "y", "A"])
+    assert frames(cv)["A"].columns["horizon"].values.tolist() == [1, 2] * 6
+
+
+def test_gaps_are_found_wherever_they_lie():
+    # The first gap is also the mean gap up to the middle, the last but one and the last row.
+    times = np.cumsum([0, 2, 1, 1, 1, 5, 1, 1, 4, 2])
+    train = pd.DataFrame({"ds": times, "y": times**2.0})
+    cv = pd.DataFrame({"ds": [19], "cutoff": 18, "y": 1.0, "A": 1.0})
+    expected = train.set_index("ds").y.reindex(range(19)).diff().abs().mean()
+    assert frames(cv, train, season=1)["A"].columns["scale"].values == pytest.approx(expected)
+
+
+def test_a_sparse_series_takes_the_calendar_of_the_others(cv, train):
+    train = train[(train.unique_id != "c") | train.ds.isin(DAYS[[0, 2, 5, 7, 8, 12]])]
+    cv = cv[cv.unique_id == "c"]
+    expected = train[train.unique_id == "c"].set_index("ds").y.asfreq("D").diff(2).abs().mean()
+    assert frames(cv, train, season=2)["A"].columns["scale"].values == pytest.approx(expected)

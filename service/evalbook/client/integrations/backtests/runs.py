@@ -248,7 +248,9 @@ def _runs(
 ) -> Iterator[ModelRun]:
     keys = layout.keys
     times = table[keys.time]
-    windows = Windows(table, keys, history.recent_times(times) if history else times.values[:0])
+    if history:
+        history.check_times(times)
+    windows = Windows(table, keys, history.recent_times if history else lambda _: times.values[:0])
     horizon = table.get("horizon", Column(windows.horizon)).values
     if horizon.dtype.kind not in "fiu" or (horizon.dtype.kind == "f" and (horizon % 1).any()):
         raise ValueError("The column `horizon` does not count steps. Rename it, or put it in `ignore`.")

@@ -53,23 +53,36 @@ class TrainingSeries:
     def _steps_with_gaps(self, starts: Array, ends: Array) -> dict[int, Array]:
         """The calendar steps of each series that lacks some, by the series' first row."""
         times = self._times.values
-        first_gap = times[np.minimum(starts + 1, ends - 1)] - times[starts]
-        # A look at three rows spares nearly every complete series a pass over all of them.
-        rows = np.array([(starts + ends) // 2, np.maximum(ends - 2, starts), ends - 1])
-        uneven = (times[rows] - times[starts] != (rows - starts) * first_gap).any(axis=0)
-        found = {}
+        # Evenly spaced series lack nothing. The others have a row whose two neighbours are unequally far.
+        gaps = np.diff(times.view(np.int64) if times.dtype.kind == "M" else times)
+        rows = np.flatnonzero(gaps[1:] != gaps[:-1])
+        series = np.searchsorted(starts, rows, side="right") - 1
+        uneven = np.unique(series[rows + 2 < ends[series]])
+        found: dict[int, Array] = {}
+        irregular = []
         seen: dict[bytes, Array | None] = {}
         for start, end in zip(starts[uneven].tolist(), ends[uneven].tolist(), strict=True):
             if (key := times[start:end].tobytes()) not in seen:
                 seen[key] = calendar_steps(self._times[start:end])
-            if (steps := seen[key]) is not None and len(steps) <= steps[-1] < _SPARSEST * len(steps):
+            if (steps := seen[key]) is None:
+                irregular.append((start, end))
+            elif steps[-1] >= len(steps):
                 found[start] = steps
-        return found
+        # An item that seldom sells shows no calendar, but keeps that of the regular series beside it.
+        if 0 < len(irregular) < (ends - starts > 2).sum():
+            known = np.unique(times)
+            if (shared := calendar_steps(Column(known, self._times.utc))) is not None:
+                for start, end in irregular:
+                    steps = shared[np.searchsorted(known, times[start:end])]
+                    found[start] = (steps - steps[0]) // np.gcd.reduce(np.diff(steps))
+        return {start: steps for start, steps in found.items() if steps[-1] < _SPARSEST * len(steps)}
 
-    def recent_times(self, like: Column) -> Array:
-        """The last times of the last series, which must be of the same kind as the backtest's."""
+    def check_times(self, like: Column) -> None:
         check_comparable(self._times, like, f"`{self._time}` in `train` and the backtest's times")
-        return self._times.values[self._bounds[-3] :][-30:]
+
+    def recent_times(self, series: str) -> Array:
+        number = self._numbers.get(series, len(self._numbers))
+        return self._times.values[self._bounds[number] : self._bounds[number + 1]][-30:]
 
     def scales(
         self, windows: Windows, times: Column, cutoffs: Column | None, actuals: Array

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -166,8 +166,8 @@ class Keys:
 class Windows:
     """Each row's window and horizon, and each window's series and earliest row."""
 
-    def __init__(self, table: ColumnsByName, keys: Keys, recent: Array) -> None:
-        """`recent` has times of the training data, which may show the calendar better than a few rows."""
+    def __init__(self, table: ColumnsByName, keys: Keys, recent: Callable[[str], Array]) -> None:
+        """`recent` gives a series' last times in training, which may show the calendar better than a few rows."""
         self.ids, (series, cutoffs, times) = keys.arrays(table)
         if keys.cutoff and "horizon" not in table and (early := times <= cutoffs).any():
             raise ValueError(
@@ -191,23 +191,45 @@ class Windows:
         self.place = self.horizon - 1  # Of each row in its window.
         if "horizon" not in table:
             origins = cutoffs if keys.cutoff else times
-            self._follow_calendar(
-                table[keys.time], origins[self.first_rows], recent, order, bool(keys.cutoff)
-            )
+            arguments = table[keys.time], origins[self.first_rows][self.of_row], recent, order
+            self._follow_calendar(*arguments, first_step=0 if keys.cutoff else 1)
 
     def _follow_calendar(
-        self, times: Column, origins: Array, recent: Array, order: Array, are_cutoffs: bool
+        self, times: Column, origins: Array, recent: Callable[[str], Array], order: Array, first_step: int
     ) -> None:
-        known = np.unique(np.concatenate([times.values, origins, recent]))
-        if (steps := calendar_steps(Column(known, times.utc))) is None:
-            return
-        start = steps[np.searchsorted(known, origins)] - (not are_cutoffs)
-        horizon = steps[np.searchsorted(known, times.values)] - start[self.of_row]
-        # Weekly series on different weekdays make a daily calendar, which is that of none of them.
-        adjacent = order[1:][(np.diff(horizon[order]) == 1) & (self.place[order[1:]] > 0)]
+        """`origins` has each row's cutoff, or else its window's first time, which is step 1."""
         series = self.series[self.of_row]
-        follows = np.bincount(series[adjacent], minlength=len(self.ids)) > 0
-        self.horizon = np.where(follows[series], horizon, self.horizon)
+        settled = np.zeros(len(self.ids), dtype=bool)
+        known = np.unique(np.concatenate([times.values, origins[self.first_rows], recent(self.ids[-1])]))
+        if (steps := calendar_steps(Column(known, times.utc))) is not None:
+            horizon = steps[np.searchsorted(known, times.values)] - steps[np.searchsorted(known, origins)]
+            horizon += first_step
+            # Weekly series on different weekdays make a daily calendar, which is that of none of them.
+            adjacent = order[1:][(np.diff(horizon[order]) == 1) & (self.place[order[1:]] > 0)]
+            settled = np.bincount(series[horizon != self.horizon], minlength=len(self.ids)) == 0
+            settled[series[adjacent]] = True
+            self.horizon = np.where(settled[series], horizon, self.horizon)
+        rest = order[~settled[series[order]]]
+        seen: dict[tuple[bytes, ...], Array | None] = {}
+        for rows in np.split(rest, np.flatnonzero(changes(series[rest]))[1:]) if len(rest) else ():
+            own = times.values[rows], origins[rows], recent(self.ids[series[rows[0]]])
+            if (key := tuple(each.tobytes() for each in own)) not in seen:
+                seen[key] = _steps_ahead(*own, times.utc)
+            if (ahead := seen[key]) is not None:
+                self.horizon[rows] = ahead + first_step
+
+
+def _steps_ahead(times: Array, origins: Array, recent: Array, utc: bool) -> Array | None:
+    """The steps from each origin to its time, on the calendar of one series. None if it has none."""
+    known = np.unique(np.concatenate([times, origins, recent]))
+    if (steps := calendar_steps(Column(known, utc))) is None:
+        return None
+    ends, starts, trained = (steps[np.searchsorted(known, each)] for each in (times, origins, recent))
+    # Forecasts that are made on Fridays for Saturdays are weekly, although those days are neighbours.
+    shows_step = any((np.diff(np.unique(each)) == 1).any() for each in (ends, starts, trained))
+    if not shows_step and calendar_steps(Column(np.unique(times), utc)) is not None:
+        return None
+    return np.asarray(ends - starts)
 
 
 def take(table: Mapping[str, Column], rows: Array) -> ColumnsByName:
