@@ -2,7 +2,9 @@
 
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
+from evalbook.cli import main
 from evalbook.client.integrations.backtests.runs import model_runs
 
 KEYS = {"ds": [1, 2], "cutoff": [0, 0], "y": [2.0, 3.0]}
@@ -29,14 +31,54 @@ def test_the_width_of_bounds_is_not_guessed():
         model_runs(cv, None, {}, {})
 
 
-def test_a_hub_is_one_file_of_forecasts_and_one_post(client):
+@pytest.mark.parametrize(
+    ("cutoff", "time"), [("reference_date", "target_end_date"), ("origin_date", "target_date")]
+)
+def test_a_hub_is_one_file_of_forecasts_and_one_post(client, cutoff, time):
     outputs = [("quantile", "0.25", 1), ("quantile", "0.5", 2), ("quantile", "0.75", 4), ("pmf", "up", 0.3)]
     rows = [(model, place, *output) for model in "ab" for place in ("DE", "FR") for output in outputs]
     hub = pd.DataFrame(rows, columns=["model_id", "location", "output_type", "output_type_id", "value"])
-    hub = hub.assign(reference_date="2026-01-10", target_end_date="2026-01-03", horizon=-1)
+    hub = hub.assign(**{cutoff: "2026-01-10", time: "2026-01-03"}, horizon=-1)
     runs = client.log_backtest(hub, dataset="hub", actuals="dataset")
-    seen = pd.DataFrame({"location": ["DE", "FR"], "target_end_date": "2026-01-03"})
+    seen = pd.DataFrame({"location": ["DE", "FR"], time: "2026-01-03"})
     client.actuals("hub", id=seen, actual=[3.0, 5.0], on=list(seen))
     assert [run.name for run in runs] == ["a", "b"]
     metrics = client.run(runs[0].id).metrics
     assert (metrics["mae"], metrics["coverage_50"]) == (2, 0.5)
+
+
+DAYS = pd.date_range("2026-01-01", periods=5)
+SALES = pd.DataFrame({"unique_id": ["a"] * 5 + ["b"] * 5, "ds": [*DAYS] * 2, "y": [1, 3, 5, 7, 9] * 2})
+
+
+@pytest.mark.parametrize("kind", ["frame", "csv", "parquet"])
+def test_skforecast_has_times_in_its_index_and_actuals_in_train(client, tmp_path, kind):
+    cv = pd.DataFrame({"level": [*"abab"], "fold": [0, 0, 1, 1], "pred": 6.0}, index=DAYS[[3, 3, 4, 4]])
+    if kind == "frame":
+        client.log_backtest(cv, train=SALES, season=1)
+    else:
+        getattr(cv, f"to_{kind}")(tmp_path / f"cv.{kind}")
+        SALES.to_csv(tmp_path / "sales.csv", index=False)
+        files = [str(tmp_path / f"cv.{kind}"), "--train", str(tmp_path / "sales.csv")]
+        result = CliRunner().invoke(main, ["log", *files, "--backtest", "--season", "1"])
+        assert result.exit_code == 0, result.output
+    run = client.run("pred")
+    assert (run.metrics["mae"], run.metrics["mase"], run["columns"]["group"]) == (2, 1, "unique_id")
+
+
+def test_row_numbers_are_not_taken_for_times():
+    with pytest.raises(ValueError, match="no column 'ds'"):
+        model_runs(pd.DataFrame({"fold": 0, "pred": [1.0, 2.0], "y": 1.0}), None, {}, {})
+
+
+def test_autogluon_takes_its_actuals_from_train_or_waits_for_them(client):
+    train = SALES.set_axis(["item_id", "timestamp", "target"], axis=1).set_index(["item_id", "timestamp"])
+    forecast = pd.DataFrame({"mean": 6.0}, index=train.index[[3, 4, 8, 9]])
+    assert client.log_backtest(forecast, train=train, season=1)[0].metrics["mase"] == 1
+    past = train.drop(forecast.index)
+    assert client.log_backtest(forecast, train=past, season=1, dataset="d", actuals="dataset")[0].pending == 4
+    with pytest.raises(ValueError, match="post them later"):
+        client.log_backtest(forecast, train=past, season=1)
+    # A time that `train` lacks does not get its neighbour's value.
+    (run,) = client.log_backtest(forecast, train=train.drop(forecast.index[:1]), season=1, missing="drop")
+    assert (run.n, run.dropped) == (3, 1)

@@ -292,7 +292,7 @@ def test_weekly_series_on_different_weekdays_count_weeks():
 @pytest.mark.parametrize("unit", ["60min", "D", "B", "MS"])
 @pytest.mark.parametrize(
     ("cutoffs", "ahead", "trained"),
-    [([30], [5], True), ([20, 27], [7, 14], True), ([20, 21, 22], [5], False), ([20], [1, 3], False)],
+    [([30], [5], True), ([20, 27], [7, 14], True), ([20, 21, 22], [3], False), ([20], [1, 3], False)],
 )
 def test_train_or_cutoffs_show_the_step_between_distant_forecasts(unit, cutoffs, ahead, trained):
     times = pd.date_range("2026-01-05", periods=50, freq=unit)

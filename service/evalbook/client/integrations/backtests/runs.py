@@ -26,16 +26,20 @@ from evalbook.client.integrations.backtests.windows import (
 from evalbook.protocol.roles import USUAL_NAMES
 
 _LEVEL_NAMES = ("quantile", "quantile_level", "output_type_id")
+_HUB_NAMES = {
+    "series": ["location", "target", "target_type"],
+    "actual": ["oracle_value", "observation", "observed"],
+    "cutoff": ["forecast_date", "origin_date", "reference_date"],
+    "model_column": ["model", "model_id"],
+}
 # The names of AutoGluon and of forecast hubs. A table without `ds` is known by its column of times.
 _NAMES_BY_TIME = {
     "timestamp": {"series": ["item_id"], "actual": ["target"]},
-    "target_end_date": {
-        "series": ["location", "target", "target_type"],
-        "actual": ["observed"],
-        "cutoff": ["forecast_date", "origin_date", "reference_date"],
-        "model_column": ["model", "model_id"],
-    },
+    "target_end_date": _HUB_NAMES,
+    "target_date": _HUB_NAMES,
 }
+# Where skforecast's unnamed index of times ends up in a CSV file and in a Parquet file.
+_SAVED_INDEX = ("index", "__index_level_0__")
 
 
 @dataclass(frozen=True)
@@ -81,16 +85,16 @@ class ModelRun:
 
 def model_runs(cv: Any, train: Any, said: Mapping[str, Any], labels: Mapping[str, Any]) -> list[ModelRun]:
     given = columns_of(cv, "cv")
-    said = _with_known_names(said, given)
-    if "actuals" in labels:
-        pending = np.full(len(next(iter(given.values()))), np.nan)
-        given.setdefault(said.get("actual") or BacktestOptions.actual, pending)
-    layout = _options_of(said, given, "actuals" in labels)
+    known = {} if train is None else columns_of(train, "train")
+    if "pred" in given and said.get("time") is None and not given.keys() & {"ds", *_NAMES_BY_TIME}:
+        given, known = _from_skforecast(cv, given, said), _from_skforecast(train, known, said)
+    said = _with_known_names(said, given, known)
+    live = "actuals" in labels
+    layout = _options_of(said, given, live, actuals_elsewhere=live or train is not None)
     _check_options(layout, train is not None)
     history = None
     features = list(layout.features)
     if train is not None:
-        known = columns_of(train, "train")
         require(known, {"actual": layout.actual, "time": layout.time}, "`train`")
         for name in layout.series:
             require(known, {"series": name}, "`train`")
@@ -98,6 +102,11 @@ def model_runs(cv: Any, train: Any, said: Mapping[str, Any], labels: Mapping[str
         # What was known in training is no forecast.
         features += [name for name in known if name not in layout.models]
     table = _quantile_rows(_read(given, layout), layout.level_column)
+    if layout.actual not in table:
+        pending = np.full(len(table[layout.time].values), np.nan)
+        table[layout.actual] = Column(
+            history.actuals(table, layout.keys) if history and not live else pending
+        )
     kinds = {
         name: column.values.dtype.kind
         for name, column in table.items()
@@ -123,14 +132,31 @@ def model_runs(cv: Any, train: Any, said: Mapping[str, Any], labels: Mapping[str
     return runs
 
 
-def _with_known_names(said: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
+def _from_skforecast(table: Any, columns: dict[str, Any], said: Mapping[str, Any]) -> dict[str, Any]:
+    """skforecast keeps the times in an unnamed index, and calls the series `level`."""
+    names = dict.fromkeys(_SAVED_INDEX, "ds") if "ds" not in columns else {}
+    if not said.get("series") and USUAL_NAMES["group"] not in columns:
+        names["level"] = USUAL_NAMES["group"]
+    columns = {names.get(name, name): values for name, values in columns.items()}
+    index = getattr(table, "index", None)
+    # Plain row numbers are no times: a backtest's start after the training data.
+    if "ds" not in columns and index is not None and ("pred" not in columns or index[0] != 0):
+        columns["ds"] = index
+    return columns
+
+
+def _with_known_names(
+    said: Mapping[str, Any], columns: Mapping[str, Any], train: Mapping[str, Any]
+) -> dict[str, Any]:
     said = {key: value for key, value in said.items() if value is not None}
     time = next((name for name in _NAMES_BY_TIME if name in columns), None)
     if not time or "time" in said or "ds" in columns:
         return said
     known: dict[str, Any] = {"time": time}
     for key, names in _NAMES_BY_TIME[time].items():
-        if present := [name for name in names if name in columns and name not in said.get("ignore", ())]:
+        # Forecasts may come without their actuals, whose name `train` then shows.
+        among = train if key == "actual" and not columns.keys() & {"y", *names} else columns
+        if present := [name for name in names if name in among and name not in said.get("ignore", ())]:
             known[key] = present if key == "series" else present[-1]
     return known | said
 
@@ -157,7 +183,9 @@ def _quantile_rows(table: ColumnsByName, level_column: str | None) -> ColumnsByN
         raise ValueError(f"`{level_column}` must hold a number in each row of quantiles.") from None
 
 
-def _options_of(said: Mapping[str, Any], columns: Mapping[str, Any], live: bool) -> BacktestOptions:
+def _options_of(
+    said: Mapping[str, Any], columns: Mapping[str, Any], live: bool, actuals_elsewhere: bool
+) -> BacktestOptions:
     said = dict(said)
     for key in said.keys() & {"models", "features", "ignore", "series"}:
         said[key] = [said[key]] if isinstance(said[key], str) else list(said[key])
@@ -170,7 +198,9 @@ def _options_of(said: Mapping[str, Any], columns: Mapping[str, Any], live: bool)
     found: dict[str, Any] = {key: name for key, names in usual.items() for name in names if name in present}
     usual_series = [name for name in present if name == USUAL_NAMES["group"]]
     said["series"] = [name for name in said.get("series", usual_series) if name != ""]
-    if "cutoff" not in present and (live or (found | said).get("fold")):
+    # A plain forecast, which has no actuals, is one window.
+    is_forecast = live or said.get("actual", BacktestOptions.actual) not in present
+    if "cutoff" not in present and (is_forecast or (found | said).get("fold")):
         found["cutoff"] = ""
     layout = BacktestOptions(**found | said)
     for argument, name in [*layout.named.items(), *(("series", name) for name in layout.series)]:
@@ -180,7 +210,7 @@ def _options_of(said: Mapping[str, Any], columns: Mapping[str, Any], live: bool)
         raise ValueError("A backtest needs actuals and times. Name their columns with `actual` and `time`.")
     if len(set(layout.with_roles)) < len(layout.with_roles):
         raise ValueError(f"One column has two roles among {layout.with_roles}. Give each role its own.")
-    require(present, layout.named, "The backtest")
+    require(present, layout.named | ({"actual": ""} if actuals_elsewhere else {}), "The backtest")
     for name in layout.series:
         require(present, {"series": name}, "The backtest")
     for name in layout.features:

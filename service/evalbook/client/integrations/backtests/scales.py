@@ -9,6 +9,8 @@ from evalbook.client.inputs.columns import Column, as_numbers
 from evalbook.client.integrations.backtests.steps import calendar_steps
 from evalbook.client.integrations.backtests.windows import (
     Array,
+    ColumnsByName,
+    Keys,
     Windows,
     changes,
     check_comparable,
@@ -84,18 +86,35 @@ class TrainingSeries:
         number = self._numbers.get(series, len(self._numbers))
         return self._times.values[self._bounds[number] : self._bounds[number + 1]][-30:]
 
-    def scales(
-        self, windows: Windows, times: Column, cutoffs: Column | None, actuals: Array
-    ) -> tuple[Array, Array]:
-        """The mean absolute and squared error of each window. The other arguments have a value a row."""
-        ids, series = windows.ids, windows.series
+    def actuals(self, table: ColumnsByName, keys: Keys) -> Array:
+        """The value of each row's series at its time, or NaN."""
+        self.check_times(table[keys.time])
+        ids, (series, _, times) = keys.arrays(table)
+        starts, stops = self._stretches(ids, series)
+        rows = self._ends(starts, stops, times, inclusive=False)
+        found = (rows < stops) & (self._times.values.take(rows, mode="clip") == times)
+        if not found.any():
+            raise ValueError(
+                "The backtest has no actuals, and `train` has none for its times. Name their column with"
+                " `actual`, or give actuals='dataset' to post them later."
+            )
+        return np.where(found, self._values.take(rows, mode="clip"), np.nan)
+
+    def _stretches(self, ids: list[str], series: Array) -> tuple[Array, Array]:
+        """Where each of these series starts and stops. `series` has places in `ids`."""
         absent = len(self._numbers)
         numbers = np.array([self._numbers.get(each, absent) for each in ids])[series]
         if (numbers == absent).all():
             raise ValueError(
                 f"`train` has none of the backtest's series, such as {ids[0]!r}. Give both the same ids."
             )
-        starts, stops = self._bounds[numbers], self._bounds[numbers + 1]
+        return self._bounds[numbers], self._bounds[numbers + 1]
+
+    def scales(
+        self, windows: Windows, times: Column, cutoffs: Column | None, actuals: Array
+    ) -> tuple[Array, Array]:
+        """The mean absolute and squared error of each window. The other arguments have a value a row."""
+        starts, stops = self._stretches(windows.ids, windows.series)
         # A series is known until its first forecast at most, also where that is for a time before the cutoff.
         ends = self._ends(starts, stops, times.values[windows.first_rows], inclusive=False)
         self._check_agreement(windows, ends, stops, times.values, actuals)

@@ -167,7 +167,7 @@ class Windows:
     """Each row's window and horizon, and each window's series and earliest row."""
 
     def __init__(self, table: ColumnsByName, keys: Keys, recent: Callable[[str], Array]) -> None:
-        """`recent` gives a series' last times in training, which may show the calendar better than a few rows."""
+        """`recent` gives a series' last times in training, which may show its calendar best."""
         self.ids, (series, cutoffs, times) = keys.arrays(table)
         if keys.cutoff and "horizon" not in table and (early := times <= cutoffs).any():
             raise ValueError(
