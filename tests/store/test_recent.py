@@ -3,10 +3,11 @@ import os
 
 import numpy as np
 import polars as pl
+import pytest
 from cachetools import TTLCache
 
 from evalbook.out_of_core import chunked
-from evalbook.pair_queries import slicing
+from evalbook.pair_queries import dependence, slicing
 from evalbook.protocol import limits
 from evalbook.services import recent
 from tests.support.little_room import shrink
@@ -61,7 +62,7 @@ def test_runs_that_share_a_column_have_it_grouped_once(lite, monkeypatch):
     grouped, by_value = [], slicing._by_value
 
     def counting(column):
-        if isinstance(column, chunked.Remembering):  # And not a sample of it.
+        if isinstance(column, chunked.Remembering) and not column.content.startswith("rows"):  # Not a sample.
             grouped.append(column[:1].name)
         return by_value(column)
 
@@ -99,3 +100,26 @@ def test_totals_take_missing_labels_weights_and_a_filter_that_leaves_nothing(lit
     found = lite.get("/runs/a/metrics", where="predicted < 9", **asked)
     assert (found["n"], found["metrics"]["mae"]) == (2, (2 * 3 + 6 * 7) / 8)
     assert lite.get("/runs/a/metrics", where="predicted > 9", **asked)["n"] == 0
+
+
+@pytest.mark.parametrize("last", [7, 1])  # With 1 there are too many stretches to hold.
+def test_text_in_stretches_is_grouped_as_other_text_is(last):
+    rng = np.random.default_rng(0)
+    lengths = np.append(rng.integers(1, 40, 9000), np.full(140_000 // last, last))
+    column = pl.Series("shop", ["b", None, "a", "", "c"] * 10 + ["d"])
+    column = column.gather(np.repeat(rng.integers(0, 50, len(lengths)), lengths)).append(column[-1:])
+    found = slicing.by_values([column])
+    assert found.values()[0].to_list() == ["", "a", "b", "c", "d", None]
+    assert found.values()[0].gather(found.grouping.codes[:]).equals(column)
+
+
+def test_a_remembered_sample_is_of_the_same_rows_and_is_read_once():
+    kept, reads, shops = {}, [], pl.Series("shop", ["a", "b", "b"])
+    column = chunked.Remembering(
+        chunked.Computed(3, lambda rows: reads.append(rows) or shops[rows]),
+        "shops",
+        lambda name, work_out, _: kept[name] if name in kept else kept.setdefault(name, work_out()),
+    )
+    samples = [dependence._sample_of(column, np.array(rows)) for rows in ([0, 1], [1, 2], [0, 1])]
+    assert [dependence.groups(each).count for each in samples] == [2, 1, 2]
+    assert len(reads) == 2

@@ -1,8 +1,10 @@
 """Finds which rows depend on each other: those of one unit, of nearby dates, or next to each other."""
 
+import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -64,6 +66,17 @@ def groups(column: Field) -> Grouping:
     except TooLarge:
         count = limits.DISTINCT_VALUES.most // 4
     return Grouping(chunked.materialised(chunked.mapped(lambda own: _buckets(own, count), column)), count)
+
+
+def _sample_of(column: Field, rows: Codes) -> Field:
+    """Each test of a board takes the same sample, which is read only if its groups are not remembered."""
+    if not isinstance(column, chunked.Remembering):
+        return chunked.take(column, rows)
+    taken = cache(lambda: chunked.take(column, rows))
+    content = f"rows {hashlib.sha256(rows.tobytes()).hexdigest()} of {column.content}"
+    return chunked.Remembering(
+        chunked.Computed(len(rows), lambda part: taken()[part]), content, column.remembered
+    )
 
 
 def _buckets(values: pl.Series, count: int) -> Codes:
@@ -263,7 +276,7 @@ class Search:
 
     def _sampled(self, name: str) -> Grouping:
         if name not in self._sampled_groupings:
-            self._sampled_groupings[name] = groups(chunked.take(self._source.field(name), self._sample_rows))
+            self._sampled_groupings[name] = groups(_sample_of(self._source.field(name), self._sample_rows))
         return self._sampled_groupings[name]
 
     def _grouping(self, name: str) -> Grouping:

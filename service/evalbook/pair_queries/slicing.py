@@ -159,7 +159,9 @@ def _remembered(what: str, columns: Sequence[Field], group: Callable[[], Grouped
 
 
 def _by_value(column: Field) -> Levels:
-    found = _few_integers(column) or _few_texts(column) or _levels(column, *_distinct(column))
+    head = column[:1000]
+    found = (_stretches(column, head) or _few_texts(column)) if head.dtype == pl.String else None
+    found = found or _few_integers(column, head) or _levels(column, *_distinct(column))
     return replace(found, values=chunked.detached(found.values))
 
 
@@ -171,7 +173,7 @@ def by_bin(column: Field, bins: int | None = None, zone: str = "UTC") -> Levels:
         return by_value(column)
     few = bins or _MOST_UNBINNED.get(head.dtype.base_type(), binning.MOST_PERIODS)
     if head.drop_nulls().n_unique() <= few:  # The first rows rule out most columns cheaply.
-        if (levels := _few_integers(column)) and len(levels.values) <= few:
+        if (levels := _few_integers(column, head)) and len(levels.values) <= few:
             return levels
         values, has_gaps = _distinct(column, few + 2)
         if len(values) <= few:
@@ -206,9 +208,8 @@ def _distinct(column: Field, enough: int | None = None) -> tuple[pl.Series, bool
     return values.drop_nulls(), values.has_nulls()
 
 
-def _few_integers(column: Field) -> Levels | None:
+def _few_integers(column: Field, head: pl.Series) -> Levels | None:
     """Whole numbers in a narrow range are their own codes, which spares hashing and searching them."""
-    head = column[:1000]
     if head.dtype != pl.Int64 or head.has_nulls() or not len(head):
         return None
 
@@ -226,10 +227,28 @@ def _few_integers(column: Field) -> Levels | None:
     return Levels(head.name, grouping, pl.Series(present + int(low)))
 
 
+def _stretches(column: Field, head: pl.Series) -> Levels | None:
+    """The id of a series repeats on adjacent rows. Only the first of each stretch need be looked up."""
+    if len(column) <= chunked.FEW_ROWS or 2 * len(head.rle()) > len(head):
+        return None
+    lengths, texts = [], []
+    for stretches in chunked.each(lambda own: own.rle().struct, column):
+        lengths.append(stretches[0].to_numpy())
+        texts.append(chunked.detached(stretches[1]))
+        if sum(map(len, texts)) > chunked.CHUNK_LENGTH:
+            return None
+    firsts = pl.concat(texts).alias(head.name)
+    found = _levels(firsts, *_distinct(firsts))
+    by_chunk = np.split(found.grouping.codes[:], np.cumsum([len(each) for each in texts[:-1]], dtype=int))
+    codes = chunked.materialised_from(len(column), map(np.repeat, by_chunk, lengths))
+    return replace(found, grouping=Grouping(codes, found.grouping.count))
+
+
 def _few_texts(column: Field) -> Levels | None:
     """If the first chunk has every value, the others need be read only once."""
-    if len(column) <= chunked.CHUNK_LENGTH or (head := column[: chunked.CHUNK_LENGTH]).dtype != pl.String:
+    if len(column) <= chunked.CHUNK_LENGTH:
         return None
+    head = column[: chunked.CHUNK_LENGTH]
     try:
         levels = _levels(column, head.unique().drop_nulls().sort(), has_gaps=True)
     except pl.exceptions.InvalidOperationError:
