@@ -82,3 +82,14 @@ def test_autogluon_takes_its_actuals_from_train_or_waits_for_them(client):
     # A time that `train` lacks does not get its neighbour's value.
     (run,) = client.log_backtest(forecast, train=train.drop(forecast.index[:1]), season=1, missing="drop")
     assert (run.n, run.dropped) == (3, 1)
+
+
+def test_a_board_as_a_frame_has_the_numbers_that_it_prints(client):
+    client.log_backtest(SALES.assign(cutoff=pd.Timestamp("2025-12-31"), A=SALES.y + ([1.0] * 5 + [7.0] * 5)))
+    board = client.leaderboard(metric="rmse", average_by="unique_id").to_pandas()
+    assert board[["value", "rmse"]].to_numpy().tolist() == [[4, 4]]  # Pooled, it is 5.
+
+
+def test_a_board_says_why_intervals_alone_have_no_wis(client):
+    client.log_backtest(pd.DataFrame(KEYS | {"M": 2.0, "M-lo-80": 1.0, "M-hi-80": 5.0}))
+    assert "around a median" in str(client.leaderboard(metric="wis"))

@@ -309,9 +309,12 @@ class Leaderboard(_Standings):
         return " ".join(parts)
 
     def remarks(self) -> list[str]:
-        reasons = (entry.get("skill_reason") for board in self.boards for entry in board["entries"])
+        metric, entries = self["metric"], [entry for board in self.boards for entry in board["entries"]]
+        causes = (each["run"].get("undefined", {}).get(metric) for each in entries if each["value"] is None)
+        undefined = [f"{metric} is undefined: {cause}." for cause in dict.fromkeys(causes) if cause]
+        reasons = (entry.get("skill_reason") for entry in entries)
         skill = [f"Skill: {reason.rstrip('.')}." for reason in dict.fromkeys(reasons) if reason]
-        return [*skill, *super().remarks()]
+        return [*undefined, *skill, *super().remarks()]
 
     def printed_rows(self) -> list[Row]:
         rows = []

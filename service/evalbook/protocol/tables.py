@@ -173,7 +173,10 @@ def entry_row(reply: Row, board: Row, entry: Row, group_by: str | Sequence[str] 
     if "runs" in entry["run"]:  # A model's table has no one version.
         return only(entry["run"], "name", "runs") | row
     row["better_version"] = (entry.get("better_version") or {}).get("version")
-    return _with_run(only(entry["run"], "name", "version") | row, entry["run"])
+    run = entry["run"]
+    if metric in run["metrics"]:  # The board may average it, or score fewer rows than the run has.
+        run = run | {"metrics": run["metrics"] | {metric: entry["value"]}}
+    return _with_run(only(run, "name", "version") | row, run)
 
 
 def _groups(reply: Row, query: Query) -> Iterator[Row]:
