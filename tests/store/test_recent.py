@@ -123,3 +123,11 @@ def test_a_remembered_sample_is_of_the_same_rows_and_is_read_once():
     samples = [dependence._sample_of(column, np.array(rows)) for rows in ([0, 1], [1, 2], [0, 1])]
     assert [dependence.groups(each).count for each in samples] == [2, 1, 2]
     assert len(reads) == 2
+
+
+@pytest.mark.parametrize("kind", [pl.Date, pl.Datetime("ns", "UTC")])
+def test_dates_in_stretches_keep_their_kind(kind):
+    column = pl.Series("cutoff", [9, None, 3]).cast(kind).gather(np.repeat([0, 1, 2, 0], 5000))
+    found = slicing.by_values([column])
+    assert found.grouping.counts().tolist() == [5000, 10_000, 5000]
+    assert found.values()[0].gather(found.grouping.codes[:]).equals(column, check_dtypes=True)

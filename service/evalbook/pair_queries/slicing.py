@@ -160,8 +160,12 @@ def _remembered(what: str, columns: Sequence[Field], group: Callable[[], Grouped
 
 def _by_value(column: Field) -> Levels:
     head = column[:1000]
-    found = (_stretches(column, head) or _few_texts(column)) if head.dtype == pl.String else None
-    found = found or _few_integers(column, head) or _levels(column, *_distinct(column))
+    found = (
+        _few_integers(column, head)
+        or _stretches(column, head)
+        or _few_texts(column, head)
+        or _levels(column, *_distinct(column))
+    )
     return replace(found, values=chunked.detached(found.values))
 
 
@@ -228,25 +232,26 @@ def _few_integers(column: Field, head: pl.Series) -> Levels | None:
 
 
 def _stretches(column: Field, head: pl.Series) -> Levels | None:
-    """The id of a series repeats on adjacent rows. Only the first of each stretch need be looked up."""
-    if len(column) <= chunked.FEW_ROWS or 2 * len(head.rle()) > len(head):
+    """Ids and cutoffs repeat on adjacent rows. Only the first of each stretch need be looked up."""
+    is_label = head.dtype == pl.String or head.dtype.is_temporal()
+    if not is_label or len(column) <= chunked.FEW_ROWS or 2 * len(head.rle()) > len(head):
         return None
-    lengths, texts = [], []
+    lengths, values = [], []
     for stretches in chunked.each(lambda own: own.rle().struct, column):
         lengths.append(stretches[0].to_numpy())
-        texts.append(chunked.detached(stretches[1]))
-        if sum(map(len, texts)) > chunked.CHUNK_LENGTH:
+        values.append(chunked.detached(stretches[1]))
+        if sum(map(len, values)) > chunked.CHUNK_LENGTH:
             return None
-    firsts = pl.concat(texts).alias(head.name)
+    firsts = pl.concat(values).alias(head.name)
     found = _levels(firsts, *_distinct(firsts))
-    by_chunk = np.split(found.grouping.codes[:], np.cumsum([len(each) for each in texts[:-1]], dtype=int))
+    by_chunk = np.split(found.grouping.codes[:], np.cumsum([len(each) for each in values[:-1]], dtype=int))
     codes = chunked.materialised_from(len(column), map(np.repeat, by_chunk, lengths))
     return replace(found, grouping=Grouping(codes, found.grouping.count))
 
 
-def _few_texts(column: Field) -> Levels | None:
+def _few_texts(column: Field, head: pl.Series) -> Levels | None:
     """If the first chunk has every value, the others need be read only once."""
-    if len(column) <= chunked.CHUNK_LENGTH:
+    if len(column) <= chunked.CHUNK_LENGTH or head.dtype != pl.String:
         return None
     head = column[: chunked.CHUNK_LENGTH]
     try:
