@@ -4,7 +4,7 @@ python -m benchmarks.backtest [--series 30490] [--history 365] [--repeats 3]
 
 Both sides start from the same frames in memory, and must end with the same numbers: each model's MASE and
 RMSSE averaged over the series, or its RMSE on the totals by store and day. evalbook also sends and stores the
-rows, and its boards of MASE and RMSSE test the models against the best. "ratio" counts all of that, and
+rows, and its boards test the models against the best. "ratio" counts all of that, and
 "once logged" only the questions, which is what a further one costs.
 
 Each repeat has new series and a new dataset, so no answer is cached. Times are the medians of the repeats.
@@ -31,7 +31,7 @@ MODELS = ["a", "b", "c"]
 
 def tables(count, history, seed):
     rng = np.random.default_rng(seed)
-    days = np.datetime64("2011-01-29") + np.arange(history + HORIZON)
+    days = np.datetime64("2011-01-29") + seed + np.arange(history + HORIZON)
     stores = [f"CA_{seed}_{number * STORES // count}" for number in range(count)]
     ids = [f"FOODS_{number:05}_{store}" for number, store in enumerate(stores)]
     series = np.repeat(np.arange(count), len(days))
@@ -75,21 +75,21 @@ def scaled_errors(client, cv, train, dataset):
 
 
 def totals(client, cv, dataset):
-    """The milliseconds of pandas, of logging, and of asking for each run's metric."""
+    """The milliseconds of pandas, of logging, and of the board."""
 
     def by_hand():
         sums = cv.groupby(["store", "ds"], sort=False)[["y", *MODELS]].sum()
         return sums[MODELS].sub(sums["y"], axis=0).pow(2).mean() ** 0.5
 
-    log, runs = timed(lambda: client.log_backtest(cv, models=MODELS, dataset=dataset))
+    log = milliseconds(lambda: client.log_backtest(cv, models=MODELS, dataset=dataset))
     theirs, expected = timed(by_hand)
-    ours, found = timed(lambda: [client.metrics(run, metrics="rmse", sum_by=["store", "ds"]) for run in runs])
-    np.testing.assert_allclose([each["metrics"]["rmse"] for each in found], expected, rtol=1e-9)
+    ours, board = timed(lambda: client.leaderboard(dataset=dataset, metric="rmse", sum_by=["store", "ds"]))
+    check(board, expected)
     return theirs, log, ours
 
 
 def measure(client, count, history, repeat):
-    # Each job has its own series too, or the server would hold their columns already.
+    # Each job has its own series and days too, or the server would hold their columns already.
     seeds = iter(range(3 * repeat, 3 * repeat + 3))
     for library, convert in (("Polars", pl.DataFrame.rechunk), ("pandas", pl.DataFrame.to_pandas)):
         cv, train = tables(count, history, seed := next(seeds))
