@@ -93,3 +93,11 @@ def test_a_board_as_a_frame_has_the_numbers_that_it_prints(client):
 def test_a_board_says_why_intervals_alone_have_no_wis(client):
     client.log_backtest(pd.DataFrame(KEYS | {"M": 2.0, "M-lo-80": 1.0, "M-hi-80": 5.0}))
     assert "around a median" in str(client.leaderboard(metric="wis"))
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_train_may_be_what_skforecast_was_given(client, zone):
+    wide = pd.DataFrame({"a": [1, 3, 5, 7, 9], "b": [0, 1, 2, 3, 4]}, index=DAYS.tz_localize(zone))
+    cv = pd.DataFrame({"level": ["b", "a"], "fold": 0, "pred": 6.0}, index=wide.index[[4, 4]])
+    assert client.log_backtest(cv, train=wide, season=1)[0].metrics["mase"] == (2 / 1 + 3 / 2) / 2
+    assert client.log_backtest(cv[1:].drop(columns="level"), train=wide.a, season=1)[0].metrics["mase"] == 1.5

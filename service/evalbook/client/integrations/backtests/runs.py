@@ -85,9 +85,12 @@ class ModelRun:
 
 def model_runs(cv: Any, train: Any, said: Mapping[str, Any], labels: Mapping[str, Any]) -> list[ModelRun]:
     given = columns_of(cv, "cv")
+    if hasattr(train, "to_frame") and hasattr(train, "index"):  # A pandas Series.
+        train = train.to_frame(said.get("actual") or BacktestOptions.actual)
     known = {} if train is None else columns_of(train, "train")
     if "pred" in given and said.get("time") is None and not given.keys() & {"ds", *_NAMES_BY_TIME}:
         given, known = _from_skforecast(cv, given, said), _from_skforecast(train, known, said)
+        known = _stacked(known, given)
     said = _with_known_names(said, given, known)
     live = "actuals" in labels
     layout = _options_of(said, given, live, actuals_elsewhere=live or train is not None)
@@ -143,6 +146,22 @@ def _from_skforecast(table: Any, columns: dict[str, Any], said: Mapping[str, Any
     if "ds" not in columns and index is not None and ("pred" not in columns or index[0] != 0):
         columns["ds"] = index
     return columns
+
+
+def _stacked(train: dict[str, Any], table: Mapping[str, Any]) -> dict[str, Any]:
+    """skforecast trains on a frame with a column for each series."""
+    group = USUAL_NAMES["group"]
+    if group not in table or group in train or "ds" not in train:
+        return train
+    ids = set(map(str, as_column(group, table[group], exact=True).values.tolist()))
+    if not (names := [name for name in train if name in ids]):
+        return train
+    times = read_times("ds", train["ds"])
+    return {
+        group: np.repeat(names, len(times.values)),
+        "ds": Column(np.tile(times.values, len(names)), times.utc),
+        BacktestOptions.actual: np.concatenate([as_numbers(name, train[name]).values for name in names]),
+    }
 
 
 def _with_known_names(
