@@ -15,8 +15,9 @@ from evalbook.domain.run import Run
 from evalbook.errors import Conflict, quoted
 from evalbook.expressions import grammar
 from evalbook.services.caller import Caller
-from evalbook.services.compare.sets import refuse_checkpoints
+from evalbook.services.compare.sets import Members, RunsByTestSet, by_test_set, refuse_checkpoints
 from evalbook.services.compare.sharing import SharedRows
+from evalbook.services.rankings import summed
 from evalbook.services.rankings.groups import RunGroup, run_groups
 from evalbook.services.rankings.ranking import (
     QuantileLevels,
@@ -60,6 +61,11 @@ class DraftEntry:
     better: tuple[Standing, float] | None = None  # The older version that beats it, and its value.
     cache: EntryCache = field(default_factory=EntryCache)
     place: int = 0  # Among the sides of its board's `shared`.
+    waiting: Sequence[GroupedRun] = ()  # A group's runs that have no actuals at all, with `sum_by`.
+
+    @property
+    def all_runs(self) -> Members:
+        return [*self.side, *self.waiting]
 
 
 @dataclass
@@ -74,6 +80,14 @@ class DraftBoard:
     entries: list[DraftEntry] = field(default_factory=list)
     pinned: dict[str, DraftEntry] = field(default_factory=dict)
     shared: SharedRows | None = None  # If it is on the rows that all its entries have.
+
+    def rows_of(self, caller: Caller, ranking: Ranking, *entries: DraftEntry) -> RunsByTestSet:
+        """What one entry is scored on, or two are tested on."""
+        if self.shared:
+            matched, awaited = self.shared.of(*(each.place for each in entries)), self.entries
+        else:
+            matched, awaited = RunsByTestSet(by_test_set(*(each.side for each in entries))), [*entries]
+        return summed.awaiting(caller, matched, ranking, [each.all_runs for each in awaited])
 
 
 _Place = tuple[str, bool, QuantileLevels]  # A test set, whether it is training data, and the quantile levels.
@@ -177,7 +191,7 @@ def of_groups(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list
         drafted = DraftEntry(
             title, each.best(caller.metrics[ranking.metric]), each.members, each.pooled, loss, key=each.key
         )
-        drafted.pending = each.pending
+        drafted.pending, drafted.waiting = each.pending, each.waiting
         drafts[each.scope].entries.append(drafted)
     _add_pinned(caller, [each for each in drafts.values() if each.test_sets == 1], ranking)
     return in_order(list(drafts.values()))

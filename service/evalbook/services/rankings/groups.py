@@ -22,8 +22,9 @@ from evalbook.metrics.sums import Sums
 from evalbook.out_of_core.chunked import Floats
 from evalbook.services.cache import Subject, cached_each
 from evalbook.services.caller import Caller
-from evalbook.services.compare.sets import pooled_value
+from evalbook.services.compare.sets import RunsByTestSet, by_test_set, value_of
 from evalbook.services.inspect.scores import finite, stored_scores, summed_terms, sums_key
+from evalbook.services.rankings import summed
 from evalbook.services.rankings.ranking import (
     QuantileLevels,
     by_name,
@@ -79,6 +80,7 @@ class RunGroup:
     test_sets: dict[str, list[GroupPart]] = field(default_factory=lambda: defaultdict(list))
     pooled: float | None = None
     pending: int = 0  # Also of runs that have no actuals at all, which are members only if no other is.
+    waiting: list[GroupedRun] = field(default_factory=list)  # Those that are no members, with `sum_by`.
 
     @lazy
     def parts(self) -> list[GroupPart]:
@@ -122,6 +124,10 @@ class RunGroup:
     def levels(self) -> QuantileLevels:
         return max(self.all_levels)
 
+    def matched(self, caller: Caller, ranking: Ranking) -> RunsByTestSet:
+        members = RunsByTestSet(by_test_set(self.members))
+        return summed.awaiting(caller, members, ranking, [[*self.members, *self.waiting]])
+
     def best(self, metric: Metric) -> GroupedRun:
         """The member with the best value, and of equals the oldest."""
         losses = np.fmin(metric.loss(self.values, self.levels), np.inf)  # NaN becomes the worst.
@@ -150,6 +156,8 @@ def run_groups(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> lis
         group.pending += part.pending
         if part.first.n or not group.test_sets:
             group.test_sets[test_set_of[part.actuals]].append(part)
+        elif ranking.sum_by:
+            group.waiting += part.runs
     _pool(caller, list(groups.values()), ranking)
     return list(groups.values())
 
@@ -164,7 +172,8 @@ def _parts(caller: Caller, ranking: Ranking, found: list[GroupedRun]) -> dict[st
     parts = defaultdict(list)
     for (name, group, actuals, levels, n), indexes in alike.items():
         pending = sum(found[index].pending for index in indexes)
-        kept = indexes if n else indexes[:1]  # One run stands for all that have no actuals yet.
+        # One run stands for all that have no actuals yet, unless they hold totals back.
+        kept = indexes if n or ranking.sum_by else indexes[:1]
         runs = [found[index] for index in kept]
         dropped = max(run.dropped for run in runs)
         parts[name].append(
@@ -217,7 +226,9 @@ def _pool(caller: Caller, groups: Sequence[RunGroup], ranking: Ranking) -> None:
     for group in groups:
         if len(group.all_levels) > 1:
             continue
-        if len(group.values) == 1 or (is_mean_over_repeats and len(group.test_sets) == 1):
+        if group.waiting:
+            from_pairs.append(group)
+        elif len(group.values) == 1 or (is_mean_over_repeats and len(group.test_sets) == 1):
             group.pooled = finite(group.values.sum() / len(group.values))
         elif ranking.aggregation or not _sums_suffice(group, metric):
             from_pairs.append(group)
@@ -234,7 +245,7 @@ def _pool(caller: Caller, groups: Sequence[RunGroup], ranking: Ranking) -> None:
         else:
             from_pairs.append(group)
     for group in from_pairs:
-        group.pooled = pooled_value(caller, group.members, ranking)
+        group.pooled = value_of(caller, group.matched(caller, ranking), ranking)
 
 
 def _sums_suffice(group: RunGroup, metric: Metric) -> bool:

@@ -28,14 +28,13 @@ from evalbook.services.compare.paired_test import PairedSets
 from evalbook.services.compare.sets import (
     Members,
     RunsByTestSet,
-    by_test_set,
     is_table,
     match_test_sets,
 )
 from evalbook.services.compare.sharing import SharedRows
 from evalbook.services.inspect.scores import finite, finite_interval
 from evalbook.services.models import table
-from evalbook.services.rankings import shared_boards
+from evalbook.services.rankings import shared_boards, summed
 from evalbook.services.rankings.draft_boards import DraftBoard, DraftEntry, of_groups, of_runs
 from evalbook.services.rankings.ranking import quick_tests, tested_quickly, while_unchanged
 from evalbook.services.runs.rescoring import without_outdated
@@ -104,9 +103,13 @@ def _leaderboard(
         if apart:
             waiting.insert(0, replace(draft, entries=apart))
     entries = [_with_runs(board, draft) for board, draft in zip(shown, ranked, strict=True)]
+    if ranking.sum_by:
+        for board, draft, on_board in zip(shown, ranked, entries, strict=True):
+            for entry, each in reversed(on_board if draft.n else ()):  # The board's `n` is that of the best.
+                board.n, entry.pending = summed.count(caller, draft.rows_of(caller, ranking, each), ranking)
     if slicing:
         sliced = [
-            (entry, draft.shared.of(each.place) if draft.shared else RunsByTestSet(by_test_set(each.side)))
+            (entry, draft.rows_of(caller, ranking, each))
             for draft, on_board in zip(ranked, entries, strict=True)
             for entry, each in on_board
             if draft.n
@@ -140,9 +143,10 @@ def _test(
     """
     best, *others = entries = draft.entries
     rivals = [each for each in others[: ranking.limit - 1] if each.value is not None]
-    if shared := draft.shared:
+    if draft.shared or any(each.waiting for each in entries):
         tested = {
-            each.run.seq: _quick_test(caller, shared.of(best.place, each.place), ranking) for each in rivals
+            each.run.seq: _quick_test(caller, draft.rows_of(caller, ranking, best, each), ranking)
+            for each in rivals
         }
     else:
         kept = {each.run.seq: each.cache.test for each in rivals}
@@ -342,7 +346,7 @@ class Baseline:
         self, caller: Caller, name: str, drafts: Sequence[DraftBoard], ranking: Ranking, confidence: float
     ) -> None:
         self._caller, self._name, self._metric = caller, name, caller.metrics[ranking.metric]
-        self._question = ranking.comparison(confidence)
+        self._ranking, self._question = ranking, ranking.comparison(confidence)
         entered = {each.name for draft in drafts for each in draft.entries}
         self._runs: Members = []
         self._versions: list[Standing] = []  # If it is a name.
@@ -413,6 +417,11 @@ class Baseline:
         caller, question = self._caller, self._question
         try:
             matched = shared[0].of(shared[1], entry.place) if shared else match_test_sets(baseline, side)
+            its_runs = next((each.all_runs for each in draft.entries if each.side is baseline), baseline)
+            others = [
+                each.all_runs for each in (draft.entries if shared else [entry]) if each.side is not baseline
+            ]
+            matched = summed.awaiting(caller, matched, self._ranking, [its_runs, *others])
             found = matched.cached(
                 caller, ["skill", question], Skill, lambda: skill_of_b(matched.paired(caller, question))
             )

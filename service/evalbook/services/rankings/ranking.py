@@ -11,7 +11,7 @@ import msgspec
 
 from evalbook.domain.comparison import QuickTest
 from evalbook.domain.digests import digest
-from evalbook.domain.questions import Ranking
+from evalbook.domain.questions import MetricsQuestion, Ranking
 from evalbook.errors import Conflict, Invalid, NotFound, TooLarge
 from evalbook.metrics.pairs import Pairs
 from evalbook.metrics.registry import Metric
@@ -72,9 +72,12 @@ def values_of(
 
 
 def check_average_by(caller: Caller, seq: int, ranking: Ranking) -> None:
-    """Refuses a column to average by that this run lacks."""
+    """Refuses a column to average or sum by that this run lacks, or that does not suit."""
+    columns = StoredColumns.by_seq(caller.database, seq)
     for name in ranking.aggregated_columns:
-        StoredColumns.by_seq(caller.database, seq).find(name)
+        columns.find(name)
+    if ranking.sum_by and columns.n:
+        scores.ScoredSet([[columns]], MetricsQuestion(**ranking.aggregation))
 
 
 def levels_of(

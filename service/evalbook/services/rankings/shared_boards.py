@@ -32,6 +32,10 @@ def on_shared_rows(
     caller: Caller, ranking: Ranking, entries: Entries, group_by: Sequence[str]
 ) -> list[DraftBoard]:
     drafts = [ranked(caller, each, ranking) for each in _unranked(caller, ranking, entries, group_by)]
+    return _checked(caller, drafts, ranking)
+
+
+def _checked(caller: Caller, drafts: list[DraftBoard], ranking: Ranking) -> list[DraftBoard]:
     scored = [each for draft in drafts if draft.n for each in draft.entries]
     if scored and all(each.value is None for each in scored):
         check_average_by(caller, scored[0].run.seq, ranking)
@@ -51,19 +55,22 @@ def of_models(caller: Caller, ranking: Ranking) -> list[DraftBoard]:
             else:
                 boards.append([each])
         drafts += [ranked(caller, replace(draft, entries=board), ranking) for board in boards]
-    return draft_boards.in_order(drafts)
+    return _checked(caller, drafts, ranking)
 
 
 def ranked(caller: Caller, draft: DraftBoard, ranking: Ranking) -> DraftBoard:
     """The board with each entry's value on the rows that all its entries have, best first."""
     shared = SharedRows(caller, [each.side for each in draft.entries])
     overlap, entries = shared.overlap, []
-    for place, each in enumerate(draft.entries):
-        value = sets.value_of(caller, shared.of(place), ranking) if overlap.n else None
+    draft = replace(
+        draft, shared=shared, entries=[replace(each, place=at) for at, each in enumerate(draft.entries)]
+    )
+    for each in draft.entries:
+        value = sets.value_of(caller, draft.rows_of(caller, ranking, each), ranking) if overlap.n else None
         loss = loss_of(value, draft.levels, caller.metrics[ranking.metric])
-        entries.append(replace(each, value=value, loss=loss, place=place))
+        entries.append(replace(each, value=value, loss=loss))
     entries.sort(key=draft_boards.best_first)
-    return replace(draft, fingerprint=shared.name, n=overlap.n, entries=entries, shared=shared)
+    return replace(draft, fingerprint=shared.name, n=overlap.n, entries=entries)
 
 
 def _unranked(
@@ -115,5 +122,6 @@ def _groups(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> dict[_
                     best = min(side, key=lambda run: loss_of(run.value, draft.levels, metric))
                     pending = sum(run.pending for run in side)
                     own = DraftEntry(each.name, best, side, None, 0, key=each.key, pending=pending)
+                    own.waiting = [run for run in each.waiting if run.dataset == dataset]
                 found[dataset, each.run.split].append(own)
     return found

@@ -12,6 +12,7 @@ from evalbook.domain.standings import Group, Summary
 from evalbook.out_of_core.chunked import Floats
 from evalbook.services.caller import Caller
 from evalbook.services.inspect.scores import finite
+from evalbook.services.rankings import summed
 from evalbook.services.rankings.groups import RunGroup, run_groups
 from evalbook.services.rankings.ranking import is_training, loss_of, while_unchanged
 from evalbook.services.runs.rescoring import without_outdated
@@ -43,6 +44,9 @@ def _summary(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> Summa
     groups = [
         _group(each, each.scope in usual, best_runs.get(seq)) for each, seq in zip(shown, best, strict=True)
     ]
+    if ranking.sum_by:
+        for group, each in zip(groups, shown, strict=True):
+            group.n, group.pending = summed.count(caller, each.matched(caller, ranking), ranking)
     return Summary(ranking.metric, groups, len(sets))
 
 
