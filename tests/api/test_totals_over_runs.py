@@ -1,8 +1,13 @@
-"""Boards, summaries and histories of rows that are combined, against pandas."""
+"""Boards, summaries, histories and watches of rows that are combined, against pandas."""
 
 import numpy as np
 import pandas as pd
+import pytest
 from pytest import approx  # noqa: PT013
+
+from evalbook.protocol import tables
+
+DAILY = ["store", "ds"]
 
 
 def sales(seed=0, days=21):
@@ -19,8 +24,21 @@ def log(api, name, rows, **labels):
     api.table(name, pairs.to_dict("list"), columns=roles, **labels)
 
 
+def errors(rows, by):
+    """Of each total. It is NaN if the total is pending."""
+    return (rows.predicted - rows.actual).groupby([rows[name] for name in by]).sum(skipna=False)
+
+
+def mae(rows, by=DAILY):
+    return errors(rows, by).abs().mean()
+
+
 def weeks(rows):
     return [week for _, week in rows.groupby(rows.ds.dt.to_period("W"))]
+
+
+def points(api, **query):
+    return api.get("/history", metric="mae", **query)["series"][0]["points"]
 
 
 def test_series_count_by_their_weights_on_every_route(lite):
@@ -40,3 +58,126 @@ def test_series_count_by_their_weights_on_every_route(lite):
     assert lite.get("/history", **asked)["series"][0]["points"][0]["value"] == expected
     by_week = lite.get("/history", every="week", **asked)["series"][0]["points"]
     assert [point["value"] for point in by_week] == [*map(weighted, weeks(rows))]
+
+
+@pytest.mark.parametrize("more", [{}, {"rows": "shared"}, {"entries": "models"}, {"group_by": "name"}])
+def test_a_board_ranks_by_the_totals(lite, more):
+    noisy, biased = sales(), sales().assign(predicted=lambda rows: rows.actual + 2)
+    log(lite, "noisy", noisy)
+    log(lite, "biased", biased)
+    assert lite.get("/leaderboard", metric="mae", **more)["boards"][0]["entries"][0]["value"] == approx(2)
+    asked = {"metric": "mae", "sum_by": DAILY, "baseline": "biased", "by": "store"} | more
+    board = lite.get("/leaderboard", **asked)["boards"][0]
+    first, second = board["entries"]
+    assert board["n"] == 63
+    assert (first["value"], second["value"]) == (approx(mae(noisy)), approx(8))
+    assert first["skill"] == approx(1 - mae(noisy) / 8)
+    compared = lite.get("/compare", a="noisy", b="biased", metric="mae", sum_by=DAILY)
+    assert second["p_value"] == approx(compared["metrics"]["mae"]["p_value"])
+    stores = [(21, approx(mae(own))) for _, own in noisy.groupby("store")]
+    assert [(each["n"], each["metrics"]["mae"]) for each in first["slices"]] == stores
+
+
+def test_a_total_takes_its_rows_from_several_runs(lite):
+    rows = sales()
+    for _, own in rows.groupby("store"):
+        log(lite, "a", own)
+    asked, expected = {"metric": "mae", "sum_by": "ds"}, approx(mae(rows, ["ds"]))
+    assert lite.get("/runs/a@all/metrics", sum_by="ds")["metrics"]["mae"] == expected
+    assert lite.get("/leaderboard", entries="models", **asked)["boards"][0]["entries"][0]["value"] == expected
+    assert lite.get("/summary", **asked)["groups"][0]["pooled"] == expected
+    assert [each["value"] for each in points(lite, sum_by="ds")] == [
+        approx(mae(own, ["ds"])) for _, own in rows.groupby("store")
+    ]
+    assert [(each["n"], each["value"]) for each in points(lite, sum_by="ds", every="week")] == [
+        (7, approx(mae(week, ["ds"]))) for week in weeks(rows)
+    ]
+
+
+@pytest.mark.parametrize(
+    "more", [{"entries": "models"}, {"group_by": "name"}, {"group_by": "name", "rows": "shared"}]
+)
+def test_a_run_that_has_no_actuals_yet_holds_its_totals_back(lite, more):
+    rows = sales()
+    rows.loc[(rows.item == 0) & (rows.ds > "2026-01-20"), "actual"] = None
+    doubled = rows.assign(predicted=rows.predicted * 2)
+    for name, each in (("a", rows), ("b", doubled)):
+        for _, own in each.groupby(each.actual.isna()):
+            log(lite, name, own, actuals="dataset", dataset="d")
+    asked, expected = {"metric": "mae", "sum_by": DAILY}, (48, 15, approx(mae(rows)))
+    whole = lite.get("/runs/a@all/metrics", sum_by=DAILY)
+    assert (whole["n"], whole["pending"], whole["metrics"]["mae"]) == expected
+    group = lite.get("/summary", **asked)["groups"][0]
+    assert (group["n"], group["pending"], group["pooled"]) == expected
+    board = lite.get("/leaderboard", baseline="b", by="store", **asked, **more)["boards"][0]
+    first = board["entries"][0]
+    assert (board["n"], first["pending"], first["value"]) == expected
+    assert first["skill"] == approx(1 - mae(rows) / mae(doubled))
+    assert [each["n"] for each in first["slices"]] == [16] * 3
+    assert [(each["n"], each["pending"]) for each in points(lite, sum_by=DAILY)] == [(63, 0), (0, 15)]
+
+
+def test_a_period_is_scored_as_the_same_rows_of_the_whole_model_are(lite):
+    log(lite, "a", sales(seed=1))
+    log(lite, "a", sales().query("item > 1 and ds > '2026-01-08'"))  # It replaces some rows.
+    for by in (DAILY, "ds"):
+        found = points(lite, sum_by=by, every="week")[0]
+        whole = lite.get("/runs/a@all/metrics", sum_by=by, where="ds < '2026-01-12'")
+        assert (found["n"], found["value"]) == (whole["n"], approx(whole["metrics"]["mae"]))
+        assert found["interval"][0] < found["value"] < found["interval"][1]
+
+
+@pytest.mark.parametrize("by", [DAILY, ["store"]])
+@pytest.mark.parametrize("run_for_each", ["ds", "item", None])
+def test_a_period_has_the_totals_of_its_own_rows(lite, by, run_for_each):
+    rows = sales(days=14)
+    rows.loc[len(rows) - 1, "actual"] = None
+    for _, own in rows.groupby(run_for_each or np.zeros(len(rows))):
+        log(lite, "a", own, **({"actuals": "dataset", "dataset": "d"} if own.actual.hasnans else {}))
+
+    def expected(rows):
+        each = [errors(week, by) for week in weeks(rows)]
+        return [
+            (own.count(), own.isna().sum(), approx(own.abs().mean()) if own.count() else None) for own in each
+        ]
+
+    def found(points):
+        return [(each["n"], each["pending"], each["value"]) for each in points]
+
+    assert found(points(lite, sum_by=by, every="week")) == expected(rows)
+    assert found(points(lite, sum_by=by, every="week", where="item < 3")) == expected(rows[rows.item < 3])
+    series = lite.get("/history", metric="mae", sum_by=by, every="week", by="store")["series"]
+    assert [found(each["points"]) for each in series] == [expected(own) for _, own in rows.groupby("store")]
+
+
+@pytest.mark.parametrize("every", ["day", None])
+def test_a_bias_that_only_the_totals_show_is_found_and_watched(lite, every):
+    rows = sales(days=28)
+    error = rows.predicted - rows.actual
+    centred = error - error.groupby([rows.ds, rows.store]).transform("mean") * 0.8
+    rows["predicted"] = rows.actual + centred.where(rows.ds < "2026-01-26", centred.abs())
+    for day, own in rows.groupby("ds") if not every else [(rows.ds.max(), rows)]:
+        log(lite, "a", own, evaluated_at=day.isoformat() + "Z")
+    asked = {"metric": "mae"} | ({"every": every} if every else {})
+    assert lite.get("/history", **asked)["series"][0]["degraded"] is None
+    degraded = lite.get("/history", sum_by=DAILY, **asked)["series"][0]["degraded"]
+    assert (degraded["since"][:10], degraded["cause"]) == ("2026-01-26", "bias")
+    assert degraded["after"] == approx(mae(rows[rows.ds >= "2026-01-26"]))
+    for more, state in (({"sum_by": DAILY}, "firing"), ({}, "ok")):
+        lite.call("PUT", "/watches/w", asked | more | ({"stale_after": "never"} if every else {}))
+        watch = lite.get("/watches/w")
+        assert (watch["state"], watch["sum_by"]) == (state, more.get("sum_by"))
+
+
+def test_the_table_of_watches_names_the_columns(lite):
+    lite.call("PUT", "/watches/w", {"sum_by": DAILY})
+    (row,) = tables.WATCHES.rows(lite.get("/watches"), {})
+    assert row["sum_by"] == "store, ds"
+
+
+def test_a_column_that_does_not_suit_is_refused(lite):
+    log(lite, "a", sales())
+    routes = [("/leaderboard", {}), ("/leaderboard", {"entries": "models"}), ("/summary", {})]
+    for route, more in [*routes, ("/history", {}), ("/history", {"every": "week"})]:
+        assert "'store'" in lite.get(route, sum_by="stor", expect=422, **more)["detail"]
+        assert "labels" in lite.get(route, sum_by="actual", expect=422, **more)["detail"]

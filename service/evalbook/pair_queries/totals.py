@@ -113,11 +113,14 @@ def _across_runs(sums: pl.DataFrame, keys: list[str], families: Codes | None) ->
 
 def count_pending(waiting: Sequence[Columns], question: MetricsQuestion) -> int:
     """How many totals have a pending row."""
-    if not waiting:
-        return 0
+    return len(pending_totals(waiting, question)) if waiting else 0
+
+
+def pending_totals(waiting: Sequence[Columns], question: MetricsQuestion) -> pl.DataFrame:
+    """A row for each total that has a pending row. `key0` and so on hold the columns of `sum_by`."""
     names = [*averaged_columns(question.sum_by), *_always_apart(waiting[0])]
     late = [_pending(whole, question.where, names) for whole in waiting]
-    return pl.concat(late, how="diagonal_relaxed").n_unique()
+    return pl.concat(late, how="diagonal_relaxed").unique()
 
 
 def _combination(source: ColumnSource, question: MetricsQuestion) -> list[str]:

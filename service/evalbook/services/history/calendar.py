@@ -1,7 +1,7 @@
 """Puts rows into calendar periods, and scores each period from its rows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from statistics import median
 from typing import Any
@@ -22,7 +22,7 @@ from evalbook.pair_queries import clocks, pooling, row_times, slicing
 from evalbook.pair_queries.columns import Columns, ColumnSource
 from evalbook.pair_queries.selection import matching
 from evalbook.protocol import limits
-from evalbook.services.history import profiles
+from evalbook.services.history import profiles, summed
 from evalbook.services.inspect.scores import ScoredSet, finite, finite_interval
 from evalbook.statistics import inference
 from evalbook.statistics.signals import Profile
@@ -133,6 +133,31 @@ def score(
     is_wanted = periods.values.is_in(wanted).to_numpy()
     if not is_wanted.all():
         rows = narrowed(rows, periods.grouping.lookup(is_wanted))
+    return _scored_cells(scored, slices, rows, metric)
+
+
+def score_totals(
+    table: Columns, periods: slicing.Levels, timeline: Timeline, question: MetricsQuestion, metric: Metric
+) -> list[Cell]:
+    """Each period and slice, from the totals of its own rows. `periods` covers the pending rows too."""
+    slices = _sliced(table.whole, periods, timeline)
+    codes, count = slices.grouping.codes, slices.grouping.count
+    cells = []
+    if table.n:
+        scored, own = summed.scored([summed.with_points(table, codes)], question)
+        if len(own):
+            of_totals = replace(slices, grouping=Grouping(own[:].astype(code_type(count)), count))
+            cells = _scored_cells(scored, of_totals, scored.selection.rows, metric)
+    if table.pending:
+        waiting = summed.pending(table.whole, codes, question)
+        cells += [_cell(slices, index, 0, pending) for index, pending in waiting.items()]
+    return cells
+
+
+def _scored_cells(
+    scored: ScoredSet, slices: slicing.Slices, rows: Subset | None, metric: Metric
+) -> list[Cell]:
+    selection = scored.selection
     partition = selection.partition(
         scored.weight, slices.grouping if slices.grouping.count > 1 else None, rows
     )
@@ -140,7 +165,7 @@ def score(
         scored.scorer(partition),
         [metric],
         selection.estimator(partition, FEWEST_TERMS, folds=False),
-        question.uncertainty.alpha,
+        selection.question.uncertainty.alpha,
         cells_are_sampled=selection.cells_are_sampled,
     )
     counts, cells = slices.grouping.counts(rows), []

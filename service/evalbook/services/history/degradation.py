@@ -37,10 +37,13 @@ def judge(
     points: Sequence[tuple[Item, float | None]],
     metric: Metric,
     levels: Sequence[float],
-    profiles: Callable[[Sequence[Item]], Sequence[Profile]],
+    profiles: Callable[[Sequence[Item]], Sequence[Profile]] | None,
     explain: Callable[[Sequence[Item], Sequence[Item]], Explanation],
 ) -> None:
-    """`points` are all that decide, also on other pages, with values. `explain` takes those of each side."""
+    """`points` are all that decide, also on other pages, with values. `explain` takes those of each side.
+
+    Totals have no `profiles`: what rows show may cancel out in them.
+    """
     deciding: list[Item] = [point for point, value in points if value is not None]
     values = np.array([value for _, value in points if value is not None], dtype=np.float64)
     rows = np.array([point.n for point in deciding], dtype=np.float64)
@@ -50,10 +53,12 @@ def judge(
         losses += best  # What R² lacks of 1 is a squared error, and changes by ratios as that does.
 
     def from_pairs(first: int) -> Signals:
-        return signals.of_periods([*[Profile()] * first, *profiles(deciding[first:])])
+        return signals.of_periods([*[Profile()] * first, *(profiles(deciding[first:]) if profiles else ())])
 
     is_ratio = metric.target(levels) is None
-    found = change_points.find(losses, rows, _days(deciding), is_ratio=is_ratio, signals=from_pairs)
+    found = change_points.find(
+        losses, rows, _days(deciding), is_ratio=is_ratio, signals=from_pairs if profiles else None
+    )
     if found is None:
         return
     start = max(found.since, len(values) - _RECENT) if found.creep else found.since

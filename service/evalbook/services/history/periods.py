@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
+from itertools import chain
 from statistics import median
 from typing import Any
 
@@ -40,6 +41,7 @@ from evalbook.services.history import (
     labelled,
     profiles,
     pruned_runs,
+    summed,
     totals,
 )
 from evalbook.services.history.calendar import Cell, Counts
@@ -47,6 +49,7 @@ from evalbook.services.history.labelled import LabelledColumns
 from evalbook.services.history.pruned_runs import PrunedRun
 from evalbook.services.history.totals import Totals
 from evalbook.services.inspect.scores import ScoredSet, summed_terms
+from evalbook.services.models import table
 from evalbook.services.models.replacement import CurrentRows
 from evalbook.statistics.signals import Profile
 
@@ -74,6 +77,11 @@ class RunPart:
     @property
     def cells(self) -> list[Cell]:
         return self.counts.cells if self.counts else []
+
+    @property
+    def all_periods(self) -> set[date]:
+        """Also those in which all its rows are pending."""
+        return {cell.period or self.period for cell in self.cells}
 
     @property
     def days(self) -> list[date]:
@@ -137,6 +145,7 @@ class Calendar:
         self._has_sums = bool(summed_terms(self._metric)) and not (timeline.by or question.aggregation)
         self._size = _Size()
         self.lines: list[list[RunPart]] = []  # Those that `series` has read.
+        self._tables: dict[RunPart, table.ModelTable] = {}  # Each part's whole line.
         self._profiled: dict[tuple[RunPart, ...], dict[tuple[date | None, str | None], Profile]] = {}
 
     def series(self, lines: Sequence[Sequence[Run]]) -> list[Series]:
@@ -317,7 +326,10 @@ class Calendar:
             if part.cells:
                 starts.append((min(cell.period or part.period for cell in part.cells), part.run))
         limits.HISTORY_SLICES.enforce(len(points), "values of `by`", "Choose a coarser column.")
-        self._score(parts, points)
+        if self._question.sum_by:
+            self._score_totals(parts, points)
+        else:
+            self._score(parts, points)
         changed = changes.of_params(starts)
         unfinished = calendar.unfinished({day for part in parts for day in part.days}, self._timeline.every)
         for where in sorted(points, key=lambda where: _in_order(labels[where])):
@@ -359,6 +371,48 @@ class Calendar:
             if cell.period and (scored := points.get(cell.where, {}).get(cell.period)):
                 scored.value, scored.interval = cell.value, cell.interval
 
+    def _score_totals(
+        self, parts: Sequence[RunPart], points: Mapping[str | None, Mapping[date, Period]]
+    ) -> None:
+        """Gives the points their values and intervals, and counts their totals in place of their rows."""
+        together: dict[tuple[RunPart, ...], list[date]] = defaultdict(list)
+        holders: dict[date, list[RunPart]] = defaultdict(list)
+        for part in parts:
+            for period in part.all_periods:
+                holders[period].append(part)
+        limits.PERIODS.enforce(len(holders), "periods in a history", "Choose a longer `every`.")
+        for period in sorted(holders):
+            together[tuple(holders[period])].append(period)
+
+        def compute(own: Sequence[RunPart]) -> list[Cell]:
+            cells = calendar.score_totals(*self._table(own), self._timeline, self._question, self._metric)
+            return [cell for cell in cells if cell.period in together[tuple(own)]]
+
+        for own in points.values():
+            for point in own.values():
+                point.n = point.pending = 0
+        details = [[[part.period for part in own], periods] for own, periods in together.items()]
+        asked = ["totals", self._timeline, self._question]
+        for cell in chain.from_iterable(self._cached([*together], asked, list[Cell], compute, details)):
+            if cell.period and (scored := points.get(cell.where, {}).get(cell.period)):
+                scored.pending += cell.pending
+                if cell.n:
+                    scored.n, scored.value, scored.interval = cell.n, cell.value, cell.interval
+
+    def _table(self, parts: Sequence[RunPart]) -> tuple[Columns, slicing.Levels]:
+        """The parts' rows as `name@all` has them, and the period of each, also of the pending ones."""
+        if parts[0] not in self._tables:
+            line = next(line for line in self.lines if parts[0] in line)
+            self._tables |= dict.fromkeys(line, table.of_runs(self._caller, [part.run for part in line]))
+        whole = self._tables[parts[0]]
+        by_seq = {part.run.seq: part for part in whole.parts}
+        own = [by_seq[part.run.seq] for part in parts]
+        defaults = [(part.period, True) for part in parts]
+        periods = calendar.periods_of([part.whole for part in own], defaults, self._timeline)
+        masks = [chunked.constant(p.whole.n, True) if p.rows is None else p.rows.mask for p in own]
+        current = periods.grouping.take(Subset(chunked.joined(masks)))
+        return table.of_parts(whole, own).columns(), replace(periods, grouping=current)
+
     def _from_rows(self, holders: Mapping[date, Sequence[RunPart]]) -> list[Cell]:
         """Periods that rest on the same runs are scored together, so that a long run is read once."""
         together: dict[tuple[RunPart, ...], list[date]] = defaultdict(list)
@@ -396,7 +450,8 @@ class Calendar:
             judged = [*degradation.on_one_test_set(judged, [frozenset(test_sets[p.period]) for p in judged])]
         newest = max((part.run for part in parts), key=lambda run: run.version)
         valued = [(point, point.value) for point in judged]
-        degradation.judge(series, valued, self._metric, newest.roles.levels, read, explain)
+        of_rows = None if self._question.sum_by else read
+        degradation.judge(series, valued, self._metric, newest.roles.levels, of_rows, explain)
 
     def _profiles(self, parts: Sequence[RunPart], periods: list[date], where: str | None) -> list[Profile]:
         """A period is read once for all slices, and of many large runs only some are read."""
@@ -452,11 +507,19 @@ class Calendar:
             if not holders:
                 return causes.UNREAD
             chosen.update(causes.thinned(holders, [part.run.n for part in holders]))
+        if self._question.sum_by:  # A total needs all its rows.
+            chosen = {part for part in parts if not part.all_periods.isdisjoint([*before, *after])}
         parts = [part for part in parts if part in chosen]
         filters = [f"({each})" for each in (self._question.where, where) if each]
         question = replace(self._question, where=" and ".join(filters) or None)
 
         def compute(parts: Sequence[RunPart]) -> Explanation:
+            if question.sum_by:
+                rows, periods = self._table(parts)
+                sides = (periods.values.is_in(each).arg_true().to_list() for each in (before, after))
+                return summed.cause(
+                    [summed.with_points(rows, periods.grouping.codes)], question, self._metric, *sides
+                )
             runs, periods = self._pooled(parts)
             inside, late = (
                 periods.grouping.lookup(periods.values.is_in(each).to_numpy())

@@ -14,12 +14,13 @@ from evalbook.errors import Conflict, Invalid, NotFound
 from evalbook.out_of_core import chunked
 from evalbook.services.caller import Caller
 from evalbook.services.compare import sets
-from evalbook.services.history import causes, deciding, degradation, profiles, pruned_runs, staleness
+from evalbook.services.history import causes, deciding, degradation, profiles, pruned_runs, staleness, summed
 from evalbook.services.history.periods import Calendar, RunPart
 from evalbook.services.history.points import points_of
 from evalbook.services.inspect.scores import ScoredSet
 from evalbook.services.models import conditions
 from evalbook.services.rankings.ranking import is_training, levels_of, values_of, while_unchanged
+from evalbook.services.rankings.summed import counted
 from evalbook.services.runs.search import searching
 from evalbook.store import names as stored_names
 from evalbook.store import runs
@@ -84,6 +85,11 @@ def _by_run(
     if timeline.x == "step":
         whole.sort(key=lambda run: run.step or 0)
     lines = _lines([(run.name, run.split, run) for run in whole])
+    if ranking.sum_by:
+        read = [run for line in lines for run in line if run.seq in page]
+        read += [run for line in lines for run in line[-_JUDGED_RUNS:] if run.seq not in page]
+        in_totals = {run.seq: run for run in counted(caller, read, ranking)}
+        lines = [[in_totals.get(run.seq, run) for run in line] for line in lines]
     points = points_of(caller, lines, page, ranking, confidence)
     shown = []
     for line in lines:
@@ -106,11 +112,18 @@ def _judge_runs(caller: Caller, series: Series, line: Sequence[Standing], rankin
         lineup = sets.RunsByTestSet([[[run]] for run in (*earlier, *later)])
 
         def compute() -> Explanation:
+            alone, question = lineup.alone(caller), MetricsQuestion(**ranking.aggregation)
+            columns = [own for (own,) in alone]
+            if ranking.sum_by:
+                places = range(len(columns))
+                apart = [
+                    summed.with_points(own, chunked.constant(own.whole.n, at))
+                    for at, own in enumerate(columns)
+                ]
+                return summed.cause(apart, question, metric, places[: len(earlier)], places[len(earlier) :])
             sizes = [sum(run.n for run in side) for side in (earlier, later)]
             late = chunked.joined([*map(chunked.constant, sizes, (False, True))])
-            alone = lineup.alone(caller)
-            scored = ScoredSet(alone, MetricsQuestion(**ranking.aggregation))
-            columns = [own for (own,) in alone]
+            scored = ScoredSet(alone, question)
             return causes.find(scored, columns, metric, chunked.constant(len(late), True), late)
 
         with suppress(Conflict, Invalid, NotFound):  # The runs before and after cannot be pooled.
@@ -119,7 +132,8 @@ def _judge_runs(caller: Caller, series: Series, line: Sequence[Standing], rankin
         return causes.UNREAD
 
     points = [*zip(line, values_of(caller, line, ranking), strict=True)]
-    degradation.judge(series, points, metric, levels[-1], partial(profiles.of_runs, caller, line), explain)
+    of_rows = None if ranking.sum_by else partial(profiles.of_runs, caller, line)
+    degradation.judge(series, points, metric, levels[-1], of_rows, explain)
 
 
 def whole_by_period(
