@@ -1,6 +1,20 @@
+import json
+from dataclasses import replace
+from urllib.request import urlopen
+
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+from click.testing import CliRunner
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evalbook.cli import questions
+from evalbook.domain.questions import MetricsQuestion
+from evalbook.pair_queries.columns import FrameColumns
+from evalbook.protocol.roles import Roles
+from evalbook.services.inspect import scores
 
 IDS = ["store", "item", "ds", "cutoff"]
 
@@ -113,3 +127,90 @@ def test_a_wholly_pending_run_holds_its_totals_back(client, sales):
             assert side_a(client, a, b, sum_by="ds", rows=rows) == expected
             assert client.compare(**a, **b, sum_by="ds", rows=rows)["pending"] == 6
     assert client.metrics("a@all", sum_by="ds", where="store < 3")["n"] == 20
+
+
+@pytest.fixture
+def cancelling(client, sales):
+    """a's errors are small and all one way. b's are large, but cancel within a store."""
+    log(client, "a", sales.assign(predicted=sales.actual + sales.predicted / 9))
+    log(client, "b", sales.assign(predicted=sales.actual + sales.predicted / 90 + 9 * (sales["item"] - 1)))
+
+
+@pytest.mark.parametrize("limit", [{"max": 1}, {"max_worsening": 0}, {"max": 1, "by": ["store"]}])
+def test_a_gate_judges_each_rule_on_its_own_totals(client, cancelling, limit):
+    rule = {"metric": "mae", **limit}
+    gate = client.gate("b", "a", rules=[rule | {"sum_by": ["store", "ds"]}, rule])
+    on_totals, on_rows = gate["rules"]
+    assert [(each["n"], each["outcome"]) for each in (on_totals, on_rows)] == [(80, "pass"), (240, "fail")]
+    assert "sum_by" not in on_rows
+    assert gate["markdown"].count("on totals by store and ds") == 1
+
+
+def test_a_gate_waits_for_pending_totals(client, sales):
+    client.log("a", predicted=sales.predicted, id=sales[IDS], dataset="sales")
+    client.actuals("sales", actual=sales.actual[3:], id=sales[IDS][3:])
+    gate = client.gate("a", rules=[{"metric": "mae", "max": 1000, "sum_by": "store"}])
+    assert (gate["outcome"], gate["pending"]) == ("inconclusive", 2)
+    assert "2 totals are pending" in gate["rules"][0]["reason"]
+
+
+def test_what_shows_rows_refuses_totals(client, cancelling):
+    run = client.run("a").id
+    for path in ("explain", "pairs", "plots/scatter"):
+        with pytest.raises(Exception, match="sum_by"):
+            client.get(f"/runs/{run}/{path}", sum_by="store")
+    with pytest.raises(Exception, match="sum_by"):
+        client.segments("a", "b", sum_by="store")
+    assert "the totals by store" in client.compare("a", "b", sum_by="store")["summary"]
+
+
+def test_the_command_line_scores_totals(sales, tmp_path):
+    sales.to_csv(tmp_path / "sales.csv", index=False)
+    done = CliRunner().invoke(questions.metrics, [str(tmp_path / "sales.csv"), "--sum-by", "store", "--json"])
+    found = json.loads(done.stdout)
+    assert (found["n"], found["metrics"]["mae"]) == mae(sales, ["store", "cutoff"])
+
+
+@pytest.mark.parametrize("window", ["cutoff", "fold"])
+def test_a_backtest_has_totals_but_no_quantiles_or_scales(client, sales, window):
+    cv = sales.rename(columns={"actual": "y", "predicted": "m", "cutoff": window}).assign(ds=sales.ds + 10)
+    cv["m-lo-80"], cv["m-hi-80"] = cv.m - 1, cv.m + 1
+    train = cv[cv[window] == 0].assign(ds=cv.ds - 20)[["store", "item", "ds", "y"]]
+    folds = {"fold": "fold"} if window == "fold" else {}
+    client.log_backtest(cv, train=train, season=1, series=["store", "item"], **folds)
+    found = client.metrics("m", sum_by=["store", "ds"])
+    assert (found["n"], found["metrics"]["mae"]) == mae(sales, ["store", "ds", "cutoff"])
+    compared = client.metrics("m", sum_by="store", metrics=["mase", "rmsse", "pinball", "wis"])
+    assert ["sum_by" in reason for reason in compared["undefined"].values()] == [True] * 4
+
+
+@settings(max_examples=25)
+@given(
+    seed=st.integers(0, 999),
+    by=st.lists(st.sampled_from(IDS[:3]), min_size=1, max_size=2, unique=True),
+    apart=st.sampled_from(["cutoff", "fold", "horizon", "output"]),
+    weighted=st.booleans(),
+    runs=st.integers(1, 3),
+)
+def test_totals_equal_pandas_however_rows_are_cut_into_runs(seed, by, apart, weighted, runs):
+    rng, ids = np.random.default_rng(seed), [*IDS[:3], apart]
+    frame = pd.MultiIndex.from_product([range(3)] * 4).to_frame(index=False, name=ids)
+    frame = frame.sample(60, random_state=seed)
+    frame[["actual", "predicted", "w"]] = rng.uniform(1, 9, (60, 3))
+    roles = Roles("actual", "predicted", ids, weight="w" if weighted else None)
+    roles = replace(roles, output="output") if apart == "output" else roles
+    parts = [
+        [FrameColumns("run", roles, pl.DataFrame(frame[at::runs].to_dict("list")))] for at in range(runs)
+    ]
+    found = scores.evaluate(parts, MetricsQuestion(["mae"], "actual > 2", sum_by=tuple(by)))
+    how = {"actual": "sum", "predicted": "sum", "w": "mean"}
+    sums = frame[frame.actual > 2].groupby([*by, apart], as_index=False).agg(how)
+    cells = [each for _, each in sums.groupby("output")] if apart == "output" else [sums]
+    means = [np.average(abs(c.predicted - c.actual), weights=c.w if weighted else None) for c in cells]
+    assert (found.n, found.metrics["mae"]) == (len(sums), pytest.approx(np.mean(means)))
+
+
+def test_pages_say_what_shows_single_rows(server, client, cancelling):
+    for path in (f"/runs/{client.run('a').id}?", "/compare?a=a&b=b&"):
+        with urlopen(f"{server.url}{path}sum_by=store&project={client.project}") as page:
+            assert "show single rows" in page.read().decode()

@@ -143,7 +143,9 @@ def show(
             fail("Give one --predicted. To set two columns side by side, use `evalbook compare`.")
         views = [explain, worst, any(query[name] for name in ("by", *_AGGREGATION))]
         if sum(map(bool, views)) > 1:
-            fail("--explain, --worst and --by or --average-by are different views. Give one of them.")
+            fail(
+                "--explain, --worst and --by, --average-by or --sum-by are different views. Give one of them."
+            )
         among = {name: query.pop(name) for name in ("split", "dataset")}
         found = client.run(subjects[0], revision=query["revision"], **among)
         if table_format:

@@ -113,6 +113,7 @@ class Comparison(DataScope, PairedTest):
     where: str | None
     params: dict[str, dict[str, Any]]  # Those that differ.
     summary: str
+    sum_by: Omitted[list[str] | None] = None  # If it is set, `n` and `pending` count totals.
 
 
 @dataclass

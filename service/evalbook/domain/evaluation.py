@@ -56,6 +56,7 @@ class Evaluation(Scores):
     crossings: Omitted[int | None] = None  # Rows whose quantiles are out of order.
     page: Flattened[SlicePage[ScoredSlice] | None] = None
     pending: int = 0  # Rows that are not in `n`, because their actuals have yet to come.
+    sum_by: Omitted[list[str] | None] = None  # If it is set, `n` and `pending` count totals.
     pruned_before: Omitted[date | None] = None
 
 

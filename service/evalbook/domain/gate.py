@@ -29,6 +29,7 @@ class Rule(Aggregation):
     zone: Omitted[str | None] = None
     where: Omitted[str | None] = None
     average_by: Omitted[AverageBy] = None  # A reply shows only the settings that are made.
+    sum_by: Omitted[AverageBy] = None
     min_rows: Omitted[int | None] = None
 
     @property

@@ -60,7 +60,8 @@ def dataset_and_split(reply: Row) -> str:
 
 def pending_remarks(reply: Row) -> list[str]:
     rows = reply.get("pending")
-    return [f"This leaves out {wording.counted(rows, 'pending row')}."] if rows else []
+    unit = "pending total" if reply.get("sum_by") else "pending row"
+    return [f"This leaves out {wording.counted(rows, unit)}."] if rows else []
 
 
 def comparison_remarks(reply: Row) -> list[str]:

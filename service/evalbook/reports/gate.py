@@ -2,6 +2,7 @@
 
 from evalbook.domain.comparison import RunSet, Side
 from evalbook.domain.gate import CheckResult, GateResult, Rule
+from evalbook.domain.questions import averaged_columns
 from evalbook.metrics.registry import Catalogue, Metric
 from evalbook.protocol.markdown import escaped
 from evalbook.reports import sentences
@@ -16,7 +17,9 @@ def markdown(gate: GateResult, catalogue: Catalogue) -> str:
     pairs = f"{gate.n:,} pairs"
     if gate.only_candidate:
         pairs = f"the {pairs} that they share, of the candidate's {gate.n + gate.only_candidate:,}"
-    remarks = [escaped(each) for each in (sentences.rests_on(gate), *gate.notes) if each]
+    sums = {averaged_columns(each.rule.sum_by) for each in gate.rules}
+    ground = sentences.rests_on(gate, sum_by=sums.pop() if len(sums) == 1 else ())
+    remarks = [escaped(each) for each in (ground, *gate.notes) if each]
     lines = [
         f"### evalbook gate: {_MARKS[gate.outcome]}",
         "",
@@ -52,6 +55,8 @@ def _describe(rule: Rule, metric: Metric) -> str:
         parts.append(f"by {', '.join(rule.by)}")
     if rule.veto_by:
         parts.append(f"with a veto by {', '.join(rule.veto_by)}")
+    if rule.sum_by:
+        parts.append(f"on totals by {' and '.join(averaged_columns(rule.sum_by))}")
     if rule.where is not None:
         parts.append(f"where {rule.where}")
     return f"{metric.label} {', '.join(parts)}"

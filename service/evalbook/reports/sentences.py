@@ -1,6 +1,6 @@
 """Results in plain words."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from evalbook.domain.comparison import DataScope, MetricDifference, PairedTest, RunSet, Side
 from evalbook.domain.run import Scores
@@ -26,15 +26,19 @@ def name_of(side: Side) -> str:
     return f"{side.where} ({counted(len(side.runs), 'run')})" if isinstance(side, RunSet) else side.reference
 
 
-def rests_on(scope: DataScope, where: str | None = None) -> str:
+def rests_on(scope: DataScope, where: str | None = None, sum_by: Sequence[str] = ()) -> str:
     """The sentences that name the data behind a verdict, or empty text if there is nothing to name."""
     labels = {"dataset": scope.dataset, "split": scope.split}
     parts = [f"{label} {quoted(value)}" for label, value in labels.items() if value]
+    if sum_by:
+        parts.append(f"the totals by {' and '.join(sum_by)}")
     if where:
         parts.append(f"the rows where {where}")
     said = [f"This is on {', '.join(parts)}."] if parts else []
     if scope.pending:
-        said.append(f"The actuals of {counted(scope.pending, 'more row')} are pending.")
+        said.append(
+            f"The actuals of {counted(scope.pending, 'more total' if sum_by else 'more row')} are pending."
+        )
     return " ".join(said)
 
 

@@ -18,7 +18,16 @@ from evalbook.domain.comparison import (
 )
 from evalbook.domain.evaluation import PairPage, SlicePage
 from evalbook.domain.plots import Trend
-from evalbook.domain.questions import CompareQuestion, Page, Rows, RunSearch, SegmentSearch, Slicing, Wanted
+from evalbook.domain.questions import (
+    CompareQuestion,
+    Page,
+    Rows,
+    RunSearch,
+    SegmentSearch,
+    Slicing,
+    Wanted,
+    averaged_columns,
+)
 from evalbook.domain.run import Run
 from evalbook.domain.test_sets import identify
 from evalbook.errors import Conflict, NotFound, listed, quoted
@@ -50,10 +59,11 @@ def compare(
     tested = paired_test(caller, matched, of_rows, slicing)
     scope = DataScope.of(sides, pending_within(caller, sides, of_rows), matched.datasets)
     where = question.where if question.where and question.where.strip() else None
+    sum_by = list(averaged_columns(question.sum_by))
     summary = [
         sentences.summary(*sentences.names_of(a, b), tested, caller.metrics[tested.metric]),
         sentences.differing_columns(tested),
-        sentences.rests_on(scope, where),
+        sentences.rests_on(scope, where, sum_by),
     ]
     return Comparison(
         **vars(tested),
@@ -63,6 +73,7 @@ def compare(
         where=where,
         params=_differing_params(*sides),
         summary=" ".join(filter(None, summary)),
+        sum_by=sum_by or None,
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from evalbook.domain.evaluation import Evaluation, Explanation, SlicePage, Working
-from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Slicing
+from evalbook.domain.questions import CompareQuestion, MetricsQuestion, Slicing, averaged_columns
 from evalbook.errors import Invalid
 from evalbook.metrics import formulas, terms
 from evalbook.metrics.pairs import Pairs
@@ -65,6 +65,7 @@ def run_metrics(
         found = _waiting(table.columns_of(caller.database, run), question, slicing, caller.metrics)
     asked = CompareQuestion(where=where, **question.aggregation)
     found.pending = comparison.pending_within(caller, [run], asked)
+    found.sum_by = list(averaged_columns(question.sum_by)) or None
     found.pruned_before = run.pruned_before
     return found
 
