@@ -166,7 +166,7 @@ def test_what_shows_rows_refuses_totals(client, cancelling):
 
 def test_the_command_line_scores_totals(sales, tmp_path):
     sales.to_csv(tmp_path / "sales.csv", index=False)
-    done = CliRunner().invoke(questions.metrics, [str(tmp_path / "sales.csv"), "--sum-by", "store", "--json"])
+    done = CliRunner().invoke(questions.show, [str(tmp_path / "sales.csv"), "--sum-by", "store", "--json"])
     found = json.loads(done.stdout)
     assert (found["n"], found["metrics"]["mae"]) == mae(sales, ["store", "cutoff"])
 

@@ -12,7 +12,7 @@ from evalbook.out_of_core.joins import has_repeats
 from evalbook.pair_queries import dependence
 from evalbook.pair_queries.columns import ColumnSource
 
-_MOST_COMPARED = 4_000_000  # Pairs of rows. Of more, a sample is looked at.
+_MOST_COMPARED = 4_000_000  # Rows, and pairs of them. Of more, a sample is looked at.
 _AGREEING = 0.9  # A few actuals may have been revised.
 
 
@@ -53,13 +53,15 @@ def _links(keys: Array, runs: Grouping, actual: Array) -> pl.DataFrame:
 
     Others only number their rows alike. Zeros are too common to say anything.
     """
-    step = np.uint64(len(keys) * runs.count // _MOST_COMPARED + 1)
+    step = np.uint64(len(keys) // _MOST_COMPARED + 1)
 
     def sample(key: Codes, run: Codes, value: Codes) -> pl.DataFrame:
         frame = pl.DataFrame({"key": key, "run": run, "actual": value})
         return frame.filter(hashing.mix(key.copy()) % step == 0)
 
     rows = pl.concat(chunked.each(sample, keys, runs.codes, actual)).unique(["key", "run"])
+    pairs = int(np.square(rows["key"].unique_counts().to_numpy(), dtype=float).sum())
+    rows = rows.filter(pl.col("key").hash() % (pairs // _MOST_COMPARED + 1) == 0)
     own, other = pl.col("actual"), pl.col("actual_right")
     return (
         rows.join(rows, on="key")
