@@ -127,6 +127,12 @@ def test_a_period_is_scored_as_the_same_rows_of_the_whole_model_are(lite):
         assert found["interval"][0] < found["value"] < found["interval"][1]
 
 
+def test_a_period_that_is_cut_short_does_not_decide_though_it_has_all_its_totals(lite):
+    log(lite, "a", sales(days=23))
+    found = points(lite, sum_by="store", every="week")
+    assert [(each["n"], each["decides"]) for each in found] == [(3, True)] * 3 + [(3, False)]
+
+
 @pytest.mark.parametrize("by", [DAILY, ["store"]])
 @pytest.mark.parametrize("run_for_each", ["ds", "item", None])
 def test_a_period_has_the_totals_of_its_own_rows(lite, by, run_for_each):

@@ -326,6 +326,10 @@ class Calendar:
             if part.cells:
                 starts.append((min(cell.period or part.period for cell in part.cells), part.run))
         limits.HISTORY_SLICES.enforce(len(points), "values of `by`", "Choose a coarser column.")
+        # In rows, since a period that is cut short may still have all its totals.
+        sizes = {
+            where: [own[day].n + own[day].pending for day in sorted(own)] for where, own in points.items()
+        }
         if self._question.sum_by:
             self._score_totals(parts, points)
         else:
@@ -334,7 +338,7 @@ class Calendar:
         unfinished = calendar.unfinished({day for part in parts for day in part.days}, self._timeline.every)
         for where in sorted(points, key=lambda where: _in_order(labels[where])):
             own = [points[where][day] for day in sorted(points[where])]
-            self._mark_undecided(own, unfinished)
+            self._mark_undecided(own, sizes[where], unfinished)
             series = Series(
                 line[0].run.name,
                 line[0].run.labels.split,
@@ -485,9 +489,8 @@ class Calendar:
             for period, group in zip(periods, groups, strict=True)
         ]
 
-    def _mark_undecided(self, points: Sequence[Period], unfinished: date | None) -> None:
+    def _mark_undecided(self, points: Sequence[Period], sizes: list[int], unfinished: date | None) -> None:
         """The first and the last period may be cut short, which shows in their number of rows."""
-        sizes = [point.n + point.pending for point in points]
         for point, is_known in zip(points, deciding.have_usual_actuals(points), strict=True):
             point.decides = is_known
         running = calendar.period_of(self._days_at([times.now()])[0], self._timeline.every)
