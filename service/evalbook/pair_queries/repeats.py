@@ -57,7 +57,7 @@ def _links(keys: Array, runs: Grouping, actual: Array) -> pl.DataFrame:
 
     def sample(key: Codes, run: Codes, value: Codes) -> pl.DataFrame:
         frame = pl.DataFrame({"key": key, "run": run, "actual": value})
-        return frame.filter(hashing.mix(key.copy()) % step == 0)
+        return frame.filter(hashing.mix(key.astype(np.uint64)) % step == 0)
 
     rows = pl.concat(chunked.each(sample, keys, runs.codes, actual)).unique(["key", "run"])
     pairs = int(np.square(rows["key"].unique_counts().to_numpy(), dtype=float).sum())
