@@ -187,3 +187,11 @@ def test_a_column_that_does_not_suit_is_refused(lite):
     for route, more in [*routes, ("/history", {}), ("/history", {"every": "week"})]:
         assert "'store'" in lite.get(route, sum_by="stor", expect=422, **more)["detail"]
         assert "labels" in lite.get(route, sum_by="actual", expect=422, **more)["detail"]
+
+
+def test_the_pages_say_that_they_count_totals(lite):
+    log(lite, "a", sales())
+    assert "63 totals" in lite.http.get("/leaderboard?sum_by=store&sum_by=ds").text
+    page = lite.http.get("/history?name=a&every=week&sum_by=store&sum_by=ds").text
+    assert "totals by store and ds" in page
+    assert ">Totals<" in page
