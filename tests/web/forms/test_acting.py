@@ -65,7 +65,7 @@ def test_a_metric_is_previewed_as_it_is_typed(page, server, client):
     dialog.get_by_label("Formula").fill("mean(abs_eror)")
     expect(dialog.get_by_role("status")).to_contain_text("abs_eror")
     dialog.get_by_label("Formula").fill("abs_error")
-    expect(dialog.get_by_role("alert")).to_contain_text("Put it within mean")
+    expect(dialog.get_by_role("alert")).to_contain_text("within mean")
     for factor in (2, 7):
         dialog.get_by_label("Formula").fill(f"mean({factor} * abs_error)")
         expect(dialog.get_by_role("status")).to_contain_text(f"On this run it is {factor}")
@@ -83,3 +83,16 @@ def test_a_deleted_run_loses_its_tick(page, server, client):
         page.locator(f"[name=run][value='{run.id}']").check()
     open_dialog(page, server, gone, "Delete").get_by_role("button", name="Delete for good").click()
     expect(page.locator("[data-ticks] span").first).to_have_text("1 ticked")
+
+
+def test_cancel_and_escape_discard_edits(page, server, client):
+    dialog = open_dialog(page, server, client.log("a", **PAIRS), "Edit labels")
+    for discard in (dialog.get_by_role("button", name="Cancel").click, lambda: page.keyboard.press("Escape")):
+        dialog.get_by_label("Name").fill("b")
+        dialog.get_by_label("Key of a tag").fill("team")
+        discard()
+        page.get_by_role("button", name="Edit labels").click()
+    dialog.get_by_label("Unit").fill("km")
+    dialog.get_by_role("button", name="Save").click()
+    expect(dialog).to_be_hidden()
+    assert [(run.name, run["tags"], run["unit"]) for run in client.runs()] == [("a", {}, "km")]

@@ -1,41 +1,8 @@
-// The dialogs that change a run. Each one calls the API, as a program would.
+// The dialogs that change a run.
 (() => {
   const run = document.getElementById("acting").dataset;
-  const formOf = (id) => document.querySelector(`dialog#${id} form`);
   // By id, because an edit can change what the name in the address stands for.
-  const showRun = () => location.replace(run.page);
-
-  function route(form, name) {
-    const url = new URL(form.getAttribute("data-route"), location.href);
-    if (name) url.pathname += `/${encodeURIComponent(name)}`;
-    return url;
-  }
-
-  function tell(form, status, problem = "") {
-    form.querySelector("[role=status]").textContent = status;
-    Object.assign(form.querySelector("[role=alert]"), { textContent: inPageWords(problem, form), hidden: !problem });
-  }
-
-  function onSubmit(form, act) {
-    form.addEventListener("submit", async (event) => {
-      event.preventDefault();
-      const button = form.querySelector("[type=submit]");
-      button.disabled = true;
-      await act().catch((error) => tell(form, "", error.message));
-      button.disabled = false;
-    });
-  }
-
-  // Shows the answer to the latest question only, whichever arrives last. Says whether it was a good one.
-  function previewer(form, ask) {
-    let latest = 0;
-    return async () => {
-      const mine = ++latest;
-      const [status, problem] = await ask().then((text) => [text], (error) => ["", error.message]);
-      if (mine === latest) tell(form, status, problem);
-      return mine === latest && !problem;
-    };
-  }
+  const showRun = () => leave(run.page);
 
   function jsonOrText(text) {
     try {
@@ -49,6 +16,11 @@
   // Only what was typed in is sent, so that a colleague's edit of another label stays.
   function editing(form) {
     const typed = new Set();
+    const served = [...form.querySelectorAll(".entry")];
+    form.addEventListener("reset", () => {
+      typed.clear();
+      for (const entry of form.querySelectorAll(".entry")) if (!served.includes(entry)) entry.remove();
+    });
     form.addEventListener("input", ({ target }) => {
       const entry = target.closest(".entry");
       typed.add(entry ?? target);
@@ -72,8 +44,8 @@
         if (field.dataset.key) entries[field.dataset.key] ??= null;
         if (key) entries[key] = kind === "params" ? jsonOrText(value) : value;
       }
-      await sendJson("PATCH", route(form), changes);
-      showRun();
+      await sendJson("PATCH", routeOf(form), changes);
+      await showRun();
     });
   }
 
@@ -82,11 +54,11 @@
     const typed = () => form.elements.alias.value.trim().replace(/^@/, "");
     const unpin = ({ alias }) => {
       const button = Object.assign(element("button", `Unpin @${alias}`), { type: "button" });
-      button.onclick = () => sendJson("DELETE", route(form, alias)).then(() => load(`@${alias} is unpinned.`), (error) => tell(form, "", error.message));
+      button.onclick = () => sendJson("DELETE", routeOf(form, alias)).then(() => load(`@${alias} is unpinned.`), (error) => tell(form, "", error.message));
       return button;
     };
     async function load(status) {
-      ({ aliases } = await callApi(route(form)));
+      ({ aliases } = await callApi(routeOf(form)));
       document.getElementById("pins").replaceChildren(...aliases.filter((each) => each.run.id === run.run).map(unpin));
       if (status) tell(form, status);
     }
@@ -96,17 +68,17 @@
       tell(form, pinned ? `@${pinned.alias} now pins ${pinned.run.name}@${pinned.run.version}.` : "");
     });
     onSubmit(form, async () => {
-      await sendJson("PUT", route(form, typed()), { run: run.run });
+      await sendJson("PUT", routeOf(form, typed()), { run: run.run });
       await load(`@${typed()} pins this run.`);
     });
   }
 
   function postingActuals(form) {
     const chooser = form.querySelector("[type=file]");
-    const button = form.querySelector("[type=submit]");
     let file, key;
+    form.addEventListener("reset", () => (file = undefined));
     function address(dryRun) {
-      const url = route(form);
+      const url = routeOf(form);
       for (const [name, value] of new FormData(form)) {
         for (const part of name === "id" ? value.split(",") : [value]) if (part.trim()) url.searchParams.append(name, part.trim());
       }
@@ -120,13 +92,15 @@
     });
     // So that choosing a corrected file again counts as a change.
     chooser.addEventListener("click", () => (chooser.value = ""));
-    form.addEventListener("change", async () => {
+    form.addEventListener("change", () => {
       file = chooser.files[0] ?? file;
       key = newKey();
-      button.disabled = true;
-      if (file && (await preview())) button.disabled = false;
+      if (file) preview();
     });
-    onSubmit(form, () => sendFile(address(false), file, { "Idempotency-Key": key }).then(showRun));
+    onSubmit(form, async () => {
+      if (!file) throw new Error("Choose a file first.");
+      await sendFile(address(false), file, { "Idempotency-Key": key }).then(showRun);
+    });
   }
 
   function defining(form) {
@@ -134,7 +108,7 @@
     let known = [];
     let pause;
     const preview = previewer(form, async () => (formula.value.trim() ? (await sendJson("POST", formula.dataset.preview, { formula: formula.value })).sentence : ""));
-    form.addEventListener("opened", () => callApi(route(form)).then((reply) => (known = reply.metrics), (error) => tell(form, "", error.message)));
+    form.addEventListener("opened", () => callApi(routeOf(form)).then((reply) => (known = reply.metrics), (error) => tell(form, "", error.message)));
     formula.addEventListener("input", () => {
       clearTimeout(pause);
       pause = setTimeout(preview, 300);
@@ -143,7 +117,7 @@
       const taken = known.find((each) => each.name === metric.value.trim());
       document.getElementById("replaces").textContent = taken ? `${taken.name} exists already. Defining it again replaces it for every run, unless it is built in.` : "";
     });
-    onSubmit(form, () => sendJson("PUT", route(form, metric.value.trim()), { formula: formula.value, better: better.value, unit: unit.value }).then(showRun));
+    onSubmit(form, () => sendJson("PUT", routeOf(form, metric.value.trim()), { formula: formula.value, better: better.value, unit: unit.value }).then(showRun));
   }
 
   // The runs table keeps its ticks for the tab, and a deleted run has no row left to untick.
@@ -159,13 +133,5 @@
   pinning(formOf("pin"));
   defining(formOf("define"));
   if (formOf("actuals")) postingActuals(formOf("actuals"));
-  onSubmit(formOf("delete"), () => sendJson("DELETE", route(formOf("delete"))).then(untick).then(() => location.replace(run.runs)));
-
-  addEventListener("click", ({ target }) => {
-    if (target.matches("dialog [data-close]")) target.closest("dialog").close();
-    if (!target.matches("#acting [data-open]")) return;
-    const form = formOf(target.dataset.open);
-    form.parentElement.showModal();
-    form.dispatchEvent(new Event("opened"));
-  });
+  onSubmit(formOf("delete"), () => sendJson("DELETE", routeOf(formOf("delete"))).then(untick).then(() => leave(run.runs)));
 })();
