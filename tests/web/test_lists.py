@@ -149,3 +149,18 @@ def test_a_board_hides_no_difference_on_a_phone(tab, client):
     opened.set_viewport_size({"width": 390, "height": 800})
     expect(opened.locator(".board").get_by_text("@champion")).to_be_in_viewport(ratio=1)
     assert opened.locator(".board .name").first.evaluate("cell => cell.scrollWidth <= cell.clientWidth")
+
+
+def test_averages_and_totals_are_chosen_from_the_columns(tab, client):
+    features = {"shop": ["x", "y"] * 20, "week": np.repeat(np.arange(10), 4)}
+    for name, error in (("a", 1), ("b", 2)):
+        log(client, name, error, features=features)
+    opened = tab("/leaderboard?metric=mae")
+    opened.get_by_text("Average or total").click()
+    for column in features:
+        opened.get_by_role("group", name="Totals by").get_by_label(column).check()
+    opened.get_by_role("group", name="Average by").get_by_label("shop").check()
+    opened.get_by_role("button", name="Apply").click()
+    expect(opened.locator(".aggregation summary")).to_have_text("Averaged by shop, totals by shop and week")
+    board = client.leaderboard(metric="mae", average_by="shop", sum_by=list(features))["boards"][0]
+    expect(opened.locator(".board td.number").first).to_have_text(f"{board['entries'][0]['value']:.4g}")

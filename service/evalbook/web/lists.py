@@ -17,12 +17,16 @@ from evalbook.domain.standings import Board, BoardEntry
 from evalbook.errors import Conflict, nearest
 from evalbook.expressions import grammar
 from evalbook.expressions.literals import write_field, write_value
+from evalbook.pair_queries import listing
 from evalbook.protocol import parameters
+from evalbook.services.models import table
 from evalbook.services.runs import search
 from evalbook.web.helpers import AGGREGATION, Answer, attempt, link
 
 RUNS_SHOWN = 50
 
+_RUNS_DESCRIBED = 5
+_LABELLING = {"id", "group", "time", "output"}
 _FILTER_SIGN = re.compile(r"""[=<>!'"`(]|\s(is|in|i?like)\s""", re.IGNORECASE)
 # The services word their refusals for the API. A page has controls in place of parameters.
 _IN_PAGE_WORDS = {
@@ -104,6 +108,17 @@ def absent_project() -> dict[str, Any] | None:
     if g.caller.project in names:
         return None
     return {"meant": nearest(g.caller.project, names, cutoff=0.75), "has_others": bool(names)}
+
+
+def columns_of(runs: Sequence[Run]) -> list[str]:
+    """The columns to average or total by, as the first few of a page's runs have them."""
+    found = (
+        column
+        for run in runs[:_RUNS_DESCRIBED]
+        for column in listing.describe(table.columns_of(g.caller.database, run))
+    )
+    usable = (each for each in found if each.kind != "empty" and {*each.roles} <= _LABELLING)
+    return list(dict.fromkeys(each.field for each in usable))
 
 
 def digits_apart(values: Iterable[float | None], most: int = 12) -> int:
