@@ -16,7 +16,7 @@ def evalbook(*arguments):
 
 
 def test_the_example_in_the_docs_prints_what_it_says(client, capsys):
-    page = (Path(__file__).parents[2] / "docs/own-metrics.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/formulas.md").read_text(encoding="utf-8")
     example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     exec(example, {})
     assert example.splitlines()[-1] == "# " + capsys.readouterr().out.strip()
