@@ -12,6 +12,7 @@ from evalbook import web
 from evalbook.api.routing import PROBLEM, reply
 from evalbook.api.schemas.replies import ProblemSchema
 from evalbook.errors import Problem, catchable_panics, quoted
+from evalbook.web.page_words import in_page_words
 
 _SCHEMA = ProblemSchema()
 
@@ -33,6 +34,8 @@ def _respond(status: int, code: str, detail: str) -> Response:
     if is_page or (not request.path.startswith("/api/") and "text/html" in request.headers.get("Accept", "")):
         response = web.error_page(status, detail)
     else:
+        if "X-Evalbook-Page" in request.headers:  # A page's script will show it.
+            detail = in_page_words(detail)
         document = {"title": HTTPStatus(status).phrase, "status": status, "code": code, "detail": detail}
         response = reply(_SCHEMA.dump(document), status, PROBLEM)
     if response.status_code == 401:

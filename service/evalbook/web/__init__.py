@@ -3,6 +3,7 @@
 from flask import Flask, Response, make_response, redirect, render_template
 
 from evalbook.web import assets, forms, helpers, pages, run_pages, sessions
+from evalbook.web.page_words import in_page_words
 
 
 def install(app: Flask) -> None:
@@ -18,4 +19,4 @@ def install(app: Flask) -> None:
 def error_page(status: int, detail: str) -> Response:
     if status == 401:
         return make_response(redirect(sessions.sign_in_address()))
-    return make_response(render_template("error.html", status=status, detail=detail), status)
+    return make_response(render_template("error.html", status=status, detail=in_page_words(detail)), status)

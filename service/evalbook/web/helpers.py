@@ -30,6 +30,7 @@ from evalbook.services.caller import Caller
 from evalbook.services.rankings.ranking import is_training
 from evalbook.times import timestamp
 from evalbook.web.assets import asset_url
+from evalbook.web.page_words import as_typed, in_page_words
 from evalbook.web.reports import inlined, reply_to
 
 Answer = TypeVar("Answer")
@@ -58,12 +59,17 @@ def current_caller() -> Caller:
     return caller
 
 
+def plainly(message: str) -> str:
+    """A service's error, note or method in this page's words. Only the lists search among runs."""
+    return in_page_words(message, of_rows=request.blueprint != "pages")
+
+
 def attempt(answer: Callable[[], Answer]) -> tuple[Answer | None, str | None]:
     """The answer, or else the message of the user's mistake, which the page shows beside its form."""
     try:
         return answer(), None
     except (Invalid, TooLarge) as problem:
-        return None, problem.detail
+        return None, plainly(problem.detail)
 
 
 def context() -> dict[str, Any]:
@@ -185,9 +191,11 @@ GLOBALS: dict[str, Any] = {
         each.__name__: each
         for each in (
             aggregated,
+            as_typed,
             asset_url,
             link,
             narrowing,
+            plainly,
             here,
             state,
             both,

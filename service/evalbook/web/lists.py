@@ -21,26 +21,13 @@ from evalbook.pair_queries import listing
 from evalbook.protocol import parameters
 from evalbook.services.models import table
 from evalbook.services.runs import search
-from evalbook.web.helpers import AGGREGATION, Answer, attempt, link
+from evalbook.web.helpers import AGGREGATION, Answer, attempt, link, plainly
 
 RUNS_SHOWN = 50
 
 _RUNS_DESCRIBED = 5
 _LABELLING = {"id", "group", "time", "output"}
 _FILTER_SIGN = re.compile(r"""[=<>!'"`(]|\s(is|in|i?like)\s""", re.IGNORECASE)
-# The services word their refusals for the API. A page has controls in place of parameters.
-_IN_PAGE_WORDS = {
-    r"^Parameter '[\w.]+': ": "",
-    r"`by` slices the rows of calendar periods.*": "To slice by a column, choose a period under Every.",
-    r"`every` orders a history.*": "A history goes by period or by step. Choose run under Every.",
-    r"The cursor is not from this listing.*": "This link is to a page of another list. Search again.",
-    r"Rank them with /leaderboard\S*": "The leaderboard can rank them by it.",
-    r"`where`": "the search",
-    r"`by`": "the column to slice by",
-    r"`every`": "period",
-    r"`average_by`": "the column to average by",
-    r"^the ": "The ",
-}
 
 
 @dataclass(frozen=True)
@@ -92,14 +79,11 @@ def settings(taken: parameters.Parameters) -> dict[str, Any]:
 
 
 def attempt_plainly(answer: Callable[[], Answer]) -> tuple[Answer | None, str | None]:
-    """Like `attempt`, but the message speaks of the page's controls, not of the API's parameters."""
+    """Like `attempt`, but also for runs that do not go together, which another search can mend."""
     try:
-        result, error = attempt(answer)
+        return attempt(answer)
     except Conflict as problem:
-        result, error = None, problem.detail
-    for pattern, words in _IN_PAGE_WORDS.items():
-        error = error and re.sub(pattern, words, error)
-    return result, error
+        return None, plainly(problem.detail)
 
 
 def absent_project() -> dict[str, Any] | None:

@@ -15,6 +15,7 @@ from markupsafe import Markup
 
 from evalbook.errors import Invalid, TooLarge
 from evalbook.services.caller import Caller
+from evalbook.web.page_words import in_page_words
 
 _STATIC = Path(__file__).parent / "static"
 _NAME_CHARS = 80
@@ -45,7 +46,7 @@ def reply_to(url: str) -> Any:
         try:
             return orjson.loads(view(**request.view_args or {}).data)
         except (Invalid, TooLarge) as problem:
-            return {"failure": problem.detail}
+            return {"failure": in_page_words(problem.detail, of_rows=True)}
 
 
 @cache

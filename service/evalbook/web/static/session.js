@@ -1,6 +1,7 @@
 // Reaching the server from a page, with failures in words for someone who has a browser and no API client.
 async function reach(url, options) {
-  const response = await fetch(url, { ...options, headers: { Accept: "application/json", ...options?.headers } }).catch(() => {
+  const headers = { Accept: "application/json", "X-Evalbook-Page": "1", ...options?.headers };
+  const response = await fetch(url, { ...options, headers }).catch(() => {
     throw new Error("The server cannot be reached. Check your connection, and try again.");
   });
   if (response.status === 401 || response.redirected) throw new Error("You are signed out. Reload the page to sign in again.");
@@ -32,7 +33,8 @@ function inPageWords(message, form) {
   return message.replace(/(the option )?`(\w+)(?:=(\w+))?`/g, (whole, option, name, value) => {
     if (!field(name)) return whole;
     if (!option && !value) return `“${name}”`;
-    return `“${field(name)}”${value ? ` set to “${value}”` : ""}`;
+    const choice = form.querySelector(`[name="${name}"] option[value="${value}"]`)?.textContent ?? value;
+    return `“${field(name)}”${value ? ` set to “${choice}”` : ""}`;
   });
 }
 
