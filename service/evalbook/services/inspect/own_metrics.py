@@ -41,6 +41,8 @@ def define_metric(
         metric = formulas.define(*definition, known=before)
         if definition in present:
             return metric
+        if not restore:
+            _refuse_other_case(name, [each.name for each in present])
         names = {name, *(each.name for each in present)}
         limits.OWN_METRICS.enforce(len(names), "metrics in a project", "Delete one first.")
         _refuse_cycle(metric)
@@ -76,6 +78,16 @@ def delete_metric(caller: Caller, name: str) -> None:
 def _let_runs_follow(session: Session, project: str) -> None:
     jobs.request(session, RESCORE, project)
     watches.wake(session, project)
+
+
+def _refuse_other_case(name: str, present: list[str]) -> None:
+    alike = [each for each in present if each.lower() == name.lower()]
+    if alike and name not in alike:
+        raise Invalid(
+            "invalid_metric_name",
+            f"The project has a metric {quoted(alike[0])}. Spell it so to replace it, or choose a name that"
+            " differs in more than capitals.",
+        )
 
 
 def _refuse_cycle(metric: Metric) -> None:
