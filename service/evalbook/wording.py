@@ -47,6 +47,23 @@ def statistic(column: str, value: object) -> str | None:
     return None
 
 
+def slice_name(value: object) -> str:
+    """A slice's value, or its values in several columns, as text that is never blank."""
+    if isinstance(value, list):
+        return ", ".join(map(slice_name, value))
+    if value is None:
+        return "(missing)"
+    if isinstance(value, str):
+        return value if value.strip() else "(blank)" if value else "(empty)"
+    return (
+        number(value, 15)
+        if isinstance(value, float)
+        else str(value).lower()
+        if isinstance(value, bool)
+        else str(value)
+    )
+
+
 def printable(text: str) -> str:
     """Escapes control characters, so that a stored value cannot send commands to a terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

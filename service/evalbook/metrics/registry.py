@@ -87,6 +87,11 @@ class Metric:
             return abs(value - target)
         return -value if self.better == "higher" else value
 
+    def higher_is_worse(self, value: float | None, levels: Sequence[float] = ()) -> bool:
+        """With a target, that depends on the side of it that the value is on."""
+        target = self.target(levels)
+        return self.better != "higher" if target is None or value is None else value >= target
+
 
 def _constant(name: str, term: Term) -> Undefined:
     same = t.flag(lambda block: block(term) == block.first(term))

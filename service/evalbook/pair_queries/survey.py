@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from evalbook import wording
 from evalbook.domain.plots import SeriesList
 from evalbook.metrics.pairs import Pairs
 from evalbook.out_of_core.chunked import picked
@@ -31,9 +32,10 @@ def poor_defaults(columns: Columns) -> list[str]:
     return [field for field in columns.kinds if is_poor(field)]
 
 
-def series(columns: Columns, field: str, where: str | None) -> SeriesList:
-    rows, column = matching(columns, where), columns.field(field)
-    levels = slicing.by_value(picked(column, rows))
-    codes = np.flatnonzero(levels.grouping.counts()).tolist()
-    filters = {str(levels.label(code)): levels.where(code, code) for code in codes[:_MOST_SERIES]}
-    return SeriesList(field, filters, len(codes))
+def series(columns: Columns, fields: list[str], where: str | None) -> SeriesList:
+    rows = matching(columns, where)
+    slices = slicing.by_values([picked(columns.field(field), rows) for field in fields])
+    codes = np.flatnonzero(slices.grouping.counts()).tolist()
+    first = map(slices.describe, codes[:_MOST_SERIES])
+    filters = {wording.slice_name(each["value"]): each["where"] for each in first}
+    return SeriesList(" and ".join(fields), filters, len(codes))

@@ -118,7 +118,7 @@ def count_pending(waiting: Sequence[Columns], question: MetricsQuestion) -> int:
 
 def pending_totals(waiting: Sequence[Columns], question: MetricsQuestion) -> pl.DataFrame:
     """A row for each total that has a pending row. `key0` and so on hold the columns of `sum_by`."""
-    names = [*averaged_columns(question.sum_by), *_always_apart(waiting[0])]
+    names = [*averaged_columns(question.sum_by), *always_apart(waiting[0])]
     late = [_pending(whole, question.where, names) for whole in waiting]
     return pl.concat(late, how="diagonal_relaxed").unique()
 
@@ -129,10 +129,10 @@ def _combination(source: ColumnSource, question: MetricsQuestion) -> list[str]:
     for name in asked:
         if name == "actual" or name not in source.kinds:
             raise Invalid("invalid_parameter", f"`sum_by` needs a column of labels, not {quoted(name)}.")
-    return list(dict.fromkeys([*asked, *_always_apart(source)]))
+    return list(dict.fromkeys([*asked, *always_apart(source)]))
 
 
-def _always_apart(source: ColumnSource) -> list[str]:
+def always_apart(source: ColumnSource) -> list[str]:
     windows = [name for name in ("cutoff", "fold") if name in source.kinds]
     windows = windows or [name for name in source.roles.id if name == "horizon"]
     return [*filter(None, [*windows, source.roles.output])]

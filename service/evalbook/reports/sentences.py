@@ -117,6 +117,7 @@ def readings(scores: Scores, unit: str | None) -> dict[str, str]:
         "mape": lambda v: f"off by {percent(v)} of the actual on average",
         "wape": lambda v: f"the errors add up to {percent(v)} of the actuals",
         "mase": lambda v: f"the errors are {number(v)} times those of the naive forecast in sample",
+        "wis": lambda v: f"the quantiles are off by {amount(v)}, counting both width and misses",
         "coverage": lambda v: f"the interval holds {percent(v)} of the actuals",
     }
     found = {}

@@ -16,13 +16,14 @@ from evalbook.domain.questions import CompareQuestion, Page, RunSearch, SegmentS
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, Invalid, Problem
 from evalbook.expressions.literals import write_value
+from evalbook.metrics.registry import coverages
 from evalbook.protocol import parameters
 from evalbook.reports import sentences
 from evalbook.services.caller import Caller
 from evalbook.services.compare import comparison
 from evalbook.services.inspect import metrics, pairs
 from evalbook.services.inspect.scores import usual_metrics
-from evalbook.services.runs import manage, search
+from evalbook.services.runs import aliases, manage, search
 from evalbook.web import reports
 from evalbook.web.choices import choices_for
 from evalbook.web.helpers import AGGREGATION, QUESTION, Answer, asked, attempt, current_caller, link, state
@@ -75,13 +76,16 @@ def _run_page(caller: Caller, run: str) -> str:
     latest, revision = found.revision, asked(queries.MetricsQuery, "revision").get("revision")
     if revision is not None:
         found = manage.get_run(caller, found.id, revision)
+    about = {"run": found, "latest": latest, "aliases": aliases.aliases_of(caller, found)}
     if found.status == "open" or not found.n:
-        return render_template("run.html", run=found, latest=latest)
+        return render_template("run.html", **about)
     choices = choices_for(caller, found)
 
     def answer() -> dict[str, Any]:
         query = _question(queries.MetricsQuery)
-        shown = [metric.name for metric in usual_metrics(caller.metrics, bool(found.roles.quantiles))]
+        levels = [] if query.get("sum_by") else sorted(map(float, found.roles.quantiles))
+        shown = [metric.name for metric in (*usual_metrics(caller.metrics, bool(levels)), *coverages(levels))]
+        shown += ["rmsse"] if found.roles.squared_scale else []
         question = questions.for_metrics(query | {"metrics": shown})
         scores, where = metrics.run_metrics(caller, found.id, question, None, revision), question.where
         if not scores.n:
@@ -89,6 +93,7 @@ def _run_page(caller: Caller, run: str) -> str:
         worst = Page(_ROWS, "-abs_error")
         return {
             "scores": scores,
+            "levels": levels,
             "readings": sentences.readings(scores, found.labels.unit),
             **_panels(
                 slices=lambda: (
@@ -103,7 +108,7 @@ def _run_page(caller: Caller, run: str) -> str:
     details, error = _attempt(answer)
     rivals = search.list_runs(caller, f"fingerprint = '{found.fingerprint}' and id != '{found.id}'").runs
     return render_template(
-        "run.html", run=found, latest=latest, error=error, rivals=rivals, **vars(choices), **(details or {})
+        "run.html", **about, error=error, rivals=rivals, **vars(choices), **(details or {})
     )
 
 

@@ -20,14 +20,12 @@ def poor_defaults(caller: Caller, run: Run) -> list[str]:
     return cached(caller, [run], ["poor defaults"], list[str], lambda: survey.poor_defaults(columns))
 
 
-def series(caller: Caller, run: Run, where: str | None) -> SeriesList | None:
-    """A forecast's series that have rows which pass `where`. None if the run has no series."""
-    field = run.roles.group or run.roles.output
-    if not (field and run.roles.time):
-        return None
+def series(caller: Caller, run: Run, fields: list[str], where: str | None) -> SeriesList:
+    """The series, which `fields` tell apart, that have rows which pass `where`."""
     (run,), where = table.narrowed(caller, [run], where)
     columns = columns_of(caller.database, run)
-    return cached(caller, [run], ["series", where], SeriesList, lambda: survey.series(columns, field, where))
+    asked = ["series", fields, where]
+    return cached(caller, [run], asked, SeriesList, lambda: survey.series(columns, fields, where))
 
 
 def scatter(

@@ -1,6 +1,6 @@
 """Pinning names such as @champion to runs."""
 
-from evalbook.domain.run import AliasMove, PinnedRun
+from evalbook.domain.run import AliasMove, PinnedRun, Run
 from evalbook.errors import Invalid, NotFound, quoted
 from evalbook.services import references
 from evalbook.services.caller import Caller
@@ -26,6 +26,12 @@ def list_aliases(caller: Caller) -> list[PinnedRun]:
     with caller.database.read() as connection:
         pinned = aliases.in_project(connection, caller.project)
     return [PinnedRun(alias, caller.project, rescoring.current(caller, run)) for alias, run in pinned.items()]
+
+
+def aliases_of(caller: Caller, run: Run) -> list[str]:
+    with caller.database.read() as connection:
+        pinned = aliases.in_project(connection, run.project)
+    return [alias for alias, each in pinned.items() if each.id == run.id]
 
 
 def delete_alias(caller: Caller, alias: str) -> None:
