@@ -39,7 +39,29 @@ addEventListener("change", ({ target }) => {
 });
 addEventListener("pageshow", countTicks);
 
+// A menu that is closed without being applied forgets what was ticked in it.
+function closeMenus(except) {
+  for (const menu of document.querySelectorAll(".menu[open]")) {
+    if (menu.contains(except)) continue;
+    if (menu.contains(document.activeElement)) menu.querySelector("summary").focus();
+    menu.open = false;
+  }
+}
+addEventListener("keydown", ({ key }) => key === "Escape" && closeMenus(null));
+addEventListener("toggle", ({ target }) => target.matches(".menu:not([open])") && target.querySelector("form")?.reset(), true);
+
+// On a phone, an error can be far from the button that caused it.
+function revealErrors(nodes) {
+  nodes.find((node) => node.matches?.("[role=alert]") && node.textContent && node.checkVisibility())?.scrollIntoView({ block: "nearest" });
+}
+addEventListener("load", () => {
+  revealErrors([...document.querySelectorAll("[role=alert]")]);
+  const changed = (changes) => revealErrors(changes.flatMap(({ target, addedNodes }) => [target, ...addedNodes]));
+  new MutationObserver(changed).observe(document.body, { subtree: true, childList: true, attributeFilter: ["hidden"] });
+});
+
 addEventListener("click", async ({ target }) => {
+  closeMenus(target);
   if (target.matches("[data-theme-switch]")) {
     localStorage.setItem("evalbook-theme", root.dataset.theme === "dark" ? "light" : "dark");
     applyTheme();
