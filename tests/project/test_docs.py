@@ -17,7 +17,7 @@ from evalbook import Client
 from evalbook.cli import main
 from evalbook.metrics import registry
 from evalbook.protocol import limits
-from tests.support.server import Server, answers, wait_until
+from tests.support.server import Server, answers, free_port
 
 ROOT = Path(__file__).parents[2]
 # What the PyTorch-style recipe takes as given.
@@ -93,29 +93,38 @@ def test_the_readme_works_when_installed_outside_the_checkout(source, tmp_path):
         )
 
 
-@pytest.mark.parametrize("index", range(4))
+@pytest.mark.parametrize("index", range(2))
 def test_python_recipes(client, index):
-    run(sys.executable, "-c", MODEL_AND_LOADER + blocks("docs/recipes.md", "python")[index])
+    run(sys.executable, "-c", MODEL_AND_LOADER + blocks("docs/training.md", "python")[index])
     assert {each.status for each in client.runs()} == {"finished"}
 
 
-def test_the_production_recipe_finds_the_day_that_the_model_got_worse(client):
-    printed = run(sys.executable, "-c", blocks("docs/recipes.md", "python")[4])
+def test_the_forecast_guide_ranks_the_seasonal_model_first(client):
+    printed = run(sys.executable, "-c", "".join(blocks("docs/backtests.md", "python")[:2]))
+    assert re.search(r"lag7 .* 0\.9882 .*\n.*lag10 .* 2\.4388", printed)
+
+
+def test_the_production_guide_ends_with_an_alert_and_a_better_shadow(tmp_path):
+    port = str(free_port())
+    script = "".join(blocks("docs/production.md", "python")).replace("8763", port)
+    with Server(tmp_path / "db", "--webhook-host", f"127.0.0.1:{port}", workers=1) as server:
+        printed = run(sys.executable, "-c", script, env={**os.environ, "EVALBOOK_URL": server.url})
+        table = Client(server.url, project="default").run("eta@all")
     assert "eta is degraded since 2026-03-09" in printed
     assert "Where region = 'north'" in printed
+    assert "Watch `eta-worse` in project `default` is firing" in printed
     assert "eta-next is better than eta" in printed
-    assert [client.run("eta@all")[key] for key in ("pending", "replaced_rows")] == [1400, 200]
-    wait_until(lambda: client.watch("eta-drift").state == "firing")
+    assert [table[key] for key in ("pending", "replaced_rows")] == [1400, 200]
 
 
 @pytest.mark.parametrize(
     ("index", "runs", "winner"),
-    [(0, 10, "alpha = 0.1 (5 runs)"), (1, 36, "num_leaves = 16 (3 runs)")],
+    [(2, 10, "alpha = 0.1 (5 runs)"), (3, 36, "num_leaves = 16 (3 runs)")],
     ids=["GridSearchCV", "Optuna"],
 )
 def test_tuning_recipes(client, index, runs, winner, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # LightGBM's threads spin when other tests take the cores.
-    printed = run(sys.executable, "-c", blocks("docs/tuning.md", "python")[index])
+    printed = run(sys.executable, "-c", blocks("docs/training.md", "python")[index])
     assert len(client.runs()) == runs
     assert f"{winner} is better than" in printed
 
@@ -123,7 +132,7 @@ def test_tuning_recipes(client, index, runs, winner, monkeypatch):
 def test_the_mlflow_recipe_links_each_way(client, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / 'mlflow.db'}")
-    printed = run(sys.executable, "-c", blocks("docs/tuning.md", "python")[2], cwd=tmp_path)
+    printed = run(sys.executable, "-c", blocks("docs/training.md", "python")[4], cwd=tmp_path)
     link = printed.splitlines()[-1]
     assert "ridge@1" in printed
     assert link.endswith(client.run("ridge").id)
@@ -133,7 +142,7 @@ def test_the_mlflow_recipe_links_each_way(client, tmp_path, monkeypatch):
 def test_the_mlflow_import_brings_each_table_once(client, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / 'mlflow.db'}")
-    recipe = blocks("docs/tuning.md", "python")[3]
+    recipe = blocks("docs/training.md", "python")[5]
     printed = run(sys.executable, "-c", MLFLOW_STORE + recipe + recipe, cwd=tmp_path)
     assert len(client.runs()) == 3
     first, second = client.run("ridge@1"), client.run("ridge@2")
@@ -148,8 +157,7 @@ def test_the_mlflow_import_brings_each_table_once(client, tmp_path, monkeypatch)
     assert re.findall(r"Skipped .*/(.*?):", printed) == ["importances.json"] * 2
 
 
-def test_shell_recipes(server, client, tmp_path):
-    needs("curl")
+def test_the_gate_in_ci_passes_a_better_candidate(client, tmp_path):
     rng = np.random.default_rng(0)
     for name, noise in (("released", 2), ("candidate", 1)):
         columns = {"region": ["north", "south"] * 200, "actual": 0.0, "predicted": rng.normal(0, noise, 400)}
@@ -158,12 +166,11 @@ def test_shell_recipes(server, client, tmp_path):
     run(
         "bash",
         "-ec",
-        "".join(blocks("docs/recipes.md", "sh")),
+        "".join(blocks("docs/choosing.md", "sh")),
         cwd=tmp_path,
         env={**os.environ, "PATH": path},
     )
     assert "pass" in (tmp_path / "gate.md").read_text(encoding="utf-8").splitlines()[0]
-    assert Client(server.url, project="default").compare("old", "new").verdict == "b"
 
 
 def test_every_limit_is_documented_with_its_value():
