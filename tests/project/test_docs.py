@@ -198,12 +198,19 @@ def test_every_metric_command_and_setting_is_documented():
     ] == []
 
 
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", page(path).lower(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
+
+
 def test_links_between_pages_lead_somewhere():
     for source in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        for target, anchor in re.findall(
-            r"\]\((?!http)([^)#]+)#?([^)]*)\)", source.read_text(encoding="utf-8")
-        ):
-            assert (source.parent / target).exists(), (source.name, target)
-            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in page(source.parent / target).lower(), (
-                anchor
-            )
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page(source)):
+            target = source.parent / name if name else source
+            assert target.exists(), (source.name, name)
+            assert not anchor or anchor in anchors(target), (source.name, name, anchor)
+
+
+def test_the_index_lists_every_page():
+    listed = set(re.findall(r"\]\(([\w-]+\.md)", page("docs/README.md")))
+    assert listed == {each.name for each in ROOT.glob("docs/*.md")} - {"README.md"}
