@@ -1,24 +1,23 @@
 """Which series of a history are drawn, as the lines that static/lines.js takes."""
 
 from contextlib import suppress
-from datetime import date, timedelta
+from dataclasses import dataclass, replace
 from typing import Any
 
 from evalbook import wording
 from evalbook.domain.evaluation import Interval
 from evalbook.domain.history import History, Period, Point, Series, Timeline
-from evalbook.domain.questions import MetricsQuestion, Ranking
-from evalbook.errors import Conflict, Invalid, NotFound
-from evalbook.expressions.literals import write_field, write_value
-from evalbook.formats.kinds import MOMENTS
-from evalbook.pair_queries import clocks
+from evalbook.domain.questions import MetricsQuestion, Ranking, Uncertainty
+from evalbook.domain.run import Run
+from evalbook.errors import Conflict, Invalid, NotFound, nearest
+from evalbook.expressions.literals import write_value
 from evalbook.services.caller import Caller
 from evalbook.services.inspect.metrics import run_metrics
 from evalbook.services.runs import search
-from evalbook.services.stored_columns import StoredColumns
 from evalbook.times import timestamp
 from evalbook.web.helpers import link
 from evalbook.web.lists import on_split
+from evalbook.web.period_links import PeriodLinks
 
 Chart = dict[str, Any]
 
@@ -28,8 +27,27 @@ _PLOTTED_BY_NAME = 24
 # A run's interval is worked out from its pairs, so only the newest runs get one.
 _INTERVAL_RUNS = 40
 _INTERVAL_PAIRS = 3_000_000
+_NAMES_SUGGESTED = 1000
 _HOUR = 3_600_000_000
-_LONGEST_DAYS = {"day": 1, "week": 7, "month": 31, "quarter": 92}
+
+
+@dataclass(frozen=True)
+class AbsentName:
+    """A name that was asked for and has no series. If the project lacks it, another may be `meant`."""
+
+    name: str
+    has_runs: bool
+    meant: str | None
+
+
+def absent_names(caller: Caller, names: list[str], found: History) -> list[AbsentName]:
+    absent, whole = [], replace(caller, split=None, dataset=None)
+    for name in names:
+        if all(each.name != name for each in found.series):
+            has_runs = bool(search.list_runs(whole, f"name = {write_value(name)}", limit=1).runs)
+            meant = None if has_runs else nearest(name, search.list_names(caller, _NAMES_SUGGESTED))
+            absent.append(AbsentName(name, has_runs, meant))
+    return absent
 
 
 class Charts:
@@ -41,9 +59,16 @@ class Charts:
         timeline: Timeline,
         by_version: bool,
         named: bool,
+        confidence: float = 0.95,
     ) -> None:
         self._caller, self._ranking, self._timeline, self._by_version = caller, ranking, timeline, by_version
         self._label = caller.metrics[ranking.metric].label
+        self._confidence, self.level = confidence, wording.percent(confidence, 6)
+        self._kept = {
+            "metric": ranking.metric,
+            "confidence": None if confidence == Uncertainty().confidence else confidence,
+            **ranking.aggregation,
+        }
         # Only some are drawn, so those in trouble come first.
         series = sorted(found.series, key=lambda s: (not s.degraded, not self.regressions(s), -len(s.points)))
         drawable = [each for each in series if named or len(each.points) > 1 or self.regressions(each)]
@@ -52,18 +77,18 @@ class Charts:
         self.others = [each for each in series if id(each) not in drawn]
         self._intervals = self._newest_intervals()
         self._newest = {
-            id(each): search.list_runs(caller, _runs_of(each), limit=2).runs for each in self.plotted
+            id(each): search.list_runs(caller, _runs_of(each), limit=1).runs for each in self.plotted
         }
-        self._dated = {id(each) for each in self.plotted if self._has_dates(each)}
         self._named = named
+        self._links = {
+            id(each): PeriodLinks(caller, each, ranking.where, timeline, self._kept)
+            for each in self.plotted
+            if timeline.every
+        }
 
-    def _has_dates(self, series: Series) -> bool:
-        """A filter cannot compare epoch times, or periods such as 2026Q1, with a date."""
-        if not series.time or series.time == "evaluated_at" or ", " in series.time:
-            return True
-        runs = (run for run in self._newest[id(series)] if run.status == "finished")
-        kinds = (StoredColumns.with_pending(self._caller.database, run).kinds for run in runs)
-        return all(each.get(series.time) in (None, *MOMENTS) for each in kinds)
+    @property
+    def newest_runs(self) -> list[Run]:
+        return [run for runs in self._newest.values() for run in runs]
 
     @staticmethod
     def regressions(series: Series) -> int:
@@ -71,7 +96,7 @@ class Charts:
 
     def together(self) -> Chart:
         """Unless they were asked for by name, only the series in the unit of the first share its axis."""
-        units = [{run.labels.unit for run in self._newest[id(each)][:1]} for each in self.plotted]
+        units = [{run.labels.unit for run in self._newest[id(each)]} for each in self.plotted]
         alike = [
             each for each, unit in zip(self.plotted, units, strict=True) if self._named or unit == units[0]
         ]
@@ -80,47 +105,19 @@ class Charts:
     def alone(self, series: Series) -> Chart:
         return self._chart([series])
 
-    def address(self, series: Series, point: Point | Period) -> str:
-        """A period leads to its rows if they are in one run, and otherwise to its runs or its days."""
+    def address(self, series: Series, point: Point | Period) -> str | None:
+        """The page of the point's rows. There is none if they have been pruned."""
         if isinstance(point, Point):
-            return link("run_pages.one_run", run=point.run, project=None)
-        if series.time == "evaluated_at":
-            return link(
-                "pages.run_list", where=f"{_runs_of(series)} and {self._within('evaluated_at', point)}"
-            )
-        if id(series) not in self._dated:
-            return link("pages.run_list", where=_runs_of(series))
-        rows = [self._within(series.time or "", point), series.where]
-        runs = self._newest[id(series)]
-        if len(runs) == 1 and ", " not in (series.time or ""):
-            return link(
-                "run_pages.one_run", run=runs[0].id, project=None, where=" and ".join(filter(None, rows))
-            )
-        if self._timeline.every == "day" or ", " in (series.time or ""):
-            return link("pages.run_list", where=_runs_of(series))
-        rows += [on_split(series.split), self._ranking.where and f"({self._ranking.where})"]
-        return link(
-            "pages.over_time",
-            name=series.name,
-            every="day",
-            zone=self._timeline.zone,
-            metric=self._ranking.metric,
-            where=" and ".join(filter(None, rows)),
-            **self._ranking.aggregation,
-        )
-
-    def _within(self, column: str, point: Period) -> str:
-        every, zone = self._timeline.every or "day", self._timeline.zone
-        end = point.period + min(timedelta(_LONGEST_DAYS[every]), date.max - point.period)
-        days = point.period, end.replace(day=1) if every in ("month", "quarter") else end
-        start, stop = (write_value(day if zone == "UTC" else clocks.start_of(day, zone)) for day in days)
-        return f"{write_field(column)} >= {start} and {write_field(column)} < {stop}"
+            return link("run_pages.one_run", run=point.run, project=None, **self._kept)
+        return self._links[id(series)].address(point.period)
 
     def _newest_intervals(self) -> dict[str, Interval | None]:
         aged = [
             (age, p) for s in self.plotted for age, p in enumerate(s.points[::-1]) if isinstance(p, Point)
         ]
-        question = MetricsQuestion([self._ranking.metric], **self._ranking.aggregation)
+        question = MetricsQuestion(
+            [self._ranking.metric], None, Uncertainty(self._confidence), **self._ranking.aggregation
+        )
         found, pairs = {}, 0
         for _, point in sorted(aged, key=lambda each: each[0])[:_INTERVAL_RUNS]:
             pairs += point.n
@@ -141,15 +138,17 @@ class Charts:
         points = [point for line in lines for point in line["points"]]
         has_interval = [bool(point["interval"]) for point in points if point["y"] is not None]
         notes = {
-            "Bars are 95% intervals.": has_interval and all(has_interval),
-            "Bars are 95% intervals, where they are drawn.": any(has_interval) and not all(has_interval),
+            f"Bars are {self.level} intervals.": has_interval and all(has_interval),
+            f"Bars are {self.level} intervals, where they are drawn.": any(has_interval)
+            and not all(has_interval),
             "▲ is significantly worse than the run before it on its test set.": any(
                 map(self.regressions, series)
             ),
             "No line joins runs on different test sets.": any(point.get("apart") for point in points),
             "The shaded stretch is degraded.": any(line["shaded"] for line in lines),
             "A hollow point is not tested.": any(point["hollow"] for point in points),
-            "Click a point to open it.": True,
+            "Click a point to open it.": any(point["href"] for point in points),
+            "Points whose rows were pruned do not open.": not all(point["href"] for point in points),
         }
         return {
             "x": {
@@ -182,7 +181,7 @@ class Charts:
         tip = [
             title,
             f"{self._label}: {wording.number(point.value, 6)}",
-            interval and f"95% interval: {wording.interval(interval)}",
+            interval and f"{self.level} interval: {wording.interval(interval)}",
             wording.pairs(point.n, point.pending),
         ]
         return {

@@ -25,10 +25,10 @@ _USUAL_LABELS = ["n", "dataset", "split", "evaluated_at"]
 _MOST_COLUMNS = 40
 _BOARD_ROWS = 100
 _ALERTS = 50
-# A page has its own size and shows 95% intervals. The caller carries the split and the dataset.
+# A page has its own size, and a board shows 95% intervals. The caller carries the split and the dataset.
 _NOT_SETTINGS = ("limit", "boards", "cursor", "confidence", "split", "dataset")
 _BOARD_SETTINGS = parameters.without(parameters.LEADERBOARD, *_NOT_SETTINGS)
-_HISTORY_SETTINGS = parameters.without(parameters.HISTORY, "name", *_NOT_SETTINGS)
+_HISTORY_SETTINGS = (*parameters.without(parameters.HISTORY, "name", *_NOT_SETTINGS), parameters.CONFIDENCE)
 
 
 @blueprint.get("/")
@@ -97,6 +97,7 @@ def board() -> str:
 @blueprint.get("/history")
 def over_time() -> str:
     caller = current_caller()
+    names = [name for name in dict.fromkeys(request.args.getlist("name")) if name]
     # The order by version only redraws the chart, so the API has no such `x`.
     by_version = request.args.get("x") == "version"
     taken = parameters.without(_HISTORY_SETTINGS, "x") if by_version else _HISTORY_SETTINGS
@@ -104,8 +105,11 @@ def over_time() -> str:
     def answer() -> tuple[History, history_charts.Charts]:
         query = lists.asked_with_filter(queries.HistoryQuery, "name", "cursor", *parameters.names(taken))
         ranking, timeline = questions.pick(Ranking, query), questions.pick(Timeline, query)
-        found = history(caller, ranking, query.get("name", ()), cursor=query.get("cursor"), timeline=timeline)
-        return found, history_charts.Charts(caller, found, ranking, timeline, by_version, "name" in query)
+        confidence = query["confidence"]
+        found = history(caller, ranking, names, confidence, query.get("cursor"), timeline)
+        return found, history_charts.Charts(
+            caller, found, ranking, timeline, by_version, bool(names), confidence
+        )
 
     found, error = lists.attempt_plainly(answer)
     result, drawn = found or (None, None)
@@ -114,7 +118,8 @@ def over_time() -> str:
         result=result,
         drawn=drawn,
         error=error,
-        names=[name for name in dict.fromkeys(request.args.getlist("name")) if name],
+        names=names,
+        absent=history_charts.absent_names(caller, names, result) if result else [],
         settings=lists.settings(taken),
     )
 

@@ -224,6 +224,7 @@ def _extent(run: Run, layout: Layout, daily: DailySums) -> Extent:
         min(days) * DAY,
         max(days) * DAY + (DAY - 1 if daily.has_clock else 0),
         has_gaps=None in daily.days,
+        has_clock=daily.has_clock,
     )
 
 

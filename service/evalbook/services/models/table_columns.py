@@ -39,6 +39,7 @@ class Extent:
     first: int
     last: int
     has_gaps: bool
+    has_clock: bool
 
 
 @dataclass(eq=False)

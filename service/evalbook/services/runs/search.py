@@ -72,6 +72,11 @@ def list_fields(caller: Caller) -> list[str]:
         return list(dict.fromkeys([*COLUMNS, *values.fields(connection, caller.project), *own]))
 
 
+def list_names(caller: Caller, most: int) -> list[str]:
+    with caller.database.read() as connection:
+        return names.in_use(connection, caller.project, most)
+
+
 def list_projects(caller: Caller) -> list[Project]:
     with caller.database.read() as connection:
         return names.projects(connection, caller.project if caller.confined else None)

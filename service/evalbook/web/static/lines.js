@@ -41,7 +41,7 @@ function reach(points) {
 }
 
 function lineSeries({ name, points, shaded }, index, kind, alone) {
-  const color = [tint("a"), tint("b"), "#009e73", "#cc79a7", "#8c6bb1", "#b8a400", "#56b4e9", tint("muted")][index];
+  const color = [tint("a"), tint("b"), "#009e73", "#cc79a7", "#8c6bb1", "#b8a400", "#a9714b", tint("text")][index];
   const place = (x) => (kind === "time" ? Date.parse(x) : x);
   const data = points.flatMap((point) => [
     // Values on different test sets say nothing about each other, so no line joins them.
@@ -49,7 +49,7 @@ function lineSeries({ name, points, shaded }, index, kind, alone) {
     {
       value: [place(point.x), point.y],
       point,
-      ...(point.hollow && { symbol: "emptyCircle" }),
+      ...(point.hollow && { symbol: "circle", itemStyle: { color: tint("card"), borderColor: color, borderWidth: 2 } }),
       ...(point.bad && { symbol: "triangle", symbolSize: points.length > 80 ? 7 : 14, itemStyle: { color: tint("bad") } }),
     },
   ]);
