@@ -193,9 +193,8 @@ def test_every_metric_command_and_setting_is_documented():
     settings = {
         option.envvar for command in main.commands.values() for option in command.params if option.envvar
     }
-    assert [
-        name for name in settings if name not in page("docs/operations.md") + page("docs/client.md")
-    ] == []
+    pages = page("docs/operations.md") + page("docs/object-store.md") + page("docs/client.md")
+    assert [name for name in settings if name not in pages] == []
 
 
 def anchors(path):
