@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal
 
-from evalbook.domain.history import Cause, State
-from evalbook.domain.marks import Omitted, Timestamp
+from evalbook.domain.history import Cause, Period, State
+from evalbook.domain.marks import Hidden, Omitted, Timestamp
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,18 @@ class ModelRow:
     pending: int = 0
     baseline_from: date | None = None
     error: Omitted[str | None] = None
+    pruned_before: Omitted[date | None] = None  # Only if its history lacks the runs that were pruned.
+    id: Hidden[str | None] = None  # Of its `name@all`.
+    unit: Hidden[str | None] = None
+    text: Hidden[str] = ""  # The cause, in whole sentences.
+    rise: Hidden[float | None] = None  # Of an error, as a share of the usual one.
+    recent: Hidden[list[Period]] = field(default_factory=list)
+    silences: Hidden[list[Silence]] = field(default_factory=list)
+
+    @property
+    def needs_attention(self) -> bool:
+        is_troubled = self.cause or self.error or self.drifted or self.state == "stale"
+        return bool(is_troubled) and self.state != "retired"
 
 
 @dataclass(frozen=True)

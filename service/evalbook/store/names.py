@@ -1,10 +1,10 @@
 """The names of runs, which hand out versions, and the projects that they are in."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date
 from typing import Any
 
-from sqlalchemy import func, select, update
+from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.orm import Session
 
 from evalbook.domain.models import ModelSettings
@@ -56,8 +56,8 @@ def exists(reader: Reader, project: str, name: str) -> bool:
     return reader.scalar(select(Name.name).where(Name.project == project, Name.name == name)) is not None
 
 
-def in_use(reader: Reader, project: str, most: int) -> list[str]:
-    has_runs = select(Run.seq).where(Run.project == Name.project, Run.name == Name.name).exists()
+def in_use(reader: Reader, project: str, most: int, among: Sequence[ColumnElement[bool]] = ()) -> list[str]:
+    has_runs = select(Run.seq).where(Run.project == Name.project, Run.name == Name.name, *among).exists()
     query = select(Name.name).where(Name.project == project, has_runs).order_by(Name.name).limit(most)
     return list(reader.scalars(query))
 

@@ -2,7 +2,7 @@
 
 from flask import Flask, Response, make_response, redirect, render_template
 
-from evalbook.web import assets, forms, helpers, pages, run_pages, sessions
+from evalbook.web import assets, forms, helpers, model_pages, pages, run_pages, sessions
 from evalbook.web.page_words import in_page_words
 
 
@@ -12,7 +12,7 @@ def install(app: Flask) -> None:
     app.context_processor(helpers.context)
     app.jinja_env.globals.update(helpers.GLOBALS)
     app.extensions["reports"] = run_pages.REPORTS
-    for module in (assets, pages, run_pages, sessions):
+    for module in (assets, model_pages, pages, run_pages, sessions):
         app.register_blueprint(module.blueprint)
 
 

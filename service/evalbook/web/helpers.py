@@ -43,7 +43,7 @@ _OWN_SHOWN = 3
 _COMPARED = ("actual", "predicted", "predicted_a", "predicted_b")
 _BLANK_IS_A_CHOICE = ("by", "over", "series", "group", "time")
 # The links that keep `split` and `dataset`. To an upload, these would be labels.
-_NARROWED = ("pages.", "run_pages.", "standings.", "runs.list_runs")
+_NARROWED = ("pages.", "model_pages.", "run_pages.", "standings.", "runs.list_runs", "models.list_models")
 
 
 def asked(schema: type[Schema], *names: str) -> dict[str, Any]:

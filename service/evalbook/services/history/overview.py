@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,22 +17,28 @@ import polars as pl
 from cachetools import TTLCache
 
 from evalbook import concurrency, times
-from evalbook.domain.history import Series, Timeline
+from evalbook.domain.history import Period, Series, Timeline
 from evalbook.domain.models import ModelRow, Models
 from evalbook.domain.questions import Ranking
+from evalbook.domain.run import Run
 from evalbook.errors import Problem, Unavailable, catchable_panics
+from evalbook.services import daily_sums, references
 from evalbook.services.cache import cached
 from evalbook.services.caller import Caller
 from evalbook.services.history import calendar, drift, staleness
+from evalbook.services.history.pruned_runs import PrunedRun
 from evalbook.services.history.series import whole_by_period
 from evalbook.services.history.staleness import Arrivals
-from evalbook.services.runs import rescoring
+from evalbook.services.runs import rescoring, search
 from evalbook.store import changes, jobs, runs
+from evalbook.store import names as stored_names
 from evalbook.store.database import Database
 
 JUDGE_MODELS = "judge_models"  # The kind of job. Its subject is a project, a table and the last name done.
 
 _USUAL_POINTS = 52
+_NEWEST_RUNS = 200
+_MOST_NAMES = 200
 _MOST_FOLLOWED, _FOLLOW_SECONDS = 32, 8 * 86_400
 _PATIENCE_SECONDS = 60  # With a project in which logging never pauses.
 _STRETCH_SECONDS = 1
@@ -84,6 +91,25 @@ def models(caller: Caller, metric: str, timeline: Timeline, names: Sequence[str]
     for each in found:
         _look_at_clock(each)
     return Models(metric, [each.row for each in sorted(found, key=_urgency)])
+
+
+def has_periods(caller: Caller) -> bool:
+    """Whether some name has rows on several days, going by the newest runs. No history is worked out."""
+    newest = search.list_runs(caller, "status = 'finished'", limit=_NEWEST_RUNS).runs
+    sums, days = daily_sums.stored(caller, newest, []), defaultdict(set)
+    # Experiments repeat one test set on many days, and it counts once.
+    for run in {(run.name, run.fingerprint): run for run in newest if run.seq in sums}.values():
+        own = times.day(run.labels.evaluated_at)
+        days[run.name, run.labels.split].update(day or own for day in sums[run.seq].days)
+    return any(len(each) > 1 for each in days.values())
+
+
+def names_beside(caller: Caller, table: Run) -> list[str]:
+    """The other names on the split and dataset of this `name@all`, which may share rows with it."""
+    among = runs.on(table.labels.split or "", table.labels.dataset)
+    with caller.database.read() as connection:
+        found = stored_names.in_use(connection, table.project, _MOST_NAMES, among)
+    return [name for name in found if name != table.name]
 
 
 def request_outdated(database: Database) -> None:
@@ -155,12 +181,20 @@ def _each_name(
 
 
 def _of_name(caller: Caller, name: str, metric: str, timeline: Timeline) -> list[_Judged]:
-    whole, lines, _ = whole_by_period(caller, Ranking(metric), [name], timeline)
+    whole, lines, starts = whole_by_period(caller, Ranking(metric), [name], timeline)
     by_split = {line[0].run.labels.split: line for line in lines}
     arrivals = staleness.of_name(caller, name)
     found = []
     for series in whole:
         row = _row(series)
+        row.pruned_before = starts.get(name)
+        if live := [part.run for part in by_split[series.split] if not isinstance(part.run, PrunedRun)]:
+            row.id, row.unit = (
+                references.id_of_all(live[-1], caller.dataset is not None),
+                live[-1].labels.unit,
+            )
+        if row.value is not None and row.usual and row.usual > 0 and caller.metrics[metric].better == "lower":
+            row.rise = row.value / row.usual - 1
         if not series.retired:
             row.drifted = drift.drifted(caller, by_split[series.split], timeline, series.baseline_from)
         worsening = _worsening(caller, row, metric)
@@ -171,12 +205,14 @@ def _of_name(caller: Caller, name: str, metric: str, timeline: Timeline) -> list
 def _row(series: Series) -> ModelRow:
     row = ModelRow(series.name, series.split, series.state, baseline_from=series.baseline_from)
     row.n, row.pending = sum(each.n for each in series.points), sum(each.pending for each in series.points)
+    row.recent = [each for each in series.points[-_USUAL_POINTS:] if isinstance(each, Period)]
     values = [each.value for each in series.points if each.decides and each.value is not None]
     if values:
         row.value = values.pop()
         row.usual = median(values[-_USUAL_POINTS:]) if values else None
     if series.degraded and not series.retired:
         row.usual, row.since, row.cause = series.degraded.before, series.degraded.since, series.degraded.cause
+        row.text = series.degraded.text
     return row
 
 
@@ -210,6 +246,7 @@ def _look_at_clock(judged: _Judged) -> None:
     row, arrivals = judged.row, judged.arrivals
     row.last_row, row.last_actual = arrivals.rows.last, arrivals.actuals.last
     if row.state not in (None, "retired") and (silences := arrivals.silences()):
+        row.silences = silences
         row.state, row.since = "stale", row.since or times.timestamp(min(each.since for each in silences))
 
 
@@ -219,4 +256,4 @@ def _urgency(judged: _Judged) -> tuple[int, float]:
         return 3, 0
     if row.cause:
         return 0, -judged.worsening
-    return (1, -judged.worsening) if row.error or row.drifted or row.state == "stale" else (2, 0)
+    return (1, -judged.worsening) if row.needs_attention else (2, 0)
