@@ -1,10 +1,10 @@
 """Answers about many runs: leaderboards and summaries."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from evalbook.domain.evaluation import Interval, ScoredSlice
-from evalbook.domain.marks import Flattened, InReply, Omitted
+from evalbook.domain.marks import Flattened, Hidden, InReply, Omitted
 from evalbook.domain.run import Run
 
 
@@ -107,6 +107,10 @@ class Group:
     min: float | None = None
     max: float | None = None
     best: Run | None = None
+    earlier_steps: Omitted[int | None] = None  # The runs left out, since their trial has a later step.
+    steps: Hidden[list[int | None]] = field(default_factory=list)  # Those of the runs that count.
+    # By name, if no search for the key and a step would find just the runs that count.
+    versions: Hidden[dict[str, list[int]]] = field(default_factory=dict)
 
 
 @dataclass

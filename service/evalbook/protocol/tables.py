@@ -247,7 +247,11 @@ LEADERBOARD = Table(
     hashes=_HASHES,
 )
 SUMMARY = Table(
-    "summary", _groups, ("metric",), optional=("split", "undefined", "dropped", "pending"), key_first=True
+    "summary",
+    _groups,
+    ("metric",),
+    optional=("split", "undefined", "dropped", "pending", "earlier_steps"),
+    key_first=True,
 )
 HISTORY = Table(
     "history", _points, ("name", "split", "metric"), optional=("split", "pending", "note"), hashes=_HASHES

@@ -208,12 +208,16 @@ def with_pending(caller: Caller, sides: Sequence[Sequence[Run]], rows: Rows) -> 
     return [[each for piece in pieces for each in piece.columns[side]] for side in range(len(sides))]
 
 
+def trial_of(run: Run) -> tuple[str, bytes]:
+    """What the checkpoints of one trial have in common."""
+    return run.name, msgspec.json.encode(run.labels.params, order="sorted")
+
+
 def refuse_checkpoints(runs: Sequence[Run]) -> None:
     """The steps of one trial are not repeats of it: they share its luck, and differ by design."""
-    trials: dict[tuple[str, str, bytes], Run] = {}
+    trials: dict[tuple[str, bytes, str], Run] = {}
     for run, test_set in zip(runs, identify(runs), strict=True):
-        trial = (run.name, test_set, msgspec.json.encode(run.labels.params, order="sorted"))
-        first = trials.setdefault(trial, run)
+        first = trials.setdefault((*trial_of(run), test_set), run)
         if first.labels.step != run.labels.step:
             step = max(each.labels.step for each in (first, run) if each.labels.step is not None)
             raise Conflict(

@@ -22,7 +22,7 @@ from evalbook.metrics.sums import Sums
 from evalbook.out_of_core.chunked import Floats
 from evalbook.services.cache import Subject, cached_each
 from evalbook.services.caller import Caller
-from evalbook.services.compare.sets import RunsByTestSet, by_test_set, value_of
+from evalbook.services.compare.sets import RunsByTestSet, by_test_set, trial_of, value_of
 from evalbook.services.inspect.scores import finite, stored_scores, summed_terms, sums_key
 from evalbook.services.rankings import summed
 from evalbook.services.rankings.ranking import (
@@ -34,6 +34,7 @@ from evalbook.services.rankings.ranking import (
     values_of,
 )
 from evalbook.services.stored_columns import StoredColumns
+from evalbook.store import runs as stored_runs
 from evalbook.store import scores
 from evalbook.store.search import standings
 from evalbook.store.search.filters import COLUMNS, SearchFields
@@ -67,6 +68,7 @@ class GroupPart:
     levels: QuantileLevels
     pending: int
     dropped: int
+    earlier_steps: int = 0  # Runs that were left out.
     # Read on first use: the mean of the runs' sums, and what must be equal for sums to be added.
     sums: tuple[Sums, Any] | None = None
 
@@ -135,14 +137,17 @@ class RunGroup:
         return min((self.members[place] for place in places), key=lambda run: run.seq)
 
 
-def run_groups(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> list[RunGroup]:
+def run_groups(
+    caller: Caller, ranking: Ranking, group_by: Sequence[str], *, last_steps: bool = False
+) -> list[RunGroup]:
+    """With `last_steps`, a group holds only the last of each trial's checkpoints."""
     names = [grammar.field_name(name) for name in group_by]
 
     def read(fields: SearchFields, tests: list[Test]) -> list[GroupedRun]:
         return standings.grouped(fields, tests, ranking.metric, [*map(fields.to_group_by, names)])
 
-    question = ["groups", ranking.metric, ranking.aggregation, names]
-    prepare = partial(_parts, caller, ranking)
+    question = ["groups", ranking.metric, ranking.aggregation, names, last_steps]
+    prepare = partial(_last_parts if last_steps else _parts, caller, ranking)
     parts = by_name(caller, question, ranking.where, [ranking.metric, *names], read, prepare)
     parts.sort(key=lambda part: not part.first.n)
     if ranking.aggregation and parts and all(np.isnan(part.values).all() for part in parts):
@@ -180,6 +185,40 @@ def _parts(caller: Caller, ranking: Ranking, found: list[GroupedRun]) -> dict[st
             GroupPart(name, runs[0], runs, values[kept], group, _Actuals(*actuals), levels, pending, dropped)
         )
     return parts
+
+
+def _last_parts(caller: Caller, ranking: Ranking, found: list[GroupedRun]) -> dict[str, list[GroupPart]]:
+    earlier = _earlier_steps(caller, found)
+    parts = _parts(caller, ranking, [run for run in found if run.seq not in earlier])
+    counts = Counter((run.name, (run.key, run.split)) for run in found if run.seq in earlier)
+    for part in chain.from_iterable(parts.values() if counts else ()):
+        part.earlier_steps = counts.pop((part.name, part.group), 0)
+    return parts
+
+
+def _earlier_steps(caller: Caller, found: list[GroupedRun]) -> set[int]:
+    """The seqs of the checkpoints whose trial has a later one in their group, on their test set."""
+    if all(run.step is None for run in found):
+        return set()
+    alike = defaultdict(list)
+    for run in found:
+        alike[run.name, run.key, run.split, run.fingerprint].append(run)
+    mixed = {
+        run.seq: place
+        for place, runs in enumerate(alike.values())
+        if len({run.step for run in runs}) > 1
+        for run in runs
+    }
+    trials: dict[Any, dict[int, int | None]] = defaultdict(dict)
+    with caller.database.read() as connection:
+        for each in stored_runs.by_seqs(connection, sorted(mixed)):
+            trials[mixed[each.seq], trial_of(each)][each.seq] = each.labels.step
+    earlier: set[int] = set()
+    for steps in trials.values():
+        # A run without a step that follows the checkpoints is the finished model.
+        last = None if steps[max(steps)] is None else max(step for step in steps.values() if step is not None)
+        earlier.update(seq for seq, step in steps.items() if step != last)
+    return earlier
 
 
 def _key(names: Sequence[str], run: GroupedRun) -> Any:

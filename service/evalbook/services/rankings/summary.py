@@ -27,7 +27,7 @@ def summary(caller: Caller, ranking: Ranking, group_by: Sequence[str] = ("name",
 
 
 def _summary(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> Summary:
-    sets = run_groups(caller, ranking, group_by)
+    sets = run_groups(caller, ranking, group_by, last_steps=True)
     metric, usual = caller.metrics[ranking.metric], _usual_scopes(sets)
 
     def place(each: RunGroup) -> tuple[Any, ...]:
@@ -61,6 +61,10 @@ def _usual_scopes(sets: Sequence[RunGroup]) -> set[Any]:
     return set({each.split: each.scope for each in sorted(sets, key=preference)}.values())
 
 
+def _has_blank(key: Any) -> bool:
+    return key is None or (isinstance(key, list) and None in key)
+
+
 @np.errstate(all="ignore")
 def _mean(values: Floats) -> float | None:
     return finite(values.sum() / len(values)) if len(values) else None
@@ -80,7 +84,14 @@ def _group(each: RunGroup, comparable: bool, best: Run | None) -> Group:
         comparable=comparable,
         count=len(defined),
         undefined=len(each.values) - len(defined),
+        earlier_steps=sum(part.earlier_steps for part in each.parts) or None,
+        steps=list({run.step for run in each.members}),
     )
+    # A search cannot test a param that is a list, nor tell None from a param that is not set.
+    kinds = {*each.parts[0].first.key[::3]}
+    if (group.earlier_steps and len(group.steps) > 1) or "json" in kinds or _has_blank(each.key):
+        for run in each.members:
+            group.versions.setdefault(run.name, []).append(run.version)
     if len(defined):
         group.mean, group.best = _mean(defined), best
         group.min, group.max = float(defined.min()), float(defined.max())

@@ -55,6 +55,7 @@ class GroupedRun(NamedTuple):
     step: int | None
     pending: int
     dropped: int
+    version: int
     value: float | None
     key: tuple[Any, ...]  # For `key_values`.
 

@@ -9,8 +9,9 @@ function tick(value) {
   return value.toLocaleString("en", { maximumSignificantDigits: 12 });
 }
 
-function lineAxis({ name, kind }, more = {}) {
+function lineAxis({ name, kind, values, ticks }, more = {}) {
   const type = { whole: "value", number: "value" }[kind] ?? kind;
+  const marks = ticks && { customValues: ticks.map(([at]) => at), formatter: (at) => new Map(ticks).get(at) ?? "" };
   return {
     type,
     name,
@@ -21,11 +22,11 @@ function lineAxis({ name, kind }, more = {}) {
     nameLocation: "middle",
     nameGap: 28,
     nameTextStyle: { color: tint("muted") },
-    axisLabel: { color: tint("muted"), hideOverlap: true, formatter: { time: DATES, value: tick, log: tick }[type] },
+    axisLabel: { color: tint("muted"), hideOverlap: true, formatter: { time: DATES, value: tick, log: tick }[type], ...marks },
     axisLine: { onZero: false, lineStyle: { color: tint("line") } },
     axisTick: { show: false },
     splitLine: { show: false },
-    ...(kind === "category" && { boundaryGap: true }),
+    ...(kind === "category" && { boundaryGap: true, data: values }),
     ...more,
   };
 }
