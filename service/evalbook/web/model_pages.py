@@ -89,11 +89,16 @@ def model_panels(table: ModelTable) -> dict[str, Any]:
         query = asked(queries.ModelsQuery, *_SETTINGS)
         ranking, timeline = Ranking(query["metric"]), questions.pick(Timeline, query)
         rows = overview.models(caller, ranking.metric, timeline, [table.name]).models
+        # The table takes in other spellings of its split, each of which has a history of its own.
+        rows.sort(key=lambda row: row.split != table.labels.split)
         health = Health(ranking.metric, query["every"], rows[0] if rows else ModelRow(table.name, None))
         if health.row.state is None:
             return health
         found = history(caller, ranking, [table.name], timeline=timeline)
-        series, drawn = found.series[0], history_charts.Charts(caller, found, ranking, timeline, False, True)
+        series = next((each for each in found.series if each.split == health.row.split), None)
+        if series is None:
+            return health
+        drawn = history_charts.Charts(caller, found, ranking, timeline, False, True)
         chart, links = drawn.alone(series), {}
         (line,) = chart["lines"]
         for point in filter(lambda each: each["href"], line["points"]):
@@ -110,6 +115,7 @@ def model_panels(table: ModelTable) -> dict[str, Any]:
         "health": health,
         "error": error or (health and health.row.error and plainly(health.row.error)),
         "settings": next(settings, ModelSettings(table.name)),
+        "latest_baseline": model_settings.latest_baseline(),
         "others": overview.names_beside(caller, table),
         "dates": date_ranges.Dates(table),
     }

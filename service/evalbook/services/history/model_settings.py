@@ -1,7 +1,7 @@
 """What users set for a model: the day of its baseline, and whether it is retired."""
 
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 from evalbook import times
@@ -25,6 +25,10 @@ def require_known(caller: Caller, wanted: Iterable[str]) -> None:
                 )
 
 
+def latest_baseline() -> date:
+    return datetime.now(UTC).date() + _FURTHEST_BASELINE
+
+
 def every(caller: Caller) -> AllModelSettings:
     with caller.database.read() as connection:
         return AllModelSettings([*names.settings(connection, caller.project).values()])
@@ -34,7 +38,7 @@ def change(caller: Caller, name: str, given: Mapping[str, Any]) -> ModelSettings
     """What is not given stays as it is. An import gives `exported_at`."""
     values = {key: given[key] for key in ("baseline_from", "retired") if key in given}
     require_known(caller, [name])
-    if (day := values.get("baseline_from")) and day > datetime.now(UTC).date() + _FURTHEST_BASELINE:
+    if (day := values.get("baseline_from")) and day > latest_baseline():
         raise Invalid(
             "invalid_field",
             f"`baseline_from` is {day}, and nothing would be judged until then. Give a day that is at most"

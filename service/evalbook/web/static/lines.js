@@ -41,7 +41,7 @@ function reach(points) {
   return { min: limit(low - room), max: limit(high + room) };
 }
 
-function lineSeries({ name, points, shaded }, index, kind, alone) {
+function lineSeries({ name, points, shaded, marks }, index, kind, alone) {
   const color = [tint("a"), tint("b"), "#009e73", "#cc79a7", "#8c6bb1", "#b8a400", "#a9714b", tint("text")][index];
   const place = (x) => (kind === "time" ? Date.parse(x) : x);
   const data = points.flatMap((point) => [
@@ -61,6 +61,10 @@ function lineSeries({ name, points, shaded }, index, kind, alone) {
     const half = (place(points.at(-1).x) - place(points[0].x)) / (2 * Math.max(1, points.length - 1));
     const ends = [{ xAxis: place(shaded[0]) - half }, { xAxis: place(shaded[1]) + half }];
     line.markArea = { silent: true, itemStyle: { color: alone ? tint("bad") : color, opacity: 0.12 }, data: [ends] };
+  }
+  if (marks) {
+    const dashed = { color: tint("muted"), type: "dashed" };
+    line.markLine = { silent: true, symbol: "none", label: { show: false }, lineStyle: dashed, data: marks.map((x) => ({ xAxis: place(x) })) };
   }
   const bars = points.flatMap(({ x, interval }) => (interval ? [...interval, null].map((end) => [place(x), end]) : []));
   return [line, { name, type: "line", data: bars, color, symbol: "none", silent: true, lineStyle: { width: 2, opacity: 0.4 } }];
