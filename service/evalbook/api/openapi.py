@@ -18,13 +18,37 @@ _BODIES = {
     "AliasTarget": {"run": "ridge"},
     "MetricRequest": {"formula": "mean(if(error < 0, -3 * error, error))", "better": "lower"},
     "ActualsBody": {"dataset": "deliveries", "pairs": {"id": [1, 2], "actual": [28, 15]}},
+    "Finish": {"batches": 1},
+    "GateRequest": {"candidate": "ridge", "rules": [{"metric": "mae", "max": 1}]},
+    "WatchRequest": {"name": ["ridge"], "metric": "mae", "every": "week", "min_worsening": 0.1},
+    "ModelChange": {"name": "ridge", "baseline_from": "2026-01-01"},
+    "PruneRequest": {"name": "ridge", "before": "2026-01-01", "dry_run": True},
+    "RestoredTotals": {"name": "old-ridge", "before": "2026-01-01", "totals": []},
+    "TokenRequest": {"name": "dashboard", "role": "read"},
+    "TokenExpiry": {"expires_at": "2099-01-01T00:00:00Z"},
+}
+_IN_PATHS = {
+    "run": "ridge",
+    "number": 0,
+    "alias": "example",
+    "metric": "example",
+    "watch": "example",
+    "token": "dashboard",
 }
 _DESCRIPTION = "Keeps regression evaluations as pairs, and tells whether b is really better than a."
 
 
-def add_examples(schemas: dict[str, dict[str, Any]]) -> None:
+def add_examples(spec: dict[str, Any]) -> None:
+    """Only routes with a body get their path filled in, so that no deletion is one click away."""
     for name, body in _BODIES.items():
-        schemas[name]["examples"] = [body]
+        spec["components"]["schemas"][name]["examples"] = [body]
+    for path in spec["paths"].values():
+        for operation in (each for each in path.values() if "requestBody" in each):
+            for parameter in path.get("parameters", ()):
+                filled = {"example": _IN_PATHS[parameter["name"]]}
+                if parameter["name"] == "run" and "batches" in operation["tags"]:
+                    filled = {"description": 'The id of a run that was logged with "status": "open".'}
+                operation["parameters"].append(parameter | filled)
 
 
 def document(resources: Iterable[Routes]) -> dict[str, Any]:
@@ -40,5 +64,6 @@ def document(resources: Iterable[Routes]) -> dict[str, Any]:
             documented = blueprint.doc(operationId=view.__name__, **operation.documentation())
             blueprint.route(path, methods=[method])(documented(view))
         api.register_blueprint(blueprint)
-    add_examples(api.spec.components.schemas)
-    return dict(api.spec.to_dict())
+    spec = dict(api.spec.to_dict())
+    add_examples(spec)
+    return spec
