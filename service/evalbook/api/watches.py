@@ -29,10 +29,15 @@ def set_watch(caller: Caller, watch: str, body: dict[str, Any]) -> Watch:
     The secret that signs its alerts is only in the reply that creates it.
     """
     caller = entered(caller.narrowed(body))
-    names = tuple(dict.fromkeys(body.get("name", ())))
-    rule = questions.pick(WatchRule, body, names=names, split=caller.split, dataset=caller.dataset)
     hosts = current_app.extensions["webhook_hosts"]
-    return manage.set_watch(caller, checked_name("watch", watch), rule, body.get("webhook"), hosts)
+    return manage.set_watch(
+        caller, checked_name("watch", watch), rule_of(caller, body), body.get("webhook"), hosts
+    )
+
+
+def rule_of(caller: Caller, settings: dict[str, Any]) -> WatchRule:
+    names = tuple(dict.fromkeys(settings.get("name", ())))
+    return questions.pick(WatchRule, settings, names=names, split=caller.split, dataset=caller.dataset)
 
 
 @watch_routes("GET", "/watches/<path:watch>", Watch)

@@ -8,9 +8,11 @@ from evalbook.api.schemas.inputs import MetricRequest
 from evalbook.formats import workbook
 from evalbook.protocol import limits
 from evalbook.services.inspect.metrics import try_formula
+from evalbook.web import watch_form
 from evalbook.web.helpers import current_caller, shown
 
 blueprint = Blueprint("forms", __name__)
+blueprint.add_url_rule("/watches", "save_watch", watch_form.save, methods=["POST"])
 
 
 def install(app: Flask) -> None:

@@ -14,7 +14,7 @@ from evalbook.services.history.series import history
 from evalbook.services.rankings.leaderboard import leaderboard
 from evalbook.services.runs import aliases, search
 from evalbook.services.watches import alerts, manage
-from evalbook.web import history_charts, lists, sweeps
+from evalbook.web import history_charts, lists, sweeps, watch_form
 from evalbook.web.helpers import asked, current_caller, own_names
 
 blueprint = Blueprint("pages", __name__)
@@ -146,4 +146,6 @@ def watch_list() -> str:
         "watches.html",
         watches=sorted(manage.list_watches(caller), key=lambda watch: watch.state != "firing"),
         page=alerts.list_alerts(caller, query.get("watch"), _ALERTS, query.get("cursor")),
+        texts=watch_form.texts,
+        first_texts=watch_form.first_texts(caller),
     )

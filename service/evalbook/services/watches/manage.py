@@ -15,7 +15,15 @@ from evalbook.store import alerts, models, watches
 from evalbook.store.database import Database
 
 
-def set_watch(caller: Caller, name: str, rule: WatchRule, webhook: str | None, hosts: WebhookHosts) -> Watch:
+def set_watch(
+    caller: Caller,
+    name: str,
+    rule: WatchRule,
+    webhook: str | None,
+    hosts: WebhookHosts,
+    *,
+    keep_webhook: bool = False,
+) -> Watch:
     """The history is read first, so a rule that it refuses is never stored."""
     database, project = caller.database, caller.project
     if webhook is not None:
@@ -29,6 +37,7 @@ def set_watch(caller: Caller, name: str, rule: WatchRule, webhook: str | None, h
             limits.WATCHES.enforce(watches.count(session, project) + 1, "watches", "Delete one first.")
             watches.add_if_new(session, project, name, rule, secret)
         overtaken = watch.checked_at not in (0, earlier and earlier.checked_at)
+        webhook = watch.webhook if keep_webhook else webhook
         if webhook != watch.webhook:  # It need not wait as long as the old one asked for.
             alerts.hurry(session, project, name)
         watch.webhook = webhook
