@@ -164,3 +164,67 @@ def test_averages_and_totals_are_chosen_from_the_columns(tab, client):
     expect(opened.locator(".aggregation summary")).to_have_text("Averaged by shop, totals by shop and week")
     board = client.leaderboard(metric="mae", average_by="shop", sum_by=list(features))["boards"][0]
     expect(opened.locator(".board td.number").first).to_have_text(f"{board['entries'][0]['value']:.4g}")
+
+
+def listed(lite, **query):
+    """The runs on a page of the list, and its link to the next."""
+    text = lite.http.get("/runs", query_string=query).text
+    following = re.search(r'cursor=([\w-]+)">Next page', text)
+    return re.findall(r'aria-label="Compare (.*?) version (\d+)"', text), following and following[1]
+
+
+def log_days(lite, name, errors):
+    for day, error in enumerate(errors):
+        lite.log(name, ACTUAL + day, ACTUAL + day + error)
+
+
+def test_names_are_found_as_they_are_printed(lite):
+    for name in ("ridge", "ridge", "ridge", "lgbm (tuned)", "lasso alpha=0.1", "me@2"):
+        lite.log(name)
+    lite.call("PUT", "/aliases/champion", {"run": "ridge@1"})
+    for text, runs in {
+        "ridge@2": ["ridge 2"],
+        "@champion": ["ridge 1"],
+        "ridge@1 @champion": ["ridge 1"],
+        "ridge@previous": ["ridge 2"],
+        "ridge@all": ["ridge 3", "ridge 2", "ridge 1"],
+        "lgbm (tuned)": ["lgbm (tuned) 1"],
+        "lasso alpha=0.1@1": ["lasso alpha=0.1 1"],
+        "me@2": ["me@2 1"],
+        "version in(3)": ["ridge 3"],
+        "@nobody": [],
+    }.items():
+        assert list(map(" ".join, listed(lite, where=text)[0])) == runs, text
+
+
+def test_daily_runs_fold_where_the_first_of_them_sorts_and_pages_stay_put(lite):
+    for error in range(1, 53):
+        lite.log("trial", ACTUAL, ACTUAL + error)
+    log_days(lite, "eta", [60, 2.5, 70, 30.5, 80, 90])
+    first, cursor = listed(lite)
+    assert first[:2] == [("eta", "6"), ("trial", "52")]
+    lite.log("late")
+    assert listed(lite, cursor=cursor) == ([("trial", version) for version in "321"], None)
+    first, cursor = listed(lite, sort="mae", where="mae > 1", open="eta")
+    assert first[:8] == [("trial", "2"), *(("eta", version) for version in "241356"), ("trial", "3")]
+    assert len({*first, *listed(lite, sort="mae", where="mae > 1", open="eta", cursor=cursor)[0]}) == 57
+    assert listed(lite, sort="mae", where="mae > 1")[0][:3] == [("trial", "2"), ("eta", "2"), ("trial", "3")]
+    assert len(listed(lite, where="eta")[0]) == 6
+    assert listed(lite, where="eta", cursor=cursor) == listed(lite, where="eta")
+
+
+def test_a_fold_opens_keeps_its_ticks_and_outlasts_a_deletion(tab, client):
+    log(client, "eta-old", 1)
+    for day in range(7):
+        client.log("eta", actual=ACTUAL + day, predicted=ACTUAL)
+    opened = tab("/runs?where=eta")
+    expect(opened.locator("tbody tr")).to_have_count(2)
+    opened.get_by_role("link", name="and 6 more").click()
+    opened.get_by_label("Compare eta version 3").check()
+    opened.get_by_role("link", name="eta@2").click()
+    opened.get_by_role("button", name="Delete", exact=True).click()
+    opened.get_by_role("button", name="Delete for good").click()
+    expect(opened.get_by_role("searchbox")).to_have_value("eta")
+    expect(opened.get_by_label("Compare eta version 3")).to_be_checked()
+    opened.get_by_role("link", name="and 5 more").click()
+    expect(opened.locator(".ticks")).to_contain_text("1 ticked, 1 not on this page")

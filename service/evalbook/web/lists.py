@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any
 
 from flask import g, request
@@ -14,53 +14,88 @@ from evalbook.api import parsing
 from evalbook.domain import cursors
 from evalbook.domain.run import Run
 from evalbook.domain.standings import Board, BoardEntry
-from evalbook.errors import Conflict, nearest
+from evalbook.errors import Conflict, NotFound, nearest
 from evalbook.expressions import grammar
 from evalbook.expressions.literals import write_field, write_value
 from evalbook.pair_queries import listing
 from evalbook.protocol import parameters
+from evalbook.services import references
 from evalbook.services.models import table
 from evalbook.services.runs import search
-from evalbook.web.helpers import AGGREGATION, Answer, attempt, link, plainly
+from evalbook.services.runs.folding import folded_page
+from evalbook.web.helpers import AGGREGATION, Answer, attempt, here, link, plainly
 
 RUNS_SHOWN = 50
 
 _RUNS_DESCRIBED = 5
 _LABELLING = {"id", "group", "time", "output"}
-_FILTER_SIGN = re.compile(r"""[=<>!'"`(]|\s(is|in|i?like)\s""", re.IGNORECASE)
+_FILTER_SIGN = re.compile(r"[=<>]|[\s`](is|in|i?like)[\s(']", re.IGNORECASE)
+_ID_CHARS = 32
 
 
-@dataclass(frozen=True)
 class RunsTable:
-    """One page of the runs table."""
+    """The page of the runs table that the address asks for."""
 
-    runs: list[Run]
-    skipped: int
-    total: int
+    def __init__(self, where: str | None, sort: str | None) -> None:
+        skipped, after = cursors.decode(request.args.get("cursor"), "runs")
+        if not all(type(each) is int and 0 <= each < 2**63 for each in after):
+            raise cursors.unfit()
+        self.opened = request.args.getlist("open")
+        page = folded_page(g.caller, where, sort, self.opened, skipped, RUNS_SHOWN, next(iter(after), None))
+        self.rows, self.skipped, self._up_to = page.rows, page.skipped, page.up_to
+        self.row_count, self.run_count = page.row_count, page.run_count
+
+    def _cursor(self, place: int) -> str | None:
+        return cursors.encode("runs", place, [self._up_to]) if 0 < place < self.row_count else None
 
     @property
     def previous(self) -> str | None:
-        place = min(self.skipped, self.total) - RUNS_SHOWN
-        return cursors.encode("runs", place) if place > 0 else None
+        return self._cursor(self.skipped - RUNS_SHOWN)
 
     @property
     def next(self) -> str | None:
-        place = self.skipped + RUNS_SHOWN
-        return cursors.encode("runs", place) if place < self.total else None
+        return self._cursor(self.skipped + RUNS_SHOWN)
+
+    def toggled(self, name: str) -> str:
+        """This page, with a folded name opened or closed."""
+        return here(open=sorted({*self.opened} ^ {name}), cursor=self._cursor(self.skipped))
 
     def digits(self, columns: Sequence[str]) -> dict[str, int]:
-        return {
-            name: digits_apart((run.scores.metrics.get(name) for run in self.runs), 7) for name in columns
-        }
+        metrics = [row.run.scores.metrics for row in self.rows]
+        return {name: digits_apart((each.get(name) for each in metrics), 7) for name in columns}
 
 
 def asked_filter() -> str | None:
-    """The page's search. Words with no test among them are looked for in names."""
+    """The page's search. Unless it tests a field, its words are looked for in runs' names as printed."""
     text = request.args.get("where", "").strip()
-    if not text or _FILTER_SIGN.search(text):
+    if not text or (_FILTER_SIGN.search(text) and not _is_in_a_name(text)):
         return text or None
-    patterns = ("%" + re.sub(r"[%_\\]", r"\\\g<0>", word) + "%" for word in text.split())
-    return " and ".join(f"name ilike {write_value(pattern)}" for pattern in patterns)
+    return " and ".join(map(_word_filter, text.split()))
+
+
+def _name_like(text: str, end: str = "%") -> str:
+    return "name ilike " + write_value("%" + re.sub(r"[%_\\]", r"\\\g<0>", text) + end)
+
+
+def _is_in_a_name(text: str) -> bool:
+    """A name such as `ridge alpha=0.1` looks like a test."""
+    part = _name_like(re.sub(r"@\w+$", "", text))
+    found, _ = attempt(lambda: search.list_runs(g.caller, part, limit=1).runs)
+    return bool(found)
+
+
+def _word_filter(word: str) -> str:
+    """A part of a name, or a reference such as `ridge@2`, `@champion` or an id."""
+    tests = [_name_like(word)]
+    name, at, suffix = word.rpartition("@")
+    if at and re.fullmatch(r"[0-9]{1,18}", suffix):
+        tests.append(f"{_name_like(name, end='')} and version = {int(suffix)}")
+    elif name and suffix == "all":
+        tests.append(_name_like(name, end=""))
+    elif at or len(word) == _ID_CHARS:
+        with suppress(NotFound, Conflict):
+            tests.append(f"id = {write_value(references.resolve(g.caller, word).id)}")
+    return f"({' or '.join(tests)})" if len(tests) > 1 else tests[0]
 
 
 def asked_with_filter(schema: type[Schema], *names: str) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from flask import Blueprint, render_template, request
 from evalbook.api import questions
 from evalbook.api.schemas import queries
 from evalbook.api.schemas.queries import AlertsQuery
-from evalbook.domain import cursors
 from evalbook.domain.history import History, Timeline
 from evalbook.domain.questions import Ranking
 from evalbook.domain.standings import Leaderboard
@@ -41,12 +40,8 @@ def run_list() -> str:
     caller, where = current_caller(), lists.asked_filter()
 
     def answer() -> lists.RunsTable:
-        skipped, _ = cursors.decode(request.args.get("cursor"), "runs")
         query = lists.asked_with_filter(queries.RunsQuery, "where", "sort")
-        page, total = search.runs_from(
-            caller, query.get("where"), query.get("sort"), skipped, lists.RUNS_SHOWN
-        )
-        return lists.RunsTable(page.runs, skipped, total)
+        return lists.RunsTable(query.get("where"), query.get("sort"))
 
     page, error = lists.attempt_plainly(answer)
     known = [field for field in search.list_fields(caller) if field not in ("project", "name", "version")]

@@ -53,19 +53,6 @@ def list_runs(
     return RunPage(rescoring.without_outdated(caller, found), following)
 
 
-def runs_from(
-    caller: Caller, where: str | None, sort: str | None, skipped: int, limit: int
-) -> tuple[RunPage, int]:
-    """A page by its place, and the number of runs on all pages."""
-    order = grammar.parse_sort(sort or "-created_at")
-    with searching(caller, where, [name for name, _ in order]) as (fields, tests):
-        total = paging.count(fields, tests)
-        cursor = paging.page(fields, tests, order, skipped, None)[1] if 0 < skipped < total else None
-    if skipped and not cursor:
-        return RunPage([], None), total
-    return list_runs(caller, where, sort, limit, cursor), total
-
-
 def list_fields(caller: Caller) -> list[str]:
     own = [metric.name for metric in caller.metrics_of(caller.project).own]
     with caller.database.read() as connection:

@@ -39,8 +39,7 @@ def page(
     signature = ",".join(f"-{name}" if descending else name for name, descending in order)
     first_phase, after = cursors.decode(cursor, signature)
     found: list[tuple[int, Sequence[Any]]] = []
-    may_be_missing = order[0][0] not in COLUMNS or order[0][0] in _NULLABLE
-    for phase in range(first_phase, 2 if may_be_missing else 1):
+    for phase in range(first_phase, _phases(order)):
         query, keys = _ordered(fields, tests, order, missing=bool(phase))
         if after and phase == first_phase:
             query = query.where(beyond(keys, after))
@@ -51,6 +50,35 @@ def page(
             break
     following = cursors.encode(signature, *found[limit - 1]) if len(found) > limit else None
     return [row[-1] for _, row in found[:limit]], following
+
+
+def names_in_order(
+    fields: SearchFields, tests: Sequence[Test], order: Sequence[tuple[str, bool]], limit: int
+) -> dict[int, str]:
+    """The names of the first runs, by seq."""
+    order = [(fields.resolve(name), descending) for name, descending in order]
+    found: dict[int, str] = {}
+    for phase in range(_phases(order)):
+        query, keys = _ordered(fields, tests, order, missing=bool(phase))
+        query = in_order(query.add_columns(Run.name), keys).limit(limit - len(found))
+        found.update(fields.connection.execute(query).all())
+    return found
+
+
+def _phases(order: Sequence[tuple[str, bool]]) -> int:
+    return 2 if order[0][0] not in COLUMNS or order[0][0] in _NULLABLE else 1
+
+
+def up_to(seq: int) -> Test:
+    return Run.seq <= seq
+
+
+def names_with_many_test_sets(fields: SearchFields, tests: Sequence[Test], least: int) -> dict[str, int]:
+    """How many runs each name has, if it has so many test sets and at most two runs for each."""
+    test_sets = func.count(func.coalesce(Run.fingerprint, Run.id).distinct())
+    query = select(Run.name, func.count()).where(fields.plan.in_project(Run.project, tests), *tests)
+    query = query.group_by(Run.name).having(test_sets >= least, 2 * test_sets >= func.count())
+    return dict(fields.connection.execute(query).all())
 
 
 def count(fields: SearchFields, tests: Sequence[Test]) -> int:

@@ -28,7 +28,11 @@ function keepTicks(bar, form) {
   });
   bar.querySelector("[data-keep-set]").addEventListener("click", () => show({ ticked: [], kept: read().ticked }));
   bar.querySelector("[data-clear-ticks]").addEventListener("click", () => show({ ticked: [], kept: [] }));
-  addEventListener("pageshow", () => show(read()));
+  addEventListener("pageshow", () => {
+    show(read());
+    // Deleting a run leads back here, to the same search and page.
+    sessionStorage.setItem(`evalbook-list ${bar.dataset.ticks}`, location.href);
+  });
 }
 
 // Each box holds the search for one group's runs, and a side is all of its ticked groups.

@@ -133,5 +133,6 @@
   pinning(formOf("pin"));
   defining(formOf("define"));
   if (formOf("actuals")) postingActuals(formOf("actuals"));
-  onSubmit(formOf("delete"), () => sendJson("DELETE", routeOf(formOf("delete"))).then(untick).then(() => leave(run.runs)));
+  const lastList = () => sessionStorage.getItem(`evalbook-list ${new URL(run.runs, location).searchParams.get("project")}`) ?? run.runs;
+  onSubmit(formOf("delete"), () => sendJson("DELETE", routeOf(formOf("delete"))).then(untick).then(() => leave(lastList())));
 })();
