@@ -228,3 +228,23 @@ def test_a_fold_opens_keeps_its_ticks_and_outlasts_a_deletion(tab, client):
     expect(opened.get_by_label("Compare eta version 3")).to_be_checked()
     opened.get_by_role("link", name="and 5 more").click()
     expect(opened.locator(".ticks")).to_contain_text("1 ticked, 1 not on this page")
+
+
+def test_daily_boards_bury_no_others(lite):
+    lite.log("houses", dataset="houses")
+    log_days(lite, "eta", [1] * 52)
+    assert [board["dataset"] for board in lite.get("/leaderboard")["boards"][:2]] == [None, "houses"]
+    text = lite.http.get("/leaderboard").text
+    assert text.count('<table class="board">') == 2
+    assert "the newest of 52 test sets" in text
+    assert lite.http.get("/leaderboard?earlier=shown").text.count('<table class="board">') == 50
+
+
+def test_a_board_heeds_the_confidence(lite):
+    for name, more in (("a", 0), ("b", 0.35 + np.sin(7 * ACTUAL**2))):
+        lite.log(name, ACTUAL, ACTUAL + 3 + more)
+    p_value = lite.get("/leaderboard", metric="mae")["boards"][0]["entries"][1]["p_value"]
+    for alpha, standing in ((p_value / 2, ">tied<"), (p_value * 2, ">worse<")):
+        text = lite.http.get(f"/leaderboard?metric=mae&confidence={1 - alpha}").text
+        assert standing in text
+        assert f"confidence={1 - alpha}" in re.search('class="compare" href="(.*?)"', text)[1]

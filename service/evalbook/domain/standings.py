@@ -65,6 +65,9 @@ class Board:
     entry_count: int
     entries: list[BoardEntry]
     pinned: list[PinnedEntry]
+    # Where the same names meet on many test sets, as daily runs do, the newest board counts the others.
+    earlier_boards: Hidden[int] = 0
+    is_earlier: Hidden[bool] = False
 
 
 @dataclass

@@ -178,6 +178,7 @@ def board_comparison(board: Board, entry: BoardEntry, asked: dict[str, Any]) -> 
     """The page that sets an entry against its board's best, asked as the board was."""
     best, fields = board.entries[0], [name.strip() for each in asked["group_by"] for name in each.split(",")]
     kept = {name: asked[name] for name in ("metric", *AGGREGATION, *parameters.names(parameters.SLICING))}
+    kept["confidence"] = asked["confidence"]
     if entry.lost is not None:
         if any(each.lost for each in board.entries) and board.entry_count > 2:
             return None  # Two alone may share more rows, and so have other values than here.

@@ -24,10 +24,10 @@ _USUAL_LABELS = ["n", "dataset", "split", "evaluated_at"]
 _MOST_COLUMNS = 40
 _BOARD_ROWS = 100
 _ALERTS = 50
-# A page has its own size, and a board shows 95% intervals. The caller carries the split and the dataset.
-_NOT_SETTINGS = ("limit", "boards", "cursor", "confidence", "split", "dataset")
+# A page has its own size. The caller carries the split and the dataset.
+_NOT_SETTINGS = ("limit", "boards", "cursor", "split", "dataset")
 _BOARD_SETTINGS = parameters.without(parameters.LEADERBOARD, *_NOT_SETTINGS)
-_HISTORY_SETTINGS = (*parameters.without(parameters.HISTORY, "name", *_NOT_SETTINGS), parameters.CONFIDENCE)
+_HISTORY_SETTINGS = parameters.without(parameters.HISTORY, "name", *_NOT_SETTINGS)
 
 
 @blueprint.get("/")
@@ -72,6 +72,7 @@ def board() -> str:
         return leaderboard(
             caller,
             ranking,
+            query["confidence"],
             entries="latest" if query.get("group_by") else query["entries"],
             rows=query.get("rows", "all"),
             group_by=query.get("group_by", ()),

@@ -27,6 +27,7 @@ from evalbook.services.rankings.ranking import (
     loss_of,
     values_of,
 )
+from evalbook.services.runs.folding import MANY_TEST_SETS
 from evalbook.services.runs.search import searching
 from evalbook.store import runs
 from evalbook.store.search import standings
@@ -80,6 +81,8 @@ class DraftBoard:
     entries: list[DraftEntry] = field(default_factory=list)
     pinned: dict[str, DraftEntry] = field(default_factory=dict)
     shared: SharedRows | None = None  # If it is on the rows that all its entries have.
+    earlier_boards: int = 0
+    is_earlier: bool = False
 
     def rows_of(self, caller: Caller, ranking: Ranking, *entries: DraftEntry) -> RunsByTestSet:
         """What one entry is scored on, or two are tested on."""
@@ -250,9 +253,21 @@ def best_first(entry: DraftEntry) -> tuple[float, str, int]:
 
 
 def in_order(drafts: list[DraftBoard]) -> list[DraftBoard]:
-    """Training data last. Before it the fullest board first, and of equals the one with the newest run."""
+    """The fullest board first, and of equals the one with the newest run. Training data comes after.
+
+    Of the many boards that daily runs make, all but the newest wait, so that they bury no others.
+    """
     for draft in drafts:
         draft.entries.sort(key=best_first)
-    return sorted(
+    drafts = sorted(
         drafts, key=lambda c: (c.training, -len(c.entries), -max(each.run.seq for each in c.entries))
     )
+    alike = defaultdict(list)
+    for draft in drafts:
+        first, names = draft.entries[0].run, frozenset(each.name for each in draft.entries)
+        alike[names, first.split, len(names) > 1 and first.dataset].append(draft)
+    for newest, *earlier in (each for each in alike.values() if len(each) >= MANY_TEST_SETS):
+        newest.earlier_boards = len(earlier)
+        for draft in earlier:
+            draft.is_earlier = True
+    return sorted(drafts, key=lambda draft: (draft.training, draft.is_earlier))

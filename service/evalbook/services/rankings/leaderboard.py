@@ -228,6 +228,8 @@ def _board(
         entry_count=len(draft.entries),
         entries=entries,
         pinned=_pinned(caller, draft, ranking),
+        earlier_boards=draft.earlier_boards,
+        is_earlier=draft.is_earlier,
     )
 
 
