@@ -238,4 +238,7 @@ class Preview:
     dropped: int = 0
     pending: int = 0
     problem: str | None = None
-    predictions: list[str] = field(default_factory=list)  # The columns that are named like predictions.
+    predictions: list[str] = field(default_factory=list)  # The columns that look like predictions.
+    # For each model that has them, its columns of quantiles by level, such as those of `ETS-lo-80`.
+    quantiles: dict[str, dict[str, str]] = field(default_factory=dict)
+    fingerprint: str | None = None  # Of the test set that the run would have.

@@ -12,7 +12,7 @@ from evalbook.formats.sheet import ReadOptions
 from evalbook.protocol.roles import PAIR, SINGLE, USUAL_NAMES, Roles
 from evalbook.protocol.values import meant_level
 
-_NIXTLA_EXTRA = re.compile(r"^(unique_id|ds|cutoff|y|index)$|-(lo|hi)-[\d.]+$|-median$")
+_NIXTLA_EXTRA = re.compile(r"^(unique_id|ds|cutoff|y|index)$|(-lo-|-hi-|-q-|[-_]ql)[\d.]+$|-median$")
 _SURELY_A_LEVEL = re.compile(r"quantile|percentile|^tau$|^outputtypeid$")
 _ONLY_A_LEVEL = re.compile(r"(?:quantile|percentile)s?(?:level)?|tau|outputtypeid")
 _PERHAPS_A_LEVEL = re.compile(r"level|prob|^q$|^p$")
@@ -67,14 +67,20 @@ def _unasked(names: Sequence[str]) -> dict[str, Any]:
     return found
 
 
+def forecast_columns(free: Sequence[str], names: Sequence[str]) -> list[str]:
+    """In Nixtla's layout, each model has a column that is named after it."""
+    is_nixtla = {"unique_id", "ds", "y"} <= set(names)
+    return [name for name in free if is_nixtla and not _NIXTLA_EXTRA.search(name)]
+
+
 def only_fit(
     role: str, free: Sequence[str], names: Sequence[str], stand_in: str | None, advice: str = ""
 ) -> str:
     fits = fitting(role, free)
     if not fits and stand_in:
         return stand_in
-    if not fits and role == "predicted" and {"unique_id", "ds", "y"} <= set(names):
-        fits = [name for name in free if not _NIXTLA_EXTRA.search(name)]
+    if not fits and role == "predicted":
+        fits = forecast_columns(free, names)
     if len(fits) == 1:
         return fits[0]
     if fits:

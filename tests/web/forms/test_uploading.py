@@ -7,9 +7,9 @@ from playwright.sync_api import expect
 def choose(page, server, client, tmp_path):
     page.goto(f"{server.url}/upload?project={client.project}")
 
-    def choose(content):
-        (tmp_path / "pairs.csv").write_text(content)
-        page.set_input_files("#file", tmp_path / "pairs.csv")
+    def choose(content, name="pairs"):
+        (tmp_path / f"{name}.csv").write_text(content)
+        page.set_input_files("#file", tmp_path / f"{name}.csv")
 
     return choose
 
@@ -96,3 +96,50 @@ def test_a_lost_connection_is_told_in_plain_words(page, choose):
     page.context.set_offline(True)
     choose("actual,predicted\n1,2\n")
     expect(page.get_by_role("alert")).to_contain_text("The server cannot be reached")
+
+
+@pytest.mark.parametrize("name", ["pairs", "other"])
+def test_a_decimal_comma_is_for_one_file(page, client, choose, name):
+    choose("actual;predicted\n1,250;1,500\n")
+    expect(page.get_by_role("alert")).to_contain_text("Decimal mark")
+    page.select_option("select[name=decimal]", "comma")
+    expect(page.locator("#preview")).to_contain_text("1.25")
+    choose("actual;predicted\n2.250;2.500\n0.5;0.75\n", name)
+    expect(page.locator("select[name=decimal]")).to_have_value("")
+    save(page, f"{name}@1")
+    assert client.run(name).metrics["mae"] == 0.25
+
+
+def test_another_file_forgets_the_columns_that_were_chosen(page, client, choose):
+    choose("actual,predicted,old\n1,2,9\n")
+    page.select_option("select[name=predicted]", "old")
+    choose("actual,predicted,old\n1,3,9\n", "other")
+    save(page, "other@1")
+    assert client.run("other").metrics["mae"] == 2
+
+
+def test_models_with_blanks_in_different_rows_get_a_warning_first(page, choose):
+    choose("key,actual,pred_a,pred_b\nk,1,,2\nl,2,3,\nm,3,4,5\nn,4,5,7\n")
+    page.get_by_role("button", name="Make a run of each").click()
+    page.select_option("select[name=missing]", "drop")
+    expect(page.locator("#uneven")).to_contain_text("pred_a loses 1 and pred_b loses 1. Without ids")
+    expect(page.locator("#save")).to_have_text("Save 2 runs anyway")
+    page.select_option("select[name=id]", "key")
+    expect(page.locator("#uneven")).to_contain_text("only on the rows that they share")
+    choose("key,actual,pred_a,pred_b\nk,1,,\nl,2,3,4\nm,3,4,5\n")
+    page.select_option("select[name=missing]", "drop")
+    expect(page.locator("#found")).to_contain_text("2 rows, and 1 to drop")
+    expect(page.locator("#uneven")).to_be_hidden()
+
+
+def test_a_forecasting_table_is_offered_as_a_run_for_each_model(page, client, choose):
+    choose(
+        "unique_id,ds,y,AutoARIMA,ETS,ETS-lo-80,ETS-hi-80,region\n"
+        "a,2024-01-01,1,2,3,0,4,north\na,2024-01-02,2,3,4,3,5,north\n"
+    )
+    page.get_by_role("button", name="Make a run of each of AutoARIMA and ETS").click()
+    save(page, "Runs")
+    arima, ets = client.run("AutoARIMA"), client.run("ETS")
+    assert (arima.metrics["mae"], ets.metrics["mae"], ets.metrics["coverage_80"]) == (1, 2, 0.5)
+    assert (arima["fingerprint"], arima["columns"]["id"]) == (ets["fingerprint"], ["unique_id", "ds"])
+    assert "ETS" not in str(client.pairs("AutoARIMA"))

@@ -1,7 +1,12 @@
 """Shows how a table would be read, and stores nothing."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
 import polars as pl
 
+from evalbook.client.integrations.backtests.models import split_name
 from evalbook.domain.run import Preview
 from evalbook.errors import Invalid
 from evalbook.formats import kinds
@@ -12,18 +17,20 @@ from evalbook.ingest.table import Table, no_pairs, prepare
 from evalbook.services.runs.row_identity import fingerprint, kept_rows
 
 _SHOWN_ROWS = 5
+_NOT_MODELS = ("fold", "horizon")
 
 
 def preview(sheet: Sheet, options: ReadOptions) -> Preview:
     names = sheet.frame.columns
     found = Preview(names, len(sheet.frame), roles.guess(names, options.columns), sheet.notes, sheet.origin)
-    found.predictions = fitting("predicted", names)
+    found.predictions = _predictions(sheet.frame, roles.guess(names, {}))
+    found.quantiles = _quantiles(names)
     head = sheet.frame.head(_SHOWN_ROWS)
     cells = {column.name: kinds.normalise(column) for column in head if not column.dtype.is_nested()}
     try:
         table = prepare(sheet, options)
         found.columns = table.roles.named()
-        frame = _rows_to_log(table, options, found.notes)
+        frame, found.fingerprint = _rows_to_log(table, options, found.notes)
     except Invalid as problem:
         found.problem = problem.detail
     else:
@@ -35,11 +42,34 @@ def preview(sheet: Sheet, options: ReadOptions) -> Preview:
     return found
 
 
-def _rows_to_log(table: Table, options: ReadOptions, notes: list[str]) -> pl.DataFrame:
-    """Checks what logging checks once it has all the rows."""
+def _predictions(frame: pl.DataFrame, taken: Mapping[str, Any]) -> list[str]:
+    names = frame.columns
+    free = [name for name in names if name not in (*taken.values(), *_NOT_MODELS)]
+    forecasts = [name for name in roles.forecast_columns(free, names) if _looks_numeric(frame[name])]
+    return fitting("predicted", names) or forecasts
+
+
+def _looks_numeric(column: pl.Series) -> bool:
+    """A text file's columns have no types until they have roles."""
+    if column.dtype == pl.String:
+        return column.drop_nulls().head(100).str.contains(r"^\W*\d").any()
+    return column.dtype.is_numeric()
+
+
+def _quantiles(names: list[str]) -> dict[str, dict[str, str]]:
+    found: dict[str, dict[str, str]] = {}
+    for name in names:
+        with suppress(ValueError):  # Its name gives no level.
+            model, level = split_name(name, None)
+            # Prophet's bounds do not say how wide they are.
+            if level and model in names and model != "yhat":
+                found.setdefault(model, {})[repr(level)] = name
+    return found
+
+
+def _rows_to_log(table: Table, options: ReadOptions, notes: list[str]) -> tuple[pl.DataFrame, str]:
+    """The rows and their fingerprint. It checks what logging checks once it has all the rows."""
     if not len(table.frame):
         raise no_pairs(table.dropped)
     frame, columns = kept_rows("The table", table, options, notes)
-    if table.roles.id:
-        fingerprint(columns)  # It refuses repeated ids.
-    return frame
+    return frame, fingerprint(columns)  # It refuses repeated ids.

@@ -1,6 +1,6 @@
 // The server reads the file, first to show what it would take from it and then to store it.
 const form = document.getElementById("upload");
-const [chooser, problem, details, found, save, everyModel] = ["file", "problem", "details", "found", "save", "every-model"].map((id) => document.getElementById(id));
+const [chooser, problem, details, found, uneven, save, everyModel] = ["file", "problem", "details", "found", "uneven", "save", "every-model"].map((id) => document.getElementById(id));
 const each = (selector) => [...form.querySelectorAll(selector)];
 // Not form.dataset, which the input called "dataset" shadows.
 const routes = Object.fromEntries(["preview", "save", "runs", "sheets"].map((name) => [name, form.getAttribute(`data-${name}`)]));
@@ -9,6 +9,8 @@ const fields = form.elements;
 const roles = new Map();
 let models = [];
 let suggested = [];
+let quantiles = {};
+let allColumns = [];
 let file, key, nameIsTyped;
 let latest = 0;
 
@@ -25,10 +27,21 @@ function address(base, model, withLabels) {
   }
   if (model) {
     url.searchParams.set("predicted", model);
-    for (const other of models) if (other !== model) url.searchParams.append("ignore", other);
+    if (!fields.quantile.value.trim()) {
+      for (const [level, column] of quantilesOf(model)) url.searchParams.append("quantile", `${level}:${column}`);
+    }
+    for (const other of models.filter((name) => name !== model)) {
+      for (const column of [other, ...quantilesOf(other).map(([, column]) => column)]) url.searchParams.append("ignore", column);
+    }
     if (withLabels && models.length > 1) url.searchParams.set("name", fields.name.value ? `${fields.name.value}-${model}` : model);
   }
   return url;
+}
+
+function quantilesOf(model) {
+  const entries = Object.hasOwn(quantiles, model) ? Object.entries(quantiles[model]) : [];
+  const leftOut = fields.ignore.value.split(",").map((name) => name.trim());
+  return entries.filter(([, column]) => !leftOut.includes(column) && !models.includes(column));
 }
 
 // One entry for each run to save. Null stands for the column that "Predicted" names.
@@ -37,7 +50,7 @@ const runsToSave = () => (models.length ? models : [null]);
 function report(message) {
   problem.textContent = message ? inPageWords(message, form) : "";
   problem.hidden = !message;
-  if (/`(missing|separator|decimal|dates|quoting|totals|encoding|repeats|quantile)/.test(message)) document.getElementById("reading").open = true;
+  if (/`(missing|separator|decimal|dates|quoting|totals|encoding|repeats|quantile|ignore)/.test(message)) document.getElementById("reading").open = true;
 }
 
 function showRoles({ names, columns }) {
@@ -62,7 +75,7 @@ function showRows(preview) {
     node.append(...cells);
     return node;
   };
-  const names = preview.names.filter((name) => !models.slice(1).includes(name));
+  const names = preview.names.filter((name) => preview.rows.some((cells) => Object.hasOwn(cells, name)));
   const heading = (name) => {
     const cell = element("th", `${name} `);
     cell.append(...each("[data-role]").filter((select) => select.value === name).map((select) => element("span", select.name, "badge good")));
@@ -76,9 +89,24 @@ function showRows(preview) {
   const header = preview.file?.header ? `, under the header on line ${preview.file.header}` : "";
   const sheet = preview.file?.sheet ? ` of the sheet “${preview.file.sheet}”` : "";
   const first = models.length > 1 ? [`This is the first of ${models.length} runs.`] : [];
-  found.textContent = names.length ? [`${rows?.toLocaleString("en")} ${rows === 1 ? "row" : "rows"}${dropped}${header}${sheet}.`, ...first, ...preview.notes].join(" ") : "";
+  found.textContent = names.length ? [`${rows?.toLocaleString("en")} ${rows === 1 ? "row" : "rows"}${dropped}${header}${sheet}.`, ...first, ...preview.notes.map((note) => inPageWords(note, form))].join(" ") : "";
   fields.header.placeholder = preview.file?.header ? `automatic: ${preview.file.header}` : "automatic, or none";
   if (!fields.sheet.value) fields.sheet.options[0].text = preview.file?.sheet ? `automatic: ${preview.file.sheet}` : "automatic";
+}
+
+const listed = (items) => new Intl.ListFormat("en-GB").format(items);
+
+// Each model drops its own blank rows, which can leave the runs on different test sets.
+function warnOfOtherRows(previews) {
+  const sets = new Set(previews.map((one) => one.fingerprint));
+  uneven.hidden = sets.size < 2 || previews.some((one) => one.problem);
+  if (uneven.hidden) return;
+  const losses = listed(previews.map((one, index) => `${models[index]} loses ${one.dropped.toLocaleString("en")}`));
+  const outcome = previews[0].columns.id
+    ? "The runs can be compared and ranked only on the rows that they share."
+    : "Without ids, the runs cannot be compared. Choose a column under “Id”, or fill in the blanks.";
+  uneven.textContent = `The models have blanks in different rows: ${losses}. ${outcome}`;
+  save.textContent += " anyway";
 }
 
 function showNaming() {
@@ -88,7 +116,7 @@ function showNaming() {
   fields.predicted.disabled = models.length > 0;
   document.getElementById("naming").textContent = several ? "Prefix for the names" : "Name";
   save.textContent = several ? `Save ${models.length} runs` : "Save the run";
-  everyModel.textContent = `Make a run of each of the ${suggested.length} prediction columns`;
+  everyModel.textContent = `Make a run of each of ${suggested.length > 4 ? `the ${suggested.length} prediction columns` : listed(suggested)}`;
   everyModel.parentElement.hidden = suggested.length < 2 || models.length > 0;
 }
 
@@ -114,20 +142,33 @@ async function refresh() {
   const [preview] = previews;
   if (preview.names.length) {
     if (forgetAbsent(preview.names)) return refresh();
-    suggested = preview.predictions;
+    const hadQuantiles = JSON.stringify(quantiles);
+    ({ predictions: suggested, names: allColumns, quantiles } = preview);
+    if (models.length && JSON.stringify(quantiles) !== hadQuantiles) return refresh();
     showRoles(preview);
   }
   showRows(preview);
   showNaming();
+  warnOfOtherRows(previews);
   const shared = models.length > 1 && fields.quantile.value.trim() && "Quantiles belong to one model. Tick one column, or clear the quantiles.";
   const fault = shared || previews.find((one) => one.problem)?.problem;
   report(fault);
   save.disabled = Boolean(fault);
 }
 
+// A name does not show that a file is the same, so what decides how cells are read never carries over:
+// a decimal comma would make 1.250 a thousand times larger. The columns of a mended file are kept.
+function forgetOptions(sameName) {
+  for (const input of each(sameName ? "#reading [data-reading]" : "[data-reading], [data-list]")) input.value = "";
+  if (sameName) return;
+  roles.clear();
+  [models, suggested] = [[], []];
+}
+
 async function take(chosen) {
   if (!chosen) return;
-  if (chosen.name !== file?.name) fields.header.value = "";
+  if (file) forgetOptions(chosen.name === file.name);
+  uneven.hidden = true;
   file = chosen;
   key = undefined;
   latest++;
@@ -159,6 +200,11 @@ fields.name.addEventListener("input", () => (nameIsTyped = true));
 everyModel.addEventListener("click", () => {
   key = undefined;
   models = suggested;
+  // With the ids of a backtest, a forecasting table's runs can be compared whatever rows they lose.
+  if (allColumns.includes("unique_id") && allColumns.includes("ds") && !roles.has("id") && !allColumns.includes("id")) {
+    roles.set("id", "unique_id");
+    form.querySelector("input[name=id]").value = ["ds", "cutoff", "fold"].filter((name) => allColumns.includes(name)).join(", ");
+  }
   document.getElementById("several").open = true;
   refresh();
 });
