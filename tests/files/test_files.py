@@ -258,3 +258,10 @@ def test_files_written_by_pandas_and_pyarrow(lite, compression):
         assert "`ignore`" in lite.file(content, "application/octet-stream", expect=422)["detail"]
         assert lite.file(content, "application/octet-stream", ignore="vector")["metrics"]["mae"] == 1.5
         lite.file(content[:-8], "application/octet-stream", ignore="vector", expect=400)
+
+
+@pytest.mark.parametrize("header", ["unique_id,ds,y", "UNIQUE_ID,DS,Y", "Unique Id,Ds,Y"])
+def test_the_preview_finds_the_models_of_a_forecast(lite, header):
+    content = f"{header},A,B,B-q-10,fold,shop\na,2024-01-01,1,2,3,0,1,7 Hills\nb,2024-01-01,1,2,3,0,1,east\n"
+    shown = lite.call("POST", "/preview", data=content.encode(), content_type="text/csv")
+    assert (shown["predictions"], shown["quantiles"]) == (["A", "B"], {"B": {"0.1": "B-q-10"}})

@@ -12,7 +12,7 @@ from evalbook.formats.sheet import ReadOptions
 from evalbook.protocol.roles import PAIR, SINGLE, USUAL_NAMES, Roles
 from evalbook.protocol.values import meant_level
 
-_NIXTLA_EXTRA = re.compile(r"^(unique_id|ds|cutoff|y|index)$|(-lo-|-hi-|-q-|[-_]ql)[\d.]+$|-median$")
+_NIXTLA_EXTRA = re.compile(r"(?i)^(unique[\W_]?id|ds|cutoff|y|index)$|(-lo-|-hi-|-q-|[-_]ql)[\d.]+$|-median$")
 _SURELY_A_LEVEL = re.compile(r"quantile|percentile|^tau$|^outputtypeid$")
 _ONLY_A_LEVEL = re.compile(r"(?:quantile|percentile)s?(?:level)?|tau|outputtypeid")
 _PERHAPS_A_LEVEL = re.compile(r"level|prob|^q$|^p$")
@@ -69,7 +69,7 @@ def _unasked(names: Sequence[str]) -> dict[str, Any]:
 
 def forecast_columns(free: Sequence[str], names: Sequence[str]) -> list[str]:
     """In Nixtla's layout, each model has a column that is named after it."""
-    is_nixtla = {"unique_id", "ds", "y"} <= set(names)
+    is_nixtla = {"uniqueid", "ds", "y"} <= set(map(squeezed, names))
     return [name for name in free if is_nixtla and not _NIXTLA_EXTRA.search(name)]
 
 

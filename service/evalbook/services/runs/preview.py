@@ -52,7 +52,8 @@ def _predictions(frame: pl.DataFrame, taken: Mapping[str, Any]) -> list[str]:
 def _looks_numeric(column: pl.Series) -> bool:
     """A text file's columns have no types until they have roles."""
     if column.dtype == pl.String:
-        return column.drop_nulls().head(100).str.contains(r"^\W*\d").any()
+        numbers = column.drop_nulls().head(100).str.contains(r"^\W*\d")
+        return 2 * numbers.sum() > len(numbers)
     return column.dtype.is_numeric()
 
 

@@ -201,9 +201,11 @@ everyModel.addEventListener("click", () => {
   key = undefined;
   models = suggested;
   // With the ids of a backtest, a forecasting table's runs can be compared whatever rows they lose.
-  if (allColumns.includes("unique_id") && allColumns.includes("ds") && !roles.has("id") && !allColumns.includes("id")) {
-    roles.set("id", "unique_id");
-    form.querySelector("input[name=id]").value = ["ds", "cutoff", "fold"].filter((name) => allColumns.includes(name)).join(", ");
+  const untouched = !["id", "group", "time"].some((role) => roles.has(role));
+  if (untouched && fields.group.value && fields.time.value && !form.querySelector("select[name=id]").value) {
+    const windows = allColumns.filter((name) => /^(cutoff|fold)$/i.test(name));
+    roles.set("id", fields.group.value);
+    form.querySelector("input[name=id]").value = [fields.time.value, ...windows].join(", ");
   }
   document.getElementById("several").open = true;
   refresh();
