@@ -273,6 +273,13 @@ class AlignedRuns:
         if row is None:
             differing = picked(first, Subset(chunked.mapped(np.not_equal, first, second)))
             return second if hashing.is_single_precision(differing[:1000]) else first
+        if role == "weight" and not (self.a.roles.weight and self.b.roles.weight):
+            has, lacks = (self.a, self.b) if self.a.roles.weight else (self.b, self.a)
+            raise Conflict(
+                "weights_differ",
+                f"{_name(has)} is weighted by {quoted(has.roles.weight)} and {_name(lacks)} has no weights,"
+                " so their metrics measure different things. Log both with the same weights, or with none.",
+            )
         self._check_zones()
         in_a, in_b = apart(first[row : row + 1][0], second[row : row + 1][0], 7)
         raise Conflict(
