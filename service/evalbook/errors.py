@@ -39,6 +39,14 @@ class Conflict(Problem):
     status = 409
 
 
+class Mixed(Conflict):
+    """The runs differ in a `label`, such as their split, and one of its `values` must be chosen."""
+
+    def __init__(self, code: str, detail: str, label: str = "", values: Iterable[object] = ()) -> None:
+        super().__init__(code, detail)
+        self.label, self.values = label, [str(value) for value in values]
+
+
 class LengthRequired(Problem):
     status = 411
 

@@ -21,18 +21,18 @@ logger = logging.getLogger("evalbook")
 
 def install(app: Flask) -> None:
     app.register_error_handler(
-        Problem, lambda problem: _respond(problem.status, problem.code, problem.detail)
+        Problem, lambda problem: _respond(problem.status, problem.code, problem.detail, problem)
     )
     app.register_error_handler(HTTPException, _from_routing)
     app.register_error_handler(Exception, _unexpected)
     app.dispatch_request = catchable_panics()(app.dispatch_request)  # type: ignore[method-assign]
 
 
-def _respond(status: int, code: str, detail: str) -> Response:
+def _respond(status: int, code: str, detail: str, problem: Problem | None = None) -> Response:
     request.environ["evalbook.problem"] = code
     is_page = request.blueprint in ("pages", "run_pages") and status not in (401, 403)
     if is_page or (not request.path.startswith("/api/") and "text/html" in request.headers.get("Accept", "")):
-        response = web.error_page(status, detail)
+        response = web.error_page(status, detail, problem)
     else:
         if "X-Evalbook-Page" in request.headers:  # A page's script will show it.
             detail = in_page_words(detail)

@@ -10,7 +10,7 @@ from typing import ParamSpec, TypeVar
 from evalbook import concurrency
 from evalbook.domain.digests import digest
 from evalbook.domain.run import Run
-from evalbook.errors import Conflict, NotFound, Problem, listed, nearest, quoted
+from evalbook.errors import Conflict, Mixed, NotFound, Problem, listed, nearest, quoted
 from evalbook.protocol import splits
 from evalbook.services.caller import Caller
 from evalbook.store import aliases, names, revisions, runs
@@ -93,10 +93,12 @@ def to_judge(caller: Caller, reference: str) -> Run:
         with caller.database.read() as reader:
             others = set(runs.splits_of(reader, run.project, run.name)) - {*splits.spellings(splits.TRAIN)}
         if others:
-            raise Conflict(
+            raise Mixed(
                 "ambiguous_split",
                 f"The latest version of {quoted(run.name)} is on its training data, and it also has runs on"
                 f" {listed(sorted(others))}. Say which to judge, as in split={min(others)}.",
+                "split",
+                sorted(others),
             )
     return run
 

@@ -2,6 +2,7 @@
 
 from flask import Flask, Response, make_response, redirect, render_template
 
+from evalbook.errors import Mixed, Problem
 from evalbook.web import assets, forms, helpers, model_pages, pages, run_pages, sessions
 from evalbook.web.page_words import in_page_words
 
@@ -16,7 +17,9 @@ def install(app: Flask) -> None:
         app.register_blueprint(module.blueprint)
 
 
-def error_page(status: int, detail: str) -> Response:
+def error_page(status: int, detail: str, problem: Problem | None = None) -> Response:
     if status == 401:
         return make_response(redirect(sessions.sign_in_address()))
-    return make_response(render_template("error.html", status=status, detail=in_page_words(detail)), status)
+    splits = problem.values if isinstance(problem, Mixed) and problem.label == "split" else []
+    page = render_template("error.html", status=status, detail=in_page_words(detail), splits=splits)
+    return make_response(page, status)

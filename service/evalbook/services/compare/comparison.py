@@ -30,7 +30,7 @@ from evalbook.domain.questions import (
 )
 from evalbook.domain.run import Run
 from evalbook.domain.test_sets import identify
-from evalbook.errors import Conflict, NotFound, listed, quoted
+from evalbook.errors import Conflict, Mixed, NotFound, listed, quoted
 from evalbook.pair_queries import listing, plot_data
 from evalbook.protocol import limits
 from evalbook.protocol.labels import flattened
@@ -52,7 +52,9 @@ def compare(
     wanted_b: Wanted,
     question: CompareQuestion,
     slicing: Slicing | None = None,
+    names: tuple[str, str] | None = None,
 ) -> Comparison:
+    """`names` are what the summary calls the sides, in place of their references or searches."""
     a, b = find_sides(caller, wanted_a, wanted_b)
     sides, of_rows = narrowed(caller, [a, b], question)
     matched = match(caller, sides, question.rows)
@@ -61,7 +63,7 @@ def compare(
     where = question.where if question.where and question.where.strip() else None
     sum_by = list(averaged_columns(question.sum_by))
     summary = [
-        sentences.summary(*sentences.names_of(a, b), tested, caller.metrics[tested.metric]),
+        sentences.summary(*(names or sentences.names_of(a, b)), tested, caller.metrics[tested.metric]),
         sentences.differing_columns(tested),
         sentences.rests_on(scope, where, sum_by),
     ]
@@ -276,10 +278,12 @@ def _search(caller: Caller, wanted: RunSearch) -> RunSet:
         )
     splits = sorted({run.labels.split or "" for run in found})
     if len(splits) > 1:
-        raise Conflict(
+        raise Mixed(
             "mixed_splits",
             f"The runs that match {quoted(wanted.where)} are on the splits {listed(splits)}. Choose one, as"
             f" in split={next(filter(None, splits))}.",
+            "split",
+            filter(None, splits),
         )
     scored = [run for run in found if run.n] or found[:1]
     sets.refuse_checkpoints(scored)

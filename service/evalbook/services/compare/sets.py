@@ -11,7 +11,7 @@ from evalbook.domain.evaluation import Evaluation, ScoredSlice, SlicePage
 from evalbook.domain.questions import Aggregation, CompareQuestion, MetricsQuestion, Ranking, Rows, Slicing
 from evalbook.domain.run import Run, RunHandle
 from evalbook.domain.test_sets import OnTestSet, identify
-from evalbook.errors import Conflict, Invalid, NotFound, TooLarge, quoted
+from evalbook.errors import Conflict, Invalid, Mixed, NotFound, TooLarge, quoted
 from evalbook.pair_queries import shared_rows
 from evalbook.pair_queries.columns import Columns
 from evalbook.pair_queries.pooling import RunsOnTestSet
@@ -220,10 +220,12 @@ def refuse_checkpoints(runs: Sequence[Run]) -> None:
         first = trials.setdefault((*trial_of(run), test_set), run)
         if first.labels.step != run.labels.step:
             step = max(each.labels.step for each in (first, run) if each.labels.step is not None)
-            raise Conflict(
+            raise Mixed(
                 "mixed_checkpoints",
                 f"{quoted(first.reference)} and {quoted(run.reference)} are checkpoints of one trial, not"
                 f" repeats of it. Choose one step, as in `step = {step}`.",
+                "step",
+                sorted({each.labels.step for each in runs if each.labels.step is not None}, reverse=True),
             )
 
 

@@ -12,7 +12,7 @@ from evalbook.domain.digests import digest
 from evalbook.domain.layout import Layout
 from evalbook.domain.questions import MetricsQuestion
 from evalbook.domain.run import DailySums, Labels, Run, Scores
-from evalbook.errors import Conflict, NotFound, listed, quoted
+from evalbook.errors import Conflict, Mixed, NotFound, listed, quoted
 from evalbook.expressions import literals
 from evalbook.expressions.tree import Condition, Expression
 from evalbook.formats import kinds
@@ -123,10 +123,12 @@ def _read(caller: Caller, name: str) -> ModelTable:
     on = sorted({run.labels.split or "" for run in found})
     if not {*on} <= {on[0], *splits.spellings(on[0])}:
         example = min(filter(None, on), key=lambda split: split in splits.spellings(splits.TRAIN))
-        raise Conflict(
+        raise Mixed(
             "ambiguous_split",
             f"{quoted(name)} has runs on the splits {listed(on)}, which cannot be one table. Choose one,"
             f" as in split={example}.",
+            "split",
+            filter(None, on),
         )
     return of_runs(caller, found, references.id_of_all(found[-1], caller.dataset is not None))
 
