@@ -17,8 +17,14 @@ function digitsFor(first, second) {
   return Number.isFinite(spread) ? Math.min(15, Math.max(5, Math.ceil(Math.log10(spread)) + 2)) : 5;
 }
 
-// Cut in the middle, since long names often differ only at their ends.
-const shortened = (text, most) => (text.length > most ? `${text.slice(0, most / 2 - 1)}…${text.slice(-most / 2)}` : text);
+// Cut in the middle, since long names often differ only at their ends. Else keep the part where they differ.
+function shortened(text, most, others = []) {
+  const cut = (name) => (name.length > most ? `${name.slice(0, most / 2 - 1)}…${name.slice(-most / 2)}` : name);
+  const twin = others.find((other) => other !== text && cut(String(other)) === cut(text));
+  if (!twin) return cut(text);
+  const from = Math.max(0, text.split("").findIndex((letter, at) => letter !== twin[at]) - most / 2);
+  return `…${text.slice(from, from + most - 2)}…`;
+}
 
 // A band for each pair of quantiles, from the outermost in: its width, stacked on its unseen lower edge.
 function bands(plot, key, name, tint) {
@@ -51,7 +57,7 @@ function axis(described, unit, more = {}) {
   const kinds = {
     number: { type: "value", scale: true, formatter: (value) => number(value, 12) },
     time: { type: "time", splitNumber: 4, formatter: { year: "{yyyy}", month: "{MMM} {yyyy}", day: "{d} {MMM}" } },
-    category: { type: "category", data: described.categories, formatter: (name) => shortened(name, 16) },
+    category: { type: "category", data: described.categories, formatter: (name) => shortened(name, 16, described.categories) },
   };
   const { formatter, ...kind } = kinds[described.kind];
   return {
