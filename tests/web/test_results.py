@@ -63,7 +63,7 @@ def test_sets_are_compared_and_swapped(page, client):
     main = visit(page, client.compare(a_runs="params.depth = 0", b_runs="params.depth = 1").url)
     expect(main).to_contain_text("3 runs on 1 test set")
     page.get_by_role("link", name="Swap").click()
-    expect(page.locator(".verdict.b")).to_contain_text("params.depth = 0 (3 runs) is better")
+    expect(page.locator(".verdict.b")).to_contain_text("net with depth 0 (3 runs) is better")
 
 
 def test_a_forecast_shows_one_series_with_its_bands_and_every_month(page, server, client):

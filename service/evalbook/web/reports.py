@@ -23,7 +23,7 @@ _STYLES = ("style.css", "results.css")
 _SCRIPTS = ("vendor/echarts.common.min.js", "report.js", "charts.js")
 
 
-def of(page: Callable[..., str]) -> Callable[..., Response]:
+def of(page: Callable[..., Any]) -> Callable[..., Response]:
     """The view that gives a page as a file to download. The page names it in `g.report_name`."""
 
     def report(caller: Caller, **path: Any) -> Response:

@@ -1,21 +1,17 @@
 """The pages of one run and of a comparison, or of why two runs cannot be compared."""
 
-import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from flask import Blueprint, g, redirect, render_template, request
+from flask import Blueprint, g, make_response, redirect, render_template, request
 from marshmallow import Schema
 from werkzeug import Response
 
 from evalbook.api import questions
 from evalbook.api.schemas import queries
 from evalbook.domain.comparison import RunSet, Side, runs_of
-from evalbook.domain.questions import CompareQuestion, Page, RunSearch, SegmentSearch, Slicing, Wanted
-from evalbook.domain.run import Run
-from evalbook.errors import Conflict, Invalid, Problem
-from evalbook.expressions.literals import write_value
+from evalbook.domain.questions import Page, RunSearch, SegmentSearch, Slicing, Wanted
+from evalbook.errors import Conflict, Invalid, NotFound
 from evalbook.metrics.registry import coverages
 from evalbook.protocol import parameters
 from evalbook.reports import sentences
@@ -24,9 +20,19 @@ from evalbook.services.compare import comparison
 from evalbook.services.inspect import metrics, pairs
 from evalbook.services.inspect.scores import usual_metrics
 from evalbook.services.runs import aliases, manage, search
-from evalbook.web import reports
+from evalbook.web import reports, sides
 from evalbook.web.choices import choices_for
-from evalbook.web.helpers import AGGREGATION, QUESTION, Answer, asked, attempt, current_caller, link, state
+from evalbook.web.helpers import (
+    AGGREGATION,
+    QUESTION,
+    Answer,
+    asked,
+    attempt,
+    current_caller,
+    link,
+    plainly,
+    state,
+)
 
 blueprint = Blueprint("run_pages", __name__)
 
@@ -35,10 +41,6 @@ _SLICES = 25
 _SEGMENTS = 5
 _SIDES = ("a", "b", "a_runs", "b_runs")
 _SLICING = (*parameters.names(parameters.SLICING), "sort", "cursor")
-_OTHER_ROWS = ("ids_differ", "no_shared_ids", "lengths_differ", "actuals_differ", "test_sets_differ")
-_SHARING = ("ids_differ", "test_sets_differ")
-# The last sentence of a message may name a parameter, for which the page has a button.
-_API_ADVICE = re.compile(r" (?:Compare|Log both) [^.]*rows=shared[^.]*\.$")
 
 
 @blueprint.get("/runs/<run>")
@@ -57,8 +59,19 @@ def compare() -> str | Response:
             (manage.get_run(caller, each) for each in ticked), key=lambda run: run.created_at
         )
         return redirect(link("run_pages.compare", a=older.id, b=newer.id, **state("metric", *QUESTION)))
+    if not all(request.args.get(side) or request.args.get(f"{side}_runs") for side in "ab"):
+        return choose_sides()
     page = REPORTS["comparison"] if request.args.get("format") == "html" else _comparison_page
     return page(caller)
+
+
+@blueprint.get("/compare/choose")
+def choose_sides(problem: str | None = None, ways: Sequence[sides.Way] = ()) -> str:
+    caller, query = current_caller(), asked(queries.CompareQuery, "a", "b")
+    typed = {name: sides.typed(caller, wanted) for name, wanted in query.items()}
+    return render_template(
+        "choose_sides.html", typed=typed, suggestions=sides.suggestions(caller), problem=problem, ways=ways
+    )
 
 
 @blueprint.get("/compare/segments")
@@ -112,17 +125,25 @@ def _run_page(caller: Caller, run: str) -> str:
     )
 
 
-def _comparison_page(caller: Caller) -> str:
+def _comparison_page(caller: Caller) -> str | Response:
     query = asked(queries.CompareQuery, *_SIDES)
-    a, b = comparison.find_sides(caller, questions.side(query, "a"), questions.side(query, "b"))
+    wanted = questions.side(query, "a"), questions.side(query, "b")
+    try:
+        a, b = comparison.find_sides(caller, *wanted)
+    except (Conflict, NotFound) as problem:
+        if "report" in g:
+            raise
+        ways = sides.narrower_sets(caller, *wanted) if isinstance(problem, Conflict) else []
+        return make_response(choose_sides(plainly(problem.detail), ways), problem.status)
     caller = g.caller = caller.within(runs_of(a)[0].project)
-    g.report_name = " vs ".join(side.where if isinstance(side, RunSet) else side.reference for side in (a, b))
+    titles = sides.titles(a, b)
+    g.report_name = " vs ".join(titles)
     duo = _wanted(a), _wanted(b)
-    shown = {"a": a, "b": b, "sides": _named("a", a) | _named("b", b)}
+    shown = {"a": a, "b": b, "titles": titles, "sides": _named("a", a) | _named("b", b)}
 
     def answer() -> dict[str, Any]:
         question = questions.for_comparison(_question(queries.CompareQuery, "rows", "metric"))
-        result = comparison.compare(caller, *duo, question)
+        result = comparison.compare(caller, *duo, question, names=sides.names_in_summary(a, b))
         if not result.n:
             return {"no_rows": True}
         choices = choices_for(caller, runs_of(a)[0], runs_of(b)[0])
@@ -154,7 +175,7 @@ def _comparison_page(caller: Caller) -> str:
         if "report" in g:
             raise
         return render_template(
-            "compare.html", **shown, mismatch=explain_mismatch(caller, a, b, duo, conflict)
+            "compare.html", **shown, mismatch=sides.explain_mismatch(caller, a, b, duo, conflict)
         )
     return render_template("compare.html", **shown, error=error, **(details or {}))
 
@@ -197,41 +218,3 @@ def _named(name: str, side: Side) -> dict[str, str]:
 
 
 REPORTS = {"run": reports.of(_run_page), "comparison": reports.of(_comparison_page)}
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    """Why two sides cannot be compared, and the nearest comparisons that can be made `instead`."""
-
-    different_test_sets: bool
-    detail: str
-    shared: int  # The rows that both have, if they can be compared on those.
-    instead: list[tuple[Run, Run]]
-
-
-def explain_mismatch(
-    caller: Caller, a: Side, b: Side, duo: tuple[Wanted, Wanted], conflict: Conflict
-) -> Mismatch:
-    instead = []
-    if isinstance(a, Run) and isinstance(b, Run) and a.n and b.n and a.fingerprint != b.fingerprint:
-        instead += [(other, b) for other in _version_beside(caller, a.name, b)]
-        instead += [(a, other) for other in _version_beside(caller, b.name, a)]
-    return Mismatch(
-        conflict.code in _OTHER_ROWS,
-        _API_ADVICE.sub("", conflict.detail),
-        _rows_compared(caller, *duo) if conflict.code in _SHARING else 0,
-        [(first, second) for first, second in instead if _rows_compared(caller, first.id, second.id)],
-    )
-
-
-def _version_beside(caller: Caller, name: str, run: Run) -> list[Run]:
-    """The latest other run of this name on the run's test set, if there is one."""
-    where = f"name = {write_value(name)} and fingerprint = '{run.fingerprint}' and id != '{run.id}'"
-    return search.list_runs(caller, where).runs[:1]
-
-
-def _rows_compared(caller: Caller, a: Wanted, b: Wanted) -> int:
-    try:
-        return comparison.compare(caller, a, b, CompareQuestion(rows="shared")).n
-    except Problem:
-        return 0
