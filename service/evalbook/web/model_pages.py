@@ -48,7 +48,7 @@ def model_list() -> str:
 @blueprint.app_template_global()
 def model_link(row: ModelRow, rows: list[ModelRow]) -> str:
     """By name, which makes the better bookmark, unless that is ambiguous or does not fit in a path."""
-    is_plain = "/" not in row.name and sum(each.name == row.name for each in rows) == 1
+    is_plain = "/" not in row.name and sum(each.name in (row.name, f"{row.name}@all") for each in rows) == 1
     if row.id and not is_plain:
         return link("run_pages.one_run", run=row.id, **state(*_SETTINGS))
     if "/" in row.name or not (row.id or row.error):
@@ -56,6 +56,12 @@ def model_link(row: ModelRow, rows: list[ModelRow]) -> str:
             "pages.over_time", name=row.name, every=request.args.get("every") or "week", **state("metric")
         )
     return link("run_pages.one_run", run=f"{row.name}@all", **state(*_SETTINGS))
+
+
+@blueprint.app_template_global()
+def unreadable(error: str) -> str:
+    """Why a history cannot be read. These pages always go by period, so they drop the advice not to."""
+    return plainly(error.replace(", or leave out `every`", ""))
 
 
 @blueprint.app_template_global()
@@ -113,7 +119,7 @@ def model_panels(table: ModelTable) -> dict[str, Any]:
     settings = (each for each in model_settings.every(caller).models if each.name == table.name)
     return {
         "health": health,
-        "error": error or (health and health.row.error and plainly(health.row.error)),
+        "error": error or (health and health.row.error and unreadable(health.row.error)),
         "settings": next(settings, ModelSettings(table.name)),
         "latest_baseline": model_settings.latest_baseline(),
         "others": overview.names_beside(caller, table),

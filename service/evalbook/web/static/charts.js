@@ -221,4 +221,4 @@ async function draw(holder) {
   }
 }
 
-document.querySelectorAll("[data-chart]").forEach(draw);
+document.querySelectorAll("[data-chart]:not([data-drawing])").forEach(draw);
