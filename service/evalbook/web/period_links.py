@@ -1,5 +1,6 @@
 """The page that shows exactly the rows of one period of a history."""
 
+from collections import defaultdict
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 from typing import Any
@@ -41,7 +42,8 @@ class PeriodLinks:
         (self._model,), _ = table.narrowed(caller, [model], chosen)
         self._filters = [chosen, conditions.written(of_rows), series.where]
         self._time = write_field(time_column(self._model.parts)[0])
-        self._clocks = {part.extent.column and part.extent.has_clock for part in self._model.parts}
+        # For each run, whether its rows have a time of day. None if some have no time at all.
+        self._clocks = {None if part.extent.has_gaps else part.extent.has_clock for part in self._model.parts}
         # Unless the series starts later for it, its earlier points rest on totals whose rows are gone.
         self._first = None if series.pruned_before else model.pruned_before
 
@@ -65,16 +67,15 @@ class PeriodLinks:
         if self._clocks == {True}:
             return self._between(start, stop)
         low, high = (round(each.timestamp()) * 10**6 for each in (start, stop))
-        versions: dict[str, list[str]] = {}
+        versions: dict[str, list[str]] = defaultdict(list)
         for part in model.parts:
-            extent = part.extent
+            extent, version = part.extent, str(part.run.version)
+            lacking = extent.has_gaps and extent.column and write_field(extent.column)
             if extent.column and low - DAY <= extent.last and extent.first < high + DAY:
                 test = self._between(start, stop) if extent.has_clock else self._between(period, end)
-            elif not extent.column and low <= part.run.labels.evaluated_at < high:
-                test = ""
-            else:
-                continue
-            versions.setdefault(test, []).append(str(part.run.version))
+                versions[f"{lacking} is not null and {test}" if lacking else test].append(version)
+            if extent.has_gaps and low <= part.run.labels.evaluated_at < high:
+                versions[f"{lacking} is null" if lacking else ""].append(version)
         tests = [_all([f"run.version in ({', '.join(own)})", test]) for test, own in versions.items()]
         return tests[0] if len(tests) == 1 else f"({' or '.join(tests)})"
 
