@@ -41,7 +41,7 @@ function reach(points) {
   return { min: limit(low - room), max: limit(high + room) };
 }
 
-function lineSeries({ name, points, shaded, marks }, index, kind, alone) {
+function lineSeries({ name, points, shaded, marks }, index, kind, alone, shades) {
   const color = [tint("a"), tint("b"), "#009e73", "#cc79a7", "#8c6bb1", "#b8a400", "#a9714b", tint("text")][index];
   const place = (x) => (kind === "time" ? Date.parse(x) : x);
   const data = points.flatMap((point) => [
@@ -60,7 +60,7 @@ function lineSeries({ name, points, shaded, marks }, index, kind, alone) {
     // Half a step on either side, so that a single point is shaded too.
     const half = (place(points.at(-1).x) - place(points[0].x)) / (2 * Math.max(1, points.length - 1));
     const ends = [{ xAxis: place(shaded[0]) - half }, { xAxis: place(shaded[1]) + half }];
-    line.markArea = { silent: true, itemStyle: { color: alone ? tint("bad") : color, opacity: 0.12 }, data: [ends] };
+    line.markArea = { silent: true, itemStyle: { color: alone ? tint("bad") : color, opacity: 0.12 / shades }, data: [ends] };
   }
   if (marks) {
     const dashed = { color: tint("muted"), type: "dashed" };
@@ -88,11 +88,11 @@ function drawLines(holder) {
       useUTC: true,
       textStyle: { fontFamily: getComputedStyle(holder).fontFamily },
       grid: { left: 4, right: 14, top: alone ? 20 : 40, bottom: 4, outerBoundsMode: "same", outerBoundsContain: "all" },
-      legend: { show: !alone, top: 0, type: "scroll", textStyle: text, pageTextStyle: text },
+      legend: { show: !alone, top: 0, type: "scroll", textStyle: text, pageTextStyle: text, pageIconColor: tint("text"), pageIconInactiveColor: tint("line") },
       tooltip: { confine: true, backgroundColor: tint("card"), borderColor: tint("line"), textStyle: { ...text, fontSize: 13 }, formatter: pointTip },
       xAxis: lineAxis(x),
       yAxis: lineAxis({ name: y, kind: "number" }, { splitLine: { lineStyle: { color: tint("grid") } }, ...reach(lines.flatMap((line) => line.points)) }),
-      series: lines.flatMap((line, index) => lineSeries(line, index, x.kind, alone)),
+      series: lines.flatMap((line, index) => lineSeries(line, index, x.kind, alone, lines.filter((each) => each.shaded).length)),
     };
     chart.setOption(option, true);
   };
