@@ -45,6 +45,10 @@ def test_readers_are_offered_no_changes(page, site):
     expect(page.locator("h1")).to_contain_text("my model")
     expect(page.locator("#acting, dialog, a[href*='/upload']")).to_have_count(0)
     assert page.goto(site.url + "/upload").status == 403
+    site.client.watch("silent", max=99)
+    page.goto(site.url + "/watches?name=eta")
+    expect(page.locator("h2").first).to_have_text("silent")
+    expect(page.locator("main button, dialog")).to_have_count(0)
 
 
 def test_previews_and_signing_out_refuse_other_sites(page, site):
