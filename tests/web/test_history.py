@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from evalbook import wording
+from tests.support.browser import settle
+from tests.web.test_browser import page  # noqa: F401
 
 HOURS = np.datetime64("2026-03-06T00") + np.arange(0, 96, 3)  # New York's clocks change on the 8th.
 TIMES = {
@@ -16,6 +18,7 @@ TIMES = {
     "date": lambda hours: [str(each)[:10] for each in hours],
     "midnight": lambda hours: [str(each)[:10] + "T00:00:00" for each in hours],
     "epoch": lambda hours: hours.astype("datetime64[s]").astype(int),
+    "gaps": lambda hours: [None, *TIMES["clock"](hours[1:])],
     "none": None,
 }
 
@@ -47,14 +50,16 @@ def assert_points_open_their_rows(api, **query):
         asked = dict(parse_qsl(address.query))
         opened = api.get(unquote(address.path) + "/metrics", metrics=asked.pop("metric"), **asked)
         assert opened["metrics"]["mape"] == pytest.approx(point["y"]), (query, point)
-    assert wording.number(point["y"], 4) in api.http.get(point["href"]).text
 
 
-@pytest.mark.parametrize("kinds", [*([kind] * 3 for kind in TIMES), ["date", "clock", "none", "midnight"]])
+@pytest.mark.parametrize(
+    "kinds",
+    [*([kind] * 3 for kind in TIMES if kind != "gaps"), ["gaps"], ["date", "clock", "none", "midnight"]],
+)
 def test_a_period_opens_its_rows_in_every_zone(lite, kinds):
     log_days(lite, "eta", kinds)
     for zone in ("UTC", "America/New_York", "Asia/Tokyo"):
-        assert_points_open_their_rows(lite, every="day", zone=zone)
+        assert_points_open_their_rows(lite, name="eta", every="day", zone=zone)
 
 
 def test_a_point_keeps_the_whole_question(lite):
@@ -71,6 +76,13 @@ def test_a_point_keeps_the_whole_question(lite):
     ):
         assert_points_open_their_rows(lite, name="a/b", every="week", **query)
     assert_points_open_their_rows(lite, sum_by="shop", dataset="other")
+
+
+def test_the_opened_page_shows_the_points_number(lite):
+    log_days(lite, "eta", ["clock"] * 2)
+    for query in ({"metric": "p90_ae"}, {"every": "day", "where": "shop = 1", "zone": "Asia/Tokyo"}):
+        point = drawn_points(lite, **query)[-1]
+        assert f'">{wording.number(point["y"], 4)}' in lite.http.get(point["href"]).text
 
 
 def test_a_pruned_period_has_no_link_and_a_later_start_is_told(lite):
@@ -103,3 +115,21 @@ def test_the_page_heeds_confidence_and_shows_states_and_totals(lite):
     assert "95% interval" not in text
     assert ">retired</span>" in text
     assert all(f'name="{name}" value="shop"' in text for name in ("sum_by", "average_by"))
+
+
+def test_hollow_points_and_colours_suit_the_dark_theme(page, server, client):  # noqa: F811
+    rows = np.arange(72)  # The last day has only begun.
+    day = np.datetime64("2026-01-05") + rows // 32
+    client.log("eta", actual=rows, predicted=rows + np.sin(rows), time=day, features={"city": rows % 8})
+    page.emulate_media(color_scheme="dark")
+    page.goto(f"{server.url}/history?project={client.project}&every=day&by=city")
+    settle(page)
+    lines = page.locator("#together .chart").evaluate(
+        "holder => echarts.getInstanceByDom(holder).getOption().series.filter(each => !each.silent)"
+    )
+    colours = [bytes.fromhex(line["color"][1:]) for line in lines]
+    assert len(set(colours)) == 8
+    assert sum(blue > green > red + 40 for red, green, blue in colours) == 1
+    hollow = [each for line in lines for each in line["data"] if each["point"]["hollow"]]
+    card = page.evaluate("tint('card')")
+    assert {(each["symbol"], each["itemStyle"]["color"]) for each in hollow} == {("circle", card)}

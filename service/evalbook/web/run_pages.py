@@ -99,7 +99,9 @@ def _run_page(caller: Caller, run: str) -> str:
         levels = [] if query.get("sum_by") else sorted(map(float, found.roles.quantiles))
         shown = [metric.name for metric in (*usual_metrics(caller.metrics, bool(levels)), *coverages(levels))]
         shown += ["rmsse"] if found.roles.squared_scale else []
-        question = questions.for_metrics(query | {"metrics": shown})
+        # A point of a history leads here with its metric, whose value the reader will look for.
+        shown += [name for name in request.args.getlist("metric")[:1] if name in caller.metrics]
+        question = questions.for_metrics(query | {"metrics": list(dict.fromkeys(shown))})
         scores, where = metrics.run_metrics(caller, found.id, question, None, revision), question.where
         if not scores.n:
             return {"no_rows": True}
