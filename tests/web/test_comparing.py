@@ -117,3 +117,13 @@ def test_dependence_is_switched_off_and_on_by_links(lite):
         independent = follow(lite, text, "Treat the rows as independent")
         assert "on independent rows" in independent
         assert "groups" in follow(lite, independent, "Allow for rows that depend on each other")
+
+
+def test_long_labels_keep_the_part_where_they_differ_and_a_late_error_comes_into_view(page, client):
+    names = [f"warehouse-number-{each}-in-the-north-east" for each in "ab"]
+    a, b = (client.log(name, actual=ACTUAL, predicted=ACTUAL + NOISE) for name in names)
+    page.set_viewport_size({"width": 390, "height": 600})
+    visit(page, client.compare(a, b).url)
+    assert len({*page.evaluate("names => names.map((name) => shortened(name, 16, names))", names)}) == 2
+    page.evaluate("document.body.append(Object.assign(element('p', 'Refused.'), {role: 'alert'}))")
+    expect(page.get_by_role("alert")).to_be_in_viewport()
