@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from statistics import median_low
 from typing import Any
 
@@ -163,6 +164,10 @@ class Sweep:
         far = [point for points in lines for point in points if not low - room <= point["y"] <= high + room]
         for point in far:
             point.update(y=high + room if point["y"] > high else low - room, interval=None, bad=True)
+        for before, after in (pair for points in lines for pair in pairwise(points)):
+            after["apart"] |= (
+                "bad" in before or "bad" in after
+            )  # A line to the edge would have a false slope.
         return bool(far)
 
 
