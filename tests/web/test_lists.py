@@ -197,20 +197,20 @@ def test_names_are_found_as_they_are_printed(lite):
         assert list(map(" ".join, listed(lite, where=text)[0])) == runs, text
 
 
-def test_daily_runs_fold_where_the_first_of_them_sorts_and_pages_stay_put(lite):
+def test_daily_runs_fold_where_the_first_of_them_sorts_and_pages_stay_put(api):
     for error in range(1, 53):
-        lite.log("trial", ACTUAL, ACTUAL + error)
-    log_days(lite, "eta", [60, 2.5, 70, 30.5, 80, 90])
-    first, cursor = listed(lite)
+        api.log("trial", ACTUAL, ACTUAL + error)
+    log_days(api, "eta", [60, 2.5, 70, 30.5, 80, 90])
+    first, cursor = listed(api)
     assert first[:2] == [("eta", "6"), ("trial", "52")]
-    lite.log("late")
-    assert listed(lite, cursor=cursor) == ([("trial", version) for version in "321"], None)
-    first, cursor = listed(lite, sort="mae", where="mae > 1", open="eta")
+    api.log("late")
+    assert listed(api, cursor=cursor) == ([("trial", version) for version in "321"], None)
+    first, cursor = listed(api, sort="mae", where="mae > 1", open="eta")
     assert first[:8] == [("trial", "2"), *(("eta", version) for version in "241356"), ("trial", "3")]
-    assert len({*first, *listed(lite, sort="mae", where="mae > 1", open="eta", cursor=cursor)[0]}) == 57
-    assert listed(lite, sort="mae", where="mae > 1")[0][:3] == [("trial", "2"), ("eta", "2"), ("trial", "3")]
-    assert len(listed(lite, where="eta")[0]) == 6
-    assert listed(lite, where="eta", cursor=cursor) == listed(lite, where="eta")
+    assert len({*first, *listed(api, sort="mae", where="mae > 1", open="eta", cursor=cursor)[0]}) == 57
+    assert listed(api, sort="mae", where="mae > 1")[0][:3] == [("trial", "2"), ("eta", "2"), ("trial", "3")]
+    assert len(listed(api, where="eta")[0]) == 6
+    assert listed(api, where="eta", cursor=cursor) == listed(api, where="eta")
 
 
 def test_a_fold_opens_keeps_its_ticks_and_outlasts_a_deletion(tab, client):
@@ -238,6 +238,10 @@ def test_daily_boards_bury_no_others(lite):
     assert text.count('<table class="board">') == 2
     assert "the newest of 52 test sets" in text
     assert lite.http.get("/leaderboard?earlier=shown").text.count('<table class="board">') == 50
+    for day in range(6):  # A shadow, which misses a row on most days.
+        actual = (ACTUAL + day)[day > 1 :]
+        lite.log("shadow", actual, actual + 2)
+    assert re.findall(r"newest of (\d+)", lite.http.get("/leaderboard").text) == ["2", "4", "50"]
 
 
 def test_a_board_heeds_the_confidence(lite):

@@ -266,8 +266,13 @@ def in_order(drafts: list[DraftBoard]) -> list[DraftBoard]:
     for draft in drafts:
         first, names = draft.entries[0].run, frozenset(each.name for each in draft.entries)
         alike[names, first.split, len(names) > 1 and first.dataset].append(draft)
-    for newest, *earlier in (each for each in alike.values() if len(each) >= MANY_TEST_SETS):
-        newest.earlier_boards = len(earlier)
-        for draft in earlier:
-            draft.is_earlier = True
+    boards = Counter(
+        (each.name, each.run.dataset) for draft in drafts for each in draft.entries if each.is_latest
+    )
+    for newest, *earlier in alike.values():
+        fewest = min(boards[each.name, each.run.dataset] for each in newest.entries)
+        if max(fewest, 1 + len(earlier)) >= MANY_TEST_SETS:
+            newest.earlier_boards = len(earlier)
+            for draft in earlier:
+                draft.is_earlier = True
     return sorted(drafts, key=lambda draft: (draft.training, draft.is_earlier))
