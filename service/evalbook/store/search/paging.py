@@ -61,7 +61,7 @@ def names_in_order(
     for phase in range(_phases(order)):
         query, keys = _ordered(fields, tests, order, missing=bool(phase))
         query = in_order(query.add_columns(Run.name), keys).limit(limit - len(found))
-        found.update(fields.connection.execute(query).all())
+        found |= {row[0]: row[1] for row in fields.connection.execute(query).all()}
     return found
 
 
