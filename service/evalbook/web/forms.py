@@ -1,15 +1,17 @@
-"""The upload page, and the previews that forms need beside the API. Changes go through the API itself."""
+"""The pages for uploads and posts, and the previews that forms need. Changes go through the API itself."""
 
 from flask import Blueprint, Flask, Response, render_template
 
 from evalbook.api import parsing
 from evalbook.api.routing import needs, reply
 from evalbook.api.schemas.inputs import MetricRequest
+from evalbook.api.schemas.queries import PostsQuery
 from evalbook.formats import workbook
 from evalbook.protocol import limits
+from evalbook.services.actuals import manage
 from evalbook.services.inspect.metrics import try_formula
 from evalbook.web import watch_form
-from evalbook.web.helpers import current_caller, shown
+from evalbook.web.helpers import asked, current_caller, shown
 
 blueprint = Blueprint("forms", __name__)
 blueprint.add_url_rule("/watches", "save_watch", watch_form.save, methods=["POST"])
@@ -24,6 +26,15 @@ def install(app: Flask) -> None:
 def upload() -> str:
     current_caller()
     return render_template("upload.html")
+
+
+@blueprint.get("/actuals")
+def post_list() -> str:
+    query = asked(PostsQuery, "limit", "cursor")
+    page = manage.list_posts(current_caller(), **query)
+    # Only a dataset's latest post can be undone, and only the first page shows which that is.
+    latest = {} if query.get("cursor") else {post.dataset: post.id for post in reversed(page.posts)}
+    return render_template("posts.html", page=page, latest=latest)
 
 
 @blueprint.post("/upload/sheets")

@@ -149,10 +149,9 @@ def _on_the_same_rows(earlier: Post, post: Post) -> bool:
 def _other_ids(post: Post, like: Run | None) -> list[str]:
     if like is None or post.on or len(like.roles.key) == len(post.key) or not post.counts.unmatched:
         return []
-    on = "&".join(f"on={name}" for name in post.key)
     return [
         f"The rows of {quoted(like.reference)} are named by {', '.join(like.roles.key)}, so none of them"
-        f" matched. To match on the post's columns alone, post again with {on}."
+        f" matched. To match on {', '.join(post.key)} alone, name that with the option `on`."
     ]
 
 

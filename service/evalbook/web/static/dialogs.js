@@ -25,8 +25,10 @@ addEventListener("pointerdown", ({ target, button }) => {
 
 async function tell(form, status, problem = "") {
   await buttonReleased;
-  form.querySelector("footer [role=status]").textContent = status;
+  form.querySelector("footer [role=status]").textContent = inPageWords(status, form);
   Object.assign(form.querySelector("footer [role=alert]"), { textContent: inPageWords(problem, form), hidden: !problem });
+  // A field that the error asks for may be folded away.
+  for (const [, name] of problem.matchAll(/`(\w+)/g)) form.querySelector(`details:has([name="${name}"])`)?.setAttribute("open", "");
 }
 
 // Does one change at a time, and shows its error. A change that is on its way cannot be cancelled.

@@ -30,7 +30,8 @@ function newKey() {
 // The server names options as a program passes them. On a page they are fields.
 function inPageWords(message, form) {
   const field = (name) => form.querySelector(`[name="${name}"]`)?.closest("label").firstChild.textContent;
-  return message.replace(/(the option )?`(\w+)(?:=(\w+))?`/g, (whole, option, name, value) => {
+  const labelled = message.replace(/(?:Parameter|Field) '(\w+)[\d.]*':/g, (whole, name) => `${field(name) ?? name[0].toUpperCase() + name.slice(1)}:`);
+  return labelled.replace(/(the option )?`(\w+)(?:=(\w+))?`/g, (whole, option, name, value) => {
     if (!field(name)) return whole;
     if (!option && !value) return `“${name}”`;
     const choice = form.querySelector(`[name="${name}"] option[value="${value}"]`)?.textContent ?? value;
