@@ -60,8 +60,8 @@ def names_in_order(
     found: dict[int, str] = {}
     for phase in range(_phases(order)):
         query, keys = _ordered(fields, tests, order, missing=bool(phase))
-        query = in_order(query.add_columns(Run.name), keys).limit(limit - len(found))
-        found |= {row[0]: row[1] for row in fields.connection.execute(query).all()}
+        named = in_order(query, keys).with_only_columns(Run.seq, Run.name).limit(limit - len(found))
+        found |= dict(fields.connection.execute(named).all())
     return found
 
 
