@@ -6,7 +6,6 @@ from typing import Any
 
 import polars as pl
 
-from evalbook.client.integrations.backtests.models import split_name
 from evalbook.domain.run import Preview
 from evalbook.errors import Invalid
 from evalbook.formats import kinds
@@ -14,6 +13,7 @@ from evalbook.formats.column_names import fitting
 from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.ingest import roles
 from evalbook.ingest.table import Table, no_pairs, prepare
+from evalbook.protocol.quantile_names import split_name
 from evalbook.services.runs.row_identity import fingerprint, kept_rows
 
 _SHOWN_ROWS = 5
