@@ -32,7 +32,7 @@ function lineAxis({ name, kind, values, ticks }, more = {}) {
 }
 
 // One very wide interval would flatten every line, so the axis reaches only so far past the values.
-function reach(points) {
+function axisLimits(points) {
   const values = points.map((point) => point.y).filter((value) => value !== null);
   const [low, high] = [Math.min(...values), Math.max(...values)];
   const room = Math.max(high - low, Math.abs(high) / 2);
@@ -91,7 +91,7 @@ function drawLines(holder) {
       legend: { show: !alone, top: 0, type: "scroll", textStyle: text, pageTextStyle: text, pageIconColor: tint("text"), pageIconInactiveColor: tint("line") },
       tooltip: { confine: true, backgroundColor: tint("card"), borderColor: tint("line"), textStyle: { ...text, fontSize: 13 }, formatter: pointTip },
       xAxis: lineAxis(x),
-      yAxis: lineAxis({ name: y, kind: "number" }, { splitLine: { lineStyle: { color: tint("grid") } }, ...reach(lines.flatMap((line) => line.points)) }),
+      yAxis: lineAxis({ name: y, kind: "number" }, { splitLine: { lineStyle: { color: tint("grid") } }, ...axisLimits(lines.flatMap((line) => line.points)) }),
       series: lines.flatMap((line, index) => lineSeries(line, index, x.kind, alone, lines.filter((each) => each.shaded).length)),
     };
     chart.setOption(option, true);
