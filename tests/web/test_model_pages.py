@@ -1,8 +1,12 @@
 """The table of models, and a model's page."""
 
+import re
+
 import numpy as np
 from playwright.sync_api import expect
 
+from tests.api.test_models import weekly
+from tests.support.browser import settle
 from tests.support.production import WORSE_SINCE, log_weeks
 from tests.web.test_browser import page  # noqa: F401
 from tests.web.test_lists import click_point, tab  # noqa: F401
@@ -66,3 +70,105 @@ def test_the_table_has_the_apis_rows_and_each_opens_its_model(tab, client):
     expect(opened.locator("h1")).to_have_text(f"{ODD_NAME}@all")
     assert "metric=mae" in opened.url
     expect(tab("/models?metric=nope").get_by_role("alert")).to_contain_text("nope")
+
+
+def test_dates_narrow_what_is_below_them_and_keep_the_filter(tab, client):
+    log_weeks(client)
+    opened = tab("/runs/eta@all?where=region = 'north'")
+    main, first, last = opened.locator("main"), opened.locator("[name=first]"), opened.locator("[name=last]")
+    expect(opened.locator("#dates")).to_be_in_viewport()
+    expect(opened.locator("#state")).to_contain_text(f"degraded since {WORSE_SINCE}")
+
+    def choose(start, end):
+        first.fill(start)
+        last.fill(end)
+        opened.locator("#dates button").click()
+
+    choose("2026-02-01", "2026-02-03")
+    expect(main).to_contain_text("Showing 30 of 2,520 pairs")
+    choose("2026-03-05", "2026-03-01")  # The wrong way round.
+    expect(main).to_contain_text("Showing 50 of")
+    expect(first).to_have_value("2026-03-01")
+    expect(opened.locator("#state")).to_contain_text(f"degraded since {WORSE_SINCE}")
+    opened.go_back()
+    expect(last).to_have_value("2026-02-03")
+    opened.get_by_role("link", name="Newest 7 days").click()
+    expect(main).to_contain_text("Showing 70 of")
+    opened.get_by_role("link", name="All dates").click()
+    expect(main).to_contain_text("Showing 1,260 of")
+    opened.locator("#cause").get_by_role("link", name="region = 'north'").click()
+    expect(main).to_contain_text("Showing 490 of")
+    settle(opened)
+    click_point(opened, 1)
+    expect(main).to_contain_text("Showing 140 of")
+    expect(last).to_have_value("2026-01-18")
+    choose("2030-01-01", "")
+    expect(main).to_contain_text("No row matches")
+
+
+def test_a_models_page_shows_drift_versions_a_shadow_and_pruning(tab, client):
+    log_two_versions(client, dataset="parcels")
+    log_two_versions(client, "shadow", dataset="parcels")
+    client.log("elsewhere", actual=[1, 2], predicted=[1, 3], dataset="other")
+    opened = tab("/runs/parcels@all")
+    before, now = opened.locator("#drift tbody tr").all()
+    expect(before).to_contain_text(re.compile(r"Before 2026-03-09\s+[34]\.\d"))
+    expect(now).to_contain_text(re.compile(r"Now 2026-03-23\s+[34],\d{3}"))
+    expect(opened.locator("#changes tbody")).to_have_text("2026-03-16model_version1 → 2")
+    expect(opened.get_by_label("Another model")).to_have_text("shadow")
+    opened.get_by_role("button", name="Compare on shared rows").click()
+    expect(opened.locator(".verdict")).to_contain_text("make the same predictions")
+
+    client.prune("parcels", "2026-03-16")
+    expect(tab("/runs/parcels@all").locator("main")).to_contain_text("rest of this page lacks their rows")
+    expect(opened.locator("#history")).not_to_contain_text("this history lacks")
+    expect(tab("/runs/parcels@all?metric=median_ae").locator("#history")).to_contain_text(
+        "this history lacks"
+    )
+    expect(tab("/models?metric=median_ae").locator("main")).to_contain_text("before 2026-03-16 were pruned")
+
+
+def test_a_model_is_given_a_baseline_and_retired_and_both_are_undone(tab, client):
+    log_weeks(client)
+    opened = tab("/runs/eta@all")
+    state, day = opened.locator("#state"), opened.get_by_label("First day")
+
+    def press(*names):
+        settle(opened)
+        for name in names:
+            opened.get_by_role("button", name=name, exact=True).click()
+
+    expect(state).to_contain_text("RMSE for the week of 2026-05-04")
+    press("New baseline")
+    day.fill("2026-01-01")
+    press("Cancel", "New baseline")
+    expect(day).to_have_value(WORSE_SINCE)
+    press("Save")
+    expect(state).to_contain_text("within its usual scatter")
+    expect(state).to_contain_text(f"judged from {WORSE_SINCE}")
+    press("Change the baseline", "Clear the baseline")
+    expect(state).to_contain_text("degraded since")
+    press("Retire", "Retire it")
+    expect(state).to_contain_text("is retired")
+    assert client.models().models[0]["state"] == "retired"
+    press("Bring back", "Bring it back")
+    expect(state).to_contain_text("degraded since")
+
+
+def test_silent_unreadable_and_mixed_models_say_so_and_still_have_a_page(lite):
+    weekly(lite, until=30)
+    lite.table("steps", {"actual": [1, 2], "predicted": [1, 3], "t": [1, 2]}, columns={"time": "t"})
+    lite.table("mixed", {"actual": [1, 2], "predicted": [1, 3]})
+    lite.table("mixed", {"actual": [4, 5], "predicted": [1, 3], "w": [1, 2]}, columns={"weight": "w"})
+    for path in ("/models", "/runs/eta@all"):
+        text = lite.http.get(path).text
+        assert "has had no new rows since" in text
+        assert ">30 days ago<" in text
+    for path in ("/models", "/runs/steps@all"):
+        text = lite.http.get(path).text
+        assert "cannot be put into periods" in text
+        assert "under Every" not in text
+    text = lite.http.get("/runs/mixed@all").text
+    assert "cannot be scored together" in text
+    assert 'data-open="retire"' in text
+    assert "A date cannot be read" in lite.http.get("/runs/eta@all/dates?first=soon").text

@@ -44,6 +44,7 @@ class ModelRow:
     error: Omitted[str | None] = None
     pruned_before: Omitted[date | None] = None  # Only if its history lacks the runs that were pruned.
     id: Hidden[str | None] = None  # Of its `name@all`.
+    period: Hidden[date | None] = None  # Of `value`.
     unit: Hidden[str | None] = None
     text: Hidden[str] = ""  # The cause, in whole sentences.
     rise: Hidden[float | None] = None  # Of an error, as a share of the usual one.

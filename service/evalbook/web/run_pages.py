@@ -92,7 +92,14 @@ def _run_page(caller: Caller, run: str) -> str:
     about = {"run": found, "latest": latest, "aliases": aliases.aliases_of(caller, found)}
     if found.status == "open" or not found.n:
         return render_template("run.html", **about)
-    choices = choices_for(caller, found)
+    try:
+        choices = choices_for(caller, found)
+    except (
+        Conflict
+    ) as conflict:  # A model's runs do not go together. Its history stands, and a filter can mend it.
+        if "report" in g:
+            raise
+        return render_template("run.html", **about, error=plainly(conflict.detail), features=[])
 
     def answer() -> dict[str, Any]:
         query = _question(queries.MetricsQuery)

@@ -44,6 +44,9 @@ def test_readers_are_offered_no_changes(page, site):
     sign_in(page, site.run, site.read)
     expect(page.locator("h1")).to_contain_text("my model")
     expect(page.locator("#acting, dialog, a[href*='/upload']")).to_have_count(0)
+    page.goto(site.run + "@all")
+    expect(page.locator("#state")).to_be_visible()
+    expect(page.locator("[data-open], dialog, main a[href*='/watches']")).to_have_count(0)
     assert page.goto(site.url + "/upload").status == 403
     site.client.watch("silent", max=99)
     page.goto(site.url + "/watches?name=eta")

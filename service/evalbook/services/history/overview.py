@@ -205,11 +205,12 @@ def _of_name(caller: Caller, name: str, metric: str, timeline: Timeline) -> list
 def _row(series: Series) -> ModelRow:
     row = ModelRow(series.name, series.split, series.state, baseline_from=series.baseline_from)
     row.n, row.pending = sum(each.n for each in series.points), sum(each.pending for each in series.points)
-    row.recent = [each for each in series.points[-_USUAL_POINTS:] if isinstance(each, Period)]
-    values = [each.value for each in series.points if each.decides and each.value is not None]
+    periods = [each for each in series.points if isinstance(each, Period)]
+    row.recent = periods[-_USUAL_POINTS:]
+    values = {each.period: each.value for each in periods if each.decides and each.value is not None}
     if values:
-        row.value = values.pop()
-        row.usual = median(values[-_USUAL_POINTS:]) if values else None
+        row.period, row.value = values.popitem()
+        row.usual = median([*values.values()][-_USUAL_POINTS:]) if values else None
     if series.degraded and not series.retired:
         row.usual, row.since, row.cause = series.degraded.before, series.degraded.since, series.degraded.cause
         row.text = series.degraded.text
