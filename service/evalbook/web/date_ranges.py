@@ -52,8 +52,8 @@ class Dates:
         column = write_field(self._column)
         tests = [
             self._rest if also is None else also,
-            first and f"{column} >= {write_value(first)}",
-            last and last < date.max and f"{column} < {write_value(last + _DAY)}",
+            f"{column} >= {write_value(first)}" if first else None,
+            f"{column} < {write_value(last + _DAY)}" if last and last < date.max else None,
         ]
         address = here(where=" and ".join(filter(None, tests)) or None, first=None, last=None)
         page = url_for("run_pages.one_run", run=(request.view_args or {})["run"])

@@ -96,7 +96,8 @@ def models(caller: Caller, metric: str, timeline: Timeline, names: Sequence[str]
 def has_periods(caller: Caller) -> bool:
     """Whether some name has rows on several days, going by the newest runs. No history is worked out."""
     newest = search.list_runs(caller, "status = 'finished'", limit=_NEWEST_RUNS).runs
-    sums, days = daily_sums.stored(caller, newest, []), defaultdict(set)
+    sums = daily_sums.stored(caller, newest, [])
+    days: dict[tuple[str, str | None], set[date]] = defaultdict(set)
     # Experiments repeat one test set on many days, and it counts once.
     for run in {(run.name, run.fingerprint): run for run in newest if run.seq in sums}.values():
         own = times.day(run.labels.evaluated_at)
