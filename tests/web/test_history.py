@@ -82,7 +82,9 @@ def test_the_opened_page_shows_the_points_number(lite):
     log_days(lite, "eta", ["clock"] * 2)
     for query in ({"metric": "p90_ae"}, {"every": "day", "where": "shop = 1", "zone": "Asia/Tokyo"}):
         point = drawn_points(lite, **query)[-1]
-        assert f'">{wording.number(point["y"], 4)}' in lite.http.get(point["href"]).text
+        assert f'class="figure">{wording.number(point["y"], 4)} ' in lite.http.get(point["href"]).text
+    for metric in ("pinball", "mase", "unknown"):  # The run has no such value, and its page stands.
+        assert 'class="figure"' in lite.http.get(f"/runs/eta?metric={metric}").text
 
 
 def test_a_pruned_period_has_no_link_and_a_later_start_is_told(lite):
