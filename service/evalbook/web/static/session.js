@@ -29,7 +29,7 @@ function newKey() {
 
 // The server names options as a program passes them. On a page they are fields.
 function inPageWords(message, form) {
-  const field = (name) => form.querySelector(`[name="${name}"]`)?.closest("label").firstChild.textContent;
+  const field = (name) => form.querySelector(`[name="${name}"]`)?.closest("label")?.firstChild.textContent;
   const labelled = message.replace(/(?:Parameter|Field) '(\w+)[\d.]*':/g, (whole, name) => `${field(name) ?? name[0].toUpperCase() + name.slice(1)}:`);
   return labelled.replace(/(the option )?`(\w+)(?:=(\w+))?`/g, (whole, option, name, value) => {
     if (!field(name)) return whole;
