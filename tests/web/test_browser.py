@@ -9,6 +9,7 @@ from tests.support.production import WORSE_SINCE, log_weeks
 from tests.support.server import Server, evalbook, wait_until
 
 PAGES = ["/", "/runs?project=demo", "/leaderboard?project=demo", "/history?project=demo", "/upload"]
+PAGES += ["/models?project=demo", "/runs/eta@all?project=demo"]
 PAGES += ["/watches?project=demo", "/history?project=demo&every=month"]
 PAGES += [
     f"/runs/{name}?project=demo"
