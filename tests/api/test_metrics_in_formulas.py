@@ -1,5 +1,9 @@
 """A metric's name in a formula is its value."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
@@ -9,6 +13,7 @@ from evalbook.metrics.pairs import Pairs
 from evalbook.metrics.partition import Partition
 from evalbook.metrics.scorer import Scorer
 from evalbook.protocol import limits
+from evalbook.store import definitions
 from tests.api.test_forecast_scores import forecast
 from tests.api.test_own_metrics import ACTUAL, COST, costs, define, log_both
 
@@ -96,3 +101,29 @@ def test_the_means_of_named_metrics_count_towards_the_limit(lite):
     every = " + ".join(["cost", *(f"m{n}" for n in range(1, fitting))])
     define(lite, every, "restored", restore=True)
     define(lite, "restored + cost", "more", restore=True, expect=413)
+
+
+@pytest.mark.parametrize("other", [("PUT", {"formula": "2 * a"}), ("DELETE", None)])
+def test_two_changes_at_once_leave_no_metric_without_its_parts(api, monkeypatch, other):
+    for name in "ab":
+        define(api, "mae", name)
+    both_have_read = threading.Barrier(2, timeout=0.3)
+
+    def meeting(write):
+        def slowly(*arguments):
+            with suppress(threading.BrokenBarrierError):
+                both_have_read.wait()
+            return write(*arguments)
+
+        return slowly
+
+    for name in ("put", "remove"):
+        monkeypatch.setattr(definitions, name, meeting(getattr(definitions, name)))
+
+    def send(name, method, body):
+        return api.app.test_client().open(f"/api/v1/metrics/{name}", method=method, json=body).status_code
+
+    with ThreadPoolExecutor(2) as pool:
+        sent = [pool.submit(send, "a", "PUT", {"formula": "2 * b"}), pool.submit(send, "b", *other)]
+    assert sorted(each.result() // 100 for each in sent) == [2, 4]
+    assert api.log("m")["metrics"]["a"] > 0

@@ -1,12 +1,15 @@
 """A project's own metrics from Python and the command line, and in exports."""
 
 import re
+from contextlib import closing
 from pathlib import Path
 
 import polars as pl
 from click.testing import CliRunner
 
 from evalbook.cli import main
+from evalbook.server.app import create_app
+from tests.support.api import Api
 
 
 def evalbook(*arguments):
@@ -53,3 +56,18 @@ def test_definitions_and_values_travel_in_an_export(client, tmp_path):
     assert (copied["cost"], copied["bias"]) == (6, -2)
     client.delete_metric("bias", project=target)
     assert [each["unit"] for each in client.own_metrics(project=target).metrics] == ["EUR"]
+
+
+def test_metrics_that_name_each_other_survive_an_import_and_a_copy(client, lite, tmp_path):
+    client.log("a", actual=[1, 2], predicted=[3, 4])
+    lite.log("a", [1, 2], [3, 4])
+    for name, formula in (("m", "mae + 1"), ("z", "2 * m"), ("a", "z + m")):
+        client.define_metric(name, formula)
+        lite.call("PUT", f"/metrics/{name}", {"formula": formula})
+    evalbook("export", tmp_path / "out")
+    evalbook("import", tmp_path / "out", "--project", f"{client.project}-copy")
+    assert client.run("a", project=f"{client.project}-copy").metrics["a"] == 9
+    evalbook("copy", tmp_path / "copy.db", "--database", tmp_path / "lite.db")
+    copy = Api(create_app(str(tmp_path / "copy.db"), tokenless=True))
+    with closing(copy.database):
+        assert copy.get("/runs/a")["metrics"]["a"] == 9

@@ -12,7 +12,7 @@ from evalbook.services.caller import Caller
 from evalbook.services.definitions import catalogue_of
 from evalbook.services.runs.rescoring import RESCORE
 from evalbook.store import definitions, jobs, watches
-from evalbook.store.database import Reader
+from evalbook.store.database import Reader, lock
 from evalbook.store.definitions import Definition
 from evalbook.store.search.filters import COLUMNS
 
@@ -36,7 +36,7 @@ def define_metric(
     _check_name(name)
     definition = Definition(name, formula, better, unit or None)
     with caller.database.write() as session:
-        present = definitions.of_project(session, caller.project)
+        present = _locked(session, caller.project)
         before = catalogue_of(present)
         metric = formulas.define(*definition, known=before)
         if definition in present:
@@ -64,7 +64,7 @@ def read_metric(caller: Caller, name: str) -> Metric:
 
 def delete_metric(caller: Caller, name: str) -> None:
     with caller.database.write() as session:
-        own = catalogue_of(definitions.of_project(session, caller.project)).own
+        own = catalogue_of(_locked(session, caller.project)).own
         if users := [each.name for each in own if any(used.own and used.name == name for used in each.uses)]:
             raise Conflict(
                 "metric_in_use", f"{quoted(name)} is used by {listed(users)}. Change or delete those first."
@@ -73,6 +73,12 @@ def delete_metric(caller: Caller, name: str) -> None:
             raise _missing(session, caller.project, name)
         _let_runs_follow(session, caller.project)
     caller.database.jobs_waiting.set()
+
+
+def _locked(session: Session, project: str) -> list[Definition]:
+    """Two changes at once could each pass their checks, and together make a cycle or lose a used metric."""
+    lock(session, {"metrics of": project})
+    return definitions.of_project(session, project)
 
 
 def _let_runs_follow(session: Session, project: str) -> None:
