@@ -311,3 +311,19 @@ def test_a_weeks_interval_does_not_depend_on_where_its_runs_end(lite):
     assert np.array([each["interval"] for each in cut]) == approx(
         np.array([each["interval"] for each in whole])
     )
+
+
+@pytest.mark.parametrize("column", ["step", "status", "mae", "name"])
+def test_a_column_named_like_a_field_of_runs_selects_rows_as_on_the_whole_model(lite, column):
+    pairs = {"time": ["2026-01-05"] * 3, "actual": [1, 1, 1], "predicted": [2, 4, 9], column: [1, 2, 2]}
+    lite.table("m", pairs | {"wind": [1.5, 2.5, 3.5]}, step=1)
+    lite.log("other")
+    for where, expected in ((f"{column} = 1", (1, 1)), (f"{column} = 2 and version = 1", (2, 5.5))):
+        whole = lite.get("/runs/m@all/metrics", where=where)
+        assert (whole["n"], whole["metrics"]["mae"]) == expected
+        (series,) = lite.get("/history", name="m", metric="mae", every="week", where=where)["series"]
+        assert [(each["n"], each["value"]) for each in series["points"]] == [expected]
+        drift = lite.get("/drift", name="m", where=where)["columns"]
+        assert {point["n"] for each in drift for point in each["points"]} == {expected[0]}
+    (series,) = lite.get("/history", every="week", where="name = 'other'")["series"]
+    assert series["name"] == "other"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Select, bindparam, delete, insert, select
+from sqlalchemy import Select, bindparam, delete, func, insert, select
 from sqlalchemy.orm import Session
 
 from evalbook.domain.layout import Layout
@@ -148,6 +148,14 @@ def layouts(reader: Reader, runs: Sequence[Run]) -> dict[int, Layout]:
             if own := now if content == contents[seq] else layout(reader, seq, contents[seq]):
                 found[seq] = own
     return found
+
+
+def newest_columns(reader: Reader, project: str, names: Sequence[str], tests: Sequence[Test]) -> set[str]:
+    """The columns of the newest run of each name and split. No names means all."""
+    tests = [_Row.project == project, FINISHED, *tests, *([_Row.name.in_(names)] if names else [])]
+    newest = select(func.max(_Row.seq)).where(*tests).group_by(_Row.name, _Row.split)
+    found = reader.scalars(select(RunDetail.layout).where(RunDetail.run_seq.in_(newest)))
+    return {name for each in found if each for name in each.columns}
 
 
 def all_seqs(reader: Reader) -> list[int]:

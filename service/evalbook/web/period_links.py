@@ -28,7 +28,7 @@ class PeriodLinks:
         self._timeline, self._kept = timeline, kept
         self._model: table.ModelTable | None = None
         caller = replace(caller, split=series.split or "")
-        of_runs, of_rows = conditions.split(where, caller.metrics)
+        of_runs, of_rows = conditions.split_for(caller, where, [series.name])
         own = [f"name = {write_value(series.name)}", on_split(series.split), conditions.written(of_runs)]
         if not search.list_runs(caller, _all([*own, "status = 'finished'"]), limit=1).runs:
             return  # They have all been pruned.

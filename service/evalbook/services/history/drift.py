@@ -50,12 +50,13 @@ def drift(
 ) -> Drift:
     """Every column with its newest `limit` points, drifted ones first. No names means all."""
     with caller.database.read() as connection:
-        names = sorted({*names} or changes.name_marks(connection, caller.project))
+        chosen = sorted({*names} or changes.name_marks(connection, caller.project))
+    of_runs, of_rows = map(conditions.written, conditions.split_for(caller, where, names))
     starts = _baselines(caller)
     columns: list[ColumnDrift] = []
     points = 0
-    for name in names:
-        for column in _columns(caller, _runs(caller, name, where), timeline, where, starts.get(name)):
+    for name in chosen:
+        for column in _columns(caller, _runs(caller, name, of_runs), timeline, of_rows, starts.get(name)):
             columns.append(replace(column, points=column.points[-limit:]))
             points += len(columns[-1].points)
         limits.HISTORY_POINTS.enforce(points, "points", "Keep to fewer with `name` or `limit`.")
@@ -82,16 +83,14 @@ def _by_period(timeline: Timeline | None) -> Timeline:
 
 
 def _runs(caller: Caller, name: str, where: str | None) -> list[Run]:
-    of_runs = conditions.written(conditions.split(where, caller.metrics)[0])
-    with searching(caller, of_runs, ()) as (fields, tests):
+    with searching(caller, where, ()) as (fields, tests):
         return runs.by_seqs(fields.connection, standings.seqs(fields, [*tests, *standings.named([name])]))
 
 
 def _columns(
     caller: Caller, own: Sequence[Run], timeline: Timeline | None, where: str | None, start: date | None
 ) -> Iterator[ColumnDrift]:
-    of_rows = conditions.written(conditions.split(where, caller.metrics)[1])
-    inputs = _Inputs(caller, _by_period(timeline), MetricsQuestion(["mae"], of_rows), {})
+    inputs = _Inputs(caller, _by_period(timeline), MetricsQuestion(["mae"], where), {})
     lines = defaultdict(list)
     for run in own:
         lines[run.labels.split or ""].append(run)

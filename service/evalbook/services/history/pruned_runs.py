@@ -68,7 +68,7 @@ def _find(
     is_by_day = timeline.every and timeline.zone in _UTC and not (timeline.by or ranking.aggregation)
     if not (starts and is_by_day and summed_terms(metric)):
         return [], starts
-    of_runs, of_rows = conditions.split(ranking.where, caller.metrics)
+    of_runs, of_rows = conditions.split_for(caller, ranking.where, names)
     if of_rows or not all(_FIELDS.issuperset(fields_of(each)) for each in of_runs):
         return [], starts
     found, later, key = [], {}, sums_key(metric)

@@ -140,7 +140,7 @@ def whole_by_period(
     caller: Caller, ranking: Ranking, names: Sequence[str], timeline: Timeline, confidence: float = 0.95
 ) -> tuple[list[Series], list[list[RunPart]], dict[str, date]]:
     """Every point, the runs that they rest on, and the day of each name that pruning makes start later."""
-    of_runs, of_rows = map(conditions.written, conditions.split(ranking.where, caller.metrics))
+    of_runs, of_rows = map(conditions.written, conditions.split_for(caller, ranking.where, names))
     with searching(caller, of_runs, ()) as (fields, tests):
         found = runs.by_seqs(fields.connection, standings.seqs(fields, [*tests, *standings.named(names)]))
         settings = stored_names.settings(fields.connection, caller.project, names)

@@ -7,6 +7,8 @@ from evalbook.expressions import grammar, literals
 from evalbook.expressions.tree import Expression, Junction, fields_of
 from evalbook.metrics.registry import Catalogue
 from evalbook.pair_queries import stacking
+from evalbook.services.caller import Caller
+from evalbook.store import runs
 from evalbook.store.search.filters import COLUMNS
 
 
@@ -29,6 +31,18 @@ def split(
             )
         parts[about_runs.pop()].append(part)
     return parts[True], parts[False]
+
+
+def split_for(
+    caller: Caller, where: str | None, names: Sequence[str]
+) -> tuple[list[Expression], list[Expression]]:
+    """The same for the rows of some models, whose columns count as those of `name@all` do."""
+    if not where:
+        return [], []
+    with caller.database.read() as reader:
+        columns = runs.newest_columns(reader, caller.project, names, runs.on(caller.split, caller.dataset))
+    # Among all models, one with such a column must not keep the others from being chosen.
+    return split(where, caller.metrics, columns if names else columns - {"name", "dataset", "split"})
 
 
 def _all_of(tree: Expression) -> list[Expression]:
