@@ -53,6 +53,7 @@ def test_totals_are_sliced_by_their_own_columns_only(client, sales):
     found = client.metrics("a", sum_by=["store", "ds"], by="store", average_by="ds")
     assert [each["n"] for each in found["slices"]] == [20] * 4
     assert "totals by store and ds and cutoff" in found["method"]
+    assert found.title().startswith("80 totals.")
     with pytest.raises(Exception, match="Add it to `sum_by`"):
         client.metrics("a", sum_by="store", by="item")
 

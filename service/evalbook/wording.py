@@ -69,9 +69,9 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def pairs(n: int, pending: int | None) -> str:
+def pairs(n: int, pending: int | None, noun: str = "pair") -> str:
     """A phrase such as "120 pairs, 5 pending"."""
-    return counted(n, "pair") + (f", {pending:,} pending" if pending else "")
+    return counted(n, noun) + (f", {pending:,} pending" if pending else "")
 
 
 def degradation(metric: str, since: str, before: float, after: float, p: float | None = None) -> str:

@@ -8,6 +8,7 @@ from pytest import approx  # noqa: PT013
 from evalbook.protocol import tables
 
 DAILY = ["store", "ds"]
+ROLES = ("weight", "output")
 
 
 def sales(seed=0, days=21):
@@ -195,3 +196,69 @@ def test_the_pages_say_that_they_count_totals(lite):
     page = lite.http.get("/history?name=a&every=week&sum_by=store&sum_by=ds").text
     assert "totals by store and ds" in page
     assert ">Totals<" in page
+
+
+def test_totals_that_cannot_be_added_say_why(lite):
+    rows = sales(days=7)
+    for stores in ("x", "y", "yz"):
+        log(lite, "a", rows[rows.store.isin([*stores])], replace=False)
+    asked = {"metric": "mae", "sum_by": "ds"}
+    why = lite.get("/runs/a@all/metrics", sum_by="ds", expect=409)["detail"]
+    assert lite.get("/history", every="week", expect=409, **asked)["detail"] == why
+    # Shared rows are matched one by one, so there the second y is a repeat of the first.
+    (entry,) = lite.get("/leaderboard", entries="models", **asked)["boards"][0]["entries"]
+    assert entry["value"] == approx(mae(rows, ["ds"]))
+    asked["group_by"] = "name"
+    (group,) = lite.get("/summary", **asked)["groups"]
+    assert (group["pooled"], group["reason"]) == (None, why)
+    (entry,) = lite.get("/leaderboard", **asked)["boards"][0]["entries"]
+    assert (entry["value"], entry["reason"]) == (None, group["reason"])
+    for route in ("/summary", "/leaderboard"):
+        assert b"more often than others" in lite.get(route, format="csv", **asked)
+    for page in ("/sweep", "/leaderboard"):
+        assert "more often than others" in lite.http.get(page, query_string=asked).text
+
+
+def everywhere(api, **asked):
+    """The count and the MAE of model a on each route. All its rows are in one week."""
+    whole, asked = api.get("/runs/a@all/metrics", **asked), asked | {"metric": "mae"}
+    found = [(whole["n"], whole["metrics"]["mae"])]
+    for more in ({"entries": "models"}, {"group_by": "name"}, {"group_by": "name", "rows": "shared"}):
+        (board,) = api.get("/leaderboard", **asked, **more)["boards"]
+        found.append((board["n"], board["entries"][0]["value"]))
+    found += [(each["n"], each["pooled"]) for each in api.get("/summary", **asked)["groups"]]
+    (series,) = api.get("/history", every="week", **asked)["series"]
+    return found + [(each["n"], each["value"]) for each in series["points"]]
+
+
+@pytest.mark.parametrize("column", ["weight", "fold", "cutoff", "output"])
+def test_every_route_weighs_totals_and_keeps_folds_and_outputs_apart(lite, column):
+    rows = sales(days=7).assign(**{column: lambda rows: 1 + rows.item // 3 + 2 * (rows.ds.dt.day % 2)})
+    roles = {"id": ["ds", "store", "item"], "time": "ds"} | ({column: column} if column in ROLES else {})
+    for _, own in rows.groupby("store"):
+        lite.table("a", own.assign(ds=own.ds.dt.strftime("%Y-%m-%d")).to_dict("list"), columns=roles)
+    if column == "weight":
+        expected = 7, np.average(errors(rows, ["ds"]).abs(), weights=rows.groupby("ds").weight.mean())
+    elif column == "output":
+        expected = 14, np.mean([mae(own, ["ds"]) for _, own in rows.groupby("output")])
+    else:
+        expected = 14, mae(rows, ["ds", column])
+    assert everywhere(lite, sum_by="ds") == [approx(expected)] * 6
+
+
+def test_a_param_called_fold_does_not_split_totals(lite):
+    rows = sales(days=7)
+    for fold, own in rows.groupby("item"):
+        log(lite, "a", own, params={"fold": fold})
+    assert everywhere(lite, sum_by="store") == [approx((3, mae(rows, ["store"])))] * 6
+
+
+def test_a_history_of_totals_starts_after_the_pruned_runs(lite):
+    first, second = weeks(sales(days=14))
+    for week in (first, second):
+        log(lite, "a", week, evaluated_at=f"{week.ds.max().date()}")
+    assert len(points(lite, sum_by=DAILY, every="week")) == 2
+    lite.call("POST", "/prune", {"name": "a", "before": "2026-01-12"})
+    assert len(points(lite, every="week")) == 2
+    assert lite.get("/history", sum_by=DAILY, every="week")["pruned_before"] == "2026-01-12"
+    assert everywhere(lite, sum_by=DAILY) == [approx((21, mae(second)))] * 6

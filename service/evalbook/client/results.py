@@ -157,7 +157,8 @@ class Metrics(Result):
 
     def title(self) -> str:
         level = wording.percent(self["confidence"], 4)
-        return f"{wording.pairs(self.n, self.get('pending'))}. Intervals at {level}: {self['method']}."
+        scored = wording.pairs(self.n, self.get("pending"), "total" if self.get("sum_by") else "pair")
+        return f"{scored}. Intervals at {level}: {self['method']}."
 
     def printed_rows(self) -> list[Row]:
         rows = [_without(row, "where") for row in self._table.rows(self, {})]
@@ -310,7 +311,11 @@ class Leaderboard(_Standings):
 
     def remarks(self) -> list[str]:
         metric, entries = self["metric"], [entry for board in self.boards for entry in board["entries"]]
-        causes = (each["run"].get("undefined", {}).get(metric) for each in entries if each["value"] is None)
+        causes = (
+            each.get("reason", "").rstrip(".") or each["run"].get("undefined", {}).get(metric)
+            for each in entries
+            if each["value"] is None
+        )
         undefined = [f"{metric} is undefined: {cause}." for cause in dict.fromkeys(causes) if cause]
         reasons = (entry.get("skill_reason") for entry in entries)
         skill = [f"Skill: {reason.rstrip('.')}." for reason in dict.fromkeys(reasons) if reason]

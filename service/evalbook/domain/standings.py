@@ -43,6 +43,7 @@ class BoardEntry:
     skill: Flattened[Skill | None] = None
     slices: Omitted[list[ScoredSlice] | None] = None
     method: str | None = None  # Of the test against the best.
+    reason: Omitted[str | None] = None  # Why the totals of `sum_by` cannot be made.
 
 
 @dataclass
@@ -111,6 +112,7 @@ class Group:
     max: float | None = None
     best: Run | None = None
     earlier_steps: Omitted[int | None] = None  # The runs left out, since their trial has a later step.
+    reason: Omitted[str | None] = None  # Why the totals of `sum_by` cannot be made.
     steps: Hidden[list[int | None]] = field(default_factory=list)  # Those of the runs that count.
     # By name, if no search for the key and a step would find just the runs that count.
     versions: Hidden[dict[str, list[int]]] = field(default_factory=dict)

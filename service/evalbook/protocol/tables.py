@@ -164,8 +164,7 @@ def entry_row(reply: Row, board: Row, entry: Row, group_by: str | Sequence[str] 
     metric = reply["metric"]
     row = {"test_set": board["fingerprint"], **only(board, "dataset", "split", "n")}
     row |= {"metric": metric, **only(entry, "rank", "value", "tied_with_best", "p_value", "pending")}
-    if "lost" in entry:
-        row["lost"] = entry["lost"]
+    row |= {name: entry[name] for name in ("lost", "reason") if name in entry}
     if "baseline" in reply:
         row |= only(entry, "skill", "skill_reason") | _ends("skill_", entry.get("skill_interval"))
     row |= {f"{metric} where {each['where']}": each["metrics"][metric] for each in entry.get("slices", ())}

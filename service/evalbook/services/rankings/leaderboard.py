@@ -106,7 +106,8 @@ def _leaderboard(
     if ranking.sum_by:
         for board, draft, on_board in zip(shown, ranked, entries, strict=True):
             for entry, each in reversed(on_board if draft.n else ()):  # The board's `n` is that of the best.
-                board.n, entry.pending = summed.count(caller, draft.rows_of(caller, ranking, each), ranking)
+                matched = draft.rows_of(caller, ranking, each)
+                board.n, entry.pending, entry.reason = summed.count(caller, matched, ranking)
     if slicing:
         sliced = [
             (entry, draft.rows_of(caller, ranking, each))

@@ -46,7 +46,9 @@ def _summary(caller: Caller, ranking: Ranking, group_by: Sequence[str]) -> Summa
     ]
     if ranking.sum_by:
         for group, each in zip(groups, shown, strict=True):
-            group.n, group.pending = summed.count(caller, each.matched(caller, ranking), ranking)
+            group.n, group.pending, group.reason = summed.count(
+                caller, each.matched(caller, ranking), ranking
+            )
     return Summary(ranking.metric, groups, len(sets))
 
 

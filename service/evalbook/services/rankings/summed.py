@@ -13,6 +13,8 @@ from evalbook.services.inspect.scores import ScoredSet, TestSets, Waiting
 from evalbook.services.stored_columns import StoredColumns
 from evalbook.store.search.standings import Standing
 
+_UNSCORED = (Conflict, Invalid, NotFound, TooLarge)  # Such runs have no value either.
+
 
 def awaiting(
     caller: Caller, matched: RunsByTestSet, ranking: Ranking, sides: Sequence[Members]
@@ -24,13 +26,16 @@ def awaiting(
     return replace(matched, all_runs=whole) if any(run.pending for side in whole for run in side) else matched
 
 
-def count(caller: Caller, matched: RunsByTestSet, ranking: Ranking) -> tuple[int, int]:
-    """How many totals of one side are scored, and how many are pending."""
+def count(caller: Caller, matched: RunsByTestSet, ranking: Ranking) -> tuple[int, int, str | None]:
+    """How many totals of one side are scored and how many are pending, or why none can be made."""
 
     def compute() -> tuple[int, int]:
         return _count(matched.alone(caller), matched.waiting(caller, ranking), ranking)
 
-    return matched.cached(caller, ["count", ranking.aggregation], tuple[int, int], compute)
+    try:
+        return *matched.cached(caller, ["totals", ranking.aggregation], tuple[int, int], compute), None
+    except _UNSCORED as problem:
+        return 0, 0, problem.detail
 
 
 def counted(caller: Caller, runs: Sequence[Standing], ranking: Ranking) -> list[Standing]:
@@ -39,9 +44,9 @@ def counted(caller: Caller, runs: Sequence[Standing], ranking: Ranking) -> list[
     def compute(about: Subject) -> tuple[int, int]:
         try:
             columns = StoredColumns.by_seq(caller.database, about[0].seq, about[0].content)
-        except NotFound:  # It was deleted meanwhile.
+            return _count([[columns]], [columns.whole] if columns.pending else None, ranking)
+        except _UNSCORED:
             return 0, 0
-        return _count([[columns]], [columns.whole] if columns.pending else None, ranking)
 
     asked = ["count", ranking.aggregation]
     found = cached_each(caller, [[run] for run in runs], asked, tuple[int, int], compute)
@@ -50,8 +55,5 @@ def counted(caller: Caller, runs: Sequence[Standing], ranking: Ranking) -> list[
 
 def _count(test_sets: TestSets, waiting: Waiting, ranking: Ranking) -> tuple[int, int]:
     question = MetricsQuestion(**ranking.aggregation)
-    try:
-        n = ScoredSet(test_sets, question, waiting).selection.n if test_sets[0][0].n else 0
-        return n, totals.count_pending(waiting or (), question)
-    except (Conflict, Invalid, TooLarge):  # Such runs have no value either.
-        return 0, 0
+    n = ScoredSet(test_sets, question, waiting).selection.n if test_sets[0][0].n else 0
+    return n, totals.count_pending(waiting or (), question)
