@@ -172,3 +172,18 @@ def test_silent_unreadable_and_mixed_models_say_so_and_still_have_a_page(lite):
     assert "cannot be scored together" in text
     assert 'data-open="retire"' in text
     assert "A date cannot be read" in lite.http.get("/runs/eta@all/dates?first=soon").text
+
+
+def log_waiting(client):
+    """Two days of one order each. Only the first has its actual."""
+    for order, day in enumerate(np.arange("2026-01-05", "2026-01-07", dtype="datetime64[D]")):
+        labels = {"dataset": "d", "params": {"release": order}}
+        client.log("eta", predicted=[30], id=[order], time=np.array([day]), **labels)
+    client.actuals("d", id=[0], actual=[28])
+
+
+def test_dates_whose_actuals_are_pending_are_not_said_to_be_empty(tab, client):
+    log_waiting(client)
+    main = tab("/runs/eta@all?where=time >= '2026-01-06'").locator("main")
+    expect(main).to_contain_text("The actuals are still pending where")
+    expect(main).not_to_contain_text("No row matches")

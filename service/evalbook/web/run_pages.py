@@ -111,7 +111,7 @@ def _run_page(caller: Caller, run: str) -> str:
         question = questions.for_metrics(query | {"metrics": list(dict.fromkeys(shown))})
         scores, where = metrics.run_metrics(caller, found.id, question, None, revision), question.where
         if not scores.n:
-            return {"no_rows": True}
+            return {"no_rows": True, "waiting": scores.pending}
         worst = Page(_ROWS, "-abs_error")
         return {
             "scores": scores,
