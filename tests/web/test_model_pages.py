@@ -187,3 +187,18 @@ def test_dates_whose_actuals_are_pending_are_not_said_to_be_empty(tab, client):
     main = tab("/runs/eta@all?where=time >= '2026-01-06'").locator("main")
     expect(main).to_contain_text("The actuals are still pending where")
     expect(main).not_to_contain_text("No row matches")
+
+
+def test_actuals_are_uploaded_and_listed_from_a_models_page(tab, client):
+    log_waiting(client)
+    opened = tab("/runs/eta@all")
+    opened.get_by_role("button", name="Upload actuals").click()
+    dialog = opened.get_by_role("dialog")
+    file = {"name": "late.csv", "mimeType": "text/csv", "buffer": b"id;actual\r\n1;31,5\r\n"}
+    dialog.locator("[type=file]").set_input_files(file)
+    expect(dialog).to_contain_text("1 added")
+    dialog.get_by_role("button", name="Save the actuals").click()
+    expect(opened.locator(".facts")).to_contain_text("2 pairs")
+    assert client.run("eta@all")["metrics"]["mae"] == 1.75
+    opened.get_by_role("link", name="Posts of actuals").click()
+    expect(opened.locator("main tbody tr")).to_have_count(2)
