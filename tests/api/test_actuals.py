@@ -355,3 +355,14 @@ def test_scoring_an_old_revision_again_leaves_the_latest_alone(lite):
     lite.sql("UPDATE revisions SET scored_with = 'older'")
     assert lite.get("/runs/own", revision=1)["metrics"]["mae"] == pytest.approx(10 / 3)
     assert state(lite.get("/runs/own")) == (3, 0, 2, pytest.approx(5 / 3))
+
+
+def test_ids_that_lost_their_leading_zeros_are_pointed_out(api):
+    waiting(api, ids=["007", "008", "100"])
+    reply = post(api, [7, 8, 100], [1, 2, 3], dry_run=True)
+    assert (reply["added"], reply["unmatched"]) == (1, 2)
+    assert "leading zeros, such as '007'" in reply["notes"][0]
+    assert "notes" not in post(api, [100], [3], dry_run=True)
+    assert "notes" not in post(api, ["007", "009"], [1, 2], dry_run=True)
+    waiting(api, ids=["a", "0", "10"], dataset="other")
+    assert "notes" not in post(api, [7], [1], dataset="other")

@@ -14,7 +14,7 @@ from evalbook.domain.actuals import Counts, Post
 from evalbook.domain.digests import digest
 from evalbook.domain.run import Run
 from evalbook.errors import Conflict, quoted
-from evalbook.formats.column_names import find_column
+from evalbook.formats.column_names import find_column, squeezed
 from evalbook.formats.sheet import ReadOptions, Sheet
 from evalbook.ingest.actuals import prepare_actuals
 from evalbook.ingest.chunking import cut
@@ -96,6 +96,7 @@ def post_actuals(caller: Caller, intent: Intent, sheet: Sheet, options: ReadOpti
         _check_zones(session, posted, [match.columns for match in matches], rivals, like)
         before = (Posted(each.post, reading.of_post(session, each)) for each in rivals)
         post.counts = judge(posted, matches, before, as_float32=table.is_float32)
+        notes = [*table.notes, *_other_ids(post, like), *_lost_zeros(session, post, table.frame, like)]
         reviser = Reviser(session)
         for match in matches:
             result = replay(match.columns, [(posted, match)])
@@ -108,7 +109,7 @@ def post_actuals(caller: Caller, intent: Intent, sheet: Sheet, options: ReadOpti
             _store(session, posted, columns)
             posts.link(session, [match.run.seq for match in matches], post)
     caller.database.jobs_waiting.set()
-    return replace(post, notes=[*table.notes, *_other_ids(post, like)] or None)
+    return replace(post, notes=notes or None)
 
 
 def _check_zones(
@@ -153,6 +154,28 @@ def _other_ids(post: Post, like: Run | None) -> list[str]:
         f"The rows of {quoted(like.reference)} are named by {', '.join(like.roles.key)}, so none of them"
         f" matched. To match on {', '.join(post.key)} alone, name that with the option `on`."
     ]
+
+
+def _lost_zeros(session: Session, post: Post, frame: pl.DataFrame, like: Run | None) -> list[str]:
+    """A spreadsheet saves the id 007 as 7, which names another row."""
+    numbers = [name for name in post.key if frame[name].dtype.is_integer()]
+    if not (like and numbers and post.counts.unmatched):
+        return []
+    run = index.locked_in(session, Dataset(post.project, post.dataset), like.seq)
+    if run is None:
+        return []
+    columns = reading.of_run(session, run)
+    own = {squeezed(name): name for name in columns.names}
+    for name in numbers:
+        theirs = own.get(squeezed(name)) or (run.roles.id[0] if len(post.key) == 1 else None)
+        if theirs and columns.layout.columns[theirs].kind == "text":
+            ids = columns.series(theirs, 0)
+            if len(padded := ids.filter(ids.str.contains(r"^0[0-9]+$"))):
+                return [
+                    f"The runs have ids with leading zeros, such as {quoted(padded[0])}, but column"
+                    f" {quoted(name)} has plain numbers. If a spreadsheet dropped the zeros, save it as text."
+                ]
+    return []
 
 
 def _already_there(
