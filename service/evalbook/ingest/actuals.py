@@ -15,6 +15,8 @@ from evalbook.out_of_core import joins
 from evalbook.protocol.roles import USUAL_NAMES, Roles
 from evalbook.wording import counted
 
+_NO_RUNS = " No run with ids is on this dataset yet, so check its name."
+
 
 @dataclass(frozen=True)
 class Actuals:
@@ -87,11 +89,11 @@ def _key(
         elif present("id") and not (like and len(like.id) > 1):
             ids = ["id"]
         else:
-            known = f" The dataset's runs have the ids {listed(like.id)}." if like else ""
+            known = f" The dataset's runs have the ids {listed(like.id)}." if like else _NO_RUNS
             raise Invalid(
                 "missing_column",
-                f"No columns say which row an actual is for; the table has {listed(names)}.{known} Name them"
-                " with the option `id`, or match on other columns of the runs with `on`.",
+                f"No columns say which row an actual is for; the table has {listed(names)}.{known} Name the"
+                " columns with the option `id`, or match on other columns of the runs with `on`.",
             )
     if output is None and (like is None or like.output):
         output = next(filter(present, [like.output, "output"] if like and like.output else ["output"]), None)
