@@ -373,3 +373,11 @@ def test_a_mistyped_dataset_is_named_as_a_cause_of_unknown_ids(api):
     body = {"dataset": "e", "pairs": {"order": [1], "actual": [2]}}
     assert "No run with ids is on this dataset" in api.call("POST", "/actuals", body, expect=422)["detail"]
     assert api.call("POST", "/actuals", body | {"dataset": "d"})["added"] == 1
+
+
+def test_a_comparison_of_a_waiting_day_points_to_the_whole_model(api):
+    waiting(api, ids=(4, 5, 6))
+    waiting(api)
+    waiting(api, "shadow")
+    assert "'eta@2' is a single run; 'eta@all' has" in api.compare("eta", "shadow", expect=409)["detail"]
+    assert "single run" not in api.compare("shadow", "eta@1", expect=409)["detail"]

@@ -133,10 +133,13 @@ def by_test_set(*sides: Members) -> list[list[list[Member]]]:
 
 
 def require_actuals(runs: Members) -> None:
-    if not all(run.n for run in runs):
-        raise Conflict(
-            "actuals_pending", "A side has no actuals yet, so nothing can be compared. Post them first."
-        )
+    for run in runs:
+        if not run.n:
+            detail = "A side has no actuals yet, so nothing can be compared. Post them first."
+            if isinstance(run, Run) and not run.members and run.version > 1:
+                whole = quoted(f"{run.name}@all")
+                detail += f" {quoted(run.reference)} is a single run; {whole} has all the model's rows."
+            raise Conflict("actuals_pending", detail)
 
 
 def match_test_sets(a: Members, b: Members) -> RunsByTestSet:
