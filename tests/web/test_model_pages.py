@@ -202,3 +202,13 @@ def test_actuals_are_uploaded_and_listed_from_a_models_page(tab, client):
     assert client.run("eta@all")["metrics"]["mae"] == 1.75
     opened.get_by_role("link", name="Posts of actuals").click()
     expect(opened.locator("main tbody tr")).to_have_count(2)
+
+
+def test_a_models_pages_say_what_a_baseline_and_a_comparison_leave_out(tab, client):
+    log_two_versions(client, dataset="d")
+    log_two_versions(client, "shadow", dataset="d")
+    opened = tab("/runs/parcels@all")
+    expect(opened.locator("#drift thead")).to_contain_text("Distinct")
+    expect(opened.locator("dialog#baseline")).to_contain_text("ends any alarm about a drifted input")
+    opened.get_by_role("button", name="Compare on shared rows").click()
+    expect(opened.locator("main")).to_contain_text("A param that varies among a side's runs")
