@@ -369,7 +369,9 @@ def test_ids_that_lost_their_leading_zeros_are_pointed_out(api):
 
 
 def test_a_mistyped_dataset_is_named_as_a_cause_of_unknown_ids(api):
-    api.table("eta", {"order": [1], "predicted": [3]}, dataset="d", actuals="dataset", columns={"id": "order"})
+    api.table(
+        "eta", {"order": [1], "predicted": [3]}, dataset="d", actuals="dataset", columns={"id": "order"}
+    )
     body = {"dataset": "e", "pairs": {"order": [1], "actual": [2]}}
     assert "No run with ids is on this dataset" in api.call("POST", "/actuals", body, expect=422)["detail"]
     assert api.call("POST", "/actuals", body | {"dataset": "d"})["added"] == 1
