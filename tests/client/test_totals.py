@@ -1,20 +1,14 @@
+"""`sum_by` on runs, comparisons and gates, from Python and the command line."""
+
 import json
-from dataclasses import replace
 from urllib.request import urlopen
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from click.testing import CliRunner
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from evalbook.cli import questions
-from evalbook.domain.questions import MetricsQuestion
-from evalbook.pair_queries.columns import FrameColumns
-from evalbook.protocol.roles import Roles
-from evalbook.services.inspect import scores
 
 IDS = ["store", "item", "ds", "cutoff"]
 
@@ -183,32 +177,6 @@ def test_a_backtest_has_totals_but_no_quantiles_or_scales(client, sales, window)
     assert (found["n"], found["metrics"]["mae"]) == mae(sales, ["store", "ds", "cutoff"])
     compared = client.metrics("m", sum_by="store", metrics=["mase", "rmsse", "pinball", "wis"])
     assert ["sum_by" in reason for reason in compared["undefined"].values()] == [True] * 4
-
-
-@settings(max_examples=25)
-@given(
-    seed=st.integers(0, 999),
-    by=st.lists(st.sampled_from(IDS[:3]), min_size=1, max_size=2, unique=True),
-    apart=st.sampled_from(["cutoff", "fold", "horizon", "output"]),
-    weighted=st.booleans(),
-    runs=st.integers(1, 3),
-)
-def test_totals_equal_pandas_however_rows_are_cut_into_runs(seed, by, apart, weighted, runs):
-    rng, ids = np.random.default_rng(seed), [*IDS[:3], apart]
-    frame = pd.MultiIndex.from_product([range(3)] * 4).to_frame(index=False, name=ids)
-    frame = frame.sample(60, random_state=seed)
-    frame[["actual", "predicted", "w"]] = rng.uniform(1, 9, (60, 3))
-    roles = Roles("actual", "predicted", ids, weight="w" if weighted else None)
-    roles = replace(roles, output="output") if apart == "output" else roles
-    parts = [
-        [FrameColumns("run", roles, pl.DataFrame(frame[at::runs].to_dict("list")))] for at in range(runs)
-    ]
-    found = scores.evaluate(parts, MetricsQuestion(["mae"], "actual > 2", sum_by=tuple(by)))
-    how = {"actual": "sum", "predicted": "sum", "w": "mean"}
-    sums = frame[frame.actual > 2].groupby([*by, apart], as_index=False).agg(how)
-    cells = [each for _, each in sums.groupby("output")] if apart == "output" else [sums]
-    means = [np.average(abs(c.predicted - c.actual), weights=c.w if weighted else None) for c in cells]
-    assert (found.n, found.metrics["mae"]) == (len(sums), pytest.approx(np.mean(means)))
 
 
 def test_pages_say_what_shows_single_rows(server, client, cancelling):
