@@ -105,6 +105,22 @@ def test_a_name_without_a_series_gets_a_message(lite):
     assert "“forecast”" not in text
 
 
+@pytest.mark.parametrize("label", ["split", "dataset"])
+def test_a_watch_on_runs_without_a_label_opens_only_their_history(lite, label):
+    lite.log("eta", [1, 2], [2, 3])
+    lite.log("eta", [3, 4], [8, 9], **{label: "other"})
+    lite.call("PUT", "/watches/live", {"name": "eta", "metric": "mae", label: ""})
+    text = html.unescape(lite.http.get("/watches").text)
+    assert f">no {label}<" in text
+    address = re.search(r'class="button" href="([^"]*)">History', text)[1]
+    query = dict(parse_qsl(urlsplit(address).query, keep_blank_values=True))
+    assert [point["y"] for point in drawn_points(lite, **query)] == [1]
+    text = html.unescape(lite.http.get(address).text)
+    assert f">no {label} ×<" in text
+    (series,) = lite.http.get(re.search(r'href="(/api/v1/history[^"]*)"', text)[1]).json["series"]
+    assert [point["value"] for point in series["points"]] == [1]
+
+
 def test_the_page_heeds_confidence_and_shows_states_and_totals(lite):
     log_days(lite, "eta", ["clock"] * 3)
     for query in ({}, {"every": "day"}):

@@ -41,7 +41,8 @@ AGGREGATION = parameters.names(parameters.AGGREGATION)
 
 _OWN_SHOWN = 3
 _COMPARED = ("actual", "predicted", "predicted_a", "predicted_b")
-_BLANK_IS_A_CHOICE = ("by", "over", "series", "group", "time")
+_NARROWING = ("split", "dataset")  # Blank, they mean the runs that have none, as in the API.
+_BLANK_IS_A_CHOICE = ("by", "over", "series", "group", "time", *_NARROWING)
 # The links that keep `split` and `dataset`. To an upload, these would be labels.
 _NARROWED = ("pages.", "model_pages.", "run_pages.", "standings.", "runs.list_runs", "models.list_models")
 
@@ -54,7 +55,8 @@ def asked(schema: type[Schema], *names: str) -> dict[str, Any]:
 
 def current_caller() -> Caller:
     """The caller in the project, split and dataset that the address names. Links then keep those."""
-    caller: Caller = g.caller.narrowed(asked(AmongRuns, "project", "split", "dataset"))
+    blank = {name: "" for name in _NARROWING if request.args.get(name) == ""}
+    caller: Caller = g.caller.narrowed(blank | asked(AmongRuns, "project", *_NARROWING))
     g.caller = entered(caller)
     return caller
 
@@ -83,7 +85,7 @@ def context() -> dict[str, Any]:
 def narrowing() -> dict[str, str]:
     """The split and dataset that the page is narrowed to, as parameters."""
     labels = {"split": g.caller.split, "dataset": g.caller.dataset} if "caller" in g else {}
-    return {name: value for name, value in labels.items() if value}
+    return {name: value for name, value in labels.items() if value is not None}
 
 
 def link(endpoint: str, /, **arguments: Any) -> str:
@@ -91,6 +93,7 @@ def link(endpoint: str, /, **arguments: Any) -> str:
     if endpoint.startswith(_NARROWED):
         arguments = narrowing() | arguments
     given = {name: value for name, value in arguments.items() if value not in (None, "", [])}
+    given |= {name: "" for name in _NARROWING if arguments.get(name) == ""}
     return url_for(endpoint, **{"project": g.caller.project, **given})
 
 
