@@ -211,6 +211,10 @@ def test_daily_runs_fold_where_the_first_of_them_sorts_and_pages_stay_put(api):
     assert listed(api, sort="mae", where="mae > 1")[0][:3] == [("trial", "2"), ("eta", "2"), ("trial", "3")]
     assert len(listed(api, where="eta")[0]) == 6
     assert listed(api, where="eta", cursor=cursor) == listed(api, where="eta")
+    _, cursor = listed(api)
+    for deleted, left in ((50, "4321"), (40, "4321"), (30, "4321"), (20, "4321"), (1, "432")):
+        api.call("DELETE", f"/runs/trial@{deleted}")
+        assert listed(api, cursor=cursor) == ([("trial", version) for version in left], None)
 
 
 def test_a_fold_opens_keeps_its_ticks_and_outlasts_a_deletion(tab, client):

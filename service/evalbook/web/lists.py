@@ -41,12 +41,12 @@ class RunsTable:
         if not all(type(each) is int and 0 <= each < 2**63 for each in after):
             raise cursors.unfit()
         self.opened = request.args.getlist("open")
-        page = folded_page(g.caller, where, sort, self.opened, skipped, RUNS_SHOWN, next(iter(after), None))
+        page = folded_page(g.caller, where, sort, self.opened, skipped, RUNS_SHOWN, *after[:2])
         self.rows, self.skipped, self._up_to = page.rows, page.skipped, page.up_to
-        self.row_count, self.run_count = page.row_count, page.run_count
+        self.row_count, self.run_count, self._following = page.row_count, page.run_count, page.following
 
-    def _cursor(self, place: int) -> str | None:
-        return cursors.encode("runs", place, [self._up_to]) if 0 < place < self.row_count else None
+    def _cursor(self, place: int, first: int = 0) -> str | None:
+        return cursors.encode("runs", place, [self._up_to, first]) if 0 < place < self.row_count else None
 
     @property
     def previous(self) -> str | None:
@@ -54,7 +54,7 @@ class RunsTable:
 
     @property
     def next(self) -> str | None:
-        return self._cursor(self.skipped + RUNS_SHOWN)
+        return self._cursor(self.skipped + RUNS_SHOWN, self._following)
 
     def toggled(self, name: str) -> str:
         """This page, with a folded name opened or closed."""

@@ -28,6 +28,7 @@ class FoldedPage:
     row_count: int
     run_count: int
     up_to: int  # The newest run's seq. Other pages pass it on, so that a new run shifts no row.
+    following: int  # The next page's first seq, or 0. It starts there even if earlier runs are deleted.
 
 
 def folded_page(
@@ -37,7 +38,8 @@ def folded_page(
     opened: Collection[str],
     skipped: int,
     limit: int,
-    up_to: int | None,
+    up_to: int = 0,
+    first: int = 0,
 ) -> FoldedPage:
     """A folded name stands where its first run does. A list of only one name is not folded."""
     order = grammar.parse_sort(sort or "-created_at")
@@ -48,15 +50,18 @@ def folded_page(
         daily = paging.names_with_many_test_sets(fields, tests, MANY_TEST_SETS)
         folded = {name: count for name, count in daily.items() if count < total}
         hidden = sum(count - 1 for name, count in folded.items() if name not in opened)
-        # A page past the end, as after a deletion, is the last one.
-        skipped = min(skipped, max(total - hidden - 1, 0) // limit * limit)
         # The later runs of an opened name may lie anywhere in the order.
-        needed = total if folded.keys() & opened else skipped + limit + hidden
+        needed = total if folded.keys() & opened else skipped + limit + 1 + hidden
         names = paging.names_in_order(fields, tests, order, needed)
         rows: dict[str | int, list[int]] = {}
         for seq, name in names.items():
             rows.setdefault(name if name in folded else seq, []).append(seq)
         listed = [seq for key, seqs in rows.items() for seq in (seqs if key in opened else seqs[:1])]
+        if first in listed[:skipped]:
+            skipped = listed.index(first)
+        elif skipped >= len(listed):  # A page past the end is the last one.
+            skipped = max(len(listed) - 1, 0) // limit * limit
+        following = next(iter(listed[skipped + limit :]), 0)
         found = runs.by_seqs(fields.connection, listed[skipped : skipped + limit])
     # A run may have been moved to another project between those queries.
     found = rescoring.without_outdated(caller, [run for run in found if run.project == caller.project])
@@ -64,4 +69,4 @@ def folded_page(
     for run in found:
         is_inside = run.name in rows and rows[run.name][0] != run.seq
         shown.append(ListedRun(run, 0 if is_inside else folded.get(run.name, 0), is_inside))
-    return FoldedPage(shown, skipped, total - hidden, total, up_to)
+    return FoldedPage(shown, skipped, total - hidden, total, up_to, following)
