@@ -197,6 +197,14 @@ def test_names_are_found_as_they_are_printed(lite):
         assert list(map(" ".join, listed(lite, where=text)[0])) == runs, text
 
 
+def test_the_list_shows_every_own_metric(lite):
+    for factor in range(1, 6):
+        lite.call("PUT", f"/metrics/cost{factor}", {"formula": f"{factor} * mean(error)"})
+    lite.log("ridge", [1, 2], [102, 103])
+    cells = re.findall(r'<td class="number">(\d0\d)<', lite.http.get("/runs").text)
+    assert cells[-5:] == ["101", "202", "303", "404", "505"]
+
+
 def test_daily_runs_fold_where_the_first_of_them_sorts_and_pages_stay_put(api):
     for error in range(1, 53):
         api.log("trial", ACTUAL, ACTUAL + error)

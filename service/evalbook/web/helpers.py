@@ -39,7 +39,6 @@ Answer = TypeVar("Answer")
 QUESTION = parameters.names(parameters.SCORING)
 AGGREGATION = parameters.names(parameters.AGGREGATION)
 
-_OWN_SHOWN = 3
 _COMPARED = ("actual", "predicted", "predicted_a", "predicted_b")
 _NARROWING = ("split", "dataset")  # Blank, they mean the runs that have none, as in the API.
 _BLANK_IS_A_CHOICE = ("by", "over", "series", "group", "time", *_NARROWING)
@@ -169,8 +168,7 @@ def unit_of(metric: str, unit: str | None) -> str:
 
 
 def own_names() -> list[str]:
-    """The project's own metrics that tables show unasked."""
-    return [metric.name for metric in g.caller.metrics.own][:_OWN_SHOWN]
+    return [metric.name for metric in g.caller.metrics.own]
 
 
 def whisker(entry: MetricDifference, reach: float | None = None) -> dict[str, float] | None:
