@@ -166,6 +166,17 @@ def test_averages_and_totals_are_chosen_from_the_columns(tab, client):
     expect(opened.locator(".board td.number").first).to_have_text(f"{board['entries'][0]['value']:.4g}")
 
 
+def test_a_narrow_sweep_labels_every_category(tab, client, page):  # noqa: F811
+    for layers in ([64], [64, 64], [128, 64, 32], [256]):
+        log(client, "net", len(layers), params={"layers": layers})
+    page.set_viewport_size({"width": 390, "height": 800})
+    chart = tab("/sweep").locator("[data-drawing]")
+    drawn = chart.evaluate(
+        "holder => echarts.getInstanceByDom(holder).getZr().storage.getDisplayList().map(e => e.style.text)"
+    )
+    assert {"[64]", "[64,64]", "[128,64,32]", "[256]"} <= {*drawn}
+
+
 def listed(lite, **query):
     """The runs on a page of the list, and its link to the next."""
     text = lite.http.get("/runs", query_string=query).text

@@ -9,9 +9,12 @@ function tick(value) {
   return value.toLocaleString("en", { maximumSignificantDigits: 12 });
 }
 
-function lineAxis({ name, kind, values, ticks }, more = {}) {
+function lineAxis({ name, kind, values, ticks }, more = {}, width = Infinity) {
   const type = { whole: "value", number: "value" }[kind] ?? kind;
   const marks = ticks && { customValues: ticks.map(([at]) => at), formatter: (at) => new Map(ticks).get(at) ?? "" };
+  // A category cannot be told from its neighbours' labels, so crowded ones are slanted and not left out.
+  const crowded = kind === "category" && values.some((value) => 7 * value.length * values.length > width);
+  const slanted = crowded && { interval: 0, rotate: 40, width: 120, overflow: "break" };
   return {
     type,
     name,
@@ -22,7 +25,7 @@ function lineAxis({ name, kind, values, ticks }, more = {}) {
     nameLocation: "middle",
     nameGap: 28,
     nameTextStyle: { color: tint("muted") },
-    axisLabel: { color: tint("muted"), hideOverlap: true, formatter: { time: DATES, value: tick, log: tick }[type], ...marks },
+    axisLabel: { color: tint("muted"), hideOverlap: true, formatter: { time: DATES, value: tick, log: tick }[type], ...marks, ...slanted },
     axisLine: { onZero: false, lineStyle: { color: tint("line") } },
     axisTick: { show: false },
     splitLine: { show: false },
@@ -90,7 +93,7 @@ function drawLines(holder) {
       grid: { left: 4, right: 14, top: alone ? 20 : 40, bottom: 4, outerBoundsMode: "same", outerBoundsContain: "all" },
       legend: { show: !alone, top: 0, type: "scroll", textStyle: text, pageTextStyle: text, pageIconColor: tint("text"), pageIconInactiveColor: tint("line") },
       tooltip: { confine: true, backgroundColor: tint("card"), borderColor: tint("line"), textStyle: { ...text, fontSize: 13 }, formatter: pointTip },
-      xAxis: lineAxis(x),
+      xAxis: lineAxis(x, {}, holder.clientWidth - 60),
       yAxis: lineAxis({ name: y, kind: "number" }, { splitLine: { lineStyle: { color: tint("grid") } }, ...axisLimits(lines.flatMap((line) => line.points)) }),
       series: lines.flatMap((line, index) => lineSeries(line, index, x.kind, alone, lines.filter((each) => each.shaded).length)),
     };
