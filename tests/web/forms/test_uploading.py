@@ -137,7 +137,10 @@ def test_a_forecasting_table_is_offered_as_a_run_for_each_model(page, client, ch
         "unique_id,ds,y,AutoARIMA,ETS,ETS-lo-80,ETS-hi-80,region\n"
         "a,2024-01-01,1,2,3,0,4,north\na,2024-01-02,2,3,4,3,5,north\n"
     )
-    page.get_by_role("button", name="Make a run of each of AutoARIMA and ETS").click()
+    page.set_viewport_size({"width": 390, "height": 700})
+    offer = page.get_by_role("button", name="Make a run of each of AutoARIMA and ETS")
+    expect(offer).to_be_in_viewport()
+    offer.click()
     save(page, "Runs")
     arima, ets = client.run("AutoARIMA"), client.run("ETS")
     assert (arima.metrics["mae"], ets.metrics["mae"], ets.metrics["coverage_80"]) == (1, 2, 0.5)
