@@ -130,7 +130,12 @@ class PairedSets:
         by_side = zip(*self._test_sets, strict=True)
         counts = [len({run.title for runs in side for run in runs}) for side in by_side]
         sides = {"a": (self.a, counts[0]), "b": (self.b, counts[1])}
-        scatter = [f"{name}'s {count} runs" for name, (side, count) in sides.items() if side.fewest > 1]
+        # The repeats within a model's table share its title.
+        scatter = [
+            f"{name}'s {max(count, side.fewest)} runs"
+            for name, (side, count) in sides.items()
+            if side.fewest > 1
+        ]
         if folds := self.selection.folds:
             scatter.append(f"the {counted(folds.count, 'test set')}")
         if not scatter:
