@@ -73,6 +73,34 @@ def test_mixed_splits_and_steps_and_a_run_on_both_sides_have_a_link_that_works(l
     assert "That did not work" not in follow(lite, text_of(lite, "/runs/a@all"), "Only the split test")
 
 
+def test_the_runs_without_a_split_can_be_chosen_too(lite):
+    for name in "ab":
+        logged(lite, name)
+        logged(lite, name, 2, split="test")
+    for address in ("/compare?a_runs=name = 'a'&b_runs=name = 'b'", "/runs/a@all"):
+        text = text_of(lite, address)
+        assert "on the splits (none), 'test'" in text
+        text = follow(lite, text, "Only the runs without a split")
+        assert "on the splits" not in text
+        assert ">no split ×<" in text
+
+
+def test_uneven_totals_lead_to_single_rows(lite):
+    for name in "ab":
+        for first in (0, 200, 210):
+            ids = list(range(first, first + 96))
+            rows = {"id": ids, "actual": ids, "shop": ["x", "y"] * 48}
+            logged(lite, name, more=rows, columns={"id": "id"}, replace=False)
+    text = text_of(lite, "/compare?a_runs=name = 'a'&b_runs=name = 'b'&sum_by=shop")
+    assert 'class="sentence"' in follow(lite, text, "Compare single rows, not totals")
+
+
+def test_the_repeats_of_a_whole_model_are_counted(lite):
+    for name, error in (("a", 1), ("a", 1.1), ("b", 2), ("b", 2.1), ("b", 2.2)):
+        logged(lite, name, error, {"id": list(range(96))}, columns={"id": "id"}, replace=False)
+    assert "scatter of a's 2 runs and of b's 3 runs" in text_of(lite, "/compare?a=a@all&b=b@all")
+
+
 def test_a_model_is_compared_with_its_shadow_and_then_on_totals(page, server, client):
     for name, days, error in (("eta", (1, 2, 3), 3), ("shadow", (2, 3, 4), 1)):
         for day in days:

@@ -130,6 +130,11 @@ def here(**changes: Any) -> str:
     return f"{request.script_root}{request.path}?{query}"
 
 
+def only_split(split: object) -> tuple[str, str]:
+    """The text and address of a link that narrows this page to a split."""
+    return f"Only the split {split}" if split else "Only the runs without a split", here(split=split)
+
+
 def field_value(run: Run, field: str) -> Any:
     """A label or a property of the run, by its name in a search."""
     kind, _, _ = field.partition(".")
@@ -196,6 +201,7 @@ GLOBALS: dict[str, Any] = {
             asset_url,
             link,
             narrowing,
+            only_split,
             plainly,
             here,
             state,

@@ -35,6 +35,7 @@ _ADVICE = {
     r" Compare [^.]* with rows=shared\.": "",
     r"so that rows=shared can pair them": "so that the rows they share can be compared",
     r"(?:Choose one|Say which to judge), as in split=.*": "Choose one split.",
+    r"on the splits '',": "on the splits (none),",
     r", or set `bins`": "",
     r"Lower `limit`, or narrow `where`": "Narrow `where`",
     r"Lower `limit`": "Narrow `where`",

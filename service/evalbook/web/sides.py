@@ -16,7 +16,7 @@ from evalbook.reports import sentences
 from evalbook.services.caller import Caller
 from evalbook.services.compare import comparison
 from evalbook.services.runs import search
-from evalbook.web.helpers import both, here, plainly, shown
+from evalbook.web.helpers import both, here, only_split, plainly, shown
 from evalbook.wording import counted
 
 _OTHER_ROWS = ("ids_differ", "no_shared_ids", "lengths_differ", "actuals_differ", "test_sets_differ")
@@ -98,7 +98,7 @@ def narrower_sets(caller: Caller, a: Wanted, b: Wanted) -> list[Way]:
             found[name] = comparison.find_side(caller, wanted)
         except Mixed as mixed:
             if mixed.label == "split":
-                return [(f"Only the split {split}", here(split=split)) for split in mixed.values]
+                return [only_split(split) for split in mixed.values]
             where = wanted.where if isinstance(wanted, RunSearch) else None
             return [
                 (f"Only step {step} of {name}", here(**{f"{name}_runs": both(where, f"step = {step}")}))

@@ -283,7 +283,7 @@ def _search(caller: Caller, wanted: RunSearch) -> RunSet:
             f"The runs that match {quoted(wanted.where)} are on the splits {listed(splits)}. Choose one, as"
             f" in split={next(filter(None, splits))}.",
             "split",
-            filter(None, splits),
+            splits,
         )
     scored = [run for run in found if run.n] or found[:1]
     sets.refuse_checkpoints(scored)

@@ -128,7 +128,7 @@ def _read(caller: Caller, name: str) -> ModelTable:
             f"{quoted(name)} has runs on the splits {listed(on)}, which cannot be one table. Choose one,"
             f" as in split={example}.",
             "split",
-            filter(None, on),
+            on,
         )
     return of_runs(caller, found, references.id_of_all(found[-1], caller.dataset is not None))
 
