@@ -212,3 +212,11 @@ def test_a_models_pages_say_what_a_baseline_and_a_comparison_leave_out(tab, clie
     expect(opened.locator("dialog#baseline")).to_contain_text("ends any alarm about a drifted input")
     opened.get_by_role("button", name="Compare on shared rows").click()
     expect(opened.locator("main")).to_contain_text("A param that varies among a side's runs")
+
+
+def test_a_watch_and_pending_rows_are_described_in_whole_sentences(tab, client):
+    log_waiting(client)
+    client.watch("eta", name="eta", every="week", drift=True)
+    expect(tab("/watches").locator("main")).to_contain_text("usual. It fires for each column that drifts. It")
+    printed = str(client.metrics("eta@all", where="time >= '2026-01-06'"))
+    assert printed.splitlines()[0] == "0 pairs, 1 pending."

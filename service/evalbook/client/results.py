@@ -158,6 +158,8 @@ class Metrics(Result):
     def title(self) -> str:
         level = wording.percent(self["confidence"], 4)
         scored = wording.pairs(self.n, self.get("pending"), "total" if self.get("sum_by") else "pair")
+        if not self.n:
+            return f"{scored}."
         return f"{scored}. Intervals at {level}: {self['method']}."
 
     def printed_rows(self) -> list[Row]:
