@@ -1,6 +1,7 @@
 """`name@all` is every row that a name has predicted, each with its latest prediction."""
 
 import io
+import re
 
 import numpy as np
 import polars as pl
@@ -202,7 +203,8 @@ def test_it_is_a_side_of_comparisons_gates_and_pages(lite):
         for ending in ("", "&format=html", "&where=version>0 and region='north'"):
             reply = lite.http.get(page + ending)
             assert (reply.status_code, "@all" in reply.text) == (200, True)
-            assert not any(part in reply.text for part in ('data-open="', 'class="error"'))
+            assert not any(part in reply.text for part in ("Edit labels", "Pin an alias"))
+            assert not re.search(r'class="error"[^>]*>[^<]', reply.text)  # A dialog's is empty.
 
 
 def test_small_runs_are_read_together_and_those_outside_the_time_not_at_all(lite):
