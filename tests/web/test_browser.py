@@ -52,7 +52,7 @@ def upload(page, url, name, content, **roles):
 
 
 def test_upload_run_compare_leaderboard_and_history(page, server, client):
-    page.goto(f"{server.url}/runs?project={client.project}")
+    page.goto(f"{server.url}/runs?project=unheard-of")  # A random name could pass for a typo of another.
     expect(page.get_by_text("Log your first run")).to_be_visible()
     address = f"{server.url}/upload?project={client.project}"
     upload(page, address, "line", "x;y_true;y_pred\n2;4;5\n3;8;7,0\n4;9;9\n")
