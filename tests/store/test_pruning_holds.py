@@ -105,6 +105,7 @@ def test_a_killed_server_leaves_each_run_whole_or_gone(api, database_url):
         log(api, number, waits=True)
         post(api, number)
     before = points(api, every="day")
+    assert len(versions(api)) == 40
 
     def ask(url):
         with suppress(Unreachable):
@@ -117,6 +118,7 @@ def test_a_killed_server_leaves_each_run_whole_or_gone(api, database_url):
             wait_until(lambda: connection.exec_driver_sql("SELECT count(*) FROM pruned_runs").scalar())
         server.kill()
         asking.join()
+    api.sql("UPDATE jobs SET due_at = 0")  # Ends the dead server's leases, which would last a minute.
     left = len(versions(api))
     assert left == 40 - api.sql("SELECT count(*) FROM pruned_runs")[0][0]
     assert points(api, every="day") == pytest.approx(before)
