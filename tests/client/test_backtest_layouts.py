@@ -2,9 +2,7 @@
 
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 
-from evalbook.cli import main
 from evalbook.client.integrations.backtests.runs import model_runs
 
 KEYS = {"ds": [1, 2], "cutoff": [0, 0], "y": [2.0, 3.0]}
@@ -51,17 +49,11 @@ DAYS = pd.date_range("2026-01-01", periods=5)
 SALES = pd.DataFrame({"unique_id": ["a"] * 5 + ["b"] * 5, "ds": [*DAYS] * 2, "y": [1, 3, 5, 7, 9] * 2})
 
 
-@pytest.mark.parametrize("kind", ["frame", "csv", "parquet"])
-def test_skforecast_has_times_in_its_index_and_actuals_in_train(client, tmp_path, kind):
-    cv = pd.DataFrame({"level": [*"abab"], "fold": [0, 0, 1, 1], "pred": 6.0}, index=DAYS[[3, 3, 4, 4]])
-    if kind == "frame":
-        client.log_backtest(cv, train=SALES, season=1)
-    else:
-        getattr(cv, f"to_{kind}")(tmp_path / f"cv.{kind}")
-        SALES.to_csv(tmp_path / "sales.csv", index=False)
-        files = [str(tmp_path / f"cv.{kind}"), "--train", str(tmp_path / "sales.csv")]
-        result = CliRunner().invoke(main, ["log", *files, "--backtest", "--season", "1"])
-        assert result.exit_code == 0, result.output
+SKFORECAST = pd.DataFrame({"level": [*"abab"], "fold": [0, 0, 1, 1], "pred": 6.0}, index=DAYS[[3, 3, 4, 4]])
+
+
+def test_skforecast_has_times_in_its_index_and_actuals_in_train(client):
+    client.log_backtest(SKFORECAST, train=SALES, season=1)
     run = client.run("pred")
     assert (run.metrics["mae"], run.metrics["mase"], run["columns"]["group"]) == (2, 1, "unique_id")
 

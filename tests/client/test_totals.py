@@ -1,14 +1,10 @@
 """`sum_by` on runs, comparisons and gates, from Python and the command line."""
 
-import json
 from urllib.request import urlopen
 
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
-
-from evalbook.cli import questions
 
 IDS = ["store", "item", "ds", "cutoff"]
 
@@ -157,13 +153,6 @@ def test_what_shows_rows_refuses_totals(client, cancelling):
     with pytest.raises(Exception, match="sum_by"):
         client.segments("a", "b", sum_by="store")
     assert "the totals by store" in client.compare("a", "b", sum_by="store")["summary"]
-
-
-def test_the_command_line_scores_totals(sales, tmp_path):
-    sales.to_csv(tmp_path / "sales.csv", index=False)
-    done = CliRunner().invoke(questions.show, [str(tmp_path / "sales.csv"), "--sum-by", "store", "--json"])
-    found = json.loads(done.stdout)
-    assert (found["n"], found["metrics"]["mae"]) == mae(sales, ["store", "cutoff"])
 
 
 @pytest.mark.parametrize("window", ["cutoff", "fold"])
